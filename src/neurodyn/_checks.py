@@ -1,0 +1,95 @@
+"""Conversion and checking of arguments, with errors that name the argument."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
+    """Return `value` as float64 or complex128, copying only to convert.
+
+    Conversion comes before any arithmetic, because narrow integers wrap around. Sparse matrices
+    become dense, and masked entries become NaN.
+    """
+    if hasattr(value, "toarray"):
+        value = value.toarray()
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            array = np.array(array.tolist())
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers.") from error
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must hold numbers, not {array.dtype.name} values.")
+    if real and array.dtype.kind == "c":
+        raise TypeError(f"{name} must be real, but it is complex.")
+    array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+    if isinstance(value, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(value), np.nan, array)
+    return array
+
+
+def check_finite(array: Array, name: str, *, allow_nan: bool = False) -> None:
+    """Raise ValueError, naming the first offending index, unless every entry is finite."""
+    good = ~np.isinf(array) if allow_nan else np.isfinite(array)
+    if good.all():
+        return
+    index = np.unravel_index(np.argmin(good), array.shape)
+    where = f"{name}[{', '.join(map(str, index))}]" if index else name
+    raise ValueError(f"{where} is {array[index]}; {name} must be finite.")
+
+
+def as_finite(value: ArrayLike, name: str, *, real: bool = False) -> Array:
+    """Return `value` as a float64 or complex128 array with finite entries."""
+    array = as_numbers(value, name, real=real)
+    check_finite(array, name)
+    return array
+
+
+def as_real(
+    value: object,
+    name: str,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+) -> float:
+    """Return a setting as a finite float within the given bounds."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {value!r}.")
+    number = float(value)
+    demands = {
+        "finite": math.isfinite(number),
+        f"above {above}": above is None or number > above,
+        f"at least {at_least}": at_least is None or number >= at_least,
+        f"below {below}": below is None or number < below,
+        f"at most {at_most}": at_most is None or number <= at_most,
+    }
+    for demand, met in demands.items():
+        if not met:
+            raise ValueError(f"{name} must be {demand}, but it is {value}.")
+    return number
+
+
+def as_count(value: object, name: str, *, at_least: int = 1, at_most: int | None = None) -> int:
+    """Return a setting as a whole number within the given bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    as_real(value, name, at_least=at_least, at_most=at_most)
+    return int(value)
+
+
+def as_choice(value: object, name: str, choices: Collection[str]) -> str:
+    """Return a setting that must be one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value

@@ -1,0 +1,213 @@
+"""The only door to Numba: kernels, compile-time dispatch, handles and a safe disk cache.
+
+A *kernel* is a function that compiled code calls. It neither allocates nor raises, and it also
+runs as plain Python. A *driver* is a function that Python calls, through the entry point that
+`compiled` returns. Numba's own ``cache=True`` is not used, because it misses changes to callees
+in other files and lets processes that compile different signatures corrupt each other's index.
+"""
+
+import contextlib
+import functools
+import hashlib
+import pathlib
+import re
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba import literal_unroll, types
+from numba.core import cgutils
+from numba.experimental import structref
+from numba.extending import intrinsic, overload, register_jitable
+from numpy.typing import DTypeLike
+
+__all__ = [
+    "DISABLED",
+    "array_type",
+    "cgutils",
+    "compiled",
+    "generic",
+    "handle",
+    "intrinsic",
+    "kernel",
+    "literal_unroll",
+    "specialize",
+    "strict_routine",
+    "subroutine",
+    "type_of",
+    "types",
+]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DISABLED = bool(numba.config.DISABLE_JIT)
+
+# Full fastmath would delete every NaN check.
+_DRIVER = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+# Reference counting costs several times the arithmetic of a small model.
+_SUBROUTINE = {**_DRIVER, "_nrt": False, "no_cfunc_wrapper": True}
+_KERNEL = {**_SUBROUTINE, "forceinline": True}
+
+_PACKAGE = pathlib.Path(__file__).parent
+_CACHE_NAME = re.compile(r"_src([0-9a-f]{16})_")
+_dispatchers: list[Any] = []  # they own the machine code behind the entry points
+_compiling = threading.RLock()
+
+
+def kernel(function: F) -> F:
+    """Let compiled code call `function`, inlined and without reference counting.
+
+    It cannot allocate, return a new view, or assign one array to a slice of another.
+    """
+    return register_jitable(**_KERNEL)(function)
+
+
+def subroutine(function: F) -> F:
+    """Like `kernel`, but not forced inline: quicker to compile when large or much used."""
+    return register_jitable(**_SUBROUTINE)(function)
+
+
+def strict_routine(function: F) -> F:
+    """Like `subroutine`, but with IEEE arithmetic in the order written."""
+    return register_jitable(**{**_SUBROUTINE, "fastmath": False})(function)
+
+
+def specialize(stub: Callable[..., Any]) -> Callable[[F], F]:
+    """Decorate a function that takes argument types and returns the kernel to use for `stub`."""
+    return overload(stub, jit_options=_KERNEL, strict=False)
+
+
+def generic(stub: F) -> F:
+    """Make ``stub(obj, ...)`` call the method of that name on obj's NamedTuple class.
+
+    The stub's own body, which should do the same, serves plain Python.
+    """
+    specialize(stub)(lambda obj, *rest: getattr(obj.instance_class, stub.__name__))
+    return stub
+
+
+def array_type(dtype: DTypeLike, ndim: int, layout: str = "C", *, readonly: bool = False) -> Any:
+    """Return the type of an array argument. Layout ``"A"`` accepts any strides."""
+    return types.Array(numba.from_dtype(np.dtype(dtype)), ndim, layout, readonly=readonly)
+
+
+def type_of(value: object) -> Any:
+    """Return the type that compiled code gives to `value`."""
+    return None if DISABLED else numba.typeof(value)
+
+
+@functools.cache
+def compiled(driver: Callable[..., Any], *argument_types: Any, nogil: bool = False) -> Any:
+    """Return the raw entry point of `driver` for exactly these argument types.
+
+    The entry point converts scalars but trusts its arrays: the caller must make sure of their
+    dtype, number of dimensions, layout and shape.
+    """
+    if DISABLED:
+        return driver
+    # Users' own classes can change without our knowledge, so their code is never cached.
+    cache = _is_ours(driver) and all(map(_is_our_type, argument_types))
+    names = [getattr(each, "name", each) for each in argument_types]
+    key = f"{names}{_class_names(argument_types)}{nogil}{numba.config.BOUNDSCHECK}"
+    # Numba names cache files after __qualname__, so this gives each signature its own.
+    twin = FunctionType(driver.__code__, driver.__globals__, driver.__name__)
+    twin.__qualname__ += f"_src{_fingerprint()}_{_digest(key.encode())}"
+    with _compiling:
+        try:
+            dispatcher = numba.njit(cache=cache, nogil=nogil, **_DRIVER)(twin)
+        except RuntimeError:  # no writable cache directory
+            dispatcher = numba.njit(nogil=nogil, **_DRIVER)(twin)
+        _dispatchers.append(dispatcher)
+        entry_point = dispatcher.compile(argument_types)
+    if dispatcher.stats.cache_path and dispatcher.stats.cache_misses:
+        _remove_stale_files(dispatcher.stats.cache_path)
+    return entry_point
+
+
+@structref.register
+class _HandleType(types.StructRef):
+    pass
+
+
+class _Handle(structref.StructRefProxy):
+    pass
+
+
+structref.define_boxing(_HandleType, _Handle)
+
+
+class _PlainHandle:
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def _new_handle(value: object) -> Any:
+    return _PlainHandle(value)
+
+
+@overload(_new_handle)
+def _compile_new_handle(value: Any) -> Any:
+    handle_type = _HandleType([("value", value)])
+
+    def new_handle(value: Any) -> Any:
+        made = structref.new(handle_type)
+        made.value = value
+        return made
+
+    return new_handle
+
+
+def _make_handle(value: object) -> Any:
+    return _new_handle(value)
+
+
+def handle(value: object) -> Any:
+    """Wrap a (nested) NamedTuple so that passing it to a driver costs the same at any size.
+
+    The driver reads ``handle.value``. Arrays are shared with the original, and scalars are frozen.
+    A handle cannot be pickled or copied: keep the tuple, and wrap it again.
+    """
+    return compiled(_make_handle, type_of(value))(value)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+@functools.cache
+def _fingerprint() -> str:
+    return _digest(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))))
+
+
+def _is_ours(definition: Any) -> bool:
+    return definition.__module__.partition(".")[0] == __package__
+
+
+def _classes_in(numba_type: Any) -> list[type]:
+    if isinstance(numba_type, types.StructRef):
+        return _classes_in(numba_type.field_dict["value"])
+    if not isinstance(numba_type, types.BaseTuple):
+        return []
+    own = [numba_type.instance_class] if isinstance(numba_type, types.BaseNamedTuple) else []
+    return own + [each for member in numba_type.types for each in _classes_in(member)]
+
+
+def _is_our_type(numba_type: Any) -> bool:
+    return all(map(_is_ours, _classes_in(numba_type)))
+
+
+def _class_names(argument_types: tuple[Any, ...]) -> list[str]:
+    # A type's name omits the module, and two modules may use one class name.
+    classes = [each for numba_type in argument_types for each in _classes_in(numba_type)]
+    return [f"{each.__module__}.{each.__qualname__}" for each in classes]
+
+
+@functools.cache
+def _remove_stale_files(directory: str) -> None:
+    for path in pathlib.Path(directory).glob("*_src*.nb[ic]"):
+        if (match := _CACHE_NAME.search(path.name)) and match[1] != _fingerprint():
+            with contextlib.suppress(OSError):  # another process got there first
+                path.unlink()

@@ -1,0 +1,35 @@
+"""The exceptions and warnings that neurodyn adds to Python's own."""
+
+from numpy.linalg import LinAlgError
+
+
+class SingularEquationError(LinAlgError):
+    """The equation has no unique solution, to working precision.
+
+    Attributes
+    ----------
+    time : float or None
+        The time of the singular sample, when a moving equation was being tracked.
+    """
+
+    def __init__(self, message: str, time: float | None = None) -> None:
+        super().__init__(message)
+        self.time = time
+
+
+class DivergenceError(ArithmeticError):
+    """A learner or a simulation is growing without bound.
+
+    Attributes
+    ----------
+    step : int or None
+        The index of the sample at which the growth was detected.
+    """
+
+    def __init__(self, message: str, step: int | None = None) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class AccuracyWarning(UserWarning):
+    """A result was returned, but the problem itself limits how far it can be trusted."""

@@ -1,0 +1,1 @@
+"""Users' files: tables, matrices, problem files and saved state."""
