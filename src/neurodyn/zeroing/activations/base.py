@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite, as_numbers, as_real
-from neurodyn.zeroing.clock import Clock, Trajectory, build_clock
+from neurodyn.zeroing.clock import Clock, build_clock
+from neurodyn.zeroing.flow import Trajectory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Activation(abc.ABC):
 
         This is `flow` for a start that is used again and again.
         """
-        return Trajectory(self._clock, as_finite(start, "start"))
+        return Trajectory(self.clock, as_finite(start, "start"))
 
     def settling_time(self, e0: ArrayLike, gain: float = 1.0, tolerance: float = 0.0) -> Any:
         """Return the exact time that each residual in `e0` takes to shrink to `tolerance`.
@@ -86,7 +87,7 @@ class Activation(abc.ABC):
         sizes = as_sizes(e0)
         gain = as_real(gain, "gain", above=0)
         tolerance = as_real(tolerance, "tolerance", at_least=0)
-        readings = self._clock.read(np.append(sizes, tolerance))
+        readings = self.clock.read(np.append(sizes, tolerance))
         starts, end = readings[:, :-1], readings[:, -1:]
         origins = np.maximum(np.abs(starts), np.abs(end)).argmin(axis=0)
         times = np.choose(origins if tolerance else 0 * origins, starts - end).reshape(sizes.shape)
@@ -129,7 +130,8 @@ class Activation(abc.ABC):
         return -200.0, 200.0
 
     @property
-    def _clock(self) -> Clock:
+    def clock(self) -> Clock:
+        """The table through which compiled code uses this law; one type serves every law."""
         return _shared_clock(self)
 
     def _build_clock(self) -> Clock:

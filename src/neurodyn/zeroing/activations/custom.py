@@ -105,6 +105,6 @@ class Custom(Activation):
         return probes[0], probes[-1]
 
     @functools.cached_property
-    def _clock(self) -> Clock:
-        # Not shared between equal instances: the function may read variables that have changed.
+    def clock(self) -> Clock:
+        """A table for this instance alone: the function may read variables that change later."""
         return self._build_clock()
