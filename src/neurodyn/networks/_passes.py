@@ -1,0 +1,194 @@
+"""One sample of a network: the forward pass, the move to the next state, and their adjoints."""
+
+import math
+from typing import NamedTuple
+
+from neurodyn._checks import Array
+from neurodyn._jit import kernel, subroutine
+from neurodyn.networks._activations import LINEAR, activate
+from neurodyn.networks._simd import (
+    WIDTH,
+    aligned_zeros,
+    gather,
+    load,
+    load_some,
+    repeat,
+    store,
+    total,
+    unpack,
+)
+from neurodyn.networks._wiring import Layout, Wiring
+
+
+class Frame(NamedTuple):
+    """What a network holds at one sample, or the derivative of that in some direction."""
+
+    values: Array  # by slot: the state comes first, then the inputs
+    slopes: Array  # by slot
+    gathered: Array  # the value of each of the wiring's sources
+
+
+class Adjoint(NamedTuple):
+    """The derivatives of one number with respect to a frame's values and to the weights."""
+
+    values: Array
+    gradient: Array  # padded: see `Layout.gradient_places`
+    spare: Array  # one vector
+
+
+def new_frame(layout: Layout) -> Frame:
+    """Return the frame of a network at rest."""
+    frame = new_tangent(layout)
+    frame.values[layout.one] = frame.slopes[:] = 1.0
+    return frame
+
+
+def new_tangent(layout: Layout) -> Frame:
+    """Return a frame of zeros."""
+    sizes = layout.n_slots, layout.n_slots, len(layout.wiring.sources)
+    return Frame(*map(aligned_zeros, sizes))
+
+
+def new_adjoint(layout: Layout) -> Adjoint:
+    """Return an adjoint of zeros."""
+    return Adjoint(*map(aligned_zeros, (layout.n_slots, layout.n_padded, WIDTH)))
+
+
+@kernel
+def put(values: Array, at: int, signal: Array, k: int) -> None:
+    """Copy sample `k` of a signal into `values`, starting at `at`."""
+    for channel in range(signal.shape[1]):
+        values[at + channel] = signal[k, channel]
+
+
+@kernel
+def clear(array: Array, start: int, stop: int) -> None:
+    """Zero whole vectors of an array."""
+    for at in range(start, stop, WIDTH):
+        store(array, at, repeat(0.0))
+
+
+@kernel
+def weigh(weights: Array, weight_at: int, gathered: Array, source_at: int, fan_in: int) -> float:
+    """Return one unit's weighted sum."""
+    sums, done = repeat(0.0), 0
+    while done < fan_in:
+        row = load_some(weights, weight_at + done, fan_in - done)
+        sums += row * load(gathered, source_at + done)
+        done += WIDTH
+    return total(sums)
+
+
+@kernel
+def forward(wiring: Wiring, weights: Array, frame: Frame) -> None:
+    """Compute every unit from the state and the inputs in the frame."""
+    values, slopes, gathered = frame
+    for stage in range(len(wiring.stages)):
+        first, n_units, activation, first_group, end_group = unpack(wiring.stages, stage)
+        for group in range(first_group, end_group):
+            slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
+            for at in range(source_at, source_at + fan_in, WIDTH):
+                store(gathered, at, gather(values, wiring.sources, at))
+            matrix = wiring.constants if fixed else weights
+            for unit in range(size):
+                part = weigh(matrix, weight_at + unit * fan_in, gathered, source_at, fan_in)
+                values[slot + unit] = values[slot + unit] + part if fixed else part
+        if activation != LINEAR:
+            for at in range(first, first + n_units, WIDTH):
+                outputs, derivatives = activate(activation, load(values, at))
+                store(values, at, outputs)
+                store(slopes, at, derivatives)
+
+
+@kernel
+def is_bounded(wiring: Wiring, values: Array, limit: float) -> bool:
+    """After a forward pass, tell whether the state and outputs are finite and within `limit`."""
+    energy = weigh(values, 0, values, 0, len(wiring.successors))
+    for output in range(wiring.n_outputs):
+        energy += values[wiring.output_at + output] ** 2
+    return math.sqrt(energy) < limit
+
+
+@kernel
+def output_share(is_residual: int, measurement: float) -> float:
+    """Return the derivative of a fed-back value with respect to the output."""
+    missing = 1.0 if math.isnan(measurement) else 0.0
+    return missing - 1.0 if is_residual else missing
+
+
+@kernel
+def advance(wiring: Wiring, values: Array, measured: Array) -> None:
+    """Move the state on by one sample, after a forward pass."""
+    for entry in range(len(wiring.feedback)):
+        slot, output, is_residual = unpack(wiring.feedback, entry)
+        share = output_share(is_residual, measured[output])
+        known = 0.0 if math.isnan(measured[output]) else measured[output]
+        values[slot] = known + share * values[wiring.output_at + output]
+    shift(wiring, values)
+
+
+@kernel
+def shift(wiring: Wiring, values: Array) -> None:
+    """Move every delay line along, oldest value first."""
+    for entry in range(len(wiring.successors) - 1, -1, -1):
+        values[entry] = values[wiring.successors[entry]]
+
+
+@kernel
+def retreat(wiring: Wiring, adjoints: Array, measured: Array) -> None:
+    """The adjoint of `advance`: take derivatives with respect to the next state back a sample."""
+    n_states = len(wiring.successors)
+    for slot in range(n_states, len(adjoints)):
+        adjoints[slot] = 0.0
+    for entry in range(n_states):
+        adjoints[wiring.successors[entry]] = adjoints[entry]
+        adjoints[entry] = 0.0
+    for entry in range(len(wiring.feedback)):
+        slot, output, is_residual = unpack(wiring.feedback, entry)
+        share = output_share(is_residual, measured[output])
+        adjoints[wiring.output_at + output] += share * adjoints[slot]
+
+
+@kernel
+def scatter(sums: Array, count: int, into: Array, indices: Array, at: int) -> None:
+    """Add up to a vector's worth of `sums` to the entries that `indices` point to."""
+    for lane in range(min(count, WIDTH)):
+        into[indices[at + lane]] += sums[lane]
+
+
+@subroutine
+def backward(wiring: Wiring, weights: Array, frame: Frame, adjoint: Adjoint) -> None:
+    """The adjoint of `forward`. It adds to the gradient, and to the adjoints of all sources."""
+    adjoints, gradient, spare = adjoint
+    for group in range(len(wiring.groups) - 1, -1, -1):
+        slot, size, source_at, fan_in, weight_at, fixed, row = unpack(wiring.groups, group)
+        matrix = wiring.constants if fixed else weights
+        for done in range(0, fan_in, WIDTH):
+            sources, sums = load(frame.gathered, source_at + done), repeat(0.0)
+            for unit in range(size):
+                delta = adjoints[slot + unit] * frame.slopes[slot + unit]
+                sums += delta * load_some(matrix, weight_at + unit * fan_in + done, fan_in - done)
+                if not fixed:
+                    store(gradient, row, load(gradient, row) + delta * sources)
+                    row += WIDTH
+            store(spare, 0, sums)
+            scatter(spare, fan_in - done, adjoints, wiring.sources, source_at + done)
+
+
+@subroutine
+def step_jacobian(
+    wiring: Wiring, weights: Array, frame: Frame, adjoint: Adjoint, measured: Array, out: Array
+) -> None:
+    """After a forward pass, fill `out` with d(next state, output) / d(state, input)."""
+    n_states, adjoints = len(wiring.successors), adjoint.values
+    for row in range(n_states + wiring.n_outputs):
+        for entry in range(n_states):
+            adjoints[entry] = 1.0 if entry == row else 0.0
+        retreat(wiring, adjoints, measured)
+        if row >= n_states:
+            adjoints[wiring.output_at + row - n_states] = 1.0
+        # A delay line only copies the state or an input.
+        if row >= n_states or wiring.successors[row] >= n_states + wiring.n_inputs:
+            backward(wiring, weights, frame, adjoint)
+        for column in range(n_states + wiring.n_inputs):
+            out[row, column] = adjoints[column]

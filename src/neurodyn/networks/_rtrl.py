@@ -1,0 +1,185 @@
+"""One sample of real-time recurrent learning. `_rtrl_plan` explains the terms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import kernel
+from neurodyn.networks._passes import Frame, clear, output_share, scatter
+from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
+from neurodyn.networks._simd import (
+    WIDTH,
+    aligned_zeros,
+    entry,
+    gather,
+    if_above,
+    load,
+    load_some,
+    padded,
+    repeat,
+    store,
+    unpack,
+)
+from neurodyn.networks._wiring import Layout, Wiring
+
+_TINY = 1e-100
+
+
+class Rows(NamedTuple):
+    """The sensitivities. The rows of the state are stored first."""
+
+    entries: Array
+    offsets: Array  # by slot: where column 0 of its row would be
+    cells: Array
+    couplings: Array
+    spare: Array
+
+
+def new_rows(layout: Layout, planner: Planner) -> Rows:
+    """Return rows of zeros. Slots with none of their own share one that stays zero."""
+    offsets = np.zeros(layout.n_slots, np.int64)
+    used = padded(planner.n_columns) + WIDTH
+    for slot, hull in planner.hulls.items():
+        offsets[slot] = used - hull.start
+        used += len(hull) + WIDTH  # the last vector of a unit's weights may run over
+    sizes = planner.n_cells, len(planner.plan.coupling_cells), WIDTH
+    return Rows(aligned_zeros(used), offsets, *map(aligned_zeros, sizes))
+
+
+def state_rows(planner: Planner, rows: Rows) -> dict[int, Array]:
+    """Return a view of the stored columns of each entry of the state that has a row."""
+    return {
+        slot: rows.entries[rows.offsets[slot] + hull.start : rows.offsets[slot] + hull.stop]
+        for slot, hull in planner.hulls.items()
+        if slot < len(planner.origins)
+    }
+
+
+@kernel
+def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: Plan, rows: Rows) -> None:
+    """After a forward pass, compute the new rows. Those of the state do not change."""
+    _backward_through_cones(wiring, weights, frame, plan, rows)
+    for index in range(len(plan.spans)):
+        slot, start, stop = unpack(plan.spans, index)
+        clear(rows.entries, rows.offsets[slot] + start, rows.offsets[slot] + stop)
+    if plan.n_weight_columns:
+        _write_direct_terms(frame, plan, rows)
+    for at in range(0, len(rows.couplings), WIDTH):
+        store(rows.couplings, at, gather(rows.cells, plan.coupling_cells, at))
+    for index in range(len(plan.products)):
+        start, stop, new_at, n_new, old_at, n_old, coupling_at = unpack(plan.products, index)
+        for column in range(start, stop, WIDTH):
+            _add_product(plan.row_lists, rows, column, new_at, n_new, old_at, n_old, coupling_at)
+
+
+@kernel
+def _backward_through_cones(
+    wiring: Wiring, weights: Array, frame: Frame, plan: Plan, rows: Rows
+) -> None:
+    cells = rows.cells
+    clear(cells, 0, len(cells))
+    for cone in range(len(plan.seeds)):
+        cells[plan.seeds[cone]] = 1.0
+    for index in range(len(plan.segments)):
+        cell, slot, size, _, fan_in, weight_at, fixed, reach, listed_at, _ = unpack(
+            plan.segments, index
+        )
+        matrix = wiring.constants if fixed else weights
+        for done in range(0, reach, WIDTH):
+            sums = repeat(0.0)
+            for unit in range(size):
+                delta = cells[cell + unit] * frame.slopes[slot + unit]
+                sums += delta * load_some(matrix, weight_at + unit * fan_in + done, reach - done)
+            store(rows.spare, 0, sums)
+            scatter(rows.spare, reach - done, cells, plan.cell_lists, listed_at + done)
+
+
+@kernel
+def _write_direct_terms(frame: Frame, plan: Plan, rows: Rows) -> None:
+    # Columns are written in rising order, so the zeros that pad a unit's sources do no harm.
+    for index in range(len(plan.segments) - 1, -1, -1):
+        cell, slot, size, source_at, fan_in, weight_at, fixed, _, _, owner = unpack(
+            plan.segments, index
+        )
+        if fixed:
+            continue
+        first = rows.offsets[owner] + weight_at
+        for unit in range(size):
+            delta, done = rows.cells[cell + unit] * frame.slopes[slot + unit], 0
+            while done < fan_in:
+                terms = delta * load(frame.gathered, source_at + done)
+                store(rows.entries, first + unit * fan_in + done, terms)
+                done += WIDTH
+
+
+@kernel
+def _add_product(
+    slots: Array, rows: Rows, column: int, new_at: int, n_new: int, old_at: int, n_old: int, at: int
+) -> None:
+    """Add one tile of ``couplings @ state rows`` to the new rows, four at a time in registers."""
+    entries, offsets, _, couplings, _ = rows
+    for first in range(new_at, new_at + n_new - 1, BLOCK):
+        a, b = offsets[slots[first]] + column, offsets[slots[first + 1]] + column
+        c, d = offsets[slots[first + 2]] + column, offsets[slots[first + 3]] + column
+        sum_a, sum_b = load(entries, a), load(entries, b)
+        sum_c, sum_d = load(entries, c), load(entries, d)
+        for k in range(n_old):
+            old = load(entries, offsets[slots[old_at + k]] + column)
+            sum_a += old * entry(couplings, at)
+            sum_b += old * entry(couplings, at + 1)
+            sum_c += old * entry(couplings, at + 2)
+            sum_d += old * entry(couplings, at + 3)
+            at += BLOCK
+        store(entries, a, sum_a)
+        store(entries, b, sum_b)
+        store(entries, c, sum_c)
+        store(entries, d, sum_d)
+    if n_new % BLOCK:
+        a = offsets[slots[new_at + n_new - 1]] + column
+        sum_a = load(entries, a)
+        for k in range(n_old):
+            sum_a += load(entries, offsets[slots[old_at + k]] + column) * entry(couplings, at + k)
+        store(entries, a, sum_a)
+
+
+@kernel
+def feed_rows_back(wiring: Wiring, rows: Rows, measured: Array, n_columns: int) -> None:
+    """Compute the new rows of fed-back measurements and residuals."""
+    entries, offsets = rows.entries, rows.offsets
+    for index in range(len(wiring.feedback)):
+        slot, output, is_residual = unpack(wiring.feedback, index)
+        share = output_share(is_residual, measured[output])
+        into, source = offsets[slot], offsets[wiring.output_at + output]
+        for column in range(0, n_columns, WIDTH):
+            store(entries, into + column, share * load(entries, source + column))
+
+
+@kernel
+def rotate_rows(wiring: Wiring, rows: Rows) -> None:
+    """Move the rows along their delay lines by exchanging their places."""
+    offsets = rows.offsets
+    for slot in range(len(wiring.successors) - 1, -1, -1):
+        source = wiring.successors[slot]
+        offsets[slot], offsets[source] = offsets[source], offsets[slot]
+
+
+@kernel
+def flush_tiny(rows: Rows) -> None:
+    """Zero what has all but died away, since subnormal numbers are slow on many processors."""
+    for at in range(0, len(rows.entries), WIDTH):
+        lanes = load(rows.entries, at)
+        store(rows.entries, at, if_above(_TINY**2, lanes * lanes, 0.0, lanes))
+
+
+@kernel
+def copy_row(rows: Rows, slot: int, out: Array) -> None:
+    """Copy the row of a watched slot."""
+    first, last = rows.offsets[slot], len(out) - WIDTH
+    if last < 0:
+        for column in range(len(out)):
+            out[column] = rows.entries[first + column]
+        return
+    for column in range(0, last, WIDTH):
+        store(out, column, load(rows.entries, first + column))
+    store(out, last, load(rows.entries, first + last))

@@ -1,0 +1,138 @@
+"""The parts from which a network is described: its input, layers, fed-back data and links."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import as_choice, as_count, as_finite
+from neurodyn.networks._activations import ACTIVATIONS
+
+
+@dataclass(frozen=True)
+class _Named:
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise TypeError(f"A layer's name must be a non-empty string, not {self.name!r}.")
+
+
+@dataclass(frozen=True)
+class _Sized(_Named):
+    size: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        size = as_count(self.size, f"The size of {self.name!r}", at_least=0)
+        object.__setattr__(self, "size", size)
+
+
+@dataclass(frozen=True)
+class Input(_Sized):
+    """`size` input channels. Several inputs take the columns of the data in the order given."""
+
+
+@dataclass(frozen=True)
+class Layer(_Sized):
+    """`size` units, each the activation of a weighted sum of what the links bring.
+
+    Parameters
+    ----------
+    name : str
+    size : int
+        May be zero, so that a family of networks can include its linear member.
+    activation : {"tanh", "logistic", "linear", "relu", "square"}
+    bias : bool
+        Whether each unit has a trained constant term.
+    """
+
+    activation: str = "tanh"
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_choice(self.activation, f"The activation of {self.name!r}", ACTIVATIONS)
+        object.__setattr__(self, "bias", bool(self.bias))
+
+
+@dataclass(frozen=True)
+class Measured(_Named):
+    """The measured output, or the network's own where none was measured. Read it with a delay."""
+
+
+@dataclass(frozen=True)
+class Residual(_Named):
+    """The measured output less the network's, or zero where none was measured. Read it delayed."""
+
+
+Part = Input | Layer | Measured | Residual
+
+
+@dataclass(frozen=True)
+class Link:
+    """Weights from `source` to `target`: one matrix for each delay.
+
+    Parameters
+    ----------
+    source, target : str
+        Names of layers. The target's sum at sample k gains ``W @ source(k - delay)``.
+    delays : int or iterable of int
+    mask : "diagonal" or array_like of bool, optional
+        Which entries of the (target size, source size) matrix exist. By default all do.
+    fixed : float or array_like, optional
+        Weights that are never trained: a matrix, or a number that stands for that multiple of the
+        identity.
+    stable : bool
+        For a diagonal link from a linear layer to itself, which makes each unit an IIR filter:
+        online learning keeps the poles inside the unit circle.
+    """
+
+    source: str
+    target: str
+    delays: Any = (0,)
+    mask: Any = None
+    fixed: Any = None
+    stable: bool = False
+
+    def __post_init__(self) -> None:
+        # Tuples keep a description immutable and comparable.
+        given = self.delays if isinstance(self.delays, Iterable) else [self.delays]
+        delays = tuple(as_count(delay, f"Each delay of {self}", at_least=0) for delay in given)
+        if len(set(delays)) < len(delays):
+            raise ValueError(f"The delays of {self} must differ, but they are {delays}.")
+        object.__setattr__(self, "delays", delays)
+        if self.mask is not None and self.fixed is not None:
+            raise ValueError(f"Give {self} a mask or fixed weights, not both.")
+        if isinstance(self.mask, str):
+            as_choice(self.mask, f"The mask of {self}", ["diagonal"])
+        elif self.mask is not None:
+            object.__setattr__(self, "mask", _as_rows(self.mask, f"the mask of {self}", bool))
+        if self.fixed is not None:
+            name = f"the fixed weights of {self}"
+            scalar = np.ndim(self.fixed) == 0
+            fixed = float(as_finite(self.fixed, name, real=True)) if scalar else None
+            object.__setattr__(
+                self, "fixed", fixed if scalar else _as_rows(self.fixed, name, float)
+            )
+
+    def __str__(self) -> str:
+        return f"the link from {self.source!r} to {self.target!r}"
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether it is declared to join each unit to its namesake only."""
+        return self.mask == "diagonal" or isinstance(self.fixed, float)
+
+    @property
+    def pattern(self) -> Any:
+        """The rows of its mask or fixed matrix, or None if it has neither."""
+        return None if self.is_diagonal else self.mask or self.fixed
+
+
+def _as_rows(matrix: Any, name: str, kind: type) -> tuple[tuple[Any, ...], ...]:
+    array = as_finite(matrix, name, real=True)
+    if array.ndim != 2:
+        raise ValueError(f"Give {name} as a matrix, not with shape {array.shape}.")
+    return tuple(map(tuple, array.astype(kind).tolist()))
