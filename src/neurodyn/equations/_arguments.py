@@ -1,0 +1,76 @@
+"""Checking of the matrices that users pass, and their broadcasting into stacks."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_numbers
+
+_REAL, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+
+
+def as_matrices(names: str, *values: ArrayLike) -> list[Array]:
+    """Return matrices, or stacks of them, of one dtype; each letter of `names` names one.
+
+    A scalar counts as a 1 by 1 matrix. Entries are not yet checked to be finite.
+    """
+    for value in values:
+        if type(value) is not np.ndarray or value.dtype is not _REAL or value.ndim < 2:
+            break
+    else:
+        return list(values)  # type: ignore[arg-type]
+    arrays = [_as_matrix(value, name) for name, value in zip(names, values, strict=False)]
+    if any(array.dtype.kind == "c" for array in arrays):
+        return [array.astype(_COMPLEX, copy=False) for array in arrays]
+    return arrays
+
+
+def _as_matrix(value: ArrayLike, name: str) -> Array:
+    array = as_numbers(value, name)
+    if array.ndim == 1 and len(array) != 1:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but it must be a matrix; "
+            f"{name}[:, None] makes it a column."
+        )
+    return array.reshape(1, 1) if array.ndim < 2 else array
+
+
+def square_size(matrix: Array, name: str) -> int:
+    """Return the order of a square matrix, or of each in a stack."""
+    shape = matrix.shape
+    if shape[-1] != shape[-2]:
+        raise ValueError(f"{name} has shape {shape}, but it must be square.")
+    return shape[-1]
+
+
+def check_shape(matrix: Array, name: str, m: int, n: int, deciders: str) -> None:
+    """Raise ValueError unless `matrix` is m by n, as the matrices named in `deciders` demand."""
+    shape = matrix.shape
+    if shape[-2] != m or shape[-1] != n:
+        hint = " Is it transposed?" if shape[-2:] == (n, m) else ""
+        raise ValueError(
+            f"{name} has shape {shape}, but it must be {m}x{n} to match {deciders}.{hint}"
+        )
+
+
+def check_single(names: str, matrices: list[Array]) -> None:
+    """Raise ValueError if any of the matrices is a stack."""
+    for name, matrix in zip(names, matrices, strict=False):
+        if matrix.ndim > 2:
+            raise ValueError(f"{name} has shape {matrix.shape}, but it must be one matrix here.")
+
+
+def stack_shape(names: str, matrices: list[Array]) -> tuple[int, ...]:
+    """Return the leading axes that the stacks broadcast to."""
+    try:
+        return np.broadcast_shapes(*(matrix.shape[:-2] for matrix in matrices))
+    except ValueError:
+        shapes = ", ".join(f"{name} {M.shape}" for name, M in zip(names, matrices, strict=False))
+        raise ValueError(f"The stacks differ in length: {shapes}.") from None
+
+
+def as_stack(matrix: Array, leading: tuple[int, ...]) -> Array:
+    """Return `matrix` with one leading axis, of length one if it is constant."""
+    shape = matrix.shape[-2:]
+    if all(length == 1 for length in matrix.shape[:-2]):
+        return matrix.reshape(1, *shape)
+    return np.broadcast_to(matrix, leading + shape).reshape(int(np.prod(leading)), *shape)

@@ -1,0 +1,90 @@
+"""Diagonal scaling by powers of two, which undoes a poor choice of units without rounding."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import array_type, compiled, subroutine
+from neurodyn.equations._structure import size_of
+
+# Milder scaling gains nothing, and would only move the rounding errors about.
+_WORTHWHILE_SPREAD = 16.0
+_LARGEST_SCALE = 2.0**250
+_MOST_SWEEPS = 100
+
+
+def balancing(A: Array) -> Array:
+    """Return powers of two `d` such that ``A * d[None, :] / d[:, None]`` is balanced.
+
+    In a balanced matrix each row is about as large as the matching column. `A` is a finite, square
+    float64 or complex128 array. If it is nearly balanced already, `d` is all ones.
+
+    Examples
+    --------
+    >>> d = balancing(np.array([[0.0, 1.0], [-(2.0**40), 0.0]]))
+    >>> float(np.log2(d[1] / d[0]))
+    20.0
+    """
+    scales = np.empty(len(A))
+    _entry(A.dtype)(A, scales)
+    return scales
+
+
+def balance_pencil(A: Array, E: Array) -> tuple[Array, Array]:
+    """Return powers of two `r`, `c` that even out ``A * c / r[:, None]`` and the same of `E`."""
+    weights = np.abs(A) / (np.abs(A).max() or 1.0) + np.abs(E) / (np.abs(E).max() or 1.0)
+    rows, columns = np.ones(len(A)), np.ones(len(A))
+    for _ in range(_MOST_SWEEPS):
+        scaled = weights * columns / rows[:, None]
+        row_steps, column_steps = (_root_scale(scaled.max(axis=axis)) for axis in (1, 0))
+        if (row_steps == 1).all() and (column_steps == 1).all():
+            break
+        rows *= row_steps
+        columns /= column_steps
+    if max(rows.max() / rows.min(), columns.max() / columns.min()) <= _WORTHWHILE_SPREAD:
+        return np.ones(len(A)), np.ones(len(A))
+    return rows, columns
+
+
+def _root_scale(sizes: Array) -> Array:
+    return np.exp2(np.trunc(np.frexp(sizes)[1] / 2))
+
+
+@functools.cache
+def _entry(dtype: np.dtype[Any]) -> Any:
+    matrix = array_type(dtype, 2, "A", readonly=True)
+    return compiled(find_scales, matrix, array_type(np.float64, 1))
+
+
+@subroutine
+def find_scales(A: Array, scales: Array) -> bool:
+    """Fill `scales` as `balancing` does, and say whether any differs from one."""
+    n = len(A)
+    for i in range(n):
+        scales[i] = 1.0
+    for _ in range(_MOST_SWEEPS):
+        changed = False
+        for i in range(n):
+            # Counting the diagonal stops a nearly triangular matrix from being scaled without end.
+            row = column = 0.0
+            for k in range(n):
+                row += size_of(A[i, k]) * scales[k]
+                column += size_of(A[k, i]) / scales[k]
+            row /= scales[i]
+            column *= scales[i]
+            while 0.0 < 4.0 * column < row and scales[i] < _LARGEST_SCALE:
+                row, column, scales[i], changed = 0.5 * row, 2.0 * column, 2.0 * scales[i], True
+            while 0.0 < 4.0 * row < column and scales[i] > 1.0 / _LARGEST_SCALE:
+                row, column, scales[i], changed = 2.0 * row, 0.5 * column, 0.5 * scales[i], True
+        if not changed:
+            break
+    least, most = np.inf, 0.0
+    for i in range(n):
+        least, most = min(least, scales[i]), max(most, scales[i])
+    if most > _WORTHWHILE_SPREAD * least:
+        return True
+    for i in range(n):
+        scales[i] = 1.0
+    return False

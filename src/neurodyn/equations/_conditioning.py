@@ -1,0 +1,70 @@
+"""Estimates of how far a solution can be trusted."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.equations._dense import EPSILON, norm
+from neurodyn.equations._operator import Operator
+
+Inverse = Callable[[Array], Array]
+
+_KEPT_PROBE_SIZE = 2**16
+_POWER_STEPS = 3
+
+
+def probe(m: int, n: int) -> Array:
+    """Return fixed random numbers of unit variance, to be read only.
+
+    Solving for them gives a result about as large as the Frobenius norm of the inverse operator
+    (C. S. Kenney and A. J. Laub, SIAM Journal on Scientific Computing 15, 1994, 36-61).
+    """
+    return _kept_probe(m, n) if m * n <= _KEPT_PROBE_SIZE else _new_probe(m, n)
+
+
+def _new_probe(m: int, n: int) -> Array:
+    return np.random.default_rng(1972).uniform(-(3**0.5), 3**0.5, (m, n))
+
+
+_kept_probe = functools.lru_cache(maxsize=16)(_new_probe)
+
+
+def estimate_separation(operator: Operator, invert: Inverse, invert_adjoint: Inverse) -> float:
+    """Return the smallest singular value of the operator, from above, by inverse iteration."""
+    X = probe(*operator.shape).astype(operator.A.dtype)
+    growth = norm(X)
+    for step in (invert, invert_adjoint) * _POWER_STEPS:
+        X = step(X / growth)
+        growth = norm(X)
+        if not 0 < growth < np.inf:
+            return 0.0
+    return 1 / growth
+
+
+def estimate_error(
+    operator: Operator, rhs: Array, X: Array, invert: Inverse, invert_adjoint: Inverse
+) -> float:
+    """Return an estimated bound on ``max|X − exact| / max|X|``.
+
+    The bound is the largest entry of ``|L⁻¹| W``, where W covers the residual and the rounding in
+    it (N. J. Higham, BIT 33, 1993, 124-136). Hager's method finds that entry in a few solves.
+    """
+    largest = np.abs(X).max()
+    if largest == 0:
+        return 1.0 if rhs.any() else 0.0
+    with np.errstate(all="ignore"):
+        X, rhs = X / largest, rhs / largest
+        magnitudes = operator.map(np.abs)._replace(first=1.0, second=1.0)
+        rounding = EPSILON * (magnitudes.apply(np.abs(X)) + np.abs(rhs))
+        weights = np.abs(operator.residual(X, rhs)) + 2 * rounding
+        signs = probe(*X.shape).astype(X.dtype)
+        bound = 0.0
+        for _ in range(2):
+            chosen = np.zeros_like(X)
+            chosen.flat[np.argmax(np.abs(invert(weights * signs)))] = 1.0
+            row = invert_adjoint(chosen)
+            bound = np.maximum(bound, np.sum(weights * np.abs(row)))
+            signs = np.sign(row)
+    return float(bound) if np.isfinite(bound) else np.inf

@@ -1,0 +1,65 @@
+"""The default method: the choice of solver for each equation of a stack."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.equations._factorization import Factorization
+from neurodyn.equations._operator import Operator
+from neurodyn.equations._small import UNSOLVED, is_small, solve_small
+from neurodyn.errors import SingularEquationError
+
+
+def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) -> None:
+    """Solve checked equations ``L(X) = rhs`` into `out`, with the same bits alone or together.
+
+    All arrays are 3-D, finite and of one dtype; a stack of length one is constant. The int8 array
+    `orientation` receives the sign of each operator's determinant, or 0 for complex data.
+
+    Raises
+    ------
+    SingularEquationError, OverflowError
+        With the first such sample in the attribute ``index``. Those before it are solved.
+
+    Examples
+    --------
+    >>> A, out, signs = np.array([[[1.0]], [[-2.0]]]), np.empty((2, 1, 1)), np.empty(2, np.int8)
+    >>> solve_stack(Operator.lyapunov(A), np.ones((1, 1, 1)), out, signs)
+    >>> out.ravel().tolist(), signs.tolist()
+    ([0.5, -0.25], [1, -1])
+    """
+    if left_over := solve_easy(operator, rhs, out, orientation):
+        solve_each(operator, rhs, out, orientation, left_over)
+
+
+def solve_easy(operator: Operator, rhs: Array, out: Array, orientation: Array) -> Iterable[int]:
+    """Solve the small, well-conditioned samples, finite or not, and return the other indices."""
+    count, m, n = out.shape
+    if not (m and n and is_small(m, n)):
+        return range(count)
+    if solve_small(operator, rhs, out, orientation):
+        return np.flatnonzero(orientation == UNSOLVED).tolist()
+    return ()
+
+
+def solve_each(
+    operator: Operator, rhs: Array, out: Array, orientation: Array, indices: Iterable[int]
+) -> None:
+    """Solve the given samples one by one; constant coefficients are factorised once."""
+    constant = all(M is None or len(M) == 1 for M in operator[:4])
+    factors = None
+    for index in indices:
+        try:
+            if factors is None or not constant:
+                factors = Factorization(sample_of(operator, index))
+            out[index] = factors.solve_checked(rhs[min(index, len(rhs) - 1)])
+        except (SingularEquationError, OverflowError) as error:
+            error.index = index  # type: ignore[union-attr]
+            raise
+        orientation[index] = factors.orientation
+
+
+def sample_of(operator: Operator, index: int) -> Operator:
+    """Return one equation of a stack."""
+    return operator.map(lambda stack: stack[min(index, len(stack) - 1)])

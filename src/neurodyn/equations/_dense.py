@@ -1,0 +1,93 @@
+"""Products and norms on SciPy's BLAS.
+
+NumPy bundles a second BLAS, and its idle threads spin while LAPACK's work. So the solvers keep to
+SciPy's, which can also accumulate into a block of a matrix without a temporary.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy.linalg import blas
+
+from neurodyn._checks import Array
+from neurodyn._fortran import fortran
+from neurodyn._jit import array_type, compiled, types
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+_gemm = fortran("gemm")
+_NORMS = {"f": blas.snrm2, "d": blas.dnrm2, "F": blas.scnrm2, "D": blas.dznrm2}
+_PLAIN, _TRANSPOSED = ord("N"), ord("T")
+
+
+def adjoint(matrix: Array) -> Array:
+    """Return the conjugate transpose of a matrix or a stack; a view, if it is real."""
+    return matrix.mT.conj() if matrix.dtype.kind == "c" else matrix.mT
+
+
+def norm(matrix: Array) -> float:
+    """Return the Frobenius norm, without overflow or underflow on the way."""
+    return _NORMS[matrix.dtype.char](matrix.ravel("K")) if matrix.size else 0.0
+
+
+def times_power_of_two(matrix: Array, exponent: Any) -> Array:
+    """Return ``matrix * 2**exponent``, also where that power could not be stored."""
+    with np.errstate(over="ignore"):
+        if matrix.dtype.kind != "c":
+            return np.ldexp(matrix, exponent)
+        scaled = np.ldexp(matrix.real, exponent).astype(matrix.dtype)
+        scaled.imag = np.ldexp(matrix.imag, exponent)
+        return scaled
+
+
+def product(left: Array | None, middle: Array, right: Array | None = None) -> Array:
+    """Return the product of matrices of one dtype. None is an identity, and causes no copy."""
+    if left is not None:
+        middle = _new_product(left, middle)
+    return middle if right is None else _new_product(middle, right)
+
+
+def add_product(out: Array, weight: float, left: Array, right: Array, keep: float = 1.0) -> None:
+    """Set ``out = keep * out + weight * left @ right``. The rows of `out` must be contiguous."""
+    multiply = _multiplier(out.dtype)
+    if not multiply(out, weight, left, right, keep):
+        multiply(out, weight, left.copy(), right.copy(), keep)
+
+
+def _new_product(left: Array, right: Array) -> Array:
+    out = np.empty((left.shape[0], right.shape[1]), left.dtype)
+    add_product(out, 1.0, left, right, 0.0)
+    return out
+
+
+@functools.cache
+def _multiplier(dtype: np.dtype[Any]) -> Any:
+    out, factor = array_type(dtype, 2, "A"), array_type(dtype, 2, "A", readonly=True)
+    return compiled(_multiply, out, types.float64, factor, factor, types.float64, nogil=True)
+
+
+def _multiply(out: Array, weight: float, left: Array, right: Array, keep: float) -> bool:
+    """Call gemm, or return False if it cannot follow the strides of a factor."""
+    size = out.itemsize
+    m, n = out.shape
+    k = left.shape[1]
+    left_plain, right_plain = left.strides[1] == size, right.strides[1] == size
+    left_step = left.strides[0] if left_plain else left.strides[1]
+    right_step = right.strides[0] if right_plain else right.strides[1]
+    if not (left_plain or left.strides[0] == size) or not (right_plain or right.strides[0] == size):
+        return False
+    if left_step % size or left_step < size * (k if left_plain else m):
+        return False
+    if right_step % size or right_step < size * (n if right_plain else k):
+        return False
+    if m and n:
+        # Fortran sees each matrix transposed, so the factors change places.
+        _gemm(
+            _PLAIN if right_plain else _TRANSPOSED,
+            _PLAIN if left_plain else _TRANSPOSED,
+            n, m, k,
+            weight, right, max(right_step // size, 1), left, max(left_step // size, 1),
+            keep, out, max(out.strides[0] // size, n),
+        )  # fmt: skip
+    return True

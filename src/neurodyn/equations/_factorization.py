@@ -1,0 +1,229 @@
+"""An equation that is factorised once and solved for many right sides."""
+
+import functools
+import sys
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_finite
+from neurodyn.equations._conditioning import estimate_error, estimate_separation, probe
+from neurodyn.equations._dense import EPSILON, norm, times_power_of_two
+from neurodyn.equations._operator import Operator
+from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring
+from neurodyn.equations._singularity import is_singular
+from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
+from neurodyn.errors import AccuracyWarning, SingularEquationError
+
+# Singular equations show 1e15 or more, so even a very unlucky probe does not hide one.
+SUSPECT_CONDITION = 1e9
+_FLAGGED_ERROR = 1e-6
+_MOST_REFINEMENTS = 3
+
+
+class Report(NamedTuple):
+    """A solution, and how far it can be trusted.
+
+    Attributes
+    ----------
+    X : ndarray
+        The solution.
+    residual : float
+        ``‖L(X) − rhs‖ / ‖rhs‖`` in the Frobenius norm.
+    separation : float
+        An estimate of ``min ‖L(Y)‖ / ‖Y‖``, which is zero for a singular equation.
+    error : float
+        An estimated bound on ``max|X − exact| / max|X|``.
+    """
+
+    X: Array
+    residual: float
+    separation: float
+    error: float
+
+
+class Factorization:
+    """The triangular forms of an equation's coefficients, ready for any right side.
+
+    `factor_sylvester` and its kin check their arguments and return one. Each solve then costs a few
+    matrix products.
+
+    Attributes
+    ----------
+    orientation : int
+        The sign of the operator's determinant, or 0 for complex data. Where it changes along a
+        moving equation, a singularity has been crossed.
+
+    Raises
+    ------
+    SingularEquationError
+        If the equation has no unique solution, to working precision.
+
+    Examples
+    --------
+    >>> factors = Factorization(Operator.sylvester(np.array([[3.0]]), np.array([[1.0]])))
+    >>> factors.solve([[8.0]]), factors.solve([[2.0]])
+    (array([[2.]]), array([[0.5]]))
+    """
+
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self.orientation = int(operator.A.dtype.kind != "c")
+        if 0 in operator.shape:
+            return
+        self._mirrored = mirroring(operator)
+        inner, self._scaling = balanced(operator, mirrored=self._mirrored)
+        size = inner.norm()
+        if not size < np.inf:
+            raise OverflowError("The coefficients are too large to multiply; rescale the equation.")
+        self._solver = SchurSolver.of(inner, mirrored=self._mirrored)
+        noise = np.multiply(probe(*operator.shape), size**0.5, dtype=operator.A.dtype)
+        self.orientation = self._solver.probe(noise)
+        self._suspect = not 0 < norm(noise) * size**0.5 < SUSPECT_CONDITION
+        if self._suspect and is_singular(self._solver):
+            raise SingularEquationError(_why_singular(operator, mirrored=self._mirrored))
+
+    def invert(self, rhs: Array) -> Array:
+        """Return ``L⁻¹(rhs)`` for a matrix of the operator's dtype, with no checks at all."""
+        return _through(self._solver, self._scaling, rhs)
+
+    def solve(self, rhs: ArrayLike) -> Array:
+        """Return the solution for one right side, or for each of a stack.
+
+        Raises
+        ------
+        OverflowError
+            If the solution is too large to store.
+
+        Warns
+        -----
+        AccuracyWarning
+            If the equation is so nearly singular that fewer than six digits are assured.
+        """
+        sides = self._checked(rhs, "rhs")
+        if sides.ndim == 2:
+            return self.solve_checked(sides)
+        out = np.empty(sides.shape, sides.dtype)
+        for index in np.ndindex(sides.shape[:-2]):
+            out[index] = self.solve_checked(sides[index])
+        return out
+
+    def solve_checked(self, rhs: Array) -> Array:
+        """Do as `solve` for one finite matrix of the right shape and at least the right dtype."""
+        X = self._solve_quietly(rhs)
+        if X.size and self._suspect and (error := self._error(rhs, X)) > _FLAGGED_ERROR:
+            _warn_caller(
+                "The equation is nearly singular, so the solution may be inaccurate: the estimated "
+                f"bound on its relative error is {error:.1e}."
+            )
+        return X
+
+    def report(self, rhs: ArrayLike, X: ArrayLike | None = None) -> Report:
+        """Solve for one right side, or take a given solution `X`, and estimate its accuracy."""
+        side = self._checked(rhs, "rhs")
+        solution = side if X is None else self._checked(X, "X")
+        if side.ndim != 2 or solution.ndim != 2:
+            raise ValueError("A report covers one equation, not a stack.")
+        if X is None:
+            solution = self._solve_quietly(side)
+        if not solution.size:
+            return Report(solution, 0.0, np.inf, 0.0)
+        dtype = np.result_type(side, solution)
+        side, solution = side.astype(dtype, copy=False), solution.astype(dtype, copy=False)
+        residual = norm(self._operator_for(side).residual(solution, side))
+        separation = estimate_separation(self.operator, self.invert, self._invert_adjoint)
+        return Report(
+            solution, residual / (norm(side) or 1.0), separation, self._error(side, solution)
+        )
+
+    def _checked(self, value: ArrayLike, name: str) -> Array:
+        array = as_finite(value, name)
+        if array.shape[-2:] != self.operator.shape:
+            m, n = self.operator.shape
+            raise ValueError(f"{name} has shape {array.shape}, but it must be {m}x{n}.")
+        return array.astype(np.result_type(array, self.operator.A), copy=False)
+
+    def _operator_for(self, rhs: Array) -> Operator:
+        return self.operator.map(lambda M: M.astype(rhs.dtype, copy=False))
+
+    def _error(self, rhs: Array, X: Array) -> float:
+        return estimate_error(self._operator_for(rhs), rhs, X, self.invert, self._invert_adjoint)
+
+    @functools.cached_property
+    def _adjoint_solver(self) -> SchurSolver:
+        return self._solver.adjoint()
+
+    def _invert_adjoint(self, rhs: Array) -> Array:
+        scaling = self._scaling
+        if scaling is not None:
+            (a, b), (c, d) = scaling
+            scaling = Scaling((1 / c, 1 / d), (1 / a, 1 / b))
+        return _through(self._adjoint_solver, scaling, rhs)
+
+    def _solve_quietly(self, rhs: Array) -> Array:
+        if not rhs.size:
+            return rhs.copy()
+        X = self.invert(rhs)
+        if not np.isfinite(X).all():
+            # The overflow may have been on the way only.
+            exponent = int(np.frexp(np.abs(rhs.real).max() + np.abs(rhs.imag).max() / 2)[1])
+            X = times_power_of_two(self.invert(times_power_of_two(rhs, -exponent)), exponent)
+            check_storable(X)
+        elif self._scaling is not None:
+            X = self._refined(rhs, X)
+        return hermitian_part(X) if self._mirrored and is_nearly_hermitian(rhs) else X
+
+    def _refined(self, rhs: Array, X: Array) -> Array:
+        """Restore a small residual in the user's own units, if undoing the balance spoilt it."""
+        operator = self._operator_for(rhs)
+        residual = operator.residual(X, rhs)
+        for _ in range(_MOST_REFINEMENTS):
+            if not EPSILON * operator.norm() * norm(X) < norm(residual) < np.inf:
+                break
+            better = X + self.invert(residual)
+            smaller = operator.residual(better, rhs)
+            if not norm(smaller) < norm(residual):
+                break
+            X, residual = better, smaller
+        return X
+
+
+def check_storable(X: Array) -> None:
+    """Raise OverflowError unless the solution is finite."""
+    if not np.isfinite(X).all():
+        raise OverflowError("The solution is too large for float64; rescale the equation.")
+
+
+def _through(solver: SchurSolver, scaling: Scaling | None, rhs: Array) -> Array:
+    if rhs.dtype.kind == "c" and solver.operator.A.dtype.kind != "c":
+        X = _through(solver, scaling, rhs.real).astype(rhs.dtype)
+        X.imag = _through(solver, scaling, rhs.imag)
+        return X
+    if scaling is None:
+        return solver.solve(rhs)
+    return scaling.of_solution(solver.solve(scaling.of_right_side(rhs)))
+
+
+def _why_singular(operator: Operator, *, mirrored: bool) -> str:
+    if operator.C is not None:
+        cause = "the pencils on the two sides of X are singular or have opposite eigenvalues"
+    elif not operator.is_sylvester:
+        cause = "an eigenvalue of A times the conjugate of one is 1"
+    elif mirrored:
+        cause = "an eigenvalue of A plus the conjugate of one is 0"
+    else:
+        cause = "A and -B share an eigenvalue"
+    return (
+        f"The equation has no unique solution: to working precision, {cause}. Roth's method "
+        '(method="roth") tells whether it has any, and gives the smallest.'
+    )
+
+
+def _warn_caller(message: str) -> None:
+    """Warn at the first frame outside the package, however deep the call."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("neurodyn."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, AccuracyWarning, stacklevel=level)

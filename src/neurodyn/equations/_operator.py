@@ -1,0 +1,105 @@
+"""The linear map on the left side of every equation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.equations._dense import add_product, adjoint, norm, product
+
+
+class Operator(NamedTuple):
+    """The map ``L(X) = first * A X B + second * C X D``, where None stands for an identity.
+
+    It holds checked matrices, or stacks of them, of one dtype, and neither checks nor copies.
+
+    Examples
+    --------
+    >>> Operator.sylvester(np.array([[3.0]]), np.array([[1.0]])).apply(np.array([[2.0]]))
+    array([[8.]])
+    """
+
+    A: Array
+    B: Array | None
+    C: Array | None
+    D: Array | None
+    first: float = 1.0
+    second: float = 1.0
+
+    @classmethod
+    def sylvester(cls, A: Array, B: Array) -> "Operator":
+        """Return ``A X + X B``."""
+        return cls(A, None, None, B)
+
+    @classmethod
+    def lyapunov(cls, A: Array, E: Array | None = None) -> "Operator":
+        """Return ``A X Eᴴ + E X Aᴴ``."""
+        return cls(A, None if E is None else adjoint(E), E, adjoint(A))
+
+    @classmethod
+    def stein(cls, A: Array, E: Array | None = None) -> "Operator":
+        """Return ``A X Aᴴ − E X Eᴴ``."""
+        return cls(A, adjoint(A), E, None if E is None else adjoint(E), 1.0, -1.0)
+
+    @classmethod
+    def generalized(cls, A: Array, B: Array, C: Array, D: Array) -> "Operator":
+        """Return ``A X B + C X D``."""
+        return cls(A, B, C, D)
+
+    def negated(self) -> "Operator":
+        """Return ``−L``."""
+        return Operator(self.A, self.B, self.C, self.D, -self.first, -self.second)
+
+    def map(self, change: Callable[[Array], Array]) -> "Operator":
+        """Return the operator with `change` applied to each coefficient."""
+        B, C, D = (None if M is None else change(M) for M in (self.B, self.C, self.D))
+        return Operator(change(self.A), B, C, D, self.first, self.second)
+
+    def transposed(self) -> "Operator":
+        """Return the operator that maps ``Xᵀ`` to ``L(X)ᵀ``."""
+        A, B, C, D, first, second = self.map(np.matrix_transpose)
+        if B is not None:
+            return Operator(B, A, D, C, first, second)
+        assert D is not None
+        return Operator(D, C, B, A, second, first)
+
+    @property
+    def right(self) -> Array:
+        """The coefficient on the right of X, or the first of the two."""
+        matrix = self.D if self.B is None else self.B
+        assert matrix is not None
+        return matrix
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of X."""
+        return self.A.shape[-1], self.right.shape[-1]
+
+    @property
+    def is_sylvester(self) -> bool:
+        """Whether the form is ``A X + X D``."""
+        return self.B is None
+
+    def norm(self) -> float:
+        """Return a bound on ``‖L(X)‖ / ‖X‖`` in the Frobenius norm."""
+        a, b, c, d = (1.0 if M is None else norm(M) for M in self[:4])
+        return abs(self.first) * a * b + abs(self.second) * c * d
+
+    def apply(self, X: Array) -> Array:
+        """Return ``L(X)``."""
+        return self._add_to(np.zeros(X.shape, X.dtype), 1.0, X)
+
+    def residual(self, X: Array, rhs: Array) -> Array:
+        """Return ``rhs − L(X)``."""
+        return self._add_to(rhs.copy(), -1.0, X)
+
+    def _add_to(self, out: Array, sign: float, X: Array) -> Array:
+        for weight, left, right in (self.first, self.A, self.B), (self.second, self.C, self.D):
+            if left is not None:
+                add_product(out, sign * weight, left, product(None, X, right))
+            elif right is not None:
+                add_product(out, sign * weight, X, right)
+            else:
+                out += sign * weight * X
+        return out

@@ -1,0 +1,119 @@
+"""The Bartels-Stewart method: balance, reduce both sides, and solve the triangular equation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.equations._balance import balance_pencil, balancing
+from neurodyn.equations._dense import adjoint, product
+from neurodyn.equations._forms import Form, triangular_form
+from neurodyn.equations._operator import Operator
+from neurodyn.equations._parallel import both
+from neurodyn.equations._structure import are_mirrored
+from neurodyn.equations._triangular import solve_triangular
+
+_THREADED_SIZE = 48
+
+
+class Scaling(NamedTuple):
+    """Powers of two such that ``L(X) = outer * balanced(X / inner)``, as row and column factors."""
+
+    outer: tuple[Array, Array]
+    inner: tuple[Array, Array]
+
+    def of_right_side(self, rhs: Array) -> Array:
+        """Return the right side of the balanced equation."""
+        with np.errstate(over="ignore"):
+            return rhs / np.outer(*self.outer)
+
+    def of_solution(self, Y: Array) -> Array:
+        """Turn the solution of the balanced equation into that of the original, in place."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            Y *= np.outer(*self.inner)
+        return Y
+
+
+def mirroring(operator: Operator) -> bool:
+    """Say whether the coefficients on the right are the adjoints of those on the left."""
+    A, B, C, D, first, second = operator
+    crossed = first == second and are_mirrored(A, D) and are_mirrored(C, B)
+    return crossed or (are_mirrored(A, B) and are_mirrored(C, D))
+
+
+def balanced(operator: Operator, *, mirrored: bool) -> tuple[Operator, Scaling | None]:
+    """Return the operator in better units, and the scaling, which is None if none is needed."""
+    A, B, C, D, first, second = operator
+    rows, columns = _scales(A, C)
+    if mirrored:
+        right_rows, right_columns = 1 / columns, 1 / rows
+    else:
+        right_rows, right_columns = _scales(operator.right, None if B is None else D)
+    if all(set(each.tolist()) == {1.0} for each in (rows, columns, right_rows, right_columns)):
+        return operator, None
+    B, D = (None if M is None else M * (right_columns / right_rows[:, None]) for M in (B, D))
+    left = columns / rows[:, None]
+    result = Operator(A * left, B, None if C is None else C * left, D, first, second)
+    return result, Scaling((rows, 1 / right_columns), (columns, 1 / right_rows))
+
+
+def _scales(M: Array, N: Array | None) -> tuple[Array, Array]:
+    return (scales := balancing(M), scales) if N is None else balance_pencil(M, N)
+
+
+class SchurSolver:
+    """The inverse of an operator, through the triangular forms of its two sides."""
+
+    def __init__(self, operator: Operator, left: Form, right: Form) -> None:
+        self.operator, self.left, self.right = operator, left, right
+        B, D = (None, right.S) if operator.is_sylvester else (right.S, right.T)
+        self.triangular = Operator(left.S, B, left.T, D, operator.first, operator.second)
+
+    @classmethod
+    def of(cls, operator: Operator, *, mirrored: bool) -> "SchurSolver":
+        """Reduce both sides at once, or only the left if the right is its adjoint."""
+        A, B, C, D, _, _ = operator
+        sides = (
+            lambda: triangular_form(A, C),
+            lambda: triangular_form(operator.right, None if B is None else D),
+        )
+        if not mirrored:
+            threaded = min(operator.shape) >= _THREADED_SIZE
+            return cls(operator, *(both(*sides) if threaded else (sides[0](), sides[1]())))
+        left = sides[0]()
+        right = left.adjoint()
+        if right.T is not None and not are_mirrored(A, B):
+            right = right._replace(S=right.T, T=right.S)
+        return cls(operator, left, right)
+
+    def adjoint(self) -> "SchurSolver":
+        """Return the solver of the adjoint equation."""
+        return SchurSolver(self.operator.map(adjoint), self.left.adjoint(), self.right.adjoint())
+
+    def solve(self, rhs: Array) -> Array:
+        """Return the solution, in a new array."""
+        left, right = self.left, self.right
+        F = product(None if left.Q is None else adjoint(left.Q), rhs, right.Z)
+        F = F.copy() if F is rhs else F
+        self._solve_reduced(F)
+        return product(left.Z, F, None if right.Q is None else adjoint(right.Q))
+
+    def probe(self, noise: Array) -> int:
+        """Solve in place for a random right side, which needs no change of basis.
+
+        Returns the sign of the determinant of a real operator.
+        """
+        m, n = noise.shape
+        sign = self._solve_reduced(noise)
+        if noise.dtype.kind == "c":
+            return 0
+        return sign * self.left.orientation() ** n * self.right.orientation() ** m
+
+    def _solve_reduced(self, F: Array) -> int:
+        if not (self.left.diagonal and self.right.diagonal):
+            return solve_triangular(self.triangular, F)
+        A, B, _, D, first, second = self.triangular.map(np.diag)
+        with np.errstate(all="ignore"):
+            pivots = first * A[:, None] * (1 if B is None else B) + second * (1 if D is None else D)
+            F /= pivots
+        return -1 if np.count_nonzero(pivots.real < 0) % 2 else 1

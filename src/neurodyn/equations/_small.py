@@ -1,0 +1,213 @@
+"""Small equations, by Gaussian elimination on a banded Kronecker matrix.
+
+With the left coefficient in Hessenberg form, the Kronecker matrix has few diagonals below the main
+one, and eliminating them costs less than the iterations of two Schur forms. A random second right
+side measures the condition on the way. The kernel answers only when all is plainly well, and leaves
+the rest (ill-conditioned, singular, overflowing or not finite) to the Schur method.
+"""
+
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import array_type, compiled, kernel, subroutine, types
+from neurodyn.equations._balance import find_scales
+from neurodyn.equations._conditioning import probe
+from neurodyn.equations._dense import EPSILON
+from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
+from neurodyn.equations._operator import Operator
+from neurodyn.equations._rows import add_row, padded_zeros
+from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian, size_of
+
+# The mark in `orientation` of a sample that the kernel has left unsolved.
+UNSOLVED = 2
+
+# Past this, the Schur method can be more accurate: its errors keep the equation's structure.
+_LARGEST_CONDITION = 1e7
+_MOST_UNKNOWNS = 200
+_LONGEST_SIDE = 32
+
+
+def is_small(m: int, n: int) -> bool:
+    """Say whether an m by n equation is one for this kernel."""
+    return m * n <= _MOST_UNKNOWNS and m <= _LONGEST_SIDE and n <= _LONGEST_SIDE
+
+
+def solve_small(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
+    """Solve a stack into `out`, and return how many samples are marked `UNSOLVED`."""
+    _, m, n = out.shape
+    if m < n:
+        return solve_small(operator.transposed(), rhs.mT, out.mT, orientation)
+    entry, identity, K, work, scales, noise = _workspace(m, n, out.dtype, threading.get_ident())
+    A, B, C, D, first, second = operator
+    return entry(
+        A, identity if B is None else B, identity if C is None else C, identity if D is None else D,
+        first, second, rhs, out, orientation, K, work, scales, noise,
+    )  # fmt: skip
+
+
+@functools.lru_cache(maxsize=32)
+def _workspace(m: int, n: int, dtype: np.dtype[Any], thread: int) -> tuple[Any, ...]:
+    given = array_type(dtype, 3, "A", readonly=True)
+    entry = compiled(
+        _solve_stack,
+        *[given] * 4, types.float64, types.float64, given,
+        array_type(dtype, 3, "A"), array_type(np.int8, 1, "A"),
+        array_type(dtype, 2), array_type(dtype, 3), array_type(np.float64, 2),
+        array_type(np.float64, 2, readonly=True),
+        nogil=True,
+    )  # fmt: skip
+    identity = np.empty((1, 0, 0), dtype)
+    K = padded_zeros((m * n + 2, m * n + 2), dtype)
+    return entry, identity, K, padded_zeros((6, m, m), dtype), np.ones((2, m)), probe(m, n)
+
+
+def _solve_stack(
+    As: Array, Bs: Array, Cs: Array, Ds: Array, first: float, second: float,
+    rhs: Array, out: Array, orientation: Array, K: Array, work: Array, scales: Array, noise: Array,
+) -> int:  # fmt: skip
+    count, m, n = out.shape
+    left, right = scales[0], scales[1]
+    H, P, G, Q, F, reflectors = work[0], work[1], work[2], work[3], work[4], work[5]
+    standard = Cs.shape[1] == 0
+    unsolved = 0
+    for sample in range(count):
+        A, B = As[min(sample, len(As) - 1)], Bs[min(sample, len(Bs) - 1)]
+        C, D = Cs[min(sample, len(Cs) - 1)], Ds[min(sample, len(Ds) - 1)]
+        R, X = rhs[min(sample, len(rhs) - 1)], out[sample]
+        scaled = find_scales(A, left) | find_scales(B if len(B) else D, right)
+        size = _load(H, A, m, left) * _load(P, B, n, right)
+        size += _load(G, C, m, left) * _load(Q, D, n, right)
+        for i in range(m):
+            for j in range(F.shape[1]):
+                F[i, j] = R[i, j] * (right[j] / left[i]) if j < n else 0.0
+        reflections = m - 2 if standard else 0
+        if standard:
+            reduce_to_hessenberg(H, m, reflectors)
+        for k in range(reflections):
+            reflect_rows(F, m, reflectors, k)
+        _assemble(K, m, n, first, H, P, second, G, Q, F, size, noise)
+        band = m * n if not standard else 2 * n - 1 if len(B) else n
+        sign = _eliminate(K, m * n, band)
+        good = _substitute(K, m * n) < _LARGEST_CONDITION
+        for i in range(m):
+            for j in range(n):
+                F[i, j] = K[m * n, i * n + j]
+        for k in range(reflections):
+            reflect_rows(F, m, reflectors, reflections - 1 - k)
+        for i in range(m):
+            for j in range(n):
+                X[i, j] = F[i, j] * (left[i] / right[j])
+                good &= size_of(X[i, j]) < np.inf
+        if good and scaled:
+            good = _is_backward_stable(first, A, B, second, C, D, R, X, H, P, G, Q, left)
+        if good and _keeps_symmetry(A, B, C, D, first == second) and nearly_hermitian(R):
+            make_hermitian(X)
+        orientation[sample] = sign if good else UNSOLVED
+        unsolved += not good
+    return unsolved
+
+
+@kernel
+def _keeps_symmetry(A: Array, B: Array, C: Array, D: Array, equal_weights: bool) -> bool:
+    return (equal_weights and mirrors(A, D) and mirrors(C, B)) or (mirrors(A, B) and mirrors(C, D))
+
+
+@subroutine
+def _load(target: Array, matrix: Array, n: int, scales: Array) -> float:
+    """Copy the balanced matrix, an identity if it is empty, and return its largest row sum."""
+    largest = 0.0
+    for i in range(n):
+        for j in range(target.shape[1]):
+            target[i, j] = 1.0 if i == j else 0.0
+    if len(matrix) == 0:
+        return 1.0
+    for i in range(n):
+        total, shrink = 0.0, 1.0 / scales[i]
+        for j in range(n):
+            target[i, j] = matrix[i, j] * (scales[j] * shrink)
+            total += size_of(target[i, j])
+        largest = max(largest, total)
+    return largest
+
+
+@subroutine
+def _assemble(
+    K: Array, m: int, n: int, first: float, A: Array, B: Array, second: float, C: Array, D: Array,
+    F: Array, size: float, noise: Array,
+) -> None:  # fmt: skip
+    """Write the Kronecker matrix for X read by rows, and beside it the two right sides."""
+    for i in range(m):
+        for j in range(n):
+            row = i * n + j
+            for column in range(K.shape[1]):
+                K[row, column] = 0.0
+            for k in range(m):
+                a, c = first * A[i, k], second * C[i, k]
+                if a != 0 or c != 0:
+                    for l in range(n):
+                        K[row, k * n + l] = a * B[l, j] + c * D[l, j]
+            K[row, m * n] = F[i, j]
+            K[row, m * n + 1] = size * noise[i, j]
+
+
+@subroutine
+def _eliminate(K: Array, size: int, band: int) -> int:
+    """Make K upper triangular with inverted pivots, and return the sign of a real determinant."""
+    sign = 1
+    for k in range(size):
+        stop = min(k + band + 1, size)
+        best, largest = k, size_of(K[k, k])
+        for i in range(k + 1, stop):
+            if size_of(K[i, k]) > largest:
+                best, largest = i, size_of(K[i, k])
+        if best != k:
+            sign = -sign
+            for j in range(k, size + 2):
+                K[k, j], K[best, j] = K[best, j], K[k, j]
+        if K[k, k].real < 0:
+            sign = -sign
+        # Compiled complex division raises on zero, where a real one gives infinity.
+        inverse = 1.0 / K[k, k] if largest > 0 else np.nan
+        for i in range(k + 1, stop):
+            add_row(K, i, -K[i, k] * inverse, K, k, k + 1)
+        K[k, k] = inverse
+    return 0 if K.itemsize == 16 else sign
+
+
+@subroutine
+def _substitute(K: Array, size: int) -> float:
+    """Put the two solutions in the last two rows of K, and return the 1-norm of the second."""
+    growth = 0.0
+    for i in range(size - 1, -1, -1):
+        wanted, probed = K[i, size], K[i, size + 1]
+        for j in range(np.uint64(i + 1), np.uint64(size)):
+            wanted -= K[i, j] * K[size, j]
+            probed -= K[i, j] * K[size + 1, j]
+        K[size, i], K[size + 1, i] = wanted * K[i, i], probed * K[i, i]
+        growth += size_of(K[size + 1, i])
+    return growth
+
+
+@subroutine
+def _is_backward_stable(
+    first: float, A: Array, B: Array, second: float, C: Array, D: Array, R: Array, X: Array,
+    H: Array, P: Array, G: Array, Q: Array, ones: Array,
+) -> bool:  # fmt: skip
+    """Check the residual in the user's own units, where undoing the balance can magnify it."""
+    m, n = X.shape
+    for i in range(m):
+        ones[i] = 1.0
+    size = _load(H, A, m, ones) * _load(P, B, n, ones) + _load(G, C, m, ones) * _load(Q, D, n, ones)
+    worst = largest = 0.0
+    for i in range(m):
+        for j in range(n):
+            residual = R[i, j]
+            for k in range(m):
+                for l in range(n):
+                    residual -= (first * H[i, k] * P[l, j] + second * G[i, k] * Q[l, j]) * X[k, l]
+            worst, largest = max(worst, size_of(residual)), max(largest, size_of(X[i, j]))
+    return worst <= 2 * EPSILON * size * largest
