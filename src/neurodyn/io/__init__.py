@@ -1,1 +1,52 @@
-"""Users' files: tables, matrices, problem files and saved state."""
+"""Users' files: tables, matrices, problem files and saved state.
+
+Names load on first use, because a command's start-up time should not pay for formats that it does
+not touch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from neurodyn.io.matrices import check_matrix_path as check_matrix_path
+    from neurodyn.io.matrices import pick as pick
+    from neurodyn.io.matrices import read_matrices as read_matrices
+    from neurodyn.io.matrices import read_matrix as read_matrix
+    from neurodyn.io.matrices import write_matrices as write_matrices
+    from neurodyn.io.paths import check_outputs as check_outputs
+    from neurodyn.io.reading import read_chunks as read_chunks
+    from neurodyn.io.reading import read_table as read_table
+    from neurodyn.io.saving import load as load
+    from neurodyn.io.saving import save as save
+    from neurodyn.io.stacks import read_stack_chunks as read_stack_chunks
+    from neurodyn.io.stacks import read_stacks as read_stacks
+    from neurodyn.io.stacks import stack_columns as stack_columns
+    from neurodyn.io.stacks import write_stacks as write_stacks
+    from neurodyn.io.table import Table as Table
+    from neurodyn.io.timeline import Timeline as Timeline
+    from neurodyn.io.writing import check_table_path as check_table_path
+    from neurodyn.io.writing import table_writer as table_writer
+    from neurodyn.io.writing import write_table as write_table
+
+_NAMES = {
+    "matrices": ["check_matrix_path", "pick", "read_matrices", "read_matrix", "write_matrices"],
+    "paths": ["check_outputs"],
+    "reading": ["read_chunks", "read_table"],
+    "saving": ["load", "save"],
+    "stacks": ["read_stack_chunks", "read_stacks", "stack_columns", "write_stacks"],
+    "table": ["Table"],
+    "timeline": ["Timeline"],
+    "writing": ["check_table_path", "table_writer", "write_table"],
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

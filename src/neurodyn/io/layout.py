@@ -1,0 +1,179 @@
+"""Where the table is in a file as people save it: its delimiter, its names and its first row."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from neurodyn.io.cells import MISSING, is_value
+
+Row = tuple[int, list[str]]  # the number of its line in the file, and its cells
+
+_DELIMITERS = "\t;|,"
+_ROWS_SAMPLED = 10
+_WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
+_COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)[#%\s]*")  # but not #DIV/0! or #N/A
+_RULE = re.compile(r"[\s|+:,;]*([-=_*~]{3}[-=_*~\s|+:,;]*|```\w*\s*)")
+_DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*")
+_UNIT = re.compile(r"[\[(].*[\])]|.*[/%°].*|-?|[mµukM]?(s|V|A|m|N|Nm|Pa|Hz|W|g)|rad|deg|min|sec")
+
+
+class Layout(NamedTuple):
+    """The shape of a table.
+
+    Attributes
+    ----------
+    headers : list of list of str
+        The names of the columns, then any other row that describes them, such as their units.
+    first_line : int
+        The line of the first row of data.
+    width : int
+        The number of columns, without the empty ones that a trailing delimiter makes.
+    """
+
+    headers: list[list[str]]
+    first_line: int
+    width: int
+
+
+def is_remark(line: str) -> bool:
+    """Return whether `line` is a comment or a ruled line."""
+    return bool(_COMMENT.match(line) or _RULE.fullmatch(line))
+
+
+def split_lines(lines: Iterable[str], delimiter: str | None, first_line: int = 1) -> list[Row]:
+    """Split lines into stripped cells, at `delimiter` or, if that is None, at runs of spaces."""
+    if delimiter is None:
+        return [
+            (number, [quoted or word for quoted, word in _WORD.findall(line)])
+            for number, line in enumerate(lines, first_line)
+        ]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows, number = [], first_line
+    for cells in reader:
+        rows.append((number, [cell.strip() for cell in cells]))
+        number = first_line + reader.line_num
+    return rows
+
+
+def find_delimiter(lines: Sequence[str]) -> str | None:
+    """Return the character between cells, or None for runs of spaces."""
+    content = [line for line in lines if line.strip(" \t,;") and not is_remark(line)]
+    # Titles come first, so the last lines are the likeliest to be data.
+    sample = content[-_ROWS_SAMPLED:]
+
+    def rows_at(delimiter: str | None) -> list[list[str]]:
+        rows = (cells for line in sample for _, cells in split_lines([line], delimiter))
+        return [cells for cells in rows if any(map(is_value, cells))]
+
+    counts = {each: sum(len(cells) > 1 for cells in rows_at(each)) for each in _DELIMITERS}
+    best = max(counts, key=counts.__getitem__)
+    if best == "," and counts[best] and _is_one_column_of_decimal_commas(content):
+        return ";"
+    spaced = rows_at(None)
+    if not counts[best] or counts[best] < sum(all(map(is_value, cells)) for cells in spaced) / 2:
+        return None
+    # Tabs may only be padding, and commas only decimal marks.
+    return None if _is_tidy(spaced) and not _is_tidy(rows_at(best)) else best
+
+
+def find_text_layout(lines: Sequence[str], delimiter: str | None, source: str) -> Layout | None:
+    """Return the layout of a text file that begins with `lines`, or None if they hold no data."""
+    rows = split_lines(["" if is_remark(line) else line for line in lines], delimiter)
+    layout = find_layout(rows, source, strict=delimiter is not None)
+    if layout is None or any(layout.headers[0]):
+        return layout
+    # NumPy and MATLAB put the names in a comment.
+    above = lines[layout.first_line - 2] if layout.first_line > 1 else ""
+    if mark := _COMMENT.match(above):
+        for spacer in [delimiter, None]:
+            for _, cells in split_lines([above[mark.end() :]], spacer):
+                if _filled(cells) == layout.width and not any(map(is_value, cells)):
+                    return layout._replace(headers=[cells[: layout.width]])
+    return layout
+
+
+def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Layout | None:
+    """Return the layout of a table that begins with `rows`, or None if they hold no data.
+
+    If `strict`, several words just above the data must be its names. That is not so where spaces
+    separate the cells, since then any title looks like a row.
+    """
+    rows = [row for row in rows if any(row[1])]
+    sample = [cells for _, cells in rows[-_ROWS_SAMPLED:] if any(map(is_value, cells))]
+    if not sample:
+        return None
+    length = Counter(map(len, reversed(sample))).most_common(1)[0][0]
+    sample = [cells for cells in sample if len(cells) == length]
+    width = max(map(_filled, sample))
+    value_columns = [
+        k for k in range(width) if 2 * sum(is_value(cells[k]) for cells in sample) > len(sample)
+    ]
+
+    def is_data(cells: list[str]) -> bool:
+        clean = len(cells) >= width and all(_is_value_or_empty(cells[k]) for k in value_columns)
+        return clean and any(map(is_value, cells)) and not _is_default_header(cells)
+
+    start = next((k for k, (_, cells) in enumerate(rows) if is_data(cells)), len(rows) - 1)
+    worded = [k for k in range(start) if _is_header(rows[k][1])]
+    if worded and width <= len(header := rows[worded[-1]][1]) and (strict or len(header) == width):
+        return _named_layout(rows, worded[-1], width)
+    if strict and worded and worded[-1] == start - 1 and _filled(rows[start - 1][1]) > 1:
+        raise ValueError(
+            f"{source}, row {rows[start][0]} has {width} cells, but row {rows[start - 1][0]} "
+            f"names {len(rows[start - 1][1])} columns."
+        )
+    while start and all(map(_is_value_or_empty, rows[start - 1][1])):
+        if _is_default_header(rows[start - 1][1]):
+            return _named_layout(rows, start - 1, width)
+        start -= 1  # a damaged first row is still a row, and must be reported
+    if start and len(rows[start - 1][1]) == length:
+        message = f"{source}, row {rows[start - 1][0]} was read as names, though some are numbers."
+        warnings.warn(message, stacklevel=2)
+        return _named_layout(rows, start - 1, width)
+    width = max(_filled(cells) for _, cells in rows[start:] if len(cells) == length)
+    return Layout([[""] * width], rows[start][0], width)
+
+
+def _named_layout(rows: Sequence[Row], position: int, width: int) -> Layout:
+    line, lower = rows[position]
+    headers = [lower]
+    if position and rows[position - 1][0] == line - 1:
+        upper = rows[position - 1][1]
+        if len(upper) == len(lower) and _is_header(upper):
+            has_units = all(map(_UNIT.fullmatch, lower)) and sum(map(bool, upper)) >= width
+            headers = [upper, lower] if has_units else [lower, upper]
+    width = max(width, _filled(headers[0]))
+    names = [[" ".join(cell.split()) for cell in header[:width]] for header in headers]
+    return Layout(names, rows[position + 1][0], width)
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return max((k + 1 for k, cell in enumerate(cells) if cell), default=0)
+
+
+def _is_value_or_empty(cell: str) -> bool:
+    return cell.casefold() in MISSING or is_value(cell)
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    gap = all(cell.casefold() in MISSING for cell in cells) and "-" not in cells
+    error = all(cell.startswith("#") for cell in cells)
+    return not (gap or error or any(map(is_value, cells)))
+
+
+def _is_default_header(cells: Sequence[str]) -> bool:
+    """Recognise ``,0,1,2``, which pandas writes above a table that has no names."""
+    return len(cells) > 1 and list(cells) == ["", *map(str, range(len(cells) - 1))]
+
+
+def _is_tidy(rows: Sequence[Sequence[str]]) -> bool:
+    even = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+    return even and all(_is_value_or_empty(cell) for cells in rows for cell in cells)
+
+
+def _is_one_column_of_decimal_commas(lines: Sequence[str]) -> bool:
+    words = [line for line in lines if not _DECIMAL_COMMA.fullmatch(line)]
+    return len(words) == 1 and words[0] == lines[0] and "," not in lines[0]

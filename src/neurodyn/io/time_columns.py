@@ -1,0 +1,120 @@
+"""Which columns of a table tell the time, and the stamps that they hold."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.io.cells import complaint, is_date
+from neurodyn.io.dates import is_time_of_day, parse_dates, parse_times_of_day
+from neurodyn.io.names import bare
+
+_TIME_NAMES = {"time", "timestamp", "datetime", "date", "time_s", "time_sec", "time_ms", "t_s"}
+_CALENDAR_NAMES = ["year", "month", "day", "hour", "minute", "second"]
+# These may as well be a temperature or a stiffness, so they count only if they tick steadily.
+_COUNTER_NAMES = {"t", "k", "n", "index", "sample", "step", "seconds", "week", *_CALENDAR_NAMES}
+
+
+def is_time_name(name: str) -> bool:
+    """Return whether a column of this name describes the time, and so is not a signal."""
+    return bare(name) in {*_TIME_NAMES, *_CALENDAR_NAMES, "index"}
+
+
+def find_time_columns(names: Sequence[str], columns: Sequence[Array]) -> list[int]:
+    """Return the positions of the columns that together tell the time, if any do."""
+    first_cells = {k: column[0] for k, column in enumerate(columns) if _holds_dates(column)}
+    times = [k for k, cell in first_cells.items() if is_time_of_day(cell)]
+    if dates := [k for k in first_cells if k not in times]:
+        return dates[:1] + times[:1]
+    if times:
+        return times[:1]
+    bare_names = [bare(name) for name in names]
+    parts = []
+    for part in _CALENDAR_NAMES:
+        if part not in bare_names:
+            break
+        parts.append(bare_names.index(part))
+    if len(parts) > 1:
+        return parts
+    for k, name in enumerate(bare_names):
+        if name in _TIME_NAMES or (name == "t" and names[k].startswith("t")):
+            return [k]
+    for k, name in enumerate(bare_names):
+        if name in _COUNTER_NAMES and (_ticks(columns[k]) if len(columns[k]) > 2 else k == 0):
+            return [k]
+    return []
+
+
+def read_stamps(
+    columns: Mapping[str, Array], date_format: str | None, where: Callable[[int], str]
+) -> tuple[Array, str | None]:
+    """Return float64 or datetime64 stamps, and the format in which their dates were written."""
+    (name, first), *others = columns.items()
+
+    def place(row: int) -> str:
+        return f"{where(row)}, column {name}"
+
+    if first.dtype.kind == "M":
+        stamps = first.astype("datetime64[us]")
+    elif first.dtype.kind == "m":
+        stamps = first / np.timedelta64(1, "s")
+    elif first.dtype.kind == "O" and is_time_of_day(first[0]):
+        stamps = parse_times_of_day(first, place)
+    elif _holds_dates(first) or date_format:
+        times = parse_times_of_day(others[0][1], where) if others else None
+        stamps, date_format = parse_dates(first, times, date_format, place)
+    elif others:
+        stamps = _join_calendar(list(columns.values()), where)
+    else:
+        stamps = _as_floats(first, place)
+        if bare(name) in {"date", "month"} and (compact := _compact_format(stamps[0])):
+            stamps, date_format = parse_dates(stamps, None, compact, place)
+    if not (known := np.isfinite(stamps)).all():
+        raise ValueError(f"{place(int(np.argmin(known)))}: the time is missing.")
+    return stamps, date_format
+
+
+def _holds_dates(column: Array) -> bool:
+    if column.dtype.kind != "O":
+        return column.dtype.kind in "Mm"
+    return 2 * sum(map(is_date, column[:10])) >= len(column[:10])
+
+
+def _ticks(column: Array) -> bool:
+    if column.dtype.kind not in "fiu":
+        return False
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(column.astype(float))
+        usual = np.median(steps)
+        return bool(usual and np.mean(abs(steps - usual) <= 1e-3 * abs(usual)) > 0.6)
+
+
+def _compact_format(number: float) -> str | None:
+    """Return the format of a date that is written as one number, such as 20240131."""
+    if 1500_01_01 <= number <= 2200_12_31:
+        return "%Y%m%d"
+    return "%Y%m" if 1500_01 <= number <= 2200_12 else None
+
+
+def _as_floats(column: Array, place: Callable[[int], str]) -> Array:
+    for row, cell in enumerate(column if column.dtype.kind in "Oc" else []):
+        if not isinstance(cell, float):
+            raise ValueError(f"{place(row)}: {complaint(cell)} or a date.")
+    return column.astype(float)
+
+
+def _join_calendar(columns: Sequence[Array], where: Callable[[int], str]) -> Array:
+    import pandas as pd
+
+    parts = {"day": 1, **dict(zip(_CALENDAR_NAMES, columns, strict=False))}
+    frame = pd.DataFrame(parts)
+    if isinstance(frame["month"].iloc[0], str):
+        frame["month"] = pd.to_datetime(
+            frame["month"].str[:3], format="%b", errors="coerce"
+        ).dt.month
+    stamps = pd.to_datetime(frame.apply(pd.to_numeric, errors="coerce"), errors="coerce")
+    if stamps.isna().any():
+        raise ValueError(
+            f"{where(int(stamps.isna().argmax()))}: its year, month and day are no date."
+        )
+    return stamps.to_numpy("datetime64[us]")

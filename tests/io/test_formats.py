@@ -1,0 +1,202 @@
+import csv
+import datetime
+import os
+import subprocess
+import sys
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse
+from scipy.io import wavfile
+
+from neurodyn import io
+
+RNG = np.random.default_rng(0)
+U, Y = RNG.normal(size=(50, 2)), RNG.normal(size=50) * 1e-200
+MATRIX = np.arange(6.0).reshape(2, 3) / 7
+TIMES, STACK = np.arange(4) / 3, RNG.normal(size=(4, 2, 11))
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.dat", "a.npz", "a.mat", "A.NPZ", "a.npy"])
+def test_a_table_written_in_chunks_reads_back_exactly(name):
+    y = np.where(np.arange(50) == 7, np.nan, Y)
+    with io.table_writer(name) as write:
+        for part in [slice(0, 1), slice(1, 1), slice(1, 50)]:
+            write({"u": U[part], "y": y[part]})
+    table = io.read_table(name)
+    assert table.names == (("a1", "a2", "a3") if name == "a.npy" else ("u1", "u2", "y"))
+    np.testing.assert_array_equal(table.values("1-3", missing=True), np.c_[U, y])
+    assert os.listdir() == [name]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.dat", "a.npz"])
+@pytest.mark.parametrize("step", ["D", "5h", "250ms"])
+def test_dates_and_complex_numbers_read_back(name, step):
+    dates, z = pd.date_range("2024-01-01", periods=50, freq=step).to_numpy(), U @ [1, 1j]
+    io.write_table(name, {"when": dates, "z": z})
+    table = io.read_table(name)
+    np.testing.assert_array_equal(table.timeline().stamps, dates)
+    np.testing.assert_array_equal(table.values(table.signals(), real=False)[:, 0], z)
+
+
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_names_cannot_act_as_formulas(delimiter):
+    names = ["=1+1", " @SUM(A1)", "+a", "-a", "a;=1+1", 'a",=1', "a\n=1"]
+    io.write_table("a.csv", {name: [-1.0] for name in names} | {"label": ["=A1"]})
+    with open("a.csv", newline="") as file:
+        header, row = csv.reader(file, delimiter=delimiter)
+    assert not any(cell.strip().startswith(tuple("=+-@")) for cell in header)
+    assert ",".join(row) == "-1.0," * len(names) + "'=A1"
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.npz", "a.wav"])
+def test_a_failed_write_leaves_the_old_file(name):
+    def fail_midway():
+        with io.table_writer(name, rate=8000) as write:
+            write({"y": Y})
+            write({"y": Y, "u": U[:3]})
+
+    io.write_table(name, {"y": [0.5, 0.25]}, rate=8000)
+    with pytest.raises(ValueError, match="one length"):
+        fail_midway()
+    assert io.read_table(name).values(1).tolist() == [[0.5], [0.25]]
+    assert os.listdir() == [name]
+
+
+def test_outputs_may_not_replace_inputs_or_each_other():
+    io.write_table("in.npz", {"y": Y})
+    os.symlink("in.npz", "link.npz")
+    io.check_outputs(["out.csv", None, "-"], inputs=["in.npz", "-"])
+    with pytest.raises(ValueError, match="also an input"):
+        io.check_outputs(["link.npz"], inputs=["in.npz:y"])
+    with pytest.raises(ValueError, match="two outputs"):
+        io.check_outputs(["out.csv", "./out.csv"])
+    with pytest.raises(ValueError, match="end the name with"):
+        io.check_table_path("out.xlsx")
+
+
+@pytest.mark.parametrize(
+    "stored", [np.int16([-32768, 0, 16384]), np.uint8([0, 128, 192]), np.float32([-1, 0, 0.5])]
+)
+def test_sound_is_scaled_and_keeps_its_rate(stored):
+    wavfile.write("in.wav", 8000, np.c_[stored, stored[::-1]])
+    table = io.read_table("in.wav")
+    assert table.values("channel").tolist() == [[-1, 0.5], [0, 0], [0.5, -1]]
+    io.write_table("out.wav", {"y": 3 * table.values(1)}, rate=table.rate)
+    rate, samples = wavfile.read("out.wav")
+    assert (rate, samples.tolist()) == (8000, [-3, 0, 1.5])
+
+
+def test_a_sheet_with_a_title_a_margin_and_dates():
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Run 2")
+    for row in [["Report"], [], [None, "Date", "y"]]:
+        sheet.append(row)
+    for day, y in enumerate([1.234, "2,5", None], start=1):
+        sheet.append([None, datetime.date(2024, 1, day), y])
+    book.save("book.xlsx")
+    with pytest.warns(UserWarning, match="Reading Run 2"):
+        assert io.read_table("book.xlsx").timeline().step == 86400
+    table = io.read_table("book.xlsx:run 2")
+    np.testing.assert_array_equal(table.values("y", missing=True)[:, 0], [1.234, 2.5, np.nan])
+    with pytest.raises(ValueError, match="row 6, column y"):
+        table.values("y")
+
+
+def test_matlab_rows_structures_and_settings():
+    scipy.io.savemat("a.mat", {"run": {"u": U.T, "y": Y[None]}, "fs": 10, "other": np.ones(3)})
+    with pytest.warns(UserWarning, match="left out other"):
+        np.testing.assert_array_equal(io.read_table("a.mat").values("u,y"), np.c_[U, Y])
+    assert len(io.read_table("a.mat:other")) == 3
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
+def test_nothing_is_unpickled(name, save):
+    save(name, np.array([Trap()], dtype=object))
+    with pytest.raises(ValueError, match="Python objects"):
+        io.read_table(name)
+    assert not os.path.exists("unpickled")
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".npy", ".mat", ".wav", ".xlsx", ".mtx"])
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 not what it seems" * 20])
+def test_a_damaged_file_gets_a_message(tmp_path, suffix, content):
+    (tmp_path / f"a{suffix}").write_bytes(content)
+    with pytest.raises(ValueError, match=f"a{suffix} cannot be read"):
+        io.read_table(f"a{suffix}")
+
+
+@pytest.mark.parametrize("name", ["X.npz", "X.npy", "X.mat", "X.mtx", "X.csv", "X.txt"])
+@pytest.mark.parametrize("matrix", [MATRIX, MATRIX * (1 - 2j), MATRIX[:1], MATRIX[:, :1]])
+def test_a_matrix_reads_back_exactly(name, matrix):
+    io.write_matrices(name, {"X": matrix})
+    np.testing.assert_array_equal(io.read_matrix(name), matrix, strict=True)
+
+
+def test_a_labelled_matrix_loses_its_labels():
+    for frame in [pd.DataFrame(MATRIX), pd.DataFrame(MATRIX, ["p", "q"], ["a", "b", "c"])]:
+        frame.to_csv("X.csv")
+        np.testing.assert_array_equal(io.read_matrix("X.csv"), MATRIX)
+
+
+def test_sparse_and_integer_matrices_become_floats():
+    sparse = scipy.sparse.csc_array(np.uint8([[200, 0], [0, 100]]))
+    scipy.io.savemat("m.mat", {"A": sparse, "b": np.uint8([[200]]), "note": "text"})
+    scipy.io.mmwrite("A.mtx", sparse)
+    scipy.sparse.save_npz("A.npz", sparse)
+    for path in ["m.mat:a", "A.mtx", "A.npz"]:
+        matrix = io.read_matrix(path)
+        assert (matrix + matrix).toarray().tolist() == [[400, 0], [0, 200]]
+    assert io.pick(io.read_matrices("m.mat"), "B", "m.mat").dtype == float
+    with pytest.raises(ValueError, match="holds A, b; pick one"):
+        io.read_matrix("m.mat")
+
+
+@pytest.mark.parametrize("name", ["s.npz", "s.mat", "s.csv"])
+def test_stacks_read_back(name):
+    cube = RNG.normal(size=(4, 4, 4))
+    io.write_stacks(name, TIMES, {"A": STACK, "B": cube})
+    times, stacks = io.read_stacks(name)
+    np.testing.assert_array_equal(times, TIMES)
+    np.testing.assert_array_equal(stacks["A"], STACK)
+    np.testing.assert_array_equal(stacks["B"], cube)
+
+
+@pytest.mark.parametrize("names", ["A12,A11", '"A[0,1]","A[0,0]"', '"A(1,2)","A(1,1)"'])
+def test_entries_of_a_stack_in_other_spellings(tmp_path, names):
+    (tmp_path / "s.csv").write_text(f"t,{names}\n0,2,1\n0.5,4,3\n2,6,5\n")
+    assert io.read_stacks("s.csv")[1]["A"].tolist() == [[[1, 2]], [[3, 4]], [[5, 6]]]
+
+
+def test_faulty_stacks_are_refused(tmp_path):
+    (tmp_path / "hole.csv").write_text("t,A11,A22\n0,1,2\n")
+    np.savez("short.npz", t=TIMES, A=STACK[:3])
+    np.savez("unsorted.npz", t=TIMES[::-1], A=STACK)
+    faults = {"hole.csv": r"A\[1,2\]", "short.npz": "4 times", "unsorted.npz": "must increase"}
+    for name, message in faults.items():
+        with pytest.raises(ValueError, match=message):
+            io.read_stacks(name)
+
+
+def test_small_files_need_neither_pandas_nor_numba():
+    script = (
+        "import sys; from neurodyn import io\n"
+        "for name in ['X.npz', 'X.mat', 'X.csv']:\n"
+        "    io.write_matrices(name, {'X': [[1.0, 2.0]]}); io.read_matrix(name)\n"
+        "assert not {'pandas', 'numba'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

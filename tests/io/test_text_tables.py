@@ -1,0 +1,228 @@
+import io as streams
+import os
+import sys
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from neurodyn import io
+
+VALUES = [[1.5, 1234.25], [-2.25, 2.0], [0.125, 3000.0]]
+BODY = "1.5,1234.25\n-2.25,2\n0.125,3000\n"
+CLEAN = "u,y\n" + BODY
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
+    "no last line end": CLEAN.strip(),
+    "blank rows": "\n\n" + CLEAN.replace("\n-", "\n  \n\n-") + "\n,\n,\n",
+    "tabs": CLEAN.replace(",", "\t"),
+    "padding tabs": "u\t\ty\n1.5\t1234.25\n-2.25\t\t2\n0.125\t3000\n",
+    "spaces": "  u   y\n" + BODY.replace(",", "    "),
+    "spaces and decimal commas": SEMICOLONS.replace(";", " "),
+    "semicolons": SEMICOLONS,
+    "thousands points": "u;y\n1,5;1.234,25\n-2,25;2\n0,125;3.000\n",
+    "thousands commas": 'u,y\n1.5,"1,234.25"\n-2.25,2\n0.125,"3,000"\n',
+    "thousands spaces": "u;y\n1,5;1\u00a0234,25\n\u22122,25;2\n0,125;3\u00a0000\n",
+    "quoted decimal commas": 'u,y\n"1,5","1234,25"\n"-2,25",2\n"0,125",3000\n',
+    "fortran": "u y\n1.5D0 1.23425D+03\n-2.25d0 2\n1.25D-1 3000\n",
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "space after delimiter": CLEAN.replace(",", ", "),
+    "title": "Run 5, rig B\n\n" + CLEAN,
+    "settings": "Rate,1000\nGain,2\n\n" + CLEAN,
+    "excel hint": "sep=;\n" + SEMICOLONS,
+    "units row": "u,y\nV,m/s\n" + BODY,
+    "units in names": "U (V),Y [m]\n" + BODY,
+    "group row": "Signals,\n" + CLEAN,
+    "names in a comment": "# made today\n# u y\n" + BODY,
+    "comments between rows": CLEAN.replace("\n-", "\n# gain changed, 2\n-"),
+    "name on two lines": '"u\n(V)",y\n' + BODY,
+    "markdown": "| u | y |\n|---|---|\n| 1.5 | 1234.25 |\n| -2.25 | 2 |\n| 0.125 | 3000 |\n",
+    "labels": "site,u,state,y\nA b,1.5,ok,1234.25\nc,-2.25,ok,2\nd,0.125,,3000\n",
+    "pandas index": ",u,y\n0,1.5,1234.25\n1,-2.25,2\n2,0.125,3000\n",
+}
+
+
+class Trickle(streams.BytesIO):
+    """A pipe that delivers a few bytes at a time."""
+
+    size = 7
+
+    def read1(self, size=-1):
+        return super().read1(self.size)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text):
+        (tmp_path / "data.csv").write_bytes(text.encode())
+        return io.read_table(tmp_path / "data.csv")
+
+    return write_and_read
+
+
+@pytest.mark.parametrize("text", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_clean_values(read, text):
+    table = read(text)
+    assert table.values("u,y").tolist() == VALUES
+    assert table.values(table.signals()).tolist() == VALUES
+
+
+@pytest.mark.parametrize("name", sorted(SAVED_AS.keys() - {"settings"}))
+def test_a_slow_pipe_gives_the_same_values(monkeypatch, name):
+    monkeypatch.setattr(sys, "stdin", streams.TextIOWrapper(Trickle(SAVED_AS[name].encode())))
+    assert np.vstack([table.values("u,y") for table in io.read_chunks("-")]).tolist() == VALUES
+
+
+def test_a_live_pipe_gives_each_row_before_the_next_is_sent(monkeypatch):
+    reading, writing = os.pipe()
+    with open(reading) as stdin, open(writing, "wb", buffering=0) as sender:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        chunks = io.read_chunks("-")
+        sender.write(b"t,y\n")
+        for k in range(3):
+            sender.write(f"{k},{k}.5\n".encode())
+            assert next(chunks).values("y").tolist() == [[k + 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("u,y\n", "no rows of numbers"),
+        ("u,y\n1,2\n3\n4,5\n", "row 3 has 1 cell, but"),
+        ("u,y\n1,2\n\n3,4,5\n4,5\n", "row 4 has 3 cells"),
+        ("u,y\n1,2\n3,4\n5", "row 4 has 1 cell"),
+        ("7\n1,2\n3,4\n5,6\n", "row 1 has 1 cell"),
+        ("u,y\n1,5,2,5\n3,5,4,5\n", "row 2 has 4 cells, but row 1 names 2"),
+        ("u,y\noops,2\n3,4\n5,6\n", "row 2, column u: 'oops' is not a number"),
+        ("u,y\n#DIV/0!,#DIV/0!\n3,4\n5,6\n", "row 2, column u: '#DIV/0!'"),
+        ("u,y\nerror,error\n3,4\n5,6\n", "row 2"),
+        ("1,2\nbad,bad\n3,4\n5,6\n", "row 2"),
+        ("u,y\n1,2\n1_0,4\n5,6\n", "row 3, column u"),
+        ("u,y\n1,2\n3,\n", "row 3, column y: the value is missing"),
+        ("u,y\n1,2\n3,inf\n", "row 3, column y: the value is infinite"),
+        ("u,y\n1,2\n3,1+2i\n", "row 3, column y: the value is complex"),
+        ("u\ty\n1,234\t2\n5,678\t3\n", "row 2, column u: '1,234' is ambiguous"),
+        ("id,u\na,1\nb,2\nTotal,3\n", "row 4 is a summary"),
+        ('u,y,note\n1,2,"a\n3,4,b\n5,6,c\n', "row 2 opens a quote"),
+        ("u\0,\0y\0", "not a table in UTF-8"),
+    ],
+)
+def test_a_fault_is_reported_with_its_row(read, text, message):
+    def use():
+        table = read(text)
+        table.values(table.signals())
+
+    with pytest.raises(ValueError, match=message):
+        use()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("y\n1,5\n2\n-0,25\n", [[1.5], [2], [-0.25]]),
+        ("1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("u;y\n1,234;2\n", [[1.234, 2]]),
+        ("u;y\n1.234;2\n", [[1.234, 2]]),
+        ("t;y\n0.999;1,5\n1.001;2,5\n", [[0.999, 1.5], [1.001, 2.5]]),
+        ('y\n1\n""\nNaN\n2\n', [[1], [np.nan], [np.nan], [2]]),
+        ("nan\n1\n2\n", [[np.nan], [1], [2]]),
+        ("u\ty\n1\t\n\t2\n#N/A\tn/a\n", [[1, np.nan], [np.nan, 2], [np.nan, np.nan]]),
+        (",0,1\n0,5,6\n1,7,8\n", [[0, 5, 6], [1, 7, 8]]),
+        ("on,y\nTrue,1\nFALSE,2\n", [[1, 1], [0, 2]]),
+    ],
+)
+def test_spellings_that_could_be_mistaken(read, text, expected):
+    table = read(text)
+    np.testing.assert_array_equal(table.values(table.names, missing=True), expected)
+
+
+@pytest.mark.parametrize("text", ["y\n1\n\n2\n", "u,y\n1,2\n,\n3,4\n"])
+def test_an_empty_row_that_may_be_a_sample_is_announced(read, text):
+    with pytest.warns(UserWarning, match="row 3 is empty"):
+        assert len(read(text)) == 2
+
+
+def test_columns_are_chosen_by_name_position_range_or_stem(read):
+    table = read("t,T,u1,u2,Flow (l/s),x,x\n0,1,2,3,4,5,6\n")
+    assert table.select("T") == ["T"]
+    assert table.select("FLOW") == ["Flow (l/s)"]
+    assert table.select("U") == table.select("3-4") == table.select([3, "u2"]) == ["u1", "u2"]
+    assert table.select("7, t") == ["x_7", "t"]
+    for wrong, message in [("0", "from 1 to 7"), ("8", "from 1 to 7"), ("v", "it has t, T, u1")]:
+        with pytest.raises(ValueError, match=message):
+            table.select(wrong)
+    with pytest.raises(ValueError, match="could mean ab and AB"):
+        read("ab,AB\n1,2\n").select("Ab")
+
+
+def long_file(delimiter=",", rows=20_000):
+    values = np.random.default_rng(0).normal(size=(rows, 2))
+    lines = [delimiter.join(map(repr, row)) for row in values.tolist()]
+    return values, [f"u{delimiter}y", *lines]
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", "  "])
+def test_a_long_file_is_read_to_the_last_digit(read, delimiter):
+    values, lines = long_file(delimiter)
+    text = "\n".join(lines)
+    table = read(text.replace(".", ",") if delimiter == ";" else text)
+    np.testing.assert_array_equal(table.values("u,y"), values)
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+@pytest.mark.parametrize("row", ["1", "1,2,3", "x,2", "nan,2", '"1,2'])
+def test_a_fault_deep_in_a_long_file_is_placed_exactly(read, delimiter, row):
+    _, lines = long_file(delimiter)
+    lines[9_000:9_000] = ["", "# a remark"]
+    lines[15_000] = row.replace(",", delimiter)
+    with pytest.raises(ValueError, match="row 15001"):
+        read("\n".join(lines[:16_000])).values("u,y")
+
+
+def test_chunks_take_constant_memory(tmp_path):
+    peaks = []
+    for rows in [300_000, 1_200_000]:
+        (tmp_path / "long.csv").write_text("u,y\n" + "0.123456789,-1.23456789\n" * rows)
+        tracemalloc.start()
+        assert sum(map(len, io.read_chunks(tmp_path / "long.csv"))) == rows
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+@given(st.text('0123456789.,;\t \n"#-eab:/', max_size=60))
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_any_text_gives_a_table_or_a_message_that_names_the_file(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "noise.csv"
+    path.write_text(text)
+    try:
+        table = io.read_table(path)
+        table.timeline()
+        outcome = str(path) if len(table.values(table.signals())) == len(table) else ""
+    except ValueError as error:
+        outcome = str(error)
+    assert str(path) in outcome
+
+
+@pytest.mark.parametrize(
+    ("original", "columns", "tidy", "tidy_columns"),
+    [
+        ("dataBenchmark.csv", "uest,YEST", "sysid/cascaded_tanks_train.csv", ["u", "y"]),
+        ("dryer.dat", "1,2", "sysid/hair_dryer.csv", ["u", "y"]),
+        ("GAS_FURNACE.DAT", "xt,yt", "sysid/gas_furnace.csv", ["u", "y"]),
+        ("monthly-sunspots.csv", "sunspots", "signals/sunspots_monthly.csv", ["sunspots"]),
+    ],
+)
+def test_published_files_load_as_they_are(data, original, columns, tidy, tidy_columns):
+    table = io.read_table(data(f"as-published/{original}"))
+    np.testing.assert_allclose(table.values(columns), pd.read_csv(data(tidy))[tidy_columns])
+    assert "Ts" not in table.signals()
