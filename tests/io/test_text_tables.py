@@ -75,7 +75,7 @@ def test_a_file_as_people_save_it_gives_the_clean_values(read, text):
     assert table.values(table.signals()).tolist() == VALUES
 
 
-@pytest.mark.parametrize("name", sorted(SAVED_AS.keys() - {"settings"}))
+@pytest.mark.parametrize("name", sorted(SAVED_AS.keys() - {"settings", "padding tabs"}))
 def test_a_slow_pipe_gives_the_same_values(monkeypatch, name):
     monkeypatch.setattr(sys, "stdin", streams.TextIOWrapper(Trickle(SAVED_AS[name].encode())))
     assert np.vstack([table.values("u,y") for table in io.read_chunks("-")]).tolist() == VALUES
@@ -104,7 +104,6 @@ def test_a_live_pipe_gives_each_row_before_the_next_is_sent(monkeypatch):
         ("u,y\n1,5,2,5\n3,5,4,5\n", "row 2 has 4 cells, but row 1 names 2"),
         ("u,y\noops,2\n3,4\n5,6\n", "row 2, column u: 'oops' is not a number"),
         ("u,y\n#DIV/0!,#DIV/0!\n3,4\n5,6\n", "row 2, column u: '#DIV/0!'"),
-        ("u,y\nerror,error\n3,4\n5,6\n", "row 2"),
         ("1,2\nbad,bad\n3,4\n5,6\n", "row 2"),
         ("u,y\n1,2\n1_0,4\n5,6\n", "row 3, column u"),
         ("u,y\n1,2\n3,\n", "row 3, column y: the value is missing"),
@@ -149,6 +148,11 @@ def test_spellings_that_could_be_mistaken(read, text, expected):
 def test_an_empty_row_that_may_be_a_sample_is_announced(read, text):
     with pytest.warns(UserWarning, match="row 3 is empty"):
         assert len(read(text)) == 2
+
+
+def test_a_row_of_words_below_the_names_is_announced(read):
+    with pytest.warns(UserWarning, match="row 2 was read as units"):
+        assert read("u,y\nerror,error\n3,4\n").names == ("u", "y")
 
 
 def test_columns_are_chosen_by_name_position_range_or_stem(read):

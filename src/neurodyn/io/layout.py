@@ -13,11 +13,13 @@ Row = tuple[int, list[str]]  # the number of its line in the file, and its cells
 
 _DELIMITERS = "\t;|,"
 _ROWS_SAMPLED = 10
-_WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
+_WORD = re.compile(r'"([^"]*)"|([^ \t\n]+)')
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)[#%\s]*")  # but not #DIV/0! or #N/A
 _RULE = re.compile(r"[\s|+:,;]*([-=_*~]{3}[-=_*~\s|+:,;]*|```\w*\s*)")
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*")
-_UNIT = re.compile(r"[\[(].*[\])]|.*[/%°].*|-?|[mµukM]?(s|V|A|m|N|Nm|Pa|Hz|W|g)|rad|deg|min|sec")
+_UNIT = re.compile(
+    r"[\[(].*[\])]|.*[/%°].*|-?|[mµukM]?(s|V|A|m|N|Nm|Pa|Hz|W|g|bar)|rad|deg.*|rpm|min.*|sec.*"
+)
 
 
 class Layout(NamedTuple):
@@ -119,7 +121,7 @@ def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Lay
     start = next((k for k, (_, cells) in enumerate(rows) if is_data(cells)), len(rows) - 1)
     worded = [k for k in range(start) if _is_header(rows[k][1])]
     if worded and width <= len(header := rows[worded[-1]][1]) and (strict or len(header) == width):
-        return _named_layout(rows, worded[-1], width)
+        return _named_layout(rows, worded[-1], width, source)
     if strict and worded and worded[-1] == start - 1 and _filled(rows[start - 1][1]) > 1:
         raise ValueError(
             f"{source}, row {rows[start][0]} has {width} cells, but row {rows[start - 1][0]} "
@@ -127,24 +129,28 @@ def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Lay
         )
     while start and all(map(_is_value_or_empty, rows[start - 1][1])):
         if _is_default_header(rows[start - 1][1]):
-            return _named_layout(rows, start - 1, width)
+            return _named_layout(rows, start - 1, width, source)
         start -= 1  # a damaged first row is still a row, and must be reported
     if start and len(rows[start - 1][1]) == length:
         message = f"{source}, row {rows[start - 1][0]} was read as names, though some are numbers."
         warnings.warn(message, stacklevel=2)
-        return _named_layout(rows, start - 1, width)
+        return _named_layout(rows, start - 1, width, source)
     width = max(_filled(cells) for _, cells in rows[start:] if len(cells) == length)
     return Layout([[""] * width], rows[start][0], width)
 
 
-def _named_layout(rows: Sequence[Row], position: int, width: int) -> Layout:
+def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -> Layout:
     line, lower = rows[position]
     headers = [lower]
     if position and rows[position - 1][0] == line - 1:
         upper = rows[position - 1][1]
         if len(upper) == len(lower) and _is_header(upper):
-            has_units = all(map(_UNIT.fullmatch, lower)) and sum(map(bool, upper)) >= width
-            headers = [upper, lower] if has_units else [lower, upper]
+            headers = [lower, upper]
+            if len(set(upper) - {""}) >= width and all(map(_UNIT.fullmatch, lower)):
+                headers.reverse()
+            elif len(set(upper) - {""}) >= width > len(set(lower) - {""}):
+                warnings.warn(f"{source}, row {line} was read as units.", stacklevel=2)
+                headers.reverse()
     width = max(width, _filled(headers[0]))
     names = [[" ".join(cell.split()) for cell in header[:width]] for header in headers]
     return Layout(names, rows[position + 1][0], width)
