@@ -5,7 +5,14 @@ A key is written into files, so it never changes. Its value says where the class
 
 import importlib
 
-SAVED_CLASSES: dict[str, str] = {}
+SAVED_CLASSES: dict[str, str] = {
+    "Network": "networks.Network",
+    "Input": "networks.Input",
+    "Layer": "networks.Layer",
+    "Link": "networks.Link",
+    "Measured": "networks.Measured",
+    "Residual": "networks.Residual",
+}
 
 
 def class_named(name: str) -> type:

@@ -1,5 +1,6 @@
 """Recurrent and layered networks: descriptions, a catalogue, and exact derivatives."""
 
+from neurodyn.networks._layered_hessian import InputHessian
 from neurodyn.networks.backpropagation import Gradient, pull_back
 from neurodyn.networks.canonical import CanonicalForm, Jacobians
 from neurodyn.networks.catalogue import (
@@ -23,11 +24,13 @@ from neurodyn.networks.network import Network
 from neurodyn.networks.parts import Input, Layer, Link, Measured, Residual
 from neurodyn.networks.sensitivities import Sensitivities
 from neurodyn.networks.simulation import Simulation, simulate
+from neurodyn.networks.stability import Stability
 
 __all__ = [
     "CanonicalForm",
     "Gradient",
     "Input",
+    "InputHessian",
     "Jacobians",
     "Layer",
     "Link",
@@ -37,6 +40,7 @@ __all__ = [
     "Residual",
     "Sensitivities",
     "Simulation",
+    "Stability",
     "activation_feedback_neuron",
     "elman",
     "jordan",

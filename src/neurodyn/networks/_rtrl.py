@@ -10,6 +10,7 @@ from neurodyn.networks._passes import Frame, clear, output_share, scatter
 from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
 from neurodyn.networks._simd import (
     WIDTH,
+    Lanes,
     aligned_zeros,
     entry,
     gather,
@@ -165,11 +166,16 @@ def rotate_rows(wiring: Wiring, rows: Rows) -> None:
 
 
 @kernel
-def flush_tiny(rows: Rows) -> None:
+def without_tiny(lanes: Lanes) -> Lanes:
     """Zero what has all but died away, since subnormal numbers are slow on many processors."""
+    return if_above(_TINY**2, lanes * lanes, 0.0, lanes)
+
+
+@kernel
+def flush_tiny(rows: Rows) -> None:
+    """Apply `without_tiny` to all the rows."""
     for at in range(0, len(rows.entries), WIDTH):
-        lanes = load(rows.entries, at)
-        store(rows.entries, at, if_above(_TINY**2, lanes * lanes, 0.0, lanes))
+        store(rows.entries, at, without_tiny(load(rows.entries, at)))
 
 
 @kernel

@@ -111,6 +111,10 @@ class Planner:
         self.plan = self._make_plan()
         self.n_cells = padded(len(self._cells) + 1)
 
+    def columns_of(self, slot: int) -> list[tuple[int, int]]:
+        """Return the runs of columns that can be non-zero in a row, in whole tiles."""
+        return [(start * WIDTH, stop * WIDTH) for start, stop in _runs(self._tiles[slot])]
+
     def _check_size(self) -> None:
         """Refuse early, before the work of planning, where dense recurrence settles the matter."""
         depths = np.bincount(self.origins, minlength=self._layout.n_slots)
@@ -171,11 +175,7 @@ class Planner:
         cell_lists: list[int] = []
         segments = [each for owner in self._cones for each in self._segments(owner, cell_lists)]
         segments.sort(key=lambda segment: -segment.slot)
-        spans = [
-            Span(slot, start * WIDTH, stop * WIDTH)
-            for slot, tiles in self._tiles.items()
-            for start, stop in _runs(tiles)
-        ]
+        spans = [Span(slot, *run) for slot in self._tiles for run in self.columns_of(slot)]
         coupling_cells: list[int] = []
         row_lists: list[int] = []
         products = list(self._products(row_lists, coupling_cells))
@@ -219,7 +219,7 @@ class Planner:
                     readers[slot].append(owner)
         begins, ends = defaultdict(set), defaultdict(set)
         for entry in readers:
-            for start, stop in _runs(self._tiles[self.origins[entry]]):
+            for start, stop in self.columns_of(self.origins[entry]):
                 begins[start].add(entry)
                 ends[stop].add(entry)
         active: set[int] = set()
@@ -232,8 +232,7 @@ class Planner:
                 new += [self._layout.zero] * (-len(new) % BLOCK)
             rows_at = len(row_lists)
             yield Product(
-                *(start * WIDTH, stop * WIDTH),
-                *(rows_at, len(new), rows_at + len(new), len(old), len(coupling_cells)),
+                start, stop, rows_at, len(new), rows_at + len(new), len(old), len(coupling_cells)
             )
             row_lists += new + old
             for first in range(0, len(new), BLOCK):

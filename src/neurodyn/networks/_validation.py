@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._memory import check_fits
-from neurodyn.networks.parts import Input, Layer, Link, Part
+from neurodyn.networks.parts import Input, Layer, Link, Measured, Part, Residual
 
 # What the tables and their construction take, for each weight or delayed value.
 _BYTES_PER_ENTRY = 200
@@ -16,7 +16,7 @@ _BYTES_PER_ENTRY = 200
 def check_description(layers: Sequence[Part], links: Sequence[Link], output: str) -> None:
     """Raise an error that names the first fault in a description, if it has one."""
     for part in layers:
-        if not isinstance(part, Part):
+        if not isinstance(part, Input | Layer | Measured | Residual):
             raise TypeError(f"layers must hold Input, Layer, Measured or Residual, not {part!r}.")
     for name, count in Counter(part.name for part in layers).items():
         if count > 1:

@@ -115,6 +115,11 @@ class Layout:
         """Return the slots that a group reads, in the order of its weights."""
         return self._sources[group.source_at : group.source_at + group.fan_in]
 
+    def matrix_of(self, group: Group, weights: Array) -> Array:
+        """Return a view of a group's weights, or of its constants if it is fixed."""
+        entries = (self.wiring.constants if group.fixed else weights)[group.weight_at :]
+        return entries[: group.size * group.fan_in].reshape(group.size, group.fan_in)
+
     def weight_indices(self, target: str, sources: range) -> Array:
         """Return the index of the weight from each of `sources` to each unit, or -1 for none."""
         units = self.slots_of(target)

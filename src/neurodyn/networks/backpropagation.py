@@ -62,10 +62,9 @@ class Tape:
         """
         adjoint, kept = new_adjoint(self.layout), np.empty((len(self.u), len(slots)))
         adjoint.values[: self.layout.n_states] = final_seed
-        _backpropagate(
-            *(self.layout.wiring, self.weights, new_frame(self.layout), adjoint),
-            *(self.record, self.u, self.measured, seeds, slots.start, kept),
-        )
+        wiring, frame = self.layout.wiring, new_frame(self.layout)
+        signals = self.record, self.u, self.measured, seeds
+        _backpropagate(wiring, self.weights, frame, adjoint, *signals, slots.start, kept)
         if not np.isfinite(adjoint.gradient).all():
             blown = np.flatnonzero(~np.isfinite(kept).all(axis=1))
             raise divergence(int(blown.max(initial=0)), "network's gradient")

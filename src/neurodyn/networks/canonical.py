@@ -20,6 +20,7 @@ from neurodyn.networks._passes import (
 )
 from neurodyn.networks._wiring import Wiring
 from neurodyn.networks.network import Network
+from neurodyn.networks.stability import Stability, check_stability
 
 
 class Jacobians(NamedTuple):
@@ -64,6 +65,20 @@ class CanonicalForm:
         return Jacobians(
             whole[..., :n, :n], whole[..., :n, n:], whole[..., n:, :n], whole[..., n:, n:]
         )
+
+    def stability(self, *, free_run: bool = False) -> Stability:
+        """Check whether the start state is forgotten on every input.
+
+        `Measured` and `Residual` layers are taken to get their measurements, unless `free_run`.
+        For stability near one point, take the eigenvalues of ``jacobians(z, u).A``.
+
+        Examples
+        --------
+        >>> from neurodyn.networks import output_feedback_neuron
+        >>> CanonicalForm(output_feedback_neuron(1, 2), [2.0, 0.5, -0.25]).stability()
+        Stability(verdict='stable', pole_radius=0.0, loop_gain=0.75)
+        """
+        return check_stability(self.network.layout, self.weights, free_run)
 
     def _evaluate(
         self, z: ArrayLike, u: ArrayLike, measured: ArrayLike | None, differentiate: bool

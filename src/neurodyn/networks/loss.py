@@ -6,6 +6,12 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_choice, as_finite
 from neurodyn.networks._calls import as_signal, as_vector
 from neurodyn.networks._hessian_product import hessian_product
+from neurodyn.networks._layered_hessian import (
+    InputHessian,
+    input_hessian,
+    is_layered,
+    weight_hessian,
+)
 from neurodyn.networks._recurrent_hessian import recurrent_hessian, with_sums_exposed
 from neurodyn.networks.backpropagation import Gradient, Tape
 from neurodyn.networks.network import Network
@@ -79,10 +85,25 @@ class Loss:
         """Return the exact Hessian with respect to the "weights", the "start" state or "both"."""
         as_choice(wrt, "wrt", PARAMETERS)
         weights, start = self._point(weights, start)
+        if is_layered(self.network.layout) and wrt != "start":
+            return weight_hessian(self.network.layout, weights, *self._record)
         exposed = with_sums_exposed(self.network)
         tape = self._tape(exposed, weights, start)
         _, seeds = self._measure(tape.outputs)
         return recurrent_hessian(exposed, tape, start, seeds, self._importance, wrt)
+
+    def input_hessian(self, weights: ArrayLike) -> InputHessian:
+        """Return the input-input and weight-input blocks of a feedforward network's Hessian."""
+        if not is_layered(self.network.layout):
+            raise ValueError(
+                "input_hessian needs a layered network: dense trained links and no delays."
+            )
+        weights, _ = self._point(weights, None)
+        return input_hessian(self.network.layout, weights, *self._record)
+
+    @property
+    def _record(self) -> tuple[Array, Array, Array]:
+        return self._u, self._targets, self._importance
 
     def _point(self, weights: ArrayLike, start: ArrayLike | None) -> tuple[Array, Array]:
         return (

@@ -11,7 +11,9 @@ from neurodyn.networks._activations import ACTIVATIONS
 
 
 @dataclass(frozen=True)
-class _Named:
+class Part:
+    """A named set of values that links can read."""
+
     name: str
 
     def __post_init__(self) -> None:
@@ -20,7 +22,7 @@ class _Named:
 
 
 @dataclass(frozen=True)
-class _Sized(_Named):
+class _Sized(Part):
     size: int
 
     def __post_init__(self) -> None:
@@ -58,16 +60,13 @@ class Layer(_Sized):
 
 
 @dataclass(frozen=True)
-class Measured(_Named):
+class Measured(Part):
     """The measured output, or the network's own where none was measured. Read it with a delay."""
 
 
 @dataclass(frozen=True)
-class Residual(_Named):
+class Residual(Part):
     """The measured output less the network's, or zero where none was measured. Read it delayed."""
-
-
-Part = Input | Layer | Measured | Residual
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,8 @@ class Link:
     @property
     def pattern(self) -> Any:
         """The rows of its mask or fixed matrix, or None if it has neither."""
-        return None if self.is_diagonal else self.mask or self.fixed
+        matrix = self.fixed if self.mask is None else self.mask
+        return None if self.is_diagonal else matrix
 
 
 def _as_rows(matrix: Any, name: str, kind: type) -> tuple[tuple[Any, ...], ...]:

@@ -134,9 +134,9 @@ class Sensitivities:
         outputs = np.empty((len(u), len(self._watched)))
         jacobian = _as_buffer(out, (*outputs.shape, self.n_columns))
         self._limit = max(self._limit, growth_limit(u, measured))
+        network = wiring, self._weights, self._frame, self._planner.plan, self._rows
         done = _differentiate(
-            *(wiring, self._weights, self._frame, self._planner.plan, self._rows),
-            *(u, measured, self._limit, self._watched, outputs, jacobian, self._n_samples),
+            *network, u, measured, self._limit, self._watched, outputs, jacobian, self._n_samples
         )
         if done < len(u):
             raise divergence(self._n_samples + done)
