@@ -1,0 +1,1 @@
+"""Kinematic control of serial arms."""
