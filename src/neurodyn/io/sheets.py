@@ -21,7 +21,7 @@ def read_sheet(path: str, wanted: str | None) -> Block:
             if (position := find_name(wanted, names, path)) is None:
                 raise ValueError(f"{path} has no sheet {wanted!r}; it has {listed(names)}.")
             names = [names[position]]
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as a spreadsheet: {error}") from error
     filled = {name: sheet for name, sheet in sheets.items() if sheet.start is not None}
