@@ -327,3 +327,12 @@ def test_an_exception_in_a_users_function_comes_through_and_changes_nothing(fail
     assert controller.run([0, 1e-3], [2.5, 0]).position_error[1] < np.hypot(
         *tip_of(np.full(3, 0.3)) - [2.5, 0]
     )
+
+
+@pytest.mark.parametrize("spoilt", [np.full((2, 3), np.nan), np.ones(3)])
+def test_a_function_that_goes_bad_midway_is_refused(spoilt):
+    arm = Arm(3, tip_of, lambda q: spoilt if q[0] < 0.2 else jacobian_of(q))
+    controller = ArmController(arm, [0.3] * 3, task="planar")
+    with pytest.raises(ValueError, match="not finite, has changed its shape"):
+        controller.run(times(1), [2.5, 0])
+    assert_array_equal(controller.q, 0.3)

@@ -178,8 +178,8 @@ class ArmController:
         report[law.TIME] = t
         if not self._run(self._handle, target[self._as_stack], reports):
             raise self._refusal(report, target, "t", "target")
-        distance, angle = report.item(law.POSITION_ERROR), report.item(law.ORIENTATION_ERROR)
-        outcome = int(report.item(law.OUTCOME))
+        distance, angle, code, _ = report[law.POSITION_ERROR :].tolist()
+        outcome = int(code)
         if self._needs_gain:
             self._choose_gain(max(distance, angle))
         if outcome >= law.STUCK:

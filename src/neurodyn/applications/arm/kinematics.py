@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite
 from neurodyn._jit import cgutils, intrinsic, specialize, subroutine, types
-from neurodyn.applications.arm.frames import as_pose, cross
+from neurodyn.applications.arm.frames import as_pose, cross, is_pose
 
 Function = Callable[[Array], ArrayLike]
 _CALLBACK = ctypes.CFUNCTYPE(None)
@@ -46,10 +46,16 @@ def new_tip(chain: Chain) -> Tip:
 @subroutine
 def locate(tip: Tip) -> None:
     """Fill in the pose and the Jacobian at ``tip.q``."""
-    if tip.callback[0]:
-        _call(tip.callback[0])
-    else:
+    if not tip.callback[0]:
         walk(tip.chain.links, tip.chain.prismatic, tip.q, tip.pose, tip.jacobian, tip.origins)
+    elif not tip.callback[1]:
+        _call(tip.callback[0])
+        total = 0.0
+        for i in range(6):
+            for k in range(len(tip.q)):
+                total += tip.jacobian[i, k]
+        if not (math.isfinite(total) and is_pose(tip.pose)):
+            tip.callback[1] = 1
 
 
 @subroutine
@@ -125,22 +131,35 @@ class Callback:
     """Makes `locate` call a user's functions, and carries their exceptions past compiled code."""
 
     def __init__(self, pose: Function, jacobian: Function, tip: Tip) -> None:
+        rows = evaluate_functions(pose, jacobian, tip)
+        places = tip.pose if rows == 6 else tip.pose[:rows, 3], tip.jacobian[:rows]
+        jobs, errors = list(zip((pose, jacobian), places, strict=True)), []
+
+        # Only shapes are checked here; `locate` checks the values far more cheaply.
         def evaluate() -> None:
             try:
-                if not tip.callback[1]:
-                    evaluate_functions(pose, jacobian, tip)
+                for function, place in jobs:
+                    value = np.asarray(function(tip.q.copy()))
+                    if value.shape != place.shape or value.dtype.kind == "c":
+                        tip.callback[1] = 1
+                        return
+                    place[...] = value
             except BaseException as error:  # even Ctrl-C would be lost inside a C callback
                 tip.callback[1] = 1
-                self._errors.append(error)
+                errors.append(error)
 
-        self._errors: list[BaseException] = []
-        self._tip, self._entry = tip, _CALLBACK(evaluate)
+        self._errors, self._tip, self._entry = errors, tip, _CALLBACK(evaluate)
         tip.callback[0] = ctypes.cast(self._entry, ctypes.c_void_p).value
 
     def take_error(self) -> BaseException:
         """Return the exception that stopped the last evaluation, and allow further ones."""
         self._tip.callback[1] = 0
-        return self._errors.pop()
+        if self._errors:
+            return self._errors.pop()
+        return ValueError(
+            f"Near q = {self._tip.q.round(4).tolist()}, pose(q) or jacobian(q) is not finite, has "
+            "changed its shape, or is not a rigid motion."
+        )
 
 
 def _call(address: int) -> None:
