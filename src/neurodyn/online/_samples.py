@@ -1,0 +1,49 @@
+"""Samples as users give them, checked and put in the form that the drivers trust."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_numbers, check_finite
+from neurodyn._labels import is_labelled
+from neurodyn.online.engine import LARGEST
+
+
+def as_rows(values: ArrayLike, name: str, width: int, *, real: bool) -> Array:
+    """Return `values` with a sample in each row. One channel may come as a vector."""
+    array = as_numbers(values, name, real=real)
+    if array.ndim == 1 and (width == 1 or len(array) == 0):
+        return array.reshape(len(array), width)
+    if array.ndim != 2 or array.shape[1] != width:
+        wanted = "(samples,)" if width == 1 else f"(samples, {width})"
+        hint = " Is it transposed?" if array.ndim == 2 and len(array) == width else ""
+        raise ValueError(f"{name} has shape {array.shape}, but must be {wanted}.{hint}")
+    return array
+
+
+def as_row(value: ArrayLike, name: str, width: int, *, real: bool) -> Array:
+    """Return one sample as an array of one row."""
+    array = as_numbers(value, name, real=real)
+    if array.ndim > 1 or array.size != width:
+        wanted = "one number" if width == 1 else f"a vector of {width} numbers"
+        raise ValueError(f"{name} has shape {array.shape}, but must be {wanted}.")
+    return array.reshape(1, width)
+
+
+def check_aligned(xs: object, ys: object) -> None:
+    """Refuse pandas objects whose rows would be paired by position against their labels."""
+    if is_labelled(xs) and is_labelled(ys):
+        x_index, y_index = xs.index, ys.index  # type: ignore[attr-defined]
+        if not x_index.equals(y_index) and x_index.sort_values().equals(y_index.sort_values()):
+            raise ValueError("xs and ys have the same labels in different orders; sort them alike.")
+
+
+def check_values(values: ArrayLike | None, name: str, *, allow_nan: bool = False) -> None:
+    """Raise ValueError, naming the entry, if any cannot be learnt from."""
+    if values is None:
+        return
+    array = as_numbers(values, name)
+    check_finite(array, name, allow_nan=allow_nan)
+    if (sizes := np.nan_to_num(abs(array))).max(initial=0.0) > LARGEST / 1e4:
+        index = np.unravel_index(sizes.argmax(), array.shape)
+        where = f"{name}[{', '.join(map(str, index))}]" if index else name
+        raise ValueError(f"{where} is {array[index]}, too large to square; rescale {name}.")

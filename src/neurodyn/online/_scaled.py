@@ -1,0 +1,127 @@
+"""An engine behind a change of units, and the recent samples from which those are chosen."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import kernel
+from neurodyn.online.contracts import Model
+from neurodyn.online.engine import BAD_INPUT, LARGEST, LEARNED, STRAINED, Engine, forecast, learn
+from neurodyn.online.memory import Memory
+from neurodyn.online.scaling import Scaling
+
+WINDOW = 1024
+# The scaling is outgrown once a third of the last fifty or so samples fall outside it.
+STRAIN_LIMIT, _STRAIN_DECAY = 16, 0.98
+_TARGET_LIMIT = 6.0
+_CLIP = 30.0
+
+
+class Scaled(NamedTuple):
+    """Takes and gives the user's units, while the engine inside sees unit-sized data."""
+
+    inner: Any
+    x_offset: Array
+    x_scale: Array
+    y_offset: Array
+    y_scale: Array
+    x: Array
+    targets: Array
+    input_limit: float
+    clip: float
+    recent: Array  # a ring of samples, inputs then targets; empty if the scaling is fixed
+    n_recorded: Array
+    strain: Array
+
+    def learn(self, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
+        """Learn a sample, and return STRAINED if the scaling should now be chosen again."""
+        for i in range(len(x)):
+            if not abs(x[i]) < LARGEST:
+                return BAD_INPUT
+        for i in range(len(targets)):
+            if abs(targets[i]) >= LARGEST:
+                return BAD_INPUT
+        outside = _scale(self.x, x, self.x_offset, self.x_scale, self.input_limit, self.clip)
+        outside |= _scale(
+            self.targets, targets, self.y_offset, self.y_scale, _TARGET_LIMIT, self.clip
+        )
+        status = learn(self.inner, self.x, self.targets, outputs, adapt)
+        _restore_units(self, outputs)
+        if status != LEARNED or not adapt or len(self.recent) == 0:
+            return status
+        slot = self.n_recorded[0] % WINDOW
+        for i in range(len(x)):
+            self.recent[slot, i] = x[i]
+        for i in range(len(targets)):
+            self.recent[slot, len(x) + i] = targets[i]
+        self.n_recorded[0] += 1
+        # Left to decay for ever, the strain would reach subnormal numbers, which are slow.
+        self.strain[0] = max(_STRAIN_DECAY * self.strain[0], 1e-9) + outside
+        return STRAINED if self.strain[0] > STRAIN_LIMIT else LEARNED
+
+    def forecast(self, x: Array, outputs: Array) -> None:
+        """Put the forecast in `outputs`, and change nothing."""
+        _scale(self.x, x, self.x_offset, self.x_scale, self.input_limit, self.clip)
+        forecast(self.inner, self.x, outputs)
+        _restore_units(self, outputs)
+
+    def memory(self) -> Memory:
+        """Return views of the engine's state and of the recent samples."""
+        own = {"recent": self.recent, "n_recorded": self.n_recorded, "strain": self.strain}
+        return self.inner.memory() | own
+
+    def recent_samples(self) -> Array:
+        """Return the recorded samples, oldest first."""
+        count = self.n_recorded[0]
+        return self.recent[np.arange(max(count - WINDOW, 0), count) % WINDOW]
+
+
+@kernel
+def _scale(
+    to: Array, values: Array, offset: Array, scale: Array, limit: float, clip: float
+) -> bool:
+    """Fill `to`, and tell whether any entry is past `limit`. NaN stays NaN."""
+    outside = False
+    for i in range(len(values)):
+        shifted = values[i] - offset[i]
+        outside |= abs(shifted) > limit * scale[i]
+        scaled = shifted / scale[i] if scale[i] > 0 else 0.0 * shifted
+        to[i] = math.copysign(clip, scaled) if abs(scaled) > clip else scaled
+    return outside
+
+
+@kernel
+def _restore_units(scaled: Scaled, outputs: Array) -> None:
+    for i in range(len(outputs)):
+        outputs[i] = scaled.y_offset[i] + scaled.y_scale[i] * outputs[i]
+
+
+def with_scaling(engine: Engine, model: Model, scaling: Scaling, automatic: bool) -> Scaled:
+    """Put `engine` behind `scaling`. An automatic one may be far off, so its data are clipped."""
+    x_offset, x_scale, y_offset, y_scale = scaling.per_channel(model.n_inputs, model.n_outputs)
+    return Scaled(
+        engine,
+        x_offset,
+        x_scale,
+        y_offset,
+        y_scale,
+        x=np.zeros(model.n_inputs),
+        targets=np.zeros(model.n_outputs),
+        input_limit=float(model.input_limit),
+        clip=_CLIP if automatic else math.inf,
+        recent=np.zeros((WINDOW * automatic, model.n_inputs + model.n_outputs)),
+        n_recorded=np.zeros(1, np.int64),
+        strain=np.zeros(1),
+    )
+
+
+def without_glitches(samples: Array) -> Array:
+    """Replace by the median the rare entries that lie far beyond all the others of a column."""
+    ordered = np.sort(samples, axis=0)  # NaN comes last
+    last = np.maximum((~np.isnan(samples)).sum(axis=0) - 1, 0)
+    ranks = np.stack([last // 100, last // 2, last - last // 100])
+    low, median, high = np.take_along_axis(ordered, ranks, axis=0)
+    far = (samples > high + 5 * (high - low)) | (samples < low - 5 * (high - low))
+    return np.where(far & (high > low), median, samples)

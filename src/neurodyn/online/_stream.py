@@ -1,0 +1,139 @@
+"""The compiled loops that feed an engine, and the counts that they keep."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import array_type, compiled, handle, kernel, type_of, types
+from neurodyn._simd import copy
+from neurodyn.online.engine import LEARNED, STRAINED, forecast, learn
+
+# Entries of `Stream.counts`. COUNTDOWN is the samples to learn before the learner's next review.
+SAMPLES, MISSING, ADAPTING, COUNTDOWN = range(4)
+REVIEW_DUE = -1  # a status beside the engine's: the sample was learnt, and the countdown ran out
+
+
+class Stream(NamedTuple):
+    """An engine, scaled or not, with room for one sample."""
+
+    engine: Any
+    counts: Array
+    status: Array  # why the last call stopped early
+    x: Array
+    targets: Array
+    outputs: Array
+
+
+@kernel
+def _take(stream: Stream, x: Array, targets: Array, outputs: Array) -> bool:
+    """Learn and count one sample, and tell whether Python can be left out of it."""
+    counts = stream.counts
+    status = learn(stream.engine, x, targets, outputs, counts[ADAPTING] != 0)
+    if status <= STRAINED:
+        missing = False
+        for i in range(len(targets)):
+            missing |= targets[i] != targets[i]
+        counts[SAMPLES] += 1
+        counts[MISSING] += missing
+        counts[COUNTDOWN] -= counts[ADAPTING]
+        if status == LEARNED:
+            if counts[COUNTDOWN] > 0:
+                return True
+            status = REVIEW_DUE
+    stream.status[0] = status
+    return False
+
+
+@kernel
+def _take_rows(stream: Stream, xs: Array, ys: Array, outputs: Array, start: int, stop: int) -> int:
+    for k in range(start, stop):
+        if not _take(stream, xs[k], ys[k], outputs[k]):
+            return k
+    return stop
+
+
+@kernel
+def _take_target(stream: Stream, x: Array, y: float) -> float:
+    stream.targets[0] = y
+    return stream.outputs[0] if _take(stream, x, stream.targets, stream.outputs) else math.nan
+
+
+def _run(held: Any, xs: Array, ys: Array, outputs: Array, start: int, stop: int) -> int:
+    return _take_rows(held.value, xs, ys, outputs, start, stop)
+
+
+def _trace(held: Any, xs: Array, ys: Array, outputs: Array, posterior: Array, weights: Array,
+           every: int, start: int, stop: int) -> int:  # fmt: skip
+    stream, latest_posterior, latest_weights = held.value
+    for k in range(start, stop):
+        goes_on = _take(stream, xs[k], ys[k], outputs[k])
+        copy(posterior[k], latest_posterior, len(latest_posterior))
+        if every and (k + 1) % every == 0:
+            copy(weights[k // every], latest_weights, len(latest_weights))
+        if not goes_on:
+            return k
+    return stop
+
+
+def _step_number(held: Any, x: float, y: float) -> float:
+    stream = held.value
+    stream.x[0] = x
+    return _take_target(stream, stream.x, y)
+
+
+def _step_vector(held: Any, x: Array, y: float) -> float:
+    stream = held.value
+    for i in range(len(x)):
+        stream.x[i] = x[i]
+    return _take_target(stream, stream.x, y)
+
+
+def _predict(held: Any, xs: Array, outputs: Array) -> None:
+    engine = held.value.engine
+    for k in range(len(xs)):
+        forecast(engine, xs[k], outputs[k])
+
+
+class Drivers:
+    """The entry points for one stream, each compiled when it is first wanted.
+
+    They trust their arrays. `run` and `trace` return the row at which they stopped, and the two
+    steps return NaN, when `Stream.status` has something to say.
+    """
+
+    def __init__(self, stream: Stream, traced: tuple[Array, Array] | None = None) -> None:
+        self._held = handle(stream if traced is None else (stream, *traced))
+        self._rows = array_type(stream.outputs.dtype, 2)
+
+    def _bind(self, driver: Any, *argument_types: Any, nogil: bool = False) -> Any:
+        entry = compiled(driver, type_of(self._held), *argument_types, nogil=nogil)
+        return functools.partial(entry, self._held)
+
+    @functools.cached_property
+    def run(self) -> Any:
+        """Take ``(xs, ys, outputs, start, stop)``."""
+        return self._bind(_run, *[self._rows] * 3, types.intp, types.intp, nogil=True)
+
+    @functools.cached_property
+    def trace(self) -> Any:
+        """Take ``(xs, ys, outputs, posterior, weights, every, start, stop)``."""
+        return self._bind(_trace, *[self._rows] * 5, *[types.intp] * 3, nogil=True)
+
+    @functools.cached_property
+    def step_number(self) -> Any:
+        """Take ``(x, y)``, two real numbers."""
+        return self._bind(_step_number, types.float64, types.float64)
+
+    @functools.cached_property
+    def step_vector(self) -> Any:
+        """Take ``(x, y)``, a real vector with any stride and a real number."""
+        vector = array_type(np.float64, 1, "A", readonly=True)
+        return self._bind(_step_vector, vector, types.float64)
+
+    @functools.cached_property
+    def predict(self) -> Any:
+        """Take ``(xs, outputs)``."""
+        return self._bind(_predict, self._rows, self._rows)

@@ -1,0 +1,194 @@
+"""Learning one sample: the only place where a model meets a rule."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import generic, kernel
+from neurodyn._simd import aligned_zeros, copy, energy, squared
+from neurodyn.online.contracts import (
+    Layout,
+    Model,
+    Rule,
+    advance,
+    call_if_present,
+    constrain,
+    evaluate,
+    observe,
+    optional,
+    recover,
+    update,
+)
+from neurodyn.online.memory import Memory, memory_of
+
+LEARNED, STRAINED, BAD_INPUT, DIVERGED = range(4)
+
+LARGEST = 1e140  # sums of squares of larger numbers could overflow
+_HUGE = LARGEST**2
+# Powers of an output, over the most that the targets and the start weights can explain.
+_SUSPECT, _DIVERGING = 1e3, 1e8
+_TARGET, _INPUT, _START = range(3)
+
+
+@generic
+def learn(engine: Any, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
+    """Put the forecast in `outputs`, learn the targets if `adapt`, move on, and return a status.
+
+    After BAD_INPUT or DIVERGED nothing has changed.
+    """
+    return engine.learn(x, targets, outputs, adapt)
+
+
+@generic
+def forecast(engine: Any, x: Array, outputs: Array) -> None:
+    """Put the forecast in `outputs`, and change nothing."""
+    engine.forecast(x, outputs)
+
+
+@optional
+def revisit(reuse: Any, engine: Any, x: Array, targets: Array) -> None:
+    """Do whatever follows the first update of a sample."""
+    call_if_present(reuse, "revisit", engine, x, targets)
+
+
+@optional
+def remember(reuse: Any, weights: Array, outputs: Array) -> None:
+    """Keep what `revisit` will need from before the update."""
+    call_if_present(reuse, "remember", weights, outputs)
+
+
+class Engine(NamedTuple):
+    """The kernels of a model and a rule, with the weights and the space that they share."""
+
+    model: Any
+    rule: Any
+    reuse: Any  # None, unless samples are revisited
+    weights: Array
+    blocks: Array  # the weights again, a block to a row
+    jacobian: Array
+    block_jacobians: Array  # the Jacobian again, by block
+    errors: Array  # (n_blocks, n_rows)
+    fed_back: Array  # the outputs that the model commits
+    peaks: Array  # the largest powers so far of target and input, and that of the start weights
+    linear: bool
+    bounded: bool
+
+    def learn(self, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
+        """See `learn`."""
+        input_power = energy(x, len(x))
+        if not input_power < _HUGE:
+            return BAD_INPUT
+        target_peak, any_known = self.peaks[_TARGET], False
+        for i in range(len(targets)):
+            power = squared(targets[i])
+            any_known |= power >= 0
+            if power > target_peak:
+                target_peak = power
+        if target_peak >= _HUGE:
+            return BAD_INPUT
+        adapt &= any_known
+        input_peak = max(self.peaks[_INPUT], input_power)
+
+        evaluate(self.model, self.weights, x, self.fed_back, self.jacobian)
+        output_power = energy(self.fed_back, len(outputs))
+        explained = len(outputs) * (target_peak + self.peaks[_START] * (1 + input_peak))
+        if not (output_power < _HUGE and (self.linear or _is_finite(self.jacobian))):
+            return DIVERGED
+        copy(outputs, self.fed_back, len(outputs))
+        if output_power > _SUSPECT * explained and (adapt or not self.linear):
+            if not self.bounded:
+                if output_power > _DIVERGING * explained:
+                    return DIVERGED
+            elif recover(self.rule, output_power / explained):
+                self.weights[:] = 0.0
+                self.fed_back[:] = 0.0
+
+        self.peaks[_TARGET], self.peaks[_INPUT] = target_peak, input_peak
+        remember(self.reuse, self.weights, self.fed_back)
+        if adapt:
+            observe(self.model, targets)
+            for block in range(len(self.blocks)):
+                if measure_errors(self, block, targets):
+                    jacobian, errors = self.block_jacobians[block], self.errors[block]
+                    update(self.rule, block, self.blocks[block], jacobian, errors)
+            constrain(self.model, self.weights)
+            revisit(self.reuse, self, x, targets)
+        advance(self.model, x, targets, self.fed_back)
+        return LEARNED
+
+    def forecast(self, x: Array, outputs: Array) -> None:
+        """See `forecast`."""
+        evaluate(self.model, self.weights, x, outputs, self.jacobian)
+
+    def memory(self) -> Memory:
+        """Return views of the weights and of the state of the model and the rule."""
+        parts = memory_of(self.model, "model.") | memory_of(self.rule, "rule.")
+        return {"weights": self.weights, "peaks": self.peaks, **parts}
+
+    def set_weights(self, weights: Array) -> None:
+        """Replace the weights, and allow for the outputs that they can give."""
+        self.weights[:] = weights
+        self.peaks[_START] = np.vdot(weights, weights).real + (not self.linear)
+
+
+@kernel
+def _is_finite(jacobian: Array) -> bool:
+    total = 0.0
+    for row in range(len(jacobian)):
+        total += energy(jacobian[row], jacobian.shape[1])
+    return total < _HUGE
+
+
+@kernel
+def measure_errors(engine: Any, block: int, targets: Array) -> bool:
+    """Fill a block's errors, blank the rows of missing targets, and tell whether any is known."""
+    n_rows, any_known = engine.errors.shape[1], False
+    for row in range(n_rows):
+        output = block * n_rows + row
+        if targets[output] == targets[output]:
+            engine.errors[block, row] = targets[output] - engine.fed_back[output]
+            any_known = True
+        else:
+            engine.errors[block, row] = 0.0
+            engine.jacobian[output, :] = 0.0
+    return any_known
+
+
+def build_engine(
+    model: Model, rule: Rule, *, weights: Array | None = None, dtype: Any = np.float64
+) -> Engine:
+    """Return an engine that has seen no sample, and works in the model's own units."""
+    start = model.initial_weights() if weights is None else weights
+    model_kernel = model.start(dtype)
+    n_blocks = model.n_outputs if model.separable else 1
+    n_rows, width = model.n_outputs // n_blocks, len(start) // n_blocks
+    spread = model.weight_spread()
+    layout = Layout(
+        n_blocks,
+        n_rows,
+        width,
+        dtype,
+        start.reshape(n_blocks, width).astype(dtype),
+        None if spread is None else spread.reshape(n_blocks, width),
+        model.linear,
+        model_kernel,
+    )
+    blocks = aligned_zeros((n_blocks, width), dtype)
+    jacobian = aligned_zeros((model.n_outputs, width), dtype)
+    engine = Engine(
+        model=model_kernel,
+        rule=rule.start(layout),
+        reuse=None,
+        weights=blocks.reshape(-1),
+        blocks=blocks,
+        jacobian=jacobian,
+        block_jacobians=jacobian.reshape(n_blocks, n_rows, width),
+        errors=np.zeros((n_blocks, n_rows), dtype),
+        fed_back=np.zeros(model.n_outputs, dtype),
+        peaks=np.zeros(3),
+        linear=model.linear,
+        bounded=model.linear and rule.is_bounded(),
+    )
+    engine.set_weights(start)
+    return engine

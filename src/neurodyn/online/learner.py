@@ -1,0 +1,361 @@
+"""The learner: a model and a rule, fed one sample at a time or in arrays."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, as_real
+from neurodyn._labels import is_labelled, labelled_like
+from neurodyn._memory import check_fits
+from neurodyn.errors import DivergenceError
+from neurodyn.online._samples import as_row, as_rows, check_aligned, check_values
+from neurodyn.online._session import Record, Session, Setup
+from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES
+from neurodyn.online.contracts import Model, Rule
+from neurodyn.online.engine import BAD_INPUT, DIVERGED
+from neurodyn.online.memory import Memory, copy_memory, load_memory, memory_of
+from neurodyn.online.rules import RLS, Kalman
+from neurodyn.online.scaling import Scaling
+
+_FLOAT64 = np.dtype(np.float64)
+_ROWS_BETWEEN_INTERRUPTS = 16384
+
+
+class Trace(NamedTuple):
+    """The record of a run.
+
+    Attributes
+    ----------
+    predictions, errors
+        The forecasts, made before each target was seen, and the targets minus them.
+    posterior_outputs, posterior_errors
+        The same under the weights that each sample left behind. They have seen their target, so
+        they show how hard the rule pulls, and say nothing of how well the model forecasts.
+    weights : ndarray or None
+        Row i holds the weights after ``(i + 1) * weights_every`` samples of the run.
+    """
+
+    predictions: Any
+    errors: Any
+    posterior_outputs: Any
+    posterior_errors: Any
+    weights: Array | None
+
+
+class Learner:
+    """Learn a model online. What comes back was predicted before the target was seen.
+
+    Sample by sample, in chunks, all at once, or saved and resumed, the results are the same. A NaN
+    target is a missing sample: it is predicted and counted, but not learnt. A call that raises
+    leaves the learner as it was.
+
+    Parameters
+    ----------
+    model : Model
+        From `neurodyn.models` or `neurodyn.networks`, or your own.
+    rule : Rule, optional
+        From `neurodyn.rules`. By default RLS for a model linear in its weights, else Kalman.
+    reuse : int
+        How many updates to make on each sample. For a linear model the cost does not depend on it.
+    contraction : float
+        A reuse is kept only if it leaves at most this share of the error.
+    feedback : {"prior", "posterior"}
+        Whether a recurrent model feeds back its forecast, or its output after the update.
+    weights : array_like, optional
+        The weights to start from, in place of the model's own.
+    scaling : "auto", Scaling or None
+        How data are brought to the unit size that nonlinear models need. "auto" chooses it from
+        the samples so far, unless `weights` are given; None passes the data as they are.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> x = np.random.default_rng(0).standard_normal(200)
+    >>> y = np.convolve(x, [1.0, -0.5])[:200]
+    >>> learner = nd.Learner(nd.models.FIR(2), nd.rules.Normalized())
+    >>> predictions = learner.run(x, y)
+    >>> learner.weights.round(6)
+    array([ 1. , -0.5])
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        rule: Rule | None = None,
+        *,
+        reuse: int = 1,
+        contraction: float = 1.0,
+        feedback: Literal["prior", "posterior"] = "prior",
+        weights: ArrayLike | None = None,
+        scaling: Scaling | Literal["auto"] | None = "auto",
+    ) -> None:
+        if not isinstance(model, Model):
+            raise TypeError(f"model must be a model such as nd.models.FIR(32), not {model!r}.")
+        if rule is None:
+            rule = RLS() if model.linear else Kalman()
+        if not isinstance(rule, Rule):
+            raise TypeError(f"rule must be a rule such as nd.rules.RLS(), not {rule!r}.")
+        automatic = False
+        if isinstance(scaling, str) and scaling == "auto":
+            automatic = model.scaled and weights is None
+            scaling = Scaling(0, 0, 0, 0) if automatic else None
+        elif not isinstance(scaling, Scaling | None):
+            raise ValueError(f"scaling must be 'auto', None or a Scaling, not {scaling!r}.")
+        real = scaling is not None or not model.allows_complex
+        start = None if weights is None else _as_weights(weights, model, real)
+        self._first_setup = Setup(
+            model,
+            rule,
+            as_count(reuse, "reuse", at_most=10**9),
+            as_real(contraction, "contraction", above=0, at_most=1),
+            as_choice(feedback, "feedback", ("prior", "posterior")),
+            start,
+            scaling,
+            automatic,
+            is_complex=start is not None and start.dtype.kind == "c",
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        """Return to the state at construction."""
+        self._use(Session(self._first_setup))
+
+    def _use(self, session: Session) -> None:
+        self._session, model = session, session.setup.model
+        self._real_only = session.setup.scaling is not None or not model.allows_complex
+        # `step` has a short way for one real output, armed when it is first taken.
+        self._x_shape = (model.n_inputs,)
+        self._step_number: Any = None
+        self._step_vector: Any = None
+
+    def step(self, x: Any, y: Any) -> Any:
+        """Predict `y` from `x`, then learn it, and return the prediction.
+
+        Each is a number, or a vector if the model has several inputs or outputs.
+        """
+        if isinstance(y, float):
+            if isinstance(x, float):
+                if self._step_number:
+                    output = self._step_number(x, y)
+                    return output if output == output else self._finish_step(x, y)
+            elif (
+                self._step_vector
+                and type(x) is np.ndarray
+                and x.dtype is _FLOAT64
+                and x.shape == self._x_shape
+            ):
+                output = self._step_vector(x, y)
+                return output if output == output else self._finish_step(x, y)
+        return self._convert_and_step(x, y)
+
+    def _convert_and_step(self, x: Any, y: Any) -> Any:
+        model = self._session.setup.model
+        row = as_row(() if x is None else x, "x", model.n_inputs, real=self._real_only)
+        targets = as_row(y, "y", model.n_outputs, real=self._real_only)
+        session = self._session_for(row, targets)
+        if model.n_outputs == 1 and session.dtype == _FLOAT64:
+            if model.n_inputs == 1 and not isinstance(x, np.ndarray):
+                self._step_number = session.drivers.step_number
+                return self.step(float(row[0, 0]), float(targets[0, 0]))
+            self._step_vector = session.drivers.step_vector
+            return self.step(np.array(row[0], _FLOAT64), float(targets[0, 0]))
+        outputs = np.empty((1, model.n_outputs), session.dtype)
+        row, targets = row.astype(session.dtype), targets.astype(session.dtype)
+        if not session.feed(row, targets, outputs, 0, 1, None):
+            session = self._after_status(session, x, y)
+        if session is not self._session:
+            self._use(session)
+        return outputs[0] if model.n_outputs > 1 else outputs.item()
+
+    def _finish_step(self, x: Any, y: Any) -> float:
+        output = self._session.stream.outputs.item()
+        if (session := self._after_status(self._session, x, y)) is not self._session:
+            self._use(session)
+        return output
+
+    def run(self, xs: ArrayLike | None, ys: ArrayLike) -> Any:
+        """Do `step` for each row of `xs` and `ys`, and return the predictions, shaped like `ys`.
+
+        Raises
+        ------
+        DivergenceError
+            If the outputs grow far beyond the targets. Its ``step`` is the row.
+        """
+        return self._like(self._run(xs, ys, None)[0], xs, ys)
+
+    def trace(
+        self, xs: ArrayLike | None, ys: ArrayLike, *, weights_every: int | None = None
+    ) -> Trace:
+        """Do `run`, and also record errors, a posteriori values and, on request, the weights."""
+        every = 0 if weights_every is None else as_count(weights_every, "weights_every")
+        outputs, targets, record = self._run(xs, ys, every)
+        columns = outputs, targets - outputs, record.posterior, targets - record.posterior
+        predictions, errors, posterior, residuals = (self._like(each, xs, ys) for each in columns)
+        return Trace(predictions, errors, posterior, residuals, record.weights if every else None)
+
+    def _run(self, xs: Any, ys: Any, weights_every: int | None) -> tuple[Array, Array, Any]:
+        model = self._session.setup.model
+        targets = as_rows(ys, "ys", model.n_outputs, real=self._real_only)
+        given = np.empty((len(targets), 0)) if xs is None else xs
+        rows = as_rows(given, "xs", model.n_inputs, real=self._real_only)
+        if len(rows) != len(targets):
+            raise ValueError(f"xs has {len(rows)} samples, but ys has {len(targets)}.")
+        check_aligned(xs, ys)
+        session = self._session_for(rows, targets)
+        rows, targets = (np.ascontiguousarray(each, session.dtype) for each in (rows, targets))
+        outputs, record = np.empty_like(targets), None
+        if weights_every is not None:
+            shape = len(rows) // weights_every if weights_every else 0, len(session.engine.weights)
+            check_fits(8.0 * shape[0] * shape[1], "The weight history", "Raise weights_every.")
+            record = Record(np.empty_like(targets), np.empty(shape, session.dtype), weights_every)
+
+        before, done = copy_memory(self._session.memory()), 0
+        try:
+            while done < len(rows):
+                stop = min(done + _ROWS_BETWEEN_INTERRUPTS, len(rows))
+                done = session.feed(rows, targets, outputs, done, stop, record)
+                if done < stop:
+                    session = self._after_status(session, xs, ys, done)
+                    done += 1
+        except BaseException:
+            load_memory(self._session.memory(), before)
+            raise
+        if session is not self._session:
+            self._use(session)
+        return outputs, targets, record
+
+    def _session_for(self, *samples: Array) -> Session:
+        turns_complex = any(each.dtype.kind == "c" for each in samples)
+        if turns_complex and not self._session.setup.is_complex:
+            return self._session.as_complex()
+        return self._session
+
+    def _after_status(self, session: Session, x: Any, y: Any, row: int | None = None) -> Session:
+        """Raise for a sample that was refused, or return the session to go on with."""
+        status, plural = session.stream.status[0], "" if row is None else "s"
+        if status == BAD_INPUT:
+            check_values(x, f"x{plural}")
+            check_values(y, f"y{plural}", allow_nan=True)
+        if status in (BAD_INPUT, DIVERGED):
+            sample = self.n_samples if row is None else row
+            remedy = session.setup.rule.remedy
+            raise DivergenceError(f"Learning diverged at sample {sample}. {remedy}", sample)
+        return session.reviewed()
+
+    def _like(self, values: Array, xs: Any, ys: Any) -> Any:
+        values = values.reshape(np.shape(ys)) if len(values) or values.shape[1] == 1 else values
+        if is_labelled(ys) or not is_labelled(xs):
+            return labelled_like(values, ys)
+        return _indexed_like(values, xs)
+
+    def predict(self, x: ArrayLike | None = None) -> Any:
+        """Return the prediction for `x` as the next sample, and change nothing.
+
+        Given a matrix, predict each row as if it were the next. To run a model with memory along
+        a signal without learning, give `run` NaN targets, or pause `adapting`.
+        """
+        model = self._session.setup.model
+        array = as_numbers(() if x is None else x, "x", real=self._real_only)
+        shaped = as_rows if array.ndim == 2 else as_row
+        rows = shaped(array, "x", model.n_inputs, real=self._real_only)
+        check_values(array, "x")
+        session = self._session_for(rows)
+        outputs = np.empty((len(rows), model.n_outputs), session.dtype)
+        session.drivers.predict(np.ascontiguousarray(rows, session.dtype), outputs)
+        if array.ndim == 2:
+            return _indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
+        return outputs[0] if model.n_outputs > 1 else outputs.item()
+
+    @property
+    def model(self) -> Model:
+        """The model's description."""
+        return self._session.setup.model
+
+    @property
+    def rule(self) -> Rule:
+        """The rule's description."""
+        return self._session.setup.rule
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """The scaling now in use, to which the weights belong."""
+        return self._session.setup.scaling
+
+    @property
+    def weights(self) -> Array:
+        """A copy of the weights, in the model's order. Assign to replace them."""
+        return self._session.engine.weights.copy()
+
+    @weights.setter
+    def weights(self, weights: ArrayLike) -> None:
+        array = _as_weights(weights, self.model, self._real_only)
+        if self._session.setup.automatic and not self._session.stream.engine.n_recorded[0]:
+            raise ValueError("No scaling has been chosen yet; give weights= to Learner instead.")
+        self._use(self._session_for(array))
+        self._session.settle()
+        self._session.engine.set_weights(array)
+
+    @property
+    def adapting(self) -> bool:
+        """Whether samples are learnt. While it is False, the model runs on with its weights held."""
+        return bool(self._session.stream.counts[ADAPTING])
+
+    @adapting.setter
+    def adapting(self, adapting: bool) -> None:
+        self._session.stream.counts[ADAPTING] = bool(adapting)
+
+    @property
+    def n_samples(self) -> int:
+        """How many samples have been taken."""
+        return int(self._session.stream.counts[SAMPLES])
+
+    @property
+    def n_missing(self) -> int:
+        """How many samples have had a missing target."""
+        return int(self._session.stream.counts[MISSING])
+
+    @property
+    def structure(self) -> Any:
+        """The nodes of a growing network, to look at and to change."""
+        if not hasattr(self.model, "structure"):
+            raise AttributeError(f"{type(self.model).__name__} has a fixed structure.")
+        return self.model.structure(lambda: self._session.engine)
+
+    def memory(self) -> Memory:
+        """Return live views of the model's own state, such as its delay lines."""
+        return memory_of(self._session.engine.model)
+
+    def __repr__(self) -> str:
+        return f"<Learner of {self.model!r} by {self.rule!r}, after {self.n_samples} samples>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "first_setup": _fields(self._first_setup),
+            "setup": _fields(self._session.setup),
+            "memory": copy_memory(self._session.memory()),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._first_setup, session = Setup(**state["first_setup"]), Session(Setup(**state["setup"]))
+        load_memory(session.memory(), state["memory"])
+        self._use(session)
+
+
+def _fields(setup: Setup) -> dict[str, Any]:
+    return {field.name: getattr(setup, field.name) for field in dataclasses.fields(setup)}
+
+
+def _indexed_like(values: Array, inputs: Any) -> Any:
+    """Give predictions the index of pandas inputs, but not their names."""
+    if is_labelled(inputs):
+        return labelled_like(values, inputs.index.to_frame().iloc[:, :0])
+    return values
+
+
+def _as_weights(weights: ArrayLike, model: Model, real: bool) -> Array:
+    array, size = as_finite(weights, "weights", real=real), len(model.initial_weights())
+    if array.shape != (size,):
+        raise ValueError(f"weights has shape {array.shape}, but the model has {size} weights.")
+    return array.copy()
