@@ -24,9 +24,9 @@ _MODULES = {
     "zeroing": "zeroing",
 }
 _NAMES = {
-    "errors": ["DivergenceError", "SingularEquationError", "AccuracyWarning"],
+    "errors": ["DivergenceError", "SingularEquationError", "AccuracyWarning", "SingularityWarning"],
     "equations": ["solve_sylvester", "solve_lyapunov", "solve_stein", "solve_sylvester_lowrank"],
-    "tracking": ["SylvesterTracker", "LyapunovTracker", "RiccatiTracker", "PseudoInverseTracker"],
+    "tracking": ["DiscreteRiccatiTracker", "EquationTracker", "GeneralizedSylvesterTracker", "InverseTracker", "LinearSystemTracker", "LyapunovTracker", "PseudoInverseTracker", "RiccatiTracker", "SquareRootTracker", "SteinTracker", "SylvesterTracker",],
     "online": ["Learner"],
     "forecasting": ["Forecaster"],
     "identification": ["identify"],

@@ -7,6 +7,7 @@ in other files and lets processes that compile different signatures corrupt each
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import pathlib
@@ -18,8 +19,10 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import literal_unroll, types
 from numba.core import cgutils
+from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.experimental import structref
 from numba.extending import intrinsic, overload, register_jitable
 from numpy.typing import DTypeLike
@@ -27,6 +30,7 @@ from numpy.typing import DTypeLike
 __all__ = [
     "DISABLED",
     "array_type",
+    "call_back",
     "cgutils",
     "compiled",
     "generic",
@@ -34,6 +38,7 @@ __all__ = [
     "intrinsic",
     "kernel",
     "literal_unroll",
+    "slices",
     "specialize",
     "strict_routine",
     "subroutine",
@@ -87,6 +92,43 @@ def generic(stub: F) -> F:
     """
     specialize(stub)(lambda obj, *rest: getattr(obj.instance_class, stub.__name__))
     return stub
+
+
+def slices(stacks: tuple[Any, ...], sizes: tuple[int, ...], index: int) -> tuple[Any, ...]:
+    """Return block `index` of each array, with blocks of `sizes` rows; a lone block is reused.
+
+    Kernels can call this, though they cannot build a tuple in a loop themselves.
+    """
+    starts = [index * size * (len(stack) > size) for stack, size in zip(stacks, sizes, strict=True)]
+    return tuple(a[i : i + size] for a, i, size in zip(stacks, starts, sizes, strict=True))
+
+
+@specialize(slices)
+def _compile_slices(stacks: Any, sizes: Any, index: Any) -> Any:
+    def cut(stacks: Any, sizes: Any, index: int) -> Any:
+        for i in range(len(stacks)):
+            start = index * sizes[i] * (len(stacks[i]) > sizes[i])
+            stacks = tuple_setitem(stacks, i, stacks[i][start : start + sizes[i]])
+        return stacks
+
+    return cut
+
+
+def call_back(address: int) -> int:
+    """Call, from a kernel, the ``ctypes.CFUNCTYPE(c_int64)`` function at `address`."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64)(address)()
+
+
+@intrinsic
+def _call_address(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        prototype = ir.FunctionType(ir.IntType(64), [])
+        return builder.call(builder.inttoptr(values[0], prototype.as_pointer()), [])
+
+    return types.int64(types.intp), emit
+
+
+specialize(call_back)(lambda address: lambda address: _call_address(address))
 
 
 def array_type(dtype: DTypeLike, ndim: int, layout: str = "C", *, readonly: bool = False) -> Any:

@@ -1,5 +1,8 @@
 """The exceptions and warnings that neurodyn adds to Python's own."""
 
+import sys
+import warnings
+
 from numpy.linalg import LinAlgError
 
 
@@ -33,3 +36,15 @@ class DivergenceError(ArithmeticError):
 
 class AccuracyWarning(UserWarning):
     """A result was returned, but the problem itself limits how far it can be trusted."""
+
+
+class SingularityWarning(AccuracyWarning):
+    """A moving equation passed through a singularity between two samples."""
+
+
+def warn_caller(message: str, category: type[Warning] = AccuracyWarning) -> None:
+    """Warn at the first frame outside the package, however deep the call."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("neurodyn."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,215 @@
+"""A user's own equation, given as a residual function."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_finite, as_numbers, as_real
+from neurodyn._jit import call_back
+from neurodyn._memory import check_fits
+from neurodyn.tracking import samples
+from neurodyn.tracking.families.newton import difference_jacobian, newton
+from neurodyn.tracking.loop.callback import Callback
+from neurodyn.tracking.loop.engine import Engine
+from neurodyn.tracking.loop.equation import Equation, Sample
+from neurodyn.tracking.loop.linearization import MatrixMap
+from neurodyn.tracking.loop.matrices import assign, norm
+from neurodyn.tracking.samples import Coefficient
+from neurodyn.tracking.tracker import Tracker
+
+
+class _Exchange(NamedTuple):
+    """Buffers through which the loop asks Python for a residual."""
+
+    callback: int
+    row: Array
+    x: Array
+    e: Array
+
+    def prepare(self, sample: Sample) -> tuple[float, bool]:
+        assign(self.row, sample[0], 1.0)
+        return 1.0 if norm(sample[0]) < np.inf else np.nan, False
+
+    def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
+        assign(self.x, X, 1.0)
+        failed = call_back(self.callback)
+        assign(E, self.e, np.nan if failed else 1.0)
+        return not failed
+
+
+class EquationTracker(Tracker):
+    """Tracks a root of your own equation ``residual(t, X, *coefficients) = 0``.
+
+    X is an array of any shape, and the residual has as many entries. The tracker follows the root
+    that it starts near. For N unknowns it keeps an N×N Jacobian, found by finite differences.
+
+    Parameters
+    ----------
+    residual : callable
+        A smooth function of X. It gets the time, X, and whatever else `step` was given. It need
+        not be complex-differentiable.
+    guess : array_like, optional
+        Where the search for the first root begins. Make it complex if X is.
+    **options
+        Those of `Tracker`. Give `x0` in place of `guess` to glide to the root. As there is no right
+        side to compare with, `tol` and the reported residuals are absolute.
+
+    Examples
+    --------
+    >>> tracker = EquationTracker(lambda t, x: x**3 - t, guess=1.5)
+    >>> tracker.run([1.0, 8.0, 27.0]).round(9)
+    array([1., 2., 3.])
+    """
+
+    _patterns: ClassVar = {}
+
+    def __init__(
+        self, residual: Callable[..., ArrayLike], *, guess: ArrayLike | None = None, **options: Any
+    ) -> None:
+        if not callable(residual):
+            raise TypeError(f"residual must be a function of (t, X, ...), not {residual!r}.")
+        super().__init__(**options)
+        if (guess is None) == (self._x0 is None):
+            raise ValueError("Give one of guess (to solve every sample) and x0 (to glide from it).")
+        self._residual = residual
+        self._guess = None if guess is None else as_finite(guess, "guess").copy()
+        self._start: Any = self._x0 if self._guess is None else self._guess
+        if not self._start.size:
+            raise ValueError("guess and x0 must not be empty.")
+        self._complex_coefficients: list[bool] = []
+
+    def step(self, t: float, *coefficients: ArrayLike) -> Array:
+        """Return the root for one sample, at a time `t` later than the last.
+
+        Raises
+        ------
+        SingularEquationError
+            If no root is found near the last one. Its attribute ``time`` is `t`.
+        """
+        stacks = [samples.as_array(a, f"coefficient {i}")[None] for i, a in enumerate(coefficients)]
+        return self._solve(np.array([as_real(t, "t")]), stacks, False)[0]
+
+    def run(self, ts: ArrayLike, *coefficients: Coefficient) -> Array:
+        """Return the root at each time. Coefficients are stacked on axis 0, or functions of time.
+
+        A constant is a stack of length one, or simply part of the residual function.
+        """
+        times, stacks = samples.as_times(ts), []
+        for i, value in enumerate(coefficients):
+            stacks.append(np.atleast_1d(samples.sampled(value, f"coefficient {i}", times)))
+            if len(stacks[i]) not in (1, len(times)):
+                raise ValueError(
+                    f"coefficient {i} has shape {stacks[i].shape}, but there are {len(times)} "
+                    "times. Stack it on axis 0, or pass a constant as value[None]."
+                )
+        return self._solve(times, stacks, True)
+
+    def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
+        """Return ``residual(t, X, ...)``; the first of `coefficients` is the time."""
+        X = np.array(X, self._start.dtype).reshape(self._start.shape)
+        E = as_numbers(self._residual(coefficients[0], X, *coefficients[1:]), "the residual")
+        if E.size != X.size:
+            raise ValueError(f"The residual has {E.size} entries, but X has {X.size}.")
+        if E.dtype.kind == "c" and X.dtype.kind != "c":
+            raise ValueError("The residual is complex, but X is real. Make guess or x0 complex.")
+        return E.astype(X.dtype, copy=False).reshape(X.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "complex": self._complex_coefficients}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._restore(state, _complex_coefficients=state["complex"])
+
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "residual": self._residual, "guess": self._guess}
+
+    def _names(self) -> list[str]:
+        return [f"coefficient {i}" for i in range(len(self._shapes))]
+
+    def _solve(self, times: Array, stacks: list[Array], is_run: bool) -> Array:
+        kinds = [stack.dtype.kind == "c" for stack in stacks]
+        if self._engine is None:
+            self._complex_coefficients = kinds
+        known = self._complex_coefficients
+        if len(kinds) != len(known):
+            raise ValueError(f"Earlier samples had {len(known)} coefficients, not {len(kinds)}.")
+        if any(now > before for now, before in zip(kinds, known, strict=True)):
+            raise ValueError("A coefficient has turned complex. Make it complex from the start.")
+        return self._track(times, tuple(stacks), is_run)
+
+    # The loop sees one real column as the unknown, and one real row as the only coefficient: the
+    # time, the residual that is due, and then the user's coefficients.
+
+    def _dtype(self, *typed: Any) -> Any:
+        return np.float64
+
+    def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
+        due = np.zeros((1, self._start.size), self._start.dtype) if due is None else due
+        kinds = [False, self._start.dtype.kind == "c", *self._complex_coefficients]
+        parts = [
+            np.ascontiguousarray(a, complex if is_complex else float).reshape(len(a), -1).view(float)
+            for a, is_complex in zip([times, due, *stacks], kinds, strict=True)
+        ]
+        columns = [np.broadcast_to(part, (len(times), part.shape[1])) for part in parts]
+        return (np.concatenate(columns, axis=1)[:, None],)
+
+    def _leave(self, X: Array, due: Array | None) -> Array:
+        return X[..., 0].view(self._start.dtype).reshape(len(X), *self._start.shape).copy()
+
+    def _scales(self, stacks: Sample) -> Array:
+        return np.ones(1)
+
+    def _settled_layouts(self, time: Array) -> None:
+        return None
+
+    def _start_residual(self, time: float, sample: Sample) -> Array:
+        return self.residual_matrix(self._start, time, *sample)
+
+    def _function_of(self, row: Array) -> Callable[[Array], Array]:
+        """Return the residual of one packed sample, as a map from real vectors to real vectors."""
+        row, dtype = row.ravel(), self._start.dtype
+        offset, coefficients = 1 + self._start.nbytes // 8, []
+        time, due = float(row[0]), row[1:offset]
+        for shape, is_complex in zip(self._shapes, self._complex_coefficients, strict=True):
+            part = row[offset : offset + math.prod(shape) * (1 + is_complex)].copy()
+            coefficients.append(part.view(complex if is_complex else float).reshape(shape)[()])
+            offset += len(part)
+
+        def function(x: Array) -> Array:
+            E = self.residual_matrix(x.ravel().view(dtype), time, *coefficients)
+            return E.ravel().view(float) - due
+
+        return function
+
+    def _new_engine(self, dtype: Any) -> Engine:
+        order = self._start.nbytes // 8
+        check_fits(32.0 * order**2, f"The Jacobian of {order:,} unknowns", "Use a built-in family.")
+        blank = tuple(np.zeros((1, *shape)) for shape in self._shapes)
+        row = self._shifted(np.zeros(1), blank, None)[0][0]
+        x, e, start = np.zeros(order), np.zeros(order), self._start.ravel().view(float)
+        callback = Callback(lambda: np.copyto(e, self._function_of(row)(x)))
+
+        def linearize(X: Array, row: Array) -> MatrixMap:
+            callback.reraise()
+            jacobian = difference_jacobian(self._function_of(row), X.ravel())
+            return MatrixMap(jacobian, np.ones((order, 1)))
+
+        def solve(rows: Array, out: Array) -> Array:
+            callback.reraise()
+            guess, signs = out[0, :, 0] if self.direct_solves else start, []
+            for k, row in enumerate(rows):
+                guess, sign = newton(self._function_of(row), guess)
+                out[k, :, 0] = guess
+                signs.append(sign)
+            return np.array(signs)
+
+        kernels = _Exchange(callback.address, row, x, e)
+        call = 20.0  # microseconds for the user's function, which outweighs the arithmetic
+        equation = Equation(
+            kernels, (order, 1), linearize, solve, 4.0 * (order + 4) * call, 1, order,
+            has_poles=False, needs_guess=True, call_cost=call,
+        )  # fmt: skip
+        return Engine(equation, [row.shape], float, self._tol)

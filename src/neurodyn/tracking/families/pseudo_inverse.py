@@ -1,0 +1,216 @@
+"""The pseudo-inverse, through an augmented system that does not square the condition number.
+
+For a wide J, the pair ``X = Jᴴ (J Jᴴ + λ² I)⁻¹`` and ``Y = −(J Jᴴ + λ² I)⁻¹`` solves
+
+    X + Jᴴ Y = 0,    J X − λ² Y = I,
+
+in which ``J Jᴴ`` is never formed. The loop's unknown is X on top of Y. A tall J is transposed.
+"""
+
+import functools
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_finite, as_real
+from neurodyn._fortran import fortran
+from neurodyn._jit import kernel
+from neurodyn.tracking import samples
+from neurodyn.tracking.loop.equation import Equation, Sample
+from neurodyn.tracking.loop.linearization import MatrixMap
+from neurodyn.tracking.loop.matrices import (
+    ADJOINT,
+    PLAIN,
+    add,
+    add_product,
+    assign,
+    multiply,
+    norm,
+    reciprocal,
+)
+from neurodyn.tracking.report import RankReport
+from neurodyn.tracking.samples import Coefficient
+from neurodyn.tracking.tracker import Tracker
+
+_potrf = fortran("potrf")
+_LOWER = ord("L")
+_EPSILONS = {np.dtype(kind): float(np.finfo(kind).eps) for kind in "efF"}
+_DOUBLE_EPSILON = float(np.finfo(float).eps)
+
+
+class _Augmented(NamedTuple):
+    damping: float
+    epsilon: Array  # of the type that J came in
+    square: Array
+    info: Array
+
+    def prepare(self, sample: Sample) -> tuple[float, bool]:
+        return math.sqrt(len(sample[0])), False
+
+    def residual(self, sample: Sample, Z: Array, E: Array, hermitian: bool) -> bool:
+        J = sample[0]
+        m, n = J.shape
+        X, Y, top, bottom = Z[:n], Z[n:], E[:n], E[n:]
+        # This factor, about the least singular value, makes the two blocks comparable.
+        weight = math.sqrt(reciprocal(norm(Y)))
+        assign(top, X, weight)
+        multiply(top, J, Y, weight, 1.0, ADJOINT, PLAIN)
+        assign(bottom, Y, -(self.damping**2))
+        add_product(bottom, J, X, 1.0)
+        trace = 0.0
+        for i in range(m):
+            trace += bottom[i, i].real
+            bottom[i, i] -= 1.0
+        if not self.damping and trace < m - 0.5:
+            # Below full rank J X is a projection P, and what must vanish is (P − I) P.
+            assign(self.square, bottom, 1.0)
+            add_product(bottom, self.square, self.square, 1.0)
+            return False
+        return _has_full_rank(self, J, X, Y)
+
+
+@kernel
+def _has_full_rank(equation: _Augmented, J: Array, X: Array, Y: Array) -> bool:
+    """Say whether the least singular value is certainly above the cutoff."""
+    cutoff = 2.0 * J.shape[1] * equation.epsilon[0] * norm(J)
+    if not equation.damping:
+        return cutoff * norm(X) < 1.0
+    # The eigenvalues of I + λ² Y are σ² / (σ² + λ²).
+    least = max(1e-8, cutoff**2 / (cutoff**2 + equation.damping**2))
+    equation.square[:] = 0.0
+    add(equation.square, Y, equation.damping**2)
+    for i in range(len(Y)):
+        equation.square[i, i] += 1.0 - least
+    _potrf(_LOWER, len(Y), equation.square, len(Y), equation.info)
+    return equation.info[0] == 0
+
+
+def _linearize(damping: float, Z: Array, J: Array) -> MatrixMap:
+    m, n = J.shape
+    weight = np.linalg.norm(Z[n:]) ** -0.5
+    matrix = np.zeros((n + m, n + m), J.dtype)
+    matrix[:n, n:], matrix[n:, :n] = weight * J.conj().T, J
+    matrix.flat[:: n + m + 1] = np.repeat([weight, -(damping**2)], [n, m])
+    return MatrixMap(matrix, np.repeat([1.0, weight], [n, m])[:, None], regime=m + 1)
+
+
+def _solve(kernels: _Augmented, J: Array, out: Array) -> Array:
+    n, damping = J.shape[2], kernels.damping
+    U, values, Vh = np.linalg.svd(J, full_matrices=False)
+    kept = values > n * kernels.epsilon[0] * values[:, :1]
+    lengths = np.hypot(values, damping) if damping else np.where(kept, values, np.inf)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = (U / lengths[:, None]).conj().mT
+        out[:, :n] = (Vh.conj().mT * (values * kept / lengths)[:, None]) @ scaled
+        out[:, n:] = -(scaled.conj().mT @ scaled)
+    if not np.isfinite(out[:, :n]).all():
+        raise OverflowError("The pseudo-inverse is too large for float64; rescale J.")
+    return np.broadcast_to(kept.sum(axis=1) + 1, len(out))
+
+
+class PseudoInverseTracker(Tracker):
+    """Tracks the pseudo-inverse of a tall, wide or square matrix J, through changes of rank.
+
+    Singular values below ``max(m, n) * eps`` times the largest count as zero, where eps is that of
+    the type that J comes in. The zeroing law acts on ``X J Jᴴ − Jᴴ``, or on ``Jᴴ J X − Jᴴ`` for a
+    tall J.
+
+    Parameters
+    ----------
+    damping : float, default 0
+        With damping λ the result is ``Jᴴ (J Jᴴ + λ² I)⁻¹``, whose norm never exceeds 1/(2λ).
+    **options
+        Those of `Tracker`.
+
+    Examples
+    --------
+    >>> tracker = PseudoInverseTracker()
+    >>> tracker.step(0.0, [[3.0, 4.0]]), tracker.rank
+    (array([[0.12], [0.16]]), 1)
+    """
+
+    _patterns: ClassVar = {"J": "mn"}
+    _solution_pattern = "nm"
+
+    def __init__(self, *, damping: float = 0.0, **options: Any) -> None:
+        self._damping = as_real(damping, "damping", at_least=0)
+        self._epsilon = np.array([_DOUBLE_EPSILON])
+        super().__init__(**options)
+
+    def step(self, t: float, J: ArrayLike) -> Array:
+        """Return the pseudo-inverse for one sample, at a time `t` later than the last.
+
+        Warns
+        -----
+        SingularityWarning
+            If the rank has changed, or dropped between the samples, and there is no damping.
+        """
+        self._epsilon[0] = _EPSILONS.get(getattr(J, "dtype", None), _DOUBLE_EPSILON)  # type: ignore[arg-type]
+        return self._step(t, (J,))
+
+    def run(self, ts: ArrayLike, J: Coefficient) -> Array:
+        """Return the pseudo-inverse at each time, like `SylvesterTracker.run`."""
+        J = samples.sampled(J, "J", samples.as_times(ts))
+        self._epsilon[0] = _EPSILONS.get(J.dtype, _DOUBLE_EPSILON)
+        return self._run(ts, (J,))
+
+    @property
+    def report(self) -> RankReport:
+        """What was done at each sample of the last `step` or `run`, with the rank of J."""
+        return RankReport(**vars(super().report), rank=self._log["regime"] - 1)
+
+    @property
+    def rank(self) -> int | None:
+        """The numerical rank of the last J."""
+        return int(self._log["regime"][-1]) - 1 if len(self._log) else None
+
+    def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
+        """Return ``X (J Jᴴ + λ² I) − Jᴴ``, or ``(Jᴴ J + λ² I) X − Jᴴ`` for a tall J."""
+        J = as_finite(self._as_sample(coefficients)[0], "J")
+        X = self._as_solution(as_finite(X, "X"), "X", dict(zip("mn", J.shape, strict=True)))
+        adjoint = J.conj().T
+        normal = adjoint @ (J @ X) if len(J) > len(X) else X @ J @ adjoint
+        return normal + self._damping**2 * X - adjoint
+
+    def _start_residual(self, time: float, sample: Sample) -> Array:
+        x0 = self._as_solution(self._x0, "x0", dict(zip("mn", self._shapes[0], strict=True)))
+        return self.residual_matrix(x0, *sample)
+
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "damping": self._damping}
+
+    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
+        m, n = sorted(sizes.values())
+        scratch = np.zeros((m, m), dtype), np.zeros(1, np.int32)
+        kernels = _Augmented(self._damping, self._epsilon, *scratch)
+        linearize = functools.partial(_linearize, self._damping)
+        cost = 10.0 + m * n * (0.06 + m * 5e-4)
+        solve = functools.partial(_solve, kernels)
+        return Equation(kernels, (n + m, m), linearize, solve, cost, 1, n + m, not self._damping)
+
+    def _enter(self, coefficients: Sample) -> Sample:
+        rows, columns = self._shapes[0]
+        return (coefficients[0].mT.copy(),) if rows > columns else coefficients
+
+    def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
+        return self._enter(stacks)
+
+    def _leave(self, X: Array, due: Array | None) -> Array:
+        rows, columns = self._shapes[0]
+        n, tall = max(rows, columns), rows > columns
+        top = X[..., :n, :]
+        if due is not None:
+            top = top - (due.mT if tall else due) @ X[..., n:, :]
+        return (top.mT if tall else top).copy()
+
+    def _warn(self, log: Array) -> None:
+        if not self._damping:  # with damping, X is continuous
+            super()._warn(log)
+
+    def _crossing(self, log: Array, k: int) -> str:
+        return (
+            f"J lost or gained rank at or just before t = {log['time'][k]:g}, where its rank is "
+            f"{log['regime'][k] - 1}. The pseudo-inverse jumps there; damping would smooth it."
+        )

@@ -1,0 +1,35 @@
+"""What the equations of the form ``L(X) = right side`` have in common."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.equations import Operator, solve_stack
+from neurodyn.tracking.loop.equation import Equation, Residual
+from neurodyn.tracking.loop.factors import schur_cost
+from neurodyn.tracking.loop.linearization import TwoSidedMap, dense_order
+
+
+def two_sided_equation(
+    kernels: Residual,
+    shape: tuple[int, int],
+    operator: Callable[..., Operator],
+    n_coefficients: int,
+    *,
+    mirrored: bool = False,
+) -> Equation:
+    """Describe ``L(X) = C``, or ``L(X) + Q = 0`` if `mirrored`, with ``L = operator(...)``."""
+
+    def linearize(X: Array, *sample: Array) -> TwoSidedMap:
+        return TwoSidedMap(operator(*sample[:-1]), mirrored=mirrored)
+
+    def solve(*arrays: Array) -> Array:
+        left, out = operator(*arrays[:-2]), arrays[-1]
+        signs = np.empty(len(out), np.int8)
+        solve_stack(left.negated() if mirrored else left, arrays[-2], out, signs)
+        # Negating a map negates its determinant if its order is odd.
+        return -signs if mirrored and shape[0] % 2 else signs
+
+    cost = (schur_cost(shape[0]) + schur_cost(shape[1])) * (0.6 if mirrored else n_coefficients / 2)
+    return Equation(kernels, shape, linearize, solve, cost, n_coefficients, dense_order(*shape))

@@ -1,0 +1,1 @@
+"""The predict-and-correct loop that every tracker shares."""

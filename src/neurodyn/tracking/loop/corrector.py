@@ -1,0 +1,111 @@
+"""Applies an old inverse of the equation's linearisation, to turn a residual into an error."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import call_back, kernel, subroutine
+from neurodyn.tracking.loop.matrices import product, reciprocal
+
+DENSE, MODAL, IN_PYTHON = range(3)
+_NEGLIGIBLE = 1e-30  # smaller numbers would become slow subnormals in single precision
+
+FORM = np.dtype([("kind", np.int64), ("gain", np.float64), ("callback", np.int64)])
+
+
+class Corrector(NamedTuple):
+    """One of three forms of an inverse, chosen by ``form["kind"]``.
+
+    `DENSE` multiplies by `inverse`. `MODAL` changes to the eigenvector bases `left` and `right`,
+    divides there by `stencil`, and changes back, all in single precision: a correction needs few
+    digits. Real equations keep to real arithmetic, by storing each complex pair of eigenvectors as
+    two real `partners`. `IN_PYTHON` calls a Schur factorisation.
+    """
+
+    form: Array
+    inverse: Array
+    left: Array
+    right: Array
+    stencil: Array
+    left_partners: Array
+    right_partners: Array
+    work: Array
+
+
+def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corrector:
+    """Return room for a dense inverse of this order or, if that is 0, for modal factors."""
+    m, n = (0, 0) if dense_order else shape
+    is_complex = np.dtype(dtype).kind == "c"
+    single = np.complex64 if is_complex else np.float32
+    return Corrector(
+        form=np.zeros(1, FORM),
+        inverse=np.zeros((dense_order, dense_order), dtype),
+        left=np.zeros((2, m, m), single),
+        right=np.zeros((2, n, n), single),
+        stencil=np.zeros((1 if is_complex else 4, m, n), single),
+        left_partners=np.zeros(m, np.uint32),
+        right_partners=np.zeros(n, np.uint32),
+        work=np.zeros((2, m, n), single),
+    )
+
+
+@kernel
+def correct(corrector: Corrector, E: Array, size: float, error: Array) -> bool:
+    """Fill `error` from the residual `E` of norm `size`; False if that could not be done."""
+    form = corrector.form[0]
+    if form["kind"] == DENSE:
+        _multiply_flattened(error, corrector.inverse, E)
+    elif form["kind"] == MODAL:
+        _correct_by_modes(corrector, E, size, error)
+    else:
+        return call_back(form["callback"]) == 0
+    return True
+
+
+@kernel
+def _multiply_flattened(error: Array, inverse: Array, E: Array) -> None:
+    if len(inverse) == len(E):
+        product(error, inverse, E)
+        return
+    # This is the inverse of a small Kronecker matrix, for which a library call costs too much.
+    target, residual = error.flat, E.flat
+    for i in range(len(inverse)):
+        total = inverse[i, 0] * 0.0
+        for j in range(len(inverse)):
+            total += inverse[i, j] * residual[j]
+        target[i] = total
+
+
+@subroutine
+def _correct_by_modes(corrector: Corrector, E: Array, size: float, error: Array) -> None:
+    first, second, unit = corrector.work[0], corrector.work[1], reciprocal(size)
+    narrow, residual, target = first.flat, E.flat, error.flat
+    for i in range(E.size):
+        value = residual[i] * unit
+        narrow[i] = value if abs(value.real) + abs(value.imag) > _NEGLIGIBLE else 0.0
+    product(second, corrector.left[0], first)
+    product(first, second, corrector.right[0])
+    _divide_modes(corrector, first, second)
+    product(first, corrector.left[1], second)
+    product(second, first, corrector.right[1])
+    narrow, gain = second.flat, corrector.form[0]["gain"] / unit
+    for i in range(E.size):
+        target[i] = narrow[i] * gain
+
+
+@kernel
+def _divide_modes(corrector: Corrector, modes: Array, out: Array) -> None:
+    stencil = corrector.stencil
+    for i in range(modes.shape[0]):
+        for j in range(modes.shape[1]):
+            out[i, j] = stencil[0, i, j] * modes[i, j]
+        if len(stencil) > 1:
+            row = corrector.left_partners[i]
+            for j in range(modes.shape[1]):
+                column = corrector.right_partners[j]
+                out[i, j] += (
+                    stencil[1, i, j] * modes[row, j]
+                    + stencil[2, i, j] * modes[i, column]
+                    + stencil[3, i, j] * modes[row, column]
+                )

@@ -1,0 +1,214 @@
+"""Runs the compiled loop, and gives it new factors or direct solutions when it asks."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import array_type, compiled, handle, type_of, types
+from neurodyn.tracking.loop import kernel
+from neurodyn.tracking.loop.corrector import new_corrector
+from neurodyn.tracking.loop.equation import Equation, Sample
+from neurodyn.tracking.loop.factors import SCHUR, Factors, costs, factorize
+from neurodyn.tracking.loop.history import new_history
+from neurodyn.tracking.loop.matrices import reciprocal
+
+_POOR_FRESH_CONTRACTION = 0.02
+_REFRESHES_PER_TRIAL = 8  # how often a cheaper method of factorising is tried again
+_MAX_SETBACKS = 3
+_EVEN_SCALING = 64.0
+
+
+class Rejected(Exception):  # noqa: N818
+    """Sample `index` was refused: for its time, its entries, or by the direct solver."""
+
+    def __init__(self, index: int, cause: Exception | None = None) -> None:
+        self.index, self.cause = index, cause
+
+
+class Anchor(NamedTuple):
+    """The point at which the present factors were computed; they can be rebuilt from it."""
+
+    X: Array
+    sample: Sample
+    method: int
+
+
+class Engine:
+    """The state of one tracked equation, at a fixed size and number type."""
+
+    def __init__(
+        self, equation: Equation, shapes: list[tuple[int, ...]], dtype: Any, tolerance: float
+    ) -> None:
+        self.equation, self.shapes, self.dtype = equation, shapes, np.dtype(dtype)
+        blank = [np.zeros(shape, dtype) for shape in shapes]
+        self.loop = kernel.Loop(
+            equation=equation.kernels,
+            corrector=new_corrector(equation.shape, dtype, equation.dense_order),
+            history=new_history(equation.shape, dtype),
+            control=np.zeros(1, kernel.CONTROL),
+            rows=tuple(shape[0] for shape in shapes),
+            anchor=tuple(blank),
+            anchor_units=np.zeros(equation.watched),
+            last_right_side=np.zeros(shapes[-1] if equation.has_poles else (0, 0), dtype),
+            weights=np.ones(equation.shape),
+            probe=np.zeros(equation.shape, dtype),
+            work=np.zeros((kernel.WORK_ROWS, *equation.shape), dtype),
+        )
+        self.control = self.loop.control[0]
+        self.control["age"], self.control["tolerance"] = -1, tolerance
+        self.anchor: Anchor | None = None
+        self._factors: Factors | None = None
+
+        self.handle = handle(self.loop)
+        self._handle_type, self._matrix = type_of(self.handle), array_type(dtype, 2)
+        self._sample = types.UniTuple(self._matrix, len(shapes))
+        arrays = array_type(float, 1), self._sample, self._matrix, array_type(kernel.LOG, 1)
+        self.entry = compiled(kernel.advance, self._handle_type, *arrays, types.int64, types.int64)
+
+    def advance(
+        self, times: Array, stacks: Sample, out: Array, log: Array, status: int | None = None
+    ) -> bool:
+        """Solve every sample into `out`, and say whether a singularity was crossed.
+
+        The stacks are C-ordered and of the engine's type. `status` is that of a first call of
+        `entry`, if the caller has made one. If one lone sample is `Rejected`, nothing has changed.
+        """
+        flat, flat_out = _flattened(stacks), out.reshape(-1, out.shape[2])
+        start, before = 0, None
+        try:
+            while start < len(times):
+                if status is None:
+                    status = self.entry(self.handle, times, flat, flat_out, log, start, kernel.TRACK)
+                if status <= kernel.CROSSED:
+                    break
+                start = int(self.control["position"])
+                if status == kernel.BAD_TIME:
+                    raise Rejected(start)
+                if status == kernel.NEEDS_FACTORS:
+                    before = before or (self.loop.control.copy(), self.anchor)
+                    sample = tuple(stack[start % len(stack)] for stack in stacks)
+                    if self._refresh(times[start], sample):
+                        status = None
+                        continue
+                span = slice(start, start + max(self.control["direct_left"], 1))
+                part = tuple(stack if len(stack) == 1 else stack[span] for stack in stacks)
+                self._solve_directly(times[span], part, out[span], log[span], start)
+                start, status = span.stop, None
+        except BaseException:
+            if before:
+                self.loop.control[:] = before[0]
+                self.set_anchor(before[1])
+            raise
+        return bool(log["crossed"].any())
+
+    def finish_step(self, time: Array, sample: Sample, X: Array, log: Array, status: int) -> bool:
+        """Do as `advance` for one sample on which `entry` has stopped with `status`."""
+        stacks = [coefficient[None] for coefficient in sample]
+        if status != kernel.NEEDS_DIRECT:
+            return self.advance(time, tuple(stacks), X[None], log, status)
+        # The loop has checked this sample, and a run of direct solves must cost little extra.
+        try:
+            log[0]["regime"] = self.equation.solve(*stacks, X[None])[0]
+        except (ValueError, OverflowError) as error:
+            raise Rejected(0, error) from None
+        return bool(self.entry(self.handle, time, sample, X, log, 0, kernel.RECORD))
+
+    def predict(self, time: float, X: Array) -> None:
+        """Fill `X` with the solution extrapolated to `time`."""
+        entry = compiled(kernel.predict, self._handle_type, types.float64, self._matrix)
+        entry(self.handle, time, X)
+
+    def set_anchor(self, anchor: Anchor | None) -> bool:
+        """Factorise the linearisation at `anchor`, and say whether that could be done."""
+        loop, self.anchor, self._factors = self.loop, None, None
+        loop.anchor_units[:] = 0.0
+        if anchor is None or not np.isfinite(anchor.X).all():
+            return False
+        E, error = loop.work[kernel.RESIDUAL], loop.work[kernel.ERROR]
+        try:
+            # Useless factors need no warning: the loop finds them out by measurement.
+            with np.errstate(all="ignore"):
+                linear = self.equation.linearize(anchor.X, *anchor.sample)
+                if linear is None:
+                    return False
+                self._factors = factorize(linear, anchor.method, loop.corrector, E, error)
+        except (np.linalg.LinAlgError, OverflowError):
+            return False
+        self.anchor, weights = anchor, self._factors.weights
+        scaled = weights.max() > _EVEN_SCALING * weights.min()
+        loop.weights[:] = weights / weights.max() if scaled else 1.0
+        self.control["scaled"], self.control["factor_regime"] = scaled, self._factors.regime
+        for i, coefficient in enumerate(anchor.sample[: self.equation.watched]):
+            loop.anchor[i][:] = coefficient
+            loop.anchor_units[i] = reciprocal(float(abs(coefficient).max()))
+        return True
+
+    def _refresh(self, time: float, sample: Sample) -> bool:
+        """Factorise at this sample, or return False if direct solves now promise more."""
+        control = self.control
+        if self._factors and self._factors.callback:
+            self._factors.callback.reraise()
+        if control["age"] > 0 and not self._factors_paid():
+            return self._turn_direct()
+        first = control["method"] + 1 if control["age"] == 0 else self._first_method()
+        X, sample = self.loop.probe.copy(), tuple(coefficient.copy() for coefficient in sample)
+        self.predict(time, X)
+        for method in range(first, 1 if self.equation.dense_order else SCHUR + 1):
+            if self.set_anchor(Anchor(X, sample, method)):
+                correction, refresh = costs(self.equation, method)
+                control["refactorizations"] += control["age"] != 0
+                control["method"], control["age"] = method, 0
+                control["spent"], control["recent"] = refresh / correction, 0.0
+                control["direct_cost"] = (self.equation.solve_cost + 1.0) / correction
+                control["probe_age"], control["probe_drift"] = 0.0, 0.0
+                return True
+        control["method"] = 0
+        return self._turn_direct()
+
+    def _factors_paid(self) -> bool:
+        control = self.control
+        paid = control["spent"] <= control["direct_cost"] * control["age"]
+        control["setbacks"] *= not paid
+        return bool(paid)
+
+    def _first_method(self) -> int:
+        control = self.control
+        if self.equation.dense_order or control["refactorizations"] % _REFRESHES_PER_TRIAL == 0:
+            return 0
+        poor = control["fresh_contraction"] > _POOR_FRESH_CONTRACTION
+        return int(max(control["method"], poor))
+
+    def _turn_direct(self) -> bool:
+        """Solve directly for a spell, which grows so that failed trials cost only a small share."""
+        control = self.control
+        refresh = costs(self.equation, 0)[1]
+        spell = refresh / (self.equation.solve_cost + 1.0) * 4.0 ** control["setbacks"]
+        control["direct_left"] = math.ceil(spell)
+        control["setbacks"] = min(control["setbacks"] + 1, _MAX_SETBACKS)
+        return False
+
+    def _solve_directly(
+        self, times: Array, stacks: Sample, out: Array, log: Array, offset: int
+    ) -> None:
+        if self.equation.needs_guess:
+            out[0] = self.loop.history.values[self.loop.history.cursor[0]["newest"]]
+        try:
+            if not all(np.isfinite(stack).all() for stack in stacks):
+                raise Rejected(offset)
+            log["regime"] = self.equation.solve(*stacks, out)
+        except (Rejected, ValueError, OverflowError) as error:
+            # Go again one by one, to learn which sample is at fault.
+            for k in range(len(times) if len(times) > 1 else 0):
+                one, sample = slice(k, k + 1), tuple(s[k % len(s), None] for s in stacks)
+                self._solve_directly(times[one], sample, out[one], log[one], offset + k)
+            raise Rejected(offset, None if isinstance(error, Rejected) else error) from None
+        flat_out = out.reshape(-1, out.shape[2])
+        status = self.entry(self.handle, times, _flattened(stacks), flat_out, log, 0, kernel.RECORD)
+        if status == kernel.BAD_TIME:
+            raise Rejected(offset + int(self.control["position"]))
+
+
+def _flattened(stacks: Sample) -> Sample:
+    return tuple(stack.reshape(-1, stack.shape[2]) for stack in stacks)

@@ -1,0 +1,120 @@
+"""The latest solutions, and polynomial extrapolation from them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import kernel, subroutine
+
+MAX_POINTS = 8
+SLOTS = MAX_POINTS + 1  # judging a prediction takes its points and the outcome
+_WATCHED_ENTRIES = 61
+_REVIEW_INTERVAL = 32
+_GAIN_PER_POINT = 1.25  # how much better a longer predictor must be to be worth its noise
+
+CURSOR = np.dtype([(name, np.int64) for name in ["newest", "count", "points", "review_in"]])
+
+
+class History(NamedTuple):
+    """A ring of solutions. The predictor passes through the newest ``cursor["points"]``."""
+
+    times: Array
+    values: Array
+    cursor: Array
+    scratch_times: Array
+    scratch_values: Array
+
+
+def new_history(shape: tuple[int, int], dtype: Any) -> History:
+    """Return an empty history of solutions of this shape."""
+    values = np.zeros((SLOTS, *shape), dtype)
+    scratch = np.zeros((3, SLOTS)), np.zeros(SLOTS, dtype)
+    return History(np.zeros(SLOTS), values, np.zeros(1, CURSOR), *scratch)
+
+
+@kernel
+def slot(history: History, age: int) -> int:
+    """Return where the solution of `age` samples before the newest is kept."""
+    index = history.cursor[0]["newest"] - age
+    return index + SLOTS if index < 0 else index
+
+
+@kernel
+def extrapolate(history: History, time: float, out: Array) -> None:
+    """Fill `out` with the prediction for `time`."""
+    points = history.cursor[0]["points"]
+    offsets = history.scratch_times[0]
+    # Times in units of the history's span, so that their products cannot overflow.
+    unit = 1.0 / (history.times[slot(history, 0)] - history.times[slot(history, points - 1)] + 1e-300)
+    for age in range(points):
+        offsets[age] = (time - history.times[slot(history, age)]) * unit
+    target, newest = out.flat, history.values[slot(history, 0)].flat
+    for i in range(out.size):
+        target[i] = 0.0
+    # Summing differences from the newest solution keeps constants exact, and the rounding small.
+    for age in range(1, points):
+        above, below = 1.0, 1.0
+        for other in range(points):
+            if other != age:
+                above *= offsets[other]
+                below *= offsets[other] - offsets[age]
+        weight, older = above / below, history.values[slot(history, age)].flat
+        for i in range(out.size):
+            target[i] += weight * (older[i] - newest[i])
+    for i in range(out.size):
+        target[i] += newest[i]
+
+
+@kernel
+def push(history: History, time: float, X: Array, error: Array, surprised: bool) -> None:
+    """Append the solution ``X − error``, and now and then review the number of points."""
+    cursor = history.cursor[0]
+    cursor["newest"] = slot(history, SLOTS - 1)
+    cursor["count"] = min(cursor["count"] + 1, SLOTS)
+    history.times[cursor["newest"]] = time
+    target, values, errors = history.values[cursor["newest"]].flat, X.flat, error.flat
+    for i in range(X.size):
+        target[i] = values[i] - errors[i]
+    cursor["review_in"] -= 1
+    if surprised or cursor["review_in"] <= 0:
+        points = _best_points(history)
+        # After a start or a jump, the best number rises by one with each sample.
+        settled = points <= cursor["points"] and not surprised and cursor["count"] == SLOTS
+        cursor["review_in"] = _REVIEW_INTERVAL if settled else 1
+        cursor["points"] = points
+
+
+@subroutine
+def _best_points(history: History) -> int:
+    """Return the number of points that would have predicted the newest solution best.
+
+    Few points suit noise and jumps, and many suit smooth motion. The error of each candidate is
+    a term of Newton's interpolation formula, taken over a spread of entries.
+    """
+    count = history.cursor[0]["count"]
+    if count < 4:
+        return count if count < 3 else 2
+    lags, errors = history.scratch_times[0], history.scratch_times[1]
+    reach, differences = history.scratch_times[2], history.scratch_values
+    now = history.times[slot(history, 0)]
+    unit = 1.0 / (now - history.times[slot(history, 1)])
+    for age in range(count):
+        lags[age] = (now - history.times[slot(history, age)]) * unit
+        reach[age] = reach[age - 1] * lags[age] if age else 1.0
+        errors[age] = 0.0
+    values, size = history.values.flat, history.values[0].size
+    for entry in range(0, size, size // _WATCHED_ENTRIES | 1):
+        for age in range(count):
+            differences[age] = values[slot(history, age) * size + entry]
+        for points in range(1, count):
+            for age in range(count - points):
+                gap = lags[age + points] - lags[age]
+                differences[age] = (differences[age] - differences[age + 1]) * (1.0 / gap)
+            errors[points] += abs(differences[0].real) + abs(differences[0].imag)
+    best, least, handicap = 1, np.inf, 1.0
+    for points in range(1, count):
+        handicap *= _GAIN_PER_POINT
+        if errors[points] * reach[points] * handicap < least:
+            best, least = points, errors[points] * reach[points] * handicap
+    return best

@@ -1,0 +1,98 @@
+"""The linear maps that arise as derivatives of residuals."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.equations import Operator, balancing
+from neurodyn.tracking.loop.inversion import invert
+
+_LARGEST_KRONECKER = 64
+
+
+def dense_order(m: int, n: int) -> int:
+    """Return the order of the Kronecker matrix if inverting it pays, and otherwise 0."""
+    return m * n if m * n <= _LARGEST_KRONECKER else 0
+
+
+@dataclass(frozen=True)
+class MatrixMap:
+    """``H ↦ matrix @ H``, where H is flattened by rows if the matrix is that large.
+
+    `weights` bring the rows of H to like sizes. `regime` replaces the determinant's sign.
+    """
+
+    matrix: Array
+    weights: Array
+    regime: int | None = None
+
+
+class Side:
+    """The pair of matrices that multiplies H on one side, in two terms; None is the identity.
+
+    Both are functions of one `matrix`, after division by a `divisor`, so its eigenvectors
+    diagonalise them together.
+    """
+
+    def __init__(self, first: Array | None, second: Array | None) -> None:
+        self.first, self.second = first, second
+        self.divisor_inverse: Array | None = None
+        self.divisor_sign = 1
+        self._mix = (0.0, 1.0)
+        if first is None or second is None:
+            self.matrix: Any = second if first is None else first
+        else:
+            # Either matrix may be singular, but an arbitrary mixture of a regular pair is not.
+            self._mix = 0.6 / (abs(first).max() or 1.0), 0.83 / (abs(second).max() or 1.0)
+            mixture = self._mix[0] * first + self._mix[1] * second
+            self.divisor_inverse, self.divisor_sign = invert(mixture)
+            self.matrix = self.divisor_inverse @ first
+
+    @cached_property
+    def balance(self) -> Array:
+        """The diagonal similarity that balances `matrix`."""
+        return balancing(self.matrix)
+
+    def terms(self, eigenvalues: Array) -> tuple[Array, Array]:
+        """Return the eigenvalues of the two matrices, given those of `matrix`."""
+        if self.first is None:
+            return np.ones_like(eigenvalues), eigenvalues
+        return eigenvalues, (1.0 - self._mix[0] * eigenvalues) / self._mix[1]
+
+    def dense(self) -> tuple[Array, Array]:
+        """Return the two matrices."""
+        identity = np.eye(len(self.matrix))
+        first, second = (identity if a is None else a for a in (self.first, self.second))
+        return first, second
+
+
+class TwoSidedMap:
+    """An `Operator` with a first weight of 1, split into its two sides.
+
+    `mirrored` says that the sides have conjugate matrices, so one eigendecomposition serves both.
+    """
+
+    def __init__(self, operator: Operator, *, mirrored: bool = False) -> None:
+        self.operator, self.mirrored = operator, mirrored
+        self.left = Side(operator.A, operator.C)
+        self.right = Side(*(None if M is None else M.T for M in (operator.B, operator.D)))
+
+    @property
+    def weights(self) -> Array:
+        """Factors that bring the entries of H to like sizes."""
+        right = self.left if self.mirrored else self.right
+        return 1.0 / np.multiply.outer(self.left.balance, right.balance)
+
+    @property
+    def matrix(self) -> Array:
+        """The Kronecker matrix, for H flattened by rows."""
+        (A, C), (B, D) = self.left.dense(), self.right.dense()
+        blocks = A[:, None, :, None] * B[:, None]
+        blocks += (self.operator.second * C)[:, None, :, None] * D[:, None]
+        return blocks.reshape(len(A) * len(B), -1)
+
+
+Linearization = MatrixMap | TwoSidedMap

@@ -1,0 +1,143 @@
+"""Kernels on whole C-ordered matrices, real or complex."""
+
+import math
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._fortran import fortran
+from neurodyn._jit import kernel, subroutine
+
+PLAIN, ADJOINT = ord("N"), ord("C")
+ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
+_TRANSPOSED = ord("T")
+_TILE = 16
+_SMALLEST_SUM, _LARGEST_SUM = 1e-280, 1e280
+
+_gemm, _gemv, _gesv = fortran("gemm"), fortran("gemv"), fortran("gesv")
+
+
+@kernel
+def multiply(
+    out: Array, a: Array, b: Array, scale: float, keep: float, a_form: int, b_form: int
+) -> None:
+    """Set ``out = scale * a @ b + keep * out``, with each factor `PLAIN` or `ADJOINT`."""
+    m, n = out.shape
+    inner = a.shape[1] if a_form == PLAIN else a.shape[0]
+    if n == 1 and a_form == PLAIN and b_form == PLAIN:
+        _gemv(_TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
+    else:
+        _gemm(b_form, a_form, n, m, inner, scale, b, b.shape[1], a, a.shape[1], keep, out, n)
+
+
+@kernel
+def product(out: Array, a: Array, b: Array) -> None:
+    """Set ``out = a @ b``."""
+    multiply(out, a, b, 1.0, 0.0, PLAIN, PLAIN)
+
+
+@kernel
+def add_product(out: Array, a: Array, b: Array, scale: float) -> None:
+    """Add ``scale * a @ b`` to `out`."""
+    multiply(out, a, b, scale, 1.0, PLAIN, PLAIN)
+
+
+@kernel
+def divide_right(numerator: Array, divisor: Array, pivots: Array) -> bool:
+    """Replace `numerator` by ``numerator @ inv(divisor)``, spoiling `divisor`; False if singular.
+
+    `pivots` is int32 scratch, one longer than `divisor`.
+    """
+    n = len(divisor)
+    _gesv(n, len(numerator), divisor, n, pivots, numerator, n, pivots[n:])
+    return pivots[n] == 0
+
+
+@kernel
+def assign(out: Array, source: Array, scale: float) -> None:
+    """Fill `out` with `scale` times the leading entries of `source`."""
+    target, values = out.flat, source.flat
+    for i in range(out.size):
+        target[i] = scale * values[i]
+
+
+@kernel
+def add(out: Array, source: Array, scale: float) -> None:
+    """Add ``scale * source`` to `out`."""
+    target, values = out.flat, source.flat
+    for i in range(out.size):
+        target[i] += scale * values[i]
+
+
+@subroutine
+def add_adjoint(a: Array, scale: float) -> None:
+    """Replace `a` by ``scale * (a + aᴴ)``, which is exactly Hermitian."""
+    n = len(a)
+    for top in range(0, n, _TILE):  # tiles keep the transposed reads in cache
+        for left in range(top, n, _TILE):
+            for i in range(top, min(top + _TILE, n)):
+                for j in range(max(left, i), min(left + _TILE, n)):
+                    value = scale * (a[i, j] + np.conj(a[j, i]))
+                    a[j, i] = np.conj(value)
+                    a[i, j] = value
+
+
+@subroutine
+def is_hermitian(a: Array, size: float, tolerance: float) -> bool:
+    """Say whether ``‖a − aᴴ‖ <= tolerance * size``, roughly."""
+    n, unit, total = len(a), reciprocal(size), 0.0
+    for top in range(0, n, _TILE):
+        for left in range(top, n, _TILE):
+            for i in range(top, min(top + _TILE, n)):
+                for j in range(left, min(left + _TILE, n)):
+                    total += _squared((a[i, j] - np.conj(a[j, i])) * unit)
+    return total <= tolerance * tolerance
+
+
+@kernel
+def reciprocal(size: float) -> float:
+    """Return ``1 / size``, or 1 for a size that is too small to divide by."""
+    return 1.0 / size if size > 1e-300 else 1.0
+
+
+@kernel
+def _squared(value: complex) -> float:
+    return value.real * value.real + value.imag * value.imag
+
+
+@kernel
+def norm(a: Array) -> float:
+    """Return the Frobenius norm, at any scale; it is finite only if every entry is."""
+    values, total = a.flat, 0.0
+    for i in range(a.size):
+        total += _squared(values[i])
+    return math.sqrt(total) if _SMALLEST_SUM < total < _LARGEST_SUM else _rescaled_norm(a, total)
+
+
+@subroutine
+def _rescaled_norm(a: Array, plain_sum: float) -> float:
+    values, total = a.flat, 0.0
+    unit = 2.0**600 if plain_sum < 1.0 else 2.0**-600
+    for i in range(a.size):
+        # The absolute value stops the compiler from squaring the unit, which would overflow.
+        total += abs(values[i] * unit) ** 2
+    return math.sqrt(total) / unit
+
+
+@kernel
+def squared_distance(a: Array, b: Array, unit: float) -> float:
+    """Return ``‖unit * (a − b)‖²``."""
+    first, second, total = a.flat, b.flat, 0.0
+    for i in range(a.size):
+        total += _squared((first[i] - second[i]) * unit)
+    return total
+
+
+@subroutine
+def cosine(a: Array, b: Array) -> float:
+    """Return the cosine of the angle between two matrices, or 0 if either is zero."""
+    first, second, total = a.flat, b.flat, 0.0
+    a_unit, b_unit = reciprocal(norm(a)), reciprocal(norm(b))
+    for i in range(a.size):
+        total += (np.conj(first[i] * a_unit) * (second[i] * b_unit)).real
+    return total

@@ -1,0 +1,418 @@
+"""The interface that all trackers share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_finite, as_real, check_finite
+from neurodyn._memory import check_fits
+from neurodyn.errors import SingularEquationError, SingularityWarning, warn_caller
+from neurodyn.tracking import samples
+from neurodyn.tracking.glide import Glide, plan_glide
+from neurodyn.tracking.loop.engine import Engine, Rejected
+from neurodyn.tracking.loop.equation import Equation, Sample, residual_of
+from neurodyn.tracking.loop.kernel import LOG, TRACK
+from neurodyn.tracking.loop.snapshot import restore, snapshot
+from neurodyn.tracking.report import Report
+from neurodyn.zeroing import Activation, as_activation
+
+_BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
+_layout = attrgetter("__class__", "dtype", "shape", "strides")
+
+
+class Tracker:
+    """Follows the solution X(t) of a moving matrix equation, sample by sample.
+
+    Each sample's X is predicted from the earlier ones, and corrected with an old factorisation
+    until its measured residual and its estimated error meet `tol`. Where that fails or costs too
+    much, the sample is solved directly.
+
+    Parameters
+    ----------
+    tol : float, default 1e-10
+        The largest residual, as a share of the norm of the right side, and the largest estimated
+        relative error. Where rounding allows no less, the rounding level takes its place.
+    x0 : array_like, optional
+        Start here, and glide to the solution along the zeroing law ``Ė = −gain·F(E)``, where E is
+        the residual. Without it, every sample is solved.
+    activation : Activation, str or callable, default "tunable"
+        The function F.
+    gain : float, default 1
+    deadline : float, optional
+        In place of `gain`: the time after the first sample by which the glide must be over.
+
+    Notes
+    -----
+    A call that raises leaves the tracker as it was. A tracker serves one thread at a time.
+    """
+
+    coefficients: ClassVar[tuple[str, ...]]
+    """The names of the arguments that `step` and `run` take after the time."""
+
+    # A family gives these, and `_equation`. The last coefficient is the right side, and it enters
+    # the residual with the given sign.
+    _patterns: ClassVar[dict[str, str]]
+    _solution_pattern: ClassVar[str]
+    _right_side_sign: ClassVar[float] = -1.0
+    _branch: ClassVar[str] = ""  # the name of the root that is wanted, if there are several
+
+    def __init_subclass__(cls) -> None:
+        cls.coefficients = tuple(cls._patterns)
+
+    def __init__(
+        self,
+        *,
+        tol: float = 1e-10,
+        x0: ArrayLike | None = None,
+        activation: Activation | str | Callable[[Array], Array] = "tunable",
+        gain: float | None = None,
+        deadline: float | None = None,
+    ) -> None:
+        if gain is not None and deadline is not None:
+            raise ValueError("Give gain or deadline, not both: the deadline decides the gain.")
+        self._tol = as_real(tol, "tol", above=0, below=1)
+        self._x0 = None if x0 is None else as_finite(x0, "x0").copy()
+        self._activation = as_activation(activation)
+        self._gain = None if gain is None else as_real(gain, "gain", above=0)
+        self._deadline = None if deadline is None else as_real(deadline, "deadline", above=0)
+        self._time, self._step_log = np.zeros(1), np.zeros(1, LOG)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all samples, and keep the settings."""
+        self._engine: Any = None
+        self._shapes: list[tuple[int, ...]] = []
+        self._glide: Glide | None = None
+        self._log = np.zeros(0, LOG)
+        self._quick_layouts: list[Any] | None = None
+
+    def predict(self, t: ArrayLike) -> Array:
+        """Return X extrapolated to the time `t`, or to each of several, from past samples alone."""
+        if self._engine is None:
+            raise ValueError("predict needs a sample to start from; call step or run first.")
+        times = as_finite(t, "t", real=True)
+        X = np.empty((times.size, *self._engine.equation.shape), self._engine.dtype)
+        for k, time in enumerate(times.flat):
+            self._engine.predict(time, X[k])
+        X = self._leave(X, self._glide and self._glide.due(times.ravel()))
+        return X.reshape(*times.shape, *X.shape[1:])
+
+    def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
+        """Return the residual E of any X for one sample: the matrix that the zeroing law shrinks."""
+        X, sample = as_finite(X, "X"), self._as_sample(coefficients)
+        sizes = samples.match_sizes(self._patterns, [a.shape for a in sample])
+        X = self._as_solution(X, "X", sizes)
+        dtype = _common_type(X, *sample)
+        X, *core = (np.ascontiguousarray(a, dtype) for a in (X, *self._enter(sample)))
+        return residual_of(self._equation(sizes, dtype).kernels, tuple(core), X)
+
+    @property
+    def report(self) -> Report:
+        """What was done at each sample of the last `step` or `run`."""
+        return Report(*(self._log[field.name].copy() for field in fields(Report)))
+
+    @property
+    def residual(self) -> float:
+        """The measured relative residual of the last X that was returned."""
+        return float(self._log["residual"][-1]) if len(self._log) else np.nan
+
+    @property
+    def corrections(self) -> int:
+        """The corrections computed since the start."""
+        return int(self._engine.control["corrections"]) if self._engine else 0
+
+    @property
+    def refactorizations(self) -> int:
+        """The factorisations for corrections since the start."""
+        return int(self._engine.control["refactorizations"]) if self._engine else 0
+
+    @property
+    def direct_solves(self) -> int:
+        """The samples solved directly since the start."""
+        return int(self._engine.control["direct_solves"]) if self._engine else 0
+
+    @property
+    def time(self) -> float | None:
+        """The time of the last sample."""
+        history = self._engine and self._engine.loop.history
+        return history and float(history.times[history.cursor[0]["newest"]])
+
+    @property
+    def gain(self) -> float | None:
+        """The gain of the glide; one that a deadline decides is known after the first sample."""
+        return self._glide.gain if self._glide else self._gain
+
+    @property
+    def settling_time(self) -> float | None:
+        """How long after the first sample the glide ends; None if none has begun."""
+        return self._glide and self._glide.duration
+
+    def __getstate__(self) -> dict[str, Any]:
+        glide = self._glide
+        return {
+            "settings": self._settings(),
+            "shapes": self._shapes,
+            "glide": glide and {name: getattr(glide, name) for name in _GLIDE_STATE},
+            "engine": self._engine and snapshot(self._engine),
+            "last": {name: self._log[name][-1:].copy() for name in LOG.names or ()},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._restore(state)
+
+    def _restore(self, state: dict[str, Any], **attributes: Any) -> None:
+        self.__init__(**state["settings"])  # type: ignore[misc]
+        vars(self).update(attributes)
+        if state["engine"] is None:
+            return
+        self._shapes = [tuple(shape) for shape in state["shapes"]]
+        self._engine = self._new_engine(_common_type(state["engine"]["solutions"]))
+        restore(self._engine, state["engine"])
+        self._glide = state["glide"] and Glide(self._activation, **state["glide"])
+        self._log = np.zeros(1, LOG)
+        for name in LOG.names or ():
+            self._log[name] = state["last"][name]
+
+    def _settings(self) -> dict[str, Any]:
+        names = "tol", "x0", "activation", "gain", "deadline"
+        return {name: getattr(self, f"_{name}") for name in names}
+
+    # What a family may override.
+
+    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
+        raise NotImplementedError
+
+    def _names(self) -> Sequence[str]:
+        return self.coefficients
+
+    def _dtype(self, *typed: Any) -> Any:
+        """Return the number type in which the loop must work for these arrays."""
+        return _common_type(*typed)
+
+    def _enter(self, coefficients: Sample) -> Sample:
+        """Return the matrices, or the stacks, that the loop takes for the user's coefficients."""
+        return coefficients
+
+    def _leave(self, X: Array, due: Array | None) -> Array:
+        """Return the user's solution, or stack of them, for the loop's."""
+        return X
+
+    def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
+        """Return the loop's stacks for the equation whose solutions have the residuals `due`."""
+        *rest, right_side = self._enter(stacks)
+        return *rest, right_side if due is None else right_side - self._right_side_sign * due
+
+    def _scales(self, stacks: Sample) -> Array:
+        """Return the sizes that residuals are measured against."""
+        return _norms(self._enter(stacks)[-1])
+
+    def _crossing(self, log: Array, k: int) -> str:
+        return (
+            f"The equation passed through a singularity just before t = {log['time'][k]:g}. Each X "
+            "solves its sample, but X is not continuous there."
+        )
+
+    # One sample.
+
+    def _step(self, t: float, coefficients: Any) -> Array:
+        """Solve one sample. Arrays like those of the last call go straight to the compiled loop."""
+        try:
+            quick = [*map(_layout, coefficients)] == self._quick_layouts
+            self._time[0] = +t
+        except (AttributeError, TypeError, ValueError):
+            quick = False
+        if not quick:
+            return self._checked_step(t, coefficients)
+        engine, time, log = self._engine, self._time, self._step_log
+        sample, X = self._enter(coefficients), np.empty(engine.equation.shape, engine.dtype)
+        if status := engine.entry(engine.handle, time, sample, X, log, 0, TRACK):
+            try:
+                crossed = engine.finish_step(time, sample, X, log, status)
+            except Rejected as rejection:
+                stacks = tuple(a[None] for a in coefficients)
+                raise self._explain(rejection, 0, time, stacks, False) from None
+            if crossed:
+                self._warn(log)
+        self._log = log
+        return self._leave(X, None)
+
+    def _checked_step(self, t: float, coefficients: Any) -> Array:
+        t, sample = as_real(t, "t"), self._as_sample(coefficients)
+        if self._quick_layouts:
+            converted = tuple(a.astype(_common_type(a, self._engine), "C") for a in sample)
+            if [*map(_layout, converted)] == self._quick_layouts:
+                return self._step(t, converted)
+        return self._track(np.array([t]), tuple(a[None] for a in sample), False)[0]
+
+    def _as_sample(self, coefficients: Sequence[ArrayLike]) -> Sample:
+        pairs = zip(coefficients, self.coefficients, strict=True)
+        return tuple(samples.as_matrix(samples.as_array(a, name), name) for a, name in pairs)
+
+    # Many samples.
+
+    def _run(self, ts: ArrayLike, coefficients: Sequence[samples.Coefficient]) -> Array:
+        times = samples.as_times(ts)
+        stacks = tuple(
+            samples.as_stack(samples.sampled(value, name, times), name, len(times))
+            for value, name in zip(coefficients, self.coefficients, strict=True)
+        )
+        return self._track(times, stacks, True)
+
+    def _track(self, times: Array, stacks: Sample, is_run: bool) -> Array:
+        """Solve checked stacks, and undo everything if any sample is refused."""
+        before = dict(self.__dict__)
+        state = snapshot(self._engine) if self._engine and len(times) > 1 else None
+        try:
+            self._fit_engine(times, stacks)
+            X, log = self._solve_blocks(times, stacks, is_run)
+        except BaseException:
+            self.__dict__.update(before)
+            if state:
+                restore(self._engine, state)
+            raise
+        if not len(times):
+            self.__dict__.update(before)
+            return X
+        self._log = log
+        self._quick_layouts = self._settled_layouts(times[-1:])
+        if log["crossed"].any():
+            self._warn(log)
+        return X
+
+    def _settled_layouts(self, time: Array) -> list[Any] | None:
+        if self._glide and time[0] - self._glide.start < self._glide.duration:
+            return None
+        return self._quick_layouts or [
+            _layout(np.empty(shape, self._engine.dtype)) for shape in self._shapes
+        ]
+
+    def _fit_engine(self, times: Array, stacks: Sample) -> None:
+        """Build the engine at the first sample, and widen it when the data turn complex."""
+        shapes, old = [stack.shape[1:] for stack in stacks], self._engine
+        if old is None:
+            self._shapes = shapes
+        for name, shape, known in zip(self._names(), shapes, self._shapes, strict=True):
+            if shape != known:
+                raise ValueError(
+                    f"{name} has shape {shape} at t = {times[0] if len(times) else 0:g}, but {known} "
+                    "in earlier samples. Call reset() to start on another problem."
+                )
+        dtype = self._dtype(*stacks, *(each for each in (old, self._x0) if each is not None))
+        if old is None or dtype != old.dtype:
+            self._engine, self._quick_layouts = self._new_engine(dtype), None
+            if old:
+                restore(self._engine, snapshot(old))
+        if old is None and self._x0 is not None and len(times):
+            self._glide = self._begin_glide(times[:1], tuple(stack[:1] for stack in stacks))
+
+    def _new_engine(self, dtype: Any) -> Engine:
+        sizes = samples.match_sizes(self._patterns, self._shapes)
+        entries = sum(rows * columns for rows, columns in self._shapes)
+        check_fits(entries * 30 * np.dtype(dtype).itemsize, "This tracker", "Use smaller matrices.")
+        blank = self._enter(tuple(np.empty(shape, dtype) for shape in self._shapes))
+        return Engine(self._equation(sizes, dtype), [a.shape for a in blank], dtype, self._tol)
+
+    def _solve_blocks(self, times: Array, stacks: Sample, is_run: bool) -> tuple[Array, Array]:
+        engine, count = self._engine, len(times)
+        model = self._leave(np.zeros((0, *engine.equation.shape), engine.dtype), None)
+        size = count * (model.itemsize * np.prod(model.shape[1:], dtype=float) + LOG.itemsize)
+        check_fits(size, f"The {count:,} solutions", "Call run on shorter stretches of ts.")
+        result, log = np.empty((count, *model.shape[1:]), model.dtype), np.zeros(count, LOG)
+        in_place = type(self)._leave is Tracker._leave
+        length = max(1, _BLOCK_ENTRIES // sum(rows * columns for rows, columns in engine.shapes))
+        for start in range(0, count, length):
+            block = slice(start, start + length)
+            part = tuple(stack if len(stack) == 1 else stack[block] for stack in stacks)
+            part = tuple(np.ascontiguousarray(a, _common_type(a, engine)) for a in part)
+            due = self._glide and self._glide.due(times[block])
+            shape = (len(times[block]), *engine.equation.shape)
+            X = result[block] if in_place else np.empty(shape, engine.dtype)
+            try:
+                engine.advance(times[block], self._shifted(times[block], part, due), X, log[block])
+            except Rejected as rejection:
+                raise self._explain(rejection, start, times, stacks, is_run) from None
+            if not in_place:
+                result[block] = self._leave(X, due)
+            if due is not None:
+                log["residual"][block] += _norms(due) / _or_one(self._scales(part))
+        if self._glide and count and times[0] == self._glide.start and self._glide.duration:
+            result[0] = self._x0.reshape(result[0].shape)  # type: ignore[union-attr]
+        return result, log
+
+    # The start of a glide.
+
+    def _begin_glide(self, time: Array, stacks: Sample) -> Glide:
+        for name, stack in zip(self._names(), stacks, strict=True):
+            check_finite(stack[0], name)
+        stacks = tuple(stack.astype(_common_type(stack, self._engine)) for stack in stacks)
+        residual = self._start_residual(float(time[0]), tuple(stack[0] for stack in stacks))
+        check_finite(residual, "the residual of x0")
+        enough = 0.25 * self._tol * float(_or_one(self._scales(stacks))[0])
+        law = self._activation
+        return plan_glide(law, residual, float(time[0]), self._gain, self._deadline, enough)
+
+    def _start_residual(self, time: float, sample: Sample) -> Array:
+        x0 = self._as_solution(self._x0, "x0", samples.match_sizes(self._patterns, self._shapes))
+        start = x0.astype(self._engine.dtype), *self._enter(sample)
+        if self._branch and self._engine.equation.linearize(*start) is None:
+            raise ValueError(
+                f"x0 is not {self._branch} at t = {time:g}, so the zeroing law would lead from it "
+                "to another root."
+            )
+        return Tracker.residual_matrix(self, x0, *sample)
+
+    def _as_solution(self, X: Any, name: str, sizes: dict[str, int]) -> Array:
+        shape = tuple(sizes[letter] for letter in self._solution_pattern)
+        if X.shape != shape and not (X.ndim < 2 and (X.size, 1) == shape):
+            raise ValueError(f"{name} has shape {X.shape}, but the solution has shape {shape}.")
+        return X.reshape(shape)
+
+    # Telling the user.
+
+    def _explain(
+        self, rejection: Rejected, offset: int, times: Array, stacks: Sample, is_run: bool
+    ) -> Exception:
+        k, cause = offset + rejection.index, rejection.cause
+        time = float(times[k])
+        where = f"At t = {time:.10g}" + (f" (sample {k})" if is_run else "")
+        if isinstance(cause, SingularEquationError):
+            return SingularEquationError(f"{where}: {cause}", time)
+        if cause is not None:
+            kind = OverflowError if isinstance(cause, OverflowError) else ValueError
+            return kind(f"{where}: {cause}")
+        name = f"ts[{k}]" if is_run else "t"
+        if not np.isfinite(time):
+            return ValueError(f"{name} must be finite, but it is {time}.")
+        try:
+            for coefficient, stack in zip(self._names(), stacks, strict=True):
+                check_finite(stack[k % len(stack)], coefficient)
+        except ValueError as error:
+            return ValueError(f"{where}: {error}")
+        return ValueError(
+            f"Time must increase, but {name} = {time} follows {self.time}. Call reset() to start "
+            "again."
+        )
+
+    def _warn(self, log: Array) -> None:
+        first, *others = np.flatnonzero(log["crossed"])
+        more = f" report.crossed marks this sample and {len(others)} more." if others else ""
+        warn_caller(self._crossing(log, first) + more, SingularityWarning)
+
+
+_GLIDE_STATE = "residual", "start", "gain", "duration"
+
+
+def _common_type(*typed: Any) -> Any:
+    return np.complex128 if any(each.dtype.kind == "c" for each in typed) else np.float64
+
+
+def _norms(stack: Array) -> Array:
+    return np.hypot.reduce(abs(stack).reshape(len(stack), -1), axis=1)
+
+
+def _or_one(sizes: Array) -> Array:
+    return np.where(sizes > 0, sizes, 1.0)

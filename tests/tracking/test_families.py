@@ -1,0 +1,129 @@
+"""Every family, against SciPy and against the rules that all trackers share."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from numpy.linalg import norm
+
+import neurodyn as nd
+from benchmarks.moving import FAMILIES, Drift
+
+# Each number type compiles anew, so complex data visit one family of each kind of linearisation.
+COMPLEX = ["sylvester", "generalized", "stein", "pseudo-inverse", "riccati"]
+CASES = [(name, False) for name in FAMILIES] + [(name, True) for name in COMPLEX]
+
+
+def problem(name, m, n, count, step=2e-3, is_complex=False):
+    ts = np.cumsum(np.random.default_rng(1).uniform(0.5, 1.5, count)) * step
+    return ts, FAMILIES[name].make(Drift(ts, is_complex=is_complex), m, n)
+
+
+def errors(X, exact):
+    return norm(X - exact, axis=(1, 2)) / norm(exact, axis=(1, 2))
+
+
+@pytest.mark.parametrize(("m", "n", "count"), [(3, 5, 1200), (13, 10, 300)])
+@pytest.mark.parametrize(("name", "is_complex"), CASES)
+def test_agrees_with_scipy_at_every_uneven_sample(name, is_complex, m, n, count):
+    ts, stacks = problem(name, m, n, count, is_complex=is_complex)
+    tracker = FAMILIES[name].tracker()
+    X = tracker.run(ts, *stacks)
+    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
+    assert X.dtype == stacks[0].dtype
+    assert errors(X, exact).max() < 2e-10
+    assert tracker.report.residual.max() <= 1e-10
+    assert tracker.direct_solves < 0.1 * count
+    assert tracker.corrections < 3 * count
+
+
+@pytest.mark.parametrize(("m", "n"), [(3, 2), (9, 10)])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_steps_chunks_and_resumed_runs_give_the_same_bits(name, m, n):
+    ts, stacks = problem(name, m, n, 120, step=0.02)
+    for stack in stacks:
+        stack[60:80] = stack[:20][np.random.default_rng(2).permutation(20)]
+    whole = FAMILIES[name].tracker().run(ts, *stacks)
+
+    tracker = FAMILIES[name].tracker()
+    stepped = [tracker.step(*sample) for sample in zip(ts, *stacks, strict=True)]
+    np.testing.assert_array_equal(stepped, whole)
+
+    tracker, parts = FAMILIES[name].tracker(), []
+    for chunk in np.split(np.arange(120), [0, 1, 7, 7, 50, 63, 71, 100]):
+        parts.append(tracker.run(ts[chunk], *(stack[chunk] for stack in stacks)))
+        tracker = pickle.loads(pickle.dumps(tracker))
+    np.testing.assert_array_equal(np.concatenate(parts), whole)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_saved_file_resumes_exactly(name, tmp_path):
+    ts, stacks = problem(name, 3, 2, 40)
+    tracker = FAMILIES[name].tracker()
+    tracker.run(ts[:20], *(stack[:20] for stack in stacks))
+    nd.save(tracker, tmp_path / "tracker.npz")
+    rest = ts[20:], *(stack[20:] for stack in stacks)
+    np.testing.assert_array_equal(nd.load(tmp_path / "tracker.npz").run(*rest), tracker.run(*rest))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_glide_follows_the_law_and_meets_its_deadline(name):
+    ts, stacks = problem(name, 3, 2, 200, step=5e-3)
+    family, law = FAMILIES[name], nd.activations.Tunable()
+    samples = list(zip(*stacks, strict=True))
+    x0 = 1.2 * family.solve(*samples[0])
+    x0 = 0.5 * (x0 + x0.T) if "riccati" in name else x0
+    tracker = family.tracker(x0=x0, activation=law, deadline=0.5)
+    X = tracker.run(ts, *stacks)
+
+    np.testing.assert_array_equal(X[0], x0)
+    E = np.array([tracker.residual_matrix(x, *s) for x, s in zip(X, samples, strict=True)])
+    due = law.flow(E[0], (ts - ts[0])[:, None, None], gain=tracker.gain)
+    np.testing.assert_allclose(E, due, rtol=0, atol=5e-9)
+    late = ts >= ts[0] + 0.5
+    assert abs(due[~late][-1]).max() > 0
+    assert errors(X, np.array([family.solve(*s) for s in samples]))[late].max() < 2e-10
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_prediction_has_no_lag(name):
+    ts, stacks = problem(name, 3, 2, 51, step=1e-3)
+    tracker = FAMILIES[name].tracker()
+    tracker.run(ts[:-1], *(stack[:-1] for stack in stacks))
+    exact = FAMILIES[name].solve(*(stack[-1] for stack in stacks))
+    assert norm(tracker.predict(ts[-1]) - exact) < 1e-8 * norm(exact)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_non_finite_sample_is_named_and_changes_nothing(name, bad):
+    ts, stacks = problem(name, 3, 2, 30)
+    tracker = FAMILIES[name].tracker()
+    tracker.run(ts[:10], *(stack[:10] for stack in stacks))
+    untouched = copy.deepcopy(tracker)
+    for i, coefficient in enumerate(tracker.coefficients):
+        spoilt = [stack[10:].copy() for stack in stacks]
+        spoilt[i][5, 1, 0] = bad
+        with pytest.raises(ValueError, match=rf"\(sample 5\): {coefficient}\[1, 0\] is {bad}"):
+            tracker.run(ts[10:], *spoilt)
+        with pytest.raises(ValueError, match=rf"{coefficient}\[1, 0\] is {bad}"):
+            tracker.step(ts[10], *(stack[5] for stack in spoilt))
+    rest = ts[10:], *(stack[10:] for stack in stacks)
+    np.testing.assert_array_equal(tracker.run(*rest), untouched.run(*rest))
+
+
+@pytest.mark.parametrize("name", ["lyapunov", "stein", "riccati", "discrete-riccati"])
+@pytest.mark.parametrize("m", [4, 20])
+def test_hermitian_problems_give_exactly_hermitian_solutions(name, m):
+    ts, stacks = problem(name, m, 2, 50)
+    X = FAMILIES[name].tracker().run(ts, *stacks)
+    np.testing.assert_array_equal(X, X.mT)
+
+
+@pytest.mark.parametrize("name", ["lyapunov", "stein"])
+def test_right_side_need_not_be_hermitian(name):
+    ts, (A, Q) = problem(name, 10, 10, 60)
+    Q[20:40] += np.triu(Q[20:40])
+    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(A, Q, strict=True)])
+    assert errors(FAMILIES[name].tracker().run(ts, A, Q), exact).max() < 2e-10
