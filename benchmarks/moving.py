@@ -88,7 +88,9 @@ FAMILIES = {
         lambda d, m, n: (d.matrix(m, m), d.matrix(m, n, 1.0), d.definite(m), d.definite(n)),
         scipy.linalg.solve_discrete_are,
     ),
-    "square-root": Family(nd.SquareRootTracker, lambda d, m, n: (d.regular(m),), scipy.linalg.sqrtm),
+    "square-root": Family(
+        nd.SquareRootTracker, lambda d, m, n: (d.regular(m),), scipy.linalg.sqrtm
+    ),
 }
 
 

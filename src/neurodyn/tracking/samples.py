@@ -65,7 +65,7 @@ def as_stack(array: Array, name: str, count: int) -> Array:
 def match_sizes(patterns: Mapping[str, str], shapes: list[tuple[int, ...]]) -> dict[str, int]:
     """Return the size that each letter of patterns such as ``{"A": "mm", "C": "mn"}`` takes."""
     sizes: dict[str, int] = {}
-    seen = []
+    seen: list[str] = []
     for (name, pattern), shape in zip(patterns.items(), shapes, strict=True):
         written = f"{shape[0]}x{shape[1]}"
         if 0 in shape:

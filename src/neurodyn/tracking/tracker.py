@@ -98,11 +98,11 @@ class Tracker:
         X = np.empty((times.size, *self._engine.equation.shape), self._engine.dtype)
         for k, time in enumerate(times.flat):
             self._engine.predict(time, X[k])
-        X = self._leave(X, self._glide and self._glide.due(times.ravel()))
+        X = self._leave(X, self._due(times.ravel()))
         return X.reshape(*times.shape, *X.shape[1:])
 
     def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
-        """Return the residual E of any X for one sample: the matrix that the zeroing law shrinks."""
+        """Return the residual E of any X for one sample: what the zeroing law shrinks."""
         X, sample = as_finite(X, "X"), self._as_sample(coefficients)
         sizes = samples.match_sizes(self._patterns, [a.shape for a in sample])
         X = self._as_solution(X, "X", sizes)
@@ -142,6 +142,11 @@ class Tracker:
         return history and float(history.times[history.cursor[0]["newest"]])
 
     @property
+    def activation(self) -> Activation:
+        """The function F of the zeroing law."""
+        return self._activation
+
+    @property
     def gain(self) -> float | None:
         """The gain of the glide; one that a deadline decides is known after the first sample."""
         return self._glide.gain if self._glide else self._gain
@@ -149,7 +154,7 @@ class Tracker:
     @property
     def settling_time(self) -> float | None:
         """How long after the first sample the glide ends; None if none has begun."""
-        return self._glide and self._glide.duration
+        return self._glide.duration if self._glide else None
 
     def __getstate__(self) -> dict[str, Any]:
         glide = self._glide
@@ -298,8 +303,8 @@ class Tracker:
         for name, shape, known in zip(self._names(), shapes, self._shapes, strict=True):
             if shape != known:
                 raise ValueError(
-                    f"{name} has shape {shape} at t = {times[0] if len(times) else 0:g}, but {known} "
-                    "in earlier samples. Call reset() to start on another problem."
+                    f"{name} has shape {shape} now, but {known} in earlier samples. "
+                    "Call reset() to start on another problem."
                 )
         dtype = self._dtype(*stacks, *(each for each in (old, self._x0) if each is not None))
         if old is None or dtype != old.dtype:
@@ -318,6 +323,7 @@ class Tracker:
 
     def _solve_blocks(self, times: Array, stacks: Sample, is_run: bool) -> tuple[Array, Array]:
         engine, count = self._engine, len(times)
+        log: Array
         model = self._leave(np.zeros((0, *engine.equation.shape), engine.dtype), None)
         size = count * (model.itemsize * np.prod(model.shape[1:], dtype=float) + LOG.itemsize)
         check_fits(size, f"The {count:,} solutions", "Call run on shorter stretches of ts.")
@@ -328,7 +334,7 @@ class Tracker:
             block = slice(start, start + length)
             part = tuple(stack if len(stack) == 1 else stack[block] for stack in stacks)
             part = tuple(np.ascontiguousarray(a, _common_type(a, engine)) for a in part)
-            due = self._glide and self._glide.due(times[block])
+            due = self._due(times[block])
             shape = (len(times[block]), *engine.equation.shape)
             X = result[block] if in_place else np.empty(shape, engine.dtype)
             try:
@@ -344,6 +350,9 @@ class Tracker:
         return result, log
 
     # The start of a glide.
+
+    def _due(self, times: Array) -> Array | None:
+        return self._glide.due(times) if self._glide else None
 
     def _begin_glide(self, time: Array, stacks: Sample) -> Glide:
         for name, stack in zip(self._names(), stacks, strict=True):
@@ -400,7 +409,7 @@ class Tracker:
     def _warn(self, log: Array) -> None:
         first, *others = np.flatnonzero(log["crossed"])
         more = f" report.crossed marks this sample and {len(others)} more." if others else ""
-        warn_caller(self._crossing(log, first) + more, SingularityWarning)
+        warn_caller(self._crossing(log, int(first)) + more, SingularityWarning)
 
 
 _GLIDE_STATE = "residual", "start", "gain", "duration"

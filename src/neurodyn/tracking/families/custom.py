@@ -77,7 +77,7 @@ class EquationTracker(Tracker):
         self._residual = residual
         self._guess = None if guess is None else as_finite(guess, "guess").copy()
         self._start: Any = self._x0 if self._guess is None else self._guess
-        if not self._start.size:
+        if not np.size(self._start):
             raise ValueError("guess and x0 must not be empty.")
         self._complex_coefficients: list[bool] = []
 
@@ -150,7 +150,9 @@ class EquationTracker(Tracker):
         due = np.zeros((1, self._start.size), self._start.dtype) if due is None else due
         kinds = [False, self._start.dtype.kind == "c", *self._complex_coefficients]
         parts = [
-            np.ascontiguousarray(a, complex if is_complex else float).reshape(len(a), -1).view(float)
+            np.ascontiguousarray(a, complex if is_complex else float)
+            .reshape(len(a), -1)
+            .view(float)
             for a, is_complex in zip([times, due, *stacks], kinds, strict=True)
         ]
         columns = [np.broadcast_to(part, (len(times), part.shape[1])) for part in parts]

@@ -89,4 +89,6 @@ class SquareRootTracker(Tracker):
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         n = sizes["n"]
         cost = 60.0 + 2.0 * schur_cost(n)
-        return Equation(_SquareRoot(), (n, n), _linearize, _solve, cost, 1, dense_order(n, n), False)
+        return Equation(
+            _SquareRoot(), (n, n), _linearize, _solve, cost, 1, dense_order(n, n), False
+        )

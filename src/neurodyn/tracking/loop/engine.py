@@ -20,7 +20,7 @@ _MAX_SETBACKS = 3
 _EVEN_SCALING = 64.0
 
 
-class Rejected(Exception):  # noqa: N818
+class Rejected(Exception):
     """Sample `index` was refused: for its time, its entries, or by the direct solver."""
 
     def __init__(self, index: int, cause: Exception | None = None) -> None:
@@ -80,7 +80,9 @@ class Engine:
         try:
             while start < len(times):
                 if status is None:
-                    status = self.entry(self.handle, times, flat, flat_out, log, start, kernel.TRACK)
+                    status = self.entry(
+                        self.handle, times, flat, flat_out, log, start, kernel.TRACK
+                    )
                 if status <= kernel.CROSSED:
                     break
                 start = int(self.control["position"])

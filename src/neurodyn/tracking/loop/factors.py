@@ -58,7 +58,9 @@ def costs(equation: Equation, method: int) -> tuple[float, float]:
     (m, n), dense_order, call = equation.shape, equation.dense_order, equation.call_cost
     if dense_order:
         correction = 0.1 + m * n * (0.002 + dense_order * (4e-5 + 4e-4 * dense_order / (m * n)))
-        return correction + call, 60.0 + 2.0 * dense_order * call + dense_order**2 * (0.015 + dense_order * 5e-5)
+        return correction + call, 60.0 + 2.0 * dense_order * call + dense_order**2 * (
+            0.015 + dense_order * 5e-5
+        )
     correction = 0.2 + m * n * (0.003 + (m + n) * 5e-5) + (m * m + n * n) * 5e-4
     refresh = 200.0 + schur_cost(m) + schur_cost(n)
     return (4.0 * correction + 20.0 if method == SCHUR else correction), refresh
@@ -105,7 +107,9 @@ def _diagonalize(linear: TwoSidedMap, corrector: Corrector, *, single: bool) -> 
     # The complex eigenvalues of a real map come in pairs, which add nothing to the sign.
     sign = -1 if np.count_nonzero(spectrum.real < 0) % 2 else 1
     m, n = spectrum.shape
-    return Factors(sign * linear.left.divisor_sign**n * linear.right.divisor_sign**m, linear.weights)
+    return Factors(
+        sign * linear.left.divisor_sign**n * linear.right.divisor_sign**m, linear.weights
+    )
 
 
 def _modes(side: Side, single: bool) -> _Modes:

@@ -46,7 +46,9 @@ def extrapolate(history: History, time: float, out: Array) -> None:
     points = history.cursor[0]["points"]
     offsets = history.scratch_times[0]
     # Times in units of the history's span, so that their products cannot overflow.
-    unit = 1.0 / (history.times[slot(history, 0)] - history.times[slot(history, points - 1)] + 1e-300)
+    unit = 1.0 / (
+        history.times[slot(history, 0)] - history.times[slot(history, points - 1)] + 1e-300
+    )
     for age in range(points):
         offsets[age] = (time - history.times[slot(history, age)]) * unit
     target, newest = out.flat, history.values[slot(history, 0)].flat
