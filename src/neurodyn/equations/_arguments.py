@@ -1,11 +1,15 @@
 """Checking of the matrices that users pass, and their broadcasting into stacks."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_numbers
+from neurodyn._checks import Array, as_numbers, check_finite
+from neurodyn._memory import check_fits
 
 _REAL, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+_COPIES = 6
 
 
 def as_matrices(names: str, *values: ArrayLike) -> list[Array]:
@@ -24,7 +28,24 @@ def as_matrices(names: str, *values: ArrayLike) -> list[Array]:
     return arrays
 
 
+def as_single_matrices(names: str, *values: ArrayLike, copy: bool = False) -> list[Array]:
+    """Return finite matrices of one dtype, where stacks are not accepted."""
+    matrices = as_matrices(names, *values)
+    for name, matrix in zip(names, matrices, strict=False):
+        if matrix.ndim > 2:
+            raise ValueError(f"{name} has shape {matrix.shape}, but it must be one matrix here.")
+        check_finite(matrix, name)
+    return [matrix.copy() for matrix in matrices] if copy else matrices
+
+
+def check_dense_fits(n_entries: int, itemsize: int, what: str) -> None:
+    """Raise ValueError if the work on a coefficient with this many entries cannot fit."""
+    check_fits(_COPIES * n_entries * itemsize, what, "These solvers work on dense matrices.")
+
+
 def _as_matrix(value: ArrayLike, name: str) -> Array:
+    if hasattr(value, "toarray"):
+        check_dense_fits(math.prod(np.shape(value)), _REAL.itemsize, f"Solving with {name}")
     array = as_numbers(value, name)
     if array.ndim == 1 and len(array) != 1:
         raise ValueError(
@@ -52,13 +73,6 @@ def check_shape(matrix: Array, name: str, m: int, n: int, deciders: str) -> None
         )
 
 
-def check_single(names: str, matrices: list[Array]) -> None:
-    """Raise ValueError if any of the matrices is a stack."""
-    for name, matrix in zip(names, matrices, strict=False):
-        if matrix.ndim > 2:
-            raise ValueError(f"{name} has shape {matrix.shape}, but it must be one matrix here.")
-
-
 def stack_shape(names: str, matrices: list[Array]) -> tuple[int, ...]:
     """Return the leading axes that the stacks broadcast to."""
     try:
@@ -73,4 +87,4 @@ def as_stack(matrix: Array, leading: tuple[int, ...]) -> Array:
     shape = matrix.shape[-2:]
     if all(length == 1 for length in matrix.shape[:-2]):
         return matrix.reshape(1, *shape)
-    return np.broadcast_to(matrix, leading + shape).reshape(int(np.prod(leading)), *shape)
+    return np.broadcast_to(matrix, leading + shape).reshape(math.prod(leading), *shape)

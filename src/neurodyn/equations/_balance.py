@@ -23,9 +23,10 @@ def balancing(A: Array) -> Array:
 
     Examples
     --------
-    >>> d = balancing(np.array([[0.0, 1.0], [-(2.0**40), 0.0]]))
-    >>> float(np.log2(d[1] / d[0]))
-    20.0
+    >>> A = np.array([[0.0, 1.0], [-(2.0**40), 0.0]])
+    >>> d = balancing(A)
+    >>> np.log2(np.abs(A * d[None, :] / d[:, None]).sum(axis=1))
+    array([19., 21.])
     """
     scales = np.empty(len(A))
     _entry(A.dtype)(A, scales)

@@ -17,7 +17,7 @@ from neurodyn._jit import array_type, compiled, types
 EPSILON = float(np.finfo(np.float64).eps)
 
 _gemm = fortran("gemm")
-_NORMS = {"f": blas.snrm2, "d": blas.dnrm2, "F": blas.scnrm2, "D": blas.dznrm2}
+_NORMS = {"f": blas.dnrm2, "c": blas.dznrm2}
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 
 
@@ -28,7 +28,7 @@ def adjoint(matrix: Array) -> Array:
 
 def norm(matrix: Array) -> float:
     """Return the Frobenius norm, without overflow or underflow on the way."""
-    return _NORMS[matrix.dtype.char](matrix.ravel("K")) if matrix.size else 0.0
+    return _NORMS[matrix.dtype.kind](matrix.ravel("K")) if matrix.size else 0.0
 
 
 def times_power_of_two(matrix: Array, exponent: Any) -> Array:

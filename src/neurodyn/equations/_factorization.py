@@ -3,24 +3,31 @@
 import functools
 import sys
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite
+from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._conditioning import estimate_error, estimate_separation, probe
 from neurodyn.equations._dense import EPSILON, norm, times_power_of_two
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring
 from neurodyn.equations._singularity import is_singular
+from neurodyn.equations._standard import Standard, StandardSolver
 from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
+from neurodyn.equations._thin import ThinSolver, is_thin
 from neurodyn.errors import AccuracyWarning, SingularEquationError
 
 # Singular equations show 1e15 or more, so even a very unlucky probe does not hide one.
 SUSPECT_CONDITION = 1e9
 _FLAGGED_ERROR = 1e-6
-_MOST_REFINEMENTS = 3
+_SAFE_TO_INVERT = 1e5
+_MOST_REFINEMENTS = 4
+
+Solver = SchurSolver | ThinSolver | StandardSolver
 
 
 class Report(NamedTuple):
@@ -50,6 +57,13 @@ class Factorization:
     `factor_sylvester` and its kin check their arguments and return one. Each solve then costs a few
     matrix products.
 
+    Parameters
+    ----------
+    operator : Operator
+        The left side of the equation. Its arrays are kept, and must not change.
+    shortcuts : bool
+        Whether a well-conditioned equation may take a cheaper road than both Schur forms.
+
     Attributes
     ----------
     orientation : int
@@ -68,22 +82,40 @@ class Factorization:
     (array([[2.]]), array([[0.5]]))
     """
 
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, *, shortcuts: bool = True) -> None:
         self.operator = operator
         self.orientation = int(operator.A.dtype.kind != "c")
-        if 0 in operator.shape:
+        m, n = operator.shape
+        if not (m and n):
             return
+        check_dense_fits(m * m + n * n, operator.A.itemsize, "The factorisation")
         self._mirrored = mirroring(operator)
-        inner, self._scaling = balanced(operator, mirrored=self._mirrored)
-        size = inner.norm()
+        self._balanced, self._scaling = balanced(operator, mirrored=self._mirrored)
+        size = self._balanced.norm()
         if not size < np.inf:
             raise OverflowError("The coefficients are too large to multiply; rescale the equation.")
-        self._solver = SchurSolver.of(inner, mirrored=self._mirrored)
-        noise = np.multiply(probe(*operator.shape), size**0.5, dtype=operator.A.dtype)
+        self._schur: SchurSolver | None = None
+        self._solver: Solver = self._quickest_solver() if shortcuts else self._schur_solver()
+        noise = np.multiply(probe(m, n), size**0.5, dtype=operator.A.dtype)
         self.orientation = self._solver.probe(noise)
         self._suspect = not 0 < norm(noise) * size**0.5 < SUSPECT_CONDITION
-        if self._suspect and is_singular(self._solver):
-            raise SingularEquationError(_why_singular(operator, mirrored=self._mirrored))
+        if self._suspect:
+            self._solver = self._schur_solver()
+            if is_singular(self._solver):
+                raise SingularEquationError(_why_singular(operator, mirrored=self._mirrored))
+
+    def _quickest_solver(self) -> Solver:
+        if is_thin(self._balanced):
+            return ThinSolver(self._balanced)
+        standard = None if self._balanced.C is None else Standard.of(self._balanced)
+        if standard and max(standard.left.condition, standard.right.condition) < _SAFE_TO_INVERT:
+            return StandardSolver(self._balanced, standard, mirrored=self._mirrored)
+        return self._schur_solver()
+
+    def _schur_solver(self) -> SchurSolver:
+        if self._schur is None:
+            self._schur = SchurSolver.of(self._balanced, mirrored=self._mirrored)
+        return self._schur
 
     def invert(self, rhs: Array) -> Array:
         """Return ``L⁻¹(rhs)`` for a matrix of the operator's dtype, with no checks at all."""
@@ -113,12 +145,14 @@ class Factorization:
     def solve_checked(self, rhs: Array) -> Array:
         """Do as `solve` for one finite matrix of the right shape and at least the right dtype."""
         X = self._solve_quietly(rhs)
-        if X.size and self._suspect and (error := self._error(rhs, X)) > _FLAGGED_ERROR:
-            _warn_caller(
-                "The equation is nearly singular, so the solution may be inaccurate: the estimated "
-                f"bound on its relative error is {error:.1e}."
-            )
+        if X.size and self._suspect:
+            self.flag_if_inaccurate(rhs, X)
         return X
+
+    def flag_if_inaccurate(self, rhs: Array, X: Array) -> None:
+        """Warn if fewer than six digits of X are assured."""
+        if (error := self._error(rhs, X)) > _FLAGGED_ERROR:
+            warn_inaccurate(f"the estimated bound on its relative error is {error:.1e}")
 
     def report(self, rhs: ArrayLike, X: ArrayLike | None = None) -> Report:
         """Solve for one right side, or take a given solution `X`, and estimate its accuracy."""
@@ -153,7 +187,7 @@ class Factorization:
 
     @functools.cached_property
     def _adjoint_solver(self) -> SchurSolver:
-        return self._solver.adjoint()
+        return self._schur_solver().adjoint()
 
     def _invert_adjoint(self, rhs: Array) -> Array:
         scaling = self._scaling
@@ -171,23 +205,25 @@ class Factorization:
             exponent = int(np.frexp(np.abs(rhs.real).max() + np.abs(rhs.imag).max() / 2)[1])
             X = times_power_of_two(self.invert(times_power_of_two(rhs, -exponent)), exponent)
             check_storable(X)
-        elif self._scaling is not None:
-            X = self._refined(rhs, X)
+        elif self._scaling is not None or isinstance(self._solver, StandardSolver):
+            # Undoing the balance can magnify the residual in the user's own units.
+            X = refined(self._operator_for(rhs), rhs, X, self.invert)
         return hermitian_part(X) if self._mirrored and is_nearly_hermitian(rhs) else X
 
-    def _refined(self, rhs: Array, X: Array) -> Array:
-        """Restore a small residual in the user's own units, if undoing the balance spoilt it."""
-        operator = self._operator_for(rhs)
-        residual = operator.residual(X, rhs)
-        for _ in range(_MOST_REFINEMENTS):
-            if not EPSILON * operator.norm() * norm(X) < norm(residual) < np.inf:
-                break
-            better = X + self.invert(residual)
-            smaller = operator.residual(better, rhs)
-            if not norm(smaller) < norm(residual):
-                break
-            X, residual = better, smaller
-        return X
+
+def refined(operator: Operator, rhs: Array, X: Array, invert: Callable[[Array], Array]) -> Array:
+    """Correct X for as long as its residual is above the level of rounding, and shrinks."""
+    residual = operator.residual(X, rhs)
+    rounding = 2 * EPSILON * operator.typical_gain()
+    for _ in range(_MOST_REFINEMENTS):
+        if not rounding * norm(X) < norm(residual) < np.inf:
+            break
+        better = X + invert(residual)
+        smaller = operator.residual(better, rhs)
+        if not norm(smaller) < 0.5 * norm(residual):
+            break
+        X, residual = better, smaller
+    return X
 
 
 def check_storable(X: Array) -> None:
@@ -196,7 +232,7 @@ def check_storable(X: Array) -> None:
         raise OverflowError("The solution is too large for float64; rescale the equation.")
 
 
-def _through(solver: SchurSolver, scaling: Scaling | None, rhs: Array) -> Array:
+def _through(solver: Solver, scaling: Scaling | None, rhs: Array) -> Array:
     if rhs.dtype.kind == "c" and solver.operator.A.dtype.kind != "c":
         X = _through(solver, scaling, rhs.real).astype(rhs.dtype)
         X.imag = _through(solver, scaling, rhs.imag)
@@ -221,8 +257,9 @@ def _why_singular(operator: Operator, *, mirrored: bool) -> str:
     )
 
 
-def _warn_caller(message: str) -> None:
+def warn_inaccurate(evidence: str) -> None:
     """Warn at the first frame outside the package, however deep the call."""
+    message = f"The equation is nearly singular, so the solution may be inaccurate: {evidence}."
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("neurodyn."):
         frame, level = frame.f_back, level + 1

@@ -1,19 +1,28 @@
 """Triangular forms of the coefficients on one side of an equation."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
+from neurodyn._jit import array_type, compiled
 from neurodyn.equations._dense import adjoint
+from neurodyn.equations._francis import real_schur
 from neurodyn.equations._structure import are_mirrored, is_upper_triangular
 
 _gees = fortran("gees")
 _gges = fortran("gges")
 _heevd = fortran("syevd", "heevd")
 _VECTORS, _UNSORTED, _LOWER = ord("V"), ord("N"), ord("L")
+_COMPLEX_MATRIX = array_type(np.complex128, 2)
+
+_SMALLEST_SPECTRAL = 48
+# From about here LAPACK's aggressive early deflation saves more than vector instructions do.
+_LARGEST_FRANCIS = 1300
 
 
 class Form(NamedTuple):
@@ -56,7 +65,45 @@ def triangular_form(M: Array, N: Array | None = None) -> Form:
     if lower:
         reversal = _reversed_columns(None, M)
         return Form(_flipped(M), None, reversal, reversal)
-    return _spectral(M) if are_mirrored(M, M) else _schur(M)
+    real = M.dtype.kind != "c"
+    if (len(M) >= _SMALLEST_SPECTRAL or not real) and are_mirrored(M, M):
+        return _spectral(M)
+    if real and len(M) <= _LARGEST_FRANCIS and (factors := real_schur(M)):
+        return Form(factors[0], None, factors[1], factors[1])
+    return _schur(M)
+
+
+def without_blocks(form: Form) -> Form:
+    """Return a triangular form, which is complex if `form` has 2 by 2 blocks."""
+    S, T, Q, Z, _ = form
+    if Q is None or Z is None or not any(M is not None and M.diagonal(-1).any() for M in (S, T)):
+        return form
+    if T is None:
+        S, Q = S.astype(np.complex128), Q.astype(np.complex128, order="C")
+        compiled(_split_blocks, _COMPLEX_MATRIX, _COMPLEX_MATRIX)(S, Q)
+        return Form(S, None, Q, Q)
+    S, T, left, right = scipy.linalg.qz(S, T, output="complex", check_finite=False)
+    return Form(S, T, Q @ left, Z @ right)
+
+
+def _split_blocks(S: Array, Q: Array) -> None:
+    """Rotate each standard block to triangular form, with exactly conjugate eigenvalues."""
+    n = len(S)
+    for k in range(n - 1):
+        below = S[k + 1, k].real
+        if below == 0:
+            continue
+        offset = 1j * math.sqrt(abs(S[k, k + 1].real)) * math.sqrt(abs(below))
+        eigenvalue, shrink = S[k, k] + offset, 1 / math.hypot(offset.imag, below)
+        c, s = offset * shrink, below * shrink
+        for j in range(n):
+            x, y = S[k, j], S[k + 1, j]
+            S[k, j], S[k + 1, j] = c.conjugate() * x + s * y, c * y - s * x
+        for M in S, Q:
+            for i in range(n):
+                x, y = M[i, k], M[i, k + 1]
+                M[i, k], M[i, k + 1] = c * x + s * y, c.conjugate() * y - s * x
+        S[k, k], S[k + 1, k], S[k + 1, k + 1] = eigenvalue, 0.0, eigenvalue.conjugate()
 
 
 def _flipped(matrix: Array) -> Array:

@@ -86,6 +86,11 @@ class Operator(NamedTuple):
         a, b, c, d = (1.0 if M is None else norm(M) for M in self[:4])
         return abs(self.first) * a * b + abs(self.second) * c * d
 
+    def typical_gain(self) -> float:
+        """Return the size that the two terms have for a random X of unit norm."""
+        a, b, c, d = (1.0 if M is None else norm(M) / len(M) ** 0.5 for M in self[:4])
+        return abs(self.first) * a * b + abs(self.second) * c * d
+
     def apply(self, X: Array) -> Array:
         """Return ``L(X)``."""
         return self._add_to(np.zeros(X.shape, X.dtype), 1.0, X)

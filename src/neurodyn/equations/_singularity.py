@@ -7,12 +7,11 @@ errors in the *coefficients* could make an eigenvalue of one side meet one of th
 """
 
 import numpy as np
-import scipy.linalg
 
 from neurodyn._checks import Array
 from neurodyn.equations._conditioning import probe
 from neurodyn.equations._dense import EPSILON, adjoint
-from neurodyn.equations._forms import Form
+from neurodyn.equations._forms import Form, without_blocks
 from neurodyn.equations._schur import SchurSolver
 
 _DATA_ERROR = 8 * EPSILON
@@ -22,7 +21,7 @@ _REDUCTION_MARGIN = 4.0
 def is_singular(solver: SchurSolver) -> bool:
     """Say whether the operator is singular to working precision."""
     A, B, C, D, first, second = solver.operator
-    left, right = _complex_form(solver.left), _complex_form(solver.right)
+    left, right = without_blocks(solver.left), without_blocks(solver.right)
     # Each side is a pencil (M, N) with diagonals (s, t), and weights from the other side.
     s, t = _diagonals(left)
     u, v = _diagonals(right)
@@ -40,18 +39,6 @@ def is_singular(solver: SchurSolver) -> bool:
 
 def _diagonals(form: Form) -> tuple[Array, Array]:
     return np.diag(form.S), np.ones(len(form.S)) if form.T is None else np.diag(form.T)
-
-
-def _complex_form(form: Form) -> Form:
-    """Return the form without 2 by 2 blocks."""
-    S, T, Q, Z, _ = form
-    if Q is None or Z is None or not any(M is not None and np.diag(M, -1).any() for M in (S, T)):
-        return form
-    if T is None:
-        S, Q = scipy.linalg.rsf2csf(S, Q, check_finite=False)
-        return Form(S, None, Q, Q)
-    S, T, left, right = scipy.linalg.qz(S, T, output="complex", check_finite=False)
-    return Form(S, T, Q @ left, Z @ right)
 
 
 def _meets(M: Array, N: Array | None, form: Form, alpha: Array, beta: Array) -> bool:

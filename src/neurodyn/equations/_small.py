@@ -19,7 +19,8 @@ from neurodyn.equations._conditioning import probe
 from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._rows import add_row, padded_zeros
+from neurodyn.equations._parallel import both
+from neurodyn.equations._rows import CHUNK, add_row, padded_zeros, swap_chunks
 from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian, size_of
 
 # The mark in `orientation` of a sample that the kernel has left unsolved.
@@ -27,8 +28,9 @@ UNSOLVED = 2
 
 # Past this, the Schur method can be more accurate: its errors keep the equation's structure.
 _LARGEST_CONDITION = 1e7
-_MOST_UNKNOWNS = 200
-_LONGEST_SIDE = 32
+_MOST_UNKNOWNS = 330
+_LONGEST_SIDE = 64
+_THREADED_WORK = 200_000
 
 
 def is_small(m: int, n: int) -> bool:
@@ -38,9 +40,22 @@ def is_small(m: int, n: int) -> bool:
 
 def solve_small(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
     """Solve a stack into `out`, and return how many samples are marked `UNSOLVED`."""
-    _, m, n = out.shape
+    count, m, n = out.shape
     if m < n:
         return solve_small(operator.transposed(), rhs.mT, out.mT, orientation)
+    if count * (m * n + 2) ** 2 < _THREADED_WORK:
+        return _solve_here(operator, rhs, out, orientation)
+
+    def solve_part(part: slice) -> int:
+        own = operator.map(lambda stack: stack[part] if len(stack) > 1 else stack)
+        return _solve_here(own, rhs[part] if len(rhs) > 1 else rhs, out[part], orientation[part])
+
+    half = count // 2
+    return sum(both(lambda: solve_part(slice(half)), lambda: solve_part(slice(half, None))))
+
+
+def _solve_here(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
+    _, m, n = out.shape
     entry, identity, K, work, scales, noise = _workspace(m, n, out.dtype, threading.get_ident())
     A, B, C, D, first, second = operator
     return entry(
@@ -89,7 +104,7 @@ def _solve_stack(
             reduce_to_hessenberg(H, m, reflectors)
         for k in range(reflections):
             reflect_rows(F, m, reflectors, k)
-        _assemble(K, m, n, first, H, P, second, G, Q, F, size, noise)
+        _assemble(K, m, n, first, H, P, second, G, Q, F, size, noise, len(B) == 0)
         band = m * n if not standard else 2 * n - 1 if len(B) else n
         sign = _eliminate(K, m * n, band)
         good = _substitute(K, m * n) < _LARGEST_CONDITION
@@ -137,21 +152,37 @@ def _load(target: Array, matrix: Array, n: int, scales: Array) -> float:
 @subroutine
 def _assemble(
     K: Array, m: int, n: int, first: float, A: Array, B: Array, second: float, C: Array, D: Array,
-    F: Array, size: float, noise: Array,
+    F: Array, size: float, noise: Array, plain: bool,
 ) -> None:  # fmt: skip
     """Write the Kronecker matrix for X read by rows, and beside it the two right sides."""
+    for row in range(np.uint64(m * n + 2)):
+        for column in range(np.uint64(K.shape[1])):
+            K[row, column] = 0.0
+    _add_kronecker(K, m, n, first, A, B, plain)
+    _add_kronecker(K, m, n, second, C, D, False)
     for i in range(m):
         for j in range(n):
-            row = i * n + j
-            for column in range(K.shape[1]):
-                K[row, column] = 0.0
-            for k in range(m):
-                a, c = first * A[i, k], second * C[i, k]
-                if a != 0 or c != 0:
-                    for l in range(n):
-                        K[row, k * n + l] = a * B[l, j] + c * D[l, j]
-            K[row, m * n] = F[i, j]
-            K[row, m * n + 1] = size * noise[i, j]
+            K[i * n + j, m * n] = F[i, j]
+            K[i * n + j, m * n + 1] = size * noise[i, j]
+
+
+@kernel
+def _add_kronecker(
+    K: Array, m: int, n: int, weight: float, left: Array, right: Array, right_is_identity: bool
+) -> None:
+    # Unsigned indices need no test for wrapping.
+    count = np.uint64(n)
+    for i in range(np.uint64(m)):
+        for k in range(np.uint64(m)):
+            factor = weight * left[i, k]
+            if factor == 0:
+                continue
+            for j in range(count):
+                if right_is_identity:
+                    K[i * count + j, k * count + j] += factor
+                else:
+                    for l in range(count):
+                        K[i * count + j, k * count + l] += factor * right[l, j]
 
 
 @subroutine
@@ -166,8 +197,8 @@ def _eliminate(K: Array, size: int, band: int) -> int:
                 best, largest = i, size_of(K[i, k])
         if best != k:
             sign = -sign
-            for j in range(k, size + 2):
-                K[k, j], K[best, j] = K[best, j], K[k, j]
+            for j in range(k & -CHUNK, K.shape[1], CHUNK):
+                swap_chunks(K, k, best, j)
         if K[k, k].real < 0:
             sign = -sign
         # Compiled complex division raises on zero, where a real one gives infinity.
@@ -183,8 +214,9 @@ def _substitute(K: Array, size: int) -> float:
     """Put the two solutions in the last two rows of K, and return the 1-norm of the second."""
     growth = 0.0
     for i in range(size - 1, -1, -1):
+        # The loop covers whole chunks; entries of the solutions that are not yet known are zero.
         wanted, probed = K[i, size], K[i, size + 1]
-        for j in range(np.uint64(i + 1), np.uint64(size)):
+        for j in range(np.uint64((i + 1) & -CHUNK), np.uint64(K.shape[1])):
             wanted -= K[i, j] * K[size, j]
             probed -= K[i, j] * K[size + 1, j]
         K[size, i], K[size + 1, i] = wanted * K[i, i], probed * K[i, i]

@@ -1,11 +1,14 @@
 """The dense solvers that users call."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
+from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, check_finite
+from neurodyn._checks import Array, as_choice, check_finite
+from neurodyn._memory import check_fits
 from neurodyn.equations._arguments import (
     as_matrices,
     as_stack,
@@ -13,39 +16,155 @@ from neurodyn.equations._arguments import (
     square_size,
     stack_shape,
 )
-from neurodyn.equations._default import solve_each, solve_easy
+from neurodyn.equations._methods import METHODS, solve_each, solve_easy
 from neurodyn.equations._operator import Operator
 
 
-def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike) -> Array:
-    """Solve ``A X + X B = C``."""
+def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "auto") -> Array:
+    """Solve ``A X + X B = C``, in O(m³ + n³).
+
+    Parameters
+    ----------
+    A, B, C : array_like
+        Real or complex matrices of shapes (m, m), (n, n) and (m, n). Leading axes hold stacks of
+        equations, and broadcast.
+    method : {"auto", "schur", "sign", "roth"}
+        "auto" chooses from the size and structure. "schur" is the Bartels-Stewart method. "sign"
+        is the Newton sign iteration, for A and B both stable or both antistable. "roth" gives the
+        solution of least norm of a small equation, even a singular one.
+
+    Returns
+    -------
+    ndarray
+        X, as float64 or complex128. It is exactly Hermitian if ``B = Aᴴ`` and C is Hermitian.
+
+    Raises
+    ------
+    SingularEquationError
+        If `A` and `-B` share an eigenvalue, to working precision.
+    OverflowError
+        If X is too large to store.
+
+    Warns
+    -----
+    AccuracyWarning
+        If the equation is so nearly singular that fewer than six digits are assured.
+
+    See Also
+    --------
+    factor_sylvester : For many right sides, and for error estimates.
+
+    Examples
+    --------
+    >>> solve_sylvester([[3.0]], [[1.0]], [[8.0]])
+    array([[2.]])
+    """
     matrices = a, b, c = as_matrices("ABC", A, B, C)
     check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
-    return _solve(Operator.sylvester(a, b), "ABC", matrices)
+    return _solve(Operator.sylvester, "ABC", matrices, method)
 
 
-def solve_lyapunov(A: ArrayLike, Q: ArrayLike) -> Array:
-    """Solve ``A X + X Aᴴ + Q = 0``."""
-    matrices = a, q = as_matrices("AQ", A, Q)
-    check_shape(q, "Q", n := square_size(a, "A"), n, "A")
-    return _solve(Operator.lyapunov(a).negated(), "AQ", matrices)
+def solve_lyapunov(
+    A: ArrayLike, Q: ArrayLike, *, E: ArrayLike | None = None, method: str = "auto"
+) -> Array:
+    """Solve ``A X + X Aᴴ + Q = 0``, or with a mass matrix ``A X Eᴴ + E X Aᴴ + Q = 0``.
+
+    The sign of `Q` is MATLAB's, and opposite to SciPy's. `A` need not be stable. A Hermitian `Q`
+    gives an exactly Hermitian X. Stacks, methods and errors are those of `solve_sylvester`.
+
+    Examples
+    --------
+    >>> solve_lyapunov([[-1, 2], [0, -3]], 6 * np.eye(2))
+    array([[4. , 0.5],
+           [0.5, 1. ]])
+    """
+    return _solve(negated_lyapunov, *_square_matrices(A, E, Q), method)
 
 
-def solve_stein(A: ArrayLike, Q: ArrayLike) -> Array:
-    """Solve ``A X Aᴴ − X + Q = 0``."""
-    matrices = a, q = as_matrices("AQ", A, Q)
-    check_shape(q, "Q", n := square_size(a, "A"), n, "A")
-    return _solve(Operator.stein(a).negated(), "AQ", matrices)
+def solve_stein(
+    A: ArrayLike, Q: ArrayLike, *, E: ArrayLike | None = None, method: str = "auto"
+) -> Array:
+    """Solve ``A X Aᴴ − X + Q = 0``, or with a mass matrix ``A X Aᴴ − E X Eᴴ + Q = 0``.
+
+    This is the discrete Lyapunov equation. `A` need not be stable. A Hermitian `Q` gives an exactly
+    Hermitian X. Stacks, methods and errors are those of `solve_sylvester`.
+
+    Examples
+    --------
+    >>> solve_stein([[0.5]], [[3.0]])
+    array([[4.]])
+    """
+    return _solve(negated_stein, *_square_matrices(A, E, Q), method)
 
 
-def _solve(operator: Operator, names: str, matrices: list[Array]) -> Array:
-    leading = stack_shape(names, matrices)
-    operator = operator.map(lambda M: as_stack(M, leading))
-    rhs = as_stack(matrices[-1], leading)
-    out = np.empty((math.prod(leading), *rhs.shape[1:]), rhs.dtype)
-    orientation = np.empty(len(out), np.int8)
-    if left_over := solve_easy(operator, rhs, out, orientation):
+def solve_generalized_sylvester(
+    A: ArrayLike, B: ArrayLike, C: ArrayLike, D: ArrayLike, R: ArrayLike, *, method: str = "auto"
+) -> Array:
+    """Solve ``A X B + C X D = R``, where any one coefficient may be singular.
+
+    `A` and `C` are m by m, and `B` and `D` are n by n. Stacks, methods and errors are those of
+    `solve_sylvester`.
+
+    Examples
+    --------
+    >>> solve_generalized_sylvester([[2.0]], [[3.0]], [[1.0]], [[4.0]], [[5.0]])
+    array([[0.5]])
+    """
+    matrices = a, b, c, d, r = as_matrices("ABCDR", A, B, C, D, R)
+    m, n = square_size(a, "A"), square_size(b, "B")
+    check_shape(c, "C", m, m, "A")
+    check_shape(d, "D", n, n, "B")
+    check_shape(r, "R", m, n, "A and B")
+    return _solve(Operator.generalized, "ABCDR", matrices, method)
+
+
+def negated_lyapunov(A: Array, E: Array | None = None) -> Operator:
+    """Return the operator that maps the solution of a Lyapunov equation to Q."""
+    return Operator.lyapunov(A, E).negated()
+
+
+def negated_stein(A: Array, E: Array | None = None) -> Operator:
+    """Return the operator that maps the solution of a Stein equation to Q."""
+    return Operator.stein(A, E).negated()
+
+
+def _square_matrices(A: ArrayLike, E: ArrayLike | None, Q: ArrayLike) -> tuple[str, list[Array]]:
+    names = "AQ" if E is None else "AEQ"
+    matrices = as_matrices(names, A, Q) if E is None else as_matrices(names, A, E, Q)
+    n = square_size(matrices[0], "A")
+    check_shape(matrices[-1], "Q", n, n, "A")
+    if E is not None:
+        check_shape(matrices[1], "E", n, n, "A")
+    return names, matrices
+
+
+def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], method: str) -> Array:
+    """Solve for the last of the matrices, with the operator that is built from the others."""
+    stacks = [M[None] for M in matrices if M.ndim == 2]
+    shape = matrices[-1].shape
+    leading: tuple[int, ...] = ()
+    if len(stacks) < len(matrices):
+        leading, shape = stack_shape(names, matrices), shape[-2:]
+        check_fits(math.prod(leading + shape) * matrices[0].itemsize, "X", "Solve in parts.")
+        stacks = [as_stack(M, leading) for M in matrices]
+    rhs = stacks.pop()
+    operator, count = build(*stacks), math.prod(leading)
+    out, orientation = np.empty(leading + shape, rhs.dtype), np.empty(count, np.int8)
+    flat = out.reshape(count, *shape) if leading else out[None]
+    # The kernel for easy equations rejects what is not finite, so only the rest need a check.
+    if method == "auto":
+        left_over = solve_easy(operator, rhs, flat, orientation)
+    else:
+        left_over = range(count)
+        as_choice(method, "method", METHODS)
+    if left_over:
         for name, matrix in zip(names, matrices, strict=True):
             check_finite(matrix, name)
-        solve_each(operator, rhs, out, orientation, left_over)
-    return out.reshape(leading + rhs.shape[1:])
+        try:
+            solve_each(operator, rhs, flat, orientation, left_over, method)
+        except (LinAlgError, OverflowError) as error:
+            if leading and hasattr(error, "index"):
+                place = ", ".join(map(str, np.unravel_index(error.index, leading)))
+                error.args = (f"At [{place}] of the stack: {error}",)
+            raise
+    return out

@@ -1,14 +1,19 @@
-"""The default method: the choice of solver for each equation of a stack."""
+"""The choice of solver for each equation of a stack."""
 
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._roth import solve_by_roth
+from neurodyn.equations._sign import solve_by_sign
 from neurodyn.equations._small import UNSOLVED, is_small, solve_small
-from neurodyn.errors import SingularEquationError
+
+METHODS = ("auto", "schur", "sign", "roth")
+_DIRECT = {"sign": solve_by_sign, "roth": solve_by_roth}
 
 
 def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) -> None:
@@ -30,7 +35,7 @@ def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) 
     ([0.5, -0.25], [1, -1])
     """
     if left_over := solve_easy(operator, rhs, out, orientation):
-        solve_each(operator, rhs, out, orientation, left_over)
+        solve_each(operator, rhs, out, orientation, left_over, "auto")
 
 
 def solve_easy(operator: Operator, rhs: Array, out: Array, orientation: Array) -> Iterable[int]:
@@ -44,22 +49,29 @@ def solve_easy(operator: Operator, rhs: Array, out: Array, orientation: Array) -
 
 
 def solve_each(
-    operator: Operator, rhs: Array, out: Array, orientation: Array, indices: Iterable[int]
+    operator: Operator,
+    rhs: Array,
+    out: Array,
+    orientation: Array,
+    indices: Iterable[int],
+    method: str,
 ) -> None:
     """Solve the given samples one by one; constant coefficients are factorised once."""
     constant = all(M is None or len(M) == 1 for M in operator[:4])
     factors = None
     for index in indices:
+        side = rhs[min(index, len(rhs) - 1)]
         try:
+            if method in _DIRECT:
+                out[index] = _DIRECT[method](_sample(operator, index), side)
+                continue
             if factors is None or not constant:
-                factors = Factorization(sample_of(operator, index))
-            out[index] = factors.solve_checked(rhs[min(index, len(rhs) - 1)])
-        except (SingularEquationError, OverflowError) as error:
+                factors = Factorization(_sample(operator, index), shortcuts=method == "auto")
+            out[index], orientation[index] = factors.solve_checked(side), factors.orientation
+        except (LinAlgError, OverflowError) as error:
             error.index = index  # type: ignore[union-attr]
             raise
-        orientation[index] = factors.orientation
 
 
-def sample_of(operator: Operator, index: int) -> Operator:
-    """Return one equation of a stack."""
-    return operator.map(lambda stack: stack[min(index, len(stack) - 1)])
+def _sample(operator: Operator, index: int) -> Operator:
+    return operator.map(lambda stack: stack[index if len(stack) > 1 else 0])

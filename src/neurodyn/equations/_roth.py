@@ -1,0 +1,130 @@
+"""Roth's removal rule, for equations that may be singular.
+
+``A X + X B = C`` has a solution exactly when ``[[A, C], [0, −B]]`` is similar to the same matrix
+with C removed (W. E. Roth, Proceedings of the American Mathematical Society 3, 1952, 392-396). The
+linear system for that similarity splits, and its one part that matters is the Kronecker matrix.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array
+from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
+from neurodyn.equations._dense import EPSILON, adjoint, norm
+from neurodyn.equations._factorization import Factorization, check_storable
+from neurodyn.equations._operator import Operator
+from neurodyn.equations._schur import mirroring
+from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
+from neurodyn.errors import SingularEquationError
+
+MOST_UNKNOWNS = 2500
+
+
+class SolutionSet(NamedTuple):
+    """All solutions of an equation: X plus any combination of the matrices in `null_space`.
+
+    Attributes
+    ----------
+    consistent : bool
+        Whether there is any solution.
+    X : ndarray
+        The solution of least Frobenius norm, or else the least-squares solution of least norm.
+    null_space : ndarray
+        A stack of orthonormal matrices N with ``A N + N B = 0``; empty if X is unique.
+    residual : float
+        The Frobenius norm of ``A X + X B − C``.
+    """
+
+    consistent: bool
+    X: Array
+    null_space: Array
+    residual: float
+
+    @property
+    def certificate(self) -> Array | None:
+        """R with ``R [[A, C], [0, −B]] R⁻¹ = [[A, 0], [0, −B]]``, or None if there is none."""
+        if not self.consistent:
+            return None
+        m, n = self.X.shape
+        return np.block([[np.eye(m), self.X], [np.zeros((n, m)), np.eye(n)]])
+
+
+def roth(A: ArrayLike, B: ArrayLike, C: ArrayLike) -> SolutionSet:
+    """Decide whether ``A X + X B = C`` has solutions, singular or not, and describe them all.
+
+    A singular equation costs O((m n)³), so X may have at most 2,500 entries.
+
+    Examples
+    --------
+    >>> found = roth([[1, 1], [0, 2]], [[-2, 0], [-1, -3]], [[0, 0], [-4, -4]])
+    >>> found.consistent, len(found.null_space)
+    (True, 1)
+    >>> found.X
+    array([[-1.,  2.],
+           [ 1.,  4.]])
+    """
+    a, b, c = as_single_matrices("ABC", A, B, C)
+    check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
+    return solution_set(Operator.sylvester(a, b), c)
+
+
+def solve_by_roth(operator: Operator, rhs: Array) -> Array:
+    """Return the solution of least norm of one checked equation."""
+    found = solution_set(operator, rhs)
+    if not found.consistent:
+        raise SingularEquationError(
+            "The equation is singular and inconsistent: it has no solution, and the least "
+            f"possible residual is {found.residual:.3g}."
+        )
+    return found.X
+
+
+def solution_set(operator: Operator, rhs: Array) -> SolutionSet:
+    """Describe all solutions of one checked equation."""
+    m, n = rhs.shape
+    if m * n > MOST_UNKNOWNS:
+        raise ValueError(
+            f"Roth's method is limited to {MOST_UNKNOWNS} unknowns, and X would be {m}x{n}. "
+            "The default method has no such limit, but needs a unique solution."
+        )
+    try:
+        # Singular values alone would take a regular but badly scaled equation for a singular one.
+        X = Factorization(operator).solve_checked(rhs)
+        consistent, null_space = True, np.empty((0, m, n), rhs.dtype)
+    except SingularEquationError:
+        with np.errstate(over="ignore", invalid="ignore"):
+            consistent, x, null_vectors = _least_squares(operator, rhs.ravel())
+        X, null_space = x.reshape(m, n), null_vectors.reshape(-1, m, n)
+        check_storable(X)
+        if mirroring(operator) and is_nearly_hermitian(rhs):
+            hermitian_part(X)
+    return SolutionSet(consistent, X, null_space, norm(operator.residual(X, rhs)))
+
+
+def _least_squares(operator: Operator, wanted: Array) -> tuple[bool, Array, Array]:
+    m, n = operator.shape
+    A = operator.A
+    B, D = (np.eye(n) if M is None else M for M in (operator.B, operator.D))
+    C = np.eye(m) if operator.C is None else operator.C
+    # Each equation is measured against its own terms, before they cancel.
+    sizes = np.outer(np.abs(A).sum(axis=1), np.abs(B).sum(axis=0))
+    sizes += np.outer(np.abs(C).sum(axis=1), np.abs(D).sum(axis=0))
+    weights = 1 / np.where(sizes, sizes, np.max(sizes) or 1.0).reshape(-1, 1)
+    K = np.kron(operator.first * A, B.T) + np.kron(operator.second * C, D.T)
+    U, values, Vh = scipy.linalg.svd(weights * K, overwrite_a=True)
+    noise = 16 * EPSILON * (m + n)
+    rank = min(np.count_nonzero(values > noise), m * n - 1)
+    unreachable = scipy.linalg.qr(weights * U[:, rank:], mode="economic")[0]
+    reachable = wanted - unreachable @ (adjoint(unreachable) @ wanted)
+    weighted = weights[:, 0] * wanted
+    missed = norm(adjoint(U[:, rank:]) @ weighted)
+
+    def solve(side: Array) -> Array:
+        return adjoint(Vh[:rank]) @ (adjoint(U[:, :rank]) @ side / values[:rank])
+
+    x = solve(weighted)
+    consistent = missed <= min(16 * noise * (norm(x) + norm(weighted)), 1e-6 * norm(weighted))
+    return consistent, x if consistent else solve(weights[:, 0] * reachable), Vh[rank:].conj()
