@@ -4,17 +4,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
+from neurodyn._simd import LANES, padded
 from neurodyn.networks._calls import driver
-from neurodyn.networks._simd import (
-    WIDTH,
-    Lanes,
-    if_above,
-    load,
-    padded,
-    power_of_two,
-    rounded,
-    store,
-)
+from neurodyn.networks._lanes import Lanes, if_above, load, power_of_two, rounded, store
 
 ACTIVATIONS = ("linear", "tanh", "logistic", "relu", "square")
 LINEAR, TANH, LOGISTIC, RELU, SQUARE = range(len(ACTIVATIONS))
@@ -84,7 +76,7 @@ def derivatives(kind: int, sums: Array) -> tuple[Array, Array, Array]:
 
 @driver
 def _differentiate(kind: int, values: Array, slopes: Array, curvatures: Array) -> None:
-    for at in range(0, len(values), WIDTH):
+    for at in range(0, len(values), LANES):
         value, slope = activate(kind, load(values, at))
         store(values, at, value)
         store(slopes, at, slope)

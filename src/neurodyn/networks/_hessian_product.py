@@ -4,45 +4,68 @@ Both passes are bilinear in the weights and the values, apart from the activatio
 derivative of each is the pass itself applied twice, with a term for the activations' curvature.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
+from neurodyn._jit import kernel, subroutine
+from neurodyn._memory import check_fits
+from neurodyn._simd import LANES
 from neurodyn.networks._activations import LINEAR, curvature
-from neurodyn.networks._calls import driver
+from neurodyn.networks._calls import divergence, driver, growth_limit
+from neurodyn.networks._lanes import gather, load, load_some, repeat, store, unpack
 from neurodyn.networks._passes import (
     Adjoint,
     Frame,
     advance,
     forward,
+    is_bounded,
     new_adjoint,
     new_frame,
     new_tangent,
+    put,
     scatter,
     weigh,
 )
-from neurodyn.networks._simd import WIDTH, gather, load, load_some, repeat, store, unpack
-from neurodyn.networks._wiring import Wiring
-from neurodyn.networks.backpropagation import Tape, replay, seed
+from neurodyn.networks._wiring import Layout, Wiring
+from neurodyn.networks.backpropagation import replay, seed
 
 
 def hessian_product(
-    tape: Tape, seeds: Array, importance: Array, direction: Array, start_direction: Array
-) -> tuple[Array, Array]:
-    """Return the change of the gradient (weights, start) along a direction (weights, start).
-
-    `seeds` and `importance` are the loss's first and second derivatives by the outputs.
-    """
-    layout = tape.layout
+    layout: Layout, point: Array, direction: Array, u: Array, y: Array, importance: Array
+) -> Array:
+    """Return the change of the loss's gradient; all three vectors cover (weights, start state)."""
+    n_weights, n_states = layout.n_weights, layout.n_states
+    check_fits(16 * len(u) * n_states, "The record of this run", "Use fewer samples.")
     frame, tangent = new_frame(layout), new_tangent(layout)
-    tangent.values[: layout.n_states] = start_direction
-    adjoint, change = new_adjoint(layout), new_adjoint(layout)
-    _multiply(
-        *(layout.wiring, tape.weights, direction, frame, tangent, adjoint, change),
-        *(tape.record, tape.u, tape.measured, 0.0 * tape.measured, seeds, importance),
-        *(np.empty((len(seeds), layout.n_states)), np.zeros_like(tape.u), np.empty_like(seeds)),
-    )
-    return change.gradient[layout.gradient_places], change.values[: layout.n_states]
+    frame.values[:n_states], tangent.values[:n_states] = point[n_weights:], direction[n_weights:]
+    limit, change = growth_limit(u, point[n_weights:], y), new_adjoint(layout)
+    run = _new_run(frame, new_adjoint(layout), u, y, n_states)
+    moved = _new_run(tangent, change, np.zeros_like(u), 0.0 * y, n_states)
+    done = _multiply(layout.wiring, point, direction, run, moved, importance, limit)
+    product = np.concatenate([change.gradient[layout.gradient_places], change.values[:n_states]])
+    if done < len(u):
+        raise divergence(done)
+    if not np.isfinite(product).all():
+        raise divergence(0, "network's Hessian")
+    return product
+
+
+class _Run(NamedTuple):
+    """A run, or its derivative in the given direction."""
+
+    frame: Frame
+    adjoint: Adjoint
+    u: Array
+    y: Array
+    states: Array
+    seeds: Array
+
+
+def _new_run(frame: Frame, adjoint: Adjoint, u: Array, y: Array, n_states: int) -> _Run:
+    # Copies give the arrays one compiled type, whether or not the user's are read-only.
+    return _Run(frame, adjoint, u.copy(), y.copy(), np.empty((len(u), n_states)), np.empty_like(y))
 
 
 @driver
@@ -50,36 +73,39 @@ def _multiply(
     wiring: Wiring,
     weights: Array,
     direction: Array,
-    frame: Frame,
-    tangent: Frame,
-    adjoint: Adjoint,
-    change: Adjoint,
-    record: Array,
-    u: Array,
-    measured: Array,
-    measured_tangents: Array,
-    seeds: Array,
+    run: _Run,
+    moved: _Run,
     importance: Array,
-    state_tangents: Array,
-    u_tangents: Array,
-    seed_tangents: Array,
-) -> None:
-    for k in range(len(u)):
-        replay(wiring, frame.values, record, u, k)
-        _forward_with_tangent(wiring, weights, direction, frame, tangent)
-        for entry in range(state_tangents.shape[1]):
-            state_tangents[k, entry] = tangent.values[entry]
-        for output in range(wiring.n_outputs):
-            moved = tangent.values[wiring.output_at + output]
-            seed_tangents[k, output] = importance[k, output] * moved
-        advance(wiring, tangent.values, measured_tangents[k])
-    for k in range(len(u) - 1, -1, -1):
-        replay(wiring, frame.values, record, u, k)
-        replay(wiring, tangent.values, state_tangents, u_tangents, k)
-        _forward_with_tangent(wiring, weights, direction, frame, tangent)
-        seed(wiring, adjoint.values, measured, seeds, k)
-        seed(wiring, change.values, measured, seed_tangents, k)
-        _backward_with_tangent(wiring, weights, direction, frame, tangent, adjoint, change)
+    limit: float,
+) -> int:
+    for k in range(len(run.u)):
+        put(run.frame.values, len(wiring.successors), run.u, k)
+        _forward_with_tangent(wiring, weights, direction, run.frame, moved.frame)
+        if not is_bounded(wiring, run.frame.values, limit):
+            return k
+        _record_and_advance(wiring, run, importance, k)
+        _record_and_advance(wiring, moved, importance, k)
+    for k in range(len(run.u) - 1, -1, -1):
+        replay(wiring, run.frame.values, run.states, run.u, k)
+        replay(wiring, moved.frame.values, moved.states, moved.u, k)
+        _forward_with_tangent(wiring, weights, direction, run.frame, moved.frame)
+        seed(wiring, run.adjoint.values, run.y, run.seeds, k)
+        seed(wiring, moved.adjoint.values, run.y, moved.seeds, k)
+        _backward_with_tangent(
+            wiring, weights, direction, run.frame, moved.frame, run.adjoint, moved.adjoint
+        )
+    return len(run.u)
+
+
+@kernel
+def _record_and_advance(wiring: Wiring, run: _Run, importance: Array, k: int) -> None:
+    values = run.frame.values
+    for entry in range(len(wiring.successors)):
+        run.states[k, entry] = values[entry]
+    for output in range(wiring.n_outputs):
+        excess = values[wiring.output_at + output] - run.y[k, output]
+        run.seeds[k, output] = importance[k, output] * excess if importance[k, output] else 0.0
+    advance(wiring, values, run.y[k])
 
 
 @subroutine
@@ -91,7 +117,7 @@ def _forward_with_tangent(
         first, n_units, activation, first_group, end_group = unpack(wiring.stages, stage)
         for group in range(first_group, end_group):
             slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
-            for at in range(source_at, source_at + fan_in, WIDTH):
+            for at in range(source_at, source_at + fan_in, LANES):
                 store(tangent.gathered, at, gather(tangent.values, wiring.sources, at))
             matrix = wiring.constants if fixed else weights
             for unit in range(size):
@@ -103,7 +129,7 @@ def _forward_with_tangent(
                     direct = weigh(direction, row, frame.gathered, source_at, fan_in)
                     tangent.values[slot + unit] = part + direct
         if activation != LINEAR:
-            for at in range(first, first + n_units, WIDTH):
+            for at in range(first, first + n_units, LANES):
                 sums, slopes = load(tangent.values, at), load(frame.slopes, at)
                 bends = curvature(activation, load(frame.values, at), slopes)
                 store(tangent.values, at, slopes * sums)
@@ -123,7 +149,7 @@ def _backward_with_tangent(
     for group in range(len(wiring.groups) - 1, -1, -1):
         slot, size, source_at, fan_in, weight_at, fixed, row = unpack(wiring.groups, group)
         matrix = wiring.constants if fixed else weights
-        for done in range(0, fan_in, WIDTH):
+        for done in range(0, fan_in, LANES):
             at, left = source_at + done, fan_in - done
             sums, sums_moved = repeat(0.0), repeat(0.0)
             for unit in range(slot, slot + size):
@@ -138,7 +164,7 @@ def _backward_with_tangent(
                     terms = delta_moved * load(frame.gathered, at)
                     terms += delta * load(tangent.gathered, at)
                     store(change.gradient, row, load(change.gradient, row) + terms)
-                    row += WIDTH
+                    row += LANES
             store(adjoint.spare, 0, sums)
             scatter(adjoint.spare, left, adjoint.values, wiring.sources, at)
             store(change.spare, 0, sums_moved)

@@ -20,7 +20,7 @@ from neurodyn._memory import check_fits
 from neurodyn.networks._activations import derivatives
 from neurodyn.networks._wiring import Layout
 
-_BLOCK = 256
+_BLOCK_ENTRIES = 2**18
 _REMEDY = "Use hessian_product, or fewer weights or samples."
 
 
@@ -108,8 +108,10 @@ class _Block:
 def _blocks(
     layout: Layout, weights: Array, u: Array, targets: Array, importance: Array
 ) -> Iterator[tuple[slice, _Block]]:
-    for first in range(0, len(u), _BLOCK):
-        samples = slice(first, first + _BLOCK)
+    widest = max(max(group.size, group.fan_in) for group in layout.groups)
+    length = max(64, _BLOCK_ENTRIES // (layout.n_slots * widest))
+    for first in range(0, len(u), length):
+        samples = slice(first, first + length)
         yield samples, _Block(layout, weights, u[samples], targets[samples], importance[samples])
 
 

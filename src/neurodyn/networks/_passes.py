@@ -5,18 +5,9 @@ from typing import NamedTuple
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import LANES, aligned_zeros
 from neurodyn.networks._activations import LINEAR, activate
-from neurodyn.networks._simd import (
-    WIDTH,
-    aligned_zeros,
-    gather,
-    load,
-    load_some,
-    repeat,
-    store,
-    total,
-    unpack,
-)
+from neurodyn.networks._lanes import gather, load, load_some, repeat, store, total, unpack
 from neurodyn.networks._wiring import Layout, Wiring
 
 
@@ -51,7 +42,7 @@ def new_tangent(layout: Layout) -> Frame:
 
 def new_adjoint(layout: Layout) -> Adjoint:
     """Return an adjoint of zeros."""
-    return Adjoint(*map(aligned_zeros, (layout.n_slots, layout.n_padded, WIDTH)))
+    return Adjoint(*map(aligned_zeros, (layout.n_slots, layout.n_padded, LANES)))
 
 
 @kernel
@@ -64,7 +55,7 @@ def put(values: Array, at: int, signal: Array, k: int) -> None:
 @kernel
 def clear(array: Array, start: int, stop: int) -> None:
     """Zero whole vectors of an array."""
-    for at in range(start, stop, WIDTH):
+    for at in range(start, stop, LANES):
         store(array, at, repeat(0.0))
 
 
@@ -75,7 +66,7 @@ def weigh(weights: Array, weight_at: int, gathered: Array, source_at: int, fan_i
     while done < fan_in:
         row = load_some(weights, weight_at + done, fan_in - done)
         sums += row * load(gathered, source_at + done)
-        done += WIDTH
+        done += LANES
     return total(sums)
 
 
@@ -87,14 +78,14 @@ def forward(wiring: Wiring, weights: Array, frame: Frame) -> None:
         first, n_units, activation, first_group, end_group = unpack(wiring.stages, stage)
         for group in range(first_group, end_group):
             slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
-            for at in range(source_at, source_at + fan_in, WIDTH):
+            for at in range(source_at, source_at + fan_in, LANES):
                 store(gathered, at, gather(values, wiring.sources, at))
             matrix = wiring.constants if fixed else weights
             for unit in range(size):
                 part = weigh(matrix, weight_at + unit * fan_in, gathered, source_at, fan_in)
                 values[slot + unit] = values[slot + unit] + part if fixed else part
         if activation != LINEAR:
-            for at in range(first, first + n_units, WIDTH):
+            for at in range(first, first + n_units, LANES):
                 outputs, derivatives = activate(activation, load(values, at))
                 store(values, at, outputs)
                 store(slopes, at, derivatives)
@@ -152,7 +143,7 @@ def retreat(wiring: Wiring, adjoints: Array, measured: Array) -> None:
 @kernel
 def scatter(sums: Array, count: int, into: Array, indices: Array, at: int) -> None:
     """Add up to a vector's worth of `sums` to the entries that `indices` point to."""
-    for lane in range(min(count, WIDTH)):
+    for lane in range(min(count, LANES)):
         into[indices[at + lane]] += sums[lane]
 
 
@@ -163,14 +154,14 @@ def backward(wiring: Wiring, weights: Array, frame: Frame, adjoint: Adjoint) -> 
     for group in range(len(wiring.groups) - 1, -1, -1):
         slot, size, source_at, fan_in, weight_at, fixed, row = unpack(wiring.groups, group)
         matrix = wiring.constants if fixed else weights
-        for done in range(0, fan_in, WIDTH):
+        for done in range(0, fan_in, LANES):
             sources, sums = load(frame.gathered, source_at + done), repeat(0.0)
             for unit in range(size):
                 delta = adjoints[slot + unit] * frame.slopes[slot + unit]
                 sums += delta * load_some(matrix, weight_at + unit * fan_in + done, fan_in - done)
                 if not fixed:
                     store(gradient, row, load(gradient, row) + delta * sources)
-                    row += WIDTH
+                    row += LANES
             store(spare, 0, sums)
             scatter(spare, fan_in - done, adjoints, wiring.sources, source_at + done)
 

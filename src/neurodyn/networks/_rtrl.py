@@ -6,24 +6,23 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
-from neurodyn.networks._passes import Frame, clear, output_share, scatter
-from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
-from neurodyn.networks._simd import (
-    WIDTH,
+from neurodyn._simd import LANES, aligned_zeros, padded
+from neurodyn.networks._lanes import (
     Lanes,
-    aligned_zeros,
     entry,
     gather,
     if_above,
     load,
     load_some,
-    padded,
     repeat,
     store,
     unpack,
 )
+from neurodyn.networks._passes import Frame, clear, output_share, scatter
+from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
 from neurodyn.networks._wiring import Layout, Wiring
 
+_PANEL = 8 * LANES  # this many columns of the old rows stay in the nearest cache
 _TINY = 1e-100
 
 
@@ -32,6 +31,7 @@ class Rows(NamedTuple):
 
     entries: Array
     offsets: Array  # by slot: where column 0 of its row would be
+    old: Array  # the offsets of the rows that a product reads
     cells: Array
     couplings: Array
     spare: Array
@@ -40,12 +40,12 @@ class Rows(NamedTuple):
 def new_rows(layout: Layout, planner: Planner) -> Rows:
     """Return rows of zeros. Slots with none of their own share one that stays zero."""
     offsets = np.zeros(layout.n_slots, np.int64)
-    used = padded(planner.n_columns) + WIDTH
+    used = padded(planner.n_columns) + LANES
     for slot, hull in planner.hulls.items():
         offsets[slot] = used - hull.start
-        used += len(hull) + WIDTH  # the last vector of a unit's weights may run over
-    sizes = planner.n_cells, len(planner.plan.coupling_cells), WIDTH
-    return Rows(aligned_zeros(used), offsets, *map(aligned_zeros, sizes))
+        used += len(hull) + LANES  # the last vector of a unit's weights may run over
+    sizes = planner.n_cells, len(planner.plan.coupling_cells), LANES
+    return Rows(aligned_zeros(used), offsets, np.zeros_like(offsets), *map(aligned_zeros, sizes))
 
 
 def state_rows(planner: Planner, rows: Rows) -> dict[int, Array]:
@@ -66,12 +66,19 @@ def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: Plan, rows
         clear(rows.entries, rows.offsets[slot] + start, rows.offsets[slot] + stop)
     if plan.n_weight_columns:
         _write_direct_terms(frame, plan, rows)
-    for at in range(0, len(rows.couplings), WIDTH):
+    for at in range(0, len(rows.couplings), LANES):
         store(rows.couplings, at, gather(rows.cells, plan.coupling_cells, at))
     for index in range(len(plan.products)):
         start, stop, new_at, n_new, old_at, n_old, coupling_at = unpack(plan.products, index)
-        for column in range(start, stop, WIDTH):
-            _add_product(plan.row_lists, rows, column, new_at, n_new, old_at, n_old, coupling_at)
+        for k in range(n_old):
+            rows.old[k] = rows.offsets[plan.row_lists[old_at + k]]
+        for panel in range(start, stop, _PANEL):
+            end, at = min(panel + _PANEL, stop), coupling_at
+            for first in range(new_at, new_at + n_new - 1, BLOCK):
+                _add_to_block(rows, plan.row_lists, first, panel, end, n_old, at)
+                at += BLOCK * n_old
+            if n_new % BLOCK:
+                _add_to_row(rows, plan.row_lists[new_at + n_new - 1], panel, end, n_old, at)
 
 
 @kernel
@@ -87,7 +94,7 @@ def _backward_through_cones(
             plan.segments, index
         )
         matrix = wiring.constants if fixed else weights
-        for done in range(0, reach, WIDTH):
+        for done in range(0, reach, LANES):
             sums = repeat(0.0)
             for unit in range(size):
                 delta = cells[cell + unit] * frame.slopes[slot + unit]
@@ -111,37 +118,41 @@ def _write_direct_terms(frame: Frame, plan: Plan, rows: Rows) -> None:
             while done < fan_in:
                 terms = delta * load(frame.gathered, source_at + done)
                 store(rows.entries, first + unit * fan_in + done, terms)
-                done += WIDTH
+                done += LANES
 
 
 @kernel
-def _add_product(
-    slots: Array, rows: Rows, column: int, new_at: int, n_new: int, old_at: int, n_old: int, at: int
+def _add_to_block(
+    rows: Rows, slots: Array, first: int, start: int, stop: int, n_old: int, at: int
 ) -> None:
-    """Add one tile of ``couplings @ state rows`` to the new rows, four at a time in registers."""
-    entries, offsets, _, couplings, _ = rows
-    for first in range(new_at, new_at + n_new - 1, BLOCK):
-        a, b = offsets[slots[first]] + column, offsets[slots[first + 1]] + column
-        c, d = offsets[slots[first + 2]] + column, offsets[slots[first + 3]] + column
-        sum_a, sum_b = load(entries, a), load(entries, b)
-        sum_c, sum_d = load(entries, c), load(entries, d)
+    """Add ``couplings @ old rows`` to some columns of four new rows, held in registers."""
+    entries, offsets, couplings = rows.entries, rows.offsets, rows.couplings
+    a, b = offsets[slots[first]], offsets[slots[first + 1]]
+    c, d = offsets[slots[first + 2]], offsets[slots[first + 3]]
+    for column in range(start, stop, LANES):
+        sum_a, sum_b = load(entries, a + column), load(entries, b + column)
+        sum_c, sum_d = load(entries, c + column), load(entries, d + column)
         for k in range(n_old):
-            old = load(entries, offsets[slots[old_at + k]] + column)
-            sum_a += old * entry(couplings, at)
-            sum_b += old * entry(couplings, at + 1)
-            sum_c += old * entry(couplings, at + 2)
-            sum_d += old * entry(couplings, at + 3)
-            at += BLOCK
-        store(entries, a, sum_a)
-        store(entries, b, sum_b)
-        store(entries, c, sum_c)
-        store(entries, d, sum_d)
-    if n_new % BLOCK:
-        a = offsets[slots[new_at + n_new - 1]] + column
-        sum_a = load(entries, a)
+            old = load(entries, rows.old[k] + column)
+            sum_a += old * entry(couplings, at + BLOCK * k)
+            sum_b += old * entry(couplings, at + BLOCK * k + 1)
+            sum_c += old * entry(couplings, at + BLOCK * k + 2)
+            sum_d += old * entry(couplings, at + BLOCK * k + 3)
+        store(entries, a + column, sum_a)
+        store(entries, b + column, sum_b)
+        store(entries, c + column, sum_c)
+        store(entries, d + column, sum_d)
+
+
+@kernel
+def _add_to_row(rows: Rows, slot: int, start: int, stop: int, n_old: int, at: int) -> None:
+    """Add ``couplings @ old rows`` to some columns of one new row."""
+    entries, new = rows.entries, rows.offsets[slot]
+    for column in range(start, stop, LANES):
+        sums = load(entries, new + column)
         for k in range(n_old):
-            sum_a += load(entries, offsets[slots[old_at + k]] + column) * entry(couplings, at + k)
-        store(entries, a, sum_a)
+            sums += load(entries, rows.old[k] + column) * entry(rows.couplings, at + k)
+        store(entries, new + column, sums)
 
 
 @kernel
@@ -152,7 +163,7 @@ def feed_rows_back(wiring: Wiring, rows: Rows, measured: Array, n_columns: int) 
         slot, output, is_residual = unpack(wiring.feedback, index)
         share = output_share(is_residual, measured[output])
         into, source = offsets[slot], offsets[wiring.output_at + output]
-        for column in range(0, n_columns, WIDTH):
+        for column in range(0, n_columns, LANES):
             store(entries, into + column, share * load(entries, source + column))
 
 
@@ -174,18 +185,18 @@ def without_tiny(lanes: Lanes) -> Lanes:
 @kernel
 def flush_tiny(rows: Rows) -> None:
     """Apply `without_tiny` to all the rows."""
-    for at in range(0, len(rows.entries), WIDTH):
+    for at in range(0, len(rows.entries), LANES):
         store(rows.entries, at, without_tiny(load(rows.entries, at)))
 
 
 @kernel
 def copy_row(rows: Rows, slot: int, out: Array) -> None:
     """Copy the row of a watched slot."""
-    first, last = rows.offsets[slot], len(out) - WIDTH
+    first, last = rows.offsets[slot], len(out) - LANES
     if last < 0:
         for column in range(len(out)):
             out[column] = rows.entries[first + column]
         return
-    for column in range(0, last, WIDTH):
+    for column in range(0, last, LANES):
         store(out, column, load(rows.entries, first + column))
     store(out, last, load(rows.entries, first + last))

@@ -21,7 +21,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.networks._simd import WIDTH, padded, table
+from neurodyn._simd import LANES, padded
+from neurodyn.networks._lanes import table
 from neurodyn.networks._wiring import Group, Layout
 
 BLOCK = 4  # rows that a product updates together
@@ -101,7 +102,7 @@ class Planner:
         self._cones = {owner: self._cone(owner) for owner in owners}
         self._tiles = self._find_tiles(watched)
         self.hulls = {
-            slot: range(_lowest(tiles) * WIDTH, tiles.bit_length() * WIDTH)
+            slot: range(_lowest(tiles) * LANES, tiles.bit_length() * LANES)
             for slot in [*range(layout.n_states), *self._tiles]
             if (tiles := self._tiles[self.origins[slot] if slot < layout.n_states else slot])
         }
@@ -113,7 +114,7 @@ class Planner:
 
     def columns_of(self, slot: int) -> list[tuple[int, int]]:
         """Return the runs of columns that can be non-zero in a row, in whole tiles."""
-        return [(start * WIDTH, stop * WIDTH) for start, stop in _runs(self._tiles[slot])]
+        return [(start * LANES, stop * LANES) for start, stop in _runs(self._tiles[slot])]
 
     def _check_size(self) -> None:
         """Refuse early, before the work of planning, where dense recurrence settles the matter."""
@@ -179,7 +180,7 @@ class Planner:
         coupling_cells: list[int] = []
         row_lists: list[int] = []
         products = list(self._products(row_lists, coupling_cells))
-        coupling_cells += [0] * (-len(coupling_cells) % WIDTH)
+        coupling_cells += [0] * (-len(coupling_cells) % LANES)
         return Plan(
             np.array([self._cells[owner, owner] for owner in self._cones], np.uint32),
             table(Segment, segments),
@@ -244,7 +245,7 @@ planner_for = functools.lru_cache(maxsize=64)(Planner)
 
 
 def _tiles_of(first: int, count: int) -> int:
-    return (1 << padded(first + count) // WIDTH) - (1 << first // WIDTH) if count else 0
+    return (1 << padded(first + count) // LANES) - (1 << first // LANES) if count else 0
 
 
 def _lowest(bits: int) -> int:

@@ -29,7 +29,7 @@ def check_description(layers: Sequence[Part], links: Sequence[Link], output: str
     for link in links:
         if not isinstance(link, Link):
             raise TypeError(f"links must hold Link objects, not {link!r}.")
-        _check_ends(link, parts)
+        _check_ends(link, parts, output)
         _check_shape(link, sizes[link.target], sizes[link.source])
     _check_duplicates(links)
     entries = sum(_count_entries(link, sizes) for link in links) + sum(sizes.values())
@@ -72,7 +72,7 @@ def evaluation_order(layers: Sequence[Part], links: Sequence[Link]) -> list[Laye
     return order
 
 
-def _check_ends(link: Link, parts: dict[str, Part]) -> None:
+def _check_ends(link: Link, parts: dict[str, Part], output: str) -> None:
     source = find(parts, link.source, f"the source of {link}")
     target = find(parts, link.target, f"the target of {link}")
     if not isinstance(target, Layer):
@@ -81,13 +81,13 @@ def _check_ends(link: Link, parts: dict[str, Part]) -> None:
         raise ValueError(
             f"{source.name!r} is known only after the output, so {link} needs delays of 1 or more."
         )
-    is_filter = source is target and target.activation == "linear" and link.fixed is None
-    if link.stable and not (
-        is_filter and (link.is_diagonal or target.size == 1) and not link.pattern
-    ):
+    is_loop = source is target or (isinstance(source, Residual) and target.name == output)
+    is_filter = is_loop and target.activation == "linear" and link.fixed is None
+    is_diagonal = link.is_diagonal or (target.size == 1 and link.mask is None)
+    if link.stable and not (is_filter and is_diagonal):
         raise ValueError(
-            f"stable=True suits only a trained diagonal link from a linear layer to itself, "
-            f"which {link} is not."
+            "stable=True suits only a trained diagonal link to a linear layer from itself or from "
+            f"its Residual, which {link} is not."
         )
 
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._simd import LANES, padded
 from neurodyn.networks._activations import ACTIVATIONS
-from neurodyn.networks._simd import WIDTH, padded, table
+from neurodyn.networks._lanes import table
 from neurodyn.networks._validation import evaluation_order, sizes_of
 from neurodyn.networks.parts import Input, Layer, Link, Measured, Part, Residual
 
@@ -139,10 +140,10 @@ class Layout:
         places = [np.zeros(0, int)]
         for group in self.groups:
             if not group.fixed:
-                vector, lane = np.divmod(np.arange(group.fan_in), WIDTH)
+                vector, lane = np.divmod(np.arange(group.fan_in), LANES)
                 unit = np.arange(group.size)[:, None]
                 places.append(
-                    (group.gradient_at + (vector * group.size + unit) * WIDTH + lane).ravel()
+                    (group.gradient_at + (vector * group.size + unit) * LANES + lane).ravel()
                 )
         return np.concatenate(places)
 

@@ -4,6 +4,7 @@ Every function also takes the `activation` of its nonlinear units and the `seed`
 weights.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -85,7 +86,8 @@ def narma(
     """Describe the predictor ``ŝ(k) = N(s(k−1..k−n_lags), ê(k−1..k−n_errors))``, ``ê = s − ŝ``.
 
     Its input is the latest sample s(k−1) and its target the next, s(k). N is as in `narx`. The
-    layers are "x", "hidden", "y" and "error".
+    layers are "x", "hidden", "y" and "error". With one channel, online learning keeps the linear
+    path of the errors invertible.
 
     Examples
     --------
@@ -95,7 +97,13 @@ def narma(
     taps = {"x": latest(n_lags, "n_lags"), "error": past(n_errors, "n_errors")}
     n_channels = as_count(n_channels, "n_channels")
     layers = [*_three_layers("x", n_channels, n_hidden, n_channels, activation), Residual("error")]
-    return Network(layers, _tapped_links(taps, bypass), "y", seed)
+    links = [
+        dataclasses.replace(
+            link, stable=(link.source, link.target, n_channels) == ("error", "y", 1)
+        )
+        for link in _tapped_links(taps, bypass)
+    ]
+    return Network(layers, links, "y", seed)
 
 
 def elman(

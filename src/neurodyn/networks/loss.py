@@ -73,11 +73,10 @@ class Loss:
         n_weights, n_states = self.network.n_weights, self.network.n_states
         with_start = np.size(direction) == n_weights + n_states
         given = as_vector(direction, "direction", n_weights + n_states * with_start)
-        whole = np.concatenate([given, np.zeros(n_states)])[: n_weights + n_states]
-        tape = self._tape(self.network, *self._point(weights, start))
-        _, seeds = self._measure(tape.outputs)
-        parts = hessian_product(tape, seeds, self._importance, *np.split(whole, [n_weights]))
-        return np.concatenate(parts)[: len(given)]
+        whole = np.concatenate([given, np.zeros(n_weights + n_states - len(given))])
+        point = np.concatenate(self._point(weights, start))
+        record = self._u, self._y, self._importance
+        return hessian_product(self.network.layout, point, whole, *record)[: len(given)]
 
     def hessian(
         self, weights: ArrayLike, start: ArrayLike | None = None, *, wrt: str = "weights"

@@ -3,22 +3,29 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from neurodyn._checks import Array, as_count
+from neurodyn.networks._learning import NetworkKernel, start_kernel
 from neurodyn.networks._validation import check_description, find
 from neurodyn.networks._wiring import Layout
 from neurodyn.networks.parts import Link, Measured, Part
+from neurodyn.online.contracts import Model
+from neurodyn.online.scaling import Scaling
+
+# Where a learner puts the targets of an output unit that cannot reach every value.
+_TARGET_RANGES = {"tanh": (-0.7, 0.7), "logistic": (0.15, 0.85), "relu": (1, 3), "square": (1, 3)}
 
 
 @dataclasses.dataclass(frozen=True)
-class Network:
+class Network(Model):
     """Layers joined by links with delays. One engine runs and differentiates any such description.
 
     A network holds no weights: they are a flat vector, which `index` and `bias_index` address. Its
-    state is the vector of all delayed values, which `state_index` addresses.
+    state is the vector of all delayed values, which `state_index` addresses. It is a model for
+    `Learner`, which trains it by real-time recurrent learning.
 
     Parameters
     ----------
@@ -50,6 +57,7 @@ class Network:
     links: Sequence[Link]
     output: str = "y"
     seed: int = 0
+    scaled: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
@@ -66,12 +74,12 @@ class Network:
         return Layout(self.layers, self.links, self.output)
 
     @property
-    def n_inputs(self) -> int:
+    def n_inputs(self) -> int:  # type: ignore[override]
         """The number of input channels."""
         return self.layout.wiring.n_inputs
 
     @property
-    def n_outputs(self) -> int:
+    def n_outputs(self) -> int:  # type: ignore[override]
         """The number of output channels."""
         return self.layout.wiring.n_outputs
 
@@ -142,6 +150,21 @@ class Network:
             raise ValueError(f"No link feeds {self.output!r} back, so there is nothing to force.")
         layers = self.layers if name in taken else (*self.layers, Measured(name))
         return dataclasses.replace(self, layers=layers, links=links)
+
+    def start(self, dtype: Any) -> NetworkKernel:
+        """Return the kernel that a `Learner` runs, at rest."""
+        return start_kernel(self.layout, self.links)
+
+    def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
+        """Standardise the data, but keep the targets within reach of a nonlinear output unit."""
+        standard = Scaling.standardizing(xs, ys)
+        activation = next(each.activation for each in self.layout.order if each.name == self.output)
+        if activation not in _TARGET_RANGES:
+            return standard
+        low, high = _TARGET_RANGES[activation]
+        least, most = (np.nan_to_num(extreme.reduce(ys, axis=0)) for extreme in (np.fmin, np.fmax))
+        scale = (most - least) / (high - low)
+        return dataclasses.replace(standard, y_offset=least - low * scale, y_scale=scale)
 
     def _part(self, name: str) -> Part:
         return find({part.name: part for part in self.layers}, name, "layer")

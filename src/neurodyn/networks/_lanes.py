@@ -15,16 +15,15 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from neurodyn._checks import Array
 from neurodyn._jit import cgutils, types
-
-WIDTH = 8
+from neurodyn._simd import LANES
 
 Lanes = Any
 F = TypeVar("F", bound=Callable[..., Any])
 
 _INT32 = ir.IntType(32)
 _INT64 = ir.IntType(64)
-_DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
-_INTEGERS = ir.VectorType(_INT64, WIDTH)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_INTEGERS = ir.VectorType(_INT64, LANES)
 
 
 class _LanesType(types.Type):
@@ -38,18 +37,6 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _LANES = _LanesType("Lanes")
-
-
-def padded(count: int) -> int:
-    """Round `count` up to a whole number of vectors."""
-    return -(-count // WIDTH) * WIDTH
-
-
-def aligned_zeros(count: int) -> Array:
-    """Return zeros that start on a cache line, so that no whole vector straddles two."""
-    spare = np.zeros(count + WIDTH)
-    skip = -spare.ctypes.data // spare.itemsize % WIDTH
-    return spare[skip : skip + count]
 
 
 def _lower(emit: Callable[..., Any], context: Any, builder: Any, call: Any, values: Any) -> Any:
@@ -82,9 +69,9 @@ def _compiles_to(emit: Callable[..., Any], result: Any = _LANES) -> Callable[[F]
 
 
 def _repeat(builder: Any, value: Any) -> Any:
-    empty = ir.VectorType(value.type, WIDTH)(ir.Undefined)
+    empty = ir.VectorType(value.type, LANES)(ir.Undefined)
     single = builder.insert_element(empty, value, _INT32(0))
-    return builder.shuffle_vector(single, empty, ir.VectorType(_INT32, WIDTH)(None))
+    return builder.shuffle_vector(single, empty, ir.VectorType(_INT32, LANES)(None))
 
 
 def _address(builder: Any, data: Any, at: Any) -> Any:
@@ -100,19 +87,19 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any)
 @_compiles_to(lambda builder, lanes: lanes)
 def repeat(value: float) -> Lanes:
     """Return `value` in every lane."""
-    return np.full(WIDTH, value)
+    return np.full(LANES, value)
 
 
 @_compiles_to(lambda builder, data, at: builder.load(_address(builder, data, at), align=8))
 def load(array: Array, at: int) -> Lanes:
     """Return a whole vector from a flat array."""
-    return array[at : at + WIDTH].copy()
+    return array[at : at + LANES].copy()
 
 
 @_compiles_to(lambda builder, data, at: _repeat(builder, builder.load(builder.gep(data, [at]))))
 def entry(array: Array, at: int) -> Lanes:
     """Return one entry of a flat array in every lane."""
-    return np.full(WIDTH, array[at])
+    return np.full(LANES, array[at])
 
 
 def _emit_store(builder: Any, data: Any, at: Any, lanes: Any) -> None:
@@ -122,25 +109,25 @@ def _emit_store(builder: Any, data: Any, at: Any, lanes: Any) -> None:
 @_compiles_to(_emit_store, types.none)
 def store(array: Array, at: int, lanes: Lanes) -> None:
     """Write a whole vector into a flat array."""
-    array[at : at + WIDTH] = lanes
+    array[at : at + LANES] = lanes
 
 
 def _emit_load_some(builder: Any, data: Any, at: Any, count: Any) -> Any:
-    wanted = builder.icmp_signed("<", _INTEGERS(list(range(WIDTH))), _repeat(builder, count))
+    wanted = builder.icmp_signed("<", _INTEGERS(list(range(LANES))), _repeat(builder, count))
     arguments = _address(builder, data, at), _INT32(8), wanted, _DOUBLES(None)
-    return _call(builder, f"llvm.masked.load.v{WIDTH}f64.p0", _DOUBLES, *arguments)
+    return _call(builder, f"llvm.masked.load.v{LANES}f64.p0", _DOUBLES, *arguments)
 
 
 @_compiles_to(_emit_load_some)
 def load_some(array: Array, at: int, count: int) -> Lanes:
     """Like `load`, but read only `count` entries, and give zero in the other lanes."""
-    some = array[at : at + min(count, WIDTH)]
-    return np.concatenate([some, np.zeros(WIDTH - len(some))])
+    some = array[at : at + min(count, LANES)]
+    return np.concatenate([some, np.zeros(LANES - len(some))])
 
 
 def _emit_gather(builder: Any, data: Any, indices: Any, at: Any) -> Any:
     lanes = _DOUBLES(ir.Undefined)
-    for lane in range(WIDTH):
+    for lane in range(LANES):
         index = builder.load(builder.gep(indices, [builder.add(at, _INT64(lane))]))
         value = builder.load(builder.gep(data, [builder.zext(index, _INT64)]))
         lanes = builder.insert_element(lanes, value, _INT32(lane))
@@ -150,11 +137,11 @@ def _emit_gather(builder: Any, data: Any, indices: Any, at: Any) -> Any:
 @_compiles_to(_emit_gather)
 def gather(array: Array, indices: Array, at: int) -> Lanes:
     """Return the entries of `array` that a vector's worth of `indices` point to."""
-    return array[indices[at : at + WIDTH]]
+    return array[indices[at : at + LANES]]
 
 
 def _emit_total(builder: Any, lanes: Any) -> Any:
-    name, double = f"llvm.vector.reduce.fadd.v{WIDTH}f64", ir.DoubleType()
+    name, double = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()
     return _call(builder, name, double, double(-0.0), lanes, fastmath=("reassoc",))
 
 
@@ -174,7 +161,7 @@ def if_above(left: Lanes, right: Lanes, chosen: Lanes, other: Lanes) -> Lanes:
     return np.where(left > right, chosen, other)
 
 
-@_compiles_to(lambda builder, lanes: _call(builder, f"llvm.rint.v{WIDTH}f64", _DOUBLES, lanes))
+@_compiles_to(lambda builder, lanes: _call(builder, f"llvm.rint.v{LANES}f64", _DOUBLES, lanes))
 def rounded(lanes: Lanes) -> Lanes:
     """Return the nearest whole numbers."""
     return np.rint(lanes)
@@ -182,8 +169,8 @@ def rounded(lanes: Lanes) -> Lanes:
 
 def _emit_power_of_two(builder: Any, exponents: Any) -> Any:
     # Adding 2**52 leaves the biased exponent in the low bits, with no conversion to integers.
-    biased = builder.fadd(exponents, _DOUBLES([2.0**52 + 1023] * WIDTH))
-    bits = builder.shl(builder.bitcast(biased, _INTEGERS), _INTEGERS([52] * WIDTH))
+    biased = builder.fadd(exponents, _DOUBLES([2.0**52 + 1023] * LANES))
+    bits = builder.shl(builder.bitcast(biased, _INTEGERS), _INTEGERS([52] * LANES))
     return builder.bitcast(bits, _DOUBLES)
 
 

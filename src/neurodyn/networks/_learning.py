@@ -1,0 +1,135 @@
+"""A network as a model that a `Learner` trains by RTRL."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from neurodyn._checks import Array
+from neurodyn._jit import array_type, handle, kernel, type_of
+from neurodyn._simd import LANES
+from neurodyn.networks._lanes import load, store, table, unpack
+from neurodyn.networks._linking import address_of, call_at
+from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
+from neurodyn.networks._poles import Filters, find_filters, stabilize
+from neurodyn.networks._rtrl import (
+    Rows,
+    copy_row,
+    differentiate,
+    feed_rows_back,
+    new_rows,
+    without_tiny,
+)
+from neurodyn.networks._rtrl_plan import Plan, planner_for
+from neurodyn.networks._wiring import Layout, Wiring
+from neurodyn.networks.parts import Link
+
+# A state this large counts as divergence even while a bounded activation hides it.
+_STATE_LIMIT = 1e100
+
+
+class Move(NamedTuple):
+    """Entries of the sensitivities that pass one place along a delay line."""
+
+    to: int
+    source: int
+    length: int
+
+
+class _Tables(NamedTuple):
+    """A running network. Rows stay in place, so that they can be saved as they lie."""
+
+    wiring: Wiring
+    frame: Frame
+    plan: Plan
+    rows: Rows
+    moves: Array
+    filters: Filters
+
+
+class NetworkKernel(NamedTuple):
+    """What a learner holds of a network: a handle on its tables, and the addresses of its code."""
+
+    tables: Any
+    evaluate_at: int
+    advance_at: int  # zero where there is nothing to do
+    constrain_at: int
+    state: Array
+    sensitivities: Array
+
+    def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
+        """Compute the outputs and their Jacobian, leaving the state as it is."""
+        call_at(self.evaluate_at, self.tables, weights, x, outputs, jacobian)
+
+    def advance(self, x: Array, targets: Array, outputs: Array) -> None:
+        """Make the last evaluation part of the state."""
+        if self.advance_at:
+            call_at(self.advance_at, self.tables, targets)
+
+    def constrain(self, weights: Array) -> None:
+        """Pull the poles of IIR filters back inside the unit circle."""
+        if self.constrain_at:
+            call_at(self.constrain_at, self.tables, weights)
+
+    def memory(self) -> dict[str, Array]:
+        """Return views of the state and of its sensitivities."""
+        return {"state": self.state, "sensitivities": self.sensitivities}
+
+
+def start_kernel(layout: Layout, links: Sequence[Link]) -> NetworkKernel:
+    """Return the kernel of a network at rest."""
+    planner = planner_for(layout, layout.output_slots, "weights")
+    frame, rows, filters = new_frame(layout), new_rows(layout, planner), find_filters(layout, links)
+    sources = rows.offsets[layout.wiring.successors]
+    moves = [
+        Move(rows.offsets[slot] + start, sources[slot] + start, stop - start)
+        for slot in reversed(range(layout.n_states))
+        for start, stop in planner.columns_of(layout.origins[slot])
+    ]
+    held = handle(_Tables(layout.wiring, frame, planner.plan, rows, table(Move, moves), filters))
+    tables, vector, matrix = type_of(held), array_type(float, 1), array_type(float, 2)
+    first = min((move.to for move in moves), default=0)
+    end = max((move.to + move.length for move in moves), default=0)
+    return NetworkKernel(
+        held,
+        address_of(_evaluate, tables, vector, vector, vector, matrix),
+        address_of(_advance, tables, vector) if layout.n_states else 0,
+        address_of(_constrain, tables, vector) if len(filters.terms) else 0,
+        frame.values[: layout.n_states],
+        rows.entries[first:end],
+    )
+
+
+def _evaluate(held: Any, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
+    _compute(held.value, weights, x, outputs, jacobian)
+
+
+def _advance(held: Any, targets: Array) -> None:
+    _commit(held.value, targets)
+
+
+def _constrain(held: Any, weights: Array) -> None:
+    stabilize(held.value.filters, weights)
+
+
+@kernel
+def _compute(tables: _Tables, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
+    wiring, values = tables.wiring, tables.frame.values
+    for channel in range(wiring.n_inputs):
+        values[len(wiring.successors) + channel] = x[channel]
+    forward(wiring, weights, tables.frame)
+    differentiate(wiring, weights, tables.frame, tables.plan, tables.rows)
+    bounded = is_bounded(wiring, values, _STATE_LIMIT)
+    for output in range(wiring.n_outputs):
+        outputs[output] = values[wiring.output_at + output] if bounded else math.inf
+        copy_row(tables.rows, wiring.output_at + output, jacobian[output])
+
+
+@kernel
+def _commit(tables: _Tables, targets: Array) -> None:
+    entries = tables.rows.entries
+    feed_rows_back(tables.wiring, tables.rows, targets, tables.plan.n_weight_columns)
+    for move in range(len(tables.moves)):
+        to, source, length = unpack(tables.moves, move)
+        for column in range(0, length, LANES):
+            store(entries, to + column, without_tiny(load(entries, source + column)))
+    advance(tables.wiring, tables.frame.values, targets)

@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
+
+import neurodyn as nd
+from neurodyn import networks as nn
+from neurodyn.networks._poles import LARGEST_RADIUS, find_filters, stabilize
+from neurodyn.online.rules import RLS, Gradient, Kalman
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=4000)
+PLANT = lfilter([1.0], [1.0, -0.6], np.tanh(X) + 0.3 * np.r_[0, X[:-1]])
+
+
+def williams_zipser(W, x, y, step_size, *, reuse=1, posterior=False, forced=False):
+    """Learn by the textbook's RTRL, holding the past sensitivities within a sample."""
+    n, predictions = len(W), []
+    units, past = np.zeros(n), np.zeros((n, W.size))
+    for sample, target in zip(x, y, strict=True):
+        u = np.r_[sample, units, 1]
+
+        def evaluate(W, u=u, past=past):
+            new = np.tanh(W @ u)
+            return new, (1 - new**2)[:, None] * (W[:, 1:-1] @ past + np.kron(np.eye(n), u))
+
+        units, past = evaluate(W)
+        predictions.append(units[0])
+        for attempt in range(reuse):
+            new, rows = evaluate(W)
+            moved = W + step_size * (target - new[0]) * rows[0].reshape(W.shape)
+            if attempt and abs(target - evaluate(moved)[0][0]) > abs(target - new[0]):
+                break
+            W = moved
+        if posterior:
+            units, past = evaluate(W)
+        if forced:
+            units[0], past[0] = target, 0.0
+    return predictions, W.ravel()
+
+
+@pytest.mark.parametrize("forced", [False, True])
+@pytest.mark.parametrize(
+    ("reuse", "feedback"), [(1, "prior"), (1, "posterior"), (4, "prior"), (4, "posterior")]
+)
+def test_online_rtrl_follows_the_textbook(reuse, feedback, forced):
+    network, x, y = nn.williams_zipser(1, 3), X[:200], 0.3 * PLANT[:200]
+    start, options = network.initial_weights(), {"reuse": reuse, "feedback": feedback}
+    model = network.teacher_forced() if forced else network
+    learner = nd.Learner(model, Gradient(0.1), weights=start, **options)
+    predictions, weights = williams_zipser(
+        start.reshape(3, 5),
+        x,
+        y,
+        0.1,
+        reuse=reuse,
+        posterior=feedback == "posterior",
+        forced=forced,
+    )
+    assert_allclose(learner.run(x, y), predictions, atol=1e-12)
+    assert_allclose(learner.weights, weights, atol=1e-12)
+
+
+def test_with_its_weights_held_a_learner_simulates_and_carries_exact_sensitivities(case):
+    learner = nd.Learner(case.network, Gradient(1e-3), weights=case.weights)
+    learner.adapting = False
+    predictions = learner.run(case.u[:-1], case.y[:-1])
+    outputs, jacobian = nn.Sensitivities(case.network, case.weights).run(case.u, case.y)
+    assert_allclose(predictions, outputs[:-1], atol=1e-14)
+    learner.adapting = True
+    learner.run(case.u[-1:], case.y[-1:])
+    step = (case.y[-1] - outputs[-1]) @ jacobian[-1]
+    assert_allclose(learner.weights - case.weights, 1e-3 * step, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        nn.elman(1, 4),
+        nn.jordan(1, 4, decay=0.0),
+        nn.narx(1, 4, input_delays=[0, 1]),
+        nn.narx(1, 4, input_delays=[0, 1], free_run=False),
+        nn.williams_zipser(1, 4),
+        nn.lrgf(1, 4),
+        nn.lrgf(1, 4, feedback="output"),
+        nn.nonlinear_iir(2, 1, activation="logistic"),
+        nn.state_space(1, 2, 4),
+    ],
+)
+def test_the_default_learner_needs_no_tuning_in_any_units(network):
+    x, y = 300 + 40 * X, 1e-3 * PLANT - 5
+    errors = (y - nd.Learner(network).run(x, y))[-1000:]
+    assert np.std(errors) < 0.3 * np.std(y)
+
+
+def test_fed_back_errors_identify_a_moving_average():
+    series = lfilter([1.0, 0.7], [1.0, -0.5], X)
+    learner = nd.Learner(nn.narma(1, 1, 0), Kalman(process_noise=0.0), scaling=None)
+    learner.run(series[:-1], series[1:])
+    assert_allclose(learner.weights, [0.5, 0.7, 0.0], atol=0.05)
+
+
+def largest_pole_while_learning(learner, x, y, sign):
+    radii = []
+    for k in range(len(x)):
+        learner.run(x[k : k + 1], y[k : k + 1])
+        radii.append(np.abs(np.roots([1, *(sign * learner.weights[1:4])])).max())
+    return max(radii)
+
+
+@pytest.mark.parametrize("rule", [Gradient(0.5), RLS(), Kalman()])
+def test_learning_never_leaves_an_iir_synapse_unstable(rule):
+    learner = nd.Learner(nn.activation_feedback_neuron(1, 3), rule, scaling=None)
+    integrated = np.tanh(0.1 * np.cumsum(X[:1000] + 0.05))
+    radius = largest_pole_while_learning(learner, X[:1000], integrated, -1)
+    assert 0.99 < radius <= LARGEST_RADIUS + 1e-9
+
+
+def test_fed_back_errors_stay_invertible_on_an_overdifferenced_series():
+    learner, series = nd.Learner(nn.narma(1, 3, 0), scaling=None), np.diff(X[:1500], 2)
+    radius = largest_pole_while_learning(learner, series[:-1], series[1:], 1)
+    assert 0.99 < radius <= LARGEST_RADIUS + 1e-9
+
+
+def test_only_unstable_filters_are_changed_and_their_angles_are_kept():
+    network = nn.lrgf(1, 40, n_feedback=4)
+    before = np.random.default_rng(1).normal(scale=0.5, size=network.n_weights)
+    after = before.copy()
+    stabilize(find_filters(network.layout, network.links), after)
+    where = np.array([np.diag(network.index("synapses1", "synapses1", d)) for d in [1, 2, 3, 4]])
+    assert_array_equal(np.delete(after, where), np.delete(before, where))
+    n_stable = 0
+    for unit in where.T:
+        old, new = (np.sort_complex(np.roots([1, *-w[unit]])) for w in (before, after))
+        assert_allclose(np.angle(new), np.angle(old), atol=1e-6)
+        assert np.abs(new).max() < LARGEST_RADIUS
+        if np.abs(old).max() < LARGEST_RADIUS:
+            assert_array_equal(after[unit], before[unit])
+            n_stable += 1
+    assert 5 < n_stable < 35
+
+
+@pytest.mark.parametrize(
+    ("network", "weights"),
+    [
+        (nn.narx(1, 0, output_delays=[1]), [1, 1, 2, 0]),
+        (nn.activation_feedback_neuron(1, 1), [1, 2]),
+    ],
+)
+def test_a_run_that_blows_up_raises_and_changes_nothing(network, weights):
+    learner = nd.Learner(network, Gradient(0.01), weights=weights)
+    with pytest.raises(nd.DivergenceError) as caught:
+        learner.run(np.ones(2000), np.full(2000, np.nan))
+    assert 0 < caught.value.step < 400
+    assert not learner.memory()["state"].any()
