@@ -14,7 +14,7 @@ import pathlib
 import re
 import threading
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, TypeVar
 
 import numba
@@ -22,6 +22,8 @@ import numpy as np
 from llvmlite import ir
 from numba import literal_unroll, types
 from numba.core import cgutils
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.experimental import structref
 from numba.extending import intrinsic, overload, register_jitable
@@ -50,10 +52,42 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 DISABLED = bool(numba.config.DISABLE_JIT)
 
+
+class _UnfinishedLibrary(JITCodeLibrary):
+    """The code of a kernel, left as unoptimised IR for its driver to finish.
+
+    Numba otherwise optimises and assembles every function anew inside each of its callers, and
+    then uses only the driver's copy. Skipping that makes a cold start several times quicker.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0  # Python never calls a kernel's machine code
+
+    @property
+    def codegen(self) -> Any:
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class _KernelCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _UnfinishedLibrary(target.codegen(), "kernel"), *rest)
+
+
 # Full fastmath would delete every NaN check.
 _DRIVER = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 # Reference counting costs several times the arithmetic of a small model.
-_SUBROUTINE = {**_DRIVER, "_nrt": False, "no_cfunc_wrapper": True}
+_SUBROUTINE = {
+    **_DRIVER,
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _KernelCompiler,
+}
 _KERNEL = {**_SUBROUTINE, "forceinline": True}
 
 _PACKAGE = pathlib.Path(__file__).parent

@@ -76,8 +76,8 @@ class EquationTracker(Tracker):
             raise ValueError("Give one of guess (to solve every sample) and x0 (to glide from it).")
         self._residual = residual
         self._guess = None if guess is None else as_finite(guess, "guess").copy()
-        self._start: Any = self._x0 if self._guess is None else self._guess
-        if not np.size(self._start):
+        self._start = as_finite(options["x0"] if guess is None else guess, "guess").copy()
+        if not self._start.size:
             raise ValueError("guess and x0 must not be empty.")
         self._complex_coefficients: list[bool] = []
 

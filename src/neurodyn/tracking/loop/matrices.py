@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
-from neurodyn._jit import kernel, subroutine
+from neurodyn._jit import kernel, strict_routine, subroutine
 
 PLAIN, ADJOINT = ord("N"), ord("C")
 ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
@@ -114,13 +114,13 @@ def norm(a: Array) -> float:
     return math.sqrt(total) if _SMALLEST_SUM < total < _LARGEST_SUM else _rescaled_norm(a, total)
 
 
-@subroutine
+@strict_routine
 def _rescaled_norm(a: Array, plain_sum: float) -> float:
     values, total = a.flat, 0.0
     unit = 2.0**600 if plain_sum < 1.0 else 2.0**-600
     for i in range(a.size):
-        # The absolute value stops the compiler from squaring the unit, which would overflow.
-        total += abs(values[i] * unit) ** 2
+        value = values[i] * unit
+        total += value.real * value.real + value.imag * value.imag
     return math.sqrt(total) / unit
 
 
