@@ -102,7 +102,20 @@ def entry(array: Array, at: int) -> Lanes:
     return np.full(LANES, array[at])
 
 
+def _emit_barrier(builder: Any) -> None:
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
+@_compiles_to(_emit_barrier, types.none)
+def short_loop() -> None:
+    """Keep the compiler from unrolling the loop that calls this, as `store` and `load_some` do.
+
+    On loops of a few turns, the set-up of an unrolled loop costs more than the work.
+    """
+
+
 def _emit_store(builder: Any, data: Any, at: Any, lanes: Any) -> None:
+    _emit_barrier(builder)
     builder.store(lanes, _address(builder, data, at), align=8)
 
 
@@ -113,6 +126,7 @@ def store(array: Array, at: int, lanes: Lanes) -> None:
 
 
 def _emit_load_some(builder: Any, data: Any, at: Any, count: Any) -> Any:
+    _emit_barrier(builder)
     wanted = builder.icmp_signed("<", _INTEGERS(list(range(LANES))), _repeat(builder, count))
     arguments = _address(builder, data, at), _INT32(8), wanted, _DOUBLES(None)
     return _call(builder, f"llvm.masked.load.v{LANES}f64.p0", _DOUBLES, *arguments)

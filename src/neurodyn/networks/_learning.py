@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, handle, kernel, type_of
 from neurodyn._simd import LANES
-from neurodyn.networks._lanes import load, store, table, unpack
+from neurodyn.networks._lanes import load, short_loop, store, table, unpack
 from neurodyn.networks._linking import address_of, call_at
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
 from neurodyn.networks._poles import Filters, find_filters, stabilize
@@ -115,6 +115,7 @@ def _constrain(held: Any, weights: Array) -> None:
 def _compute(tables: _Tables, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
     wiring, values = tables.wiring, tables.frame.values
     for channel in range(wiring.n_inputs):
+        short_loop()
         values[len(wiring.successors) + channel] = x[channel]
     forward(wiring, weights, tables.frame)
     differentiate(wiring, weights, tables.frame, tables.plan, tables.rows)

@@ -7,7 +7,16 @@ from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
 from neurodyn._simd import LANES, aligned_zeros
 from neurodyn.networks._activations import LINEAR, activate
-from neurodyn.networks._lanes import gather, load, load_some, repeat, store, total, unpack
+from neurodyn.networks._lanes import (
+    gather,
+    load,
+    load_some,
+    repeat,
+    short_loop,
+    store,
+    total,
+    unpack,
+)
 from neurodyn.networks._wiring import Layout, Wiring
 
 
@@ -49,6 +58,7 @@ def new_adjoint(layout: Layout) -> Adjoint:
 def put(values: Array, at: int, signal: Array, k: int) -> None:
     """Copy sample `k` of a signal into `values`, starting at `at`."""
     for channel in range(signal.shape[1]):
+        short_loop()
         values[at + channel] = signal[k, channel]
 
 
@@ -96,6 +106,7 @@ def is_bounded(wiring: Wiring, values: Array, limit: float) -> bool:
     """After a forward pass, tell whether the state and outputs are finite and within `limit`."""
     energy = weigh(values, 0, values, 0, len(wiring.successors))
     for output in range(wiring.n_outputs):
+        short_loop()
         energy += values[wiring.output_at + output] ** 2
     return math.sqrt(energy) < limit
 
@@ -122,6 +133,7 @@ def advance(wiring: Wiring, values: Array, measured: Array) -> None:
 def shift(wiring: Wiring, values: Array) -> None:
     """Move every delay line along, oldest value first."""
     for entry in range(len(wiring.successors) - 1, -1, -1):
+        short_loop()
         values[entry] = values[wiring.successors[entry]]
 
 

@@ -15,6 +15,7 @@ from neurodyn.networks._lanes import (
     load,
     load_some,
     repeat,
+    short_loop,
     store,
     unpack,
 )
@@ -71,6 +72,7 @@ def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: Plan, rows
     for index in range(len(plan.products)):
         start, stop, new_at, n_new, old_at, n_old, coupling_at = unpack(plan.products, index)
         for k in range(n_old):
+            short_loop()
             rows.old[k] = rows.offsets[plan.row_lists[old_at + k]]
         for panel in range(start, stop, _PANEL):
             end, at = min(panel + _PANEL, stop), coupling_at
@@ -88,6 +90,7 @@ def _backward_through_cones(
     cells = rows.cells
     clear(cells, 0, len(cells))
     for cone in range(len(plan.seeds)):
+        short_loop()
         cells[plan.seeds[cone]] = 1.0
     for index in range(len(plan.segments)):
         cell, slot, size, _, fan_in, weight_at, fixed, reach, listed_at, _ = unpack(
@@ -133,6 +136,7 @@ def _add_to_block(
         sum_a, sum_b = load(entries, a + column), load(entries, b + column)
         sum_c, sum_d = load(entries, c + column), load(entries, d + column)
         for k in range(n_old):
+            short_loop()
             old = load(entries, rows.old[k] + column)
             sum_a += old * entry(couplings, at + BLOCK * k)
             sum_b += old * entry(couplings, at + BLOCK * k + 1)
@@ -151,6 +155,7 @@ def _add_to_row(rows: Rows, slot: int, start: int, stop: int, n_old: int, at: in
     for column in range(start, stop, LANES):
         sums = load(entries, new + column)
         for k in range(n_old):
+            short_loop()
             sums += load(entries, rows.old[k] + column) * entry(rows.couplings, at + k)
         store(entries, new + column, sums)
 
@@ -172,6 +177,7 @@ def rotate_rows(wiring: Wiring, rows: Rows) -> None:
     """Move the rows along their delay lines by exchanging their places."""
     offsets = rows.offsets
     for slot in range(len(wiring.successors) - 1, -1, -1):
+        short_loop()
         source = wiring.successors[slot]
         offsets[slot], offsets[source] = offsets[source], offsets[slot]
 
