@@ -6,30 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_count
-from neurodyn._jit import kernel
-from neurodyn._memory import check_fits
-from neurodyn._simd import copy, dot
+from neurodyn._simd import copy
+from neurodyn.models._features import weigh_features, zero_weights
 from neurodyn.online._settings import as_flag, check_field
 from neurodyn.online.contracts import Model
 from neurodyn.online.memory import Memory
 
 _LEAST_SLACK = 256
-
-
-@kernel
-def weigh_features(weights: Array, outputs: Array, jacobian: Array) -> None:
-    """Finish the evaluation of a separable linear model whose features fill the first row."""
-    features, width = jacobian[0], jacobian.shape[1]
-    outputs[0] = dot(features, weights, width)
-    for output in range(1, len(outputs)):
-        copy(jacobian[output], features, width)
-        outputs[output] = dot(features, weights[output * width :], width)
-
-
-def zero_weights(count: int) -> Array:
-    """Return start weights of zero, or refuse a model too large to learn."""
-    check_fits(64.0 * count, f"A model of {count:,} weights", "Use a smaller one.")
-    return np.zeros(count)
 
 
 class _InUsersUnits(Model):

@@ -134,10 +134,12 @@ class Session:
         inputs = (clean[:, :n_inputs] - scaling.x_offset) / np.where(
             scaling.x_scale, scaling.x_scale, 1
         )
-        model = self.setup.model.fitted_to(inputs, self.engine.model)
+        model = self.setup.model.fitted_to(inputs)
         session = Session(
             dataclasses.replace(self.setup, model=model, scaling=scaling, settled_scaling=settled)
         )
+        call_if_present(session.engine.model, "inherit", self.engine.model)
+        session._review_model()
         session._replay(samples[:, :n_inputs].copy(), samples[:, n_inputs:].copy())
         session.stream.counts[:] = self.stream.counts
         session._age[0] = age

@@ -34,8 +34,6 @@ class Model(abc.ABC):
         Jacobian covers only that share. The cost then grows linearly with the outputs.
     scaled : bool
         The model works on data of unit size, so a learner scales them by `choose_scaling`.
-    input_limit : float
-        The size beyond which a scaled input counts as out of range.
     allows_complex : bool
     """
 
@@ -44,7 +42,6 @@ class Model(abc.ABC):
     linear: ClassVar[bool] = False
     separable: ClassVar[bool] = False
     scaled: ClassVar[bool] = False
-    input_limit: ClassVar[float] = 6.0
     allows_complex: ClassVar[bool] = False
 
     @abc.abstractmethod
@@ -59,12 +56,16 @@ class Model(abc.ABC):
         """Return how far each weight may lie from its start, or None if that depends on units."""
         return np.ones(len(self.initial_weights()))
 
+    def input_limit(self) -> float:
+        """Return the size beyond which a scaled input counts as out of range."""
+        return 6.0
+
     def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
         """Return the scaling that suits these recent samples, one to a row."""
         return Scaling.standardizing(xs, ys)
 
-    def fitted_to(self, xs: Array, kernel: Any) -> "Model":
-        """Return the model to start again with, given the newly scaled inputs and the old kernel."""
+    def fitted_to(self, xs: Array) -> "Model":
+        """Return the model to start again with, given the recent inputs in a new scaling."""
         return self
 
 

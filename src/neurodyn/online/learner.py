@@ -284,6 +284,11 @@ class Learner:
         return self._session.setup.scaling
 
     @property
+    def clip(self) -> float:
+        """The size at which scaled data are cut off: infinite, unless the scaling is automatic."""
+        return getattr(self._session.stream.engine, "clip", np.inf)
+
+    @property
     def weights(self) -> Array:
         """A copy of the weights, in the model's order. Assign to replace them."""
         return self._session.engine.weights.copy()

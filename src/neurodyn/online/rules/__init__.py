@@ -2,5 +2,6 @@
 
 from neurodyn.online.rules.gradient import Gradient, Normalized
 from neurodyn.online.rules.least_squares import RLS, Kalman
+from neurodyn.online.rules.per_synapse import PerSynapse
 
-__all__ = ["RLS", "Gradient", "Kalman", "Normalized"]
+__all__ = ["RLS", "Gradient", "Kalman", "Normalized", "PerSynapse"]

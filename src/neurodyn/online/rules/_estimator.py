@@ -16,7 +16,7 @@ from neurodyn._memory import check_fits
 from neurodyn._simd import add_scaled, aligned_zeros, copy, dot, energy, padded, squared
 from neurodyn.online.contracts import Layout
 from neurodyn.online.memory import Memory
-from neurodyn.online.rules._factors import absorb, add_product, variance_of, widen
+from neurodyn.online.rules._factors import absorb, add_product, assign, variance_of, widen
 
 _TINY = 1e-280
 # The prior's weight, in samples of the largest size, in each stage of as many samples as weights.
@@ -80,7 +80,8 @@ class Estimator(NamedTuple):
     def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         """Apply the gain again. Updating P too would count the sample twice."""
         for row in range(len(errors)):
-            if (noise := _noise(self, block, row)) > 0:
+            noise = _noise(self, block, row)
+            if noise > 0:
                 columns, diagonal = self.columns[block], self.diagonal[block]
                 add_product(columns, diagonal, jacobian[row], errors[row] / noise, weights)
 
@@ -94,6 +95,11 @@ class Estimator(NamedTuple):
                 self.columns[block, j, :j] = 0.0
                 self.diagonal[block, j] = self.units[block, j] = self.prior[block, j] = 0.0
         return True
+
+    def assume(self, block: int, indices: Array, root: Array) -> None:
+        """Learn only the weights at `indices`, as after a fit with this inverse Cholesky factor."""
+        if noise := _typical_noise(self, block):
+            assign(self.columns[block], self.diagonal[block], indices, np.sqrt(noise) * root)
 
     def memory(self) -> Memory:
         """Return views of the state."""

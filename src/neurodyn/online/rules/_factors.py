@@ -25,6 +25,8 @@ def absorb(columns: Array, diagonal: Array, gradient: Array, noise: float, gain:
     gain[:] = 0.0
     variance, reciprocal = noise, 1.0 / noise
     for j in range(len(diagonal)):
+        if diagonal[j] == 0:
+            continue
         column, length, before = columns[j], padded(j + 1), variance
         projection = dot(column, gradient, length)
         weighted = diagonal[j] * projection.conjugate()

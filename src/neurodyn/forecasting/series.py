@@ -1,0 +1,132 @@
+"""Chaotic test series, and turning a series into inputs and targets."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_count, as_numbers, as_real
+from neurodyn._jit import array_type, compiled, kernel, types
+from neurodyn._memory import check_fits
+
+_VECTOR, _MATRIX = array_type(np.float64, 1), array_type(np.float64, 2)
+_MACKEY_GLASS_STEPS, _MACKEY_GLASS_TRANSIENT = 10, 500
+_LORENZ_STEP = 0.005
+
+
+def rational_map(n: int) -> Array:
+    """Return `n` values of a chaotic map that is a sum of functions of its last three values.
+
+    It is ``x[k+1] = 5 x[k] / (1 + x[k]**2) - (x[k] + x[k-1] - x[k-2]) / 2``, from 0.2, 0.3 and 1.
+
+    Examples
+    --------
+    >>> rational_map(5).round(4)
+    array([0.2   , 0.3   , 1.    , 1.95  , 0.7052])
+    """
+    series = _empty(n, 1)[:, 0]
+    series[:3] = [0.2, 0.3, 1.0][:n]
+    compiled(_iterate_map, _VECTOR)(series)
+    return series
+
+
+def _iterate_map(x: Array) -> None:
+    for k in range(2, len(x) - 1):
+        x[k + 1] = 5 * x[k] / (1 + x[k] ** 2) - 0.5 * (x[k] + x[k - 1] - x[k - 2])
+
+
+def mackey_glass(n: int, *, delay: int = 17) -> Array:
+    """Return `n` samples, one a time unit, of ``x' = 0.2 d / (1 + d**10) - 0.1 x``.
+
+    Here d is x at `delay` units earlier. The history is 1.2, and the first 500 units are dropped.
+
+    Examples
+    --------
+    >>> series = mackey_glass(2000)
+    >>> print(series.min().round(1), series.max().round(1))
+    0.4 1.3
+    """
+    past = np.full(_MACKEY_GLASS_STEPS * as_count(delay, "delay", at_most=10**6), 1.2)
+    series = _empty(n, 1)[:, 0]
+    compiled(_integrate_mackey_glass, _VECTOR, _VECTOR)(series, past)
+    return series
+
+
+@kernel
+def _production(delayed: float) -> float:
+    return 0.2 * delayed / (1 + delayed**10)
+
+
+def _integrate_mackey_glass(series: Array, past: Array) -> None:
+    x, h, slot = 1.2, 1.0 / _MACKEY_GLASS_STEPS, 0
+    for k in range(-_MACKEY_GLASS_TRANSIENT, len(series)):
+        if k >= 0:
+            series[k] = x
+        for _ in range(_MACKEY_GLASS_STEPS):
+            early, following = past[slot], (slot + 1) % len(past)
+            middle = _production((early + past[following]) / 2)
+            k1 = _production(early) - 0.1 * x
+            k2 = middle - 0.1 * (x + h / 2 * k1)
+            k3 = middle - 0.1 * (x + h / 2 * k2)
+            k4 = _production(past[following]) - 0.1 * (x + h * k3)
+            past[slot], slot = x, following
+            x += h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+
+
+def lorenz(n: int, *, interval: float = 0.02) -> Array:
+    """Return `n` states, `interval` apart, of Lorenz's system (10, 28, 8/3) from (-8, 7, 27).
+
+    Examples
+    --------
+    >>> lorenz(100).shape
+    (100, 3)
+    """
+    interval = as_real(interval, "interval", above=0, at_most=10)
+    states, steps = _empty(n, 3), int(np.ceil(interval / _LORENZ_STEP))
+    compiled(_integrate_lorenz, _MATRIX, types.float64, types.intp)(states, interval / steps, steps)
+    return states
+
+
+@kernel
+def _lorenz_slope(x: float, y: float, z: float) -> tuple[float, float, float]:
+    return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
+
+
+def _integrate_lorenz(states: Array, h: float, steps: int) -> None:
+    x, y, z = -8.0, 7.0, 27.0
+    for k in range(len(states)):
+        states[k, 0], states[k, 1], states[k, 2] = x, y, z
+        for _ in range(steps):
+            dx = dy = dz = sum_x = sum_y = sum_z = 0.0
+            for ahead, share in ((0.0, 1 / 6), (h / 2, 1 / 3), (h / 2, 1 / 3), (h, 1 / 6)):
+                dx, dy, dz = _lorenz_slope(x + ahead * dx, y + ahead * dy, z + ahead * dz)
+                sum_x, sum_y, sum_z = sum_x + share * dx, sum_y + share * dy, sum_z + share * dz
+            x, y, z = x + h * sum_x, y + h * sum_y, z + h * sum_z
+
+
+def lagged(series: ArrayLike, lags: int | Iterable[int], horizon: int = 1) -> tuple[Array, Array]:
+    """Return inputs ``series[k - lag]`` and targets ``series[k + horizon]`` for every possible k.
+
+    A number of `lags` means 0, 1, and so on. With several channels, the inputs go lag by lag.
+
+    Examples
+    --------
+    >>> lagged([0, 1, 2, 3], 2)
+    (array([[1., 0.], [2., 1.]]), array([2., 3.]))
+    """
+    values, horizon = as_numbers(series, "series"), as_count(horizon, "horizon")
+    if values.ndim not in (1, 2):
+        raise ValueError(f"series has shape {values.shape}, but must be (samples[, channels]).")
+    if not isinstance(lags, Iterable):
+        lags = range(as_count(lags, "lags", at_most=len(values)))
+    delays = [as_count(lag, "each of lags", at_least=0) for lag in lags]
+    if not delays or (count := len(values) - max(delays) - horizon) < 1:
+        raise ValueError(f"series has {len(values)} samples: too few for these lags and horizon.")
+    check_fits(values.nbytes * len(delays), "The lagged inputs", "Use fewer lags, or an FIR model.")
+    inputs = [values[max(delays) - delay :][:count] for delay in delays]
+    return np.column_stack(inputs), values[-count:].copy()
+
+
+def _empty(n: int, channels: int) -> Array:
+    check_fits(8.0 * as_count(n, "n") * channels, f"A series of {n:,} samples", "Ask for fewer.")
+    return np.empty((n, channels))
