@@ -48,6 +48,7 @@ def test_faulty_links_are_refused_by_name(links, message):
         (lambda: Link("a", "b", fixed=np.nan), "must be finite"),
         (lambda: nn.elman(1, 0), "n_hidden must be at least 1"),
         (lambda: nn.elman(1, 10**6), "This network would need"),
+        (lambda: nn.narma(10**12, 1, 0), "delays of the link from 'x' to 'hidden' would need"),
         (lambda: nn.jordan(1, 2, decay=1), "decay must be below 1"),
         (lambda: nn.elman(1, 2).teacher_forced(), "nothing to force"),
         (lambda: nn.narx(1, 2).index("u", "y"), r"delay must be one of \[1, 2\]"),

@@ -52,6 +52,16 @@ def test_exploding_derivatives_of_a_bounded_run_are_noticed():
         nn.Loss(network, rest, rest + 1).gradient(weights)
 
 
+def test_a_block_that_diverges_leaves_the_sensitivities_as_they_were():
+    run = nn.Sensitivities(nn.activation_feedback_neuron(1, 2), [1.0, 2.0, 0.1], wrt="both")
+    run.run(SINE[:5])
+    state, jacobian = run.state, run.state_jacobian
+    with pytest.raises(DivergenceError):
+        run.run(np.ones(100))
+    assert_array_equal(run.state, state)
+    assert_array_equal(run.state_jacobian, jacobian)
+
+
 def test_a_run_in_chunks_of_any_length_equals_the_whole():
     network = nn.elman(1, 2)
     weights, state, pieces = np.full(network.n_weights, 0.5), None, []

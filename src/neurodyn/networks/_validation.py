@@ -7,10 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._memory import check_fits
-from neurodyn.networks.parts import Input, Layer, Link, Measured, Part, Residual
-
-# What the tables and their construction take, for each weight or delayed value.
-_BYTES_PER_ENTRY = 200
+from neurodyn.networks.parts import BYTES_PER_ENTRY, Input, Layer, Link, Measured, Part, Residual
 
 
 def check_description(layers: Sequence[Part], links: Sequence[Link], output: str) -> None:
@@ -33,7 +30,7 @@ def check_description(layers: Sequence[Part], links: Sequence[Link], output: str
         _check_shape(link, sizes[link.target], sizes[link.source])
     _check_duplicates(links)
     entries = sum(_count_entries(link, sizes) for link in links) + sum(sizes.values())
-    check_fits(entries * _BYTES_PER_ENTRY, "This network", "Use fewer units or shorter delays.")
+    check_fits(entries * BYTES_PER_ENTRY, "This network", "Use fewer units or shorter delays.")
     evaluation_order(layers, links)
 
 

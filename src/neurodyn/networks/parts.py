@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 
 from neurodyn._checks import as_choice, as_count, as_finite
+from neurodyn._memory import check_fits
 from neurodyn.networks._activations import ACTIVATIONS
+
+# What a network's tables and their construction take, for each weight or delayed value.
+BYTES_PER_ENTRY = 200
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,7 @@ class Link:
     def __post_init__(self) -> None:
         # Tuples keep a description immutable and comparable.
         given = self.delays if isinstance(self.delays, Iterable) else [self.delays]
+        check_fits(BYTES_PER_ENTRY * length_hint(given), f"The delays of {self}", "Use fewer.")
         delays = tuple(as_count(delay, f"Each delay of {self}", at_least=0) for delay in given)
         if len(set(delays)) < len(delays):
             raise ValueError(f"The delays of {self} must differ, but they are {delays}.")

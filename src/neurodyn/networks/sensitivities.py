@@ -126,24 +126,30 @@ class Sensitivities:
         Raises
         ------
         DivergenceError
-            If the run or its derivatives blow up. It cannot go on until `restart`.
+            If the run or its derivatives blow up. The state stays as it was before the call.
         """
         wiring = self._layout.wiring
         u = as_signal(u, "u", wiring.n_inputs)
         measured = as_measured(measured, wiring.n_outputs, len(u))
         outputs = np.empty((len(u), len(self._watched)))
         jacobian = _as_buffer(out, (*outputs.shape, self.n_columns))
-        self._limit = max(self._limit, growth_limit(u, measured))
+        changing = self._frame.values, self._rows.entries, self._rows.offsets
+        before, limit = (
+            [each.copy() for each in changing],
+            max(self._limit, growth_limit(u, measured)),
+        )
         network = wiring, self._weights, self._frame, self._planner.plan, self._rows
         done = _differentiate(
-            *network, u, measured, self._limit, self._watched, outputs, jacobian, self._n_samples
+            *network, u, measured, limit, self._watched, outputs, jacobian, self._n_samples
         )
-        if done < len(u):
-            raise divergence(self._n_samples + done)
-        if not np.isfinite(jacobian[-1:]).all():
+        if done < len(u) or not np.isfinite(jacobian[-1:]).all():
+            for each, old in zip(changing, before, strict=True):
+                each[:] = old
+            if done < len(u):
+                raise divergence(self._n_samples + done)
             first = int(np.argmin(np.isfinite(jacobian).all(axis=(1, 2))))
             raise divergence(self._n_samples + first, "network's Jacobian")
-        self._n_samples += done
+        self._n_samples, self._limit = self._n_samples + done, limit
         return outputs, jacobian
 
     def _watched_slots(self) -> Sequence[int]:
