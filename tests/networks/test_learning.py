@@ -122,6 +122,30 @@ def test_fed_back_errors_stay_invertible_on_an_overdifferenced_series():
     assert 0.99 < radius <= LARGEST_RADIUS + 1e-9
 
 
+@pytest.mark.parametrize(
+    "network",
+    [
+        nn.state_space(1, 4, 2),
+        nn.narx(1, 2, 2, output_delays=[1, 3]),
+        nn.narma(1, 2, 2, n_channels=3),
+    ],
+)
+def test_dense_linear_loops_are_changed_only_if_unstable(network):
+    filters, random, outcomes = (
+        find_filters(network.layout, network.links),
+        np.random.default_rng(0),
+        set(),
+    )
+    for scale in np.linspace(0.1, 1, 40):
+        weights = random.normal(scale=scale, size=network.n_weights)
+        before = nn.CanonicalForm(network, weights).stability().pole_radius
+        stabilize(filters, weights)
+        after = nn.CanonicalForm(network, weights).stability().pole_radius
+        assert after == before if before < 0.999 else 0.4 / before < after < LARGEST_RADIUS
+        outcomes.add(before < 1)
+    assert outcomes == {True, False}
+
+
 def test_only_unstable_filters_are_changed_and_their_angles_are_kept():
     network = nn.lrgf(1, 40, n_feedback=4)
     before = np.random.default_rng(1).normal(scale=0.5, size=network.n_weights)

@@ -1,5 +1,7 @@
-"""Keeping IIR filters stable while their coefficients are learnt."""
+"""Keeping linear feedback loops stable while their coefficients are learnt."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,87 +17,131 @@ LARGEST_RADIUS = 0.9999
 
 # The contraction is squared at each try, and after this many it has underflowed to zero.
 _MOST_TRIES = 24
+_MOST_SQUARINGS = 20
+_EXPLODED = 1e100
 
 
 class Filter(NamedTuple):
-    """The range of one filter's terms, and its longest delay."""
+    """A loop ``v(k) = ... + Σ A_delay v(k − delay)`` on `size` units, and its terms."""
 
     first_term: int
     end_term: int
+    size: int
     order: int
 
 
 class Term(NamedTuple):
-    """One coefficient ``a`` of ``v(k) = ... + a v(k − delay)``."""
+    """One entry of one of a filter's matrices."""
 
     weight: int
     delay: int
+    row: int
+    column: int
     negated: int  # a fed-back residual holds minus the output
 
 
 class Filters(NamedTuple):
-    """The filters of a network that must stay stable."""
+    """The loops of a network that must stay stable."""
 
     filters: Array
     terms: Array
-    coefficients: Array  # scratch, by delay
+    powers: Array  # room for two companion matrices; a filter on one unit needs only a row
 
 
 def find_filters(layout: Layout, links: Sequence[Link]) -> Filters:
-    """Return the filters that links mark as stable."""
-    marked = {}
-    residuals = {entry.slot for entry in layout.feedback}
-    for link in links:
-        for delay in link.delays if link.stable else ():
-            units, past = layout.slots_of(link.target), layout.slots_of(link.source, delay)
-            negated = layout.slots[link.source, 0] in residuals
-            marked.update(dict.fromkeys(zip(units, past, strict=True), (delay, negated)))
+    """Return the loops that links mark as stable. A diagonal link makes one for each unit."""
     filters: list[Filter] = []
     terms: list[Term] = []
+    for link in links:
+        if link.stable:
+            size = 1 if link.is_diagonal else layout.sizes[link.target]
+            for own in _terms_of(layout, link, size):
+                filters.append(Filter(len(terms), len(terms) + len(own), size, max(link.delays)))
+                terms += own
+    height = max((each.size * each.order for each in filters if each.size > 1), default=1)
+    powers = np.zeros((2, height, max((each.size * each.order for each in filters), default=1)))
+    return Filters(table(Filter, filters), table(Term, terms), powers)
+
+
+def _terms_of(layout: Layout, link: Link, size: int) -> list[list[Term]]:
+    units, negated = layout.slots_of(link.target), link.source != link.target
+    places = {
+        slot: (delay, column % size)
+        for delay in link.delays
+        for column, slot in enumerate(layout.slots_of(link.source, delay))
+    }
+    by_filter = defaultdict(list)
     for group in layout.groups:
-        # A unit with a diagonal link is alone in its group.
-        own = [
-            Term(group.weight_at + position, *marked[group.slot, source])
-            for position, source in enumerate(layout.sources_of(group))
-            if (group.slot, source) in marked and not group.fixed
-        ]
-        if own:
-            filters.append(Filter(len(terms), len(terms) + len(own), max(t.delay for t in own)))
-            terms += own
-    scratch = np.zeros(1 + max((term.delay for term in terms), default=0))
-    return Filters(table(Filter, filters), table(Term, terms), scratch)
+        if group.slot in units and not group.fixed:
+            for member, (position, slot) in itertools.product(
+                range(group.size), enumerate(layout.sources_of(group))
+            ):
+                if slot in places:
+                    index, row = divmod(group.slot - units.start + member, size)
+                    weight, (delay, column) = group.weight_at + member * group.fan_in, places[slot]
+                    by_filter[index].append(Term(weight + position, delay, row, column, negated))
+    return list(by_filter.values())
 
 
 @kernel
 def stabilize(filters: Filters, weights: Array) -> None:
     """Contract the poles of each filter, keeping their angles, until all are within the limit."""
     for index in range(len(filters.filters)):
-        first, end, order = unpack(filters.filters, index)
+        first, end, size, order = unpack(filters.filters, index)
         contraction = LARGEST_RADIUS
         for _ in range(_MOST_TRIES):
-            if _is_stable(filters, weights, first, end, order):
+            if _is_stable(filters, weights, first, end, size, order):
                 break
             for term in range(first, end):
-                weight, delay, _ = unpack(filters.terms, term)
+                weight, delay, _, _, _ = unpack(filters.terms, term)
                 weights[weight] *= contraction**delay
             contraction *= contraction
 
 
 @kernel
-def _is_stable(filters: Filters, weights: Array, first: int, end: int, order: int) -> bool:
-    """Apply the Schur–Cohn test: every reflection coefficient must be less than one in size."""
-    a = filters.coefficients
-    for delay in range(order + 1):
-        a[delay] = 0.0
+def _is_stable(
+    filters: Filters, weights: Array, first: int, end: int, size: int, order: int
+) -> bool:
+    companion, side = filters.powers[0], size * order
+    for row in range(side if size > 1 else 1):
+        for column in range(side):
+            companion[row, column] = 1.0 if row == column + size else 0.0
     for term in range(first, end):
-        weight, delay, negated = unpack(filters.terms, term)
-        a[delay] = (1 - 2 * negated) * weights[weight] * (1 / LARGEST_RADIUS) ** delay
-    for degree in range(order, 0, -1):
-        reflection = a[degree]
+        weight, delay, row, column, negated = unpack(filters.terms, term)
+        entry = weights[weight] * (1 / LARGEST_RADIUS) ** delay
+        companion[row, (delay - 1) * size + column] = -entry if negated else entry
+    if size == 1:
+        return _passes_schur_cohn(companion[0], order)
+    return _has_small_power(filters.powers, side)
+
+
+@kernel
+def _passes_schur_cohn(a: Array, order: int) -> bool:
+    """Tell whether every reflection coefficient is less than one in size. It overwrites `a`."""
+    for last in range(order - 1, -1, -1):
+        reflection = a[last]
         if not abs(reflection) < 1.0:
             return False
         gain = 1.0 / (1.0 - reflection * reflection)
-        for j in range(1, degree // 2 + 1):
-            low, high = a[j], a[degree - j]
-            a[j], a[degree - j] = gain * (low + reflection * high), gain * (high + reflection * low)
+        for j in range((last + 1) // 2):
+            low, high = a[j], a[last - 1 - j]
+            a[j] = gain * (low + reflection * high)
+            a[last - 1 - j] = gain * (high + reflection * low)
     return True
+
+
+@kernel
+def _has_small_power(powers: Array, side: int) -> bool:
+    """Square the first matrix until its norm is below one, which puts all its poles there too."""
+    for step in range(_MOST_SQUARINGS):
+        power, square, energy = powers[step % 2], powers[1 - step % 2], 0.0
+        for i in range(side):
+            for j in range(side):
+                total = 0.0
+                for k in range(side):
+                    total += power[i, k] * power[k, j]
+                square[i, j] = total
+                energy += total * total
+        if not 1.0 <= energy < _EXPLODED:
+            return energy < 1.0
+    return False

@@ -79,12 +79,10 @@ def _check_ends(link: Link, parts: dict[str, Part], output: str) -> None:
             f"{source.name!r} is known only after the output, so {link} needs delays of 1 or more."
         )
     is_loop = source is target or (isinstance(source, Residual) and target.name == output)
-    is_filter = is_loop and target.activation == "linear" and link.fixed is None
-    is_diagonal = link.is_diagonal or (target.size == 1 and link.mask is None)
-    if link.stable and not (is_filter and is_diagonal):
+    if link.stable and not (is_loop and target.activation == "linear" and link.fixed is None):
         raise ValueError(
-            "stable=True suits only a trained diagonal link to a linear layer from itself or from "
-            f"its Residual, which {link} is not."
+            "stable=True suits only a trained link to a linear layer from itself or from its "
+            f"Residual, which {link} is not."
         )
 
 

@@ -1,10 +1,9 @@
 """Layered and globally recurrent architectures. Each is only a description.
 
 Every function also takes the `activation` of its nonlinear units and the `seed` of its start
-weights.
+weights. Online learning keeps each linear feedback path stable.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -86,8 +85,7 @@ def narma(
     """Describe the predictor ``ŝ(k) = N(s(k−1..k−n_lags), ê(k−1..k−n_errors))``, ``ê = s − ŝ``.
 
     Its input is the latest sample s(k−1) and its target the next, s(k). N is as in `narx`. The
-    layers are "x", "hidden", "y" and "error". With one channel, online learning keeps the linear
-    path of the errors invertible.
+    layers are "x", "hidden", "y" and "error".
 
     Examples
     --------
@@ -97,13 +95,7 @@ def narma(
     taps = {"x": latest(n_lags, "n_lags"), "error": past(n_errors, "n_errors")}
     n_channels = as_count(n_channels, "n_channels")
     layers = [*_three_layers("x", n_channels, n_hidden, n_channels, activation), Residual("error")]
-    links = [
-        dataclasses.replace(
-            link, stable=(link.source, link.target, n_channels) == ("error", "y", 1)
-        )
-        for link in _tapped_links(taps, bypass)
-    ]
-    return Network(layers, links, "y", seed)
+    return Network(layers, _tapped_links(taps, bypass), "y", seed)
 
 
 def elman(
@@ -207,7 +199,9 @@ def state_space(
     u, hidden, y = _three_layers("u", n_inputs, n_hidden, n_outputs, activation)
     z = Layer("z", as_count(n_states, "n_states", at_least=0), "linear")
     readout = Layer("readout", as_count(n_readout, "n_readout", at_least=0), activation)
-    links = [Link("z", target, 1) for target in ["hidden", "z", "readout", "y"]]
+    links = [
+        Link("z", target, 1, stable=target == "z") for target in ["hidden", "z", "readout", "y"]
+    ]
     links += [Link("u", "hidden"), Link("u", "z"), Link("hidden", "z")]
     if feedthrough:
         links += [Link("u", "y"), Link("hidden", "y")]
@@ -236,5 +230,9 @@ def _three_layers(
 
 def _tapped_links(taps: Mapping[str, Sequence[int]], bypass: bool) -> list[Link]:
     targets = ["hidden", "y"] if bypass else ["hidden"]
-    links = [Link(source, target, taps[source]) for target in targets for source in taps]
+    links = [
+        Link(source, target, taps[source], stable=target == "y" and source in ("y", "error"))
+        for target in targets
+        for source in taps
+    ]
     return [*links, Link("hidden", "y")]

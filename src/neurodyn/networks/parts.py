@@ -89,8 +89,8 @@ class Link:
         Weights that are never trained: a matrix, or a number that stands for that multiple of the
         identity.
     stable : bool
-        For a diagonal link to a linear layer from itself (or to the output from a `Residual`),
-        which makes each unit an IIR filter: online learning keeps its poles inside the unit circle.
+        For a link to a linear layer from itself, or to the output from a `Residual`, which makes an
+        IIR filter: online learning keeps its poles inside the unit circle.
     """
 
     source: str
