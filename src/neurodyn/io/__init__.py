@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from neurodyn.io.c_export import export_c as export_c
     from neurodyn.io.matrices import check_matrix_path as check_matrix_path
     from neurodyn.io.matrices import pick as pick
     from neurodyn.io.matrices import read_matrices as read_matrices
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from neurodyn.io.writing import write_table as write_table
 
 _NAMES = {
+    "c_export": ["export_c"],
     "matrices": ["check_matrix_path", "pick", "read_matrices", "read_matrix", "write_matrices"],
     "paths": ["check_outputs"],
     "reading": ["read_chunks", "read_table"],

@@ -1,0 +1,285 @@
+"""A network with weights as one C99 file, generated from the tables that the engine runs."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from string import Template
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn import __version__
+from neurodyn._checks import Array, as_choice
+from neurodyn.networks._wiring import Layout
+
+# With the longest suffix, this stays within the 63 characters that C99 tells apart.
+LONGEST_NAME = 45
+
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+# What is left can neither end a comment nor form a trigraph or a line splice.
+_UNSAFE_IN_COMMENTS = re.compile(r"[^A-Za-z0-9 _.,:;()\[\]%+=-]")
+
+_FORMULAS = {
+    "tanh": "tanh$f(v[i])",
+    "logistic": "1 / (1 + exp$f(-v[i]))",
+    "relu": "v[i] < 0 ? 0 : v[i]",
+    "square": "v[i] * v[i]",
+}
+
+_DECLARATIONS = """\
+/* $name: a network exported by neurodyn $version. C99, with no allocation; link with -lm.
+ *
+$about
+ *
+ * Compile this file, or include it in one of yours. For the declarations alone, define
+ * ${NAME}_DECLARATIONS_ONLY before including it.
+ */
+#ifndef ${NAME}_DECLARED
+#define ${NAME}_DECLARED
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ${NAME}_N_INPUTS $n_inputs
+#define ${NAME}_N_OUTPUTS $n_outputs
+
+/* One running copy of the network. The first $n_states values are its state. */
+typedef struct {
+    $real values[$n_values];
+} ${name}_state;
+
+/* Put the network in its start state. Call this first. */
+void ${name}_init(${name}_state *state);
+
+/* Take one sample of the inputs u and write the outputs y. Returns 0, or 1 if an output is not
+ * finite. */
+int ${name}_step(${name}_state *state, const $real *u, $real *y);
+$measure_declaration
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+"""
+
+_MEASURE_DECLARATION = """
+/* After a step, feed back the outputs that were measured for that sample. Without this call, or
+ * where a measurement is NaN, the network runs on its own outputs. */
+void ${name}_measure(${name}_state *state, const $real *measured);
+"""
+
+_DEFINITIONS = """
+#ifndef ${NAME}_DECLARATIONS_ONLY
+
+#include <math.h>
+
+$tables$scale
+/* Add to each of `size` sums one row of a matrix times the values that `sources` lists. */
+static void ${name}_weigh($real *sums, long size, const $real *matrix,
+    const $real *values, const $index *sources, long fan_in)
+{
+    for (long unit = 0; unit < size; ++unit) {
+        $real sum = sums[unit];
+        for (long j = 0; j < fan_in; ++j)
+            sum += matrix[unit * fan_in + j] * values[sources[j]];
+        sums[unit] = sum;
+    }
+}
+
+void ${name}_init(${name}_state *state)
+{
+    $real *const v = state->values;
+    for (long i = 0; i < $n_values; ++i) v[i] = 0;
+$init
+}
+
+int ${name}_step(${name}_state *state, const $real *u, $real *y)
+{
+    $real *const v = state->values;
+    int status = 0;
+
+$step
+    return status;
+}
+$measure
+#endif
+"""
+
+_SCALE = """
+/* Bring a signal to the network's own units. A scale of zero marks a constant channel. */
+static $real ${name}_scale($real value, $real offset, $real scale)
+{
+    const $real scaled = scale > 0 ? (value - offset) / scale : 0;
+    return $limited;
+}
+"""
+
+_MEASURE = """
+void ${name}_measure(${name}_state *state, const $real *measured)
+{
+    $real *const v = state->values;
+$body
+}
+"""
+
+
+class Deployment(NamedTuple):
+    """All that a C file needs. The network sees ``(value − offset) / scale`` of each signal."""
+
+    layout: Layout
+    weights: Array
+    start: Array
+    scaling: Sequence[Array] | None = None  # offset and scale of u, then of y
+    clip: float = np.inf  # scaled inputs and measurements are limited to this size
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    sample_time: float | None = None
+
+
+def c_source(deployment: Deployment, name: str, precision: str) -> str:
+    """Return the text of the C file, whose identifiers begin with `name`."""
+    if not isinstance(name, str) or not _NAME.fullmatch(name) or len(name) > LONGEST_NAME:
+        raise ValueError(
+            f"name must begin with a letter and hold at most {LONGEST_NAME} letters, digits and "
+            f"underscores, but it is {name!r}."
+        )
+    return _Writer(deployment, name, as_choice(precision, "precision", ["double", "float"])).text()
+
+
+class _Writer:
+    def __init__(self, deployment: Deployment, name: str, real: str) -> None:
+        self.deployment, self.layout, self.real = deployment, deployment.layout, real
+        layout = self.layout
+        used = sorted({layout.one}.union(*(layout.slots_of(*key) for key in layout.slots)))
+        # The engine pads its slots to whole vectors; a small processor has no memory for that.
+        self.place = {slot: place for place, slot in enumerate(used)}
+        self.fields = {
+            "name": name,
+            "NAME": name.upper(),
+            "version": __version__,
+            "real": real,
+            "f": "f" if real == "float" else "",
+            "index": "unsigned short" if len(used) < 2**16 else "unsigned long",
+            "n_inputs": layout.wiring.n_inputs,
+            "n_outputs": layout.wiring.n_outputs,
+            "n_states": layout.n_states,
+            "n_values": len(used),
+        }
+
+    def text(self) -> str:
+        has_feedback = bool(self.layout.feedback)
+        measure = self._fill(_MEASURE, body=self._block(self._measure()))
+        return self._fill(
+            _DECLARATIONS + _DEFINITIONS,
+            about="\n".join(f" * {_comment(line)}" for line in self._about()),
+            tables="\n".join(self._tables()),
+            scale="" if self.deployment.scaling is None else self._scale(),
+            init=self._block(self._init()),
+            step=self._block(self._step()),
+            measure_declaration=self._fill(_MEASURE_DECLARATION) if has_feedback else "",
+            measure=measure if has_feedback else "",
+        )
+
+    def _fill(self, template: str, **parts: str) -> str:
+        return Template(template).substitute(self.fields, **parts)
+
+    def _block(self, lines: Iterable[str]) -> str:
+        return textwrap.indent(self._fill("\n".join(lines)), "    ")
+
+    def _about(self) -> Iterator[str]:
+        deployment = self.deployment
+        yield self._fill("Inputs: $n_inputs. Outputs: $n_outputs. States: $n_states.")
+        if deployment.sample_time is not None:
+            yield f"Call the step function once every {deployment.sample_time:.12g} time units."
+        for symbol, names in [("u", deployment.input_names), ("y", deployment.output_names)]:
+            yield from (f"{symbol}[{channel}]: {name}" for channel, name in enumerate(names))
+
+    def _tables(self) -> Iterator[str]:
+        layout, deployment = self.layout, self.deployment
+        matrices = [layout.matrix_of(group, deployment.weights).ravel() for group in layout.groups]
+        numbers = {"weights": np.concatenate(matrices), "start": deployment.start}
+        if deployment.scaling is not None:
+            names = ["u_offset", "u_scale", "y_offset", "y_scale"]
+            numbers.update(zip(names, deployment.scaling, strict=True))
+        for table, values in numbers.items():
+            yield self._array("$real", table, self._literals(values, table))
+        sources = [slot for group in layout.groups for slot in layout.sources_of(group)]
+        successors = layout.wiring.successors.tolist()
+        for table, slots in [("sources", sources), ("successors", successors)]:
+            yield self._array("$index", table, [str(self.place[slot]) for slot in slots])
+
+    def _array(self, kind: str, table: str, entries: list[str]) -> str:
+        # C has no empty arrays.
+        body = textwrap.fill(", ".join(entries or ["0"]), 96, break_on_hyphens=False)
+        head = self._fill(f"static const {kind} ${{name}}_{table}[] = ")
+        return f"{head}{{\n{textwrap.indent(body, '    ')}\n}};\n"
+
+    def _literals(self, values: Array, table: str) -> list[str]:
+        with np.errstate(over="ignore", under="ignore"):
+            rounded = values.astype(np.float32 if self.real == "float" else np.float64)
+        if not np.isfinite(rounded).all():
+            raise ValueError(f"Not all of the model's {table} values fit in a {self.real}.")
+        return [str(value) + str(self.fields["f"]) for value in rounded]
+
+    def _scale(self) -> str:
+        if np.isinf(self.deployment.clip):
+            return self._fill(_SCALE, limited="scaled")
+        (clip,) = self._literals(np.array([self.deployment.clip]), "clip")
+        limited = f"scaled > {clip} ? {clip} : scaled < -{clip} ? -{clip} : scaled"
+        return self._fill(_SCALE, limited=limited)
+
+    def _init(self) -> Iterator[str]:
+        yield "for (long i = 0; i < $n_states; ++i) v[i] = ${name}_start[i];"
+        yield f"v[{self.place[self.layout.one]}] = 1;"
+
+    def _step(self) -> Iterator[str]:
+        layout, place = self.layout, self.place
+        scaled_input = self._inner("u", "u", "i")
+        yield f"for (long i = 0; i < $n_inputs; ++i) v[$n_states + i] = {scaled_input};"
+        yield f"for (long i = {place[layout.one] + 1}; i < $n_values; ++i) v[i] = 0;"
+        n_weights = n_sources = 0
+        for stage, layer in zip(layout.stages, layout.order, strict=True):
+            yield f"\n/* Layer {_comment(layer.name)} */"
+            for group in layout.groups[stage.first_group : stage.end_group]:
+                yield (
+                    f"${{name}}_weigh(v + {place[group.slot]}, {group.size}, "
+                    f"${{name}}_weights + {n_weights}, v, ${{name}}_sources + {n_sources}, "
+                    f"{group.fan_in});"
+                )
+                n_weights += group.size * group.fan_in
+                n_sources += group.fan_in
+            if layer.activation != "linear":
+                first, formula = place[stage.slot], _FORMULAS[layer.activation]
+                yield f"for (long i = {first}; i < {first + stage.size}; ++i) v[i] = {formula};"
+        output = f"v[{place[layout.wiring.output_at]} + i]"
+        if self.deployment.scaling is not None:
+            output += " * ${name}_y_scale[i] + ${name}_y_offset[i]"
+        yield "\nfor (long i = 0; i < $n_outputs; ++i) {"
+        yield f"    y[i] = {output};\n    if (!isfinite(y[i])) status = 1;\n}}"
+        yield "\n/* Move every delay line along, oldest value first. */"
+        for slot, channel, is_residual in layout.feedback:
+            if not is_residual:
+                yield f"v[{place[slot]}] = v[{place[layout.output_slots[channel]]}];"
+        yield "for (long i = $n_states - 1; i >= 0; --i) v[i] = v[${name}_successors[i]];"
+
+    def _measure(self) -> Iterator[str]:
+        layout = self.layout
+        for slot, channel, is_residual in layout.feedback:
+            value = self._inner("measured", "y", channel)
+            if is_residual:
+                value += f" - v[{self.place[layout.output_slots[channel]]}]"
+            yield f"if (!isnan(measured[{channel}])) v[{layout.origins.index(slot)}] = {value};"
+
+    def _inner(self, array: str, signal: str, index: int | str) -> str:
+        """Return the expression for an entry of `array` in the network's own units."""
+        if self.deployment.scaling is None:
+            return f"{array}[{index}]"
+        prefix = f"${{name}}_{signal}"
+        return (
+            f"${{name}}_scale({array}[{index}], {prefix}_offset[{index}], {prefix}_scale[{index}])"
+        )
+
+
+def _comment(text: str) -> str:
+    return _UNSAFE_IN_COMMENTS.sub("_", text)[:200]

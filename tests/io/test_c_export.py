@@ -1,0 +1,153 @@
+import ctypes
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import neurodyn as nd
+from neurodyn import networks as nn
+from neurodyn.io import export_c
+from neurodyn.networks import Input, Layer, Link, Network
+from tests.networks.examples import NETWORKS, Case
+
+pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
+
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wdouble-promotion", "-Wshadow"]
+
+
+def gcc(*arguments):
+    command = ["gcc", "-std=c99", *WARNINGS, "-Werror", *map(str, arguments), "-lm"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+class Compiled:
+    def __init__(self, source, n_outputs=1, name="net", dtype=np.float64, level="-O0"):
+        gcc(level, "-shared", "-fPIC", source, "-o", source.with_suffix(".so"))
+        self.library, self.name = ctypes.CDLL(source.with_suffix(".so")), name
+        self.state, self.y = np.full(10_000, np.nan, dtype), np.empty(n_outputs, dtype)
+        self.call("init")
+
+    def call(self, function, *arrays):
+        return self.library[f"{self.name}_{function}"](*(a.ctypes for a in [self.state, *arrays]))
+
+    def run(self, u, measured=None):
+        outputs = []
+        for k in range(len(u)):
+            assert self.call("step", np.array(u[k], self.y.dtype), self.y) == 0
+            outputs.append(self.y.copy())
+            if measured is not None and hasattr(self.library, f"{self.name}_measure"):
+                self.call("measure", np.array(measured[k], self.y.dtype))
+        return np.array(outputs)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return tmp_path / "net.c"
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_every_architecture_matches_python(name, source):
+    case = Case(NETWORKS[name], n_samples=100)
+    export_c((case.network, case.weights, case.start), source)
+    compiled = Compiled(source, case.network.n_outputs)
+    for measured in [case.y, None]:
+        compiled.call("init")
+        expected = nn.simulate(case.network, case.weights, case.u, case.start, measured).outputs
+        assert_allclose(compiled.run(case.u, measured), expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["tangled", "mlp"])
+def test_float_is_close_and_never_computes_in_double(name, source):
+    case = Case(NETWORKS[name])
+    export_c((case.network, case.weights), source, precision="float")
+    compiled = Compiled(source, 2, dtype=np.float32, level="-O2")
+    expected = nn.simulate(case.network, case.weights, case.u, measured=case.y).outputs
+    assert_allclose(compiled.run(case.u, case.y), expected, rtol=0, atol=1e-5)
+
+
+def test_a_network_with_no_inputs_or_weights_compiles(source):
+    network = Network([Layer("y", 1, "linear", bias=False)], [Link("y", "y", 1, fixed=0.5)])
+    export_c((network, [], [8.0]), source)
+    assert Compiled(source).run(np.empty((3, 0))).ravel().tolist() == [4, 2, 1]
+
+
+@pytest.mark.parametrize("scaling", ["auto", None, nd.online.Scaling(3, 2, -1, 0.5)])
+def test_a_learner_carries_on_from_its_state_in_physical_units(scaling, source):
+    u = np.random.default_rng(0).normal(3, 2, size=(400, 2))
+    u[:, 1], u[350, 0] = 7.0, 1e3  # a constant channel, and a glitch
+    y = np.convolve(np.tanh(u[:, 0] - 3), [0.5, 0.2])[:400] - 1
+    learner = nd.Learner(nn.narx(2, 3, input_delays=[0, 1], free_run=False), scaling=scaling)
+    learner.run(u[:300], y[:300])
+    export_c(learner, source)
+    learner.adapting, y[320:325] = False, np.nan
+    found = Compiled(source).run(u[300:], y[300:]).ravel()
+    assert_allclose(found, learner.run(u[300:], y[300:]), rtol=0, atol=1e-10)
+
+
+def test_an_output_that_is_not_finite_is_reported(source):
+    export_c((nn.mlp(1, []), [1e300, 0.0]), source)
+    compiled = Compiled(source)
+    assert compiled.call("step", np.array([1e300]), compiled.y) == 1
+
+
+def test_names_cannot_act_as_code(source):
+    names = ["*/ int injected = 1; /*", "a\n#error no", "*??/\n/", "*\\\n/", "$name ${x} µ"]
+    layers = [Input(names[0], 5), *(Layer(name, 1) for name in names[1:])]
+    network = Network(layers, [Link(names[0], name) for name in names[1:]], names[-1])
+    model = SimpleNamespace(network=network, weights=network.initial_weights(), rest_state=[])
+    model.input_names, model.output_names, model.sample_time = names, names[:1], 0.01
+    export_c(model, source)
+    compiled, u = Compiled(source), np.ones((1, 5))
+    assert not hasattr(compiled.library, "injected")
+    assert_allclose(compiled.run(u), nn.simulate(network, model.weights, u).outputs)
+
+
+def test_two_models_link_into_one_program(tmp_path):
+    export_c((nn.mlp(1, []), [2.0, 1.0]), tmp_path / "2nd stage.c")
+    export_c((nn.mlp(1, []), [3.0, 0.0]), tmp_path / "first.h", name="int")
+    (tmp_path / "main.c").write_text(
+        '#define MODEL_2ND_STAGE_DECLARATIONS_ONLY\n#include "2nd stage.c"\n#include "first.h"\n'
+        "int main(void) { int_state a; model_2nd_stage_state b; double u = 1, v, y;\n"
+        "int_init(&a); model_2nd_stage_init(&b);\n"
+        "int_step(&a, &u, &v); model_2nd_stage_step(&b, &v, &y); return (int)y; }\n"
+    )
+    gcc(tmp_path / "main.c", tmp_path / "2nd stage.c", "-o", tmp_path / "main")
+    assert subprocess.run([tmp_path / "main"]).returncode == 7
+
+
+LINE = nn.mlp(1, [])
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ((LINE, [1, 0]), {"name": "a; b"}, "name must begin with a letter"),
+        ((LINE, [1, 0]), {"name": "ok\n"}, "name must begin with a letter"),
+        ((LINE, [1, 0]), {"precision": "half"}, "precision must be one of"),
+        ((LINE, [1e39, 0]), {"precision": "float"}, "fit in a float"),
+        ((LINE, [1]), {}, "weights has shape"),
+        (LINE, {}, "holds no weights"),
+        ({"gain": 1}, {}, "Cannot export a dict"),
+    ],
+)
+def test_a_refusal_leaves_the_old_file(model, options, message, source):
+    source.write_text("old")
+    with pytest.raises((ValueError, TypeError), match=message):
+        export_c(model, source, **options)
+    assert source.read_text() == "old"
+
+
+def test_the_command_exports_a_saved_model_and_overwrites_only_on_request(cli, source):
+    saved = source.with_suffix(".npz")
+    nd.save((LINE, [2.0, 1.0]), saved)
+    outcome = cli("export", saved)
+    assert outcome.status == 0
+    assert "net_init, net_step" in outcome.out
+    assert Compiled(source).run([[3.0]]).item() == 7
+    assert "exists" in cli("export", saved).err
+    assert cli("export", saved, "--out", source, "--precision", "float").status == 0
+    assert "float *u" in source.read_text()
