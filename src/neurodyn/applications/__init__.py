@@ -4,14 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from neurodyn.applications.adaptive.controller import AdaptiveController
     from neurodyn.applications.arm.controller import ArmController, ArmMotion
     from neurodyn.applications.arm.frames import make_pose
     from neurodyn.applications.arm.law import Limit
     from neurodyn.applications.arm.model import Arm, JointRates
 
-__all__ = ["Arm", "ArmController", "ArmMotion", "JointRates", "Limit", "make_pose"]
+__all__ = [
+    "AdaptiveController",
+    "Arm",
+    "ArmController",
+    "ArmMotion",
+    "JointRates",
+    "Limit",
+    "make_pose",
+]
 
 _HOMES = {
+    "AdaptiveController": "adaptive.controller",
     "Arm": "arm.model",
     "ArmController": "arm.controller",
     "ArmMotion": "arm.controller",

@@ -1,6 +1,5 @@
 """The controller that makes an arm's tip follow a moving target."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from neurodyn.applications.arm.kinematics import Callback, check_jacobian, new_t
 from neurodyn.applications.arm.law import Limit
 from neurodyn.applications.arm.model import Arm
 from neurodyn.applications.arm.reaching import MET, Search
-from neurodyn.errors import AccuracyWarning
+from neurodyn.errors import warn_caller
 from neurodyn.zeroing import as_activation
 
 _FLOAT = np.dtype(float)
@@ -305,9 +304,7 @@ def _as_posture(arm: Arm, posture: ArrayLike | None) -> Array:
 
 def _warn_stuck(t: float, distance: float, angle: float, limit: int) -> None:
     cause = "a joint is at its limit" if limit == Limit.JOINT else "the pose is nearly singular"
-    warnings.warn(
+    warn_caller(
         f"The target is out of reach at t = {t:.6g}: {cause}, and the tip is {distance:.3g} away "
-        f"and {angle:.3g} rad off. The result's `unmet` and `limit` give each sample's shortfall.",
-        AccuracyWarning,
-        stacklevel=3,
+        f"and {angle:.3g} rad off. The result's `unmet` and `limit` give each sample's shortfall."
     )

@@ -1,0 +1,1 @@
+"""Control of a plant that is learnt while it runs."""
