@@ -1,0 +1,99 @@
+"""One small object of each kind that can be saved, and how to run it.
+
+Fixture files from earlier releases are resumed with these same functions. So add kinds freely, but
+never change the samples that an existing kind is fed. They are closed forms, which no change to a
+random generator can alter.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import neurodyn as nd
+
+EARLY, LATE = np.arange(70), np.arange(70, 90)
+
+
+class Kind(NamedTuple):
+    make: Callable[[], Any]
+    feed: Callable[[Any, np.ndarray], np.ndarray]  # the object and sample numbers, to its results
+
+    def used(self):
+        obj = self.make()
+        self.feed(obj, EARLY)
+        return obj
+
+
+def signal(ks, channels=1):
+    return np.sin(np.outer(ks**2, np.sqrt(2.0 + 3 * np.arange(channels))))
+
+
+def track(tracker, ks):
+    ts = ks / 100
+    wave = np.sin(ts[:, None, None] + np.arange(4).reshape(2, 2))
+    M, symmetric = 0.1 * wave + [[0.5, 0.1], [0, 0.4]], np.eye(2) + wave @ wave.swapaxes(1, 2)
+    names = enumerate(tracker.coefficients)
+    return tracker.run(
+        ts, *(symmetric if name in ("Q", "R") else M + 0.1 * i * np.eye(2) for i, name in names)
+    )
+
+
+def learn(learner, ks):
+    xs = signal(ks, learner.model.n_inputs)
+    return learner.run(xs, np.tanh(xs.sum(axis=1)) + 0.3 * signal(ks - 1)[:, 0])
+
+
+def drive_arm(controller, ks):
+    return controller.run(ks / 100, np.c_[2 + 0.2 * np.sin(ks / 30), 1 + ks / 500]).q
+
+
+def control(controller, ks):
+    y, us = 0.5, []
+    for k in ks:
+        us.append(controller.step(y, np.sign(np.sin(k / 9))))
+        y = 0.8 * y + 0.5 * us[-1][0] + 0.001 * np.sin(k**2)
+    return np.array(us)
+
+
+def _tracker(name, **options):
+    return Kind(lambda: getattr(nd.tracking, name)(**options), track)
+
+
+def _gliding(activation):
+    return _tracker("SylvesterTracker", x0=np.ones((2, 2)), activation=activation, gain=0.5)
+
+
+def _learner(model, rule=None, **options):
+    return Kind(lambda: nd.Learner(model, rule, **options), learn)
+
+
+def _arm_controller():
+    arm = nd.applications.Arm.from_dh([1, 1, 1], 0, 0, convention="standard", q_max=1, speed_max=1)
+    options = {"task": "planar", "deadline": 1.0, "posture": [0.0, np.nan, 0.5]}
+    return nd.applications.ArmController(arm, [0.1, 0.2, 0.3], **options)
+
+
+_TRACKERS = ["Sylvester", "GeneralizedSylvester", "Lyapunov", "Stein", "LinearSystem", "Inverse"]
+_TRACKERS += ["PseudoInverse", "Riccati", "DiscreteRiccati", "SquareRoot"]
+_models, _rules, _networks = nd.models, nd.rules, nd.networks
+
+KINDS = {
+    **{f"track_{name}": _tracker(f"{name}Tracker") for name in _TRACKERS},
+    **{f"glide_{name}": _gliding(name) for name in nd.activations.BY_NAME},
+    "fir_normalized": _learner(_models.FIR(4), _rules.Normalized(), reuse=2),
+    "fir_gradient": _learner(_models.FIR(4), _rules.Gradient()),
+    "linear_rls": _learner(_models.Linear(2, bias=True), _rules.RLS(0.95)),
+    "linear_kalman": _learner(_models.Linear(2), _rules.Kalman()),
+    "neuron": _learner(_models.Neuron(2)),
+    "wavelet": _learner(_models.WaveletNeuron(1)),
+    "double_wavelet": _learner(_models.DoubleWaveletNeuron(1), _rules.PerSynapse()),
+    "rbf": _learner(_models.RBF(2)),
+    "growing": _learner(_models.GrowingNetwork(1)),
+    "elman": _learner(_networks.elman(1, 2)),
+    "narx": _learner(_networks.narx(1, 2, free_run=False)),
+    "narma": _learner(_networks.narma(1, 1, 2)),
+    "arm": Kind(_arm_controller, drive_arm),
+    "adaptive_lqr": Kind(lambda: nd.applications.AdaptiveController(1, 1, u_max=2), control),
+    "adaptive_poles": Kind(lambda: nd.applications.AdaptiveController(1, 1, poles=[0.5]), control),
+}

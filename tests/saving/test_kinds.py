@@ -1,0 +1,84 @@
+import inspect
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import neurodyn as nd
+from neurodyn.io.saved_classes import SAVED_CLASSES, class_named, name_of
+from neurodyn.io.state_tree import to_tree
+from tests.saving.kinds import EARLY, KINDS, LATE
+from tests.saving.make_fixtures import EXPECTED, RELEASES, write_fixtures
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_saved_run_resumes_exactly(name, tmp_path):
+    kind, path = KINDS[name], tmp_path / "state.npz"
+    original = kind.make()
+    for samples in EARLY, LATE:
+        nd.save(original, path)
+        resumed = nd.load(path)
+        assert type(resumed) is type(original)
+        results = kind.feed(resumed, samples)
+        assert_array_equal(results, kind.feed(original, samples))
+        assert np.ptp(results) > 0
+
+
+def resume_fixture(path):
+    with np.load(path.with_name(EXPECTED)) as expected:
+        # Other processors round differently.
+        assert_allclose(KINDS[path.stem].feed(nd.load(path), LATE), expected[path.stem], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(RELEASES.glob("*/*.npz")) if path.name != EXPECTED],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
+def test_files_from_every_release_still_resume(path):
+    resume_fixture(path)
+
+
+def test_a_fixture_notices_a_changed_state(tmp_path):
+    write_fixtures(tmp_path / "release", {"linear_rls": KINDS["linear_rls"]})
+    resume_fixture(path := tmp_path / "release" / "linear_rls.npz")
+    nd.save(KINDS["linear_rls"].make(), path)
+    with pytest.raises(AssertionError):
+        resume_fixture(path)
+
+
+def test_every_public_model_rule_activation_and_tracker_is_in_the_table():
+    bases = nd.online.Model, nd.online.Rule, nd.activations.Activation, nd.tracking.Tracker
+    hold_code = nd.activations.Custom, nd.tracking.EquationTracker
+    modules = nd.models, nd.networks, nd.rules, nd.activations, nd.tracking
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    classes = {each for each in public if inspect.isclass(each) and issubclass(each, bases)}
+    assert [cls for cls in classes - {*bases, *hold_code} if name_of(cls) is None] == []
+
+
+def test_every_name_in_the_table_leads_to_its_own_class():
+    assert [name_of(class_named(name)) for name in SAVED_CLASSES] == list(SAVED_CLASSES)
+
+
+def test_every_class_in_the_table_occurs_in_some_kind():
+    trees = str([to_tree(kind.used(), {}, name) for name, kind in KINDS.items()])
+    assert [name for name in SAVED_CLASSES if f"'class': '{name}'" not in trees] == []
+
+
+class MyModel(nd.models.FIR):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: nd.Learner(MyModel(2)), r"Learner.*model: it is an object of class .*MyModel"),
+        (lambda: nd.SylvesterTracker(activation=np.tanh), "activation"),
+        (lambda: nd.tracking.EquationTracker(lambda t, X: X, guess=[[1.0]]), "EquationTracker"),
+        (lambda: nd.applications.Arm(1, np.sin, np.cos), "Arm.pose: it is the function sin"),
+    ],
+)
+def test_an_object_with_a_users_code_in_it_is_refused(make, words, tmp_path):
+    with pytest.raises(TypeError, match=words):
+        nd.save(make(), tmp_path / "state.npz")
+    assert not any(tmp_path.iterdir())
