@@ -1,0 +1,137 @@
+"""What every model must do with every rule. Subclass `Conformance`, and give it a `model` fixture."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import neurodyn as nd
+from neurodyn.online import Scaling
+
+RULES = {
+    "fixed-step": nd.rules.Gradient(0.01, leakage=1e-5),
+    "gradient": nd.rules.Gradient(),
+    "normalized": nd.rules.Normalized(),
+    "smoothed": nd.rules.Normalized(1.0, smoothing=0.9),
+    "rls": nd.rules.RLS(),
+    "kalman": nd.rules.Kalman(),
+}
+
+
+def signals(model, n=150, seed=0):
+    """Return inputs, and targets that any model can partly learn. Some targets are missing."""
+    rng = np.random.default_rng(seed)
+    xs = rng.uniform(-1, 1, (n, model.n_inputs))
+    mixing = rng.uniform(0.5, 1, (model.n_inputs, model.n_outputs)) / max(model.n_inputs, 1)
+    ys = np.tanh(xs @ mixing) + 0.01 * rng.standard_normal((n, model.n_outputs))
+    ys[20] = ys[41, 0] = np.nan
+    return xs, ys
+
+
+def same_state(first, second):
+    a, b = first.__getstate__()["memory"], second.__getstate__()["memory"]
+    return all(np.array_equal(a[name], b[name], equal_nan=True) for name in a)
+
+
+class Conformance:
+    @pytest.fixture(params=RULES)
+    def rule(self, request):
+        return RULES[request.param]
+
+    def test_gradient_matches_finite_differences(self, model):
+        xs, ys = (each[:8] for each in signals(model))
+        rng = np.random.default_rng(1)
+        start = model.initial_weights() + 0.1 * rng.standard_normal(len(model.initial_weights()))
+        step_size, scaling = 1e-4, Scaling() if model.scaled else None
+
+        def last_step(weights):
+            learner = nd.Learner(
+                model, nd.rules.Gradient(step_size), weights=weights, scaling=scaling
+            )
+            learner.adapting = False
+            learner.run(xs[:-1], ys[:-1])
+            learner.adapting = True
+            errors = ys[-1:] - learner.run(xs[-1:], ys[-1:])
+            return (errors**2).sum() / 2, learner.weights
+
+        descent = (last_step(start)[1] - start) / step_size
+        for direction in rng.standard_normal((3, len(start))):
+            above, below = (last_step(start + h * direction)[0] for h in (1e-6, -1e-6))
+            assert_allclose(-descent @ direction, (above - below) / 2e-6, rtol=1e-6, atol=1e-8)
+
+    def test_steps_chunks_and_one_run_agree(self, model, rule):
+        xs, ys = signals(model)
+        whole, chunked, stepped = (nd.Learner(model, rule) for _ in range(3))
+        expected = whole.run(xs, ys)
+        cuts = [0, 0, 1, 2, 17, 64, 65]
+        chunks = map(chunked.run, np.split(xs, cuts), np.split(ys, cuts))
+        assert_array_equal(np.concatenate(list(chunks)), expected)
+        steps = np.reshape(list(map(stepped.step, xs, ys)), ys.shape)
+        assert_allclose(steps, expected, rtol=1e-9, atol=1e-11)
+        assert (whole.n_samples, whole.n_missing) == (stepped.n_samples, stepped.n_missing)
+        assert (whole.n_samples, whole.n_missing) == (len(xs), 2)
+
+    def test_a_pickled_learner_resumes_exactly(self, model, rule):
+        xs, ys = signals(model)
+        learner = nd.Learner(model, rule)
+        learner.run(xs[:50], ys[:50])
+        resumed = pickle.loads(pickle.dumps(learner))
+        assert_array_equal(resumed.run(xs[50:], ys[50:]), learner.run(xs[50:], ys[50:]))
+
+    def test_reset_returns_to_the_start(self, model, rule):
+        learner = nd.Learner(model, rule)
+        first = learner.run(*signals(model))
+        learner.reset()
+        assert_array_equal(learner.run(*signals(model)), first)
+
+    def test_a_prediction_never_sees_its_target_or_the_future(self, model, rule):
+        xs, ys = signals(model)
+        expected = nd.Learner(model, rule).run(xs, ys)
+        for k in (0, 31, 90):
+            other_xs, other_ys = xs.copy(), ys.copy()
+            other_xs[k + 1 :] *= 0.5
+            other_ys[k:] += 0.5
+            changed = nd.Learner(model, rule).run(other_xs, other_ys)
+            assert_array_equal(changed[: k + 1], expected[: k + 1])
+            assert (changed[k + 1 :] != expected[k + 1 :]).any()
+
+    def test_predict_gives_the_next_forecast_and_changes_nothing(self, model):
+        xs, ys = signals(model)
+        asked, left_alone = (nd.Learner(model, RULES["fixed-step"]) for _ in range(2))
+        for learner in (asked, left_alone):
+            learner.run(xs[:-1], ys[:-1])
+        forecast = asked.predict(xs[-1])
+        assert same_state(asked, left_alone)
+        assert_allclose(forecast, asked.run(xs[-1:], ys[-1:])[0], rtol=1e-12, atol=1e-14)
+
+    def test_a_refused_run_changes_nothing(self, model, rule):
+        xs, ys = signals(model)
+        learner = nd.Learner(model, rule)
+        learner.run(xs[:10], ys[:10])
+        before = pickle.loads(pickle.dumps(learner))
+        ys[99, 0] = np.inf
+        with pytest.raises(ValueError, match=r"ys\[99, 0\]"):
+            learner.run(xs, ys)
+        assert same_state(learner, before)
+
+    def test_pausing_holds_the_weights(self, model, rule):
+        xs, ys = signals(model)
+        learner = nd.Learner(model, rule)
+        learner.run(xs[:50], ys[:50])
+        weights, learner.adapting = learner.weights, False
+        learner.run(xs[50:], ys[50:])
+        assert_array_equal(learner.weights, weights)
+
+    def test_defaults_do_as_well_in_any_units(self, model, rule):
+        if not (model.scaled or rule.is_bounded()):
+            rule = nd.rules.Gradient()  # a fixed step size has units of its own
+        xs, ys = signals(model, 600)
+
+        def late_error(x_unit, y_unit):
+            errors = ys - nd.Learner(model, rule).run(x_unit * xs, y_unit * ys) / y_unit
+            return np.sqrt(np.mean(errors[-200:] ** 2))
+
+        large, small = late_error(2.0**20, 2.0**10), late_error(2.0**-20, 2.0**-30)
+        assert_allclose(large, small, rtol=1e-6)
+        assert large < 2 * np.nanstd(ys)

@@ -1,0 +1,163 @@
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import neurodyn as nd
+from neurodyn.models import Linear
+from neurodyn.online.rules import RLS, Gradient, Kalman, Normalized, PerSynapse
+
+
+def regression(n, width, dtype=float):
+    rng = np.random.default_rng(0)
+    xs = rng.standard_normal((n, width * (1 + (dtype is complex)))).view(dtype)
+    return xs, xs @ rng.standard_normal(width) + 0.1 * rng.standard_normal(n)
+
+
+def final_weights(rule, xs, ys, **options):
+    learner = nd.Learner(Linear(xs.shape[1], **options), rule)
+    learner.run(xs, ys)
+    return learner.weights
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 45])
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_gradient_rule_is_leaky_lms(width, dtype):
+    xs, ys = regression(100, width, dtype)
+    w = np.zeros(width, dtype)
+    for x, y in zip(xs, ys, strict=True):
+        w = 0.99 * w + 0.005 * (y - w @ x) * x.conj()
+    assert_allclose(final_weights(Gradient(0.005, leakage=0.01), xs, ys), w, rtol=1e-11)
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.9, 1.0])
+def test_normalized_rule_is_the_textbook_one_on_a_steady_signal(smoothing):
+    xs, ys = regression(300, 12)
+    w, power = np.zeros(12), 0.0
+    for x, y in zip(xs, ys, strict=True):
+        power = smoothing * power + x @ x
+        w += 0.7 * (y - w @ x) * x / power
+    assert_allclose(final_weights(Normalized(0.7, smoothing=smoothing), xs, ys), w, rtol=1e-11)
+
+
+def test_a_given_floor_limits_the_step():
+    assert final_weights(Normalized(1.0, floor=4.0), np.ones((1, 1)), [1.0]) == 0.25
+
+
+@pytest.mark.parametrize("width", [1, 7, 41])
+@pytest.mark.parametrize("forgetting", [1.0, 0.99])
+def test_rls_is_weighted_least_squares_whatever_the_unit_of_each_column(width, forgetting):
+    xs, ys = regression(500, width)
+    units, roots = np.logspace(-8, 8, width), np.sqrt(forgetting) ** np.arange(500)[::-1]
+    expected = np.linalg.lstsq(roots[:, None] * xs, roots * ys)[0]
+    assert_allclose(final_weights(RLS(forgetting), xs * units, ys) * units, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("offset", [10, 1e4])
+def test_the_bias_is_least_squares_far_from_the_origin(offset):
+    xs, ys = regression(5000, 1)
+    xs += offset
+    expected = np.polyfit(xs[:, 0], ys, 1)
+    assert_allclose(final_weights(RLS(1.0), xs, ys, bias=True), expected, rtol=1e-7)
+    assert_allclose(final_weights(Kalman(), xs, ys, bias=True), expected, rtol=0.02)
+
+
+def test_rls_takes_a_column_that_starts_late_and_one_that_is_a_copy():
+    xs, ys = regression(400, 3)
+    xs[:300, 0] = 0
+    expected = np.linalg.lstsq(xs, ys)[0]
+    weights = final_weights(RLS(1.0), np.c_[xs, xs[:, 2]], ys)
+    assert_allclose([*weights[:2], weights[2] + weights[3]], expected, rtol=1e-8)
+    assert abs(weights).max() < 2 * abs(expected).max()
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_given_covariance_is_a_ridge(dtype):
+    xs, ys = regression(30, 10, dtype)
+    expected = np.linalg.solve(xs.conj().T @ xs + 4 * np.eye(10), xs.conj().T @ ys)
+    assert_allclose(final_weights(RLS(1.0, initial_covariance=0.25), xs, ys), expected, rtol=1e-11)
+
+
+def textbook_kalman(jacobians, targets, noise, process_noise):
+    identity = np.eye(jacobians.shape[2])
+    w, P = 0 * identity[0], 2 * identity
+    for J, y in zip(jacobians, targets, strict=True):
+        J, y = J[~np.isnan(y)], y[~np.isnan(y)]
+        gain = P @ J.conj().T @ np.linalg.inv(J @ P @ J.conj().T + noise * np.eye(len(y)))
+        w, P = w + gain @ (y - J @ w), P - gain @ J @ P + process_noise * identity
+    return w
+
+
+@pytest.mark.parametrize(
+    ("width", "dtype", "tolerance"), [(11, float, 1e-11), (3, complex, 1e-11), (30, float, 0.01)]
+)
+def test_kalman_rule_is_the_textbook_filter(width, dtype, tolerance):
+    xs, ys = regression(400, width, dtype)
+    rule = Kalman(noise=0.1, process_noise=1e-5, initial_covariance=2.0)
+    expected = textbook_kalman(xs[:, None], ys[:, None], 0.1, 1e-5)
+    assert_allclose(final_weights(rule, xs, ys), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("rule", [RLS(), Kalman()])
+def test_defaults_follow_a_system_that_changes(rule):
+    xs, ys = regression(12_000, 4)
+    ys[3000:] *= -1
+    expected = np.linalg.lstsq(xs[3000:], ys[3000:])[0]
+    assert_allclose(final_weights(rule, xs, ys), expected, atol=0.03)
+
+
+class RotationKernel(NamedTuple):
+    def evaluate(self, weights, x, outputs, jacobian):
+        jacobian[0, 0], jacobian[0, 1], jacobian[1, 0], jacobian[1, 1] = x[0], x[1], x[1], 2 * x[0]
+        for row in range(2):
+            outputs[row] = jacobian[row, 0] * weights[0] + jacobian[row, 1] * weights[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedWeights(nd.online.Model):
+    n_inputs = n_outputs = 2
+
+    def initial_weights(self):
+        return np.zeros(2)
+
+    def start(self, dtype):
+        return RotationKernel()
+
+
+def test_outputs_that_share_weights_are_one_joint_measurement():
+    rng = np.random.default_rng(0)
+    xs, ys = rng.standard_normal((2, 50, 2))
+    ys[7, 0] = ys[9, 1] = np.nan
+    learner = nd.Learner(
+        SharedWeights(), Kalman(noise=0.5, process_noise=0.01, initial_covariance=2)
+    )
+    learner.run(xs, ys)
+    jacobians = np.stack([xs, xs[:, ::-1] * [1, 2]], axis=1)
+    assert_allclose(learner.weights, textbook_kalman(jacobians, ys, 0.5, 0.01), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: Normalized(2.5), "step_size"),
+        (lambda: Normalized(smoothing=1.1), "smoothing"),
+        (lambda: Normalized(floor=0), "floor"),
+        (lambda: Gradient(-1), "step_size"),
+        (lambda: Gradient(leakage=1), "leakage"),
+        (lambda: RLS(1.5), "forgetting"),
+        (lambda: RLS(-1), "forgetting"),
+        (lambda: RLS(np.nan), "forgetting"),
+        (lambda: Kalman(noise=0), "noise"),
+        (lambda: PerSynapse(0), "smoothing"),
+    ],
+)
+def test_impossible_settings_are_refused_by_name(make, name):
+    with pytest.raises(ValueError, match=name):
+        make()
+
+
+def test_a_covariance_that_cannot_fit_in_memory_is_refused():
+    with pytest.raises(ValueError, match="Normalized"):
+        nd.Learner(nd.models.FIR(10**6), RLS())
