@@ -68,8 +68,15 @@ def as_measured(value: ArrayLike | None, width: int, length: int) -> Array:
 
 def growth_limit(*data: Array) -> float:
     """Return the size past which a run that was given `data` counts as diverging."""
-    peaks = [np.fmax.reduce(np.abs(array), axis=None, initial=1.0) for array in data]
-    return _GROWTH_LIMIT * float(max(peaks))
+    return _GROWTH_LIMIT * max(_peak(array.ravel()) for array in data)
+
+
+@driver
+def _peak(values: Array) -> float:
+    peak = 1.0
+    for value in values:
+        peak = abs(value) if abs(value) > peak else peak  # NaN is passed over
+    return peak
 
 
 def divergence(step: int, what: str = "network") -> DivergenceError:

@@ -5,6 +5,7 @@ LLVM maps these vectors to whatever registers the processor has. In plain Python
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from neurodyn._checks import Array
 from neurodyn._jit import cgutils, types
-from neurodyn._simd import LANES
+from neurodyn._simd import LANES, aligned_zeros
 
 Lanes = Any
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,6 +38,12 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _LANES = _LanesType("Lanes")
+
+
+def zero_arrays(*sizes: int) -> list[Array]:
+    """Return arrays of whole vectors from one allocation, each starting on a cache line."""
+    whole, ends = aligned_zeros(sum(sizes)), itertools.accumulate(sizes)
+    return [whole[end - size : end] for size, end in zip(sizes, ends, strict=True)]
 
 
 def _lower(emit: Callable[..., Any], context: Any, builder: Any, call: Any, values: Any) -> Any:

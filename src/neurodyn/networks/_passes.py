@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, aligned_zeros
+from neurodyn._simd import LANES
 from neurodyn.networks._activations import LINEAR, activate
 from neurodyn.networks._lanes import (
     gather,
@@ -16,6 +16,7 @@ from neurodyn.networks._lanes import (
     store,
     total,
     unpack,
+    zero_arrays,
 )
 from neurodyn.networks._wiring import Layout, Wiring
 
@@ -46,12 +47,12 @@ def new_frame(layout: Layout) -> Frame:
 def new_tangent(layout: Layout) -> Frame:
     """Return a frame of zeros."""
     sizes = layout.n_slots, layout.n_slots, len(layout.wiring.sources)
-    return Frame(*map(aligned_zeros, sizes))
+    return Frame(*zero_arrays(*sizes))
 
 
 def new_adjoint(layout: Layout) -> Adjoint:
     """Return an adjoint of zeros."""
-    return Adjoint(*map(aligned_zeros, (layout.n_slots, layout.n_padded, LANES)))
+    return Adjoint(*zero_arrays(layout.n_slots, layout.n_padded, LANES))
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
-from neurodyn._simd import LANES, aligned_zeros, padded
+from neurodyn._simd import LANES, padded
 from neurodyn.networks._lanes import (
     Lanes,
     entry,
@@ -18,6 +18,7 @@ from neurodyn.networks._lanes import (
     short_loop,
     store,
     unpack,
+    zero_arrays,
 )
 from neurodyn.networks._passes import Frame, clear, output_share, scatter
 from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
@@ -45,8 +46,8 @@ def new_rows(layout: Layout, planner: Planner) -> Rows:
     for slot, hull in planner.hulls.items():
         offsets[slot] = used - hull.start
         used += len(hull) + LANES  # the last vector of a unit's weights may run over
-    sizes = planner.n_cells, len(planner.plan.coupling_cells), LANES
-    return Rows(aligned_zeros(used), offsets, np.zeros_like(offsets), *map(aligned_zeros, sizes))
+    entries, *scratch = zero_arrays(used, planner.n_cells, len(planner.plan.coupling_cells), LANES)
+    return Rows(entries, offsets, offsets.copy(), *scratch)
 
 
 def state_rows(planner: Planner, rows: Rows) -> dict[int, Array]:
