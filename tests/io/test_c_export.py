@@ -151,3 +151,17 @@ def test_the_command_exports_a_saved_model_and_overwrites_only_on_request(cli, s
     assert "exists" in cli("export", saved).err
     assert cli("export", saved, "--out", source, "--precision", "float").status == 0
     assert "float *u" in source.read_text()
+
+
+def test_the_command_names_a_mistake_in_one_line(cli, tmp_path):
+    nd.save(nd.Learner(nd.models.FIR(2)), tmp_path / "fir.npz")
+    for arguments, cause in [
+        ([tmp_path / "fir.npz"], "Learner on FIR"),
+        ([tmp_path / "absent.npz"], "No such file"),
+        ([tmp_path / "fir.npz", "--out", tmp_path / "fir.npz"], "also an input"),
+        ([tmp_path / "fir.npz", "--out", tmp_path / "fir.txt"], "end the name with"),
+    ]:
+        outcome = cli("export", *arguments)
+        assert outcome.status == 1
+        assert cause in outcome.err
+        assert outcome.err.count("\n") == 1

@@ -177,3 +177,11 @@ def test_a_run_that_blows_up_raises_and_changes_nothing(network, weights):
         learner.run(np.ones(2000), np.full(2000, np.nan))
     assert 0 < caught.value.step < 400
     assert not learner.memory()["state"].any()
+
+
+def test_a_saved_learner_resumes_exactly(tmp_path):
+    learner = nd.Learner(nn.lrgf(1, 5, n_feedback=2))
+    learner.run(X[:300], PLANT[:300])
+    nd.save(learner, tmp_path / "learner.npz")
+    resumed = nd.load(tmp_path / "learner.npz")
+    assert_array_equal(resumed.run(X[300:], PLANT[300:]), learner.run(X[300:], PLANT[300:]))
