@@ -1,0 +1,30 @@
+"""Zeroing networks for ``A(t) X + X B(t) = C(t)`` as published, and their baselines, for study.
+
+To solve a moving equation, use a tracker. To see how a network, a scheme or an activation
+behaves, state a `SylvesterProblem` and hand it to one of the functions here.
+"""
+
+from neurodyn.tracking.simulation.baselines import gradient_network, solve_then_extrapolate
+from neurodyn.tracking.simulation.multistep import discrete
+from neurodyn.tracking.simulation.network import compare, continuous, right_hand_side
+from neurodyn.tracking.simulation.problem import SylvesterProblem
+from neurodyn.tracking.simulation.result import Simulation
+from neurodyn.tracking.simulation.schemes import SCHEMES, Scheme
+from neurodyn.zeroing.gains import PowerGain, TerminalGain
+from neurodyn.zeroing.noise import Noise
+
+__all__ = [
+    "SCHEMES",
+    "Noise",
+    "PowerGain",
+    "Scheme",
+    "Simulation",
+    "SylvesterProblem",
+    "TerminalGain",
+    "compare",
+    "continuous",
+    "discrete",
+    "gradient_network",
+    "right_hand_side",
+    "solve_then_extrapolate",
+]
