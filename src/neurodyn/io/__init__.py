@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from neurodyn.io.matrices import read_matrix as read_matrix
     from neurodyn.io.matrices import write_matrices as write_matrices
     from neurodyn.io.paths import check_outputs as check_outputs
+    from neurodyn.io.problems import read_problem as read_problem
     from neurodyn.io.reading import read_chunks as read_chunks
     from neurodyn.io.reading import read_table as read_table
     from neurodyn.io.saving import load as load
@@ -33,6 +34,7 @@ _NAMES = {
     "c_export": ["export_c"],
     "matrices": ["check_matrix_path", "pick", "read_matrices", "read_matrix", "write_matrices"],
     "paths": ["check_outputs"],
+    "problems": ["read_problem"],
     "reading": ["read_chunks", "read_table"],
     "saving": ["load", "save"],
     "stacks": ["read_stack_chunks", "read_stacks", "stack_columns", "write_stacks"],
