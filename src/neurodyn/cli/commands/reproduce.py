@@ -1,0 +1,54 @@
+"""``neurodyn reproduce``: repeat the published studies."""
+
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from neurodyn.cli._progress import progress
+
+
+def command(
+    studies: Annotated[
+        list[str] | None,
+        typer.Argument(help="The studies to run; all by default.", metavar="[STUDY]..."),
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(help="The folder for the figures and findings.md.", metavar="FOLDER")
+    ] = Path("reproduction"),
+    show_list: Annotated[bool, typer.Option("--list", help="Name the studies, and stop.")] = False,
+) -> None:
+    """Repeat the studies behind the methods, and set published claims beside measured values."""
+    from neurodyn._checks import as_choice
+    from neurodyn.io.atomic import check_writable
+    from neurodyn.reproduction import all_studies, write_report
+
+    known = all_studies()
+    if show_list:
+        width = max(map(len, known))
+        print("\n".join(f"{name:{width}}  {study.title}" for name, study in known.items()))
+        return
+    chosen = [known[as_choice(name, "A study", known)] for name in dict.fromkeys(studies or known)]
+    out.mkdir(parents=True, exist_ok=True)
+    check_writable(out / "findings.md")
+
+    outcomes = {}
+    with progress("Reproducing", len(chosen)) as report:
+        for study in chosen:
+            outcomes[study] = study.run()
+            report(len(outcomes))
+        page = write_report(outcomes, out)
+
+    for study, outcome in outcomes.items():
+        print(study.title)
+        for finding in outcome.findings:
+            print(_paragraph(f"  {finding.verdict}", finding.claim))
+            print(_paragraph("    published", finding.published))
+            print(_paragraph("    measured", finding.measured))
+        print()
+    print(f"Wrote {page} and {sum(len(each.figures) for each in outcomes.values())} figures.")
+
+
+def _paragraph(label: str, text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent=f"{label:17}", subsequent_indent=" " * 17)
