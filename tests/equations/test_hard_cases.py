@@ -61,7 +61,7 @@ def test_singular_equations_raise_and_point_to_roth(method, A, B, entries):
         nd.solve_sylvester(A, B, np.full((len(A), len(B)), entries), method=method)
 
 
-@pytest.mark.parametrize("shape", [(5, 4), (14, 14), (90, 4), (10, 45), (40, 50)])
+@pytest.mark.parametrize("shape", [(5, 4), (14, 14), (150, 4), (10, 45), (40, 50)])
 @pytest.mark.parametrize("orders", [(1, 1), (3, 1), (1, 2), (2, 2), (4, 3)])
 @pytest.mark.parametrize("eigenvalue", [0.0, 0.7, 0.3 + 0.4j])
 def test_a_hidden_shared_eigenvalue_is_found_however_defective(rng, shape, orders, eigenvalue):

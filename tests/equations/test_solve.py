@@ -14,8 +14,9 @@ from neurodyn.equations import solve_generalized_sylvester
 from tests.equations.oracles import draw, error, lapack_ratio, stable
 
 METHODS = ["auto", "schur", "sign", "roth"]
-# Small, thin by LU, thin by Hessenberg form, and large enough for the recursion and two threads.
+# Between them they reach every solver, the recursion, and two threads.
 SHAPES = [(1, 1), (2, 2), (3, 8), (17, 17), (40, 3), (90, 2), (1, 70), (12, 50), (25, 30), (70, 99)]
+SHAPES += [(160, 4), (3, 150)]
 STRUCTURES = {
     "general": lambda M: M,
     "hermitian": lambda M: (M + M.conj().T) / 2,

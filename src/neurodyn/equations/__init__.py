@@ -16,6 +16,7 @@ from neurodyn.equations._lowrank import (
 from neurodyn.equations._methods import solve_stack
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._parallel import both
+from neurodyn.equations._problem import Problem
 from neurodyn.equations._roth import SolutionSet, roth
 from neurodyn.equations._solve import (
     solve_generalized_sylvester,
@@ -27,6 +28,7 @@ from neurodyn.equations._solve import (
 __all__ = [
     "Factorization",
     "Operator",
+    "Problem",
     "Report",
     "SolutionSet",
     "balancing",

@@ -11,8 +11,10 @@ from neurodyn.equations._operator import Operator
 
 Inverse = Callable[[Array], Array]
 
+# Singular equations show 1e14 or more, so even a very unlucky probe does not hide one.
+SUSPECT_CONDITION = 1e9
+
 _KEPT_PROBE_SIZE = 2**16
-_POWER_STEPS = 3
 
 
 def probe(m: int, n: int) -> Array:
@@ -31,11 +33,13 @@ def _new_probe(m: int, n: int) -> Array:
 _kept_probe = functools.lru_cache(maxsize=16)(_new_probe)
 
 
-def estimate_separation(operator: Operator, invert: Inverse, invert_adjoint: Inverse) -> float:
+def estimate_separation(
+    operator: Operator, invert: Inverse, invert_adjoint: Inverse, *, rounds: int
+) -> float:
     """Return the smallest singular value of the operator, from above, by inverse iteration."""
     X = probe(*operator.shape).astype(operator.A.dtype)
     growth = norm(X)
-    for step in (invert, invert_adjoint) * _POWER_STEPS:
+    for step in (invert, invert_adjoint) * rounds:
         X = step(X / growth)
         growth = norm(X)
         if not 0 < growth < np.inf:

@@ -11,7 +11,12 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite
 from neurodyn.equations._arguments import check_dense_fits
-from neurodyn.equations._conditioning import estimate_error, estimate_separation, probe
+from neurodyn.equations._conditioning import (
+    SUSPECT_CONDITION,
+    estimate_error,
+    estimate_separation,
+    probe,
+)
 from neurodyn.equations._dense import EPSILON, norm, times_power_of_two
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring
@@ -21,8 +26,7 @@ from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._thin import ThinSolver, is_thin
 from neurodyn.errors import AccuracyWarning, SingularEquationError
 
-# Singular equations show 1e15 or more, so even a very unlucky probe does not hide one.
-SUSPECT_CONDITION = 1e9
+_CERTAINLY_REGULAR = 1e12
 _FLAGGED_ERROR = 1e-6
 _SAFE_TO_INVERT = 1e5
 _MOST_REFINEMENTS = 4
@@ -91,7 +95,7 @@ class Factorization:
         check_dense_fits(m * m + n * n, operator.A.itemsize, "The factorisation")
         self._mirrored = mirroring(operator)
         self._balanced, self._scaling = balanced(operator, mirrored=self._mirrored)
-        size = self._balanced.norm()
+        size = self._balanced.typical_gain()
         if not size < np.inf:
             raise OverflowError("The coefficients are too large to multiply; rescale the equation.")
         self._schur: SchurSolver | None = None
@@ -101,7 +105,9 @@ class Factorization:
         self._suspect = not 0 < norm(noise) * size**0.5 < SUSPECT_CONDITION
         if self._suspect:
             self._solver = self._schur_solver()
-            if is_singular(self._solver):
+            solves = self._solver.solve, self._adjoint_solver.solve
+            separation = estimate_separation(self._balanced, *solves, rounds=1)
+            if not size < _CERTAINLY_REGULAR * separation and is_singular(self._solver):
                 raise SingularEquationError(_why_singular(operator, mirrored=self._mirrored))
 
     def _quickest_solver(self) -> Solver:
@@ -167,7 +173,7 @@ class Factorization:
         dtype = np.result_type(side, solution)
         side, solution = side.astype(dtype, copy=False), solution.astype(dtype, copy=False)
         residual = norm(self._operator_for(side).residual(solution, side))
-        separation = estimate_separation(self.operator, self.invert, self._invert_adjoint)
+        separation = estimate_separation(self.operator, self.invert, self._invert_adjoint, rounds=3)
         return Report(
             solution, residual / (norm(side) or 1.0), separation, self._error(side, solution)
         )

@@ -22,7 +22,7 @@ _COMPLEX_MATRIX = array_type(np.complex128, 2)
 
 _SMALLEST_SPECTRAL = 48
 # From about here LAPACK's aggressive early deflation saves more than vector instructions do.
-_LARGEST_FRANCIS = 1300
+_LARGEST_FRANCIS = 640
 
 
 class Form(NamedTuple):

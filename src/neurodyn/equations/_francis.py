@@ -14,7 +14,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, kernel, subroutine, type_of
+from neurodyn._jit import array_type, compiled, kernel, strict_routine, subroutine, type_of
 from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._rows import CHUNK, PANEL, padded_zeros, reflect_down, transpose_tile
 
@@ -25,7 +25,7 @@ _PERMUTE, _RIGHT = ord("P"), ord("R")
 
 _LOGGED_SWEEPS = 8
 _KEPT_SIZE = 48
-_MOST_SWEEPS = 60  # for one eigenvalue
+_MOST_SWEEPS = 60  # for one eigenvalue, and more in proportion to the size
 
 
 def real_schur(M: Array) -> tuple[Array, Array] | None:
@@ -102,7 +102,7 @@ def _reduce(
 @subroutine
 def _iterate(H: Array, n: int, panels: Array, turned: Array, log: Array, spans: Array) -> bool:
     last, sweeps, logged = n - 1, 0, 0
-    while last > 0 and sweeps < _MOST_SWEEPS:
+    while last > 0 and sweeps < _MOST_SWEEPS + 5 * n:
         first = _deflate(H, last)
         if first >= last - 1:
             last, sweeps = first - 1, 0
@@ -139,7 +139,7 @@ def _deflate(H: Array, last: int) -> int:
     return 0
 
 
-@kernel
+@strict_routine
 def _first_column(H: Array, first: int, last: int, stalled: bool) -> tuple[float, float, float]:
     """Return the direction of the first column of the product of the two shifted matrices."""
     # The shifts are centre ± i spread. Dividing by sizes keeps the products from underflowing.

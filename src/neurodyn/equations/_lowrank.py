@@ -4,7 +4,9 @@ Each step doubles the width of the factors, and a rank-revealing QR factorisatio
 (P. Benner and E. S. Quintana-Ortí, Numerical Algorithms 20, 1999, 75-100).
 """
 
+import contextlib
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.linalg
@@ -29,7 +31,7 @@ def solve_sylvester_lowrank(
 ) -> tuple[Array, Array]:
     """Solve ``A X + X B = F G`` for thin factors with ``X ≈ Y Z``, without forming X.
 
-    `A` and `B` must be both stable or both antistable. The cost is about ten inverses of each.
+    `A` and `B` must be both stable or both antistable. The cost is about seven inverses of each.
 
     Parameters
     ----------
@@ -68,15 +70,10 @@ def solve_sylvester_lowrank(
     columns = 1 / rows if are_mirrored(a, b) else balancing(b)
     iteration = SignIteration(_similar(a, rows), _similar(b, columns))
     Y, Z = f / rows[:, None], g * columns
-    try:
-        with np.errstate(over="ignore", invalid="ignore"):
-            for scale, left, right in iteration:
-                Y, Z = _widened(Y, left, scale), _widened(Z.T, right.T, scale).T
-                Y, Z = _narrowed_pair(Y, Z, min(tol, 1e-10))
-    except NotSeparatedError as error:
-        explain(Operator.sylvester(a, b), error)
-    if iteration.suspect:
-        Factorization(Operator.sylvester(a, b))
+    with _diagnosed(iteration, Operator.sylvester(a, b)):
+        for scale, left, right in iteration:
+            Y, Z = _widened(Y, left, scale), _widened(Z.T, right.T, scale).T
+            Y, Z = _narrowed_pair(Y, Z, min(tol, 1e-10))
     Y, Z = _narrowed_pair(Y * (rows[:, None] * (iteration.limit / 2)), Z / columns, tol)
     _flag_residual([product(a, Y), Y, -f], [Z, product(Z, b), g], tol)
     return Y, Z
@@ -169,20 +166,29 @@ def _gramian_factors(A: Array, B: Array, C: Array, cutoff: float) -> tuple[Array
     A = _similar(A, scales)
     iteration = SignIteration(A, adjoint(A))
     P, Q = B / scales[:, None], adjoint(C * scales)
-    unstable = LinAlgError("The system is not stable, so it has no Gramian to factorise.")
-    if iteration.limit > 0:
-        raise unstable
     try:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with _diagnosed(iteration, Operator.lyapunov(A)):
+            if iteration.limit > 0:
+                raise NotSeparatedError
             for scale, left, right in iteration:
                 P = _narrowed(_widened(P, left, scale), min(cutoff, 1e-5))
                 Q = _narrowed(_widened(Q, right, scale), min(cutoff, 1e-5))
-        if iteration.suspect:
-            Factorization(Operator.lyapunov(A))
     except LinAlgError:
-        raise unstable from None
+        raise LinAlgError("The system is not stable, so it has no Gramian to factorise.") from None
     P = _narrowed(P, cutoff) if cutoff > 1e-5 else P
     return P * (scales[:, None] / math.sqrt(2)), Q / (scales[:, None] * math.sqrt(2))
+
+
+@contextlib.contextmanager
+def _diagnosed(iteration: SignIteration, operator: Operator) -> Iterator[None]:
+    """Raise SingularEquationError if that is why the iteration failed or struggled."""
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            yield
+    except (NotSeparatedError, OverflowError) as error:
+        explain(operator, error)
+    if iteration.suspect:
+        Factorization(operator)
 
 
 def _similar(M: Array, scales: Array) -> Array:
@@ -194,18 +200,22 @@ def _widened(factor: Array, inverse: Array, scale: float) -> Array:
     return np.hstack([root * factor, product(inverse, factor * (0.5 / root))])
 
 
-def _rank(triangle: Array, cutoff: float) -> int:
-    pivots = np.abs(triangle.diagonal())
-    return int(np.count_nonzero(pivots > cutoff * pivots.max(initial=0)))
+def _dominant_directions(factor: Array, cutoff: float) -> Array:
+    """Return orthonormal W such that ``factor @ W @ Wᴴ`` is `factor` to within the cutoff."""
+    check_storable(factor)
+    # Pivoting is slow, so it is done on the small triangle of a plain factorisation.
+    W, T, _ = scipy.linalg.qr(adjoint(_triangle(factor)), mode="economic", pivoting=True)
+    pivots = np.abs(T.diagonal())
+    return W[:, : np.count_nonzero(pivots > cutoff * pivots.max(initial=0))]
+
+
+def _triangle(factor: Array) -> Array:
+    return scipy.linalg.qr(factor, mode="raw", check_finite=False)[1]
 
 
 def _narrowed(factor: Array, cutoff: float) -> Array:
     """Return a factor with fewer columns and the same ``factor @ factorᴴ``."""
-    check_storable(factor)
-    if not factor.size:
-        return factor
-    R, order = scipy.linalg.qr(factor.T, mode="r", pivoting=True, check_finite=False)
-    return R[: _rank(R, cutoff), np.argsort(order)].T
+    return product(factor, _dominant_directions(factor, cutoff)) if factor.size else factor
 
 
 def _narrowed_pair(Y: Array, Z: Array, cutoff: float) -> tuple[Array, Array]:
@@ -217,10 +227,8 @@ def _narrowed_pair(Y: Array, Z: Array, cutoff: float) -> tuple[Array, Array]:
         return Y, Z
     basis, R = scipy.linalg.qr(Y, mode="economic", check_finite=False)
     Z = product(R, Z)
-    check_storable(Z)
-    Q, R, order = scipy.linalg.qr(Z, mode="economic", pivoting=True, check_finite=False)
-    rank = _rank(R, cutoff)
-    return product(basis, Q[:, :rank]), R[:rank, np.argsort(order)]
+    W = _dominant_directions(adjoint(Z), cutoff)
+    return product(basis, W), product(adjoint(W), Z)
 
 
 def _flag_residual(lefts: list[Array], rights: list[Array], tol: float) -> None:
@@ -233,5 +241,4 @@ def _flag_residual(lefts: list[Array], rights: list[Array], tol: float) -> None:
 
 def _product_norm(lefts: list[Array], rights: list[Array]) -> float:
     left = np.hstack(lefts)
-    R = scipy.linalg.qr(left, mode="r", check_finite=False)[0][: left.shape[1]]
-    return norm(product(R, np.vstack(rights)))
+    return norm(product(_triangle(left), np.vstack(rights))) if left.size else 0.0

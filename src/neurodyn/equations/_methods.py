@@ -6,14 +6,23 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
+from neurodyn.equations._arguments import check_dense_fits
+from neurodyn.equations._doubling import solve_by_doubling
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._roth import solve_by_roth
+from neurodyn.equations._series import solve_by_series
 from neurodyn.equations._sign import solve_by_sign
-from neurodyn.equations._small import UNSOLVED, is_small, solve_small
+from neurodyn.equations._small import UNSOLVED, solve_small
 
 METHODS = ("auto", "schur", "sign", "roth")
 _DIRECT = {"sign": solve_by_sign, "roth": solve_by_roth}
+
+# Banded elimination is the quickest of all up to the first sizes, and beats the Schur method up to
+# the second.
+_SMALL_UNKNOWNS, _SMALL_SIDE = 81, 28
+_BANDED_UNKNOWNS, _BANDED_SIDE = 290, 60
+_THIN_SIDE, _THIN_RATIO = 150, 24
 
 
 def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) -> None:
@@ -39,13 +48,36 @@ def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) 
 
 
 def solve_easy(operator: Operator, rhs: Array, out: Array, orientation: Array) -> Iterable[int]:
-    """Solve the small, well-conditioned samples, finite or not, and return the other indices."""
+    """Solve the plainly well-conditioned samples, finite or not, and return the other indices."""
     count, m, n = out.shape
-    if not (m and n and is_small(m, n)):
+    if not (m and n):
         return range(count)
-    if solve_small(operator, rhs, out, orientation):
-        return np.flatnonzero(orientation == UNSOLVED).tolist()
-    return ()
+    short, long = (m, n) if m < n else (n, m)
+    if m * n <= _SMALL_UNKNOWNS and long <= _SMALL_SIDE:
+        unsolved = solve_small(operator, rhs, out, orientation)
+        return np.flatnonzero(orientation == UNSOLVED).tolist() if unsolved else ()
+    check_dense_fits(m * m + n * n, out.itemsize, "The equation")
+    very_thin = long >= max(_THIN_SIDE, _THIN_RATIO * short)
+    iterate = solve_by_series if very_thin else solve_by_doubling
+    left_over = []
+    for index in range(count):
+        sample, side = _sample(operator, index), rhs[min(index, len(rhs) - 1)]
+        # One or two columns need no more than one LU factorisation, or two.
+        sign = iterate(sample, side, out[index]) if short > 2 or long < _THIN_SIDE else None
+        if sign is not None:
+            orientation[index] = sign
+        elif (
+            m * n > _BANDED_UNKNOWNS
+            or long > _BANDED_SIDE
+            or solve_small(
+                sample.map(lambda M: M[None]),
+                side[None],
+                out[index, None],
+                orientation[index, None],
+            )
+        ):
+            left_over.append(index)
+    return left_over
 
 
 def solve_each(

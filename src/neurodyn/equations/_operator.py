@@ -30,7 +30,7 @@ class Operator(NamedTuple):
     @classmethod
     def sylvester(cls, A: Array, B: Array) -> "Operator":
         """Return ``A X + X B``."""
-        return cls(A, None, None, B)
+        return cls._make((A, None, None, B, 1.0, 1.0))
 
     @classmethod
     def lyapunov(cls, A: Array, E: Array | None = None) -> "Operator":
@@ -80,11 +80,6 @@ class Operator(NamedTuple):
     def is_sylvester(self) -> bool:
         """Whether the form is ``A X + X D``."""
         return self.B is None
-
-    def norm(self) -> float:
-        """Return a bound on ``‖L(X)‖ / ‖X‖`` in the Frobenius norm."""
-        a, b, c, d = (1.0 if M is None else norm(M) for M in self[:4])
-        return abs(self.first) * a * b + abs(self.second) * c * d
 
     def typical_gain(self) -> float:
         """Return the size that the two terms have for a random X of unit norm."""

@@ -49,7 +49,7 @@ def balanced(operator: Operator, *, mirrored: bool) -> tuple[Operator, Scaling |
         right_rows, right_columns = 1 / columns, 1 / rows
     else:
         right_rows, right_columns = _scales(operator.right, None if B is None else D)
-    if all(set(each.tolist()) == {1.0} for each in (rows, columns, right_rows, right_columns)):
+    if {*rows.tolist(), *columns.tolist(), *right_rows.tolist(), *right_columns.tolist()} == {1.0}:
         return operator, None
     B, D = (None if M is None else M * (right_columns / right_rows[:, None]) for M in (B, D))
     left = columns / rows[:, None]

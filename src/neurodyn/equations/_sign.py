@@ -11,11 +11,12 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.linalg import LinAlgError
+from scipy.linalg import blas
 
 from neurodyn._checks import Array
+from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._factorization import (
-    SUSPECT_CONDITION,
     Factorization,
     check_storable,
     refined,
@@ -63,33 +64,51 @@ class SignIteration:
         iterates = [M.copy() for M in self._start]
         formed_from = 0.0
         for count in range(_MOST_STEPS):
+            distance = max(norm(M.diagonal() - self.limit) for M in iterates)
+            if distance < 1e-8 and max(norm(self._offset(M)) for M in iterates) < 1e-8:
+                # This close to ±I the inverse is linear, and one more step reaches the limit.
+                yield self._step(1.0, [M - 2 * self._offset(M) for M in iterates])
+                return
             inverses = [inverse for M in iterates if (inverse := inverted(M)) is not None]
             size, inverse_size = (math.hypot(*map(norm, each)) for each in (iterates, inverses))
             if len(inverses) < len(iterates) or not 0 < inverse_size < np.inf:
                 break
             cancelled = max(formed_from, size) * inverse_size > SUSPECT_CONDITION
             self.suspect |= cancelled or count > _SUSPECT_STEPS
-            scale = math.sqrt(inverse_size) / math.sqrt(size)
-            yield Step(scale, inverses[0], adjoint(inverses[0]) if self._mirrored else inverses[1])
+            # This makes the largest and smallest eigenvalues reciprocal, so that they merge.
+            scale = math.sqrt(max(map(_radius, inverses))) / math.sqrt(max(map(_radius, iterates)))
+            yield self._step(scale, inverses)
             change, formed_from = 0.0, scale * size
             for M, inverse in zip(iterates, inverses, strict=True):
-                inverse *= 1 / scale
-                M *= scale
-                inverse -= M
-                inverse *= 0.5
+                inverse *= 0.5 / scale
+                M *= 0.5 * scale
+                change += norm(inverse - M)
                 M += inverse
-                change += norm(inverse)
-            # Convergence is quadratic, so the step after a change of 1e-8 would change nothing.
-            if change <= 1e-8 * formed_from:
-                # The trace of a limit counts the eigenvalues on each side.
-                if any(abs(M.trace() - self.limit * len(M)) > 1 for M in iterates):
-                    break
-                if change <= 1e-8 * math.sqrt(sum(map(len, iterates))):
-                    return
+            # The trace of a limit counts the eigenvalues on each side of the axis.
+            wrong = any(abs(M.trace() - self.limit * len(M)) > 1 for M in iterates)
+            if wrong and change <= 1e-8 * formed_from:
+                break
         raise NotSeparatedError(
             "The sign iteration does not apply, because the spectra are not separated: the "
             "coefficients must be all stable or all antistable. Try the default method."
         )
+
+    def _offset(self, M: Array) -> Array:
+        return M - self.limit * np.eye(len(M))
+
+    def _step(self, scale: float, inverses: list[Array]) -> Step:
+        return Step(scale, inverses[0], adjoint(inverses[0]) if self._mirrored else inverses[1])
+
+
+def _radius(M: Array) -> float:
+    """Estimate the spectral radius of an invertible matrix by a short power iteration."""
+    gemv = blas.zgemv if M.dtype.kind == "c" else blas.dgemv
+    vector, growths = probe(1, len(M))[0], []
+    for _ in range(8):
+        vector = gemv(1.0, M.T, vector)
+        growths.append(max(norm(vector), np.finfo(float).tiny))
+        vector /= growths[-1]
+    return math.prod(growth**0.25 for growth in growths[-4:])
 
 
 def solve_by_sign(operator: Operator, rhs: Array) -> Array:

@@ -28,40 +28,34 @@ UNSOLVED = 2
 
 # Past this, the Schur method can be more accurate: its errors keep the equation's structure.
 _LARGEST_CONDITION = 1e7
-_MOST_UNKNOWNS = 330
-_LONGEST_SIDE = 64
 _THREADED_WORK = 200_000
 
 
-def is_small(m: int, n: int) -> bool:
-    """Say whether an m by n equation is one for this kernel."""
-    return m * n <= _MOST_UNKNOWNS and m <= _LONGEST_SIDE and n <= _LONGEST_SIDE
-
-
-def solve_small(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
+def solve_small(
+    operator: Operator, rhs: Array, out: Array, orientation: Array, split: bool = True
+) -> int:
     """Solve a stack into `out`, and return how many samples are marked `UNSOLVED`."""
     count, m, n = out.shape
     if m < n:
         return solve_small(operator.transposed(), rhs.mT, out.mT, orientation)
-    if count * (m * n + 2) ** 2 < _THREADED_WORK:
-        return _solve_here(operator, rhs, out, orientation)
-
-    def solve_part(part: slice) -> int:
-        own = operator.map(lambda stack: stack[part] if len(stack) > 1 else stack)
-        return _solve_here(own, rhs[part] if len(rhs) > 1 else rhs, out[part], orientation[part])
-
-    half = count // 2
-    return sum(both(lambda: solve_part(slice(half)), lambda: solve_part(slice(half, None))))
-
-
-def _solve_here(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
-    _, m, n = out.shape
+    if split and count > 1 and count * (m * n + 2) ** 2 > _THREADED_WORK:
+        return _solve_halves(operator, rhs, out, orientation)
     entry, identity, K, work, scales, noise = _workspace(m, n, out.dtype, threading.get_ident())
     A, B, C, D, first, second = operator
     return entry(
         A, identity if B is None else B, identity if C is None else C, identity if D is None else D,
         first, second, rhs, out, orientation, K, work, scales, noise,
     )  # fmt: skip
+
+
+def _solve_halves(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
+    def solve_part(part: slice) -> int:
+        own = operator.map(lambda stack: stack[part] if len(stack) > 1 else stack)
+        side = rhs[part] if len(rhs) > 1 else rhs
+        return solve_small(own, side, out[part], orientation[part], split=False)
+
+    half = len(out) // 2
+    return sum(both(lambda: solve_part(slice(half)), lambda: solve_part(slice(half, None))))
 
 
 @functools.lru_cache(maxsize=32)
@@ -107,7 +101,7 @@ def _solve_stack(
         _assemble(K, m, n, first, H, P, second, G, Q, F, size, noise, len(B) == 0)
         band = m * n if not standard else 2 * n - 1 if len(B) else n
         sign = _eliminate(K, m * n, band)
-        good = _substitute(K, m * n) < _LARGEST_CONDITION
+        good = _substitute(K, m * n) < _LARGEST_CONDITION * m
         for i in range(m):
             for j in range(n):
                 F[i, j] = K[m * n, i * n + j]

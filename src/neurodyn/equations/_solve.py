@@ -141,19 +141,19 @@ def _square_matrices(A: ArrayLike, E: ArrayLike | None, Q: ArrayLike) -> tuple[s
 def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], method: str) -> Array:
     """Solve for the last of the matrices, with the operator that is built from the others."""
     stacks = [M[None] for M in matrices if M.ndim == 2]
-    shape = matrices[-1].shape
     leading: tuple[int, ...] = ()
+    count = 1
     if len(stacks) < len(matrices):
-        leading, shape = stack_shape(names, matrices), shape[-2:]
-        check_fits(math.prod(leading + shape) * matrices[0].itemsize, "X", "Solve in parts.")
+        leading = stack_shape(names, matrices)
+        count, last = math.prod(leading), matrices[-1]
+        check_fits(count * math.prod(last.shape[-2:]) * last.itemsize, "X", "Solve it in parts.")
         stacks = [as_stack(M, leading) for M in matrices]
     rhs = stacks.pop()
-    operator, count = build(*stacks), math.prod(leading)
-    out, orientation = np.empty(leading + shape, rhs.dtype), np.empty(count, np.int8)
-    flat = out.reshape(count, *shape) if leading else out[None]
-    # The kernel for easy equations rejects what is not finite, so only the rest need a check.
+    operator, (_, m, n) = build(*stacks), rhs.shape
+    out, orientation = np.empty((count, m, n), rhs.dtype), np.empty(count, np.int8)
+    # The solvers of easy equations decline what is not finite, so only the rest need a check.
     if method == "auto":
-        left_over = solve_easy(operator, rhs, flat, orientation)
+        left_over = solve_easy(operator, rhs, out, orientation)
     else:
         left_over = range(count)
         as_choice(method, "method", METHODS)
@@ -161,10 +161,10 @@ def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], me
         for name, matrix in zip(names, matrices, strict=True):
             check_finite(matrix, name)
         try:
-            solve_each(operator, rhs, flat, orientation, left_over, method)
+            solve_each(operator, rhs, out, orientation, left_over, method)
         except (LinAlgError, OverflowError) as error:
             if leading and hasattr(error, "index"):
                 place = ", ".join(map(str, np.unravel_index(error.index, leading)))
                 error.args = (f"At [{place}] of the stack: {error}",)
             raise
-    return out
+    return out.reshape(*leading, m, n) if leading else out[0]

@@ -50,7 +50,7 @@ def make_hermitian(matrix: Array) -> None:
     """Replace `matrix` by its Hermitian part."""
     for i in range(len(matrix)):
         for j in range(i + 1):
-            mean = 0.5 * matrix[i, j] + 0.5 * matrix[j, i].conjugate()
+            mean = matrix[i, j] + 0.5 * (matrix[j, i].conjugate() - matrix[i, j])
             matrix[j, i] = mean.conjugate()
             matrix[i, j] = mean
 

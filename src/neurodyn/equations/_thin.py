@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, subroutine
+from neurodyn._jit import array_type, compiled, strict_routine, subroutine
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import triangular_form, without_blocks
 from neurodyn.equations._operator import Operator
@@ -21,7 +21,7 @@ from neurodyn.equations._structure import is_upper_triangular, size_of
 
 _LEAST_RATIO = 3
 _SHORTEST_LONG_SIDE = 24
-_MOST_LU_COLUMNS = 8
+_MOST_LU_COLUMNS = 5
 _LONG_SIDE_PER_LU_COLUMN = 40
 
 
@@ -116,7 +116,9 @@ class _Hessenberg:
     def rotate(self, F: Array, *, back: bool) -> Array:
         ormqr, letter = (lapack.zunmqr, "C") if self._complex else (lapack.dormqr, "T")
         # LAPACK writes to the reflectors while it applies them, so they are copied.
-        reflectors, length = self._packed[1:, :-1].copy("F"), 64 * F.shape[1] + 4160
+        reflectors, columns = self._packed[1:, :-1].copy("F"), F.shape[1]
+        # Without workspace LAPACK forms no block reflectors, which few columns would not repay.
+        length = columns if columns <= 16 else 64 * columns + 4160
         lower = ormqr("L", "N" if back else letter, reflectors, self._tau, F[1:], length)[0]
         return np.concatenate([F[:1], lower])
 
@@ -144,6 +146,15 @@ def _sweep(columns: Array, T: Array, Y: Array, work: Array, swapped: Array) -> i
     return sign
 
 
+@strict_routine
+def _reciprocal(z: complex) -> complex:
+    """Return ``1 / z``, or NaN where compiled complex division would raise."""
+    size = size_of(z)
+    x, y = z.real / size, z.imag / size
+    size *= x * x + y * y
+    return complex(x / size, -y / size)
+
+
 @subroutine
 def _solve_shifted(
     columns: Array, shift: complex, y: Array, kept: Array, factors: Array, swapped: Array
@@ -163,9 +174,8 @@ def _solve_shifted(
         pivot, other = (below, kept[k]) if swapped[k] else (kept[k], below)
         if swapped[k] != (pivot.real < 0):
             sign = -sign
-        if pivot == 0:  # compiled complex division would raise
-            pivot = complex(np.nan, 0.0)
-        x, factor = y[k] / pivot, other / pivot
+        inverse = _reciprocal(pivot)
+        x, factor = y[k] * inverse, other * inverse
         y[k], factors[k] = x, factor
         if swapped[k]:
             for i in range(np.uint64(k)):

@@ -31,7 +31,9 @@ def solve_triangular(operator: Operator, F: Array) -> int:
 def _solve_block(operator: Operator, F: Array, top: int, bottom: int, start: int, stop: int) -> int:
     A, B, C, D, first, second = operator
     if max(bottom - top, stop - start) <= _LEAF:
-        leaf, identity, work, system = _workspace(F.dtype, threading.get_ident())
+        leaf, identity, work, system = _workspace(
+            F.dtype, min(F.shape[1], _LEAF), threading.get_ident()
+        )
         B, C, D = (identity if M is None else M for M in (B, C, D))
         return leaf(A, B, C, D, first, second, F, top, bottom, start, stop, work, system)
     terms = (first, A, B), (second, C, D)
@@ -65,11 +67,11 @@ def _cut(S: Array | None, T: Array | None, start: int, stop: int) -> int:
 
 
 @functools.lru_cache(maxsize=16)
-def _workspace(dtype: np.dtype[Any], thread: int) -> tuple[Any, Array, Array, Array]:
+def _workspace(dtype: np.dtype[Any], width: int, thread: int) -> tuple[Any, Array, Array, Array]:
     given, weights = array_type(dtype, 2, readonly=True), [types.float64] * 2
     matrix, bounds = array_type(dtype, 2), [types.intp] * 4
     signature = *[given] * 4, *weights, matrix, *bounds, array_type(dtype, 3), matrix
-    work, system = padded_zeros((5, _LEAF, _LEAF), dtype), np.zeros((4, 5), dtype)
+    work, system = padded_zeros((5, _LEAF, width), dtype), np.zeros((4, 5), dtype)
     return compiled(_solve_leaf, *signature, nogil=True), np.empty((0, 0), dtype), work, system
 
 
@@ -89,7 +91,7 @@ def _solve_leaf(
         p = 2 if i > 1 and _is_joined(A, C, top + i - 2) else 1
         i -= p
         left, other = _block(first, A, top + i, p), _block(second, C, top + i, p)
-        for j in range(_LEAF):
+        for j in range(np.uint64(Y.shape[1])):
             YP[0, j] = YP[1, j] = YQ[0, j] = YQ[1, j] = 0.0
         j = 0
         while j < width:
@@ -122,7 +124,7 @@ def _solve_leaf(
 @subroutine
 def _load(target: Array, source: Array, top: int, start: int, height: int, width: int) -> None:
     for i in range(height):
-        for j in range(_LEAF):
+        for j in range(np.uint64(target.shape[1])):
             target[i, j] = 0.0
         if len(source):
             for j in range(np.uint64(width)):
