@@ -35,6 +35,7 @@ __all__ = [
     "call_back",
     "cgutils",
     "compiled",
+    "contents",
     "generic",
     "handle",
     "intrinsic",
@@ -240,13 +241,36 @@ def _make_handle(value: object) -> Any:
     return _new_handle(value)
 
 
-def handle(value: object) -> Any:
+def contents(wrapped: Any) -> Any:
+    """Return ``wrapped.value`` in a kernel, which spares a driver counting each array inside."""
+    return wrapped.value
+
+
+@intrinsic
+def _load_contents(_: Any, wrapped: Any) -> Any:
+    value = wrapped.field_dict["value"]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        meminfo = cgutils.create_struct_proxy(wrapped)(context, builder, arguments[0]).meminfo
+        # A meminfo holds a count, a destructor, its argument, and then the address of the data.
+        words = builder.bitcast(meminfo, cgutils.voidptr_t.as_pointer())
+        data = builder.load(cgutils.gep(builder, words, 3))
+        return builder.load(builder.bitcast(data, context.get_value_type(value).as_pointer()))
+
+    return value(wrapped), emit
+
+
+specialize(contents)(lambda wrapped: lambda wrapped: _load_contents(wrapped))
+
+
+def handle(value: object, kind: Any = None) -> Any:
     """Wrap a (nested) NamedTuple so that passing it to a driver costs the same at any size.
 
     The driver reads ``handle.value``. Arrays are shared with the original, and scalars are frozen.
-    A handle cannot be pickled or copied: keep the tuple, and wrap it again.
+    A handle cannot be pickled or copied: keep the tuple, and wrap it again. `kind` is
+    ``type_of(value)``, for callers that have it at hand, since it is slow to work out.
     """
-    return compiled(_make_handle, type_of(value))(value)
+    return compiled(_make_handle, kind or type_of(value))(value)
 
 
 def _digest(data: bytes) -> str:

@@ -13,7 +13,7 @@ Coefficient = ArrayLike | Callable[[float], ArrayLike]
 
 def as_times(value: ArrayLike) -> Array:
     """Return finite, increasing sample times."""
-    times = np.ascontiguousarray(as_finite(value, "ts", real=True))
+    times = np.array(as_finite(value, "ts", real=True), ndmin=1)
     if np.ndim(value) != 1:
         raise ValueError(f"ts must be a 1-D array of times, but it has shape {np.shape(value)}.")
     if len(late := np.flatnonzero(times[1:] <= times[:-1])):

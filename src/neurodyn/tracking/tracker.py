@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
-from operator import attrgetter
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,15 +13,14 @@ from neurodyn._memory import check_fits
 from neurodyn.errors import SingularEquationError, SingularityWarning, warn_caller
 from neurodyn.tracking import samples
 from neurodyn.tracking.glide import Glide, plan_glide
-from neurodyn.tracking.loop.engine import Engine, Rejected
+from neurodyn.tracking.loop.engine import Engine, Rejected, new_log
 from neurodyn.tracking.loop.equation import Equation, Sample, residual_of
-from neurodyn.tracking.loop.kernel import LOG, TRACK
+from neurodyn.tracking.loop.kernel import LOG, WRONG_ARRAYS
 from neurodyn.tracking.loop.snapshot import restore, snapshot
 from neurodyn.tracking.report import Report
 from neurodyn.zeroing import Activation, as_activation
 
 _BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
-_layout = attrgetter("__class__", "dtype", "shape", "strides")
 
 
 class Tracker:
@@ -53,12 +52,17 @@ class Tracker:
     coefficients: ClassVar[tuple[str, ...]]
     """The names of the arguments that `step` and `run` take after the time."""
 
-    # A family gives these, and `_equation`. The last coefficient is the right side, and it enters
-    # the residual with the given sign.
+    # A family gives these, and `_equation`. The right side is the coefficient that enters the
+    # residual alone, with the given sign.
     _patterns: ClassVar[dict[str, str]]
     _solution_pattern: ClassVar[str]
+    _right_side: ClassVar[int] = -1
     _right_side_sign: ClassVar[float] = -1.0
     _branch: ClassVar[str] = ""  # the name of the root that is wanted, if there are several
+
+    _entry: Any
+    _handle: Any
+    _blank: Any
 
     def __init_subclass__(cls) -> None:
         cls.coefficients = tuple(cls._patterns)
@@ -79,7 +83,6 @@ class Tracker:
         self._activation = as_activation(activation)
         self._gain = None if gain is None else as_real(gain, "gain", above=0)
         self._deadline = None if deadline is None else as_real(deadline, "deadline", above=0)
-        self._time, self._step_log = np.zeros(1), np.zeros(1, LOG)
         self.reset()
 
     def reset(self) -> None:
@@ -87,17 +90,19 @@ class Tracker:
         self._engine: Any = None
         self._shapes: list[tuple[int, ...]] = []
         self._glide: Glide | None = None
-        self._log = np.zeros(0, LOG)
-        self._quick_layouts: list[Any] | None = None
+        self._run_log = np.zeros(0, LOG)
+        self._connect(-np.inf)
 
     def predict(self, t: ArrayLike) -> Array:
         """Return X extrapolated to the time `t`, or to each of several, from past samples alone."""
         if self._engine is None:
             raise ValueError("predict needs a sample to start from; call step or run first.")
+        if self._handle and isinstance(t, float) and self._settled_at(t) and t < np.inf:
+            return self._leave(self._engine.predict(t), None)
         times = as_finite(t, "t", real=True)
         X = np.empty((times.size, *self._engine.equation.shape), self._engine.dtype)
         for k, time in enumerate(times.flat):
-            self._engine.predict(time, X[k])
+            X[k] = self._engine.predict(time)
         X = self._leave(X, self._due(times.ravel()))
         return X.reshape(*times.shape, *X.shape[1:])
 
@@ -178,9 +183,10 @@ class Tracker:
         self._engine = self._new_engine(_common_type(state["engine"]["solutions"]))
         restore(self._engine, state["engine"])
         self._glide = state["glide"] and Glide(self._activation, **state["glide"])
-        self._log = np.zeros(1, LOG)
+        self._run_log = np.zeros(1, LOG)
         for name in LOG.names or ():
-            self._log[name] = state["last"][name]
+            self._run_log[name] = state["last"][name]
+        self._connect(self._run_log["time"][0])
 
     def _settings(self) -> dict[str, Any]:
         names = "tol", "x0", "activation", "gain", "deadline"
@@ -208,12 +214,14 @@ class Tracker:
 
     def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
         """Return the loop's stacks for the equation whose solutions have the residuals `due`."""
-        *rest, right_side = self._enter(stacks)
-        return *rest, right_side if due is None else right_side - self._right_side_sign * due
+        shifted = list(self._enter(stacks))
+        if due is not None:
+            shifted[self._right_side] = shifted[self._right_side] - self._right_side_sign * due
+        return tuple(shifted)
 
     def _scales(self, stacks: Sample) -> Array:
         """Return the sizes that residuals are measured against."""
-        return _norms(self._enter(stacks)[-1])
+        return _norms(self._enter(stacks)[self._right_side])
 
     def _crossing(self, log: Array, k: int) -> str:
         return (
@@ -223,34 +231,31 @@ class Tracker:
 
     # One sample.
 
-    def _step(self, t: float, coefficients: Any) -> Array:
-        """Solve one sample. Arrays like those of the last call go straight to the compiled loop."""
+    def _step(self, t: float, coefficients: Any, sample: Any = None, retry: bool = True) -> Array:
+        """Solve one sample. Once settled, arrays go straight to the loop, which checks them."""
+        X = self._blank()
         try:
-            quick = [*map(_layout, coefficients)] == self._quick_layouts
-            self._time[0] = +t
-        except (AttributeError, TypeError, ValueError):
-            quick = False
-        if not quick:
-            return self._checked_step(t, coefficients)
-        engine, time, log = self._engine, self._time, self._step_log
-        sample, X = self._enter(coefficients), np.empty(engine.equation.shape, engine.dtype)
-        if status := engine.entry(engine.handle, time, sample, X, log, 0, TRACK):
-            try:
-                crossed = engine.finish_step(time, sample, X, log, status)
-            except Rejected as rejection:
-                stacks = tuple(a[None] for a in coefficients)
-                raise self._explain(rejection, 0, time, stacks, False) from None
-            if crossed:
-                self._warn(log)
-        self._log = log
-        return self._leave(X, None)
+            if not (status := self._entry(self._handle, t, sample or coefficients, X, None, 0)):
+                return X
+        except TypeError:
+            status = WRONG_ARRAYS
+        if status == WRONG_ARRAYS:
+            return self._checked_step(t, coefficients, retry)
+        try:
+            crossed = self._engine.finish_step(t, sample or coefficients, X, status)
+        except Rejected as rejection:
+            stacks = tuple(a[None] for a in coefficients)
+            raise self._explain(rejection, 0, np.array([t], float), stacks, False) from None
+        if crossed:
+            self._warn(self._log)
+        return X
 
-    def _checked_step(self, t: float, coefficients: Any) -> Array:
-        t, sample = as_real(t, "t"), self._as_sample(coefficients)
-        if self._quick_layouts:
-            converted = tuple(a.astype(_common_type(a, self._engine), "C") for a in sample)
-            if [*map(_layout, converted)] == self._quick_layouts:
-                return self._step(t, converted)
+    def _checked_step(self, t: float, coefficients: Any, retry: bool) -> Array:
+        t, sample = t if type(t) is float else as_real(t, "t"), self._as_sample(coefficients)
+        engine = self._engine
+        if retry and self._handle and _common_type(*sample, engine) == engine.dtype:
+            sample = tuple(np.ascontiguousarray(a, engine.dtype) for a in sample)
+            return self._step(t, sample, self._enter(sample), False)
         return self._track(np.array([t]), tuple(a[None] for a in sample), False)[0]
 
     def _as_sample(self, coefficients: Sequence[ArrayLike]) -> Sample:
@@ -282,18 +287,26 @@ class Tracker:
         if not len(times):
             self.__dict__.update(before)
             return X
-        self._log = log
-        self._quick_layouts = self._settled_layouts(times[-1:])
+        self._run_log = log
+        self._connect(times[-1])
         if log["crossed"].any():
             self._warn(log)
         return X
 
-    def _settled_layouts(self, time: Array) -> list[Any] | None:
-        if self._glide and time[0] - self._glide.start < self._glide.duration:
-            return None
-        return self._quick_layouts or [
-            _layout(np.empty(shape, self._engine.dtype)) for shape in self._shapes
-        ]
+    def _connect(self, time: float) -> None:
+        """Let `_step` call the loop itself, unless the glide goes on after this time."""
+        if (engine := self._engine) and self._settled_at(time):
+            X = np.zeros(engine.equation.shape, engine.dtype)
+            self._entry, self._handle = engine.entry, engine.handle
+            # For a small array, copying is the quickest way to get a new one.
+            self._blank = X.copy if X.size <= 256 else partial(np.empty, X.shape, X.dtype)
+        else:
+            self._entry, self._handle, self._blank = (lambda *_: WRONG_ARRAYS), None, tuple
+
+    @property
+    def _log(self) -> Array:
+        stepped = self._engine and self._engine.loop.step_log["time"][0] == self.time
+        return self._engine.loop.step_log if stepped else self._run_log
 
     def _fit_engine(self, times: Array, stacks: Sample) -> None:
         """Build the engine at the first sample, and widen it when the data turn complex."""
@@ -308,7 +321,7 @@ class Tracker:
                 )
         dtype = self._dtype(*stacks, *(each for each in (old, self._x0) if each is not None))
         if old is None or dtype != old.dtype:
-            self._engine, self._quick_layouts = self._new_engine(dtype), None
+            self._engine = self._new_engine(dtype)
             if old:
                 restore(self._engine, snapshot(old))
         if old is None and self._x0 is not None and len(times):
@@ -323,11 +336,10 @@ class Tracker:
 
     def _solve_blocks(self, times: Array, stacks: Sample, is_run: bool) -> tuple[Array, Array]:
         engine, count = self._engine, len(times)
-        log: Array
         model = self._leave(np.zeros((0, *engine.equation.shape), engine.dtype), None)
         size = count * (model.itemsize * np.prod(model.shape[1:], dtype=float) + LOG.itemsize)
         check_fits(size, f"The {count:,} solutions", "Call run on shorter stretches of ts.")
-        result, log = np.empty((count, *model.shape[1:]), model.dtype), np.zeros(count, LOG)
+        result, log = np.empty((count, *model.shape[1:]), model.dtype), new_log(times)
         in_place = type(self)._leave is Tracker._leave
         length = max(1, _BLOCK_ENTRIES // sum(rows * columns for rows, columns in engine.shapes))
         for start in range(0, count, length):
@@ -338,7 +350,7 @@ class Tracker:
             shape = (len(times[block]), *engine.equation.shape)
             X = result[block] if in_place else np.empty(shape, engine.dtype)
             try:
-                engine.advance(times[block], self._shifted(times[block], part, due), X, log[block])
+                engine.advance(self._shifted(times[block], part, due), X, log[block])
             except Rejected as rejection:
                 raise self._explain(rejection, start, times, stacks, is_run) from None
             if not in_place:
@@ -350,6 +362,9 @@ class Tracker:
         return result, log
 
     # The start of a glide.
+
+    def _settled_at(self, time: float) -> bool:
+        return time >= (self._glide.start + self._glide.duration if self._glide else -1e308)
 
     def _due(self, times: Array) -> Array | None:
         return self._glide.due(times) if self._glide else None

@@ -164,8 +164,8 @@ class EquationTracker(Tracker):
     def _scales(self, stacks: Sample) -> Array:
         return np.ones(1)
 
-    def _settled_layouts(self, time: Array) -> None:
-        return None
+    def _connect(self, time: float) -> None:
+        super()._connect(-np.inf)
 
     def _start_residual(self, time: float, sample: Sample) -> Array:
         return self.residual_matrix(self._start, time, *sample)

@@ -134,7 +134,8 @@ class InverseTracker(Tracker):
 
     def step(self, t: float, A: ArrayLike) -> Array:
         """Return the inverse for one sample, like `SylvesterTracker.step`."""
-        return self._step(t, (A,))
+        engine = self._engine
+        return self._step(t, (A,), engine and (A, _identity(engine.shapes[0][0], 2, engine.dtype)))
 
     def run(self, ts: ArrayLike, A: Coefficient) -> Array:
         """Return the inverse at each time, like `SylvesterTracker.run`."""
@@ -148,6 +149,6 @@ class InverseTracker(Tracker):
         return A, _identity(A.shape[-1], A.ndim, A.dtype)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=4)
 def _identity(order: int, ndim: int, dtype: Any) -> Array:
     return np.array(np.eye(order, dtype=dtype), ndmin=ndim)

@@ -9,7 +9,7 @@ in which ``J Jᴴ`` is never formed. The loop's unknown is X on top of Y. A tall
 
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,6 +87,10 @@ def _has_full_rank(equation: _Augmented, J: Array, X: Array, Y: Array) -> bool:
     return equation.info[0] == 0
 
 
+def _is_matrix(value: object) -> TypeGuard[Array]:
+    return type(value) is np.ndarray and value.ndim == 2
+
+
 def _linearize(damping: float, Z: Array, J: Array) -> MatrixMap:
     m, n = J.shape
     weight = np.linalg.norm(Z[n:]) ** -0.5
@@ -148,7 +152,9 @@ class PseudoInverseTracker(Tracker):
             If the rank has changed, or dropped between the samples, and there is no damping.
         """
         self._epsilon[0] = _EPSILONS.get(getattr(J, "dtype", None), _DOUBLE_EPSILON)  # type: ignore[arg-type]
-        return self._step(t, (J,))
+        X = self._step(t, (J,), self._enter((J,)) if self._handle and _is_matrix(J) else None)
+        # What comes straight from the loop still has Y below it.
+        return self._leave(X, None) if X.shape == self._engine.equation.shape else X
 
     def run(self, ts: ArrayLike, J: Coefficient) -> Array:
         """Return the pseudo-inverse at each time, like `SylvesterTracker.run`."""

@@ -57,14 +57,14 @@ class _Continuous(NamedTuple):
     room: _Scratch
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
-        _, B, R, Q = sample
+        _, B, Q, R = sample
         assign(self.room.quotient, B, 1.0)
         assign(self.room.small, R, 1.0)
         regular = divide_right(self.room.quotient, self.room.small, self.room.pivots)
         return _scale(Q, R) if regular else np.nan, True
 
     def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
-        A, B, _, Q = sample
+        A, B, Q, _ = sample
         half_closed, XB = self.room.square, self.room.tall
         product(XB, X, B)
         assign(half_closed, A, 1.0)
@@ -79,10 +79,10 @@ class _Discrete(NamedTuple):
     room: _Scratch
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
-        return _scale(sample[3], sample[2]), True
+        return _scale(sample[2], sample[3]), True
 
     def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
-        A, B, R, Q = sample
+        A, B, Q, R = sample
         room = self.room
         product(room.tall, X, B)
         assign(room.small, R, 1.0)
@@ -99,13 +99,13 @@ class _Discrete(NamedTuple):
         return regular
 
 
-def _linearize_continuous(X: Array, A: Array, B: Array, R: Array, Q: Array) -> TwoSidedMap | None:
+def _linearize_continuous(X: Array, A: Array, B: Array, Q: Array, R: Array) -> TwoSidedMap | None:
     closed = A - B @ np.linalg.solve(R, B.conj().T @ X)
     stable = np.linalg.eigvals(closed).real.max() < 0
     return TwoSidedMap(Operator.lyapunov(closed.conj().T), mirrored=True) if stable else None
 
 
-def _linearize_discrete(X: Array, A: Array, B: Array, R: Array, Q: Array) -> TwoSidedMap | None:
+def _linearize_discrete(X: Array, A: Array, B: Array, Q: Array, R: Array) -> TwoSidedMap | None:
     BX = B.conj().T @ X
     closed = A - B @ np.linalg.solve(R + BX @ B, BX @ A)
     stable = abs(np.linalg.eigvals(closed)).max() < 1
@@ -115,7 +115,7 @@ def _linearize_discrete(X: Array, A: Array, B: Array, R: Array, Q: Array) -> Two
 class _Riccati(Tracker):
     _patterns: ClassVar = {"A": "nn", "B": "np", "Q": "nn", "R": "pp"}
     _solution_pattern = "nn"
-    _right_side_sign = 1.0
+    _right_side, _right_side_sign = 2, 1.0
     _branch = "stabilising"
     _parts: ClassVar[tuple[Any, ...]]  # the kernels, the linearisation, and SciPy's solver
 
@@ -134,10 +134,6 @@ class _Riccati(Tracker):
     ) -> Array:
         """Return X at each time, like `SylvesterTracker.run`."""
         return self._run(ts, (A, B, Q, R))
-
-    def _enter(self, coefficients: Sample) -> Sample:
-        A, B, Q, R = coefficients
-        return A, B, R, Q
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         n, p = sizes["n"], sizes["p"]
@@ -162,7 +158,7 @@ def _check_hermitian(matrix: Array, name: str) -> None:
 def _solve(kernels: Any, linearize: Any, start: Callable[..., Array], *arrays: Array) -> Array:
     *stacks, out = arrays
     for k in range(len(out)):
-        A, B, R, Q = (stack[k % len(stack)] for stack in stacks)
+        A, B, Q, R = (stack[k % len(stack)] for stack in stacks)
         _check_hermitian(Q, "Q")
         _check_hermitian(R, "R")
         R, Q = (0.5 * (M + M.conj().T) for M in (R, Q))
@@ -170,7 +166,7 @@ def _solve(kernels: Any, linearize: Any, start: Callable[..., Array], *arrays: A
             raise ValueError("R is singular, but the equation needs its inverse.")
         try:
             with np.errstate(all="ignore"):
-                out[k] = _polished(start(A, B, Q, R), (A, B, R, Q), kernels, linearize)
+                out[k] = _polished(start(A, B, Q, R), (A, B, Q, R), kernels, linearize)
         except ValueError:  # SciPy gives this, or its subclass LinAlgError
             raise SingularEquationError(
                 "The Riccati equation has no stabilising solution: B cannot move an unstable mode "

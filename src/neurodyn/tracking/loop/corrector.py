@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import call_back, kernel, subroutine
-from neurodyn.tracking.loop.matrices import product, reciprocal
+from neurodyn.tracking.loop.matrices import apply_flattened, product, reciprocal
 
 DENSE, MODAL, IN_PYTHON = range(3)
 _NEGLIGIBLE = 1e-30  # smaller numbers would become slow subnormals in single precision
@@ -54,27 +54,15 @@ def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corre
 def correct(corrector: Corrector, E: Array, size: float, error: Array) -> bool:
     """Fill `error` from the residual `E` of norm `size`; False if that could not be done."""
     form = corrector.form[0]
-    if form["kind"] == DENSE:
-        _multiply_flattened(error, corrector.inverse, E)
+    if form["kind"] == DENSE and len(corrector.inverse) == E.size:
+        apply_flattened(error, corrector.inverse, E)
+    elif form["kind"] == DENSE:
+        product(error, corrector.inverse, E)
     elif form["kind"] == MODAL:
         _correct_by_modes(corrector, E, size, error)
     else:
         return call_back(form["callback"]) == 0
     return True
-
-
-@kernel
-def _multiply_flattened(error: Array, inverse: Array, E: Array) -> None:
-    if len(inverse) == len(E):
-        product(error, inverse, E)
-        return
-    # This is the inverse of a small Kronecker matrix, for which a library call costs too much.
-    target, residual = error.flat, E.flat
-    for i in range(len(inverse)):
-        total = inverse[i, 0] * 0.0
-        for j in range(len(inverse)):
-            total += inverse[i, j] * residual[j]
-        target[i] = total
 
 
 @subroutine

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurodyn._borrowing import OBJECT
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, handle, type_of, types
 from neurodyn.tracking.loop import kernel
@@ -18,6 +19,7 @@ _POOR_FRESH_CONTRACTION = 0.02
 _REFRESHES_PER_TRIAL = 8  # how often a cheaper method of factorising is tried again
 _MAX_SETBACKS = 3
 _EVEN_SCALING = 64.0
+_COMPILED: dict[Any, tuple[Any, ...]] = {}  # working out types takes longer than a short run
 
 
 class Rejected(Exception):
@@ -55,72 +57,72 @@ class Engine:
             weights=np.ones(equation.shape),
             probe=np.zeros(equation.shape, dtype),
             work=np.zeros((kernel.WORK_ROWS, *equation.shape), dtype),
+            step_log=new_log(np.array([np.nan])),
         )
         self.control = self.loop.control[0]
         self.control["age"], self.control["tolerance"] = -1, tolerance
+        self._step_regime = self.loop.step_log["regime"]
         self.anchor: Anchor | None = None
         self._factors: Factors | None = None
 
-        self.handle = handle(self.loop)
-        self._handle_type, self._matrix = type_of(self.handle), array_type(dtype, 2)
-        self._sample = types.UniTuple(self._matrix, len(shapes))
-        arrays = array_type(float, 1), self._sample, self._matrix, array_type(kernel.LOG, 1)
-        self.entry = compiled(kernel.advance, self._handle_type, *arrays, types.int64, types.int64)
+        key = type(equation.kernels), self.dtype
+        if key not in _COMPILED:
+            _COMPILED[key] = _compile(self.loop)
+        loop_type, self.entry, self._predict = _COMPILED[key]
+        self.handle = handle(self.loop, loop_type)
 
-    def advance(
-        self, times: Array, stacks: Sample, out: Array, log: Array, status: int | None = None
-    ) -> bool:
-        """Solve every sample into `out`, and say whether a singularity was crossed.
+    def advance(self, stacks: Sample, out: Array, log: Array) -> None:
+        """Solve the samples at the times in `log` into `out`.
 
-        The stacks are C-ordered and of the engine's type. `status` is that of a first call of
-        `entry`, if the caller has made one. If one lone sample is `Rejected`, nothing has changed.
+        If one lone sample is `Rejected`, nothing has changed.
         """
         flat, flat_out = _flattened(stacks), out.reshape(-1, out.shape[2])
         start, before = 0, None
         try:
-            while start < len(times):
-                if status is None:
-                    status = self.entry(
-                        self.handle, times, flat, flat_out, log, start, kernel.TRACK
-                    )
+            while start < len(log):
+                status = self.entry(self.handle, 0.0, flat, flat_out, log, start)
                 if status <= kernel.CROSSED:
-                    break
+                    return
                 start = int(self.control["position"])
                 if status == kernel.BAD_TIME:
                     raise Rejected(start)
                 if status == kernel.NEEDS_FACTORS:
                     before = before or (self.loop.control.copy(), self.anchor)
                     sample = tuple(stack[start % len(stack)] for stack in stacks)
-                    if self._refresh(times[start], sample):
-                        status = None
+                    if self._refresh(log["time"][start], sample):
                         continue
                 span = slice(start, start + max(self.control["direct_left"], 1))
                 part = tuple(stack if len(stack) == 1 else stack[span] for stack in stacks)
-                self._solve_directly(times[span], part, out[span], log[span], start)
-                start, status = span.stop, None
+                self._solve_directly(part, out[span], log[span], start)
+                start = span.stop
         except BaseException:
             if before:
                 self.loop.control[:] = before[0]
                 self.set_anchor(before[1])
             raise
-        return bool(log["crossed"].any())
 
-    def finish_step(self, time: Array, sample: Sample, X: Array, log: Array, status: int) -> bool:
-        """Do as `advance` for one sample on which `entry` has stopped with `status`."""
+    def finish_step(self, time: float, sample: Sample, X: Array, status: int) -> bool:
+        """Solve one sample on which `entry` stopped, and say whether a singularity was crossed."""
         stacks = [coefficient[None] for coefficient in sample]
-        if status != kernel.NEEDS_DIRECT:
-            return self.advance(time, tuple(stacks), X[None], log, status)
-        # The loop has checked this sample, and a run of direct solves must cost little extra.
-        try:
-            log[0]["regime"] = self.equation.solve(*stacks, X[None])[0]
-        except (ValueError, OverflowError) as error:
-            raise Rejected(0, error) from None
-        return bool(self.entry(self.handle, time, sample, X, log, 0, kernel.RECORD))
+        if status == kernel.NEEDS_DIRECT:
+            # The loop has checked this sample, and a spell of direct solves must cost little extra.
+            try:
+                self._step_regime[0] = self.equation.solve(*stacks, X[None])[0]
+            except (ValueError, OverflowError) as error:
+                raise Rejected(0, error) from None
+            status = self.entry(self.handle, time, sample, X, None, kernel.RECORD)
+        elif status != kernel.CROSSED:
+            log = new_log(np.array([time], float))
+            self.advance(tuple(stacks), X[None], log)
+            self.loop.step_log[:] = log
+            return bool(log["crossed"][0])
+        return status == kernel.CROSSED
 
-    def predict(self, time: float, X: Array) -> None:
-        """Fill `X` with the solution extrapolated to `time`."""
-        entry = compiled(kernel.predict, self._handle_type, types.float64, self._matrix)
-        entry(self.handle, time, X)
+    def predict(self, time: float) -> Array:
+        """Return the solution extrapolated to `time`."""
+        X = np.empty(self.equation.shape, self.dtype)
+        self._predict(self.handle, time, X)
+        return X
 
     def set_anchor(self, anchor: Anchor | None) -> bool:
         """Factorise the linearisation at `anchor`, and say whether that could be done."""
@@ -155,8 +157,7 @@ class Engine:
         if control["age"] > 0 and not self._factors_paid():
             return self._turn_direct()
         first = control["method"] + 1 if control["age"] == 0 else self._first_method()
-        X, sample = self.loop.probe.copy(), tuple(coefficient.copy() for coefficient in sample)
-        self.predict(time, X)
+        X, sample = self.predict(time), tuple(coefficient.copy() for coefficient in sample)
         for method in range(first, 1 if self.equation.dense_order else SCHUR + 1):
             if self.set_anchor(Anchor(X, sample, method)):
                 correction, refresh = costs(self.equation, method)
@@ -191,9 +192,7 @@ class Engine:
         control["setbacks"] = min(control["setbacks"] + 1, _MAX_SETBACKS)
         return False
 
-    def _solve_directly(
-        self, times: Array, stacks: Sample, out: Array, log: Array, offset: int
-    ) -> None:
+    def _solve_directly(self, stacks: Sample, out: Array, log: Array, offset: int) -> None:
         if self.equation.needs_guess:
             out[0] = self.loop.history.values[self.loop.history.cursor[0]["newest"]]
         try:
@@ -202,15 +201,29 @@ class Engine:
             log["regime"] = self.equation.solve(*stacks, out)
         except (Rejected, ValueError, OverflowError) as error:
             # Go again one by one, to learn which sample is at fault.
-            for k in range(len(times) if len(times) > 1 else 0):
+            for k in range(len(log) if len(log) > 1 else 0):
                 one, sample = slice(k, k + 1), tuple(s[k % len(s), None] for s in stacks)
-                self._solve_directly(times[one], sample, out[one], log[one], offset + k)
+                self._solve_directly(sample, out[one], log[one], offset + k)
             raise Rejected(offset, None if isinstance(error, Rejected) else error) from None
         flat_out = out.reshape(-1, out.shape[2])
-        status = self.entry(self.handle, times, _flattened(stacks), flat_out, log, 0, kernel.RECORD)
+        status = self.entry(self.handle, 0.0, _flattened(stacks), flat_out, log, kernel.RECORD)
         if status == kernel.BAD_TIME:
             raise Rejected(offset + int(self.control["position"]))
 
 
+def new_log(times: Array) -> Array:
+    """Return a blank log for samples at these times."""
+    log = np.zeros(len(times), kernel.LOG)
+    log["time"] = times
+    return log
+
+
+def _compile(loop: kernel.Loop) -> tuple[Any, ...]:
+    wrapped, matrix = type_of(handle(loop)), array_type(loop.probe.dtype, 2)
+    arrays = types.UniTuple(OBJECT, len(loop.rows)), OBJECT, OBJECT
+    entry = compiled(kernel.advance, wrapped, types.float64, *arrays, types.int64)
+    return type_of(loop), entry, compiled(kernel.predict, wrapped, types.float64, matrix)
+
+
 def _flattened(stacks: Sample) -> Sample:
-    return tuple(stack.reshape(-1, stack.shape[2]) for stack in stacks)
+    return tuple(np.require(stack.reshape(-1, stack.shape[2]), None, ["C", "A"]) for stack in stacks)

@@ -9,7 +9,7 @@ from neurodyn._jit import kernel, subroutine
 
 MAX_POINTS = 8
 SLOTS = MAX_POINTS + 1  # judging a prediction takes its points and the outcome
-_WATCHED_ENTRIES = 61
+_WATCHED_ENTRIES = 64
 _REVIEW_INTERVAL = 32
 _GAIN_PER_POINT = 1.25  # how much better a longer predictor must be to be worth its noise
 
@@ -29,7 +29,7 @@ class History(NamedTuple):
 def new_history(shape: tuple[int, int], dtype: Any) -> History:
     """Return an empty history of solutions of this shape."""
     values = np.zeros((SLOTS, *shape), dtype)
-    scratch = np.zeros((3, SLOTS)), np.zeros(SLOTS, dtype)
+    scratch = np.zeros((3, SLOTS)), np.zeros((SLOTS, min(values[0].size, _WATCHED_ENTRIES)), dtype)
     return History(np.zeros(SLOTS), values, np.zeros(1, CURSOR), *scratch)
 
 
@@ -53,8 +53,8 @@ def extrapolate(history: History, time: float, out: Array) -> None:
         offsets[age] = (time - history.times[slot(history, age)]) * unit
     target, newest = out.flat, history.values[slot(history, 0)].flat
     for i in range(out.size):
-        target[i] = 0.0
-    # Summing differences from the newest solution keeps constants exact, and the rounding small.
+        target[i] = newest[i]
+    # Adding differences from the newest solution keeps constants exact, and the rounding small.
     for age in range(1, points):
         above, below = 1.0, 1.0
         for other in range(points):
@@ -64,8 +64,6 @@ def extrapolate(history: History, time: float, out: Array) -> None:
         weight, older = above / below, history.values[slot(history, age)].flat
         for i in range(out.size):
             target[i] += weight * (older[i] - newest[i])
-    for i in range(out.size):
-        target[i] += newest[i]
 
 
 @kernel
@@ -106,14 +104,18 @@ def _best_points(history: History) -> int:
         reach[age] = reach[age - 1] * lags[age] if age else 1.0
         errors[age] = 0.0
     values, size = history.values.flat, history.values[0].size
-    for entry in range(0, size, size // _WATCHED_ENTRIES | 1):
-        for age in range(count):
-            differences[age] = values[slot(history, age) * size + entry]
-        for points in range(1, count):
-            for age in range(count - points):
-                gap = lags[age + points] - lags[age]
-                differences[age] = (differences[age] - differences[age + 1]) * (1.0 / gap)
-            errors[points] += abs(differences[0].real) + abs(differences[0].imag)
+    watched = differences.shape[1]
+    stride = max(size // watched - 1, 0) | 1
+    for age in range(count):
+        for i in range(watched):
+            differences[age, i] = values[slot(history, age) * size + i * stride]
+    for points in range(1, count):
+        for age in range(count - points):
+            inverse_gap = 1.0 / (lags[age + points] - lags[age])
+            for i in range(watched):
+                differences[age, i] = (differences[age, i] - differences[age + 1, i]) * inverse_gap
+        for i in range(watched):
+            errors[points] += abs(differences[0, i].real) + abs(differences[0, i].imag)
     best, least, handicap = 1, np.inf, 1.0
     for points in range(1, count):
         handicap *= _GAIN_PER_POINT

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurodyn._borrowing import borrow
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, slices, subroutine
+from neurodyn._jit import contents, kernel, slices, subroutine
 from neurodyn.tracking.loop.corrector import Corrector, correct
 from neurodyn.tracking.loop.equation import Sample, prepare, residual
 from neurodyn.tracking.loop.history import History, extrapolate, push, slot
@@ -24,8 +25,8 @@ from neurodyn.tracking.loop.matrices import (
     squared_distance,
 )
 
-DONE, CROSSED, NEEDS_FACTORS, NEEDS_DIRECT, BAD_TIME, NOT_FINITE = range(6)
-TRACK, RECORD = range(2)
+DONE, CROSSED, NEEDS_FACTORS, NEEDS_DIRECT, BAD_TIME, NOT_FINITE, WRONG_ARRAYS = range(7)
+RECORD = -1
 # The rows of `Loop.work`.
 SOLUTION, RESIDUAL, ERROR, _KEPT_ERROR, _PROBED, _DIRECTION, _WEIGHTED = range(7)
 WORK_ROWS = 7
@@ -89,34 +90,50 @@ class Loop(NamedTuple):
     weights: Array  # bring the entries of a badly scaled X to like sizes
     probe: Array
     work: Array
+    step_log: Array
 
 
-def advance(
-    wrapped: Any, times: Array, stacks: Sample, out: Array, log: Array, start: int, mode: int
-) -> int:
-    """Work through the samples from `start` on, and return a status.
+def advance(wrapped: Any, time: float, stacks: Any, out: Any, batch: Any, start: int) -> int:
+    """Work through the samples from `start` on, fill `out`, and return a status.
 
-    Each stack holds its samples one under another. `TRACK` fills `out` with the leading rows of
-    each solution. `RECORD` reads direct solutions from `out`, and their regimes from `log`.
+    `batch` is the log, with the time of each sample filled in. If it is None, there is one sample,
+    at `time`, and it is logged in `Loop.step_log`. Each stack holds its samples one under another,
+    and may come straight from the user. A `start` of `RECORD` takes in direct solutions from
+    `out`, with their regimes from the log.
     """
-    return _advance(wrapped.value, times, stacks, out, log, start, mode)
+    return _advance(wrapped, time, stacks, out, batch, start)
 
 
 def predict(wrapped: Any, time: float, out: Array) -> None:
     """Fill `out` with the extrapolated solution."""
-    extrapolate(wrapped.value.history, time, out)
+    _predict(wrapped, time, out)
 
 
 @kernel
-def _advance(
-    loop: Loop, times: Array, stacks: Sample, out: Array, log: Array, start: int, mode: int
-) -> int:
+def _predict(wrapped: Any, time: float, out: Array) -> None:
+    extrapolate(contents(wrapped).history, time, out)
+
+
+@kernel
+def _advance(wrapped: Any, time: float, given: Any, any_out: Any, batch: Any, start: int) -> int:
+    loop = contents(wrapped)
+    stacks, out = borrow(given, loop.probe), borrow((any_out,), loop.probe)[0]
+    log, recording = borrow((batch,), loop.step_log)[0], start == RECORD
+    alone = len(log) == 0
+    if alone:
+        log = loop.step_log
     control, history, status = loop.control[0], loop.history, DONE
-    X, error, rows = loop.work[SOLUTION], loop.work[ERROR], len(out) // len(times)
-    for k in range(start, len(times)):
+    X, error, rows = loop.work[SOLUTION], loop.work[ERROR], len(loop.probe)
+    for i in range(len(stacks)):
+        height, width = loop.anchor[i].shape
+        fits = len(stacks[i]) == height or len(stacks[i]) == height * len(log)
+        if not (fits and stacks[i].shape[1] == width):
+            return WRONG_ARRAYS
+    for k in range(max(start, 0), len(log)):
+        now = time if alone else log[k]["time"]
         control["position"] = k
         started = history.cursor[0]["count"] > 0
-        if not (history.times[slot(history, 0)] if started else -np.inf) < times[k] < np.inf:
+        if not (history.times[slot(history, 0)] if started else -np.inf) < now < np.inf:
             return BAD_TIME
         sample, result = slices(stacks, loop.rows, k), out[k * rows : (k + 1) * rows]
         scale, hermitian = prepare(loop.equation, sample)
@@ -124,7 +141,7 @@ def _advance(
         for i in range(len(loop.anchor_units)):
             drift += squared_distance(sample[i], loop.anchor[i], loop.anchor_units[i])
 
-        if mode == RECORD:
+        if recording:
             assign(X, result, 1.0)
             misfit, _ = _examine(loop, sample, X, hermitian, False)
             count, miss, regime = 0, 1.0, log[k]["regime"]
@@ -139,7 +156,7 @@ def _advance(
         elif _is_worn_out(control):
             return NEEDS_FACTORS
         else:
-            extrapolate(history, times[k], X)
+            extrapolate(history, now, X)
             count, misfit, miss = _settle(loop, sample, scale, hermitian, math.sqrt(drift))
             if count == 0:
                 return NEEDS_FACTORS
@@ -150,18 +167,18 @@ def _advance(
         crossed = started and control["age"] <= 0 and _has_crossed(loop, sample, regime)
         status = CROSSED if crossed else status
         entry = log[k]
-        entry["time"], entry["residual"] = times[k], misfit * reciprocal(scale)
+        entry["time"], entry["residual"] = now, misfit * reciprocal(scale)
         entry["corrections"], entry["regime"], entry["crossed"] = count, regime, crossed
-        entry["refactorized"], entry["direct"] = control["age"] == 0, mode == RECORD
-        push(history, times[k], X, error, miss > 100.0 * max(control["last_miss"], 1e-11))
+        entry["refactorized"], entry["direct"] = control["age"] == 0, recording
+        push(history, now, X, error, miss > 100.0 * max(control["last_miss"], 1e-11))
         assign(loop.last_right_side, sample[-1], 1.0)
         control["regime"], control["last_miss"] = regime, miss
-        if mode == TRACK:
+        if not recording:
             control["age"] += 1
             control["corrections"] += count
             control["spent"] += count
             control["recent"] += (count - control["recent"]) / min(control["age"], 6)
-    control["position"] = len(times)
+    control["position"] = len(log)
     return status
 
 

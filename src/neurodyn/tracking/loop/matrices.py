@@ -12,6 +12,7 @@ PLAIN, ADJOINT = ord("N"), ord("C")
 ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
 _TRANSPOSED = ord("T")
 _TILE = 16
+_SMALLEST_LIBRARY_CALL = 12
 _SMALLEST_SUM, _LARGEST_SUM = 1e-280, 1e280
 
 _gemm, _gemv, _gesv = fortran("gemm"), fortran("gemv"), fortran("gesv")
@@ -24,10 +25,29 @@ def multiply(
     """Set ``out = scale * a @ b + keep * out``, with each factor `PLAIN` or `ADJOINT`."""
     m, n = out.shape
     inner = a.shape[1] if a_form == PLAIN else a.shape[0]
-    if n == 1 and a_form == PLAIN and b_form == PLAIN:
+    if m * n * inner <= _SMALLEST_LIBRARY_CALL and a_form == PLAIN and b_form == PLAIN:
+        _multiply_tiny(out, a, b, scale, keep)
+    elif n == 1 and a_form == PLAIN and b_form == PLAIN:
         _gemv(_TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
     else:
         _gemm(b_form, a_form, n, m, inner, scale, b, b.shape[1], a, a.shape[1], keep, out, n)
+
+
+@subroutine
+def _multiply_tiny(out: Array, a: Array, b: Array, scale: float, keep: float) -> None:
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            total = a[i, 0] * b[0, j]
+            for k in range(1, len(b)):
+                total += a[i, k] * b[k, j]
+            out[i, j] = scale * total + keep * out[i, j] if keep else scale * total
+
+
+@kernel
+def apply_flattened(out: Array, matrix: Array, vector: Array) -> None:
+    """Set ``out = matrix @ vector``, with `out` and `vector` taken as flat."""
+    n = len(matrix)
+    _gemv(_TRANSPOSED, n, n, 1.0, matrix, n, vector, 1, 0.0, out, 1)
 
 
 @kernel

@@ -1,0 +1,148 @@
+"""Equations with several roots, and linear systems."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.linalg import norm
+
+import neurodyn as nd
+
+
+@pytest.mark.parametrize("jump", [False, True])
+def test_riccati_stays_stabilising_when_an_unseen_mode_turns_unstable(jump):
+    # With Q blind to the second mode, X[1, 1] = 0 goes on solving the equation, but not stably.
+    ts = np.arange(0, 2, 0.003)
+    growth = np.where(ts > 1, 1.0, -1.0) if jump else ts - 1
+    A = np.stack([-1 + 0 * ts, growth], axis=1)[:, None] * np.eye(2)
+    X = nd.RiccatiTracker().run(ts, A, np.eye(2), np.diag([3.0, 0.0]), np.eye(2))
+    np.testing.assert_allclose(X[:, 1, 1], 2 * np.maximum(growth, 0), atol=1e-9)
+    np.testing.assert_allclose(X[:, 0, 0], 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "edge"), [(nd.RiccatiTracker, 0.0), (nd.DiscreteRiccatiTracker, 1.0)]
+)
+@pytest.mark.parametrize("seen", [1.0, 0.0])
+def test_losing_the_stabilising_solution_raises_with_the_time(kind, edge, seen):
+    ts = np.arange(0, 2, 0.003)
+    A = np.stack([0.5 + 0 * ts, edge + 0.5 * (ts - 1)], axis=1)[:, None] * np.eye(2)
+    with pytest.raises(nd.SingularEquationError, match="no stabilising solution") as caught:
+        kind().run(ts, A, [[1.0], [0.0]], np.diag([1.0, seen]), 1.0)
+    assert caught.value.time == pytest.approx(1.002)
+
+
+def test_riccati_refuses_bad_weights_and_a_start_on_another_branch():
+    identity = np.eye(2)
+    tracker = nd.RiccatiTracker()
+    tracker.run([0, 1, 2], identity, identity, identity, identity)
+    with pytest.raises(ValueError, match="t = 3: Q must be symmetric"):
+        tracker.step(3, identity, identity, np.triu(np.ones((2, 2))), identity)
+    with pytest.raises(ValueError, match="R is singular"):
+        tracker.step(3, identity, identity, identity, np.ones((2, 2)))
+    with pytest.raises(ValueError, match="x0 is not stabilising"):
+        nd.RiccatiTracker(x0=0 * identity).step(0, identity, identity, identity, identity)
+
+
+def test_riccati_with_weights_of_very_different_units():
+    ts = np.arange(300) * 1e-3
+    mass = 1e3 * (2 + np.sin(5 * ts))
+    B = np.stack([0 * mass, 1 / mass], axis=1)[:, :, None]
+    X = nd.RiccatiTracker().run(ts, [[0, 1], [0, 0]], B, np.diag([1e12, 0]), 1e-12)
+    cross = mass  # X[0, 1] = m √(q r) for a double integrator
+    speed = np.sqrt(2e-12 * cross) * mass
+    exact = np.array([[cross * speed / mass**2 * 1e12, cross], [cross, speed]]).transpose(2, 0, 1)
+    np.testing.assert_allclose(X, exact, rtol=1e-9)
+
+
+def test_square_root_stays_principal_when_an_eigenvalue_touches_zero():
+    ts = np.arange(0, 2, 0.003)
+    X = nd.SquareRootTracker().run(ts, (1 - ts) ** 2)
+    np.testing.assert_allclose(X.ravel(), abs(1 - ts), rtol=1e-9)
+
+
+def test_square_root_of_a_covariance_is_exactly_symmetric():
+    ts = np.arange(50) * 1e-3
+    A = scipy.linalg.toeplitz(0.5 ** np.arange(12)) + np.multiply.outer(ts, np.ones((12, 12)))
+    X = nd.SquareRootTracker().run(ts, A)
+    np.testing.assert_array_equal(X, X.mT)
+    np.testing.assert_allclose(X @ X, A, atol=1e-9)
+
+
+def test_missing_principal_root_raises_with_the_time():
+    ts = np.arange(0, 2, 0.003)
+    A = np.array([[4, 1], [0, 1]]) - np.multiply.outer(ts, [[0, 0], [0, 1]])
+    with pytest.raises(nd.SingularEquationError, match="no principal square root") as caught:
+        nd.SquareRootTracker().run(ts, A)
+    assert caught.value.time == pytest.approx(1.002)
+
+
+def test_linear_system_keeps_vectors_as_vectors_and_ignores_units():
+    ts = np.arange(100) * 1e-3
+    rows, columns = np.array([[1e-9], [1e9]]), np.array([1e12, 1e-6])
+    A = (np.array([[2, 1], [1, 3]]) + np.multiply.outer(ts, np.eye(2))) * rows * columns
+    exact = np.stack([np.cos(ts), 1 + np.sin(ts)], axis=1) / columns
+    b = np.einsum("kij,kj->ki", A, exact)
+    tracker = nd.LinearSystemTracker()
+    np.testing.assert_allclose(tracker.run(ts[:-1], A[:-1], b[:-1]), exact[:-1], rtol=1e-10)
+    np.testing.assert_allclose(tracker.predict(ts[-1]), exact[-1], rtol=1e-9)
+    np.testing.assert_allclose(tracker.step(ts[-1], A[-1], b[-1]), exact[-1], rtol=1e-10)
+
+
+def test_inverse_flags_a_crossing_and_refuses_a_singular_sample():
+    ts = np.arange(0, 2, 0.003)
+    with pytest.warns(nd.SingularityWarning, match="t = 1.002"):
+        nd.InverseTracker().run(ts, lambda t: [[1, t], [1, 1]])
+    with pytest.raises(nd.SingularEquationError, match="A is singular"):
+        nd.InverseTracker().step(0, [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6], [0.7, 0.8, 0.9]])
+
+
+def test_own_equation_follows_keplers_root_with_few_evaluations():
+    ts, calls = np.arange(2000) * 5e-3, []
+
+    def kepler(t, anomaly, eccentricities):
+        calls.append(t)
+        return anomaly - eccentricities * np.sin(anomaly) - t
+
+    eccentricities = np.array([0.1, 0.5, 0.7])
+    X = nd.EquationTracker(kepler, guess=np.ones(3)).run(ts, eccentricities[None])
+    assert len(calls) < 3 * len(ts)
+    assert abs(kepler(ts[:, None], X, eccentricities)).max() < 1e-10
+
+
+def test_own_equation_may_be_complex_and_not_analytic():
+    ts = np.arange(100) * 1e-2
+    exact = np.exp(1j * np.multiply.outer(ts, [[1, 2], [3, -1]]))
+
+    def left(X):
+        return 3 * X + X.conj().mT + 0.1 * X @ X
+
+    whole, stepped = (
+        nd.EquationTracker(lambda t, X, C: left(X) - C, guess=np.zeros((2, 2), complex))
+        for _ in range(2)
+    )
+    X = whole.run(ts, left(exact))
+    np.testing.assert_allclose(X, exact, atol=1e-9)
+    np.testing.assert_array_equal([stepped.step(*s) for s in zip(ts, left(exact), strict=True)], X)
+    assert norm(whole.predict(1.0) - np.exp(1j * np.array([[1, 2], [3, -1]]))) < 1e-7
+
+
+def test_own_equation_glides_by_the_law():
+    ts = np.arange(100) * 0.02
+    tracker = nd.EquationTracker(lambda t, x: x**3 + x - t, x0=[2.0], activation="linear", gain=3)
+    x = tracker.run(ts)[:, 0]
+    np.testing.assert_allclose(x**3 + x - ts, 10 * np.exp(-3 * ts), atol=1e-9)
+
+
+def test_own_equation_reports_a_vanished_root_and_passes_on_its_own_errors():
+    tracker = nd.EquationTracker(lambda t, x: x**2 + t - 1, guess=2.0)
+    with pytest.raises(nd.SingularEquationError, match="No root") as caught:
+        tracker.run(np.arange(0, 2, 0.003))
+    assert caught.value.time == pytest.approx(1.002)
+
+    tracker = nd.EquationTracker(lambda t, x: x - {0: 1, 1: 2, 2: 3, 4: 5}[t], guess=0.0)
+    tracker.run([0, 1, 2])
+    with pytest.raises(KeyError):
+        tracker.step(3)
+    assert tracker.step(4) == pytest.approx(5)
+    with pytest.raises(ValueError, match="residual has 2 entries, but X has 1"):
+        nd.EquationTracker(lambda t, x: [x, x], guess=0.0).step(0)
