@@ -49,6 +49,13 @@ SAVED_CLASSES: dict[str, str] = {
     "Link": "networks.Link",
     "Measured": "networks.Measured",
     "Residual": "networks.Residual",
+    "FittedModel": "identification.FittedModel",
+    "identification.Attempt": "identification.trials.Attempt",
+    "identification.Channels": "identification.channels.Channels",
+    "identification.Member": "identification.members.Member",
+    "identification.Report": "identification.report.Report",
+    "identification.StateSpace": "identification.state_space.StateSpace",
+    "identification.Wiring": "identification.channels.Wiring",
 }
 
 

@@ -1,0 +1,85 @@
+"""Simulated plants that are hard to identify, each for a reason of its own.
+
+Each function takes a length and a random generator, and returns inputs and noise-free outputs.
+"""
+
+import numpy as np
+from scipy.signal import lfilter
+
+
+def smooth_noise(shape, rng, pole=0.7):
+    return lfilter([np.sqrt(1 - pole**2)], [1, -pole], rng.standard_normal(shape), axis=0)
+
+
+def integrator_with_friction(n, rng):
+    """The position of a mass under viscous and Coulomb friction."""
+    u, y, speed, position = smooth_noise(n, rng), np.empty(n), 0.0, 0.0
+    for k in range(n):
+        y[k] = position
+        position += 0.1 * speed
+        speed += 0.1 * (u[k] - 0.5 * speed - 0.4 * np.tanh(5 * speed))
+    return u, y
+
+
+def long_delay(n, rng):
+    """A saturating valve, 120 samples of transport, and a second-order lag."""
+    u = smooth_noise(n, rng)
+    return u, lfilter([0] * 121 + [0.05, 0.04], [1, -1.5, 0.59], np.tanh(u))
+
+
+def twenty_modes(n, rng):
+    """A structure with 0.5% damping, driven through a softening actuator."""
+    u, y = rng.standard_normal(n), np.zeros(n)
+    for number, angle in enumerate(np.linspace(0.15, 2.8, 20)):
+        radius = np.exp(-0.005 * angle)
+        gain = (-1) ** number * np.sin(angle) * np.sqrt(1 - radius**2)
+        y += lfilter([0, gain], [1, -2 * radius * np.cos(angle), radius**2], 2 * np.tanh(u / 2))
+    return u, y
+
+
+def five_inputs_four_outputs(n, rng):
+    """Six coupled states with saturating feedback."""
+    fixed = np.random.default_rng(54)
+    A = 0.8 * np.linalg.qr(fixed.standard_normal((6, 6)))[0]
+    B, C, V, W = (fixed.standard_normal(shape) for shape in [(6, 5), (4, 6), (6, 3), (3, 6)])
+    u, y, state = smooth_noise((n, 5), rng), np.empty((n, 4)), np.zeros(6)
+    for k in range(n):
+        y[k] = C @ state
+        state = A @ state + 0.3 * B @ u[k] + 0.15 * V @ np.tanh(0.7 * W @ state)
+    return u, y
+
+
+def sign_blind(n, rng):
+    """A power meter behind a resonance: the best linear model is zero."""
+    u = rng.standard_normal(n)
+    return u, lfilter([0, 0.3, 0.2], [1, -1.2, 0.6], u) ** 2
+
+
+def duffing(n, rng):
+    """A mass on a stiffening spring."""
+    u, y = rng.standard_normal(n), np.zeros(n + 2)
+    for k in range(n - 1):
+        y[k + 3] = 1.4 * y[k + 2] - 0.8 * y[k + 1] - 0.1 * y[k + 2] ** 3 + 0.15 * u[k]
+    return u, y[2:]
+
+
+def unstable_under_feedback(n, rng):
+    """A pole at 1.1, held by a proportional controller that follows a random reference."""
+    u, y = smooth_noise(n, rng), np.zeros(n + 1)
+    for k in range(n):
+        u[k] -= 1.5 * y[k]
+        y[k + 1] = 1.1 * y[k] + 0.3 * np.tanh(u[k] / 2) * 2
+    return u, y[:n]
+
+
+def with_noise(y, rng, level=0.01):
+    return y + level * y.std(axis=0) * rng.standard_normal(y.shape)
+
+
+HARD_PLANTS = [
+    integrator_with_friction,
+    long_delay,
+    twenty_modes,
+    five_inputs_four_outputs,
+    sign_blind,
+]

@@ -1,0 +1,123 @@
+"""One trained network of a model, with all that is needed to start it and to correct it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array, as_finite, as_real
+from neurodyn.errors import DivergenceError
+from neurodyn.identification.descent import estimate_starts
+from neurodyn.identification.objective import Fit
+from neurodyn.identification.observer import DISTURBANCE_POLES, fit_gain
+from neurodyn.identification.records import Record
+from neurodyn.identification.state_space import StateSpace
+from neurodyn.identification.structures import whitened
+from neurodyn.networks import CanonicalForm, simulate
+
+_OBSERVER_SAMPLES = 4096
+_NEWTON_STEPS = 30
+_SETTLING_SAMPLES = 4000
+# In a whitened state: further than any training run went.
+_FAR = 8.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Member:
+    """A state-space network on standardised signals, with a state that is white in training.
+
+    Attributes
+    ----------
+    rest : array
+        The state of the plant at rest.
+    gain : array
+        The observer's gain.
+    noise : float
+        The mean square error to expect of a simulation.
+    """
+
+    system: StateSpace
+    rest: Array
+    gain: Array
+    noise: float
+
+    def __post_init__(self) -> None:
+        n, outputs = self.system.n_states, self.system.n_outputs
+        shapes = as_finite(self.rest, "rest").shape, as_finite(self.gain, "gain").shape
+        if shapes != ((n,), (n + len(DISTURBANCE_POLES) * outputs, outputs)):
+            raise ValueError("The rest state and the gain do not fit the system.")
+        as_real(self.noise, "noise", at_least=0)
+
+    def run(self, u: Array, known: Array) -> Array:
+        """Simulate from rest, or from the state that best explains the `known` first outputs."""
+        start = (
+            self._start(Record(u[: len(known)], known)) if np.isfinite(known).any() else self.rest
+        )
+        return simulate(*self.system.lowered, u, start).outputs
+
+    def state_after(self, record: Record) -> Array:
+        """Return the state at the end of a short record."""
+        return simulate(*self.system.lowered, record.u, self._start(record)).final_state
+
+    def _start(self, record: Record) -> Array:
+        mean = Fit(*self.system.lowered, np.zeros((1, self.system.n_states)))
+        return estimate_starts(mean, [record], self.noise).starts[0]
+
+
+class Handover(NamedTuple):
+    """What a worker needs to turn a fit into a member."""
+
+    fit: Fit
+    pieces: Sequence[Record]
+    noise: float
+    rest_input: Array
+
+
+def finish_member(handover: Handover) -> Member:
+    """Whiten the state, find the rest state, and train the observer."""
+    fit, pieces, noise, rest_input = handover
+    lengths = np.cumsum([len(each.u) for each in pieces[: len(fit.starts)]])
+    system, starts = whitened(
+        fit, pieces[: int(np.searchsorted(lengths, 8 * _OBSERVER_SAMPLES)) + 1]
+    )
+    few = min(len(starts), int(np.searchsorted(lengths, _OBSERVER_SAMPLES)) + 1)
+    # A mode slower than the record may as well be an integrator, which rests where training began.
+    rest = equilibrium(
+        system, rest_input, starts[0], slowest=2 / max(len(each.u) for each in pieces)
+    )
+    gain = fit_gain(system, pieces[:few], starts[:few])
+    return Member(system, starts[0] if rest is None else rest, gain, noise)
+
+
+def equilibrium(
+    system: StateSpace, u: Array, near: Array, *, y: Array | None = None, slowest: float = 1e-4
+) -> Array | None:
+    """Return a state that the constant input `u` holds still, or None if none is in reach.
+
+    Modes that move by less than `slowest` a sample count as still. `y` picks among several.
+    """
+    form, identity = CanonicalForm(*system.lowered), np.eye(system.n_states)
+
+    def newton(state: Array) -> Array | None:
+        for _ in range(_NEWTON_STEPS):
+            A, _, C, _ = form.jacobians(state, u)
+            slope, miss = A - identity, form.next_state(state, u) - state
+            if y is not None:
+                weight = 10 * slowest
+                slope = np.vstack([slope, weight * C])
+                miss = np.concatenate([miss, weight * (form.output(state, u) - y)])
+            left, sizes, right = np.linalg.svd(slope, full_matrices=False)
+            step = (miss @ left / np.where(sizes > slowest, sizes, np.inf)) @ right
+            state = state - step / max(1.0, float(np.linalg.norm(step)))
+            if np.abs(step).max() < 1e-10:
+                return state
+        return None
+
+    found = newton(near)
+    if found is None or np.abs(found).max() > _FAR:
+        with contextlib.suppress(DivergenceError):
+            held = np.tile(u, (_SETTLING_SAMPLES, 1))
+            found = newton(simulate(*system.lowered, held, near).final_state)
+    return found

@@ -1,0 +1,283 @@
+"""The model that `identify` returns."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neurodyn._checks import Array, as_count
+from neurodyn._labels import is_labelled
+from neurodyn.errors import DivergenceError
+from neurodyn.identification import observer
+from neurodyn.identification.assembly import Assembly, assemble
+from neurodyn.identification.channels import Wiring
+from neurodyn.identification.comparison import compare
+from neurodyn.identification.linearization import Linearization, import_control, signal_names
+from neurodyn.identification.members import Member, equilibrium
+from neurodyn.identification.records import Record, is_several
+from neurodyn.identification.report import Report
+from neurodyn.identification.residuals import Residuals, correlate_residuals
+from neurodyn.networks import CanonicalForm, Network
+from neurodyn.online import Learner, Rule, Scaling, rules
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# An output this many times further out than both the training data and the input has blown up.
+_BLOWN_UP = 1e6
+_ADAPTING_VARIANCE = 1e-4
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FittedModel:
+    """A simulation model of a plant: the mean of one or more state-space networks.
+
+    Signals are (samples,) or (samples, channels), and a list holds separate experiments. pandas in
+    gives pandas out, and columns are matched by name.
+
+    Attributes
+    ----------
+    sample_time : float or None
+    report : Report
+        What was tried and chosen; `summary` puts it in words.
+    baseline : FittedModel or None
+        The best linear model, unless this is it.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> u = np.random.default_rng(0).standard_normal(500)
+    >>> model = nd.identify(u, np.convolve(u, [0, 1, 0.5])[:500], structure="linear")
+    >>> model.simulate([1, 1, 1, 1]).round(3) + 0
+    array([0. , 1. , 1.5, 1.5])
+    """
+
+    wiring: Wiring
+    members: tuple[Member, ...]
+    flat_output: bool
+    sample_time: float | None
+    report: Report
+    baseline: "FittedModel | None"
+
+    def __post_init__(self) -> None:
+        sizes = {(each.system.n_inputs, each.system.n_outputs) for each in self.members}
+        if sizes != {(len(self.wiring.used), len(self.output_names))}:
+            raise ValueError("A model needs members that fit its inputs and outputs.")
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The names of the inputs."""
+        return self.wiring.inputs.names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The names of the outputs."""
+        return self.wiring.outputs.names
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether no member has hidden units."""
+        return not any(each.system.n_hidden for each in self.members)
+
+    @property
+    def network(self) -> Network:
+        """The whole model as one network in the user's units, scaling and dead times included."""
+        return self._assembly.network
+
+    @property
+    def weights(self) -> Array:
+        """The weights of `network`."""
+        return self._assembly.weights.copy()
+
+    @property
+    def rest_state(self) -> Array:
+        """The state of `network` at rest."""
+        return self._assembly.state.copy()
+
+    def summary(self) -> str:
+        """Return an account of what was tried and what was chosen."""
+        return self.report.describe(self.wiring, len(self.members), self.sample_time)
+
+    def simulate(self, u: Any, y_init: Any = None) -> Any:
+        """Return the free-run response to `u`, as long as `u`.
+
+        Parameters
+        ----------
+        u : array_like
+        y_init : array_like, optional
+            The first few measured outputs, from which the starting state is estimated. Without
+            them the plant starts at rest: in equilibrium with zero input, or with the mean input
+            where the training data never came near zero.
+
+        Warns
+        -----
+        AccuracyWarning
+            If the input or the output leaves the range of the training data.
+
+        Raises
+        ------
+        DivergenceError
+            If the simulation blows up.
+        """
+        if is_several(u):
+            return [self.simulate(*pair) for pair in _paired(u, y_init, "y_init")]
+        inputs, outputs = self.wiring.inputs.match(u, "u"), self.wiring.outputs
+        known = np.empty((0, len(outputs.names)))
+        if y_init is not None:
+            known = outputs.standardise(outputs.match(y_init, "y_init", missing=True))
+        if len(known) > len(inputs):
+            raise ValueError(f"y_init has {len(known)} samples, more than the {len(inputs)} of u.")
+        drive, skip = self.wiring.drive(inputs), self.wiring.unexplained(len(known))
+
+        def run(member: Member) -> Array:
+            if not skip:
+                return member.run(drive, known)
+            return np.vstack(
+                [member.run(drive[:skip], known[:skip]), member.run(drive[skip:], known[skip:])]
+            )
+
+        return self._respond(run, inputs, u)
+
+    def predict(self, u: Any, y: Any, horizon: int = 1) -> Any:
+        """Return predictions of which entry k uses `y` up to ``k - horizon``, and `u` up to k.
+
+        NaN in `y` is a missing sample. The plant is taken to start at rest, so the first few
+        entries can be poor. The cost is in proportion to `horizon`.
+        """
+        horizon = as_count(horizon, "horizon")
+        if is_several(u):
+            return [self.predict(*pair, horizon) for pair in _paired(u, y, "y")]
+        inputs, measured = self._record(u, y)
+        record = Record(self.wiring.drive(inputs), measured)
+        return self._respond(
+            lambda each: observer.predict(each.system, each.gain, record, each.rest, horizon),
+            inputs,
+            u,
+        )
+
+    def residuals(self, u: Any, y: Any, *, lags: int = 25) -> Residuals:
+        """Return the whiteness and input-correlation tests of the one-step errors on one record."""
+        inputs, measured = self._record(u, y)
+        # The observer needs some samples to forget its start.
+        skip = min(50, len(inputs) // 10) + self.wiring.delays.max()
+        lags = as_count(lags, "lags")
+        if np.isfinite(measured[skip:]).sum(axis=0).min() < 2 * lags:
+            raise ValueError(f"y has too few measured samples for correlations at {lags} lags.")
+        predicted = self._record(u, self.predict(u, y)).y
+        return correlate_residuals(inputs[skip:], (measured - predicted)[skip:], lags)
+
+    def plot_comparison(self, u: Any, y: Any, *, n_init: int = 50) -> "Figure":
+        """Draw `y`, its simulation and the linear baseline's; `n_init` samples set the state."""
+        from neurodyn.plots.identification import comparison_figure
+
+        return comparison_figure(compare(self, u, y, n_init=n_init))
+
+    def plot_residuals(self, u: Any, y: Any, *, lags: int = 25) -> "Figure":
+        """Draw the tests of `residuals`, with their 99% bands."""
+        from neurodyn.plots.identification import residual_figure
+
+        return residual_figure(self.residuals(u, y, lags=lags), self.input_names, self.output_names)
+
+    def linearize(self, u: Any = None, y: Any = None, *, continuous: bool = False) -> Linearization:
+        """Return the linear model at the equilibrium for the constant input `u` (default: rest).
+
+        Give `y` as well where one input has several equilibria, as with an integrator. Continuous
+        time is in the unit of `sample_time`, or in samples if there is none.
+        """
+        wiring = self.wiring
+        level = wiring.rest_input if u is None else wiring.inputs.level(u, "u")
+        wanted = None if y is None else wiring.outputs.standardise(wiring.outputs.level(y, "y"))
+        wiring.warn_of_new_inputs(level[None])
+        drive, states = wiring.inputs.standardise(level)[wiring.used], []
+        for each in self.members:
+            state = equilibrium(each.system, drive, each.rest, y=wanted)
+            if state is None and not self.is_linear:
+                raise ValueError(
+                    f"The model has no equilibrium for u = {level}; try another input."
+                )
+            states.append(each.rest if state is None else state)
+        if continuous:
+            wiring = dataclasses.replace(wiring, delays=0 * wiring.delays)
+        systems = [each.system for each in self.members]
+        network, weights, point = assemble(wiring, systems, states, level[None], physical=True)
+        form, names = CanonicalForm(network, weights), (self.input_names, self.output_names)
+        facts = (level, form.output(point, level), self.sample_time, np.zeros(len(level)))
+        discrete = Linearization(*form.jacobians(point, level), *facts, *names)
+        dead_times = self.wiring.delays * (self.sample_time or 1.0)
+        return discrete.in_continuous_time(dead_times) if continuous else discrete
+
+    def to_control(self) -> Any:
+        """Return a python-control ``NonlinearIOSystem``, to be started from `rest_state`."""
+        form = CanonicalForm(self.network, self.weights)
+        return import_control().nlsys(
+            lambda _t, state, u, _parameters: form.next_state(state, u),
+            lambda _t, state, u, _parameters: form.output(state, u),
+            states=self.network.n_states,
+            dt=self.sample_time or True,
+            **signal_names(self.input_names, self.output_names),
+        )
+
+    def learner(
+        self, rule: Rule | None = None, *, u_init: Any = None, y_init: Any = None
+    ) -> Learner:
+        """Return a `Learner` that goes on adapting a copy of this model, in the user's units.
+
+        It starts at rest, or in the state that the samples `u_init` and `y_init` leave. The
+        default rule is a Kalman filter that begins confident of the weights.
+        """
+        wiring, states = self.wiring, [each.rest for each in self.members]
+        history = wiring.rest_input[None]
+        if u_init is not None or y_init is not None:
+            history, measured = self._record(u_init, y_init)
+            record = Record(wiring.drive(history), measured).part(
+                wiring.unexplained(len(history)), len(history)
+            )
+            states = [each.state_after(record) for each in self.members]
+        systems = [each.system for each in self.members]
+        network, weights, state = assemble(wiring, systems, states, history, physical=False)
+        scaling = Scaling(
+            wiring.inputs.mean, wiring.inputs.scale, wiring.outputs.mean, wiring.outputs.scale
+        )
+        rule = rule or rules.Kalman(initial_covariance=_ADAPTING_VARIANCE)
+        learner = Learner(network, rule, weights=weights, scaling=scaling)
+        learner.memory()["state"][...] = state
+        return learner
+
+    @functools.cached_property
+    def _assembly(self) -> Assembly:
+        systems, states = zip(*((each.system, each.rest) for each in self.members), strict=True)
+        return assemble(self.wiring, systems, states, self.wiring.rest_input[None], physical=True)
+
+    def _record(self, u: Any, y: Any) -> Record:
+        inputs, measured = self.wiring.match(u, y)
+        return Record(inputs, self.wiring.outputs.standardise(measured))
+
+    def _respond(self, run: Callable[[Member], Array], inputs: Array, template: Any) -> Any:
+        """Return the members' mean in the user's units and container, after checking its range."""
+        self.wiring.warn_of_new_inputs(inputs)
+        mean = sum(map(run, self.members), np.zeros(1)) / len(self.members)
+        limit = _BLOWN_UP * np.abs(self.wiring.drive(inputs)).max(initial=1.0)
+        if (wild := ~(np.abs(mean) < limit).all(axis=1)).any():
+            step = int(wild.argmax())
+            raise DivergenceError(
+                f"The simulation blows up at sample {step}: the model is unstable for this input.",
+                step,
+            )
+        outputs = self.wiring.outputs.restore(mean)
+        self.wiring.outputs.warn_outside(outputs, "simulated output")
+        if not is_labelled(template):
+            return outputs[:, 0] if self.flat_output else outputs
+        frame = sys.modules["pandas"].DataFrame(outputs, template.index, self.output_names)
+        return frame.iloc[:, 0] if self.flat_output else frame
+
+
+def _paired(u: Any, y: Any, name: str) -> list[tuple[Any, Any]]:
+    if y is not None and not (is_several(y) and len(y) == len(u)):
+        raise ValueError(f"u is a list of {len(u)} experiments, so {name} must be one too.")
+    return list(zip(u, y or [None] * len(u), strict=True))

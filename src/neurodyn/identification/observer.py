@@ -1,0 +1,102 @@
+"""Prediction from past outputs: a constant-gain observer, trained on its one-step error.
+
+Beside the plant's own states it has a few first-order states for each output, which follow
+disturbances of different speeds.
+"""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import solve_discrete_are
+
+from neurodyn._checks import Array
+from neurodyn.identification.descent import descend
+from neurodyn.identification.objective import Fit, Objective
+from neurodyn.identification.records import Record
+from neurodyn.identification.state_space import StateSpace, link, weights_from
+from neurodyn.networks import CanonicalForm, Input, Layer, Link, Network, Residual, simulate
+
+DISTURBANCE_POLES = (0.0, 0.6, 0.95)
+_ITERATIONS = 8
+_GAIN_DECAY = 1.0
+_ROWS_AT_ONCE = 2**16
+
+
+def fit_gain(system: StateSpace, stretches: Sequence[Record], starts: Array) -> Array:
+    """Return the gain from the last prediction error to the plant and disturbance states."""
+    network = _observer(_disturbed(system))
+    data = [Record(_with_one(u), y) for u, y in stretches]
+    starts = np.pad(starts, [(0, 0), (0, network.n_states - system.n_states)])
+    decay, fixed = _GAIN_DECAY / sum(each.y.size for each in data), np.zeros(0, dtype=int)
+    objectives = [
+        Objective(Fit(network, weights, starts), data, decay=decay, free=fixed, logarithmic=True)
+        for weights in (_weights(network, gain) for gain in _first_gains(system))
+    ]
+    best = min(objectives, key=lambda each: each.evaluate(each.initial).value)
+    return descend(best, _ITERATIONS, 1e-3)[0].unknowns[network.index("error", "corrected")]
+
+
+def predict(system: StateSpace, gain: Array, record: Record, start: Array, horizon: int) -> Array:
+    """Return outputs of which entry k has seen the measured ones up to ``k - horizon``."""
+    (u, y), whole = record, _disturbed(system)
+    network, form = _observer(whole), CanonicalForm(*whole.lowered)
+    state = np.pad(start, (0, network.n_states - len(start)))
+    outputs = np.empty_like(y)
+    outputs[: horizon - 1] = simulate(*system.lowered, u[: horizon - 1], start).outputs
+    for first in range(0, len(u) - horizon + 1, _ROWS_AT_ONCE):
+        last = min(first + _ROWS_AT_ONCE, len(u) - horizon + 1)
+        inputs = _with_one(u[first:last])
+        run = simulate(network, _weights(network, gain), inputs, state, y[first:last], record=True)
+        assert run.layers is not None
+        state, states = run.final_state, run.layers["corrected"]
+        for ahead in range(horizon - 1):
+            states = form.next_state(states, u[first + ahead : last + ahead])
+        rows = slice(first + horizon - 1, last + horizon - 1)
+        outputs[rows] = form.output(states, u[rows])
+    return outputs
+
+
+def _disturbed(system: StateSpace) -> StateSpace:
+    whole = system.with_states(np.repeat(DISTURBANCE_POLES, system.n_outputs))
+    added = np.tile(np.eye(system.n_outputs), len(DISTURBANCE_POLES))
+    whole.M[whole.n_states :, system.n_states : whole.n_states] = added
+    return whole
+
+
+def _observer(system: StateSpace) -> Network:
+    """Return a network whose only trained weights are the gain. Its last input is always 1."""
+    n = system.n_states
+    hidden = [Layer("hidden", system.n_hidden, bias=False)] if system.n_hidden else []
+    sizes = {"corrected": n, "z": n, "y": system.n_outputs}
+    layers = [Layer(name, size, "linear", bias=False) for name, size in sizes.items()]
+    links = [link("z", "corrected", fixed=np.eye(n)), Link("error", "corrected", delays=[1])]
+    for target, rows in {"hidden": system.W, "z": system.M[:n], "y": system.M[n:]}.items():
+        if len(rows):
+            links += [
+                link("corrected", target, fixed=rows[:, :n]),
+                link("u", target, fixed=rows[:, n:]),
+            ]
+    if hidden:
+        links += [link("hidden", "z", fixed=system.V[:n]), link("hidden", "y", fixed=system.V[n:])]
+    return Network([Input("u", system.n_inputs + 1), *hidden, *layers, Residual("error")], links)
+
+
+def _first_gains(system: StateSpace) -> list[Array]:
+    """Return no gain, and Kalman gains at the mean state, which an unstable plant needs."""
+    n, outputs = system.n_states, system.n_outputs
+    A, _, C, _ = CanonicalForm(*system.lowered).jacobians(np.zeros(n), np.zeros(system.n_inputs))
+    gains = [np.zeros((n, outputs))]
+    for ratio in (1e-3, 1.0):
+        with contextlib.suppress(np.linalg.LinAlgError, ValueError):  # a mode that cannot be seen
+            P = solve_discrete_are(A.T, C.T, ratio * np.eye(n), np.eye(outputs))
+            gains.append(A @ P @ C.T @ np.linalg.inv(C @ P @ C.T + np.eye(outputs)))
+    return [np.pad(each, [(0, len(DISTURBANCE_POLES) * outputs), (0, 0)]) for each in gains]
+
+
+def _weights(network: Network, gain: Array) -> Array:
+    return weights_from(network, {("error", "corrected"): gain})
+
+
+def _with_one(u: Array) -> Array:
+    return np.column_stack([u, np.ones(len(u))])

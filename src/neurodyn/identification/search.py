@@ -1,0 +1,200 @@
+"""The race among structures, sizes and penalties, judged on held-back training data."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from neurodyn._parallel import Workers
+from neurodyn.identification.ensemble import choose_team
+from neurodyn.identification.linear_search import EXACT, LinearSearch, is_slow
+from neurodyn.identification.proposals import OVERFITTED, Choices, Proposer
+from neurodyn.identification.records import Record
+from neurodyn.identification.splits import Fold, Split
+from neurodyn.identification.trials import (
+    Arena,
+    Candidate,
+    held_back_errors,
+    iteration_work,
+    ranked,
+)
+
+_FIRST_SAMPLES = 6000
+_MOST_SEARCH_SAMPLES = 40_000
+_MORE_DATA = 2.5
+# Nominal seconds of one core: for any record, and for each of its samples.
+_BASE_WORK = 24.0
+_WORK_PER_SAMPLE = 6e-4
+_RUNS_IN_ALLOWANCE = 30
+_ITERATIONS = 30
+_FINAL_ITERATIONS = 40
+_WORK_AT_RISK = 10.0
+# What a change must do to the held-back error: to be worth its weights, and to count as progress.
+_WORTHWHILE = 0.995
+_PROGRESS = 0.98
+_LOSS_OF_STABILITY = 2.0
+# The shares of the work, or of a time budget, by which each stage ends.
+_LINEAR_SHARE = 0.15
+_SEARCH_SHARE = 0.6
+_FINAL_SHARE = 0.88
+
+
+class Search:
+    """One search. It can be stopped at any time, and `team` then gives the best so far."""
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        choices: Choices,
+        seed: int,
+        workers: Workers,
+        progress: Callable[[float], None],
+    ) -> None:
+        split = Split(records)
+        self._allowance = _BASE_WORK + _WORK_PER_SAMPLE * split.n_samples
+        self.arena = Arena(workers, lambda work: progress(min(work / self._allowance, 0.99)))
+        self._linear = LinearSearch(self.arena, split, _FIRST_SAMPLES, choices.order)
+        self._choices, self._seed = choices, seed
+        self._folds: list[Fold] = []
+        self._field: list[Candidate] = []
+        self._baseline: Candidate | None = None
+        self._team: list[Candidate] = []
+
+    @property
+    def split(self) -> Split:
+        """The pieces of the data."""
+        return self._linear.split
+
+    @property
+    def has_model(self) -> bool:
+        """Whether anything has been trained yet."""
+        return bool(self._linear.best)
+
+    @property
+    def baseline(self) -> Candidate:
+        """The best linear model."""
+        return self._baseline or self._linear.simplest(_PROGRESS)
+
+    def team(self) -> list[Candidate]:
+        """Return the candidates whose fits are to be averaged."""
+        if self._team:
+            return self._team
+        field = self._field or ranked([each for each in self.arena.finished if not each.is_linear])
+        if field and (self._choices.structure or field[0].error < _PROGRESS * self.baseline.error):
+            return choose_team(field, self._choices.members, self.split.is_short)
+        return [self.baseline]
+
+    def run(self, started: float, time_budget: float) -> None:
+        """Search, then train the winners on all the data."""
+        choices = self._choices
+        linear_only = choices.structure == "linear" or choices.hidden == 0
+        self.arena.deadline = (
+            started + (_SEARCH_SHARE if linear_only else _LINEAR_SHARE) * time_budget
+        )
+        self._linear.run()
+        self._folds = self._linear.folds
+        self.arena.deadline = started + _SEARCH_SHARE * time_budget
+        if not linear_only and (choices.structure or self.baseline.error > EXACT):
+            self._race(Proposer(choices, self._linear, self._seed))
+        self.arena.deadline = started + _FINAL_SHARE * time_budget
+        self._finish()
+
+    def _race(self, proposer: Proposer) -> None:
+        """Try changes to the leader, on more data when they stop helping, until none does."""
+        slow = is_slow(self._linear.simplest(_PROGRESS), self.split)
+        self._train(proposer.first_starts(self._folds), grow_horizon=slow)
+        if not self.arena.is_late:
+            self._train(proposer.other_starts(self._folds))
+        idle_rounds, patience = 0, 3 if self.split.is_short else 2
+        while self._field and idle_rounds < patience and self._has_time():
+            before = self._field[0].error
+            self._train(proposer.changes(self._field, self._folds, idle_rounds))
+            leader = self._field[0]
+            idle_rounds = 0 if leader.error < _PROGRESS * before else idle_rounds + 1
+            if leader.error < EXACT or (idle_rounds and self._is_linear_enough()):
+                return
+            if idle_rounds or leader.error > OVERFITTED * leader.training_error:
+                idle_rounds = 0 if self._more_data() else idle_rounds
+
+    def _train(self, entrants: Sequence[Candidate], *, grow_horizon: bool = False) -> None:
+        most = self._allowance / _RUNS_IN_ALLOWANCE
+        trained = self.arena.train(
+            entrants, self._folds, _ITERATIONS, most_work=most, grow_horizon=grow_horizon
+        )
+        field = ranked([*trained, *self._field])
+        close = [each for each in field if _WORTHWHILE * each.error <= field[0].error]
+        leader = min(close, key=lambda each: each.fits[0].network.n_weights, default=None)
+        self._field = sorted(field, key=lambda each: each is not leader)
+
+    def _more_data(self) -> bool:
+        """Move the two best lineages and the baseline on to more pieces, if there are any."""
+        leader, most = self._field[0], min(self.split.n_samples, _MOST_SEARCH_SAMPLES)
+        if leader.n_samples >= most or self.split.is_unstable or not self._has_time():
+            return False
+        folds = self.split.folds(_MORE_DATA * leader.n_samples)
+        rivals = [each for each in self._field if each.lineage != leader.lineage][:1]
+        entrants = [
+            leader,
+            *(each for each in rivals if each.error < 3 * leader.error),
+            self.baseline,
+        ]
+        trained = ranked(
+            self.arena.train(entrants, folds, 12, most_work=self._allowance / _RUNS_IN_ALLOWANCE)
+        )
+        field = [each for each in trained if not each.is_linear]
+        if not field or len(trained) < len(entrants):
+            return False
+        baseline = next(each for each in trained if each.is_linear)
+        self._folds, self._field, self._baseline = folds, field, baseline
+        return True
+
+    def _is_linear_enough(self) -> bool:
+        """Tell whether the networks do no better even on the samples that trained them."""
+        least = min(each.training_error for each in self._field)
+        return (
+            least > 0.9 * self.baseline.training_error
+            and self._field[0].error > _PROGRESS * self.baseline.error
+        )
+
+    def _has_time(self) -> bool:
+        return self.arena.work < _SEARCH_SHARE * self._allowance and not self.arena.is_late
+
+    def _finish(self) -> None:
+        """Train on every sample, a few seconds at a time so that an interruption loses little."""
+        team, pieces = self.team(), self.split.pieces
+        self._baseline = _best_fit_alone(self.baseline, self.split.leading(self.baseline.n_samples))
+        self._team = [self._baseline] if team[0].is_linear else team
+        cost = sum(len(e.fits) * iteration_work(e.fits[0].network, pieces) for e in self._team)
+        total = int(np.clip((1 - _SEARCH_SHARE) * self._allowance / cost, 5, _FINAL_ITERATIONS))
+        leg = max(3, int(_WORK_AT_RISK / cost))
+        for done in range(0, total, leg):
+            before = self._team
+            self._team = self._retrained(before, min(leg, total - done))
+            pairs = zip(before, self._team, strict=True)
+            if all(
+                0.999 * old.training_error <= new.training_error <= old.training_error
+                for old, new in pairs
+            ):
+                break
+        self._baseline = (
+            self._team if team[0].is_linear else self._retrained([self._baseline], 5)
+        )[0]
+
+    def _retrained(self, team: list[Candidate], iterations: int) -> list[Candidate]:
+        """Return the team with new fits, but with the errors from when samples were held back."""
+        everything = Fold(self.split.pieces, self.split.pieces)
+        trained = self.arena.train(team, [everything] * len(team[0].fits), iterations)
+        if len(trained) < len(team):
+            return team
+        # The new samples may be harder, but an error this much larger means a loss of stability.
+        return [
+            old._replace(fits=new.fits, training_error=new.training_error)
+            if new.error < _LOSS_OF_STABILITY * max(old.error, new.training_error)
+            else old
+            for old, new in zip(team, trained, strict=True)
+        ]
+
+
+def _best_fit_alone(linear: Candidate, pieces: Sequence[Record]) -> Candidate:
+    """Keep one fold's fit: on all the data, linear fits would only converge to copies of it."""
+    best = min(linear.fits, key=lambda fit: np.square(held_back_errors(fit, pieces)).sum())
+    return linear._replace(fits=(best,))

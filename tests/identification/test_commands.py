@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import neurodyn as nd
+from tests.identification.conftest import linear_plant
+
+
+@pytest.fixture(autouse=True)
+def _tables(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["first", "second"]):
+        u, y = linear_plant(300, seed)
+        frame = pd.DataFrame({"time": 0.1 * np.arange(300), "Valve": u, "Level": y})
+        frame.to_csv(f"{name}.csv", index=False)
+    frame[["Valve"]].to_csv("inputs.csv", index=False)
+    frame.assign(time=np.arange(300), other=1.0).to_csv("slow.csv", index=False)
+
+
+def test_identify_then_simulate(cli, tmp_path):
+    plots = ["--plot", "fit.png", "--residual-plot", "residuals.svg"]
+    found = cli("identify", "first.csv", "--test", "second.csv", "--out", "plant.npz", *plots)
+    assert found.status == 0
+    assert "Model of Level from Valve (300 samples, sample time 0.1)" in found.out
+    assert "fit 100.00%" in found.out
+    assert (tmp_path / "fit.png").stat().st_size > 10_000
+    assert "with Valve" in (tmp_path / "residuals.svg").read_text()
+
+    expected = linear_plant(300, seed=1)[1]
+    assert "fit 100.00%" in cli("simulate", "plant.npz", "second.csv", "--out", "run.csv").out
+    assert list(pd.read_csv("run.csv")) == ["time", "Level_simulated"]
+    unscored = cli("simulate", "plant.npz", "inputs.csv", "--out", "-", "--plot", "run.png")
+    assert np.array(unscored.out.split()[1:], float) == pytest.approx(expected, abs=1e-5)
+
+
+def test_several_files_are_separate_experiments(cli):
+    assert "600 samples in 2 experiments" in cli("identify", "first.csv", "second.csv").out
+
+
+def test_scores_stand_beside_the_linear_baseline(cli, duffing_model, duffing_test):
+    nd.save(duffing_model, "plant.npz")
+    np.savez("test.npz", u=duffing_test[0], y=duffing_test[1])
+    outcome = cli("simulate", "plant.npz", "test.npz", "--horizon", 3, "--plot", "ahead.png")
+    assert "Prediction 3 ahead" in outcome.out
+    assert "linear baseline: RMSE" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["identify", "slow.csv"], "--input and --output"),
+        (["identify", "first.csv", "slow.csv"], "sample times must be the same"),
+        (
+            ["identify", "first.csv", "--input", "valve", "--output", "VALVE"],
+            "both input and output",
+        ),
+        (["identify", "first.csv", "--out", "first.csv"], "first.csv"),
+        (["identify", "first.csv", "--plot", "fit.txt"], "not a picture's name"),
+        (["identify", "first.csv", "--test", "second.csv", "--init", 300], "lower --init"),
+        (["simulate", "first.csv", "first.csv"], "first.csv"),
+        (
+            ["simulate", "plant.npz", "inputs.csv", "--input", "valve", "--horizon", 2],
+            "needs measured",
+        ),
+        (
+            ["simulate", "plant.npz", "slow.csv", "--input", "valve"],
+            "sample times must be the same",
+        ),
+    ],
+)
+def test_a_mistake_gives_one_line(cli, linear_model, arguments, message):
+    nd.save(linear_model, "plant.npz")
+    outcome = cli(*arguments)
+    assert outcome.status == 1
+    assert message in outcome.err
+    assert outcome.err.count("\n") == 1

@@ -1,0 +1,168 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import neurodyn as nd
+from benchmarks import plants
+from tests.identification.conftest import linear_plant, relative_error
+
+QUICK = {"structure": "state-space", "order": 2, "hidden": 3, "weight_decay": 1.0}
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*extrapolating")
+
+
+def test_a_linear_plant_is_recovered_exactly(linear_model):
+    u, y = linear_plant(200, seed=1)
+    assert linear_model.is_linear
+    assert linear_model.report.chosen[0].order == 2
+    assert linear_model.simulate(u) == pytest.approx(y, abs=1e-6)
+
+
+def test_the_linear_model_is_kept_when_nothing_beats_it():
+    u, y = linear_plant(3500)
+    model = nd.identify(u, plants.with_noise(y, np.random.default_rng(1), 0.1))
+    assert model.is_linear
+    assert model.baseline is None
+    tried = {each.structure for each in model.report.attempts}
+    assert tried == {"linear", "state-space", "narx", "block"}
+    assert relative_error(model.simulate(u), y) < 0.01
+
+
+def test_the_default_reaches_below_the_noise_on_a_nonlinear_plant():
+    rng = np.random.default_rng(0)
+    u, y = plants.duffing(3500, rng)
+    model = nd.identify(u, plants.with_noise(y, rng, 0.05))
+    u, y = plants.duffing(1000, rng)
+    assert relative_error(model.simulate(u, y[:50]), y) < 0.03
+    assert relative_error(model.baseline.simulate(u, y[:50]), y) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("plant", "choices"),
+    [
+        (plants.long_delay, {"structure": "block", "hidden": 3}),
+        (plants.sign_blind, {"structure": "narx", "order": 4}),
+        (plants.five_inputs_four_outputs, {**QUICK, "order": 6}),
+    ],
+)
+def test_hard_plants_are_simulated_far_better_than_linearly(plant, choices):
+    rng = np.random.default_rng(0)
+    u, y = plant(3200, rng)
+    model = nd.identify(u, plants.with_noise(y, rng), **choices)
+    comparison = nd.identification.compare(model, *plant(1000, rng), n_init=200)
+    assert (comparison.rmse() < 0.4 * comparison.rmse(comparison.linear)).all()
+
+
+def test_an_unstable_plant_is_predicted_well_and_its_free_run_raises():
+    rng = np.random.default_rng(0)
+    u, y = plants.unstable_under_feedback(1000, rng)
+    model = nd.identify(u, plants.with_noise(y, rng), structure="linear")
+    assert np.abs(model.linearize().poles).max() == pytest.approx(1.1, abs=0.02)
+    assert relative_error(model.predict(u, y, 3), y) < 0.1
+    with pytest.raises(nd.DivergenceError):
+        model.simulate(u, y[:50])
+
+
+def test_unequal_experiments_with_gaps_offsets_feedthrough_and_extreme_units():
+    rng = np.random.default_rng(0)
+    us = [1e6 * (5 + rng.standard_normal(n)) for n in (300, 90, 170)]
+    truths = [1e-15 * lfilter([1, 0.5], [1, -0.7], u, zi=[1e7 * k])[0] for k, u in enumerate(us)]
+    ys = [np.where(rng.random(len(y)) < 0.3, np.nan, y) for y in truths]
+    model = nd.identify(us, ys, structure="linear")
+    assert model.report.n_missing == sum(np.isnan(y).sum() for y in ys)
+    for simulated, truth in zip(model.simulate(us, [y[:20] for y in ys]), truths, strict=True):
+        assert simulated == pytest.approx(truth, rel=1e-4, abs=1e-12)
+    assert pytest.approx(1e-15, rel=1e-4, abs=0) == model.linearize().D
+
+
+def test_the_seed_decides_the_model_and_the_workers_do_not():
+    distributed = pytest.importorskip("distributed")
+    u, y = plants.duffing(3100, np.random.default_rng(0))
+    y = plants.with_noise(y, np.random.default_rng(0), 0.2)
+    first = nd.identify(u, y, workers=1, **QUICK).weights
+    assert np.array_equal(first, nd.identify(u, y, workers=3, time_budget=1e4, **QUICK).weights)
+    assert not np.array_equal(first, nd.identify(u, y, seed=1, **QUICK).weights)
+    settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    with distributed.LocalCluster(n_workers=1, dashboard_address=None, **settings) as cluster:
+        remote = nd.identify(u, y, workers=cluster.scheduler_address, **QUICK)
+    assert np.array_equal(first, remote.weights)
+
+
+def test_the_least_time_budget_still_gives_a_model():
+    u, y = linear_plant(500)
+    model = nd.identify(u, np.tanh(y), time_budget=1e-6)
+    assert "cut short by the time budget" in model.summary()
+    assert relative_error(model.simulate(u), np.tanh(y)) < 0.5
+
+
+@pytest.mark.filterwarnings("ignore:.*tasks which were still being processed")
+def test_an_interruption_keeps_the_best_model_so_far():
+    u, y = plants.duffing(3100, np.random.default_rng(0))
+
+    def interrupt(done):
+        if done > 0.12:
+            raise KeyboardInterrupt
+
+    with pytest.warns(UserWarning, match="Interrupted"):
+        model = nd.identify(u, y, progress=interrupt)
+    assert model.report.stopped_by == "an interruption"
+    assert relative_error(model.simulate(u), y) < 0.05
+
+
+def test_pandas_names_and_sample_time_are_kept():
+    u, y = linear_plant(300)
+    index = pd.date_range("2020-01-01", periods=300, freq="250ms")
+    frame = pd.DataFrame({"valve": u, "draught": np.roll(u, 77), "level": y}, index)
+    model = nd.identify(frame[["valve", "draught"]], frame["level"])
+    assert (model.input_names, model.sample_time) == (("valve", "draught"), 0.25)
+    pd.testing.assert_series_equal(model.simulate(frame.iloc[:, ::-1]), frame["level"], atol=1e-5)
+    with pytest.raises(ValueError, match="no column 'draught'"):
+        model.simulate(frame[["valve", "level"]])
+    with pytest.raises(ValueError, match=r"row 10 it moves by 0\.5"):
+        nd.identify(*(frame[name].drop(index[10]) for name in ("valve", "level")))
+
+
+def test_constant_and_repeated_inputs_are_reported_and_left_out():
+    u, y = linear_plant(300)
+    inputs = np.column_stack([np.full(300, 0.1), u, 3 - 2 * u])
+    with pytest.warns(nd.AccuracyWarning) as caught:
+        model = nd.identify(inputs, y)
+    assert len(caught) == 2
+    assert "u1 is constant" in model.summary()
+    assert "u3 repeats u2" in model.summary()
+    with warnings.catch_warnings(action="error"):
+        assert model.simulate(inputs, y[:20]) == pytest.approx(y, abs=1e-5)
+    with pytest.warns(nd.AccuracyWarning, match="u3 repeated u2 in training"):
+        model.simulate(inputs * [1, 1, 0.9])
+
+
+U, Y = linear_plant(100)
+
+
+@pytest.mark.parametrize(
+    ("u", "y", "options", "message"),
+    [
+        (U, Y[:-1], {}, "u has 100 samples and y has 99"),
+        ([U, U], [Y, Y[1:]], {}, r"u\[1\] has 100 samples and y\[1\] has 99"),
+        ([U, U], Y, {}, "u holds 2 experiments and y holds 1"),
+        (U[:10], Y[:10], {}, "Too few samples"),
+        ([], [], {}, "Too few samples"),
+        (U, np.nan * Y, {}, "Too few samples: the output y has 0"),
+        (U, Y, {"order": 50}, "Too few samples"),
+        (np.r_[U[:7], np.nan, U[8:]], Y, {}, r"u\[7\] is nan"),
+        (U, np.r_[np.inf, Y[1:]], {}, r"y\[0\] is inf"),
+        (U, np.full(100, 0.1), {}, "output y is constant"),
+        (np.ones(100), Y, {}, "Every input is constant"),
+        (U[None], Y[None], {}, "transposed"),
+        (U[:, None, None], Y, {}, "u has shape"),
+        (U, Y, {"delay": [1, 2]}, "delay has 2 entries"),
+        (U, Y, {"structure": "lstm"}, "structure must be one of"),
+        (U, Y, {"time_budget": 0}, "time_budget must be above 0"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(u, y, options, message):
+    with pytest.raises(ValueError, match=message):
+        nd.identify(u, y, **options)
