@@ -22,6 +22,7 @@ from benchmarks.harness import (
     peak_bytes,
     table,
 )
+from neurodyn.io import read_problem
 
 sim = nd.simulation
 LAW = nd.activations.Tunable()
@@ -74,9 +75,7 @@ def continuous_network():
         "`continuous`, from Python functions": lambda: sim.continuous(
             sim.SylvesterProblem(A, B, C), ts, x0=X0, activation=LAW
         ),
-        "From the problem file, reading included": lambda: nd.io.read_problem(
-            "example-4.1"
-        ).track(),
+        "From the problem file, reading included": lambda: read_problem("example-4.1").track(),
     }
     for case, work in routes.items():
         note = f"error {error(work().X):.0e} against {error(path.y.T):.0e}"
@@ -126,14 +125,14 @@ def stepped_networks():
 
 
 def activations():
-    for size in (1, 100, 10_000):
+    for size in (1, 100, 1000):
         e = np.random.default_rng(0).normal(size=size)
         peer = functools.partial(
             solve_ivp, lambda t, e: -tunable(e), (0, 0.3), e, "DOP853", rtol=1e-10, atol=1e-12
         )
         ours = best_time(functools.partial(LAW.flow, e, 0.3))
         yield Comparison(
-            f"`flow`, {size:,} entries", ours, {"solve_ivp": best_time(peer, budget=0)}
+            f"`flow`, array of {size:,}", ours, {"solve_ivp": best_time(peer, budget=0)}
         )
     integral = best_time(lambda: quad(lambda e: 1 / tunable(e), 0, 3, epsrel=1e-12, epsabs=0))
     yield Comparison(

@@ -3,6 +3,7 @@
 Each entry obeys ``de/dt = v - gain F(y) - k1 ∫y - k2 ∫∫y``, with ``y = e + measurement error``.
 It is integrated by extrapolated implicit Euler steps with error control. Being implicit, they
 neither chatter nor stall where a finite-time F is infinitely steep, and no gain is too high.
+Where noise hides its error, a cheaper explicit step is taken instead.
 """
 
 import itertools
@@ -16,7 +17,7 @@ from neurodyn._jit import compiled, kernel, subroutine, type_of
 from neurodyn.zeroing.activations import Activation
 from neurodyn.zeroing.clock import Clock
 from neurodyn.zeroing.effort import noise_scale
-from neurodyn.zeroing.flow import implicit_share
+from neurodyn.zeroing.flow import implicit_share, secant_slope
 from neurodyn.zeroing.gains import GainLaw
 from neurodyn.zeroing.noise import Noise
 
@@ -34,6 +35,7 @@ class _Law(NamedTuple):
     k1: float
     k2: float
     slack: float  # the absolute error allowed in one step
+    noisy: bool
 
 
 class _Steps(NamedTuple):
@@ -73,7 +75,7 @@ def disturbed_residuals(
     forces, misreadings = noise.forces(elapsed, start), noise.misreadings(len(lengths), start)
     shares = _substep_shares(law, noise.white, gains, lengths)
     slack = _slack(law, noise, gains, lengths * shares[-1], np.abs(start).max())
-    settings = _Law(law.clock, k1, k2, slack)
+    settings = _Law(law.clock, k1, k2, slack, bool(noise.white or noise.measurement))
     states = np.zeros((start.size, 3), start.dtype)
     states[:, 0] = start.ravel()
     trials, table = np.full(start.size, lengths[0]), np.empty((_MAX_ORDER, 3), start.dtype)
@@ -122,6 +124,25 @@ def _slack(law: Activation, noise: Noise, gains: Array, lengths: Array, scale: f
     return float(0.02 * kick + _TOLERANCE * scale / 100)
 
 
+@kernel
+def _heun_step(law: _Law, steps: _Steps, k: int, j: int, states: Array) -> bool:
+    """Take the whole of step k explicitly, unless that would be too inexact."""
+    h, gain = steps.lengths[k], steps.gains[k]
+    y, once, twice = states[j, 0] + steps.misreadings[k, j], states[j, 1], states[j, 2]
+    pull = gain * secant_slope(law.clock, abs(y)) * y + law.k1 * once + law.k2 * twice
+    force = steps.forces[k, j] + h / 2 * steps.ramps[k, j]
+    ahead = y + h * (force - pull)
+    later = gain * secant_slope(law.clock, abs(ahead)) * ahead
+    later += law.k1 * (once + h * y) + law.k2 * (twice + h * once)
+    correction = h / 2 * (pull - later)
+    if not abs(correction) + h * h * (law.k1 + h * law.k2) * abs(ahead - y) < law.slack:
+        return False
+    states[j, 0] = ahead + correction - steps.misreadings[k, j]
+    states[j, 1] = once + h / 2 * (y + ahead)
+    states[j, 2] = twice + h * (once + h / 2 * y)
+    return True
+
+
 @subroutine
 def _euler_steps(
     law: _Law, steps: _Steps, k: int, j: int, states: Array, begin: float, span: float, count: int
@@ -164,7 +185,8 @@ def _integrate(
 ) -> None:
     for k in range(len(steps.lengths)):
         for j in range(len(states)):
-            done, length = 0.0, steps.lengths[k]
+            length = steps.lengths[k]
+            done = length if law.noisy and _heun_step(law, steps, k, j, states) else 0.0
             while done < length:
                 span = min(trials[j], length - done)
                 order = _extrapolate(law, steps, k, j, states, done, span, table)
