@@ -14,7 +14,7 @@ from neurodyn.tracking.simulation.samples import Samples
 
 Coefficient = ArrayLike | Callable[[Any], ArrayLike]
 
-_COPIES = 6  # X, its exact value, the residual, the noise, and temporaries
+_COPIES = 12  # X, its exact value, the residual, the noise, and temporaries
 _STENCIL = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}
 
 
