@@ -161,6 +161,23 @@ def copy(to: Array, source: Array, n: int) -> None:
         to[i] = source[i]
 
 
+def _emit_copy_after(lanes: _Lanes, to: Any, first: Any, source: Any) -> None:
+    builder, old = lanes.builder, lanes.load(source)
+    at_start = builder.icmp_signed("==", lanes.position, lanes.position.type(0))
+    new = builder.insert_element(old, first, ir.IntType(32)(0))
+    lanes.store(to, builder.select(at_start, new, old))
+
+
+@_vectorized(_emit_copy_after)
+def copy_after(to: Array, first: Any, source: Array, n: int) -> None:
+    """Do `copy`, with `first` in place of the first entry.
+
+    Storing that entry by itself would stall the vector load that follows.
+    """
+    for i in range(n):
+        to[i] = source[i] if i else first
+
+
 def _emit_add_scaled(lanes: _Lanes, y: Any, factor: Any, x: Any) -> None:
     lanes.store(y, lanes.multiply_add(lanes.load(factor), lanes.load(x), lanes.load(y)))
 

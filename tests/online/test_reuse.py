@@ -62,17 +62,17 @@ def test_the_guard_stops_a_reuse_that_would_not_contract():
 @pytest.mark.parametrize("step_size", [0.05, 1.5])
 def test_a_neuron_is_reused_until_the_error_stops_falling(step_size):
     xs, ys = ROWS[:200, :3], np.tanh(D[:200] / 3)
-    w = np.zeros(3)
+    learner = nd.Learner(Neuron(3, bias=False), Gradient(step_size), reuse=4, scaling=Scaling())
     for x, y in zip(xs, ys, strict=True):
+        learner.weights = w = 0.2 * x[::-1]
         for i in range(4):
             output = np.tanh(w @ x)
             trial = w + step_size * (y - output) * (1 - output**2) * x
             if i > 0 and abs(y - np.tanh(trial @ x)) > abs(y - output):
                 break
             w = trial
-    learner = nd.Learner(Neuron(3, bias=False), Gradient(step_size), reuse=4, scaling=Scaling())
-    learner.trace(xs, ys)
-    assert_allclose(learner.weights, w, rtol=1e-6)
+        learner.trace([x], [y])
+        assert_allclose(learner.weights, w, atol=1e-9)
 
 
 @pytest.mark.parametrize("monotone", [False, True])

@@ -27,6 +27,7 @@ SAVED_CLASSES: dict[str, str] = {
     "activations.PredefinedPower": "zeroing.activations.PredefinedPower",
     "activations.PredefinedExponential": "zeroing.activations.PredefinedExponential",
     "Learner": "online.Learner",
+    "EchoCanceller": "online.EchoCanceller",
     "Scaling": "online.Scaling",
     "rules.Gradient": "online.rules.Gradient",
     "rules.Normalized": "online.rules.Normalized",

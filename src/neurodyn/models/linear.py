@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_count
-from neurodyn._simd import copy
+from neurodyn._simd import copy, copy_after
 from neurodyn.models._features import weigh_features, zero_weights
 from neurodyn.online._settings import as_flag, check_field
 from neurodyn.online.contracts import Model
@@ -112,8 +112,8 @@ class _DelayLine(NamedTuple):
         position, features = self.position[0], jacobian[0]
         for channel in range(len(x)):
             line = self.lines[channel]
+            copy_after(features[channel * self.n_taps :], x[channel], line[position:], self.n_taps)
             line[position] = x[channel]
-            copy(features[channel * self.n_taps :], line[position:], self.n_taps)
         weigh_features(weights, outputs, jacobian)
 
     def advance(self, x: Array, targets: Array, outputs: Array) -> None:

@@ -16,6 +16,7 @@ from neurodyn.online.scaling import Scaling
 # Each activation is middle + radius * tanh(rate * v).
 _ACTIVATIONS = {"tanh": (0.0, 1.0, 1.0), "logistic": (0.5, 0.5, 0.5)}
 _USED_RANGE = 0.8
+_OVERSHOOT = 1.1  # noise may carry targets a little past the activation's range
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,10 @@ class Neuron(Model):
         """Return zeros."""
         return zero_weights(self.n_outputs * (self.n_inputs + self.bias))
 
+    def target_limit(self) -> float:
+        """Return a little more than the largest output."""
+        return _OVERSHOOT
+
     def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
         """Scale only the channels that need it, so that the weights usually keep their meaning."""
         middle, radius, _ = _ACTIVATIONS[self.activation]
@@ -72,7 +77,7 @@ class Neuron(Model):
         x_scale = np.where(keep, 1.0, standard.x_scale if self.bias else size)
         low, high = np.nan_to_num([np.fmin.reduce(ys), np.fmax.reduce(ys)])
         reach = np.maximum(high - middle, middle - low)
-        keep = (reach < 1.5 * radius) & (high - low > 0.1 * radius)  # noise may overshoot
+        keep = (reach < _OVERSHOOT * radius) & (high - low > 0.1 * radius)
         y_scale = (high - low) / (2 * _USED_RANGE * radius)
         y_offset = (low + high) / 2 - middle * y_scale
         return Scaling(x_offset, x_scale, np.where(keep, 0, y_offset), np.where(keep, 1, y_scale))

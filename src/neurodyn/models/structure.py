@@ -46,7 +46,7 @@ class _Fit(NamedTuple):
     weights: Array  # for the whole pool, as in `Node`
     gains: Array  # in the sum of squares; NaN for a candidate that depends on the active nodes
     noise: float
-    count: float
+    n_samples: float  # discounted
 
 
 def _fit(pool: Any, output: int) -> _Fit:
@@ -140,9 +140,9 @@ class Structure:
         active, free = pool.active[output], ~pool.pinned[output]
         fit = _fit(pool, output)
         for _ in range(2 * len(active)):
-            if fit.count < _SAMPLES_PER_NODE * len(fit.indices):
+            if fit.n_samples < _SAMPLES_PER_NODE * len(fit.indices):
                 break
-            threshold = (math.log(fit.count) + 2 * math.log(len(active))) * fit.noise
+            threshold = (math.log(fit.n_samples) + 2 * math.log(len(active))) * fit.noise
             losses = np.where(free & (active > 0), fit.gains, np.inf)
             gains = np.where(free & (active == 0) & (fit.gains > 0), fit.gains, 0.0)
             if gains.max() > threshold:
@@ -183,7 +183,7 @@ class Structure:
         return self._names.index(name)
 
     def _listed(self, indices: Array, weights: Array, fit: _Fit) -> list[Node]:
-        worth = fit.gains / (fit.count or 1)
+        worth = fit.gains / (fit.n_samples or 1)
         return [Node(self._names[i], float(weights[i]), float(worth[i])) for i in indices]
 
     def __repr__(self) -> str:

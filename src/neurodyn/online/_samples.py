@@ -29,7 +29,19 @@ def as_row(value: ArrayLike, name: str, width: int, *, real: bool) -> Array:
     return array.reshape(1, width)
 
 
-def check_aligned(xs: object, ys: object) -> None:
+def as_paired_rows(
+    xs: ArrayLike | None, ys: ArrayLike, n_inputs: int, n_outputs: int, *, real: bool
+) -> tuple[Array, Array]:
+    """Return inputs and targets with a sample in each row."""
+    targets = as_rows(ys, "ys", n_outputs, real=real)
+    rows = as_rows(np.empty((len(targets), 0)) if xs is None else xs, "xs", n_inputs, real=real)
+    if len(rows) != len(targets):
+        raise ValueError(f"xs has {len(rows)} samples, but ys has {len(targets)}.")
+    _check_aligned(xs, ys)
+    return rows, targets
+
+
+def _check_aligned(xs: object, ys: object) -> None:
     """Refuse pandas objects whose rows would be paired by position against their labels."""
     if is_labelled(xs) and is_labelled(ys):
         x_index, y_index = xs.index, ys.index  # type: ignore[attr-defined]

@@ -15,7 +15,6 @@ from neurodyn.online.scaling import Scaling
 WINDOW = 1024
 # The scaling is outgrown once a third of the last fifty or so samples fall outside it.
 STRAIN_LIMIT, _STRAIN_DECAY = 16, 0.98
-_TARGET_LIMIT = 6.0
 _CLIP = 30.0
 
 
@@ -30,6 +29,7 @@ class Scaled(NamedTuple):
     x: Array
     targets: Array
     input_limit: float
+    target_limit: float
     clip: float
     recent: Array  # a ring of samples, inputs then targets; empty if the scaling is fixed
     n_recorded: Array
@@ -45,7 +45,7 @@ class Scaled(NamedTuple):
                 return BAD_INPUT
         outside = _scale(self.x, x, self.x_offset, self.x_scale, self.input_limit, self.clip)
         outside |= _scale(
-            self.targets, targets, self.y_offset, self.y_scale, _TARGET_LIMIT, self.clip
+            self.targets, targets, self.y_offset, self.y_scale, self.target_limit, self.clip
         )
         status = learn(self.inner, self.x, self.targets, outputs, adapt)
         _restore_units(self, outputs)
@@ -110,6 +110,7 @@ def with_scaling(engine: Engine, model: Model, scaling: Scaling, automatic: bool
         x=np.zeros(model.n_inputs),
         targets=np.zeros(model.n_outputs),
         input_limit=model.input_limit(),
+        target_limit=model.target_limit(),
         clip=max(_CLIP, model.input_limit()) if automatic else math.inf,
         recent=np.zeros((WINDOW * automatic, model.n_inputs + model.n_outputs)),
         n_recorded=np.zeros(1, np.int64),

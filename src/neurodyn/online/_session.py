@@ -1,4 +1,4 @@
-"""One life of a learner's engine: how it is built, reviewed, and replaced by a better scaled one."""
+"""One life of a learner's engine: it is built, reviewed, and replaced by a better scaled one."""
 
 import dataclasses
 import functools

@@ -105,12 +105,14 @@ class Drivers:
     """
 
     def __init__(self, stream: Stream, traced: tuple[Array, Array] | None = None) -> None:
-        self._held = handle(stream if traced is None else (stream, *traced))
+        self.held = handle(stream if traced is None else (stream, *traced))
         self._rows = array_type(stream.outputs.dtype, 2)
 
+    def _compile(self, driver: Any, *argument_types: Any, nogil: bool = False) -> Any:
+        return compiled(driver, type_of(self.held), *argument_types, nogil=nogil)
+
     def _bind(self, driver: Any, *argument_types: Any, nogil: bool = False) -> Any:
-        entry = compiled(driver, type_of(self._held), *argument_types, nogil=nogil)
-        return functools.partial(entry, self._held)
+        return functools.partial(self._compile(driver, *argument_types, nogil=nogil), self.held)
 
     @functools.cached_property
     def run(self) -> Any:
@@ -124,14 +126,14 @@ class Drivers:
 
     @functools.cached_property
     def step_number(self) -> Any:
-        """Take ``(x, y)``, two real numbers."""
-        return self._bind(_step_number, types.float64, types.float64)
+        """Take ``(held, x, y)``, two real numbers."""
+        return self._compile(_step_number, types.float64, types.float64)
 
     @functools.cached_property
     def step_vector(self) -> Any:
-        """Take ``(x, y)``, a real vector with any stride and a real number."""
+        """Take ``(held, x, y)``, a real vector with any stride and a real number."""
         vector = array_type(np.float64, 1, "A", readonly=True)
-        return self._bind(_step_vector, vector, types.float64)
+        return self._compile(_step_vector, vector, types.float64)
 
     @functools.cached_property
     def predict(self) -> Any:

@@ -60,6 +60,10 @@ class Model(abc.ABC):
         """Return the size beyond which a scaled input counts as out of range."""
         return 6.0
 
+    def target_limit(self) -> float:
+        """Return the size beyond which a scaled target counts as out of range."""
+        return 6.0
+
     def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
         """Return the scaling that suits these recent samples, one to a row."""
         return Scaling.standardizing(xs, ys)

@@ -58,12 +58,34 @@ def remember(reuse: Any, weights: Array, outputs: Array) -> None:
     call_if_present(reuse, "remember", weights, outputs)
 
 
+@optional
+def breaks_promise(promise: Any, engine: Any, targets: Array, outputs: Array) -> bool:
+    """Tell whether the shapes differ from what the engine was compiled for."""
+    return call_if_present(promise, "breaks_promise", engine, targets, outputs)
+
+
+class _OneOutput(NamedTuple):
+    """Past this test the compiler knows that each loop over outputs runs once, and removes it."""
+
+    def breaks_promise(self, engine: Any, targets: Array, outputs: Array) -> bool:
+        return (
+            len(targets) != 1
+            or len(outputs) != 1
+            or len(engine.blocks) != 1
+            or len(engine.jacobian) != 1
+            or len(engine.fed_back) != 1
+            or engine.block_jacobians.shape[1] != 1
+            or engine.errors.shape[1] != 1
+        )
+
+
 class Engine(NamedTuple):
     """The kernels of a model and a rule, with the weights and the space that they share."""
 
     model: Any
     rule: Any
     reuse: Any  # None, unless samples are revisited
+    promise: Any  # `_OneOutput`, or None
     weights: Array
     blocks: Array  # the weights again, a block to a row
     jacobian: Array
@@ -77,7 +99,7 @@ class Engine(NamedTuple):
     def learn(self, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
         """See `learn`."""
         input_power = energy(x, len(x))
-        if not input_power < _HUGE:
+        if breaks_promise(self.promise, self, targets, outputs) or not input_power < _HUGE:
             return BAD_INPUT
         target_peak, any_known = self.peaks[_TARGET], False
         for i in range(len(targets)):
@@ -180,6 +202,7 @@ def build_engine(
         model=model_kernel,
         rule=rule.start(layout),
         reuse=None,
+        promise=_OneOutput() if model.n_outputs == 1 and model.linear else None,
         weights=blocks.reshape(-1),
         blocks=blocks,
         jacobian=jacobian,

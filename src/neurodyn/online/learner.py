@@ -10,7 +10,7 @@ from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, 
 from neurodyn._labels import is_labelled, labelled_like
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
-from neurodyn.online._samples import as_row, as_rows, check_aligned, check_values
+from neurodyn.online._samples import as_paired_rows, as_row, as_rows, check_values
 from neurodyn.online._session import Record, Session, Setup
 from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES
 from neurodyn.online.contracts import Model, Rule
@@ -127,6 +127,7 @@ class Learner:
         self._real_only = session.setup.scaling is not None or not model.allows_complex
         # `step` has a short way for one real output, armed when it is first taken.
         self._x_shape = (model.n_inputs,)
+        self._held: Any = None
         self._step_number: Any = None
         self._step_vector: Any = None
 
@@ -138,7 +139,7 @@ class Learner:
         if isinstance(y, float):
             if isinstance(x, float):
                 if self._step_number:
-                    output = self._step_number(x, y)
+                    output = self._step_number(self._held, x, y)
                     return output if output == output else self._finish_step(x, y)
             elif (
                 self._step_vector
@@ -146,7 +147,7 @@ class Learner:
                 and x.dtype is _FLOAT64
                 and x.shape == self._x_shape
             ):
-                output = self._step_vector(x, y)
+                output = self._step_vector(self._held, x, y)
                 return output if output == output else self._finish_step(x, y)
         return self._convert_and_step(x, y)
 
@@ -156,6 +157,7 @@ class Learner:
         targets = as_row(y, "y", model.n_outputs, real=self._real_only)
         session = self._session_for(row, targets)
         if model.n_outputs == 1 and session.dtype == _FLOAT64:
+            self._held = session.drivers.held
             if model.n_inputs == 1 and not isinstance(x, np.ndarray):
                 self._step_number = session.drivers.step_number
                 return self.step(float(row[0, 0]), float(targets[0, 0]))
@@ -197,12 +199,8 @@ class Learner:
 
     def _run(self, xs: Any, ys: Any, weights_every: int | None) -> tuple[Array, Array, Any]:
         model = self._session.setup.model
-        targets = as_rows(ys, "ys", model.n_outputs, real=self._real_only)
-        given = np.empty((len(targets), 0)) if xs is None else xs
-        rows = as_rows(given, "xs", model.n_inputs, real=self._real_only)
-        if len(rows) != len(targets):
-            raise ValueError(f"xs has {len(rows)} samples, but ys has {len(targets)}.")
-        check_aligned(xs, ys)
+        sizes = model.n_inputs, model.n_outputs
+        rows, targets = as_paired_rows(xs, ys, *sizes, real=self._real_only)
         session = self._session_for(rows, targets)
         rows, targets = (np.ascontiguousarray(each, session.dtype) for each in (rows, targets))
         outputs, record = np.empty_like(targets), None
@@ -219,7 +217,7 @@ class Learner:
                 if done < stop:
                     session = self._after_status(session, xs, ys, done)
                     done += 1
-        except BaseException:
+        except BaseException:  # an interrupt too
             load_memory(self._session.memory(), before)
             raise
         if session is not self._session:
@@ -304,7 +302,7 @@ class Learner:
 
     @property
     def adapting(self) -> bool:
-        """Whether samples are learnt. While it is False, the model runs on with its weights held."""
+        """Whether samples are learnt. While False, the model runs on with its weights held."""
         return bool(self._session.stream.counts[ADAPTING])
 
     @adapting.setter

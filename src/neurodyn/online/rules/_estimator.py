@@ -13,7 +13,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
 from neurodyn._memory import check_fits
-from neurodyn._simd import add_scaled, aligned_zeros, copy, dot, energy, padded, squared
+from neurodyn._simd import LANES, add_scaled, aligned_zeros, copy, dot, energy, padded, squared
 from neurodyn.online.contracts import Layout
 from neurodyn.online.memory import Memory
 from neurodyn.online.rules._factors import absorb, add_product, assign, variance_of, widen
@@ -25,6 +25,7 @@ _PRIOR_STAGES = (1e-1, 1e-1, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)
 # leaves it between these many samples' worth of information.
 _TOLERATED_SPREAD = 1e-2
 _LEAST_INFORMATION, _MOST_INFORMATION = 1e-13, 1e-4
+_UNIT_GROWTH = 4.0  # in one sample, so that a glitch is not taken for the signal's size
 _SILENCE = 8  # samples with no gradient after which time stands still
 _ERROR_MEMORY = 50
 _LEAST_NOISE = 1e-12  # as a share of the largest
@@ -59,6 +60,9 @@ class Estimator(NamedTuple):
             return
         columns, diagonal, width = self.columns[block], self.diagonal[block], len(weights)
         young = self.age[block] <= self.youth
+        if self.noise == 0 and 0 < self.youth == self.age[block] - 1:
+            for j in range(width):
+                diagonal[j] *= _typical_noise(self, block)
         if self.ceiling == 0:
             _follow_units(self, block, jacobian)
         if self.forgetting < 1:
@@ -119,7 +123,7 @@ def _measure(rule: Estimator, block: int, jacobian: Array, errors: Array) -> boo
             power += share * (squared(errors[row]) - power)
             rule.peak_error_power[block, row] = max(peak, power)
             rule.error_power[block, row] = max(power, _LEAST_NOISE * peak)
-            informative |= _noise(rule, block, row) > 0
+            informative |= rule.noise + rule.error_power[block, row] > 0
     rule.age[block] += informative
     rule.silence[block] = 0 if informative else rule.silence[block] + 1
     return informative or (rule.forgetting < 1 and rule.silence[block] <= _SILENCE)
@@ -127,7 +131,10 @@ def _measure(rule: Estimator, block: int, jacobian: Array, errors: Array) -> boo
 
 @kernel
 def _noise(rule: Estimator, block: int, row: int) -> float:
-    return rule.noise if rule.noise > 0 else rule.error_power[block, row]
+    if rule.noise > 0:
+        return rule.noise
+    # Young errors say little of the noise, so until the prior is gone P is kept relative to it.
+    return 1.0 if 0 < rule.age[block] <= rule.youth else rule.error_power[block, row]
 
 
 @kernel
@@ -156,7 +163,7 @@ def _follow_units(rule: Estimator, block: int, jacobian: Array) -> None:
                 if units[j] == 0 and rule.youth > 0:
                     rule.prior[block, j] = _prior_level(rule, block) * power
                     rule.diagonal[block, j] = 1.0 / rule.prior[block, j]
-                units[j] = power
+                units[j] = min(power, _UNIT_GROWTH * units[j]) if units[j] > 0 else power
 
 
 @kernel
@@ -226,7 +233,8 @@ def start_estimator(
     n_blocks, width = shape = layout.n_blocks, layout.width
     size = 2.0 * n_blocks * width**2 * np.dtype(layout.dtype).itemsize  # `run` keeps a copy
     check_fits(size, f"The covariance of {width:,} weights", "Use the Normalized rule.")
-    columns = aligned_zeros((n_blocks, width, padded(width)), layout.dtype)
+    # An odd number of cache lines to a row spreads the triangle over all the sets of the cache.
+    columns = aligned_zeros((n_blocks, width, padded(width) | LANES), layout.dtype)
     columns[:, range(width), range(width)] = 1.0
     diagonal, units, ceiling = aligned_zeros(shape), aligned_zeros(shape), 0.0
     if layout.spread is not None:

@@ -16,6 +16,7 @@ from neurodyn.online.memory import Memory
 _TINY = 1e-290
 _QUIET = 1e-3  # a gradient with more than this share of the largest power is never held back
 _SAFE_SIGNAL_TO_NOISE = 100.0  # nor is one whose output would stand this far above the errors
+_GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, can raise that power
 _FLOOR_PERIOD = 32
 _ENVELOPE_DECAY = 0.999
 
@@ -160,11 +161,14 @@ class _ScaledStep(NamedTuple):
     smoothing: float
     hold: float  # how much of the last power is kept as a lower limit
     fixed_floor: float  # zero if the floor follows the signal
+    peak_growth: float  # in one sample
     levels: Array
 
     def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         level, power = self.levels[block], _power(jacobian)
-        level.peak_power = max(level.peak_power, power)
+        if power > level.peak_power:
+            limit = self.peak_growth * level.peak_power
+            level.peak_power = min(power, limit) if limit > 0 else power
         power = max(self.smoothing * level.power + power, self.hold * level.power, _TINY)
         level.power = power
         level.error_sum += energy(errors, len(errors))
@@ -222,4 +226,5 @@ def _start_scaled_step(
 ) -> _ScaledStep:
     levels = np.zeros(layout.n_blocks, _LEVELS).view(np.recarray)
     levels.safe_power = math.inf
-    return _ScaledStep(step_size, leakage, smoothing, hold, floor or 0.0, levels)
+    growth = _GLITCH_RISE ** (1 / layout.width)
+    return _ScaledStep(step_size, leakage, smoothing, hold, floor or 0.0, growth, levels)

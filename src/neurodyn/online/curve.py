@@ -1,0 +1,52 @@
+"""A learning curve of bounded size, for a stream of any length."""
+
+import math
+
+import numpy as np
+
+from neurodyn._checks import Array
+
+_BINS = 512
+
+
+class LearningCurve:
+    """The power of targets and errors, in bins that double in length as the stream grows.
+
+    Examples
+    --------
+    >>> curve = LearningCurve()
+    >>> curve.add(np.full(1000, 10.0), np.ones(1000))
+    >>> curve.attenuation()
+    20.0
+    """
+
+    def __init__(self) -> None:
+        self.n_samples, self._bin_length = 0, 1
+        self._sums = np.zeros((3, _BINS))  # known entries, and the energy of targets and errors
+
+    def add(self, targets: Array, errors: Array) -> None:
+        """Take the next samples, one to a row. Missing ones are NaN."""
+        end = self.n_samples + len(targets)
+        while end > _BINS * self._bin_length:
+            merged = self._sums[:, ::2] + self._sums[:, 1::2]
+            self._sums = np.concatenate([merged, np.zeros_like(merged)], axis=1)
+            self._bin_length *= 2
+        bins, known = np.arange(self.n_samples, end) // self._bin_length, ~np.isnan(errors)
+        for sums, values in zip(self._sums, (1.0, targets, errors), strict=True):
+            powers = np.where(known, np.abs(values) ** 2, 0.0)
+            sums += np.bincount(bins, powers.sum(axis=tuple(range(1, powers.ndim))), _BINS)
+        self.n_samples = end
+
+    def powers(self) -> tuple[Array, Array, Array]:
+        """Return the sample at the middle of each bin, and the mean power of targets and errors."""
+        used = np.flatnonzero(self._sums[0])
+        counts, targets, errors = self._sums[:, used]
+        return (used + 0.5) * self._bin_length - 0.5, targets / counts, errors / counts
+
+    def attenuation(self, last: float = 1.0) -> float:
+        """Return how many decibels the errors lie below the targets, in this share of the stream."""
+        first = int((1 - last) * self.n_samples) // self._bin_length
+        _, targets, errors = self._sums[:, first:].sum(axis=1)
+        if errors == 0:
+            return math.inf if targets else 0.0
+        return 10 * math.log10(targets / errors) if targets else -math.inf

@@ -1,0 +1,111 @@
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.io import wavfile
+from scipy.signal import fftconvolve
+
+import neurodyn as nd
+from neurodyn import io
+
+X = np.random.default_rng(0).standard_normal(3000)
+Y = np.convolve(X, [1, -0.5, 0.25])[:3000]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    io.write_table("data.csv", {"t": np.arange(3000) / 10, "u": X, "y": Y})
+
+
+def attenuation(outcome):
+    assert outcome.status == 0, outcome.err
+    return float(re.search(r"(\S+) dB in the last quarter", outcome.out)[1])
+
+
+def column(path, name):
+    return io.read_table(path).values(name, missing=True)[:, 0]
+
+
+def test_a_table_is_filtered_as_the_library_would(cli, tmp_path):
+    outputs = "--out", "out.csv", "--weights", "w.csv", "--plot", "curve.png"
+    assert attenuation(cli("filter", "data.csv", *outputs)) > 100
+    assert io.read_table("out.csv").names == ("t", "desired", "prediction", "residual")
+    assert_allclose(column("out.csv", "prediction"), nd.Learner(nd.models.FIR(32)).run(X, Y))
+    assert_allclose(column("w.csv", "1")[:4], [1, -0.5, 0.25, 0], atol=1e-9)
+    assert (tmp_path / "curve.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("rule", ["kalman", "NLMS", "gradient", "spectral"])
+def test_each_rule_cancels(cli, rule):
+    assert attenuation(cli("filter", "data.csv", "--rule", rule, "--taps", 8)) > 30
+
+
+@pytest.mark.parametrize("rule", ["rls", "spectral"])
+def test_a_resumed_filter_goes_on_as_one_run_would(cli, rule):
+    io.write_table("a.csv", {"u": X[:1000], "y": Y[:1000]})
+    io.write_table("b.csv", {"u": X[1000:], "y": Y[1000:]})
+    cli("filter", "data.csv", "--rule", rule, "--out", "whole.csv")
+    cli("filter", "a.csv", "--rule", rule, "--save", "state.npz")
+    cli("filter", "b.csv", "--resume", "state.npz", "--save", "state.npz", "--out", "rest.csv")
+    assert_allclose(column("rest.csv", "prediction"), column("whole.csv", "prediction")[1000:])
+    assert nd.load("state.npz").n_samples == 3000
+
+
+def test_two_files_of_unequal_length_and_missing_samples_are_reported(cli):
+    io.write_table("u.csv", {"u": X[:2990]})
+    io.write_table("y.csv", {"k": X, "y": np.where(np.arange(3000) == 7, np.nan, Y)})
+    outcome = cli("filter", "u.csv", "y.csv", "--desired", "y", "--out", "out.csv")
+    assert "10 samples early" in outcome.out
+    assert "not learnt: 1." in outcome.out
+    assert len(column("out.csv", "residual")) == 3000
+    assert "10 samples past" in cli("filter", "y.csv", "u.csv", "--input", "k").out
+
+
+def test_real_speech_in_a_real_room(cli, data):
+    speech = column(data("signals/speech_xmas.wav"), "1")
+    room = column(data("signals/room_impulse_response.wav"), "1")
+    far = np.r_[speech, speech[::-1], speech]
+    microphone = fftconvolve(far, room)[: len(far)]
+    wavfile.write("far.wav", 44100, (32767 * far).astype(np.int16))
+    wavfile.write("mic.wav", 44100, (microphone / abs(microphone).max()).astype(np.float32))
+    assert attenuation(cli("filter", "far.wav", "mic.wav", "--out", "clean.wav")) > 15
+    rate, clean = wavfile.read("clean.wav")
+    assert (rate, clean.shape) == (44100, far.shape)
+
+
+def test_memory_does_not_grow_with_the_file(cli):
+    def peak(repeats):
+        wavfile.write("long.wav", 8000, np.tile(np.c_[X, Y].astype(np.float32), (repeats, 1)))
+        tracemalloc.start()
+        assert cli("filter", "long.wav", "--taps", 4, "--out", "clean.wav").status == 0
+        held = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return held
+
+    peak(1)
+    assert peak(800) < 1.2 * peak(200)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["absent.csv"], "absent.csv"),
+        (["data.csv", "--input", "u,y"], "both an input and a desired"),
+        (["data.csv", "--input", "y", "--desired", "y"], "both an input and a desired"),
+        (["data.csv", "--rule", "magic"], "rule must be one of"),
+        (["data.csv", "--rule", "rls", "--step-size", 0.1], "no step size"),
+        (["data.csv", "--taps", 0], "taps"),
+        (["data.csv", "--rule", "lms", "--step-size", 1], "diverged at data.csv, row"),
+        (["data.csv", "--save", "data.csv"], "data.csv"),
+        (["data.csv", "--resume", "x.npz", "--taps", 3], "--taps cannot change"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_no_output(cli, tmp_path, arguments, cause):
+    outcome = cli("filter", *arguments, "--out", "out.csv")
+    assert outcome.status == 1
+    assert cause in outcome.err
+    assert len(outcome.err.splitlines()) == 1
+    assert not (tmp_path / "out.csv").exists()

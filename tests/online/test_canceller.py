@@ -1,0 +1,87 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import fftconvolve, lfilter
+
+from neurodyn.online import EchoCanceller, LearningCurve
+
+rng = np.random.default_rng(0)
+FAR = lfilter([1], [1, -1.6, 0.8], rng.standard_normal(60_000))
+ROOM = np.r_[np.zeros(100), rng.standard_normal(900) * np.exp(-np.arange(900) / 200)]
+ECHO = fftconvolve(FAR, ROOM)[:60_000]
+NOISE = ECHO.std() * rng.standard_normal(60_000)
+
+
+def attenuation(echo, predicted, last=10_000):
+    return 20 * np.log10(np.std(echo[-last:]) / np.std((echo - predicted)[-last:]))
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1, 1), (1e-8, 1e6), (1e6, 1e-8)])
+def test_a_coloured_echo_is_cancelled_in_any_units(x_unit, y_unit):
+    predicted = EchoCanceller(1000).run(x_unit * FAR, y_unit * (ECHO + 1e-3 * NOISE))
+    assert attenuation(ECHO, predicted / y_unit) > 50
+
+
+def test_a_second_voice_does_not_undo_what_was_learnt():
+    voice = 3 * NOISE * (np.arange(60_000) > 45_000)
+    assert attenuation(ECHO, EchoCanceller(1000).run(FAR, ECHO + voice)) > 20
+
+
+def test_a_changed_room_is_learnt_again():
+    echo = np.r_[ECHO[:15_000], -np.roll(ECHO, 7)[15_000:]]
+    assert attenuation(echo, EchoCanceller(1100).run(FAR, echo)) > 25
+
+
+@pytest.mark.parametrize("level", [0.0, 1e-6])
+def test_there_is_no_burst_when_the_input_starts_late(level):
+    far = FAR * np.where(np.arange(60_000) < 10_000, level, 1.0)
+    echo = fftconvolve(far, ROOM)[:60_000]
+    predicted = EchoCanceller(1000).run(far, echo + 0.01 * NOISE)
+    assert abs(predicted).max() < 2 * abs(echo).max()
+    assert attenuation(echo, predicted) > 35
+
+
+def test_chunks_steps_and_pickling_give_the_same_outputs():
+    x, y = FAR[:4000], ECHO[:4000]
+    expected, canceller = EchoCanceller(1000).run(x, y), EchoCanceller(1000)
+    parts = [canceller.run(x[:3001], y[:3001]), canceller.run([], [])]
+    canceller = pickle.loads(pickle.dumps(canceller))
+    parts += [list(map(canceller.step, x[3001:3200], y[3001:])), canceller.run(x[3200:], y[3200:])]
+    assert_allclose(np.concatenate(parts), expected, atol=1e-10)
+
+
+def test_outputs_are_the_weights_convolved_and_never_see_their_targets():
+    canceller = EchoCanceller(1000)
+    canceller.run(FAR[:6400], ECHO[:6400])
+    expected = np.convolve(FAR[:6464], canceller.weights)[6400:6464]
+    assert_allclose(canceller.run(FAR[6400:6464], NOISE[:64]), expected, atol=1e-10)
+
+
+def test_several_channels_and_missing_targets():
+    xs = np.c_[FAR, 1e-4 * NOISE]
+    echoes = np.c_[ECHO + np.roll(NOISE, 5), 1e3 * np.roll(FAR, 9)]
+    ys = echoes.copy()
+    ys[::10, 0] = ys[5000:9000, 1] = np.nan
+    predicted = EchoCanceller(1000, n_inputs=2, n_outputs=2).run(xs, ys)
+    assert min(map(attenuation, echoes.T, predicted.T)) > 30
+
+
+def test_bad_input_is_named_and_changes_nothing():
+    canceller = EchoCanceller(100)
+    with pytest.raises(ValueError, match=r"xs\[999\]"):
+        canceller.run(np.r_[FAR[:999], np.nan], ECHO[:1000])
+    assert canceller.n_samples == 0
+
+
+def test_the_learning_curve_is_bounded_and_does_not_depend_on_chunks():
+    whole, chunked = LearningCurve(), LearningCurve()
+    whole.add(ECHO, NOISE / 10)
+    for rows in np.split(np.arange(60_000), [1, 700, 50_000]):
+        chunked.add(ECHO[rows], NOISE[rows] / 10)
+    assert_allclose(chunked.powers(), whole.powers())
+    assert_array_equal(len(whole.powers()[0]), 469)
+    assert whole.attenuation() == pytest.approx(
+        10 * np.log10(100 * (ECHO @ ECHO) / (NOISE @ NOISE))
+    )
