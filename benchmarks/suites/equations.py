@@ -79,15 +79,17 @@ def general_cases():
 
 
 def other_cases():
-    for m, n in (40, 3), (50, 10), (100, 40), (300, 30), (900, 7), (5, 2000), (2000, 5):
-        yield sylvester(f"{m} × {n}", random(1, m), random(2, n), 1, "Slycot" if m > 500 else None)
+    for m, n in (40, 3), (50, 10), (100, 40), (300, 30), (900, 7), (2000, 5), (5, 2000):
+        faster = "Slycot" if m > 500 else "SciPy" if n > 500 else None
+        yield sylvester(f"{m} × {n}", random(1, m), random(2, n), 1, faster)
     for n in 200, 500:
         A, B = (M + M.T for M in (random(1, n), random(2, n)))
         yield sylvester(f"Symmetric, n = {n}", A, B, 4)
     for n in 4, 32, 200:
         yield sylvester(f"Complex, n = {n}", random(1, n, 2, complex), random(2, n, 2, complex))
+    for m, n in (8, 8), (16, 16), (32, 32), (64, 64), (200, 200), (1000, 1000), (70, 10), (900, 7):
+        yield sylvester(f"Interlaced spectra, {m} × {n}", random(1, m, 0), random(2, n, 0))
     for n in 8, 200:
-        yield sylvester(f"Interlaced spectra, n = {n}", random(1, n, 0), random(2, n, 0))
         units = np.logspace(0, 6, n)
         A = random(1, n, 3) * np.outer(units, 1 / units)
         yield sylvester(f"Badly scaled, n = {n}", A, random(2, n, 3))
@@ -196,9 +198,10 @@ def rail_cases():
 
 
 def other_figures():
-    A, B, C = (random(seed, 2000) for seed in range(3))
-    numbers = peak_bytes(lambda: nd.solve_sylvester(A, B, C)) / C.nbytes
-    yield "Peak memory, n = 2000 (target 12 n²)", f"{numbers:.1f} n² numbers"
+    for method in "auto", "schur":
+        A, B, C = (random(seed, 2000) for seed in range(3))
+        peak = peak_bytes(functools.partial(nd.solve_sylvester, A, B, C, method=method))
+        yield f"Peak memory, n = 2000, {method} (target 12 n²)", f"{peak / C.nbytes:.1f} n² numbers"
     A, B, C = (random(seed, 500) for seed in range(3))
     factors = factor_sylvester(A, B)
     yield "A further right side, n = 500", duration(best_time(lambda: factors.solve(C)))
@@ -228,7 +231,11 @@ def sections():
         "is a second target, of 5x SciPy.",
         general_cases(),
     )
-    yield comparison_table("Other shapes and structures", "As above.", other_cases())
+    yield comparison_table(
+        "Other shapes and structures",
+        "As above, but interlaced spectra have no shift, which rules out the doubling iteration.",
+        other_cases(),
+    )
     yield comparison_table("Stacks", "One call, against a Python loop.", stack_cases())
     yield comparison_table("Lyapunov and Stein equations", "Q is I.", symmetric_cases())
     if data_path("matrices/rail_1357.mat").exists():

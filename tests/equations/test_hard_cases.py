@@ -190,3 +190,16 @@ def test_symmetry_is_exact_and_a_cauchy_solution_is_accurate():
     rates = np.arange(1.0, 21.0)
     X = nd.solve_lyapunov(-np.diag(rates), np.ones((20, 20)))
     assert_allclose(X, 1 / np.add.outer(rates, rates), rtol=1e-15)
+
+
+@pytest.mark.parametrize("shape", [(12, 9), (27, 3), (16, 16), (100, 1)])
+@pytest.mark.parametrize("offset", [0.0, 1.5])
+def test_periodic_systems_on_which_partial_pivoting_fails(rng, shape, offset):
+    m, n = shape
+    A = np.roll(np.eye(m), 1, axis=0) - offset * np.eye(m)
+    B = 1.3 * np.eye(n, k=1) + 0.7 * np.eye(n, k=-1) - 2.01 * np.eye(n)
+    if n == 1:  # Wilkinson's matrix, whose last column doubles at each step of elimination
+        A = np.eye(m) - np.tri(m, k=-1) + np.outer(np.ones(m), np.eye(m)[-1])
+        A, B = A.T if offset else A, [[0.01]]
+    exact = draw(rng, m, n)
+    assert error(nd.solve_sylvester(A, B, A @ exact + exact @ B), exact) < 1e-11

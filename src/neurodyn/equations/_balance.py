@@ -60,8 +60,8 @@ def _entry(dtype: np.dtype[Any]) -> Any:
 
 
 @subroutine
-def find_scales(A: Array, scales: Array) -> bool:
-    """Fill `scales` as `balancing` does, and say whether any differs from one."""
+def find_scales(A: Array, scales: Array) -> None:
+    """Fill `scales` as `balancing` does."""
     n = len(A)
     for i in range(n):
         scales[i] = 1.0
@@ -84,8 +84,6 @@ def find_scales(A: Array, scales: Array) -> bool:
     least, most = np.inf, 0.0
     for i in range(n):
         least, most = min(least, scales[i]), max(most, scales[i])
-    if most > _WORTHWHILE_SPREAD * least:
-        return True
-    for i in range(n):
-        scales[i] = 1.0
-    return False
+    if most <= _WORTHWHILE_SPREAD * least:
+        for i in range(n):
+            scales[i] = 1.0

@@ -36,6 +36,7 @@ _FORECAST_STEP = 3
 _FORECAST_PRODUCTS = 8
 _SLOWEST_DECAY = 0.985**64
 LARGEST_RESIDUAL = 12 * EPSILON
+_CHEAP_FORM_SIZE = 150
 _DECLINED = 2
 
 
@@ -72,7 +73,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
     else:
         reach = (left_radius + right_radius) / abs(distance)
         gain += abs(right_centre) + right_radius
-    if not reach < (4.0 if stein else 1.0) or (upper_triangular(A) and upper_triangular(B)):
+    if not reach < (4.0 if stein else 1.0) or (_reduces_cheaply(A) and _reduces_cheaply(B)):
         return _DECLINED
 
     P, P_next = np.empty((m, m), A.dtype), np.empty((m, m), A.dtype)
@@ -140,6 +141,12 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
     if not (1e-140 < tolerance < 1e140 and missed**0.5 <= tolerance):
         return _DECLINED
     return 0 if A.itemsize == 16 else 1 - 2 * (flips % 2)
+
+
+@subroutine
+def _reduces_cheaply(M: Array) -> bool:
+    """Say whether the Schur method would find the form of M for less than the products cost."""
+    return len(M) >= _CHEAP_FORM_SIZE and (upper_triangular(M) or mirrors(M, M))
 
 
 @subroutine

@@ -208,11 +208,11 @@ class Factorization:
         X = self.invert(rhs)
         if not np.isfinite(X).all():
             # The overflow may have been on the way only.
-            exponent = int(np.frexp(np.abs(rhs.real).max() + np.abs(rhs.imag).max() / 2)[1])
+            exponent = int(np.frexp(max(np.abs(rhs.real).max(), np.abs(rhs.imag).max()))[1])
             X = times_power_of_two(self.invert(times_power_of_two(rhs, -exponent)), exponent)
             check_storable(X)
-        elif self._scaling is not None or isinstance(self._solver, StandardSolver):
-            # Undoing the balance can magnify the residual in the user's own units.
+        elif self._scaling is not None or self._solver.needs_refining:
+            # Undoing the balance, too, can magnify the residual in the user's own units.
             X = refined(self._operator_for(rhs), rhs, X, self.invert)
         return hermitian_part(X) if self._mirrored and is_nearly_hermitian(rhs) else X
 

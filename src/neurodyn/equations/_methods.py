@@ -59,22 +59,17 @@ def solve_easy(operator: Operator, rhs: Array, out: Array, orientation: Array) -
     check_dense_fits(m * m + n * n, out.itemsize, "The equation")
     very_thin = long >= max(_THIN_SIDE, _THIN_RATIO * short)
     iterate = solve_by_series if very_thin else solve_by_doubling
+    # A generalised equation has no band.
+    banded = m * n * (1 if operator.C is None else 2) <= _BANDED_UNKNOWNS and long <= _BANDED_SIDE
     left_over = []
     for index in range(count):
         sample, side = _sample(operator, index), rhs[min(index, len(rhs) - 1)]
-        # One or two columns need no more than one LU factorisation, or two.
+        # For one or two long columns, an LU factorisation each is the cheapest of all.
         sign = iterate(sample, side, out[index]) if short > 2 or long < _THIN_SIDE else None
         if sign is not None:
             orientation[index] = sign
-        elif (
-            m * n > _BANDED_UNKNOWNS
-            or long > _BANDED_SIDE
-            or solve_small(
-                sample.map(lambda M: M[None]),
-                side[None],
-                out[index, None],
-                orientation[index, None],
-            )
+        elif not banded or solve_small(
+            sample.map(lambda M: M[None]), side[None], out[index, None], orientation[index, None]
         ):
             left_over.append(index)
     return left_over

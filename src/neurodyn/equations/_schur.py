@@ -64,6 +64,8 @@ def _scales(M: Array, N: Array | None) -> tuple[Array, Array]:
 class SchurSolver:
     """The inverse of an operator, through the triangular forms of its two sides."""
 
+    needs_refining = False
+
     def __init__(self, operator: Operator, left: Form, right: Form) -> None:
         self.operator, self.left, self.right = operator, left, right
         B, D = (None, right.S) if operator.is_sylvester else (right.S, right.T)

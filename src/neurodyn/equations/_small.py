@@ -28,6 +28,7 @@ UNSOLVED = 2
 
 # Past this, the Schur method can be more accurate: its errors keep the equation's structure.
 _LARGEST_CONDITION = 1e7
+_LARGEST_RESIDUAL = 10 * EPSILON
 _THREADED_WORK = 200_000
 
 
@@ -87,7 +88,8 @@ def _solve_stack(
         A, B = As[min(sample, len(As) - 1)], Bs[min(sample, len(Bs) - 1)]
         C, D = Cs[min(sample, len(Cs) - 1)], Ds[min(sample, len(Ds) - 1)]
         R, X = rhs[min(sample, len(rhs) - 1)], out[sample]
-        scaled = find_scales(A, left) | find_scales(B if len(B) else D, right)
+        find_scales(A, left)
+        find_scales(B if len(B) else D, right)
         size = _load(H, A, m, left) * _load(P, B, n, right)
         size += _load(G, C, m, left) * _load(Q, D, n, right)
         for i in range(m):
@@ -107,12 +109,19 @@ def _solve_stack(
                 F[i, j] = K[m * n, i * n + j]
         for k in range(reflections):
             reflect_rows(F, m, reflectors, reflections - 1 - k)
+
+        # Partial pivoting can fail on a periodic system, and undoing the balance magnifies errors,
+        # so the residual is measured. It takes the place of the reflectors.
+        residual, largest = reflectors, 0.0
         for i in range(m):
             for j in range(n):
-                X[i, j] = F[i, j] * (left[i] / right[j])
-                good &= size_of(X[i, j]) < np.inf
-        if good and scaled:
-            good = _is_backward_stable(first, A, B, second, C, D, R, X, H, P, G, Q, left)
+                X[i, j] = F[i, j] = F[i, j] * (left[i] / right[j])
+                residual[i, j], largest = R[i, j], max(largest, size_of(F[i, j]))
+        size = _subtract_term(residual, first, A, F, B, m, n, H, P)
+        size += _subtract_term(residual, second, C, F, D, m, n, H, P)
+        for i in range(m):
+            for j in range(n):
+                good &= size_of(residual[i, j]) <= _LARGEST_RESIDUAL * size * largest < np.inf
         if good and _keeps_symmetry(A, B, C, D, first == second) and nearly_hermitian(R):
             make_hermitian(X)
         orientation[sample] = sign if good else UNSOLVED
@@ -219,21 +228,25 @@ def _substitute(K: Array, size: int) -> float:
 
 
 @subroutine
-def _is_backward_stable(
-    first: float, A: Array, B: Array, second: float, C: Array, D: Array, R: Array, X: Array,
-    H: Array, P: Array, G: Array, Q: Array, ones: Array,
-) -> bool:  # fmt: skip
-    """Check the residual in the user's own units, where undoing the balance can magnify it."""
-    m, n = X.shape
-    for i in range(m):
-        ones[i] = 1.0
-    size = _load(H, A, m, ones) * _load(P, B, n, ones) + _load(G, C, m, ones) * _load(Q, D, n, ones)
-    worst = largest = 0.0
-    for i in range(m):
+def _subtract_term(
+    total: Array, weight: float, left: Array, X: Array, right: Array, m: int, n: int,
+    partial: Array, padded: Array,
+) -> float:  # fmt: skip
+    """Subtract ``weight * left X right``; return the product of the factors' largest entries."""
+    left_size = right_size = 0.0
+    for j in range(len(right)):
+        for l in range(n):
+            padded[j, l], right_size = right[j, l], max(right_size, size_of(right[j, l]))
+    for i in range(m if len(right) else 0):
+        for j in range(partial.shape[1]):
+            partial[i, j] = 0.0
         for j in range(n):
-            residual = R[i, j]
-            for k in range(m):
-                for l in range(n):
-                    residual -= (first * H[i, k] * P[l, j] + second * G[i, k] * Q[l, j]) * X[k, l]
-            worst, largest = max(worst, size_of(residual)), max(largest, size_of(X[i, j]))
-    return worst <= 2 * EPSILON * size * largest
+            add_row(partial, i, X[i, j], padded, j, 0)
+    rows = partial if len(right) else X
+    for i in range(m):
+        if len(left) == 0:
+            add_row(total, i, -weight, rows, i, 0)
+        for k in range(len(left)):
+            add_row(total, i, -weight * left[i, k], rows, k, 0)
+            left_size = max(left_size, size_of(left[i, k]))
+    return (left_size if len(left) else 1.0) * (right_size if len(right) else 1.0)

@@ -19,6 +19,8 @@ from neurodyn.equations._arguments import (
 from neurodyn.equations._methods import METHODS, solve_each, solve_easy
 from neurodyn.equations._operator import Operator
 
+_INT8 = np.dtype(np.int8)
+
 
 def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "auto") -> Array:
     """Solve ``A X + X B = C``, in O(m³ + n³).
@@ -60,7 +62,9 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     array([[2.]])
     """
     matrices = a, b, c = as_matrices("ABC", A, B, C)
-    check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
+    m, n = len(a), len(b)
+    if a.shape != (m, m) or b.shape != (n, n) or c.shape != (m, n):
+        check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
     return _solve(Operator.sylvester, "ABC", matrices, method)
 
 
@@ -140,9 +144,11 @@ def _square_matrices(A: ArrayLike, E: ArrayLike | None, Q: ArrayLike) -> tuple[s
 
 def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], method: str) -> Array:
     """Solve for the last of the matrices, with the operator that is built from the others."""
-    stacks = [M[None] for M in matrices if M.ndim == 2]
+    stacks, count = [], 1
     leading: tuple[int, ...] = ()
-    count = 1
+    for M in matrices:
+        if M.ndim == 2:
+            stacks.append(M[None])
     if len(stacks) < len(matrices):
         leading = stack_shape(names, matrices)
         count, last = math.prod(leading), matrices[-1]
@@ -150,7 +156,7 @@ def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], me
         stacks = [as_stack(M, leading) for M in matrices]
     rhs = stacks.pop()
     operator, (_, m, n) = build(*stacks), rhs.shape
-    out, orientation = np.empty((count, m, n), rhs.dtype), np.empty(count, np.int8)
+    out, orientation = np.empty((count, m, n), rhs.dtype), np.empty(count, _INT8)
     # The solvers of easy equations decline what is not finite, so only the rest need a check.
     if method == "auto":
         left_over = solve_easy(operator, rhs, out, orientation)

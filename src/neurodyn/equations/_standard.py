@@ -87,8 +87,10 @@ class Standard(NamedTuple):
 class StandardSolver:
     """The inverse of a generalised operator by way of Schur forms, which cost far less than QZ.
 
-    Its errors grow with the condition of the inverted coefficients, so its results need refining.
+    Its errors grow with the condition of the inverted coefficients.
     """
+
+    needs_refining = True
 
     def __init__(self, operator: Operator, standard: Standard, *, mirrored: bool) -> None:
         self.operator, self._standard = operator, standard

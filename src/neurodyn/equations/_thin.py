@@ -46,6 +46,7 @@ class ThinSolver:
         self._T = form.S.astype(np.complex128, copy=False)
         self._V = None if form.Q is None else form.Q.astype(np.complex128, copy=False)
         few = n <= min(_MOST_LU_COLUMNS, 1 + m // _LONG_SIDE_PER_LU_COLUMN)
+        self.needs_refining = few  # partial pivoting can fail on a periodic system
         self._large = _ShiftedLU(tall.A, self._T) if few else _Hessenberg(tall.A, self._T)
 
     def solve(self, rhs: Array) -> Array:
