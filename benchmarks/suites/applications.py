@@ -1,11 +1,14 @@
 """Arms and adaptive control."""
 
+import itertools
 import time
 import warnings
 
 import numpy as np
 import pink
 import pinocchio as pin
+import scipy.linalg
+import slycot
 from pink.tasks import FrameTask
 from scipy.spatial.transform import Rotation
 
@@ -19,7 +22,7 @@ from benchmarks.harness import (
     peak_bytes,
     table,
 )
-from neurodyn.applications import Arm, ArmController, make_pose
+from neurodyn.applications import AdaptiveController, Arm, ArmController, make_pose
 
 H = 1e-3
 TS = np.arange(20_000) * H
@@ -140,6 +143,70 @@ def arm_latencies():
         yield name, steps, *per_sample, f"{error:.0e} m"
 
 
+def drifting_plant(n, m, count):
+    rng = np.random.default_rng(n)
+    A, change = rng.normal(size=(2, n, n)) / np.sqrt(n)
+    B, noise = 0.3 * np.eye(n, m) + 0.05 * rng.normal(size=(n, m)), 1e-4 * rng.normal(size=(count, n))
+    As = 0.8 * np.eye(n) + 0.08 * A + 0.02 * np.sin(np.arange(count) / 500)[:, None, None] * change
+    return As, B, noise
+
+
+def by_hand(n, m, solve_riccati):
+    """Return the usual adaptive LQR: RLS in NumPy, and a Riccati equation solved at each sample."""
+    P, weights, point = 1e3 * np.eye(n + m + 1), np.zeros((n, n + m + 1)), np.zeros(n + m + 1)
+    Q, R, rng = np.eye(n), 0.1 * np.eye(m), np.random.default_rng(0)
+    forgetting, samples = 1 - 1 / (10 * len(point)), itertools.count()
+
+    def step(x, reference):
+        Pp = P @ point
+        gain = Pp / (forgetting + point @ Pp)
+        weights[:] += np.outer(x - weights @ point, gain)
+        P[:] = (P - np.outer(gain, point @ P)) / forgetting
+        u = 0.1 * rng.uniform(-1, 1, m)
+        if next(samples) > 4 * len(point):
+            A, B = weights[:, :n], weights[:, n:-1]
+            BX = B.T @ solve_riccati(A, B, Q, R)
+            K = np.linalg.solve(R + BX @ B, BX @ A)
+            steady = np.linalg.solve(Q - A + B @ K, weights[:, n:])[:m]
+            u += np.linalg.solve(steady[:, :m], reference - steady[:, m]) - K @ x
+        point[:] = np.concatenate([x, u, [1.0]])
+        return u
+
+    return step
+
+
+def slycot_riccati(A, B, Q, R):
+    return slycot.sb02md(len(A), A.copy(), B @ np.linalg.solve(R, B.T), Q.copy(), "D", sort="U")[0]
+
+
+def closed_loop(step, n, m, count):
+    """Return the mean time of `step` over the second half of a run, and all those times."""
+    x, times, (As, B, noise) = np.zeros(n), [], drifting_plant(n, m, count)
+    for k in range(count):
+        reference = np.full(m, np.sin(k / 30))
+        start = time.perf_counter()
+        u = step(x, reference)
+        times.append(time.perf_counter() - start)
+        x = As[k] @ x + B @ u + noise[k]
+    if np.abs(x[:m] - reference).max() > 1:
+        raise RuntimeError("The loop has lost its reference.")
+    return np.mean(times[count // 2 :]), times[count // 2 :]
+
+
+def adaptive_steps():
+    for n, m, count in [(2, 1, 3000), (4, 2, 3000), (20, 10, 2000)]:
+        controller = AdaptiveController(n, m, R=0.1, tracked=range(m))
+        ours, times = closed_loop(controller.step, n, m, count)
+        solvers = {"SciPy": scipy.linalg.solve_discrete_are, "Slycot": slycot_riccati}
+        peers = {
+            name: closed_loop(by_hand(n, m, solver), n, m, min(count, 800))[0]
+            for name, solver in solvers.items()
+        }
+        median, tail = map(duration, np.percentile(times, [50, 99.9]))
+        note = f"median {median}, 99.9% {tail}"
+        yield Comparison(f"{n} states, {m} input{'s' * (m > 1)}", ours, peers, note=note)
+
+
 def sections():
     warnings.simplefilter("ignore")
     yield table(
@@ -154,4 +221,11 @@ def sections():
         "Median of one step on the same path, once settled. pink has one frame task, its default "
         "position and speed limits, and quadprog; its time includes its kinematics.",
         against_pink(),
+    )
+    yield comparison_table(
+        "One step of adaptive LQR",
+        "Mean time while following a sine on a noisy, drifting plant, so that every sample is learnt "
+        "and needs a new gain. The peers are RLS in NumPy with a direct Riccati solve, and have no "
+        "checks, limits or safeguards.",
+        adaptive_steps(),
     )

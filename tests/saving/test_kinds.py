@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import neurodyn as nd
 from neurodyn.io.saved_classes import SAVED_CLASSES, class_named, name_of
-from neurodyn.io.state_tree import to_tree
+from neurodyn.io.state_tree import from_tree, to_tree
 from tests.saving.kinds import EARLY, KINDS, LATE
 from tests.saving.make_fixtures import EXPECTED, RELEASES, write_fixtures
 
@@ -22,6 +22,16 @@ def test_a_saved_run_resumes_exactly(name, tmp_path):
         results = kind.feed(resumed, samples)
         assert_array_equal(results, kind.feed(original, samples))
         assert np.ptp(results) > 0
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_an_array_of_the_wrong_size_never_reaches_compiled_code(name):
+    arrays = {}
+    tree = to_tree(KINDS[name].used(), arrays, name)
+    for key in [key for key, array in arrays.items() if array.size > 1]:
+        spoilt = {**arrays, key: np.concatenate([arrays[key], arrays[key]])}
+        with pytest.raises((ValueError, TypeError)):
+            KINDS[name].feed(from_tree(tree, spoilt.pop), LATE)
 
 
 def resume_fixture(path):

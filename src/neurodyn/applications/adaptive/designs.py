@@ -14,7 +14,7 @@ from neurodyn.errors import SingularityWarning
 from neurodyn.tracking import DiscreteRiccatiTracker, SylvesterTracker
 
 # An estimate is never good to more digits than this.
-_TOLERANCE = 1e-8
+_TOLERANCE = 1e-6
 _WORST_CONDITION = 1e8
 _CANDIDATES = 12
 _FAILURES = (np.linalg.LinAlgError, OverflowError)

@@ -1,5 +1,6 @@
 """From a model and its gain to the input: the set point, caution, excitation and limits."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from neurodyn.applications.adaptive.plant import Linearization
 _GROWTH, _FADING = 1.5, 0.99
 _MOST_DITHER = 0.3  # of the largest recent input
 
+_identity = functools.lru_cache(np.eye)
+
 
 class Inputs(NamedTuple):
     """What is known of each of the plant's inputs."""
@@ -27,11 +30,9 @@ class Inputs(NamedTuple):
 def set_point_map(model: Linearization, K: Array, tracked: Array) -> Array:
     """Return M such that ``u = M [reference; -offset] - K x`` settles nearest to the reference."""
     A, B, _ = model
-    identity = np.eye(len(A))
-    to_outputs = lapack.dgesv((identity - A + B @ K).T, identity[:, tracked])[2].T
-    steady_gain, wanted = to_outputs @ B, np.zeros((max(len(tracked), B.shape[1]), len(tracked)))
-    wanted[: len(tracked)] = np.eye(len(tracked))
-    inverse = lapack.dgelss(steady_gain, wanted, 1e-10)[1][: B.shape[1]]
+    (n, m), count = B.shape, len(tracked)
+    to_outputs = lapack.dgesv((_identity(n, n) - A + B @ K).T, _identity(n, n)[:, tracked])[2].T
+    inverse = lapack.dgelss(to_outputs @ B, _identity(max(count, m), count), 1e-10)[1][:m]
     return np.concatenate([inverse, inverse @ to_outputs], axis=1)
 
 
