@@ -146,7 +146,10 @@ def arm_latencies():
 def drifting_plant(n, m, count):
     rng = np.random.default_rng(n)
     A, change = rng.normal(size=(2, n, n)) / np.sqrt(n)
-    B, noise = 0.3 * np.eye(n, m) + 0.05 * rng.normal(size=(n, m)), 1e-4 * rng.normal(size=(count, n))
+    B, noise = (
+        0.3 * np.eye(n, m) + 0.05 * rng.normal(size=(n, m)),
+        1e-4 * rng.normal(size=(count, n)),
+    )
     As = 0.8 * np.eye(n) + 0.08 * A + 0.02 * np.sin(np.arange(count) / 500)[:, None, None] * change
     return As, B, noise
 
@@ -224,8 +227,8 @@ def sections():
     )
     yield comparison_table(
         "One step of adaptive LQR",
-        "Mean time while following a sine on a noisy, drifting plant, so that every sample is learnt "
-        "and needs a new gain. The peers are RLS in NumPy with a direct Riccati solve, and have no "
-        "checks, limits or safeguards.",
+        "Mean time while following a sine on a noisy, drifting plant, so that every sample is "
+        "learnt and needs a new gain. The peers are RLS in NumPy with a direct Riccati solve, and "
+        "have no checks, limits or safeguards.",
         adaptive_steps(),
     )

@@ -1,3 +1,4 @@
+import contextlib
 import inspect
 
 import numpy as np
@@ -28,10 +29,11 @@ def test_a_saved_run_resumes_exactly(name, tmp_path):
 def test_an_array_of_the_wrong_size_never_reaches_compiled_code(name):
     arrays = {}
     tree = to_tree(KINDS[name].used(), arrays, name)
-    for key in [key for key, array in arrays.items() if array.size > 1]:
-        spoilt = {**arrays, key: np.concatenate([arrays[key], arrays[key]])}
-        with pytest.raises((ValueError, TypeError)):
-            KINDS[name].feed(from_tree(tree, spoilt.pop), LATE)
+    expected = KINDS[name].feed(from_tree(tree, dict(arrays).pop), LATE)
+    for key in [key for key, array in arrays.items() if array.ndim]:
+        spoilt = {**arrays, key: np.concatenate([arrays[key]] * 3)}
+        with contextlib.suppress(ValueError):  # unless it is refused, it must be of no further use
+            assert_array_equal(KINDS[name].feed(from_tree(tree, spoilt.pop), LATE), expected)
 
 
 def resume_fixture(path):

@@ -55,7 +55,7 @@ class LearntPlant:
                 f"and give {self.n_outputs} outputs, but it takes {model.n_inputs} and gives "
                 f"{model.n_outputs}."
             )
-        if isinstance(model, FIR) or getattr(model, "n_states", 0):
+        if isinstance(model, FIR) or getattr(model, "n_states", None):
             raise ValueError("model must have no memory of its own; give it the past with lags.")
         self.learner = learner
         self.is_linear = isinstance(model, Linear) and learner.scaling is None

@@ -60,14 +60,14 @@ def as_inputs(
 
     low, high = each(u_min, "u_min"), each(u_max, "u_max")
     if not (low < high).all():
-        raise ValueError(f"u_min must be below u_max, but they are {u_min} and {u_max}.")
+        raise ValueError(f"u_min must be below u_max, but they are {low} and {high}.")
     start = np.clip(0.0, low, high) if u0 is None else each(u0, "u0")
     if not (np.isfinite(start) & (low <= start) & (start <= high)).all():
-        raise ValueError(f"u0 must be finite and between u_min and u_max, but it is {u0}.")
+        raise ValueError(f"u0 must be finite and between u_min and u_max, but it is {start}.")
     size = np.where(np.isfinite(high - low), _PROBE_SHARE * (high - low), _PROBE_WITHOUT_RANGE)
     size = size if probe is None else each(probe, "probe")
     if not (np.isfinite(size) & (size > 0)).all():
-        raise ValueError(f"probe must be finite and above 0, but it is {probe}.")
+        raise ValueError(f"probe must be finite and above 0, but it is {size}.")
     return {"u_min": low, "u_max": high, "u0": start, "probe": size}
 
 
@@ -76,9 +76,7 @@ def as_sample(value: ArrayLike, name: str, size: int, *, shared: bool = False) -
     array = _as_vector(value, name, size, shared=shared)
     if not math.hypot(*array.tolist()) < _LARGEST_SAMPLE:
         check_finite(array, name)
-        raise ValueError(
-            f"{name} is {array}, too large to control; has the plant run away?"
-        )
+        raise ValueError(f"{name} is {array}, too large to control; has the plant run away?")
     return array
 
 
@@ -91,8 +89,8 @@ def as_recording(
     rows = len(outputs)
     if rows <= lags or (outputs.shape, inputs.shape) != ((rows, n_outputs), (rows, n_inputs)):
         raise ValueError(
-            f"ys and us must have shapes (samples, {n_outputs}) and (samples, {n_inputs}) with more "
-            f"than {lags} samples, not {np.shape(ys)} and {np.shape(us)}."
+            f"ys and us must have shapes (samples, {n_outputs}) and (samples, {n_inputs}) with "
+            f"more than {lags} samples, not {np.shape(ys)} and {np.shape(us)}."
         )
     return outputs, inputs
 
