@@ -164,7 +164,8 @@ def by_hand(n, m, solve_riccati):
         Pp = P @ point
         gain = Pp / (forgetting + point @ Pp)
         weights[:] += np.outer(x - weights @ point, gain)
-        P[:] = (P - np.outer(gain, point @ P)) / forgetting
+        shrunk = P - np.outer(gain, Pp)
+        P[:] = (shrunk + shrunk.T) / (2 * forgetting)
         u = 0.1 * rng.uniform(-1, 1, m)
         if next(samples) > 4 * len(point):
             A, B = weights[:, :n], weights[:, n:-1]
@@ -183,7 +184,7 @@ def slycot_riccati(A, B, Q, R):
 
 
 def closed_loop(step, n, m, count):
-    """Return the mean time of `step` over the second half of a run, and all those times."""
+    """Return the times of `step` over the second half of a run, and whether it held on."""
     x, times, (As, B, noise) = np.zeros(n), [], drifting_plant(n, m, count)
     for k in range(count):
         reference = np.full(m, np.sin(k / 30))
@@ -191,22 +192,21 @@ def closed_loop(step, n, m, count):
         u = step(x, reference)
         times.append(time.perf_counter() - start)
         x = As[k] @ x + B @ u + noise[k]
-    if np.abs(x[:m] - reference).max() > 1:
-        raise RuntimeError("The loop has lost its reference.")
-    return np.mean(times[count // 2 :]), times[count // 2 :]
+    return times[count // 2 :], np.abs(x[:m] - reference).max() < 0.2
 
 
 def adaptive_steps():
     for n, m, count in [(2, 1, 3000), (4, 2, 3000), (20, 10, 2000)]:
         controller = AdaptiveController(n, m, R=0.1, tracked=range(m))
-        ours, times = closed_loop(controller.step, n, m, count)
+        runs = {"neurodyn": closed_loop(controller.step, n, m, count)}
         solvers = {"SciPy": scipy.linalg.solve_discrete_are, "Slycot": slycot_riccati}
-        peers = {
-            name: closed_loop(by_hand(n, m, solver), n, m, min(count, 800))[0]
-            for name, solver in solvers.items()
-        }
-        median, tail = map(duration, np.percentile(times, [50, 99.9]))
-        note = f"median {median}, 99.9% {tail}"
+        for name, solver in solvers.items():
+            runs[name] = closed_loop(by_hand(n, m, solver), n, m, 800)
+        median, tail = map(duration, np.percentile(runs["neurodyn"][0], [50, 99.9]))
+        lost = "".join(f"; {name} lost the sine" for name, (_, held) in runs.items() if not held)
+        note = f"median {median}, 99.9% {tail}{lost}"
+        peers = {name: np.mean(times) for name, (times, _) in runs.items()}
+        ours = peers.pop("neurodyn")
         yield Comparison(f"{n} states, {m} input{'s' * (m > 1)}", ours, peers, note=note)
 
 

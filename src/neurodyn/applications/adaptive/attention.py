@@ -2,7 +2,7 @@
 
 A loop at rest shows only noise. Learning from it would replace a good model with a fit to that
 noise, and the loop would then burst. So samples count only while the outputs move, or the model
-errs, by far more than the noise; between those times a slow offset removes any steady error.
+errs, by far more than the noise; a slow offset removes any steady error that is left.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ _OFFSET, _ERROR_POWER, _NOISE_POWER, _MEAN, _LARGEST = range(5)
 _MOVING, _SURPRISING = 100.0, 50.0
 # The noise level follows the errors down at once, but up slowly, so a bad model is not excused.
 _NOISE_GROWTH = 1.01
-_ERROR_RATE, _MEAN_RATE, _OFFSET_RATE, _OFFSET_DECAY = 0.1, 0.05, 0.03, 0.8
+_ERROR_RATE, _MEAN_RATE, _OFFSET_RATE = 0.1, 0.05, 0.03
 _RESOLUTION = 1e-7  # of the largest output; below it, even exact data count as being at rest
 
 
@@ -54,8 +54,9 @@ def _watch(levels: Array, y: Array, error: Array, young: bool, adapting: bool) -
         )
     learning = informative and adapting
     for i in range(len(y)):
-        if learning:  # the model takes the offset over
-            levels[_OFFSET, i] *= _OFFSET_DECAY
-        else:
-            levels[_OFFSET, i] += _OFFSET_RATE * (error[i] - levels[_OFFSET, i])
+        if young:  # these errors say nothing of the model that is to come
+            levels[_OFFSET, i] = 0.0
+        else:  # a model that is learning changes, and its earlier errors soon cease to apply
+            rate = _ERROR_RATE if learning else _OFFSET_RATE
+            levels[_OFFSET, i] += rate * (error[i] - levels[_OFFSET, i])
     return learning

@@ -166,7 +166,7 @@ class ArmController:
         """
         if measured is not None or secondary is not None:
             return self._step_with(t, target, measured, secondary)
-        if type(t) is not float:
+        if not isinstance(t, float):
             t = as_real(t, "t")
         if type(target) is not np.ndarray or target.dtype is not _FLOAT:
             target = as_numbers(target, "target", real=True)
