@@ -5,6 +5,7 @@ never change the samples that an existing kind is fed. They are closed forms, wh
 random generator can alter.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -44,6 +45,11 @@ def learn(learner, ks):
     return learner.run(xs, np.tanh(xs.sum(axis=1)) + 0.3 * signal(ks - 1)[:, 0])
 
 
+def respond(model, ks):
+    u = signal(ks)[:, 0]
+    return np.r_[model.simulate(u, y_init=[0.1, 0.2]), model.predict(u, np.tanh(u), horizon=2)]
+
+
 def drive_arm(controller, ks):
     return controller.run(ks / 100, np.c_[2 + 0.2 * np.sin(ks / 30), 1 + ks / 500]).q
 
@@ -66,6 +72,16 @@ def _gliding(activation):
 
 def _learner(model, rule=None, **options):
     return Kind(lambda: nd.Learner(model, rule, **options), learn)
+
+
+def _fitted(**options):
+    @functools.cache
+    def make():
+        u = signal(np.arange(300))[:, 0]
+        y = np.tanh(np.convolve(u, 0.6 ** np.arange(20))[:300])
+        return nd.identify(u, y, order=1, workers=1, sample_time=0.1, **options)
+
+    return Kind(make, respond)
 
 
 def _arm_controller():
@@ -93,6 +109,8 @@ KINDS = {
     "elman": _learner(_networks.elman(1, 2)),
     "narx": _learner(_networks.narx(1, 2, free_run=False)),
     "narma": _learner(_networks.narma(1, 1, 2)),
+    "fitted_linear": _fitted(structure="linear"),
+    "fitted_network": _fitted(hidden=2, members=2),
     "arm": Kind(_arm_controller, drive_arm),
     "adaptive_lqr": Kind(lambda: nd.applications.AdaptiveController(1, 1, u_max=2), control),
     "adaptive_poles": Kind(lambda: nd.applications.AdaptiveController(1, 1, poles=[0.5]), control),
