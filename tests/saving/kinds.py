@@ -46,7 +46,7 @@ def learn(learner, ks):
 
 
 def respond(model, ks):
-    u = signal(ks)[:, 0]
+    u = 0.3 * signal(ks)[:, 0]
     return np.r_[model.simulate(u, y_init=[0.1, 0.2]), model.predict(u, np.tanh(u), horizon=2)]
 
 
