@@ -93,6 +93,12 @@ def test_the_default_learner_needs_no_tuning_in_any_units(network):
     assert np.std(errors) < 0.3 * np.std(y)
 
 
+def test_a_bounded_output_unit_follows_targets_that_outgrow_their_first_range():
+    y = np.sin(0.2 * np.arange(4001)) + np.where(np.arange(4001) < 2000, 0, 3)
+    errors = y[1:] - nd.Learner(nn.recurrent_perceptron(3, 1)).run(y[:-1], y[1:])
+    assert np.abs(errors[-500:]).max() < 0.3
+
+
 def test_fed_back_errors_identify_a_moving_average():
     series = lfilter([1.0, 0.7], [1.0, -0.5], X)
     learner = nd.Learner(nn.narma(1, 1, 0), Kalman(process_noise=0.0), scaling=None)

@@ -158,13 +158,20 @@ class Network(Model):
     def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
         """Standardise the data, but keep the targets within reach of a nonlinear output unit."""
         standard = Scaling.standardizing(xs, ys)
-        activation = next(each.activation for each in self.layout.order if each.name == self.output)
-        if activation not in _TARGET_RANGES:
+        if self._output_activation not in _TARGET_RANGES:
             return standard
-        low, high = _TARGET_RANGES[activation]
+        low, high = _TARGET_RANGES[self._output_activation]
         least, most = (np.nan_to_num(extreme.reduce(ys, axis=0)) for extreme in (np.fmin, np.fmax))
         scale = (most - least) / (high - low)
         return dataclasses.replace(standard, y_offset=least - low * scale, y_scale=scale)
+
+    def target_limit(self) -> float:
+        """Return the size beyond which a scaled target counts as out of range."""
+        return 1.0 if self._output_activation in ("tanh", "logistic") else super().target_limit()
+
+    @property
+    def _output_activation(self) -> str:
+        return next(each.activation for each in self.layout.order if each.name == self.output)
 
     def _part(self, name: str) -> Part:
         return find({part.name: part for part in self.layers}, name, "layer")
