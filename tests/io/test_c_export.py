@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import neurodyn as nd
 from neurodyn import networks as nn
@@ -86,6 +87,18 @@ def test_a_learner_carries_on_from_its_state_in_physical_units(scaling, source):
     learner.adapting, y[320:325] = False, np.nan
     found = Compiled(source).run(u[300:], y[300:]).ravel()
     assert_allclose(found, learner.run(u[300:], y[300:]), rtol=0, atol=1e-10)
+
+
+def test_a_saved_fitted_model_matches_its_simulation_in_physical_units(cli, source):
+    random = np.random.default_rng(0)
+    u = random.normal([50, 0], [10, 0.01], size=(300, 2))
+    drive = np.tanh((u[:, 0] - 50) / 10) + 30 * u[:, 1]
+    y = 20 + lfilter([0, 0, 0, 1], [1, -0.7], drive) + 0.02 * random.normal(size=300)
+    model = nd.identify(u, y, structure="state-space", hidden=3, members=2)
+    nd.save(model, source.with_suffix(".npz"))
+    assert cli("export", source.with_suffix(".npz")).status == 0
+    assert "tanh" in source.read_text()
+    assert_allclose(Compiled(source).run(u).ravel(), model.simulate(u), rtol=0, atol=1e-10)
 
 
 def test_an_output_that_is_not_finite_is_reported(source):
