@@ -11,6 +11,7 @@ from neurodyn.equations._doubling import solve_by_doubling
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._roth import solve_by_roth
+from neurodyn.equations._schur import without_waking_blas
 from neurodyn.equations._series import solve_by_series
 from neurodyn.equations._sign import solve_by_sign
 from neurodyn.equations._small import UNSOLVED, solve_small
@@ -94,7 +95,8 @@ def solve_each(
                 continue
             if factors is None or not constant:
                 factors = Factorization(_sample(operator, index), shortcuts=method == "auto")
-            out[index], orientation[index] = factors.solve_checked(side), factors.orientation
+            with without_waking_blas(side.shape):
+                out[index], orientation[index] = factors.solve_checked(side), factors.orientation
         except (LinAlgError, OverflowError) as error:
             error.index = index  # type: ignore[union-attr]
             raise

@@ -1,10 +1,12 @@
 """The Bartels-Stewart method: balance, reduce both sides, and solve the triangular equation."""
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._threads import single_threaded_blas
 from neurodyn.equations._balance import balance_pencil, balancing
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import Form, triangular_form
@@ -14,6 +16,7 @@ from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 
 _THREADED_SIZE = 64
+_LARGEST_UNTHREADED_PRODUCT = 400
 
 
 class Scaling(NamedTuple):
@@ -61,6 +64,16 @@ def _scales(M: Array, N: Array | None) -> tuple[Array, Array]:
     return (scales := balancing(M), scales) if N is None else balance_pencil(M, N)
 
 
+def without_waking_blas(shape: tuple[int, int]) -> contextlib.AbstractContextManager[None]:
+    """Keep the few products of a medium-sized solve on one thread.
+
+    BLAS's threads spin for a while after a product. They would take a core from the two reductions
+    of the next equation, which costs more than they save.
+    """
+    medium = min(shape) >= _THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
+    return single_threaded_blas() if medium else contextlib.nullcontext()
+
+
 class SchurSolver:
     """The inverse of an operator, through the triangular forms of its two sides."""
 
@@ -106,7 +119,8 @@ class SchurSolver:
         Returns the sign of the determinant of a real operator.
         """
         m, n = noise.shape
-        sign = self._solve_reduced(noise)
+        with without_waking_blas((m, n)):
+            sign = self._solve_reduced(noise)
         if noise.dtype.kind == "c":
             return 0
         return sign * self.left.orientation() ** n * self.right.orientation() ** m
