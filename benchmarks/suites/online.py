@@ -195,9 +195,9 @@ def echo_rows(speech, room):
         "NLMS": lambda taps: nd.Learner(FIR(taps), Normalized()),
     }
     cases = [
-        ("The recording", speech, room, 0.0, 13230, cancellers),
-        ("Eight times, at varied speeds", call, room, 0.0, 13230, cancellers),
-        ("The same, with a second voice 6 dB down", call, room, 0.5, 13230, cancellers),
+        ("The recording", speech, room, 0.0, 22050, cancellers),
+        ("Eight times, at varied speeds", call, room, 0.0, 22050, cancellers),
+        ("The same, with a second voice 6 dB down", call, room, 0.5, 22050, cancellers),
         (
             "The recording, first 256 taps of the room",
             speech,

@@ -1,4 +1,4 @@
-"""What every model must do with every rule. Subclass `Conformance`, and give it a `model` fixture."""
+"""What every model must do with every rule: subclass `Conformance` with a `model` fixture."""
 
 import pickle
 

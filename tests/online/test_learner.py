@@ -155,6 +155,15 @@ def test_scaling_follows_data_that_leave_their_range():
     assert late_error(x, np.sin(x)) < 0.02
 
 
+def test_running_out_of_range_without_targets_loses_nothing():
+    x = rng.uniform(0, 1, 500)
+    learner = nd.Learner(WaveletNeuron(1))
+    learner.run(x, x**2)
+    weights = learner.weights
+    learner.run(np.linspace(0, 10, 3000), np.full(3000, np.nan))
+    assert_array_equal(learner.weights, weights)
+
+
 def test_scaling_is_not_set_by_one_glitch():
     x = rng.uniform(-1, 1, 3000)
     y = np.sin(3 * x)

@@ -24,7 +24,7 @@ _RULES: dict[str, tuple[Any, tuple[str, ...]]] = {  # with the settings that eac
     "lms": (rules.Gradient, ("step_size", "reuse")),
     "spectral": (None, ()),
 }
-_TABLE_TAPS, _ECHO_SECONDS, _MOST_RLS_TAPS = 32, 0.3, 256
+_TABLE_TAPS, _ECHO_SECONDS, _MOST_RLS_TAPS = 32, 0.5, 256
 
 
 class Recording:

@@ -57,8 +57,9 @@ class RBF(OnUnitBox):
     def __post_init__(self) -> None:
         check_field(self, "n_inputs", as_count)
         check_field(self, "centres", _as_centres, self.n_inputs)
-        if self.centres is not None:
-            object.__setattr__(self, "n_centres", len(self.centres))
+        check_field(self, "placed", _as_centres, self.n_inputs)
+        if (known := self._known_centres()) is not None:
+            object.__setattr__(self, "n_centres", len(known))
         check_field(self, "n_centres", as_count)
         check_field(self, "width", as_real, above=0)
         check_field(self, "n_outputs", as_count)
@@ -90,12 +91,15 @@ class RBF(OnUnitBox):
         spare = self._scattered()[len(distinct) :]
         return dataclasses.replace(self, placed=np.vstack([distinct, spare]))
 
+    def _known_centres(self) -> Array | None:
+        return self.placed if self.centres is None else self.centres
+
     def _scattered(self) -> Array:
         return np.random.default_rng(0).uniform(-1, 1, (self.n_centres, self.n_inputs))
 
     def start(self, dtype: Any) -> Any:
         """Return the kernel."""
-        centres = self.centres if self.centres is not None else self.placed
+        centres = self._known_centres()
         centres = self._scattered() if centres is None else centres
         width = self.width or _WIDTH_IN_SPACINGS * _mean_spacing(centres)
         return _Bells(centres.T.copy(), 1 / (2 * width**2), self.input_limit())

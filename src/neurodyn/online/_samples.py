@@ -7,6 +7,10 @@ from neurodyn._checks import Array, as_numbers, check_finite
 from neurodyn._labels import is_labelled
 from neurodyn.online.engine import LARGEST
 
+FLOAT64 = np.dtype(np.float64)
+REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})
+_COMPLEX_TYPES = (complex, np.complex128)
+
 
 def as_rows(values: ArrayLike, name: str, width: int, *, real: bool) -> Array:
     """Return `values` with a sample in each row. One channel may come as a vector."""
@@ -22,6 +26,10 @@ def as_rows(values: ArrayLike, name: str, width: int, *, real: bool) -> Array:
 
 def as_row(value: ArrayLike, name: str, width: int, *, real: bool) -> Array:
     """Return one sample as an array of one row."""
+    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape == (width,):
+        return value[None]
+    if type(value) in _COMPLEX_TYPES and width == 1 and not real:
+        return np.array(value, ndmin=2)
     array = as_numbers(value, name, real=real)
     if array.ndim > 1 or array.size != width:
         wanted = "one number" if width == 1 else f"a vector of {width} numbers"

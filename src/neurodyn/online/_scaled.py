@@ -40,7 +40,9 @@ class Scaled(NamedTuple):
         for i in range(len(x)):
             if not abs(x[i]) < LARGEST:
                 return BAD_INPUT
+        any_known = False
         for i in range(len(targets)):
+            any_known |= targets[i] == targets[i]
             if abs(targets[i]) >= LARGEST:
                 return BAD_INPUT
         outside = _scale(self.x, x, self.x_offset, self.x_scale, self.input_limit, self.clip)
@@ -49,7 +51,8 @@ class Scaled(NamedTuple):
         )
         status = learn(self.inner, self.x, self.targets, outputs, adapt)
         _restore_units(self, outputs)
-        if status != LEARNED or not adapt or len(self.recent) == 0:
+        # Samples with nothing to teach must not push out those that a restart would learn from.
+        if status != LEARNED or not (adapt and any_known) or len(self.recent) == 0:
             return status
         slot = self.n_recorded[0] % WINDOW
         for i in range(len(x)):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, handle, kernel, type_of, types
-from neurodyn._simd import copy
-from neurodyn.online.engine import LEARNED, STRAINED, forecast, learn
+from neurodyn._jit import array_type, compiled, contents, handle, kernel, type_of, types
+from neurodyn._simd import copy, energy
+from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, forecast, learn
 
 # Entries of `Stream.counts`. COUNTDOWN is the samples to learn before the learner's next review.
 SAMPLES, MISSING, ADAPTING, COUNTDOWN = range(4)
@@ -33,12 +33,12 @@ def _take(stream: Stream, x: Array, targets: Array, outputs: Array) -> bool:
     counts = stream.counts
     status = learn(stream.engine, x, targets, outputs, counts[ADAPTING] != 0)
     if status <= STRAINED:
-        missing = False
+        n_missing = 0
         for i in range(len(targets)):
-            missing |= targets[i] != targets[i]
+            n_missing += targets[i] != targets[i]
         counts[SAMPLES] += 1
-        counts[MISSING] += missing
-        counts[COUNTDOWN] -= counts[ADAPTING]
+        counts[MISSING] += n_missing > 0
+        counts[COUNTDOWN] -= counts[ADAPTING] * (n_missing < len(targets))
         if status == LEARNED:
             if counts[COUNTDOWN] > 0:
                 return True
@@ -56,9 +56,35 @@ def _take_rows(stream: Stream, xs: Array, ys: Array, outputs: Array, start: int,
 
 
 @kernel
-def _take_target(stream: Stream, x: Array, y: float) -> float:
+def _take_target(stream: Stream, y: float) -> float:
     stream.targets[0] = y
-    return stream.outputs[0] if _take(stream, x, stream.targets, stream.outputs) else math.nan
+    return (
+        stream.outputs[0] if _take(stream, stream.x, stream.targets, stream.outputs) else math.nan
+    )
+
+
+@kernel
+def _take_number(held: Any, x: float, y: float) -> float:
+    stream = contents(held)
+    stream.x[0] = x
+    return _take_target(stream, y)
+
+
+@kernel
+def _take_vector(held: Any, x: Array, y: float) -> float:
+    stream = contents(held)
+    for i in range(len(x)):
+        stream.x[i] = x[i]
+    return _take_target(stream, y)
+
+
+@kernel
+def _forecast_one(held: Any) -> float:
+    stream = contents(held)
+    if not energy(stream.x, len(stream.x)) < LARGEST:
+        return math.nan
+    forecast(stream.engine, stream.x, stream.outputs)
+    return stream.outputs[0]
 
 
 def _run(held: Any, xs: Array, ys: Array, outputs: Array, start: int, stop: int) -> int:
@@ -79,16 +105,15 @@ def _trace(held: Any, xs: Array, ys: Array, outputs: Array, posterior: Array, we
 
 
 def _step_number(held: Any, x: float, y: float) -> float:
-    stream = held.value
-    stream.x[0] = x
-    return _take_target(stream, stream.x, y)
+    return _take_number(held, x, y)
 
 
 def _step_vector(held: Any, x: Array, y: float) -> float:
-    stream = held.value
-    for i in range(len(x)):
-        stream.x[i] = x[i]
-    return _take_target(stream, stream.x, y)
+    return _take_vector(held, x, y)
+
+
+def _predict_one(held: Any) -> float:
+    return _forecast_one(held)
 
 
 def _predict(held: Any, xs: Array, outputs: Array) -> None:
@@ -139,3 +164,8 @@ class Drivers:
     def predict(self) -> Any:
         """Take ``(xs, outputs)``."""
         return self._bind(_predict, self._rows, self._rows)
+
+    @functools.cached_property
+    def predict_one(self) -> Any:
+        """Take nothing, and return the one real output for `Stream.x`, or NaN if that is bad."""
+        return self._bind(_predict_one)

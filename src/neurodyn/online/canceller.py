@@ -15,8 +15,9 @@ from neurodyn.online.memory import Memory, copy_memory, load_memory
 _PARTITIONS, _SHORTEST_BLOCK = 8, 64
 _PRIOR_DECAY = 1e-3  # of a response's expected power, from its first tap to its last
 _PRIOR_GAIN = 3.0  # its expected total, over the ratio of target power to input power
-_DRIFT = 1e-3  # process noise for each block, as a share of the response's own power
-_ERROR_MEMORY = 0.8
+_DRIFT = 1e-6  # process noise for each sample, as a share of the response's own power
+_PRIOR_DRIFT = 1e-3  # the share of the prior that drifts too, so that new echoes can appear
+_ERROR_MEMORY = 0.7
 # Overlapping frames repeat their information, and the error holds echo as well as noise.
 _NEW_INFORMATION, _NOISE_SHARE = 0.25, 0.5
 _TINY = 1e-290
@@ -142,7 +143,7 @@ class EchoCanceller:
         share_known = known.mean(axis=1)[:, None, None, None]
         self._variance *= 1 - _NEW_INFORMATION * share_known * excitation / total
         size = _power(self._response) * self._input_energy / y_unit[:, None, None]
-        self._variance += _DRIFT * (size + _DRIFT * self._prior)
+        self._variance += _DRIFT * self._block * (size + _PRIOR_DRIFT * self._prior)
         np.minimum(self._variance, self._prior + size, out=self._variance)
 
     def _judge(self, target_power: Array, error_power: Array) -> Array:
@@ -153,7 +154,7 @@ class EchoCanceller:
         self._recent *= _ERROR_MEMORY
         self._recent += [target_power, error_power]
         targets, errors = self._recent
-        failed = errors > 4 * targets
+        failed = errors > np.where(self._trusted, 1.5, 4.0) * targets
         self._trusted[:] = ~failed & (self._trusted | (errors < (1 - 10 / self._block) * targets))
         if failed.any():
             self._response[failed], self._variance[failed] = 0.0, self._prior

@@ -32,7 +32,7 @@ class LearningCurve:
             self._sums = np.concatenate([merged, np.zeros_like(merged)], axis=1)
             self._bin_length *= 2
         bins, known = np.arange(self.n_samples, end) // self._bin_length, ~np.isnan(errors)
-        for sums, values in zip(self._sums, (1.0, targets, errors), strict=True):
+        for sums, values in zip(self._sums, (known, targets, errors), strict=True):
             powers = np.where(known, np.abs(values) ** 2, 0.0)
             sums += np.bincount(bins, powers.sum(axis=tuple(range(1, powers.ndim))), _BINS)
         self.n_samples = end
@@ -44,7 +44,7 @@ class LearningCurve:
         return (used + 0.5) * self._bin_length - 0.5, targets / counts, errors / counts
 
     def attenuation(self, last: float = 1.0) -> float:
-        """Return how many decibels the errors lie below the targets, in this share of the stream."""
+        """Return the decibels by which errors lie below targets, in the `last` share of it."""
         first = int((1 - last) * self.n_samples) // self._bin_length
         _, targets, errors = self._sums[:, first:].sum(axis=1)
         if errors == 0:

@@ -10,17 +10,24 @@ from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, 
 from neurodyn._labels import is_labelled, labelled_like
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
-from neurodyn.online._samples import as_paired_rows, as_row, as_rows, check_values
+from neurodyn.online._samples import (
+    FLOAT64,
+    REAL_TYPES,
+    as_paired_rows,
+    as_row,
+    as_rows,
+    check_values,
+)
 from neurodyn.online._session import Record, Session, Setup
 from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES
 from neurodyn.online.contracts import Model, Rule
 from neurodyn.online.engine import BAD_INPUT, DIVERGED
 from neurodyn.online.memory import Memory, copy_memory, load_memory, memory_of
-from neurodyn.online.rules import RLS, Kalman
+from neurodyn.online.rules import RLS, Kalman, Normalized
 from neurodyn.online.scaling import Scaling
 
-_FLOAT64 = np.dtype(np.float64)
 _ROWS_BETWEEN_INTERRUPTS = 16384
+_WIDEST_COVARIANCE = 2048
 
 
 class Trace(NamedTuple):
@@ -56,7 +63,8 @@ class Learner:
     model : Model
         From `neurodyn.models` or `neurodyn.networks`, or your own.
     rule : Rule, optional
-        From `neurodyn.rules`. By default RLS for a model linear in its weights, else Kalman.
+        From `neurodyn.rules`. By default RLS for a model linear in its weights, else Kalman;
+        but Normalized if an output has more than 2048 weights.
     reuse : int
         How many updates to make on each sample. For a linear model the cost does not depend on it.
     contraction : float
@@ -94,7 +102,7 @@ class Learner:
         if not isinstance(model, Model):
             raise TypeError(f"model must be a model such as nd.models.FIR(32), not {model!r}.")
         if rule is None:
-            rule = RLS() if model.linear else Kalman()
+            rule = _default_rule(model)
         if not isinstance(rule, Rule):
             raise TypeError(f"rule must be a rule such as nd.rules.RLS(), not {rule!r}.")
         automatic = False
@@ -125,7 +133,8 @@ class Learner:
     def _use(self, session: Session) -> None:
         self._session, model = session, session.setup.model
         self._real_only = session.setup.scaling is not None or not model.allows_complex
-        # `step` has a short way for one real output, armed when it is first taken.
+        # There are short ways for one real output. Those of `step` are armed when first taken.
+        self._is_plain = model.n_outputs == 1 and not session.setup.is_complex
         self._x_shape = (model.n_inputs,)
         self._held: Any = None
         self._step_number: Any = None
@@ -144,25 +153,29 @@ class Learner:
             elif (
                 self._step_vector
                 and type(x) is np.ndarray
-                and x.dtype is _FLOAT64
+                and x.dtype is FLOAT64
                 and x.shape == self._x_shape
             ):
                 output = self._step_vector(self._held, x, y)
                 return output if output == output else self._finish_step(x, y)
+        if self._step_number and type(x) in REAL_TYPES and type(y) in REAL_TYPES:
+            return self.step(float(x), float(y))
         return self._convert_and_step(x, y)
 
     def _convert_and_step(self, x: Any, y: Any) -> Any:
         model = self._session.setup.model
         row = as_row(() if x is None else x, "x", model.n_inputs, real=self._real_only)
+        if self._step_vector and type(y) in REAL_TYPES and row.dtype is FLOAT64:
+            return self.step(row[0], float(y))
         targets = as_row(y, "y", model.n_outputs, real=self._real_only)
         session = self._session_for(row, targets)
-        if model.n_outputs == 1 and session.dtype == _FLOAT64:
+        if self._is_plain and session is self._session:
             self._held = session.drivers.held
             if model.n_inputs == 1 and not isinstance(x, np.ndarray):
                 self._step_number = session.drivers.step_number
                 return self.step(float(row[0, 0]), float(targets[0, 0]))
             self._step_vector = session.drivers.step_vector
-            return self.step(np.array(row[0], _FLOAT64), float(targets[0, 0]))
+            return self.step(np.array(row[0], FLOAT64), float(targets[0, 0]))
         outputs = np.empty((1, model.n_outputs), session.dtype)
         row, targets = row.astype(session.dtype), targets.astype(session.dtype)
         if not session.feed(row, targets, outputs, 0, 1, None):
@@ -225,9 +238,10 @@ class Learner:
         return outputs, targets, record
 
     def _session_for(self, *samples: Array) -> Session:
-        turns_complex = any(each.dtype.kind == "c" for each in samples)
-        if turns_complex and not self._session.setup.is_complex:
-            return self._session.as_complex()
+        if not self._session.setup.is_complex:
+            for each in samples:
+                if each.dtype.kind == "c":
+                    return self._session.as_complex()
         return self._session
 
     def _after_status(self, session: Session, x: Any, y: Any, row: int | None = None) -> Session:
@@ -254,6 +268,13 @@ class Learner:
         Given a matrix, predict each row as if it were the next. To run a model with memory along
         a signal without learning, give `run` NaN targets, or pause `adapting`.
         """
+        if self._is_plain and (
+            (type(x) in REAL_TYPES and self._x_shape == (1,))
+            or (type(x) is np.ndarray and x.dtype is FLOAT64 and x.shape == self._x_shape)
+        ):
+            self._session.stream.x[...] = x
+            if (output := self._session.drivers.predict_one()) == output:
+                return output
         model = self._session.setup.model
         array = as_numbers(() if x is None else x, "x", real=self._real_only)
         shaped = as_rows if array.ndim == 2 else as_row
@@ -344,6 +365,13 @@ class Learner:
         self._first_setup, session = Setup(**state["first_setup"]), Session(Setup(**state["setup"]))
         load_memory(session.memory(), state["memory"])
         self._use(session)
+
+
+def _default_rule(model: Model) -> Rule:
+    width = len(model.initial_weights()) // (model.n_outputs if model.separable else 1)
+    if width > _WIDEST_COVARIANCE:
+        return Normalized()
+    return RLS() if model.linear else Kalman()
 
 
 def _fields(setup: Setup) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def command(
     ] = None,
     time: Annotated[str | None, typer.Option(help="The time column, or 'none'.")] = None,
     taps: Annotated[
-        int | None, typer.Option(help="The filter's length. Default: 0.3 s for WAV, else 32.")
+        int | None, typer.Option(help="The filter's length. Default: 0.5 s for WAV, else 32.")
     ] = None,
     rule: Annotated[
         str | None,
@@ -55,7 +55,7 @@ def command(
     save: Annotated[Path | None, typer.Option(help="Save the filter at the end (.npz).")] = None,
     resume: Annotated[Path | None, typer.Option(help="Go on from a saved filter.")] = None,
 ) -> None:
-    """Learn a filter from an input to a desired signal, and cancel the echo or noise it explains."""
+    """Learn a filter from an input to a desired signal, to cancel echo or noise."""
     from neurodyn import io
     from neurodyn.applications.filtering import Recording, describe, load_filter, make_filter
     from neurodyn.online import LearningCurve

@@ -190,7 +190,8 @@ class _ScaledStep(NamedTuple):
         return True
 
     def memory(self) -> Memory:
-        return {name: self.levels[name] for name in _LEVELS.names or ()}
+        levels = np.asarray(self.levels)  # a record array is slow to index
+        return {name: levels[name] for name in _LEVELS.names or ()}
 
 
 @kernel
