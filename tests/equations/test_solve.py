@@ -15,7 +15,7 @@ from tests.equations.oracles import draw, error, lapack_ratio, stable
 
 METHODS = ["auto", "schur", "sign", "roth"]
 # Between them they reach every solver, the recursion, and two threads.
-SHAPES = [(1, 1), (2, 2), (3, 8), (17, 17), (40, 3), (90, 2), (1, 70), (12, 50), (25, 30), (70, 99)]
+SHAPES = [(1, 1), (2, 2), (3, 8), (17, 17), (40, 3), (90, 2), (1, 70), (12, 50), (25, 30), (90, 99)]
 SHAPES += [(160, 4), (3, 150)]
 STRUCTURES = {
     "general": lambda M: M,

@@ -62,12 +62,13 @@ def test_the_first_singular_sample_is_named_and_earlier_ones_are_solved():
 
 
 def test_threads_get_their_own_answers_and_leave_the_blas_setting(rng):
-    shapes = [(6, 6), (20, 20), (70, 70), (90, 2), (40, 10)] * 4
+    shapes = [(6, 6), (20, 20), (95, 95), (90, 2), (40, 10)] * 4
     problems = [(stable(rng, m), stable(rng, n), draw(rng, m, n)) for m, n in shapes]
 
     def worst_error(problem):
         A, B, X = problem
-        return max(error(nd.solve_sylvester(A, B, A @ X + X @ B), X) for _ in range(3))
+        C = A @ X + X @ B
+        return max(error(nd.solve_sylvester(A, B, C, method=name), X) for name in ("auto", "schur"))
 
     with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
         before = threadpool_info()

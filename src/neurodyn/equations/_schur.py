@@ -15,7 +15,7 @@ from neurodyn.equations._parallel import both
 from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 
-_THREADED_SIZE = 64
+_THREADED_SIZE = 90
 _LARGEST_UNTHREADED_PRODUCT = 400
 
 
