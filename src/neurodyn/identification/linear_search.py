@@ -71,12 +71,12 @@ class LinearSearch:
         self._keep(self._arena.train(starts, self.folds, 4))
         self._arena.deadline = deadline
         self._climb()
-        if self._order is None and self.best:
+        if self._order is None:
             self._allow_instability()
 
     def simplest(self, nearly: float) -> Candidate:
-        """Return the model of lowest order whose error, times `nearly`, is the least or less."""
-        least = max(EXACT, min(each.error for each in self.best.values()))
+        """Return the model of lowest order that has `nearly` the least error, allowing for luck."""
+        least = max(EXACT, min(each.error * each.luck for each in self.best.values()))
         return self.best[min(k for k, each in self.best.items() if nearly * each.error <= least)]
 
     def _affordable_order(self, pieces: Sequence[Record]) -> int:
@@ -88,19 +88,17 @@ class LinearSearch:
             self._fit([self._order])
             return
         self._fit(_LADDER[0])
-        if self.best and self.simplest(1.0).error < EXACT:
+        if self.simplest(1.0).error < EXACT or self._arena.is_late:
             return
         # Modes of like strength each bring little, so a look further up keeps the climb going.
         clearest = clearest_order(self._estimates[0])
         starts = self._starts({*_PROBES, clearest}, self._estimates[:1])
         probes = ranked(self._arena.train(starts, self.folds, 2))
         for orders in _LADDER[1:]:
-            leaders = ranked(list(self.best.values()))
-            if not leaders or leaders[0].error < EXACT or self._arena.is_late:
-                return
-            lower = [each for each in leaders if each.size("z") < max(self.best) - 1]
-            rising = not lower or leaders[0].error < _LEAST_GAIN * lower[0].error
-            if not (rising or (probes and probes[0].error < _LEAST_GAIN**2 * leaders[0].error)):
+            leader = self.simplest(_LEAST_GAIN)
+            rising = leader.size("z") >= max(self.best) - 1
+            promising = any(e.error * e.luck < _LEAST_GAIN**2 * leader.error for e in probes)
+            if not (rising or promising) or leader.error < EXACT or self._arena.is_late:
                 return
             self._fit({*orders, min(clearest, orders[-1] + 8)} - set(self.best))
 

@@ -45,6 +45,11 @@ class Proposer:
         self._rng, self._lineages = np.random.default_rng(seed), itertools.count(1)
         # Distortion hides weak dynamics from a linear fit, so its order is only a lower bound.
         self._simple, self._best = linear.simplest(0.92), linear.simplest(0.995)
+        # On the other hand, it can spend states on what one nonlinear term would explain.
+        lowest = min(
+            linear.best, key=lambda order: abs(order - 1.1 - self._best.fits[0].network.n_outputs)
+        )
+        self._small = [linear.best[lowest]] if lowest < self._simple.size("z") else []
         self._spare = int(choices.order is None and self._best.size("z") < MOST_DENSE_STATES)
         self._continued: set[tuple[float, float]] = set()
         self._decay = _FIRST_DECAY_IF_SHORT if self._is_short else _FIRST_DECAY
@@ -54,9 +59,8 @@ class Proposer:
     def first_starts(self, folds: Sequence[Fold]) -> list[Candidate]:
         """Return the state-space networks that most often win."""
         more = self._spare * (self._best is self._simple)
-        return self._starts(
-            [("state-space", self._simple, 0), ("state-space", self._best, more)], folds
-        )
+        bases = [(self._simple, 0), (self._best, more), *((each, 0) for each in self._small)]
+        return self._starts([("state-space", *each) for each in bases], folds)
 
     def other_starts(self, folds: Sequence[Fold]) -> list[Candidate]:
         """Return a start of each structure."""

@@ -100,7 +100,11 @@ class Search:
 
     def _race(self, proposer: Proposer) -> None:
         """Try changes to the leader, on more data when they stop helping, until none does."""
-        slow = is_slow(self._linear.simplest(_PROGRESS), self.split)
+        slow = any(
+            is_slow(each, self.split)
+            for each in self._linear.best.values()
+            if each.size("z") <= self.baseline.size("z")
+        )
         self._train(proposer.first_starts(self._folds), grow_horizon=slow)
         if not self.arena.is_late:
             self._train(proposer.other_starts(self._folds))

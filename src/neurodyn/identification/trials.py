@@ -76,6 +76,12 @@ class Candidate(NamedTuple):
         """The root mean square of the held-back errors."""
         return math.sqrt(np.mean(self.errors**2))
 
+    @property
+    def luck(self) -> float:
+        """The factor by which chance may have lowered `error`: slow errors are few, in effect."""
+        n_independent = np.sum(np.diff(self.errors) ** 2) / (4 * self.error**2 + 1e-300)
+        return math.exp(1 / max(n_independent, 0.5))
+
     def size(self, layer: str) -> int:
         """Return the number of units in a layer: "z" or "hidden"."""
         return self.fits[0].network.layout.sizes.get(layer, 0)
