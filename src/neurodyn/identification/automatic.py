@@ -13,7 +13,7 @@ from neurodyn._checks import Array, as_choice, as_count, as_real
 from neurodyn._parallel import Workers
 from neurodyn.identification.channels import Channels, Wiring, warn
 from neurodyn.identification.delays import estimate_delays
-from neurodyn.identification.ensemble import team_error
+from neurodyn.identification.ensemble import team_error, without_strays
 from neurodyn.identification.members import Handover, Member, finish_member
 from neurodyn.identification.model import FittedModel
 from neurodyn.identification.proposals import STRUCTURES, Choices
@@ -116,38 +116,30 @@ def identify(
     for note in wiring.notes():
         warn(note)
 
+    n_missing = sum(int(np.isnan(each.y).sum()) for each in records)
+    counts = count_samples(records), len(records), n_missing
+    flat = np.ndim(next(iter(experiments(y, "y").values()))) == 1
+
+    def model_of(team: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
+        chosen, errors = tuple(e.attempt for e in team), (team_error(team), search.baseline.error)
+        report = Report(tuple(search.arena.attempts), chosen, *errors, *counts, stop)
+        fitted = _members(team, search.split.pieces, wiring, pool, choices.members)
+        return FittedModel(wiring, fitted, flat, sample_time, report, baseline)
+
+    def best_so_far(stop: str) -> FittedModel:
+        team, linear = search.team(), model_of([search.baseline], None, stop)
+        return linear if team[0].is_linear else model_of(team, linear, stop)
+
     with Workers(workers) as pool:
         search = Search(prepared, choices, seed, pool, progress or (lambda _: None))
-        stopped_by = _run(search, started, budget)
-        team, baseline = search.team(), search.baseline
-        counts = (
-            count_samples(records),
-            len(records),
-            sum(int(np.isnan(e.y).sum()) for e in records),
-        )
-
-        def model_of(team: list[Candidate], rival: FittedModel | None) -> FittedModel:
-            chosen = tuple(each.attempt for each in team)
-            errors = team_error(team), baseline.error
-            report = Report(tuple(search.arena.attempts), chosen, *errors, *counts, stopped_by)
-            fitted = _members(team, search.split.pieces, wiring, pool, choices.members)
-            flat = np.ndim(next(iter(experiments(y, "y").values()))) == 1
-            return FittedModel(wiring, fitted, flat, sample_time, report, rival)
-
-        linear = model_of([baseline], None)
-        return linear if team[0].is_linear else model_of(team, linear)
-
-
-def _run(search: Search, started: float, budget: float) -> str:
-    """Run the search, and return what cut it short, if anything did."""
-    try:
-        search.run(started, budget)
-    except KeyboardInterrupt:
-        if not search.has_model:
-            raise
-        warnings.warn("Interrupted: this is the best model found so far.", stacklevel=3)
-        return "an interruption"
-    return "the time budget" if search.arena.ran_late else ""
+        try:
+            search.run(started, budget)
+            return best_so_far("the time budget" if search.arena.ran_late else "")
+        except KeyboardInterrupt:
+            if not search.has_model:
+                raise
+            warnings.warn("Interrupted: this is the best model found so far.", stacklevel=2)
+            return best_so_far("an interruption")
 
 
 def _wire(records: Sequence[Record], u: Any, y: Any, delay: Any) -> Wiring:
@@ -172,10 +164,18 @@ def _wire(records: Sequence[Record], u: Any, y: Any, delay: Any) -> Wiring:
     wiring = Wiring.of(records, inputs, outputs)
     delays = np.zeros(n_inputs, dtype=np.int64)
     if delay is None:
-        delays[wiring.used] = estimate_delays([without_gaps(wiring.prepare(e)) for e in records])
+        delays[wiring.used] = estimate_delays(
+            [without_gaps(wiring.prepare(e)) for e in _longer(records)]
+        )
     else:
         delays[wiring.used] = _as_delays(delay, n_inputs, records)[wiring.used]
     return dataclasses.replace(wiring, delays=delays)
+
+
+def _longer(records: Sequence[Record]) -> list[Record]:
+    """Leave out experiments so short that they would hide a dead time from the others."""
+    longest = max(len(each.u) for each in records)
+    return [each for each in records if 4 * len(each.u) >= longest]
 
 
 def _as_delays(delay: Any, n_inputs: int, records: Sequence[Record]) -> Array:
@@ -192,6 +192,8 @@ def _check_enough(records: Sequence[Record], wiring: Wiring, order: int) -> None
         records, names, max(LEAST_SAMPLES, _SAMPLES_PER_CHANNEL * (len(wiring.used) + order))
     )
     longest, needed = max(len(each.u) for each in records), 2 * order + 8
+    if not any((np.isfinite(each.y).sum(axis=0) > 1).any() for each in records):
+        raise ValueError("Too few samples: no experiment has more than one measured output.")
     if longest < needed:
         raise ValueError(
             f"Too few samples: the longest of {len(records)} experiments has {longest}, and "
@@ -217,4 +219,4 @@ def _members(
 ) -> tuple[Member, ...]:
     rest = wiring.inputs.standardise(wiring.rest_input)[wiring.used]
     jobs = [Handover(fit, pieces, each.error**2, rest) for each in team for fit in each.fits]
-    return tuple(pool.map(finish_member, jobs[:most]))
+    return without_strays(list(pool.map(finish_member, jobs[:most])), pieces[0].u)

@@ -22,6 +22,7 @@ EXACT = 1e-7
 _LADDER = [(1, 2, 3), (4, 5, 6), (8, 10), (14, 20, 28), (40, 56)]
 _PROBES = (8, 20, 48)
 _LEAST_GAIN = 0.97
+_DOUBTFUL = 1.1
 _SAMPLES_PER_WEIGHT = 8
 _MOST_WORK = 0.5
 # An error may grow this much within a piece; a record over which it would grow by the second
@@ -96,7 +97,8 @@ class LinearSearch:
         probes = ranked(self._arena.train(starts, self.folds, 2))
         for orders in _LADDER[1:]:
             leader = self.simplest(_LEAST_GAIN)
-            rising = leader.size("z") >= max(self.best) - 1
+            clear = leader.luck < _DOUBTFUL or orders[0] < MOST_DENSE_STATES - 2
+            rising = clear and leader.size("z") >= max(self.best) - 1
             promising = any(e.error * e.luck < _LEAST_GAIN**2 * leader.error for e in probes)
             if not (rising or promising) or leader.error < EXACT or self._arena.is_late:
                 return

@@ -1,5 +1,6 @@
 """The race among structures, sizes and penalties, judged on held-back training data."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,6 +27,7 @@ _BASE_WORK = 24.0
 _WORK_PER_SAMPLE = 6e-4
 _RUNS_IN_ALLOWANCE = 30
 _ITERATIONS = 30
+_FEWEST_ITERATIONS = 3
 _FINAL_ITERATIONS = 40
 _WORK_AT_RISK = 10.0
 # What a change must do to the held-back error: to be worth its weights, and to count as progress.
@@ -130,17 +132,14 @@ class Search:
         self._field = sorted(field, key=lambda each: each is not leader)
 
     def _more_data(self) -> bool:
-        """Move the two best lineages and the baseline on to more pieces, if there are any."""
+        """Move the best lineages and the baseline on to more pieces, if there are any."""
         leader, most = self._field[0], min(self.split.n_samples, _MOST_SEARCH_SAMPLES)
         if leader.n_samples >= most or self.split.is_unstable or not self._has_time():
             return False
         folds = self.split.folds(_MORE_DATA * leader.n_samples)
-        rivals = [each for each in self._field if each.lineage != leader.lineage][:1]
-        entrants = [
-            leader,
-            *(each for each in rivals if each.error < 3 * leader.error),
-            self.baseline,
-        ]
+        heads = {each.lineage: each for each in reversed(self._field)}.values()
+        rivals = [each for each in ranked(list(heads)) if each.lineage != leader.lineage][:2]
+        entrants = [leader, *(e for e in rivals if e.error < 2 * leader.error), self.baseline]
         trained = ranked(
             self.arena.train(entrants, folds, 12, most_work=self._allowance / _RUNS_IN_ALLOWANCE)
         )
@@ -164,15 +163,25 @@ class Search:
 
     def _finish(self) -> None:
         """Train on every sample, a few seconds at a time so that an interruption loses little."""
-        team, pieces = self.team(), self.split.pieces
-        self._baseline = _best_fit_alone(self.baseline, self.split.leading(self.baseline.n_samples))
+        team, split = self.team(), self.split
+        self._baseline = _best_fit_alone(self.baseline, split.leading(self.baseline.n_samples))
         self._team = [self._baseline] if team[0].is_linear else team
-        cost = sum(len(e.fits) * iteration_work(e.fits[0].network, pieces) for e in self._team)
-        total = int(np.clip((1 - _SEARCH_SHARE) * self._allowance / cost, 5, _FINAL_ITERATIONS))
+        cost = sum(
+            len(e.fits) * iteration_work(e.fits[0].network, split.pieces) for e in self._team
+        )
+        # A few iterations on part of the data do more than one on all that overruns the budget.
+        share = (self.arena.deadline - time.time()) / (_FEWEST_ITERATIONS * cost)
+        pieces = split.leading(max(share * split.n_samples, self._team[0].n_samples))
+        self.arena.ran_late |= len(pieces) < len(split.pieces)
+        total = int(
+            np.clip(
+                (1 - _SEARCH_SHARE) * self._allowance / cost, _FEWEST_ITERATIONS, _FINAL_ITERATIONS
+            )
+        )
         leg = max(3, int(_WORK_AT_RISK / cost))
         for done in range(0, total, leg):
             before = self._team
-            self._team = self._retrained(before, min(leg, total - done))
+            self._team = self._retrained(before, pieces, min(leg, total - done))
             pairs = zip(before, self._team, strict=True)
             if all(
                 0.999 * old.training_error <= new.training_error <= old.training_error
@@ -180,13 +189,14 @@ class Search:
             ):
                 break
         self._baseline = (
-            self._team if team[0].is_linear else self._retrained([self._baseline], 5)
+            self._team if team[0].is_linear else self._retrained([self._baseline], pieces, 5)
         )[0]
 
-    def _retrained(self, team: list[Candidate], iterations: int) -> list[Candidate]:
+    def _retrained(
+        self, team: list[Candidate], pieces: list[Record], iterations: int
+    ) -> list[Candidate]:
         """Return the team with new fits, but with the errors from when samples were held back."""
-        everything = Fold(self.split.pieces, self.split.pieces)
-        trained = self.arena.train(team, [everything] * len(team[0].fits), iterations)
+        trained = self.arena.train(team, [Fold(pieces, pieces)] * len(team[0].fits), iterations)
         if len(trained) < len(team):
             return team
         # The new samples may be harder, but an error this much larger means a loss of stability.

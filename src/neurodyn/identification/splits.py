@@ -63,11 +63,13 @@ class Split:
 def _held_back(y: Array, fold: int | None) -> Array:
     """Mark the last part of the measured outputs, or the blocks that belong to a fold."""
     measured = np.isfinite(y)
-    place = (np.cumsum(measured, axis=0) - 1) / np.maximum(measured.sum(axis=0), 1)
+    numbers = np.cumsum(measured, axis=0)
+    place = numbers / np.maximum(measured.sum(axis=0), 1)
     if fold is None:
-        return place >= 1 - _HELD_BACK_SHARE
+        return (place > 1 - _HELD_BACK_SHARE) & (numbers > 1)
     place = (place - _ALWAYS_TRAINED_SHARE) / (1 - _ALWAYS_TRAINED_SHARE)
-    return (place >= 0) & ((place * _FOLDS * _BLOCKS_PER_FOLD).astype(int) % _FOLDS == fold)
+    blocks = np.ceil(place * _FOLDS * _BLOCKS_PER_FOLD) - 1
+    return (blocks >= 0) & (numbers > 1) & (blocks % _FOLDS == fold)
 
 
 def _fold(pieces: Sequence[Record], marks: Sequence[Array]) -> Fold:

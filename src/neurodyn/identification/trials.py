@@ -25,6 +25,9 @@ _TOLERANCE = 2e-4
 _START_DECAY = 0.1
 _SAMPLES_FOR_A_START = 64
 _SHORTEST_HORIZON = 32
+_MOST_STRETCHES = 48
+# Far enough apart that a slow error changes by more than the noise does.
+_LUCK_LAG = 16
 
 
 class Attempt(NamedTuple):
@@ -79,7 +82,8 @@ class Candidate(NamedTuple):
     @property
     def luck(self) -> float:
         """The factor by which chance may have lowered `error`: slow errors are few, in effect."""
-        n_independent = np.sum(np.diff(self.errors) ** 2) / (4 * self.error**2 + 1e-300)
+        changes = self.errors[_LUCK_LAG:] - self.errors[:-_LUCK_LAG]
+        n_independent = changes @ changes / (2 * _LUCK_LAG * self.error**2 + 1e-300)
         return math.exp(1 / max(n_independent, 0.5))
 
     def size(self, layer: str) -> int:
@@ -146,7 +150,9 @@ def run_job(job: Job) -> Outcome | None:
         return objective.fit_at(point.unknowns)
 
     fit = job.fit
-    shortest = max(_SHORTEST_HORIZON, 12 * network.n_states)
+    shortest = max(
+        _SHORTEST_HORIZON, 12 * network.n_states, count_samples(training) // _MOST_STRETCHES
+    )
     horizons = growing_horizons(shortest, max(len(each.u) for each in training) // 2)
     if job.grow_horizon and horizons:
         stretches = [stretch for each in training for stretch in cut(each, shortest)]
