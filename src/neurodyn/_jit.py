@@ -94,6 +94,8 @@ _KERNEL = {**_SUBROUTINE, "forceinline": True}
 _PACKAGE = pathlib.Path(__file__).parent
 _CACHE_NAME = re.compile(r"_src([0-9a-f]{16})_")
 _dispatchers: list[Any] = []  # they own the machine code behind the entry points
+_entry_points: dict[Any, Any] = {}
+_types: dict[Any, Any] = {}
 _compiling = threading.RLock()
 
 
@@ -173,10 +175,28 @@ def array_type(dtype: DTypeLike, ndim: int, layout: str = "C", *, readonly: bool
 
 def type_of(value: object) -> Any:
     """Return the type that compiled code gives to `value`."""
-    return None if DISABLED else numba.typeof(value)
+    if DISABLED:
+        return None
+    # Numba takes milliseconds over a nested tuple, which is longer than many a whole run.
+    if (key := _structure(value)) not in _types:
+        _types[key] = numba.typeof(value)
+    return _types[key]
 
 
-@functools.cache
+def _structure(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value), *map(_structure, value)
+    if type(value) is np.ndarray:
+        flags = value.flags
+        return value.dtype, value.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable
+    return type(value) if type(value) in (int, float) else id(_keep(numba.typeof(value)))
+
+
+def _keep(numba_type: Any) -> Any:
+    """Keep a type alive. Numba makes one object for each, so its id is a cheap, lasting key."""
+    return _types.setdefault(id(numba_type), numba_type)
+
+
 def compiled(driver: Callable[..., Any], *argument_types: Any, nogil: bool = False) -> Any:
     """Return the raw entry point of `driver` for exactly these argument types.
 
@@ -185,6 +205,13 @@ def compiled(driver: Callable[..., Any], *argument_types: Any, nogil: bool = Fal
     """
     if DISABLED:
         return driver
+    key = driver, nogil, *map(id, argument_types)
+    if key not in _entry_points:
+        _entry_points[key] = _compile(driver, tuple(map(_keep, argument_types)), nogil)
+    return _entry_points[key]
+
+
+def _compile(driver: Callable[..., Any], argument_types: tuple[Any, ...], nogil: bool) -> Any:
     # Users' own classes can change without our knowledge, so their code is never cached.
     cache = _is_ours(driver) and all(map(_is_our_type, argument_types))
     names = [getattr(each, "name", each) for each in argument_types]
@@ -263,14 +290,13 @@ def _load_contents(_: Any, wrapped: Any) -> Any:
 specialize(contents)(lambda wrapped: lambda wrapped: _load_contents(wrapped))
 
 
-def handle(value: object, kind: Any = None) -> Any:
+def handle(value: object) -> Any:
     """Wrap a (nested) NamedTuple so that passing it to a driver costs the same at any size.
 
     The driver reads ``handle.value``. Arrays are shared with the original, and scalars are frozen.
-    A handle cannot be pickled or copied: keep the tuple, and wrap it again. `kind` is
-    ``type_of(value)``, for callers that have it at hand, since it is slow to work out.
+    A handle cannot be pickled or copied: keep the tuple, and wrap it again.
     """
-    return compiled(_make_handle, kind or type_of(value))(value)
+    return compiled(_make_handle, type_of(value))(value)
 
 
 def _digest(data: bytes) -> str:

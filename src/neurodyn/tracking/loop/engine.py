@@ -19,7 +19,6 @@ _POOR_FRESH_CONTRACTION = 0.02
 _REFRESHES_PER_TRIAL = 8  # how often a cheaper method of factorising is tried again
 _MAX_SETBACKS = 3
 _EVEN_SCALING = 64.0
-_COMPILED: dict[Any, tuple[Any, ...]] = {}  # working out types takes longer than a short run
 
 
 class Rejected(Exception):
@@ -65,11 +64,10 @@ class Engine:
         self.anchor: Anchor | None = None
         self._factors: Factors | None = None
 
-        key = type(equation.kernels), self.dtype
-        if key not in _COMPILED:
-            _COMPILED[key] = _compile(self.loop)
-        loop_type, self.entry, self._predict = _COMPILED[key]
-        self.handle = handle(self.loop, loop_type)
+        self.handle = handle(self.loop)
+        wrapped, arrays = type_of(self.handle), (types.UniTuple(OBJECT, len(shapes)), OBJECT, OBJECT)
+        self.entry = compiled(kernel.advance, wrapped, types.float64, *arrays, types.int64)
+        self._predict = compiled(kernel.predict, wrapped, types.float64, array_type(dtype, 2))
 
     def advance(self, stacks: Sample, out: Array, log: Array) -> None:
         """Solve the samples at the times in `log` into `out`.
@@ -138,11 +136,11 @@ class Engine:
                 if linear is None:
                     return False
                 self._factors = factorize(linear, anchor.method, loop.corrector, E, error)
+                weights = self._factors.weights / self._factors.weights.max()
         except (np.linalg.LinAlgError, OverflowError):
             return False
-        self.anchor, weights = anchor, self._factors.weights
-        scaled = weights.max() > _EVEN_SCALING * weights.min()
-        loop.weights[:] = weights / weights.max() if scaled else 1.0
+        self.anchor, scaled = anchor, _EVEN_SCALING * weights.min() < 1.0
+        loop.weights[:] = weights if scaled else 1.0
         self.control["scaled"], self.control["factor_regime"] = scaled, self._factors.regime
         for i, coefficient in enumerate(anchor.sample[: self.equation.watched]):
             loop.anchor[i][:] = coefficient
@@ -216,13 +214,6 @@ def new_log(times: Array) -> Array:
     log = np.zeros(len(times), kernel.LOG)
     log["time"] = times
     return log
-
-
-def _compile(loop: kernel.Loop) -> tuple[Any, ...]:
-    wrapped, matrix = type_of(handle(loop)), array_type(loop.probe.dtype, 2)
-    arrays = types.UniTuple(OBJECT, len(loop.rows)), OBJECT, OBJECT
-    entry = compiled(kernel.advance, wrapped, types.float64, *arrays, types.int64)
-    return type_of(loop), entry, compiled(kernel.predict, wrapped, types.float64, matrix)
 
 
 def _flattened(stacks: Sample) -> Sample:

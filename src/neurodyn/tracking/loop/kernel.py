@@ -164,7 +164,7 @@ def _advance(wrapped: Any, time: float, given: Any, any_out: Any, batch: Any, st
             assign(result, X, 1.0)
 
         # Old factors that still work prove that no singularity has been passed.
-        crossed = started and control["age"] <= 0 and _has_crossed(loop, sample, regime)
+        crossed = started and control["age"] <= 0 and _has_crossed(loop, now, sample, regime)
         status = CROSSED if crossed else status
         entry = log[k]
         entry["time"], entry["residual"] = now, misfit * reciprocal(scale)
@@ -306,16 +306,19 @@ def _still_contracts(loop: Loop, sample: Sample, hermitian: bool, drift: float) 
 
 
 @kernel
-def _has_crossed(loop: Loop, sample: Sample, regime: int) -> bool:
+def _has_crossed(loop: Loop, now: float, sample: Sample, regime: int) -> bool:
     """Say whether the equation was singular at some time since the last sample."""
     previous = loop.control[0]["regime"]
     if regime != 0 and previous != 0 and regime != previous:
         return True
     # Complex and double crossings keep the determinant's sign, but X passes through a pole: it
-    # reverses although the right side does not.
+    # reverses although the right side does not, and 1/‖X‖ was heading for zero at about this time.
     history = loop.history
-    return (
-        loop.last_right_side.size > 0
-        and cosine(loop.work[SOLUTION], history.values[slot(history, 0)]) < -0.7
-        and cosine(sample[-1], loop.last_right_side) > 0.7
-    )
+    if loop.last_right_side.size == 0 or history.cursor[0]["count"] < 2:
+        return False
+    last, before = slot(history, 0), slot(history, 1)
+    if not cosine(loop.work[SOLUTION], history.values[last]) < -0.7:
+        return False
+    growth = norm(history.values[last]) * reciprocal(norm(history.values[before])) - 1.0
+    reach = (now - history.times[last]) / (history.times[last] - history.times[before])
+    return growth * reach > 0.4 and cosine(sample[-1], loop.last_right_side) > 0.7
