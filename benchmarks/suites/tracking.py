@@ -53,9 +53,9 @@ def sample_count(size):
     return 5000 if size <= 8 else 2000 if size <= 32 else 600 if size <= 128 else 200
 
 
-def per_sample(solve, stacks):
+def per_sample(solve, stacks, every):
     size = max(stacks[0].shape[1:])
-    stride = len(stacks[0]) // (50 if size <= 32 else 3 if size <= 128 else 1)
+    stride = 1 if every else len(stacks[0]) // (50 if size <= 32 else 3 if size <= 128 else 1)
     samples = list(zip(*(stack[::stride] for stack in stacks), strict=True))
     seconds = best_time(lambda: [solve(*each) for each in samples], budget=0.05, repeats=1)
     return seconds / len(samples)
@@ -74,10 +74,11 @@ def step_through(tracker, samples):
 def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=None):
     """Time a new tracker over all samples, its start and its refreshes included."""
     kind, count = FAMILIES[name].tracker, len(ts)
+    every = peers is not None
     if peers is None:
         peers = {"SciPy": FAMILIES[name].solve}
         peers |= {} if np.iscomplexobj(stacks[0]) else REAL_PEERS.get(name, {})
-    times = {peer: per_sample(solve, stacks) for peer, solve in peers.items()}
+    times = {peer: per_sample(solve, stacks, every) for peer, solve in peers.items()}
     tracker = kind()
     tracker.run(ts, *stacks)
     note = (

@@ -15,6 +15,7 @@ _MODULES = {
     "equations": "equations",
     "forecasting": "forecasting",
     "identification": "identification",
+    "io": "io",
     "models": "models",
     "networks": "networks",
     "online": "online",

@@ -63,7 +63,7 @@ def test_smooth_data_need_about_one_correction_and_few_factorisations(n):
     report = tracker.report
     assert tracker.corrections == report.corrections.sum() < 1.4 * 600
     assert 1 <= tracker.refactorizations == report.refactorized.sum() < 12
-    assert tracker.direct_solves == report.direct.sum() == 1
+    assert tracker.direct_solves == report.direct.sum() <= 1
 
 
 @pytest.mark.parametrize("n", [3, 16])
@@ -81,7 +81,7 @@ def test_unrelated_samples_are_solved_directly(n):
     rng = np.random.default_rng(0)
     A, B, C = rng.standard_normal((3, 300, n, n)) / np.sqrt(n)
     tracker = track(np.arange(300.0), A + 3 * np.eye(n), B + 3 * np.eye(n), C)
-    assert tracker.refactorizations <= 6
+    assert tracker.refactorizations <= 3
 
 
 @pytest.mark.parametrize("n", [4, 16])

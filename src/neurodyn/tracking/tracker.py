@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite, as_real, check_finite
 from neurodyn._memory import check_fits
-from neurodyn.errors import SingularEquationError, SingularityWarning, warn_caller
+from neurodyn.errors import SingularityWarning, warn_caller
 from neurodyn.tracking import samples
 from neurodyn.tracking.glide import Glide, plan_glide
 from neurodyn.tracking.loop.engine import Engine, Rejected, new_log
 from neurodyn.tracking.loop.equation import Equation, Sample, residual_of
 from neurodyn.tracking.loop.kernel import LOG, WRONG_ARRAYS
 from neurodyn.tracking.loop.snapshot import restore, snapshot
+from neurodyn.tracking.refusal import refusal
 from neurodyn.tracking.report import Report
 from neurodyn.zeroing import Activation, as_activation
 
@@ -400,26 +401,9 @@ class Tracker:
     def _explain(
         self, rejection: Rejected, offset: int, times: Array, stacks: Sample, is_run: bool
     ) -> Exception:
-        k, cause = offset + rejection.index, rejection.cause
-        time = float(times[k])
-        where = f"At t = {time:.10g}" + (f" (sample {k})" if is_run else "")
-        if isinstance(cause, SingularEquationError):
-            return SingularEquationError(f"{where}: {cause}", time)
-        if cause is not None:
-            kind = OverflowError if isinstance(cause, OverflowError) else ValueError
-            return kind(f"{where}: {cause}")
-        name = f"ts[{k}]" if is_run else "t"
-        if not np.isfinite(time):
-            return ValueError(f"{name} must be finite, but it is {time}.")
-        try:
-            for coefficient, stack in zip(self._names(), stacks, strict=True):
-                check_finite(stack[k % len(stack)], coefficient)
-        except ValueError as error:
-            return ValueError(f"{where}: {error}")
-        return ValueError(
-            f"Time must increase, but {name} = {time} follows {self.time}. Call reset() to start "
-            "again."
-        )
+        k = offset + rejection.index
+        sample = {name: s[k % len(s)] for name, s in zip(self._names(), stacks, strict=True)}
+        return refusal(rejection.cause, float(times[k]), k if is_run else None, sample, self.time)
 
     def _warn(self, log: Array) -> None:
         first, *others = np.flatnonzero(log["crossed"])

@@ -8,10 +8,11 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
-from neurodyn.equations import Operator, balancing
+from neurodyn.equations import Operator
 from neurodyn.errors import SingularEquationError
 from neurodyn.tracking.loop.equation import Equation, Sample
 from neurodyn.tracking.loop.factors import schur_cost
+from neurodyn.tracking.loop.inversion import balance
 from neurodyn.tracking.loop.linearization import TwoSidedMap, dense_order
 from neurodyn.tracking.loop.matrices import ROUNDING, add_product, assign, is_hermitian, norm
 from neurodyn.tracking.samples import Coefficient
@@ -36,7 +37,7 @@ def _linearize(X: Array, A: Array) -> TwoSidedMap | None:
 
 def _solve(As: Array, out: Array) -> Array:
     for k, A in enumerate(As):
-        scales = balancing(A)
+        scales = balance(A)
         ratios = scales / scales[:, None]
         values = np.linalg.eigvals(A * ratios)
         # The distance of each eigenvalue from the closed negative real axis.

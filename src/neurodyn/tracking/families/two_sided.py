@@ -31,5 +31,10 @@ def two_sided_equation(
         # Negating a map negates its determinant if its order is odd.
         return -signs if mirrored and shape[0] % 2 else signs
 
-    cost = (schur_cost(shape[0]) + schur_cost(shape[1])) * (0.6 if mirrored else n_coefficients / 2)
-    return Equation(kernels, shape, linearize, solve, cost, n_coefficients, dense_order(*shape))
+    cost = (schur_cost(shape[0]) + schur_cost(shape[1])) * (
+        0.3 if mirrored else 0.2 * n_coefficients
+    )
+    order = dense_order(*shape)
+    return Equation(
+        kernels, shape, linearize, solve, cost, n_coefficients, order, starts_from_zero=order > 0
+    )

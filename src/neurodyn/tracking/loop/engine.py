@@ -18,6 +18,7 @@ from neurodyn.tracking.loop.matrices import reciprocal
 _POOR_FRESH_CONTRACTION = 0.02
 _REFRESHES_PER_TRIAL = 8  # how often a cheaper method of factorising is tried again
 _MAX_SETBACKS = 3
+_UNRELATED = 0.3
 _EVEN_SCALING = 64.0
 
 
@@ -60,12 +61,17 @@ class Engine:
         )
         self.control = self.loop.control[0]
         self.control["age"], self.control["tolerance"] = -1, tolerance
+        self.control["direct_left"] = not equation.starts_from_zero
+        self.last_direct: Sample | None = None  # the sample that ended the last direct spell
         self._step_regime = self.loop.step_log["regime"]
         self.anchor: Anchor | None = None
         self._factors: Factors | None = None
 
         self.handle = handle(self.loop)
-        wrapped, arrays = type_of(self.handle), (types.UniTuple(OBJECT, len(shapes)), OBJECT, OBJECT)
+        wrapped, arrays = (
+            type_of(self.handle),
+            (types.UniTuple(OBJECT, len(shapes)), OBJECT, OBJECT),
+        )
         self.entry = compiled(kernel.advance, wrapped, types.float64, *arrays, types.int64)
         self._predict = compiled(kernel.predict, wrapped, types.float64, array_type(dtype, 2))
 
@@ -102,7 +108,7 @@ class Engine:
     def finish_step(self, time: float, sample: Sample, X: Array, status: int) -> bool:
         """Solve one sample on which `entry` stopped, and say whether a singularity was crossed."""
         stacks = [coefficient[None] for coefficient in sample]
-        if status == kernel.NEEDS_DIRECT:
+        if status == kernel.NEEDS_DIRECT and self.control["direct_left"] > 1:
             # The loop has checked this sample, and a spell of direct solves must cost little extra.
             try:
                 self._step_regime[0] = self.equation.solve(*stacks, X[None])[0]
@@ -154,6 +160,8 @@ class Engine:
             self._factors.callback.reraise()
         if control["age"] > 0 and not self._factors_paid():
             return self._turn_direct()
+        if control["age"] < 0 and self._is_unrelated(sample):
+            return self._turn_direct()
         first = control["method"] + 1 if control["age"] == 0 else self._first_method()
         X, sample = self.predict(time), tuple(coefficient.copy() for coefficient in sample)
         for method in range(first, 1 if self.equation.dense_order else SCHUR + 1):
@@ -167,6 +175,13 @@ class Engine:
                 return True
         control["method"] = 0
         return self._turn_direct()
+
+    def _is_unrelated(self, sample: Sample) -> bool:
+        """Say whether the coefficients move so fast that costly factors would serve only once."""
+        if self.last_direct is None or costs(self.equation, 0)[1] < self.equation.solve_cost:
+            return False
+        pairs = zip(sample[: self.equation.watched], self.last_direct, strict=False)
+        return any(abs(new - old).sum() > _UNRELATED * abs(old).sum() for new, old in pairs)
 
     def _factors_paid(self) -> bool:
         control = self.control
@@ -207,6 +222,8 @@ class Engine:
         status = self.entry(self.handle, 0.0, _flattened(stacks), flat_out, log, kernel.RECORD)
         if status == kernel.BAD_TIME:
             raise Rejected(offset + int(self.control["position"]))
+        if not self.control["direct_left"]:
+            self.last_direct = tuple(stack[-1].copy() for stack in stacks)
 
 
 def new_log(times: Array) -> Array:
@@ -217,4 +234,6 @@ def new_log(times: Array) -> Array:
 
 
 def _flattened(stacks: Sample) -> Sample:
-    return tuple(np.require(stack.reshape(-1, stack.shape[2]), None, ["C", "A"]) for stack in stacks)
+    return tuple(
+        np.require(stack.reshape(-1, stack.shape[2]), None, ["C", "A"]) for stack in stacks
+    )

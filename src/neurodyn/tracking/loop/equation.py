@@ -63,6 +63,8 @@ class Equation:
         Whether X passes through a pole at a singularity, as it does for linear equations.
     needs_guess : bool
         Whether `solve` wants the last solution in ``out[0]``. It is zero if there is none.
+    starts_from_zero : bool
+        Whether the first sample is corrected from X = 0, in place of a direct solve.
     call_cost : float
         Rough microseconds for a residual that Python computes.
     """
@@ -76,6 +78,7 @@ class Equation:
     dense_order: int
     has_poles: bool = True
     needs_guess: bool = False
+    starts_from_zero: bool = False
     call_cost: float = 0.0
 
 

@@ -17,6 +17,8 @@ from neurodyn.tracking.loop.linearization import Linearization, MatrixMap, Side,
 SINGLE_MODES, DOUBLE_MODES, SCHUR = range(3)
 _WIDEST_SINGLE_SCALING = 2.0**32
 _SMALLEST_THREADED = 96
+_WORST_CONDITION = 1e12
+_NEGLIGIBLE = 1e-12
 
 
 class Factors(NamedTuple):
@@ -58,11 +60,11 @@ def costs(equation: Equation, method: int) -> tuple[float, float]:
     (m, n), dense_order, call = equation.shape, equation.dense_order, equation.call_cost
     if dense_order:
         correction = 0.1 + m * n * (0.002 + dense_order * (4e-5 + 4e-4 * dense_order / (m * n)))
-        return correction + call, 60.0 + 2.0 * dense_order * call + dense_order**2 * (
+        return correction + call, 130.0 + 2.0 * dense_order * call + dense_order**2 * (
             0.015 + dense_order * 5e-5
         )
     correction = 0.2 + m * n * (0.003 + (m + n) * 5e-5) + (m * m + n * n) * 5e-4
-    refresh = 200.0 + schur_cost(m) + schur_cost(n)
+    refresh = 400.0 + schur_cost(m) + schur_cost(n)
     return (4.0 * correction + 20.0 if method == SCHUR else correction), refresh
 
 
@@ -76,6 +78,8 @@ def _invert_dense(linear: Linearization, corrector: Corrector) -> Factors:
     # Pivoting is blind to the scaling of the unknowns, but needs rows of like size.
     rows = 1.0 / abs(matrix / weights.ravel()).max(axis=1)
     inverse, sign = invert(matrix * rows[:, None])
+    if not abs(inverse * weights.reshape(-1, 1)).max() < _WORST_CONDITION:
+        raise np.linalg.LinAlgError("The direct solver should judge so ill-conditioned a sample.")
     np.multiply(inverse, rows, out=corrector.inverse)
     if isinstance(linear, MatrixMap) and linear.regime is not None:
         sign = linear.regime
@@ -122,10 +126,17 @@ def _modes(side: Side, single: bool) -> _Modes:
     if single:
         balanced = balanced.astype(np.complex64 if balanced.dtype.kind == "c" else np.float32)
     eigenvalues, vectors = eigenvectors(balanced)
-    into = invert(vectors)[0] / balance
+    into = invert(_without_dust(vectors))[0]
+    into = _without_dust(into) / balance
     if side.divisor_inverse is not None:
         into = into @ side.divisor_inverse
     return _Modes(into, vectors * balance[:, None], eigenvalues * size)
+
+
+def _without_dust(matrix: Array) -> Array:
+    """Zero the far tails of localised vectors, whose products would be slow subnormal numbers."""
+    matrix[abs(matrix) < _NEGLIGIBLE] = 0.0
+    return matrix
 
 
 def _fill_real_stencil(corrector: Corrector, inverses: Array, left: Array, right: Array) -> None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
+from scipy.linalg.lapack import dgebal, zgebal
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
@@ -18,6 +19,11 @@ def invert(matrix: Array) -> tuple[Array, int]:
         raise np.linalg.LinAlgError("The matrix is singular.")
     sign = determinant_sign(factors, pivots)
     return getri(factors, pivots, lwork=64 * len(matrix), overwrite_lu=True)[0], sign
+
+
+def balance(matrix: Array) -> Array:
+    """Return the diagonal d for which ``matrix * d / d[:, None]`` has even rows and columns."""
+    return (zgebal if matrix.dtype.kind == "c" else dgebal)(matrix, scale=True)[3]
 
 
 def determinant_sign(factors: Array, pivots: Array) -> int:

@@ -151,7 +151,7 @@ def _advance(wrapped: Any, time: float, given: Any, any_out: Any, batch: Any, st
             error[:] = 0.0
         elif not scale + drift < np.inf:
             return NOT_FINITE
-        elif control["direct_left"] > 0 or not started:
+        elif control["direct_left"] > 0:
             return NEEDS_DIRECT
         elif _is_worn_out(control):
             return NEEDS_FACTORS

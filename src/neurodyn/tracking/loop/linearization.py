@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.equations import Operator, balancing
-from neurodyn.tracking.loop.inversion import invert
+from neurodyn.equations import Operator
+from neurodyn.tracking.loop.inversion import balance, invert
 
 _LARGEST_KRONECKER = 64
 
@@ -54,7 +54,9 @@ class Side:
     @cached_property
     def balance(self) -> Array:
         """The diagonal similarity that balances `matrix`."""
-        return balancing(self.matrix)
+        if not np.isfinite(self.matrix).all():  # LAPACK would print a complaint
+            raise np.linalg.LinAlgError("The linearisation has overflowed.")
+        return balance(self.matrix)
 
     def terms(self, eigenvalues: Array) -> tuple[Array, Array]:
         """Return the eigenvalues of the two matrices, given those of `matrix`."""

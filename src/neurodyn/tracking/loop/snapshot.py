@@ -17,6 +17,7 @@ def snapshot(engine: Engine) -> dict[str, Any]:
         "control": _fields(loop.control),
         "cursor": _fields(loop.history.cursor),
         "anchor": engine.anchor and engine.anchor._asdict(),
+        "last_direct": engine.last_direct,
         **{name: array.copy() for name, array in _arrays(engine).items()},
     }
 
@@ -32,10 +33,10 @@ def restore(engine: Engine, state: dict[str, Any]) -> None:
     as_count(state["control"]["method"], "method", at_least=0, at_most=SCHUR)
     for record, values in (loop.history.cursor, cursor), (loop.control, state["control"]):
         record[0] = tuple(values[name] for name in record.dtype.names or ())
+    engine.last_direct = state["last_direct"] and _sample(engine, state["last_direct"])
     anchor = state["anchor"]
     if anchor is not None:
-        given = zip(loop.anchor, anchor["sample"], strict=True)
-        sample = tuple(_like(model, value, "anchor") for model, value in given)
+        sample = _sample(engine, anchor["sample"])
         anchor = Anchor(_like(loop.probe, anchor["X"], "anchor"), sample, anchor["method"])
     if not engine.set_anchor(anchor):
         engine.control["age"] = -1
@@ -49,6 +50,11 @@ def _arrays(engine: Engine) -> dict[str, Array]:
         "last_right_side": loop.last_right_side,
         "probe": loop.probe,
     }
+
+
+def _sample(engine: Engine, saved: Any) -> tuple[Array, ...]:
+    pairs = zip(engine.loop.anchor, saved, strict=True)
+    return tuple(_like(model, value, "a coefficient") for model, value in pairs)
 
 
 def _fields(record: Array) -> dict[str, Any]:
