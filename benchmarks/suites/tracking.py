@@ -215,7 +215,7 @@ def sections():
     yield comparison_table("Sylvester, spring chains", method, spring_family())
     method = "The random family in other shapes, types and layouts, at h = 1e-3 unless stated."
     yield comparison_table("Sylvester, other inputs", method, other_inputs())
-    method = "New random matrices at every sample, against `solve_sylvester`. 0.77x is 1.3 times its cost."
+    method = "New random matrices each time, against `solve_sylvester`; 0.77x is 1.3x its cost."
     yield comparison_table("Unrelated samples", method, unrelated())
     method = "Drifting random matrices at h = 1e-3. Riccati equations have n/4 inputs, at least 2."
     yield comparison_table(

@@ -1,5 +1,7 @@
 """Equations with several roots, and linear systems."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -94,6 +96,18 @@ def test_inverse_flags_a_crossing_and_refuses_a_singular_sample():
         nd.InverseTracker().run(ts, lambda t: [[1, t], [1, 1]])
     with pytest.raises(nd.SingularEquationError, match="A is singular"):
         nd.InverseTracker().step(0, [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6], [0.7, 0.8, 0.9]])
+
+
+@pytest.mark.parametrize("n", [1, 5, 40])
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_unrelated_linear_systems_are_solved_and_their_crossings_marked(n, unit):
+    A, B = np.random.default_rng(0).standard_normal((2, 50, n, n))
+    A, tracker = A + (unit - 1) * B.mT, nd.LinearSystemTracker()
+    with warnings.catch_warnings(action="ignore", category=nd.SingularityWarning):
+        X = tracker.run(range(50), A, B[:, :, :3])
+    np.testing.assert_allclose(X, np.linalg.solve(A, B[:, :, :3]), rtol=1e-7)
+    if unit == 1:
+        assert tracker.report.crossed[1:][np.diff(np.sign(np.linalg.det(A))) != 0].all()
 
 
 def test_own_equation_follows_keplers_root_with_few_evaluations():

@@ -5,20 +5,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import get_lapack_funcs
 
 from neurodyn._checks import Array
-from neurodyn.errors import SingularEquationError, warn_caller
 from neurodyn.tracking import samples
+from neurodyn.tracking.families.lu import solve_systems
 from neurodyn.tracking.loop.equation import Equation, Sample
-from neurodyn.tracking.loop.inversion import determinant_sign
 from neurodyn.tracking.loop.linearization import MatrixMap
 from neurodyn.tracking.loop.matrices import add_product, assign, norm
 from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
-
-_EPSILON = np.finfo(float).eps
-_FLAGGED_ERROR = 1e-6
 
 
 class _LinearSystem(NamedTuple):
@@ -36,34 +31,11 @@ def _linearize(X: Array, A: Array, B: Array) -> MatrixMap:
     return MatrixMap(A, (sizes / sizes.max(axis=1, keepdims=True)).max(axis=0)[:, None])
 
 
-def _solve(As: Array, Bs: Array, out: Array) -> Array:
-    geequb, getrf, getrs, gecon = get_lapack_funcs(("geequb", "getrf", "getrs", "gecon"), (As,))
-    signs = np.zeros(len(out), np.int8)
-    for k in range(len(out)):
-        if k < len(As):
-            # Units must not decide what counts as singular, so rows and columns are evened out.
-            rows, columns, *_, blank_line = geequb(As[k])
-            rows, columns = rows[:, None], columns[:, None]
-            evened = As[k] if blank_line else As[k] * rows * columns.T
-            factors, pivots, zero_pivot = getrf(evened)
-            rcond = 0.0 if zero_pivot else gecon(factors, abs(evened).sum(axis=0).max())[0]
-            if blank_line or not rcond > _EPSILON:
-                raise SingularEquationError(
-                    "A is singular to working precision. PseudoInverseTracker handles that."
-                )
-            if _EPSILON / rcond > _FLAGGED_ERROR:
-                warn_caller(f"A is nearly singular: its condition number is about {1 / rcond:.1e}.")
-        signs[k] = determinant_sign(factors, pivots)
-        with np.errstate(all="ignore"):
-            np.multiply(getrs(factors, pivots, Bs[k % len(Bs)] * rows)[0], columns, out=out[k])
-    if not np.isfinite(out).all():
-        raise OverflowError("The solution is too large for float64; rescale the equation.")
-    return signs
-
-
 def _equation(m: int, n: int) -> Equation:
-    cost = 20.0 + m * m * (0.01 + (m / 3 + n) * 6e-5)
-    return Equation(_LinearSystem(), (m, n), _linearize, _solve, cost, watched=1, dense_order=m)
+    cost = 1.0 + m * m * (0.03 + (m / 3 + n) * 6e-5)
+    return Equation(
+        _LinearSystem(), (m, n), _linearize, solve_systems, cost, watched=1, dense_order=m
+    )
 
 
 class LinearSystemTracker(Tracker):

@@ -32,7 +32,7 @@ def two_sided_equation(
         return -signs if mirrored and shape[0] % 2 else signs
 
     cost = (schur_cost(shape[0]) + schur_cost(shape[1])) * (
-        0.3 if mirrored else 0.2 * n_coefficients
+        0.45 if mirrored else 0.3 * n_coefficients
     )
     order = dense_order(*shape)
     return Equation(

@@ -11,6 +11,7 @@ MAX_POINTS = 8
 SLOTS = MAX_POINTS + 1  # judging a prediction takes its points and the outcome
 _WATCHED_ENTRIES = 64
 _REVIEW_INTERVAL = 32
+_LARGEST_AMPLIFICATION = 1e8
 _GAIN_PER_POINT = 1.25  # how much better a longer predictor must be to be worth its noise
 
 CURSOR = np.dtype([(name, np.int64) for name in ["newest", "count", "points", "review_in"]])
@@ -43,7 +44,7 @@ def slot(history: History, age: int) -> int:
 @kernel
 def extrapolate(history: History, time: float, out: Array) -> None:
     """Fill `out` with the prediction for `time`."""
-    points = history.cursor[0]["points"]
+    points = _points_that_reach(history, time)
     offsets = history.scratch_times[0]
     # Times in units of the history's span, so that their products cannot overflow.
     unit = 1.0 / (
@@ -64,6 +65,20 @@ def extrapolate(history: History, time: float, out: Array) -> None:
         weight, older = above / below, history.values[slot(history, age)].flat
         for i in range(out.size):
             target[i] += weight * (older[i] - newest[i])
+
+
+@kernel
+def _points_that_reach(history: History, time: float) -> int:
+    """Return the usual number of points, or fewer if `time` is so far off that noise would rule."""
+    points, now = history.cursor[0]["points"], history.times[slot(history, 0)]
+    span = now - history.times[slot(history, points - 1)]
+    if abs(time - now) > 2.0 * span:
+        amplification = 1.0
+        for fewer in range(1, points):
+            amplification *= 2.0 * abs(time - now) * (points - 1) / (span * fewer)
+            if amplification > _LARGEST_AMPLIFICATION:
+                return fewer
+    return points
 
 
 @kernel

@@ -17,21 +17,14 @@ def invert(matrix: Array) -> tuple[Array, int]:
     factors, pivots, zero_pivot = getrf(matrix)
     if zero_pivot:
         raise np.linalg.LinAlgError("The matrix is singular.")
-    sign = determinant_sign(factors, pivots)
+    flips = np.count_nonzero((factors.diagonal().real < 0) != (pivots != np.arange(len(pivots))))
+    sign = 0 if factors.dtype.kind == "c" else -1 if flips % 2 else 1
     return getri(factors, pivots, lwork=64 * len(matrix), overwrite_lu=True)[0], sign
 
 
 def balance(matrix: Array) -> Array:
     """Return the diagonal d for which ``matrix * d / d[:, None]`` has even rows and columns."""
     return (zgebal if matrix.dtype.kind == "c" else dgebal)(matrix, scale=True)[3]
-
-
-def determinant_sign(factors: Array, pivots: Array) -> int:
-    """Return the sign of a determinant from its LU factors, or 0 if they are complex."""
-    if factors.dtype.kind == "c":
-        return 0
-    flips = np.count_nonzero((factors.diagonal() < 0) != (pivots != np.arange(len(pivots))))
-    return -1 if flips % 2 else 1
 
 
 def eigenvectors(matrix: Array) -> tuple[Array, Array]:
