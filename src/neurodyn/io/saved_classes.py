@@ -28,6 +28,7 @@ SAVED_CLASSES: dict[str, str] = {
     "activations.PredefinedExponential": "zeroing.activations.PredefinedExponential",
     "Learner": "online.Learner",
     "EchoCanceller": "online.EchoCanceller",
+    "Forecaster": "forecasting.Forecaster",
     "Scaling": "online.Scaling",
     "rules.Gradient": "online.rules.Gradient",
     "rules.Normalized": "online.rules.Normalized",

@@ -1,0 +1,166 @@
+"""The members that learn weights, as data: what each one looks at, its model and its rule."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.forecasting._plan import FEW_CHANNELS, Plan, scaled
+from neurodyn.models import Linear
+from neurodyn.networks import Network, mlp
+from neurodyn.online import Model, Rule, Scaling
+from neurodyn.online.rules import RLS, Kalman
+
+_LINEAR_MEMBERS = "linear", "short", "changes", "agile", "tones", "tone changes", "seasonal"
+_INPUT_LAGS = 4
+
+# Lags, hidden units and rule. A fixed noise variance gives rare large events their full weight;
+# one that follows the errors fits the usual behaviour more closely.
+_NETWORKS = [
+    (10, (12,), Kalman(noise=0.01, process_noise=3e-6, initial_covariance=0.3)),
+    (8, (8, 6), Kalman(process_noise=2e-6, initial_covariance=0.3)),
+    (6, (10,), Kalman(initial_covariance=1.0)),
+]
+
+# A user's model takes the place of the first network.
+LINEAR, FIRST_NETWORK = 0, len(_LINEAR_MEMBERS)
+N_LEARNERS = FIRST_NETWORK + len(_NETWORKS)
+
+
+class Tap(NamedTuple):
+    """One input of a model: ``gain * (value - shift)``, or `gain` times the value's last change."""
+
+    column: int
+    lag: int
+    gain: float = 1.0
+    shift: float = 0.0
+    of_change: bool = False
+
+
+class Recipe(NamedTuple):
+    """One learner. Its inputs are its taps, two for each tone, and the time if it has a trend."""
+
+    member: int
+    model: Model
+    rule: Rule
+    taps: list[Tap]
+    targets: list[Tap]
+    tones: tuple[float, ...] = ()
+    trend: float = 0.0
+
+
+def default_recipes(plan: Plan, n_channels: int, rule: Rule | None, span: int) -> list[Recipe]:
+    """Return the default learners; `rule` trains the networks, and `span` is the time seen."""
+    recipes = []
+    for channel in range(n_channels):
+        recipes += _linear_recipes(plan, channel, n_channels, span)
+        few = n_channels <= FEW_CHANNELS
+        outside = [Tap(k, lag) for k in plan[channel].leaders if few for lag in [1, 2]]
+        n_lags = max(1, min(_INPUT_LAGS, 8 // max(len(plan) - n_channels, 1)))
+        outside += [Tap(k, lag) for k in range(n_channels, len(plan)) for lag in range(n_lags)]
+        for k, (lags, hidden, own_rule) in enumerate(_NETWORKS):
+            taps = [Tap(channel, lag) for lag in range(1, lags + 1)] + outside
+            network = _network(len(taps), hidden, k)
+            recipes.append(
+                Recipe(FIRST_NETWORK + k, network, rule or own_rule, taps, [Tap(channel, 0)])
+            )
+    return recipes
+
+
+def custom_recipes(plan: Plan, n_channels: int, model: Model, rule: Rule | None) -> list[Recipe]:
+    """Return the user's model, for all channels or a copy for each, and the linear baselines."""
+    lags = _count_lags(model, n_channels, len(plan) - n_channels)
+    # Whatever scaling the model would choose for standardised data that reach well out.
+    typical = np.concatenate([[-3.5, 3.5], np.linspace(-1.62, 1.62, 200)])[:, None]
+    scaling = Scaling()
+    if model.scaled:
+        scaling = model.choose_scaling(typical.repeat(model.n_inputs, 1), typical)
+    x_shift, x_scale, y_shift, y_scale = scaling.per_channel(model.n_inputs, model.n_outputs)
+    recipes = [_linear_recipes(plan, channel, n_channels, 1)[0] for channel in range(n_channels)]
+    for first in range(0, n_channels, model.n_outputs):
+        channels = range(first, first + model.n_outputs)
+        places = [(channel, lag) for lag in range(1, lags + 1) for channel in channels]
+        places += [(column, 0) for column in range(n_channels, len(plan))]
+        taps = [Tap(*place, 1 / x_scale[k], x_shift[k]) for k, place in enumerate(places)]
+        targets = [
+            Tap(channel, 0, 1 / y_scale[k], y_shift[k]) for k, channel in enumerate(channels)
+        ]
+        default = RLS() if model.linear else Kalman()
+        recipes.append(Recipe(FIRST_NETWORK, model, rule or default, taps, targets))
+    return recipes
+
+
+def placed(model: Model, plan: Plan, n_channels: int, rows: Array) -> Model:
+    """Return `model` fitted to the inputs that it would see in `rows`, as an RBF's centres are."""
+    taps = custom_recipes(plan, n_channels, model, None)[-1].taps
+    columns = [scaled(column, each) for column, each in zip(rows.T, plan, strict=True)]
+    xs = np.empty((len(rows), len(taps)))
+    for k, tap in enumerate(taps):
+        xs[:, k] = tap.gain * (
+            np.pad(columns[tap.column], (tap.lag, 0), "edge")[: len(rows)] - tap.shift
+        )
+    return model.fitted_to(xs)
+
+
+def _count_lags(model: Model, n_channels: int, n_inputs: int) -> int:
+    """Return how many past samples fill the inputs of `model`, beside the outside inputs."""
+    if model.n_outputs not in {1, n_channels}:
+        raise ValueError(
+            f"The model has {model.n_outputs} outputs, but the series has {n_channels} channels. "
+            "Give it one output for each, or a single one."
+        )
+    lags, spare = divmod(model.n_inputs - n_inputs, model.n_outputs)
+    if lags < 0 or spare:
+        raise ValueError(
+            f"The model has {model.n_inputs} inputs, but needs {model.n_outputs} for each past "
+            f"sample that it sees, and {n_inputs} more for the outside inputs."
+        )
+    return lags
+
+
+def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> list[Recipe]:
+    own = plan[channel]
+
+    def levels(lags: list[int] | range, outside: int) -> list[Tap]:
+        taps = [Tap(channel, lag) for lag in lags]
+        taps += [Tap(k, lag + 1) for k in own.leaders for lag in range(outside)]
+        return taps + [Tap(k, lag) for k in range(n_channels, len(plan)) for lag in range(outside)]
+
+    def changes(lags: list[int] | range, outside: int) -> list[Tap]:
+        # A lower gain is a firmer prior: the distant past must prove that it matters.
+        return [
+            Tap(tap.column, tap.lag, doubt(tap.lag) / plan[tap.column].roughness, of_change=True)
+            for tap in levels(lags, outside)
+        ]
+
+    def doubt(lag: int) -> float:
+        return 1.0 if abs(lag - own.season) <= 1 else max(lag, 1) ** -0.5
+
+    def recipe(name: str, rule: Rule, taps: list[Tap], tones: tuple[float, ...] = ()) -> Recipe:
+        target = Tap(channel, 0)
+        if taps[0].of_change:
+            target = Tap(channel, 0, 1 / own.roughness, of_change=True)
+        trend = 1 / span if name in {"tones", "seasonal"} else 0.0
+        model = Linear(len(taps) + 2 * len(tones) + bool(trend), bias=True)
+        return Recipe(_LINEAR_MEMBERS.index(name), model, rule, taps, [target], tones, trend)
+
+    loose, firm = Kalman(initial_covariance=1.0), Kalman(initial_covariance=0.2)
+    recipes = [
+        recipe("linear", RLS(), levels(range(1, 13), 2 * _INPUT_LAGS)),
+        recipe("short", loose, levels([1, 2], 2)),
+        recipe("changes", firm, [*changes(range(1, 31), _INPUT_LAGS), Tap(channel, 1)]),
+        recipe("agile", RLS(0.98), levels(range(1, 7), 1)),
+    ]
+    if own.tones:
+        recipes.append(recipe("tones", loose, levels([1, 2, 3], 2), own.tones))
+        recipes.append(recipe("tone changes", firm, changes(range(1, 7), 2), own.tones))
+    if own.season:
+        lags = sorted({1, 2, own.season, own.season + 1})
+        recipes.append(recipe("seasonal", loose, levels(lags, 2)))
+    return recipes
+
+
+@functools.lru_cache(maxsize=64)
+def _network(n_inputs: int, hidden: tuple[int, ...], seed: int) -> Network:
+    return mlp(n_inputs, hidden, bypass=True, seed=seed)

@@ -1,0 +1,182 @@
+"""What a look at the recent past decides: the units, the seasons, and which channels lead which."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.forecasting.seasons import find_season, find_tones
+
+FEW_CHANNELS = 4  # up to this many all see each other
+_MOST_LEADERS = 3
+_LEAD_LAGS = 4
+_MAIN_TONES = 3  # changes in the fainter ones are not worth a restart
+_MOST_STEPS = 8
+_SPIKE = 8.0  # in median absolute deviations from the neighbours' median
+
+
+class ColumnPlan(NamedTuple):
+    """How one channel or input is treated.
+
+    Members see ``(value - offset) / scale``. A scale of zero marks a column that has been constant.
+    """
+
+    offset: float = 0.0
+    scale: float = 0.0
+    roughness: float = 1.0  # the usual change in one sample, in scaled units
+    sparse: bool = False  # it mostly stands still, so its jumps are the signal, and not outliers
+    positive: bool = False
+    season: int = 0
+    tones: tuple[float, ...] = ()
+    leaders: tuple[int, ...] = ()
+
+
+Plan = tuple[ColumnPlan, ...]
+
+
+def make_plan(rows: Array, n_channels: int, season: int | None, longest_season: int) -> Plan:
+    """Plan for the channels and then the inputs in `rows`. A `season` of None is searched for."""
+    units = [_measure(column) for column in rows.T]
+    clean = np.array([cleaned(column, each) for column, each in zip(rows.T, units, strict=True)])
+    leaders = _find_leaders(clean[:n_channels])
+    for k, unit in enumerate(units[:n_channels]):
+        units[k] = unit._replace(leaders=leaders[k])
+        if unit.scale and season != 0:
+            period, tones = _find_cycles(clean[k], rows[:, k], unit, season, longest_season)
+            units[k] = units[k]._replace(season=period, tones=tones)
+    return tuple(units)
+
+
+def units_differ(old: Plan, new: Plan, tolerance: float) -> bool:
+    """Tell whether a scale has changed by the factor `tolerance`, or an offset to match."""
+    return any(
+        not before.scale / tolerance**2 <= now.scale <= before.scale * tolerance
+        or abs(now.offset / 2 - before.offset / 2) > before.scale * (tolerance - 1)
+        for before, now in zip(old, new, strict=True)
+    )
+
+
+def structure_differs(old: Plan, new: Plan) -> bool:
+    """Tell whether other members are called for, tones apart."""
+    return any(
+        (before.season, before.leaders, before.sparse) != (now.season, now.leaders, now.sparse)
+        or bool(now.season and before.positive != now.positive)
+        for before, now in zip(old, new, strict=True)
+    )
+
+
+def tones_differ(old: Plan, new: Plan, n_rows: int) -> bool:
+    """Tell whether many tones have come or gone, or a main one would slip over `n_rows`."""
+    return any(
+        not len(now.tones) / 1.5 < len(before.tones) + 0.1 < 3 * len(now.tones) + 1
+        or any(
+            min(abs(np.subtract(before.tones, tone)), default=1) > 0.02 / n_rows
+            for tone in now.tones[:_MAIN_TONES]
+        )
+        for before, now in zip(old, new, strict=True)
+    )
+
+
+def with_units_of(old: Plan, new: Plan) -> Plan:
+    """Return `new` with the offsets and scales of `old`."""
+    return tuple(
+        now._replace(offset=before.offset, scale=before.scale, roughness=before.roughness)
+        for before, now in zip(old, new, strict=True)
+    )
+
+
+def scaled(column: Array, plan: ColumnPlan) -> Array:
+    """Return `column` in scaled units, with straight lines across its gaps."""
+    known = np.flatnonzero(~np.isnan(column))
+    if not (plan.scale and known.size):
+        return np.zeros(len(column))
+    with np.errstate(over="ignore"):
+        values = np.clip((column[known] - plan.offset) / plan.scale, -1e6, 1e6)
+    return np.interp(np.arange(len(column)), known, values)
+
+
+def cleaned(column: Array, plan: ColumnPlan) -> Array:
+    """Return `column` as `scaled` does, and without lone spikes."""
+    return scaled(column if plan.sparse else _without_spikes(column), plan)
+
+
+def _measure(column: Array) -> ColumnPlan:
+    known = column[~np.isnan(column)]
+    if not known.size or known.min() == known.max():
+        return ColumnPlan(offset=float(known[0]) if known.size else 0.0)
+    sparse = bool(np.mean(known[1:] == known[:-1]) > 0.5)
+    usual = known if sparse else _without_spikes(known)
+    usual = known if np.nanmin(usual) == np.nanmax(usual) else usual[~np.isnan(usual)]
+    size = abs(usual).max()  # squares of the raw values could overflow or vanish
+    usual = usual / size
+    spread = usual.std()
+    roughness = max(np.sqrt(np.mean(np.diff(usual) ** 2)) / spread, 1e-6)
+    offset, scale = float(usual.mean() * size), float(spread * size)
+    return ColumnPlan(offset, scale, float(roughness), sparse, positive=bool(known.min() > 0))
+
+
+def _without_spikes(column: Array) -> Array:
+    """Return `column` with NaN for each sample that stands far from those around it."""
+    known = np.flatnonzero(~np.isnan(column))
+    if len(known) < 8:
+        return column
+    values = column[known] / 4
+    # The last two stay, since they may begin a new level.
+    padded = np.concatenate([values[2:0:-1], values])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 5)
+    deviations = abs(values[:-2] - np.sort(windows)[:, 2])
+    result = column.copy()
+    result[known[:-2][deviations / _SPIKE > np.median(abs(np.diff(values)))]] = np.nan
+    return result
+
+
+def _without_steps(series: Array) -> Array:
+    """Return `series` without its few largest jumps, if they dwarf the other changes."""
+    changes = np.diff(series, prepend=series[0])
+    steps = abs(changes) > _SPIKE * np.median(abs(changes))
+    if not 0 < steps.sum() <= min(_MOST_STEPS, len(series) // 12):
+        return series
+    return np.cumsum(np.where(steps, 0.0, changes))
+
+
+def _find_cycles(
+    clean: Array, column: Array, plan: ColumnPlan, season: int | None, longest: int
+) -> tuple[int, tuple[float, ...]]:
+    clean = clean if plan.sparse else _without_steps(clean)
+    found = find_tones(clean)
+    if season is None:
+        # What looked like outliers may come round regularly.
+        hints, spiky = [frequency for frequency, _ in found], scaled(column, plan)
+        season = 0 if np.array_equal(spiky, clean) else find_season(spiky, longest, hints)
+        season = season or find_season(clean, longest, hints)
+    elif len(column) < season + 2:
+        season = 0
+    tones = []
+    for frequency, uncertainty in found:
+        harmonic = round(frequency * season) / season if season else 0.0
+        tones.append(harmonic if abs(frequency - harmonic) < uncertainty else frequency)
+    return season, tuple(dict.fromkeys(tones))
+
+
+def _find_leaders(channels: Array) -> list[tuple[int, ...]]:
+    """Return, for each channel, the others whose past may tell of its future."""
+    count, n = channels.shape
+    if count <= FEW_CHANNELS:
+        return [tuple(k for k in range(count) if k != channel) for channel in range(count)]
+    if n <= 4 * _LEAD_LAGS:
+        return [()] * count
+    news = np.empty((count, n - _LEAD_LAGS))
+    for k, channel in enumerate(channels):
+        windows = np.lib.stride_tricks.sliding_window_view(channel, _LEAD_LAGS + 1)
+        past, present = windows[:, :-1], windows[:, -1]
+        news[k] = present - past @ np.linalg.lstsq(past.T @ past, present @ past)[0]
+    news /= np.maximum(np.linalg.norm(news, axis=1, keepdims=True), 1e-12)
+    strength = np.zeros((count, count))
+    for lag in range(1, _LEAD_LAGS + 1):
+        np.maximum(strength, (news[:, lag:] @ news[:, :-lag].T) ** 2, out=strength)
+    np.fill_diagonal(strength, 0.0)
+    by_luck = (4 * np.log(count) + 10) / n
+    return [
+        tuple(sorted(int(k) for k in np.argsort(-row)[:_MOST_LEADERS] if row[k] > by_luck))
+        for row in strength
+    ]

@@ -1,0 +1,78 @@
+import io
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import neurodyn as nd
+
+DAYS = pd.date_range("2024-01-01", periods=100, name="date")
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame({"sales": 20 + 5 * (DAYS.dayofweek > 4) + RNG.normal(size=100)}, DAYS)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME[:90].to_csv("sales.csv")
+
+
+def test_it_reports_writes_and_plots_the_librarys_forecast(cli, tmp_path):
+    outcome = cli("forecast", "sales.csv", "--horizon", 10, "--out", "f.csv", "--plot", "f.png")
+    forecaster = nd.Forecaster()
+    error = (forecaster.run(FRAME[:90]) - FRAME[:90])["sales"][18:]
+    assert f"{np.sqrt(np.mean(error**2)):.4g}" in outcome.out
+    assert "last value" in outcome.out
+    written = pd.read_csv("f.csv", index_col="date", parse_dates=True)
+    assert list(written.index) == list(DAYS[90:])
+    np.testing.assert_array_equal(written["sales"], forecaster.forecast(10)["sales"])
+    np.testing.assert_array_equal(written["sales_upper"], forecaster.interval(10).upper["sales"])
+    assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("with_dates", [True, False])
+def test_a_resumed_run_equals_a_whole_one(cli, with_dates):
+    for name, rows in [("all", FRAME), ("old", FRAME[:60]), ("new", FRAME[60:])]:
+        rows.to_csv(f"{name}.csv", index=with_dates)
+    cli("forecast", "old.csv", "--save", "state.npz")
+    resumed = cli(
+        "forecast", "new.csv", "--resume", "state.npz", "--save", "state.npz", "--out", "-"
+    )
+    assert (resumed.status, resumed.out) == (0, cli("forecast", "all.csv", "--out", "-").out)
+    if with_dates:
+        assert "only the new rows" in cli("forecast", "new.csv", "--resume", "state.npz").err
+
+
+def test_skipped_dates_are_missing_samples(cli):
+    FRAME.drop(DAYS[[40, 41]]).to_csv("skipping.csv")
+    FRAME.drop(DAYS[[40, 41]]).reindex(DAYS).to_csv("empty.csv")
+    outcome = cli("forecast", "skipping.csv", "--one-step", "-")
+    assert "row 42: date skips a step" in outcome.err
+    assert outcome.out == cli("forecast", "empty.csv", "--one-step", "-").out
+
+
+def test_last_rows_give_the_future_of_inputs_on_standard_input(cli, monkeypatch):
+    price = RNG.normal(size=100)
+    frame = pd.DataFrame({"price": price, "demand": np.r_[50 - 3 * price[:95], [np.nan] * 5]}, DAYS)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(frame.to_csv().encode())))
+    written = pd.read_csv(io.StringIO(cli("forecast", "-", "--input", "PRICE", "--out", "-").out))
+    assert list(written["date"]) == list(DAYS[95:].astype(str))
+    np.testing.assert_allclose(written["demand"], 50 - 3 * price[95:], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--columns", "cost"], "it has date, sales"),
+        (["--input", "sales"], "no column left"),
+        (["--out", "sales.csv"], "also an input"),
+        (["--plot", "f.doc"], "not a picture"),
+        (["--level", "90"], "level must be below 1"),
+        (["--resume", "sales.csv"], "sales.csv"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, arguments, message):
+    outcome = cli("forecast", "sales.csv", *arguments)
+    assert (outcome.status, outcome.err.count("\n")) == (1, 1)
+    assert message in outcome.err

@@ -1,0 +1,144 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import neurodyn as nd
+from neurodyn.forecasting import rmse
+
+RNG = np.random.default_rng(0)
+SERIES = 3 * np.sin(np.arange(700) * np.pi / 6) + 0.3 * RNG.normal(size=700)
+ROUGH = np.c_[SERIES, RNG.normal(size=700).cumsum()]
+ROUGH[[99, 333], 0], ROUGH[200:210, 1], ROUGH[500:, 1] = 60, np.nan, ROUGH[500:, 1] + 1e5
+INPUTS = RNG.normal(size=700)
+
+SETTINGS = {
+    "default": {},
+    "known season": {"season": 12},
+    "own rule": {"rule": nd.rules.Kalman()},
+    "recurrent model": {"model": nd.networks.elman(3, 4, 2)},
+    "placed model": {"model": nd.models.RBF(3, 10)},
+}
+
+
+@pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
+def test_results_do_not_depend_on_chunks_saving_or_looking_ahead(settings, tmp_path):
+    whole, pieces = nd.Forecaster(**settings), nd.Forecaster(**settings)
+    expected = whole.run(ROUGH, INPUTS)
+    results = [pieces.step(ROUGH[k], INPUTS[k]) for k in range(100)]
+    for start, end in [(100, 100), (100, 301), (301, 700)]:
+        nd.save(pieces, tmp_path / "saved.npz")
+        pieces = pickle.loads(pickle.dumps(nd.load(tmp_path / "saved.npz")))
+        pieces.forecast(30, INPUTS[:30])
+        np.testing.assert_allclose(pieces.predict(INPUTS[start]), expected[start], rtol=1e-12)
+        results.extend(pieces.run(ROUGH[start:end], INPUTS[start:end]))
+    np.testing.assert_array_equal(results, expected)
+    np.testing.assert_array_equal(pieces.interval(40, INPUTS[:40]), whole.interval(40, INPUTS[:40]))
+
+
+@pytest.mark.parametrize("changed", [0, 1, 11, 63, 300])
+def test_no_forecast_sees_its_own_sample_or_a_later_one(changed):
+    other = np.where(np.arange(700) < changed, SERIES, 1e6)[: changed + 5]
+    expected = nd.Forecaster().run(SERIES[: changed + 5])
+    np.testing.assert_array_equal(
+        nd.Forecaster().run(other)[: changed + 1], expected[: changed + 1]
+    )
+
+
+@pytest.mark.parametrize(
+    "model", [nd.models.FIR(12), nd.networks.elman(1, 4), nd.models.GrowingNetwork(12, order=2)]
+)
+def test_any_model_takes_the_place_of_the_default(model):
+    forecaster = nd.Forecaster(model)
+    forecaster.run(1e4 + SERIES[:680])
+    assert forecaster.shares["model"] == 1
+    assert rmse(1e4 + SERIES[680:], forecaster.forecast(20)) < 0.8
+
+
+def test_divergence_is_raised_and_undone():
+    forecaster = nd.Forecaster(nd.models.FIR(12), nd.rules.Gradient(0.05))
+    for sample in SERIES[:650]:
+        forecaster.step(sample)
+    before = forecaster.forecast(5)
+    with pytest.raises(nd.DivergenceError, match="diverged at sample 6"):
+        forecaster.run(30 * SERIES)
+    assert forecaster.n_samples == 650
+    np.testing.assert_array_equal(forecaster.forecast(5), before)
+
+
+def test_memory_is_flat():
+    forecaster, sizes = nd.Forecaster(), []
+    forecaster.run(RNG.normal(size=9000))
+    tracemalloc.start()
+    for _ in range(3):
+        forecaster.run(RNG.normal(size=4096))
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[2] < sizes[0] + 50_000
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda f: f.run([1.0, np.inf]), r"series\[1\] is inf"),
+        (lambda f: f.run([1j]), "series must be real"),
+        (lambda f: f.run(["a"]), "series must hold numbers"),
+        (lambda f: f.run(ROUGH), "2 channels"),
+        (lambda f: f.run(SERIES, INPUTS), "inputs must have shape"),
+        (lambda f: f.run(pd.Series([1, 2], pd.to_datetime(["2021", "2020"]))), "must increase"),
+        (lambda f: f.forecast(-1), "horizon"),
+        (lambda f: f.forecast(10**12), "shorter horizon"),
+        (lambda f: f.interval(3, level=90), "level"),
+        (lambda f: nd.Forecaster().forecast(3), "no sample"),
+        (lambda f: nd.Forecaster().run(np.zeros((1, 10**6))), "down axis 0"),
+        (lambda f: nd.Forecaster("mlp"), "model must"),
+        (lambda f: nd.Forecaster(nd.models.Linear(3, n_outputs=2)).run(ROUGH), "3 inputs"),
+    ],
+)
+def test_a_mistake_is_named_and_changes_nothing(mistake, message):
+    forecaster = nd.Forecaster()
+    forecaster.run(SERIES[:8])
+    before = forecaster.forecast(2)
+    with pytest.raises((ValueError, TypeError), match=message):
+        mistake(forecaster)
+    np.testing.assert_array_equal(forecaster.forecast(2), before)
+
+
+INDEXES = {
+    "months": pd.date_range("2020-01-01", periods=40, freq="MS", name="month"),
+    "weekdays with no rule given": pd.DatetimeIndex(
+        pd.bdate_range("2020-01-01", periods=40).values
+    ),
+    "days over a clock change": pd.date_range("2020-02-25", periods=40, tz="Europe/Berlin"),
+    "quarters": pd.period_range("2020Q1", periods=40, freq="Q"),
+    "durations": pd.timedelta_range(0, periods=40, freq="250ms"),
+    "seconds": pd.Index(np.arange(40) / 4, name="t"),
+    "rows": pd.RangeIndex(5, 85, 2),
+}
+
+
+@pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
+def test_a_pandas_index_is_kept_bridged_and_continued(index, tmp_path):
+    series, forecaster = pd.Series(SERIES[:30], index[:30], name="level"), nd.Forecaster()
+    with_gap = series.drop(index[[15, 16]])
+    one_step = forecaster.run(with_gap)
+    assert one_step.index.equals(with_gap.index)
+    expected = nd.Forecaster().run(with_gap.reindex(series.index).to_numpy())
+    np.testing.assert_array_equal(one_step, np.delete(expected, [15, 16]))
+    forecaster.step(0.0)
+    nd.save(forecaster, tmp_path / "saved.npz")
+    future = nd.load(tmp_path / "saved.npz").forecast(9)
+    assert (future.name, future.index.name) == ("level", index.name)
+    assert future.index.equals(index[31:])
+
+
+def test_columns_are_matched_by_name():
+    frame = pd.DataFrame(ROUGH[:60], columns=["a", "b"]).astype({"b": "Float64"})
+    forecaster, expected = nd.Forecaster(), nd.Forecaster().run(frame)
+    forecaster.run(frame[:30])
+    pd.testing.assert_frame_equal(forecaster.run(frame[30:][["b", "a"]]), expected[30:][["b", "a"]])
+    assert list(forecaster.interval(2).lower) == ["a", "b"]
+    with pytest.raises(ValueError, match="those before were"):
+        forecaster.run(frame.rename(columns={"a": "c"}))
