@@ -109,7 +109,7 @@ def test_gaps_are_bridged():
 def test_counts_stay_above_zero():
     forecaster = nd.Forecaster()
     forecaster.run(np.random.default_rng(0).poisson(0.2, 400))
-    assert abs(forecaster.forecast(30) - 0.2).max() < 0.1
+    assert rmse(np.full(30, 0.2), forecaster.forecast(30)) < 0.06
     assert forecaster.interval(30).lower.min() == 0
 
 

@@ -37,7 +37,7 @@ FORECAST, LOWER, UPPER, LAST_VALUE, LINEAR_MEMBER = range(5)
 
 _RANGE, _LARGEST = 100.0, 1e6  # in scaled units: where a new plan is due, and where values are cut
 _LONGEST_BRIDGE = 3  # after more missing samples, the filled-in past is not fit to learn from
-_FEWEST_ERRORS = 6
+_FEWEST_ERRORS, _WILD = 6, 8.0
 
 COLUMN = np.dtype(
     [
@@ -198,6 +198,12 @@ def _believe(state: State, channel: int, time: int, belief: float) -> None:
 
 
 @kernel
+def _belief(column: Any) -> float:
+    """Take sides once the record is clear, since a small share of a wild value is still wild."""
+    return min(max(2 * column.trust - 0.5, 0.0), 1.0)
+
+
+@kernel
 def _any_suspect(state: State) -> bool:
     found = False
     for channel in range(len(state.ages)):
@@ -211,7 +217,7 @@ def _predict(state: State, time: int) -> None:
     for reading in range(0 if _any_suspect(state) else 2, 3):
         for channel in range(len(state.ages)):
             if state.columns[channel].jump:
-                belief = reading if reading < 2 else state.columns[channel].trust
+                belief = reading if reading < 2 else _belief(state.columns[channel])
                 _believe(state, channel, time - 1, float(belief))
         _evaluate(state, time)
         for channel in range(len(state.ages) if reading < 2 else 0):
@@ -282,8 +288,10 @@ def _judge_suspects(state: State, time: int, row: Array, n_taught: int) -> None:
 @kernel
 def _is_suspect(state: State, channel: int, value: float) -> bool:
     board, column = state.board, state.columns[channel]
-    if not column.wary or column.gap or board.counts[channel, 0] < _FEWEST_ERRORS:
+    if not (column.wary and column.scale):
         return False
+    if column.gap or board.counts[channel, 0] < _FEWEST_ERRORS:  # there is no usual error to go by
+        return abs(value) > 2 * column.peak + _WILD
     limit = SURPRISE * max(board.sizes[channel, 0], board.volatility[channel], 1e-9)
     for member in range(state.paths.shape[2]):
         near = abs(value - state.paths[0, channel, member]) <= limit
@@ -317,6 +325,6 @@ def _learn(state: State, time: int, row: Array, n_taught: int) -> None:
         column.gap = 0 if known else column.gap + 1
         if suspect:
             column.jump, column.belief = value - expected, 0.0
-            _believe(state, channel, time, column.trust)
+            _believe(state, channel, time, _belief(column))
     if teach(state.regressions, time, state.wanted, state.ages, state.paths, n_taught):
         state.status[0] = DIVERGED

@@ -121,12 +121,11 @@ def _without_spikes(column: Array) -> Array:
     if len(known) < 8:
         return column
     values = column[known] / 4
-    # The last two stay, since they may begin a new level.
-    padded = np.concatenate([values[2:0:-1], values])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, 5)
-    deviations = abs(values[:-2] - np.sort(windows)[:, 2])
+    # With the ends mirrored, two last samples that agree stay: they may begin a new level.
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "reflect"), 5)
+    deviations = abs(values - np.sort(windows)[:, 2])
     result = column.copy()
-    result[known[:-2][deviations / _SPIKE > np.median(abs(np.diff(values)))]] = np.nan
+    result[known[deviations / _SPIKE > np.median(abs(np.diff(values)))]] = np.nan
     return result
 
 
