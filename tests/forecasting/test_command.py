@@ -9,7 +9,7 @@ import neurodyn as nd
 
 DAYS = pd.date_range("2024-01-01", periods=100, name="date")
 RNG = np.random.default_rng(0)
-FRAME = pd.DataFrame({"sales": 20 + 5 * (DAYS.dayofweek > 4) + RNG.normal(size=100)}, DAYS)
+FRAME = pd.DataFrame({"sales": 20 + 5 * (DAYS.day_of_week > 4) + RNG.normal(size=100)}, DAYS)
 
 
 @pytest.fixture(autouse=True)

@@ -100,6 +100,8 @@ def test_a_live_pipe_gives_each_row_before_the_next_is_sent(monkeypatch):
         ("u,y\n1,2\n3\n4,5\n", "row 3 has 1 cell, but"),
         ("u,y\n1,2\n\n3,4,5\n4,5\n", "row 4 has 3 cells"),
         ("u,y\n1,2\n3,4\n5", "row 4 has 1 cell"),
+        ("#DIV/0!,2\n3,4\n5,6\n", "row 1, column column1"),
+        ("oops,2.5\n3,4\n5,6\n", "row 1, column column1"),
         ("7\n1,2\n3,4\n5,6\n", "row 1 has 1 cell"),
         ("u,y\n1,5,2,5\n3,5,4,5\n", "row 2 has 4 cells, but row 1 names 2"),
         ("u,y\noops,2\n3,4\n5,6\n", "row 2, column u: 'oops' is not a number"),

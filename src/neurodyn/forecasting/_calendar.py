@@ -121,7 +121,8 @@ def _read(index: Any) -> tuple[str, Array]:
     if isinstance(index, pandas.PeriodIndex):
         return "periods", index.asi8
     if isinstance(index, pandas.DatetimeIndex | pandas.TimedeltaIndex):
-        return str(index.values.dtype), index.asi8
+        kind = "datetime" if isinstance(index, pandas.DatetimeIndex) else "timedelta"
+        return f"{kind}64[{index.unit}]", index.asi8
     return ("numbers", index.to_numpy()) if index.dtype.kind in "iuf" else ("count", np.empty(0))
 
 
@@ -138,7 +139,7 @@ def _find_frequency(dates: Any) -> Any:
     pandas = sys.modules["pandas"]
     for size in [len(dates), 7, 3]:
         for end in range(len(dates), max(size, 3) - 1, -1):
-            if frequency := pandas.infer_freq(dates[end - size : end]):
+            if frequency := pandas.DatetimeIndex(dates[end - size : end], freq="infer").freq:
                 return frequency
     months = np.diff(12 * dates.year + dates.month)
     same_day = len(set(dates.day)) == 1 and len(months) and months.min() > 0

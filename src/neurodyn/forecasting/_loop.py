@@ -13,6 +13,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
 from neurodyn.forecasting._members import LINEAR
+from neurodyn.forecasting._plan import RANGE
 from neurodyn.forecasting._regressions import Regressions, project, teach
 from neurodyn.forecasting._scoreboard import (
     N_BANDS,
@@ -35,7 +36,7 @@ from neurodyn.forecasting._smoothers import (
 GOING, OUT_OF_RANGE, DIVERGED = range(3)
 FORECAST, LOWER, UPPER, LAST_VALUE, LINEAR_MEMBER = range(5)
 
-_RANGE, _LARGEST = 100.0, 1e6  # in scaled units: where a new plan is due, and where values are cut
+_LARGEST = 1e6  # in scaled units
 _LONGEST_BRIDGE = 3  # after more missing samples, the filled-in past is not fit to learn from
 _FEWEST_ERRORS, _WILD = 6, 8.0
 
@@ -169,7 +170,7 @@ def _note(column: Any, past: Array, value: float, status: Array) -> None:
             past[k] = _scaled(column, value)
     column.latest = value
     column.zeros = -1 if value < 0 or column.zeros < 0 else column.zeros + (value == 0)
-    column.strays = column.strays + 1 if abs(_scaled(column, value)) > _RANGE else 0
+    column.strays = column.strays + 1 if abs(_scaled(column, value)) > RANGE else 0
     if column.strays == (2 if column.wary else 1) or (not column.scale and value != column.offset):
         status[0] = OUT_OF_RANGE
 

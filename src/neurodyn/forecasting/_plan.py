@@ -8,6 +8,7 @@ from neurodyn._checks import Array
 from neurodyn.forecasting.seasons import find_season, find_tones
 
 FEW_CHANNELS = 4  # up to this many all see each other
+RANGE = 100.0  # in scaled units: past this, a new plan is due
 _MOST_LEADERS = 3
 _LEAD_LAGS = 4
 _MAIN_TONES = 3  # changes in the fainter ones are not worth a restart
@@ -98,6 +99,18 @@ def scaled(column: Array, plan: ColumnPlan) -> Array:
 def cleaned(column: Array, plan: ColumnPlan) -> Array:
     """Return `column` as `scaled` does, and without lone spikes."""
     return scaled(column if plan.sparse else _without_spikes(column), plan)
+
+
+def without_wild_samples(rows: Array, plan: Plan) -> Array:
+    """Return `rows` with NaN for the spikes that a plan made from them leaves out of range."""
+    wild = np.array(
+        [abs(scaled(column, each)) > RANGE for column, each in zip(rows.T, plan, strict=True)]
+    )
+    for flags, each in zip(wild, plan, strict=True):
+        if each.season:  # those that come round again belong to the season
+            flags &= ~(np.roll(flags, each.season) | np.roll(flags, -each.season))
+        flags[-1] = False  # the next sample will judge it
+    return np.where(wild.T, np.nan, rows)
 
 
 def _measure(column: Array) -> ColumnPlan:

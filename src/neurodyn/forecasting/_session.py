@@ -21,13 +21,14 @@ from neurodyn.forecasting._plan import (
     tones_differ,
     units_differ,
     with_units_of,
+    without_wild_samples,
 )
 from neurodyn.online.memory import copy_memory, load_memory
 
 _YOUTH = 256
 _YOUNG_TOLERANCE, _TOLERANCE = 1.5, 4.0
 _REPLAYED_ROWS, _REPLAYED_CYCLES = 2048, 6
-_LONGEST_WAIT = 4096
+_LONGEST_WAIT, _SECOND_LOOK = 4096, 8
 _UNDO_ROWS = 512
 
 
@@ -128,6 +129,8 @@ class Session:
         if old.time == self._next_review:
             wait = old.time // (4 if old.time < _YOUTH else 2)
             self._next_review += min(max(wait, 1), _LONGEST_WAIT)
+        else:  # the data left their range, and may soon be back
+            self._next_review = min(self._next_review, old.time + _SECOND_LOOK)
         season = design.season if design.model is None else 0
         plan = make_plan(rows, design.n_channels, season, design.window // 4)
         young = old.time < _YOUTH
@@ -151,7 +154,7 @@ class Session:
         """Start new members, and let them forecast and learn the recent rows in order."""
         cycles = [each.season for each in plan] + [1 / tone for each in plan for tone in each.tones]
         length = min(max(_REPLAYED_ROWS, int(_REPLAYED_CYCLES * max(cycles))), len(rows))
-        old, rows = self.ensemble, rows[-length:]
+        old, rows = self.ensemble, np.ascontiguousarray(without_wild_samples(rows[-length:], plan))
         new = Ensemble(design, plan, old.time - length, length, rows, old)
         new.forget(n_taught)
         results, done = np.empty((1, length, design.n_channels)), 0

@@ -80,7 +80,7 @@ def find_season(series: Array, longest: int, hints: list[float]) -> int:
     best = min(costs, key=costs.__getitem__)
     # A multiple of the season fits as well as the season itself, and must earn its extra entries.
     for period in [p for p in costs if best % p == 0]:
-        if n * np.log(costs[period] / costs[best]) < _SEASON_EVIDENCE:
+        if n * np.log(costs[period] / costs[best]) < _SEASON_EVIDENCE + 3 * np.sqrt(best - period):
             gain = np.log(max(_cost(level, 1), floor) / costs[period])
             return period if gain > max(_SEASON_EVIDENCE / n, _LEAST_GAIN) else 0
     return 0

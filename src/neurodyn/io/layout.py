@@ -131,6 +131,8 @@ def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Lay
         if _is_default_header(rows[start - 1][1]):
             return _named_layout(rows, start - 1, width, source)
         start -= 1  # a damaged first row is still a row, and must be reported
+    while start and len(rows[start - 1][1]) == length and not _may_be_names(rows[start - 1][1]):
+        start -= 1
     if start and len(rows[start - 1][1]) == length:
         message = f"{source}, row {rows[start - 1][0]} was read as names, though some are numbers."
         warnings.warn(message, stacklevel=2)
@@ -168,6 +170,11 @@ def _is_header(cells: Sequence[str]) -> bool:
     gap = all(cell.casefold() in MISSING for cell in cells) and "-" not in cells
     error = all(cell.startswith("#") for cell in cells)
     return not (gap or error or any(map(is_value, cells)))
+
+
+def _may_be_names(cells: Sequence[str]) -> bool:
+    """Tell a header such as ``time,1,2`` from a first row with a bad cell."""
+    return all(cell.isdecimal() or re.fullmatch(r"[^\W\d][^.]*|", cell) for cell in cells)
 
 
 def _is_default_header(cells: Sequence[str]) -> bool:
