@@ -27,6 +27,7 @@ from neurodyn.forecasting._scoreboard import (
 )
 from neurodyn.forecasting._smoothers import (
     N_SMOOTHERS,
+    STRAIGHT_LINE,
     Smoothers,
     extrapolate,
     shift_levels,
@@ -146,8 +147,8 @@ def _scaled(column: Any, value: float) -> float:
 def _set_bounds(state: State, ahead: int) -> None:
     """Leave room for any trend seen so far, but not for an unstable member."""
     for channel in range(len(state.ages)):
-        room = 2 + 4 * (ahead + state.columns[channel].gap + 1) / min(state.ages[channel] + 1, 2000)
-        state.bounds[channel] = room * (state.columns[channel].peak + 1)
+        column, slope = state.columns[channel], state.smoothers.trends[channel, STRAIGHT_LINE]
+        state.bounds[channel] = 2 * (column.peak + 1) + 4 * abs(slope) * (ahead + column.gap + 1)
 
 
 @kernel

@@ -31,6 +31,7 @@ _LEVEL_GAIN, _TREND_GAIN, _PERSISTENCE, _SEASON_GAIN, _KIND = map(
     np.array, zip(*_SETTINGS, strict=True)
 )
 N_SMOOTHERS = len(_SETTINGS)
+STRAIGHT_LINE = _SETTINGS.index((0, 0, 1, 0, _PLAIN))
 _N_PLAIN = int(np.sum(_KIND == _PLAIN))
 
 
