@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,7 @@ _MOST_LAGS = 6
 _FIRST_DECAY = 1.0
 _FIRST_DECAY_IF_SHORT = 30.0
 _DECAY_STEP = 5.0
+_GENTLE = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,20 +39,28 @@ class Choices:
     members: int | None
 
 
+class Recipe(NamedTuple):
+    """How to make a start from a linear model.
+
+    `variant` counts extra states or lags; for a block network it picks the side. Gentle units are
+    nearly polynomials, and extrapolate better; sharp ones find kinks sooner.
+    """
+
+    structure: str
+    linear: Candidate
+    variant: int = 0
+    sharpness: float = 1.0
+
+
 class Proposer:
     """Makes untrained candidates that respect the user's choices. It draws all random numbers."""
 
     def __init__(self, choices: Choices, linear: LinearSearch, seed: int) -> None:
-        self._choices, self._is_short = choices, linear.split.is_short
+        self._choices, self._is_short, self._linear = choices, linear.split.is_short, linear.best
         self._rng, self._lineages = np.random.default_rng(seed), itertools.count(1)
-        # Distortion hides weak dynamics from a linear fit, so its order is only a lower bound.
         self._simple, self._best = linear.simplest(0.92), linear.simplest(0.995)
-        # On the other hand, it can spend states on what one nonlinear term would explain.
-        lowest = min(
-            linear.best, key=lambda order: abs(order - 1.1 - self._best.fits[0].network.n_outputs)
-        )
-        self._small = [linear.best[lowest]] if lowest < self._simple.size("z") else []
-        self._spare = int(choices.order is None and self._best.size("z") < MOST_DENSE_STATES)
+        # Distortion hides weak dynamics from a linear fit, so networks get states to spare.
+        self._spare = int(choices.order is None and self._best.size("z") < MOST_DENSE_STATES - 1)
         self._continued: set[tuple[float, float]] = set()
         self._decay = _FIRST_DECAY_IF_SHORT if self._is_short else _FIRST_DECAY
         if choices.weight_decay is not None:
@@ -58,82 +68,81 @@ class Proposer:
 
     def first_starts(self, folds: Sequence[Fold]) -> list[Candidate]:
         """Return the state-space networks that most often win."""
-        more = self._spare * (self._best is self._simple)
-        bases = [(self._simple, 0), (self._best, more), *((each, 0) for each in self._small)]
-        return self._starts([("state-space", *each) for each in bases], folds)
+        bases = [(self._simple, 0), (self._best, int(self._best is self._simple))]
+        # A linear fit can also spend many states on what one nonlinear term would explain.
+        low = min(self._linear, key=lambda order: abs(order - 1.1 - self._best.size("y")))
+        if low < self._simple.size("z"):
+            bases.append((self._linear[low], 0))
+        return self._starts([Recipe("state-space", *each, _GENTLE) for each in bases], folds)
 
     def other_starts(self, folds: Sequence[Fold]) -> list[Candidate]:
         """Return a start of each structure."""
-        simple = self._simple
-        recipes = [("state-space", self._best, 2 * self._spare), ("narx", simple, 0)]
-        return self._starts([*recipes, ("block", simple, 0), ("block", simple, 1)], folds)
+        recipes = [Recipe("state-space", self._best, 2), Recipe("narx", self._simple)]
+        return self._starts(recipes + [Recipe("block", self._simple, k) for k in (0, 1)], folds)
 
     def changes(
         self, field: Sequence[Candidate], folds: Sequence[Fold], idle_rounds: int
     ) -> list[Candidate]:
-        """Return the leader, changes to it, and its best rival of another lineage."""
-        leader, fixed = field[0], self._choices
-        carried, entrants = [leader], []
-        if fixed.structure in (None, "state-space"):
-            room = 0 if fixed.hidden else _MOST_UNITS - leader.size("hidden")
-            if room or leader.structure != "state-space":
-                entrants.append(
-                    self._grown(leader, folds, min(max(4, leader.size("hidden") // 3), room), 0)
-                )
-            if fixed.order is None and leader.size("z") + 1 + idle_rounds % 2 <= MOST_DENSE_STATES:
-                entrants.append(self._grown(leader, folds, 0, 1 + idle_rounds % 2))
-        if fixed.weight_decay is None:
+        """Return the leader, its best rival of another lineage, changes to it, and restarts."""
+        leader, entrants = field[0], [field[0]]
+        if self._choices.weight_decay is None:
             stronger = leader.error > OVERFITTED * leader.training_error and idle_rounds % 2 == 0
-            entrants.append(
-                leader._replace(decay=leader.decay * _DECAY_STEP ** (1 if stronger else -1))
-            )
+            factor = _DECAY_STEP if stronger else 1 / _DECAY_STEP
+            entrants.append(leader._replace(decay=leader.decay * factor))
         rivals = [each for each in field if each.lineage != leader.lineage][:1]
-        carried += [each for each in rivals if each.error < 3 * leader.error]
+        entrants += [each for each in rivals if each.error < 3 * leader.error]
         # Training has no chance in it, so a run that was made once would only end the same way.
-        entrants[:0] = [e for e in carried if (e.error, e.decay) not in self._continued]
-        self._continued |= {(each.error, each.decay) for each in carried}
+        entrants = [each for each in entrants if (each.error, each.decay) not in self._continued]
+        self._continued |= {(each.error, each.decay) for each in entrants}
+        larger = self._larger(leader, folds, states=1 + idle_rounds % 2)
+        return entrants + larger + self._starts(self._restarts(leader), folds)
+
+    def _larger(self, leader: Candidate, folds: Sequence[Fold], states: int) -> list[Candidate]:
+        """Return general state-space forms of the leader: with more units, and with more states."""
+        fixed, units, sizes = self._choices, leader.size("hidden"), []
+        if fixed.structure not in (None, "state-space"):
+            return []
+        room = 0 if fixed.hidden else _MOST_UNITS - units
+        if room or leader.structure != "state-space":
+            sizes.append((min(max(4, units // 3), room), 0))
+        if fixed.order is None and leader.size("z") + states <= MOST_DENSE_STATES:
+            sizes.append((0, states))
+        pairs = [(fit, fold.training) for fit, fold in zip(leader.fits, folds, strict=True)]
+        grown_fits = [tuple(grown(*pair, *size, self._rng) for pair in pairs) for size in sizes]
+        return [leader._replace(structure="state-space", fits=fits) for fits in grown_fits]
+
+    def _restarts(self, leader: Candidate) -> list[Recipe]:
+        """Return fresh starts like the leader, while there are few enough data to afford them."""
         if self._is_short:  # on little data, where a run ends depends much on where it began
             self._decay = leader.decay
             variants = self._rng.integers(3, size=2)
-            entrants += self._starts(
-                [(leader.structure, self._simple, int(k)) for k in variants], folds
-            )
-        return entrants
+            return [Recipe(leader.structure, self._simple, int(each)) for each in variants]
+        extra = leader.size("z") - self._best.size("z")
+        if (
+            leader.n_samples > self._best.n_samples
+            or leader.structure != "state-space"
+            or extra < 0
+        ):
+            return []
+        return [Recipe("state-space", self._best, extra, self._rng.choice([_GENTLE, 1.0]))]
 
-    def _starts(
-        self, recipes: Sequence[tuple[str, Candidate, int]], folds: Sequence[Fold]
-    ) -> list[Candidate]:
-        """Return a new lineage for each structure, linear model and variant that is allowed."""
+    def _starts(self, recipes: Sequence[Recipe], folds: Sequence[Fold]) -> list[Candidate]:
+        """Return a new lineage for each recipe that the user allows."""
         starts = []
-        for structure, linear, variant in recipes:
-            if self._choices.structure in (None, structure):
-                pairs = zip(linear.fits, folds, strict=True)
-                fits = tuple(
-                    self._start(structure, fit, fold.training, variant) for fit, fold in pairs
-                )
-                lineage = next(self._lineages)
-                starts.append(
-                    linear._replace(
-                        structure=structure, fits=fits, decay=self._decay, lineage=lineage
-                    )
-                )
+        for recipe in (e for e in recipes if self._choices.structure in (None, e.structure)):
+            pairs = zip(recipe.linear.fits, folds, strict=True)
+            fits = tuple(self._start(recipe, fit, fold.training) for fit, fold in pairs)
+            start = recipe.linear._replace(structure=recipe.structure, fits=fits)
+            starts.append(start._replace(decay=self._decay, lineage=next(self._lineages)))
         return starts
 
-    def _start(self, structure: str, linear: Fit, data: list[Record], variant: int) -> Fit:
-        """`variant` counts extra states or lags; for a block network it picks the side."""
-        units, order = self._choices.hidden or _FIRST_UNITS, self._choices.order
-        if structure == "block":
-            return block_start(linear, data, units, variant % 2 == 0, self._rng)
-        if structure == "state-space":
-            return grown(linear, data, units, variant * self._spare, self._rng)
-        lags = max(2, math.ceil(linear.network.n_states / linear.network.n_outputs))
+    def _start(self, recipe: Recipe, linear: Fit, data: list[Record]) -> Fit:
+        units, rng, variant = self._choices.hidden or _FIRST_UNITS, self._rng, recipe.variant
+        if recipe.structure == "block":
+            return block_start(linear, data, units, variant % 2 == 0, rng)
+        if recipe.structure == "state-space":
+            return grown(linear, data, units, variant * self._spare, rng, recipe.sharpness)
+        lags = max(2, math.ceil(linear.network.n_states / linear.network.n_outputs)) + variant
         return narx_start(
-            data, order or min(lags + variant, _MOST_LAGS), units, self._decay, self._rng
+            data, self._choices.order or min(lags, _MOST_LAGS), units, self._decay, rng
         )
-
-    def _grown(
-        self, candidate: Candidate, folds: Sequence[Fold], units: int, states: int
-    ) -> Candidate:
-        pairs = zip(candidate.fits, folds, strict=True)
-        fits = tuple(grown(fit, fold.training, units, states, self._rng) for fit, fold in pairs)
-        return candidate._replace(structure="state-space", fits=fits)

@@ -43,7 +43,12 @@ def whitened(fit: Fit, stretches: Sequence[Record]) -> tuple[StateSpace, Array]:
 
 
 def grown(
-    fit: Fit, stretches: Sequence[Record], units: int, states: int, rng: np.random.Generator
+    fit: Fit,
+    stretches: Sequence[Record],
+    units: int,
+    states: int,
+    rng: np.random.Generator,
+    sharpness: float = 1.0,
 ) -> Fit:
     """Return a general state-space network that behaves as `fit` does, with room to improve."""
     system, starts = StateSpace.of(fit.network, fit.weights), fit.starts
@@ -59,9 +64,8 @@ def grown(
         starts = np.pad(starts, [(0, 0), (0, states)])
         if is_linear:
             system, starts = whitened(as_fit(system, starts), stretches)
-    return as_fit(
-        system.with_units(_units_for(as_fit(system, starts), stretches, units, rng)), starts
-    )
+    rows = sharpness * _units_for(as_fit(system, starts), stretches, units, rng)
+    return as_fit(system.with_units(rows), starts)
 
 
 def _units_for(
