@@ -66,6 +66,13 @@ def test_an_unstable_plant_is_predicted_well_and_its_free_run_raises():
         model.simulate(u, y[:50])
 
 
+def test_predictions_of_an_integrator_recover_from_a_wrong_start():
+    u = linear_plant(1000)[0]
+    y = plants.with_noise(np.cumsum(u), np.random.default_rng(1))
+    model = nd.identify(u, y, structure="linear", order=1)
+    assert relative_error(model.predict(u, y + 5), y + 5, skip=500) < 0.02
+
+
 def test_unequal_experiments_with_gaps_offsets_feedthrough_and_extreme_units():
     rng = np.random.default_rng(0)
     us = [1e6 * (5 + rng.standard_normal(n)) for n in (300, 90, 170)]

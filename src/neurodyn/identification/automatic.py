@@ -27,7 +27,7 @@ from neurodyn.identification.records import (
 )
 from neurodyn.identification.report import Report
 from neurodyn.identification.search import Search
-from neurodyn.identification.splits import without_gaps
+from neurodyn.identification.splits import Split, without_gaps
 from neurodyn.identification.trials import Candidate
 
 LEAST_SAMPLES = 40
@@ -36,6 +36,8 @@ _MOST_STATES = 100
 _MOST_UNITS = 100
 _MOST_MEMBERS = 64
 _SAMPLES_PER_CHANNEL = 10
+_WHITENING_SAMPLES = 32_000
+_OBSERVER_SAMPLES = 4000
 
 
 def identify(
@@ -123,7 +125,7 @@ def identify(
     def model_of(team: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
         chosen, errors = tuple(e.attempt for e in team), (team_error(team), search.baseline.error)
         report = Report(tuple(search.arena.attempts), chosen, *errors, *counts, stop)
-        fitted = _members(team, search.split.pieces, wiring, pool, choices.members)
+        fitted = _members(team, search.split, wiring, pool, choices.members)
         return FittedModel(wiring, fitted, flat, sample_time, report, baseline)
 
     def best_so_far(stop: str) -> FittedModel:
@@ -211,12 +213,12 @@ def _check_measured(records: Sequence[Record], names: Sequence[str], needed: int
 
 
 def _members(
-    team: Sequence[Candidate],
-    pieces: Sequence[Record],
-    wiring: Wiring,
-    pool: Workers,
-    most: int | None,
+    team: Sequence[Candidate], split: Split, wiring: Wiring, pool: Workers, most: int | None
 ) -> tuple[Member, ...]:
     rest = wiring.inputs.standardise(wiring.rest_input)[wiring.used]
-    jobs = [Handover(fit, pieces, each.error**2, rest) for each in team for fit in each.fits]
-    return without_strays(list(pool.map(finish_member, jobs[:most])), pieces[0].u)
+    stretches = split.leading(min(team[0].n_samples, _WHITENING_SAMPLES))
+    observed = split.leading(min(team[0].n_samples, _OBSERVER_SAMPLES))
+    if split.is_unstable:  # its pieces are too short to show whether an observer is stable
+        observed = [split.records[0].part(0, _OBSERVER_SAMPLES)]
+    jobs = [Handover(f, stretches, observed, e.error**2, rest) for e in team for f in e.fits]
+    return without_strays(list(pool.map(finish_member, jobs[:most])), stretches[0].u)

@@ -146,7 +146,8 @@ class LinearSearch:
             or self._arena.is_late
         ):
             return
-        stable = (self.split, self.folds, self.best)
+        stable, attempts = (self.split, self.folds, self.best), self._arena.attempts
+        self._arena.attempts = []
         length = max(10 * order, int(math.log(_GROWTH_IN_A_PIECE) / rate))
         self.split, self._stable, self.best = Split(self.split.records, length), False, {}
         self.folds = self.split.folds(min(self._n_samples, 64 * length))
@@ -156,4 +157,4 @@ class LinearSearch:
             _IMPOSSIBLE_GROWTH
         )
         if not (unstable and rivals[0].error < leader.error / 2):
-            self.split, self.folds, self.best = stable
+            (self.split, self.folds, self.best), self._arena.attempts = stable, attempts

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from neurodyn.identification.state_space import StateSpace
 from neurodyn.identification.structures import whitened
 from neurodyn.networks import CanonicalForm, simulate
 
-_OBSERVER_SAMPLES = 4096
+_START_ERROR = 3.0
 _NEWTON_STEPS = 30
 _SETTLING_SAMPLES = 4000
 # In a whitened state: further than any training run went.
@@ -67,28 +68,30 @@ class Member:
 
 
 class Handover(NamedTuple):
-    """What a worker needs to turn a fit into a member."""
+    """What a worker needs to turn a fit into a member.
+
+    `stretches` match the fit's leading starts, and so do `observed`, which train the observer.
+    """
 
     fit: Fit
-    pieces: Sequence[Record]
+    stretches: Sequence[Record]
+    observed: Sequence[Record]
     noise: float
     rest_input: Array
 
 
 def finish_member(handover: Handover) -> Member:
     """Whiten the state, find the rest state, and train the observer."""
-    fit, pieces, noise, rest_input = handover
-    lengths = np.cumsum([len(each.u) for each in pieces[: len(fit.starts)]])
-    system, starts = whitened(
-        fit, pieces[: int(np.searchsorted(lengths, 8 * _OBSERVER_SAMPLES)) + 1]
-    )
-    few = min(len(starts), int(np.searchsorted(lengths, _OBSERVER_SAMPLES)) + 1)
+    fit, stretches, observed, noise, rest_input = handover
+    system, starts = whitened(fit, stretches)
     # A mode slower than the record may as well be an integrator, which rests where training began.
-    rest = equilibrium(
-        system, rest_input, starts[0], slowest=2 / max(len(each.u) for each in pieces)
+    slowest = 2 / max(len(each.u) for each in observed)
+    rest = equilibrium(system, rest_input, starts[0], slowest=slowest)
+    # From perfect starts, an observer would never learn to correct a slow or unstable mode.
+    wrong = starts[: len(observed)] + _START_ERROR * math.sqrt(noise)
+    return Member(
+        system, starts[0] if rest is None else rest, fit_gain(system, observed, wrong), noise
     )
-    gain = fit_gain(system, pieces[:few], starts[:few])
-    return Member(system, starts[0] if rest is None else rest, gain, noise)
 
 
 def equilibrium(
