@@ -196,18 +196,6 @@ def add_conjugate(y: Array, factor: Any, x: Array, n: int) -> None:
         y[i] += factor * x[i].conjugate()
 
 
-def _emit_blend(lanes: _Lanes, y: Any, kept: Any, factor: Any, x: Any) -> None:
-    rest = lanes.builder.fmul(lanes.load(kept), lanes.load(y))
-    lanes.store(y, lanes.multiply_add(lanes.load(factor), lanes.load(x), rest))
-
-
-@_vectorized(_emit_blend)
-def blend(y: Array, kept: float, factor: Any, x: Array, n: int) -> None:
-    """Do ``y = kept * y + factor * x``."""
-    for i in range(n):
-        y[i] = kept * y[i] + factor * x[i]
-
-
 def _emit_exchange(lanes: _Lanes, a: Any, into_a: Any, b: Any, into_b: Any) -> None:
     old_a, old_b = lanes.load(a), lanes.load(b)
     lanes.store(a, lanes.multiply_add(lanes.load(into_a), old_b, old_a))

@@ -93,6 +93,7 @@ def test_learning_does_not_load_pandas_or_matplotlib():
     ],
 )
 @pytest.mark.parametrize("model", [Linear(3), WaveletNeuron(3)])
+@np.errstate(over="ignore")  # for kernels that run as plain Python
 def test_bad_input_is_named_and_changes_nothing(model, call, message):
     learner = nd.Learner(model)
     for x, y in zip(XS[:5], YS, strict=False):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
+from neurodyn._jit import kernel, subroutine
 
 _POLYNOMIAL, _HAAR, _WALSH = range(3)
 # The symbol of each family's members, and the largest input that they are given.
@@ -43,22 +43,35 @@ def make_basis(family: str, order: int) -> Basis:
 def fill_basis(basis: Basis, x: Array, values: Array) -> None:
     """Put member j at input i, held within the family's limit, in ``values[j, i]``."""
     for i in range(len(x)):
-        held = min(max(x[i], -basis.limit), basis.limit)
-        values[0, i] = 1.0
-        if basis.kind == _POLYNOMIAL:
-            before, now = 0.0, 1.0
-            for j in range(1, len(values)):
-                reciprocal = 1.0 / basis.couplings[j]
-                before, now = now, (held * now - basis.couplings[j - 1] * before) * reciprocal
-                values[j, i] = now
-            continue
-        t, cells = (held + 1) / 2, 1
+        values[0, i], values[1, i] = 1.0, min(max(x[i], -basis.limit), basis.limit)
+    if basis.kind == _POLYNOMIAL:
+        _fill_polynomials(basis.couplings, values)
+    else:
+        _fill_square_waves(basis.kind, values)
+
+
+@kernel
+def _fill_polynomials(b: Array, values: Array) -> None:
+    """Start from the inputs in row 1. Going order by order lets their recurrences overlap."""
+    for i in range(values.shape[1]):
+        values[1, i] /= b[1]
+    for j in range(2, len(values)):
+        rise, fall = b[1] / b[j], b[j - 1] / b[j]
+        for i in range(values.shape[1]):
+            values[j, i] = rise * values[1, i] * values[j - 1, i] - fall * values[j - 2, i]
+
+
+@kernel
+def _fill_square_waves(kind: int, values: Array) -> None:
+    """Start from the inputs in row 1."""
+    for i in range(values.shape[1]):
+        t, cells = (values[1, i] + 1) / 2, 1
         for j in range(1, len(values)):
             if j == 2 * cells:
                 cells = j
             half_cell = min(int(2 * cells * t), 2 * cells - 1)
             sign = 1.0 - 2 * (half_cell & 1)
-            if basis.kind == _HAAR:
+            if kind == _HAAR:
                 values[j, i] = sign * math.sqrt(cells) if half_cell >> 1 == j - cells else 0.0
             else:  # the Gray code reflects: j has the bits of its mirror image, and one more
                 values[j, i] = sign * values[2 * cells - 1 - j, i]

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_count, as_real
+from neurodyn._fortran import fortran
+from neurodyn._jit import subroutine
 from neurodyn._memory import check_fits
-from neurodyn._simd import aligned_zeros, blend, dot, padded
+from neurodyn._simd import aligned_zeros, copy, dot
 from neurodyn.models._bases import FAMILIES, Basis, fill_basis, make_basis
 from neurodyn.models._features import OnUnitBox, zero_weights
 from neurodyn.models.structure import Structure
@@ -21,6 +23,9 @@ from neurodyn.online.memory import Memory
 from neurodyn.online.scaling import Scaling
 
 _LARGEST_POOL = 2048
+_BATCH = 32  # samples that enter the moments together, which saves passes over memory
+_add_outer_products = fortran("syrk")
+_UPPER, _PLAIN = ord("U"), ord("N")  # Fortran's upper triangle is our lower one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,10 +117,12 @@ class GrowingNetwork(OnUnitBox):
             factors=factors,
             values=values,
             flat_values=values.reshape(-1),
-            features=aligned_zeros(padded(size + 1)),
+            features=aligned_zeros(size),
             active=np.tile(first_order.astype(float), (self.n_outputs, 1)),
             pinned=np.tile(np.arange(size) == 0, (self.n_outputs, 1)),
-            moments=aligned_zeros((self.n_outputs, size + 1, padded(size + 1))),
+            moments=np.zeros((self.n_outputs, size + 1, size + 1)),
+            batch=aligned_zeros((self.n_outputs, _BATCH, size + 1)),
+            n_batched=np.zeros(self.n_outputs, np.int64),
             ridge=np.full(self.n_outputs, self.ridge),
             forgetting=np.ones(1),
         )
@@ -151,10 +158,12 @@ class _Pool(NamedTuple):
     factors: Array
     values: Array
     flat_values: Array
-    features: Array  # the nodes, and then room for the target
+    features: Array
     active: Array  # ones and zeros, for each output
     pinned: Array  # nodes that reviews leave as they are
-    moments: Array  # in its lower triangle, the sum of the outer products of `features`
+    moments: Array  # in its lower triangle, the sum of outer products of [features, target]
+    batch: Array
+    n_batched: Array
     ridge: Array
     forgetting: Array
 
@@ -169,23 +178,38 @@ class _Pool(NamedTuple):
             outputs[output] = dot(jacobian[output], weights[output * size :], size)
 
     def observe(self, targets: Array) -> None:
-        size, kept = len(self.factors), self.forgetting[0]
+        size = len(self.factors)
         for output in range(len(targets)):
             if math.isnan(targets[output]):
                 continue
-            self.features[size] = targets[output]
-            self.ridge[output] = max(kept * self.ridge[output], 1e-100)
-            for j in range(size + 1):
-                blend(self.moments[output, j], kept, self.features[j], self.features, padded(j + 1))
+            batch, slot = self.batch[output], self.n_batched[output] % _BATCH
+            copy(batch[slot], self.features, size)
+            batch[slot, size] = targets[output]
+            self.n_batched[output] = (slot + 1) % _BATCH
+            self.ridge[output] = max(self.forgetting[0] * self.ridge[output], 1e-100)
+            if slot == _BATCH - 1:
+                _add_batch(self.moments[output], batch, self.forgetting[0])
+
+    def sums(self, output: int) -> Array:
+        """Return the moments of all samples so far, those still in the batch included."""
+        count, kept = self.n_batched[output], self.forgetting[0]
+        batch = self.batch[output, :count] * np.sqrt(kept) ** np.arange(count)[::-1, None]
+        return kept**count * self.moments[output] + batch.T @ batch
 
     def inherit(self, earlier: "_Pool") -> None:
         self.active[:], self.pinned[:] = earlier.active, earlier.pinned
 
     def memory(self) -> Memory:
-        moments = self.moments[:, :, : len(self.factors) + 1]
-        return {
-            "moments": moments,
-            "ridge": self.ridge,
-            "active": self.active,
-            "pinned": self.pinned,
-        }
+        names = "moments", "batch", "n_batched", "ridge", "active", "pinned"
+        return {name: getattr(self, name) for name in names}
+
+
+@subroutine
+def _add_batch(moments: Array, batch: Array, forgetting: float) -> None:
+    size, discount = len(moments), 1.0
+    for slot in range(_BATCH - 1, -1, -1):
+        row, root = batch[slot], math.sqrt(discount)
+        for j in range(size):
+            row[j] *= root
+        discount *= forgetting
+    _add_outer_products(_UPPER, _PLAIN, size, _BATCH, 1.0, batch, size, discount, moments, size)

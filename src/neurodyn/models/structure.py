@@ -49,9 +49,10 @@ class _Fit(NamedTuple):
     n_samples: float  # discounted
 
 
-def _fit(pool: Any, output: int) -> _Fit:
+def _fit(pool: Any, output: int, lower: Array | None = None) -> _Fit:
+    """Fit the active nodes, from the `lower` triangle of the moments if that is at hand."""
     size, indices = len(pool.factors), np.flatnonzero(pool.active[output])
-    lower = pool.moments[output, :, : size + 1]
+    lower = pool.sums(output) if lower is None else lower
     # Forgetting wears the ridge away; what is left must still outweigh rounding.
     ridge = np.maximum(pool.ridge[output], 1e-14 * lower.diagonal()[:size])
     rows = np.where(np.arange(size + 1) <= indices[:, None], lower[indices], lower[:, indices].T)
@@ -125,20 +126,22 @@ class Structure:
     def review(self, automatic: bool) -> int:
         """Make the changes that are due, and return the number of samples until the next review."""
         pool = self._engine().model
-        for output, count in enumerate(pool.moments[:, 0, 0]):
-            if count == 0:
-                fit = _fit(pool, output)
+        most = 0
+        for output in range(len(pool.active)):
+            sums = pool.sums(output)
+            most = max(most, int(sums[0, 0]))
+            if sums[0, 0] == 0:
+                fit = _fit(pool, output, sums)
                 call_if_present(self._engine().rule, "assume", output, fit.indices, fit.root)
             elif automatic:
-                self._select(output)
-        wait = min(max(int(pool.moments[:, 0, 0].max()) // 8, _SHORTEST_WAIT), _LONGEST_WAIT)
-        return wait if automatic else 0
+                self._select(output, sums)
+        return min(max(most // 8, _SHORTEST_WAIT), _LONGEST_WAIT) if automatic else 0
 
-    def _select(self, output: int) -> None:
+    def _select(self, output: int, sums: Array) -> None:
         """Step by an information criterion that allows for choosing the best of a whole pool."""
         pool, changed = self._engine().model, False
         active, free = pool.active[output], ~pool.pinned[output]
-        fit = _fit(pool, output)
+        fit = _fit(pool, output, sums)
         for _ in range(2 * len(active)):
             if fit.n_samples < _SAMPLES_PER_NODE * len(fit.indices):
                 break
@@ -151,7 +154,7 @@ class Structure:
                 active[losses.argmin()] = 0
             else:
                 break
-            fit, changed = _fit(pool, output), True
+            fit, changed = _fit(pool, output, sums), True
         if changed:
             self._adopt(fit, output)
 

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_count
-from neurodyn._jit import kernel, subroutine
+from neurodyn._jit import kernel
 from neurodyn._simd import dot
 from neurodyn.models._features import OnUnitBox, weigh_features, zero_weights
 from neurodyn.online._settings import as_flag, check_field
 from neurodyn.online.scaling import Scaling
 
 _COARSE_GRIDS = (2, 3, 5)
-_NEGLIGIBLE = 1e-20
+_SUPPORT = 10.0  # widths from its centre, beyond which a wavelet is below 1e-19
 _OUTER_SPREAD = 0.03
 
 
@@ -133,31 +133,21 @@ class _Wavelets(NamedTuple):
         weigh_features(weights, outputs, jacobian)
 
 
-@subroutine
+@kernel
 def _fill_wavelets(features: Array, x: Array, grid_sizes: Array, spacing: float) -> None:
-    start, decay = 0, math.exp(-spacing * spacing)
+    """On an even grid, the ratios of successive Gaussians fall geometrically: two exps suffice."""
+    start, decay, reach = 0, math.exp(-spacing * spacing), int(_SUPPORT / spacing)
+    features[:] = 0.0
     for i in range(len(x)):
         for size in grid_sizes:
             place = (min(max(x[i], -1.0), 1.0) + 1) / 2 * (size - 1)
-            nearest = int(place + 0.5)
-            t = (place - nearest) * spacing
-            bell, rise = math.exp(-t * t / 2), math.exp(spacing * (t - spacing / 2))
-            _walk(features, start + nearest, start + size, 1, t, spacing, bell, rise, decay)
-            _walk(features, start + nearest, start - 1, -1, t, spacing, bell, decay / rise, decay)
+            first, stop = max(int(place) - reach, 0), min(int(place) + reach + 1, size)
+            near, t = features[start + first : start + stop], (place - first) * spacing
+            bell, ratio = math.exp(-t * t / 2), math.exp(spacing * (t - spacing / 2))
+            for j in range(len(near)):
+                near[j] = (1 - t * t) * bell
+                t, bell, ratio = t - spacing, bell * ratio, ratio * decay
             start += size
-
-
-@kernel
-def _walk(features: Array, first: int, stop: int, direction: int, t: float, spacing: float,
-          bell: float, ratio: float, decay: float) -> None:  # fmt: skip
-    """On an even grid, the ratios of successive Gaussians fall geometrically: no exp is needed."""
-    for j in range(first, stop, direction):
-        features[j] = (1 - t * t) * bell
-        t -= direction * spacing
-        if bell > _NEGLIGIBLE:
-            bell, ratio = bell * ratio, ratio * decay
-        else:
-            bell = 0.0
 
 
 class _TwoStages(NamedTuple):
