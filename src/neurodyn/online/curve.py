@@ -32,7 +32,7 @@ class LearningCurve:
             self._sums = np.concatenate([merged, np.zeros_like(merged)], axis=1)
             self._bin_length *= 2
         bins, known = np.arange(self.n_samples, end) // self._bin_length, ~np.isnan(errors)
-        for sums, values in zip(self._sums, (known, targets, errors), strict=True):
+        for sums, values in zip(self._sums, (np.ones(errors.shape), targets, errors), strict=True):
             powers = np.where(known, np.abs(values) ** 2, 0.0)
             sums += np.bincount(bins, powers.sum(axis=tuple(range(1, powers.ndim))), _BINS)
         self.n_samples = end
