@@ -45,6 +45,16 @@ def learn(learner, ks):
     return learner.run(xs, np.tanh(xs.sum(axis=1)) + 0.3 * signal(ks - 1)[:, 0])
 
 
+def cancel(canceller, ks):
+    ks = np.arange(9 * ks[0], 9 * ks[-1] + 9)  # it learns once a block
+    return canceller.run(signal(ks)[:, 0], 0.5 * signal(ks - 3)[:, 0])
+
+
+def forecast(forecaster, ks):
+    series = np.sin(ks * np.pi / 3) + 0.1 * signal(ks)[:, 0]
+    return np.r_[forecaster.run(series), forecaster.forecast(4)]
+
+
 def respond(model, ks):
     u = 0.3 * signal(ks)[:, 0]
     return np.r_[model.simulate(u, y_init=[0.1, 0.2]), model.predict(u, np.tanh(u), horizon=2)]
@@ -109,6 +119,9 @@ KINDS = {
     "elman": _learner(_networks.elman(1, 2)),
     "narx": _learner(_networks.narx(1, 2, free_run=False)),
     "narma": _learner(_networks.narma(1, 1, 2)),
+    "echo_canceller": Kind(lambda: nd.online.EchoCanceller(16), cancel),
+    "forecaster": Kind(lambda: nd.Forecaster(), forecast),
+    "forecaster_one_model": Kind(lambda: nd.Forecaster(_models.Linear(3)), forecast),
     "fitted_linear": _fitted(structure="linear"),
     "fitted_network": _fitted(hidden=2, members=2),
     "arm": Kind(_arm_controller, drive_arm),
