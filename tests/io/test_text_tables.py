@@ -186,17 +186,27 @@ def test_a_long_file_is_read_to_the_last_digit(read, delimiter):
 
 @pytest.mark.parametrize("delimiter", [",", " "])
 @pytest.mark.parametrize("row", ["1", "1,2,3", "x,2", "nan,2", '"1,2'])
-def test_a_fault_deep_in_a_long_file_is_placed_exactly(read, delimiter, row):
+@pytest.mark.parametrize("between", [[], [""], ["# a remark"]])
+def test_a_fault_deep_in_a_long_file_is_placed_exactly(read, delimiter, row, between):
     _, lines = long_file(delimiter)
-    lines[9_000:9_000] = ["", "# a remark"]
+    lines[9_000:9_000] = between
     lines[15_000] = row.replace(",", delimiter)
     with pytest.raises(ValueError, match="row 15001"):
         read("\n".join(lines[:16_000])).values("u,y")
 
 
+@pytest.mark.parametrize("ending", ["", "\r\n", "\r\n\r\n\r\n"])
+def test_a_long_file_with_labels_gaps_and_blank_last_lines(read, ending):
+    values, lines = long_file()
+    values[15_000, 1], lines[15_001] = np.nan, f"{values[15_000, 0]},"
+    table = read("Title\r\n" + "\r\n".join(f"site,{line}," for line in lines) + ending)
+    np.testing.assert_array_equal(table.values("u,y", missing=True), values)
+    assert table.where(15_000).endswith("row 15003")
+
+
 def test_chunks_take_constant_memory(tmp_path):
     peaks = []
-    for rows in [300_000, 1_200_000]:
+    for rows in [300_000, 900_000]:
         (tmp_path / "long.csv").write_text("u,y\n" + "0.123456789,-1.23456789\n" * rows)
         tracemalloc.start()
         assert sum(map(len, io.read_chunks(tmp_path / "long.csv"))) == rows

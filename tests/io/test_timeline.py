@@ -53,6 +53,14 @@ def test_dates_in_parts_or_zones(timeline, name, stamps, following):
     assert timeline(stamps, name).following(1) == np.datetime64(following)
 
 
+def test_a_long_dated_file_is_read_and_its_faults_are_placed(timeline):
+    dates = np.datetime64("2024-01-01T00:00:00") + np.arange(5000)
+    np.testing.assert_array_equal(timeline(dates).stamps, dates)
+    for fault in ["", "soon", dates[0]]:
+        with pytest.raises(ValueError, match="row 4002"):
+            timeline([*dates[:4000], fault, *dates[4001:]])
+
+
 def test_numbers_and_clock_times(timeline):
     assert timeline(["0,1", "0,2", "0,3"], "Time (s)").following(2).tolist() == [0.4, 0.5]
     assert timeline(["11:59:59.5 AM", "12:00:00 PM"], "clock").step == 0.5

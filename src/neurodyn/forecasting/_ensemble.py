@@ -15,7 +15,7 @@ from neurodyn.forecasting._members import FIRST_NETWORK, N_LEARNERS, custom_reci
 from neurodyn.forecasting._plan import Plan
 from neurodyn.forecasting._regressions import start_regressions
 from neurodyn.forecasting._scoreboard import LONGEST_TRIAL, start_scoreboard
-from neurodyn.forecasting._smoothers import N_SMOOTHERS, start_smoothers
+from neurodyn.forecasting._smoothers import N_PLAIN, N_SMOOTHERS, start_smoothers
 from neurodyn.online import Model, Rule
 from neurodyn.online.contracts import call_if_present
 from neurodyn.online.memory import Memory, load_memory, memory_of
@@ -23,6 +23,7 @@ from neurodyn.online.memory import Memory, load_memory, memory_of
 _YOUTH, _YOUNG_STRIDE, _STRIDE = 256, 4, 16
 _MATURITY, _REVIEW_STRIDE = 1024, 64
 _LEARNER_PRIOR = 3.0  # a learner's, where each of the many similar smoothers has 1
+_UNSEASONAL_PRIOR = 0.05  # of a smoother that ignores a season that has been found
 _NO_INPUTS = np.empty((0, 0))
 
 
@@ -180,6 +181,7 @@ class Ensemble:
             priors[:, N_SMOOTHERS + FIRST_NETWORK] = 1.0
             return priors
         priors[:, :N_SMOOTHERS] = np.arange(N_SMOOTHERS) < smoother_counts[:, None]
+        priors[smoother_counts > N_PLAIN, :N_PLAIN] = _UNSEASONAL_PRIOR
         for recipe in self._recipes:
             priors[recipe.targets[0].column, N_SMOOTHERS + recipe.member] = _LEARNER_PRIOR
         return priors

@@ -32,7 +32,7 @@ _LEVEL_GAIN, _TREND_GAIN, _PERSISTENCE, _SEASON_GAIN, _KIND = map(
 )
 N_SMOOTHERS = len(_SETTINGS)
 STRAIGHT_LINE = _SETTINGS.index((0, 0, 1, 0, _PLAIN))
-_N_PLAIN = int(np.sum(_KIND == _PLAIN))
+N_PLAIN = int(np.sum(_KIND == _PLAIN))
 
 
 class Smoothers(NamedTuple):
@@ -60,7 +60,7 @@ def start_smoothers(plan: tuple[ColumnPlan, ...], rows: Array, start: int) -> Sm
         zeros=np.array([-each.offset / (each.scale or 1.0) for each in plan]),
         levels=np.zeros((len(plan), N_SMOOTHERS)),
         trends=np.zeros((len(plan), N_SMOOTHERS)),
-        profiles=np.zeros((ends[-1], N_SMOOTHERS - _N_PLAIN)),
+        profiles=np.zeros((ends[-1], N_SMOOTHERS - N_PLAIN)),
         level_ages=np.zeros(len(plan), int),
     )
     for channel in np.flatnonzero(seasons).tolist() if len(rows) else []:
@@ -79,13 +79,13 @@ def _start_seasons(bank: Smoothers, channel: int, values: Array, start: int) -> 
     season, zero = bank.seasons[channel], bank.zeros[channel]
     cycle = values[:season]
     slope = np.mean(values[season:] - values[:-season]) / season
-    slopes = slope * (_PERSISTENCE[_N_PLAIN:] > 0)
+    slopes = slope * (_PERSISTENCE[N_PLAIN:] > 0)
     lines = cycle.mean() + np.outer(np.arange(season) - (season - 1) / 2, slopes)
     ratios = (cycle[:, None] - zero) / np.maximum(lines - zero, _LEAST_FACTOR)
-    profiles = np.where(_KIND[_N_PLAIN:] == _ADDED, cycle[:, None] - lines, ratios)
+    profiles = np.where(_KIND[N_PLAIN:] == _ADDED, cycle[:, None] - lines, ratios)
     bank.profiles[bank.first_phases[channel] + (start + np.arange(season)) % season] = profiles
-    bank.levels[channel, _N_PLAIN:] = lines[0] - slopes
-    bank.trends[channel, _N_PLAIN:] = slopes
+    bank.levels[channel, N_PLAIN:] = lines[0] - slopes
+    bank.trends[channel, N_PLAIN:] = slopes
 
 
 @subroutine
@@ -124,12 +124,12 @@ def smooth(bank: Smoothers, channel: int, time: int, value: float, age: int, gap
         level_error = error / _factor(bank, channel, k, time)
         bank.levels[channel, k] += level_gain * level_error
         bank.trends[channel, k] += trend_gain * level_error
-        if k >= _N_PLAIN:
+        if k >= N_PLAIN:
             season_gain = max(_SEASON_GAIN[k], 1 / (1 + (age - 1) // bank.seasons[channel]))
             if _KIND[k] == _MULTIPLIED:
                 error /= max(bank.levels[channel, k] - bank.zeros[channel], _LEAST_FACTOR)
             change = season_gain * (1 - level_gain) * error
-            bank.profiles[_phase(bank, channel, time), k - _N_PLAIN] += change
+            bank.profiles[_phase(bank, channel, time), k - N_PLAIN] += change
 
 
 @subroutine
@@ -148,12 +148,12 @@ def _phase(bank: Smoothers, channel: int, time: int) -> int:
 def _factor(bank: Smoothers, channel: int, k: int, time: int) -> float:
     if _KIND[k] != _MULTIPLIED:
         return 1.0
-    return max(bank.profiles[_phase(bank, channel, time), k - _N_PLAIN], _LEAST_FACTOR)
+    return max(bank.profiles[_phase(bank, channel, time), k - N_PLAIN], _LEAST_FACTOR)
 
 
 @kernel
 def _with_season(bank: Smoothers, channel: int, k: int, time: int, level: float) -> float:
-    if k < _N_PLAIN:
+    if k < N_PLAIN:
         return level
-    entry, zero = bank.profiles[_phase(bank, channel, time), k - _N_PLAIN], bank.zeros[channel]
+    entry, zero = bank.profiles[_phase(bank, channel, time), k - N_PLAIN], bank.zeros[channel]
     return level + entry if _KIND[k] == _ADDED else zero + (level - zero) * entry

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ def read_table(path: FilePath) -> Table:
     ValueError
         If the file is damaged or ambiguous. The message names the row and the cause.
     """
-    blocks = list(_read_blocks(path))
+    blocks = list(_read_blocks(path, whole=True))
+    if len(blocks) == 1 and suffix_of(split_part(path)[0]) != ".npy":  # which is mapped, not read
+        return Table(source_name(path), blocks[0])
     parts = zip(*(block.columns for block in blocks), strict=True)
     columns = [np.concatenate(each) for each in parts]
     lines = np.concatenate([block.lines for block in blocks])
@@ -57,7 +60,7 @@ def source_name(path: FilePath) -> str:
     return "standard input" if str(path) == STANDARD_STREAM else str(path)
 
 
-def _read_blocks(path: FilePath) -> Iterator[Block]:
+def _read_blocks(path: FilePath, *, whole: bool = False) -> Iterator[Block]:
     file, part = split_part(path)
     suffix = suffix_of(file)
     if suffix in SHEET_SUFFIXES:
@@ -75,7 +78,7 @@ def _read_blocks(path: FilePath) -> Iterator[Block]:
         yield from read_text(sys.stdin.buffer, source_name(path))  # type: ignore[arg-type]
     else:
         with open(file, "rb") as stream:
-            yield from read_text(stream, file)
+            yield from read_text(stream, file, Path(file) if whole and stream.seekable() else None)
 
 
 def _array_columns(arrays: Mapping[str, Any], file: str, part: str | None) -> dict[str, Array]:

@@ -24,7 +24,7 @@ from neurodyn.io.writing import write_table
 Stacks = dict[str, Array]
 
 _ENTRY_SPELLINGS = [
-    re.compile(r"([^\W\d]+?)[_ ]?(\d+)_(\d+)"),
+    re.compile(r"([^\W\d]+?)[_ ]?(\d+)[_ ](\d+)"),
     re.compile(r"([^\W\d]+?) ?[\[(](\d+)[,; ]+(\d+)[\])]"),
     re.compile(r"([^\W\d]+?)_?(\d)(\d)"),
 ]

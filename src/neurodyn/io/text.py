@@ -6,58 +6,70 @@ import io
 import itertools
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-from neurodyn._checks import Array
-from neurodyn.io.cells import MISSING, is_value
+from neurodyn.io.cells import is_value
+from neurodyn.io.clean_text import parse_clean
 from neurodyn.io.layout import find_delimiter, find_text_layout, is_remark, split_lines
 from neurodyn.io.rows import Block, RowReader
 
-_FIRST_BYTES = 2**16
+_SAMPLE_BYTES = 2**13  # enough to show the layout
+_FIRST_BYTES = 2**16  # enough, in a chunk, to show the spacing and the order of day and month
 _BLOCK_BYTES = 2**21
 _LONGEST_LINE = 2**26
 _MOST_TITLE_LINES = 10_000
 _PATIENCE_LINES = 20
 _WORTH_IMPORTING_PANDAS = 2**21  # characters that take as long to read without it
-_MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "None"})
 
 
-def read_text(stream: io.BufferedIOBase, source: str) -> Iterator[Block]:
-    """Yield the rows of `stream` as soon as they arrive."""
+def read_text(stream: io.BufferedIOBase, source: str, whole: Path | None = None) -> Iterator[Block]:
+    """Yield the rows of `stream` as soon as they arrive; or, given its file as `whole`, at once."""
     try:
-        yield from _read_blocks(_whole_lines(stream, source), source)
+        yield from _read_blocks(
+            _whole_lines(stream, source, _SAMPLE_BYTES if whole else _FIRST_BYTES), source, whole
+        )
     except csv.Error as error:
         raise ValueError(f"{source} cannot be split into cells: {error}.") from error
 
 
-def _read_blocks(texts: Iterator[str], source: str) -> Iterator[Block]:
+def _read_blocks(texts: Iterator[str], source: str, whole: Path | None) -> Iterator[Block]:
     head, delimiter, reader = _read_head(texts, source)
     line, consumed, latest = reader.layout.first_line, 0, None
     for text in itertools.chain(["".join(head[line - 1 :])], texts):
         consumed += len(text)
-        pandas_pays = consumed > _WORTH_IMPORTING_PANDAS or "pandas" in sys.modules
         columns = None
-        if latest and pandas_pays and len(text) > _FIRST_BYTES // 8:
-            columns = _parse_clean(text, delimiter, latest.columns, reader.numbers.decimal_commas)
+        if latest and _pandas_pays(len(text), consumed):
+            columns = parse_clean(text.encode(), 0, delimiter, latest.columns, reader.numbers)
         if columns:
             count = len(columns[0])
             block: Block | None = reader.block(columns, np.arange(line, line + count))
         else:
             count = text.count("\n")
             block = _parse_any(text, delimiter, line, reader, source)
+        # Given a file's name, pandas reads it on all cores. The first rows say what to expect.
+        if block and not latest and whole and _pandas_pays(size := whole.stat().st_size, size):
+            columns = parse_clean(whole, line - 1, delimiter, block.columns, reader.numbers)
+            if columns and len(block.lines) == count <= len(columns[0]):
+                yield reader.block(columns, np.arange(line, line + len(columns[0])))
+                return
         line += count
         if block:
             latest = block
             yield block
 
 
-def _whole_lines(stream: io.BufferedIOBase, source: str) -> Iterator[str]:
+def _pandas_pays(size: int, total: int) -> bool:
+    return size > _FIRST_BYTES // 2 and (total > _WORTH_IMPORTING_PANDAS or "pandas" in sys.modules)
+
+
+def _whole_lines(stream: io.BufferedIOBase, source: str, size: int) -> Iterator[str]:
     """Yield text that ends in a newline, never waiting for more than has been sent."""
     decoder = io.IncrementalNewlineDecoder(
         codecs.getincrementaldecoder("utf-8-sig")("replace"), translate=True
     )
-    size, rest = _FIRST_BYTES, ""
+    rest = ""
     while data := stream.read1(size):
         if b"\0" in data or len(rest) > _LONGEST_LINE:
             raise ValueError(f"{source} is not a table in UTF-8 text; save it as CSV (UTF-8).")
@@ -104,42 +116,3 @@ def _parse_any(
 
 def _has_content(line: str) -> bool:
     return bool(line.strip()) and not is_remark(line)
-
-
-def _parse_clean(
-    text: str, delimiter: str | None, like: list[Array], decimal_commas: bool
-) -> list[Array] | None:
-    """Parse with pandas, or return None unless each line is a full row with the types of `like`."""
-    import pandas as pd
-
-    if any(mark in text for mark in "#%") or (decimal_commas and delimiter == ","):
-        return None
-    data = text.encode()
-    numeric = [k for k, column in enumerate(like) if column.dtype.kind != "O"]
-    try:
-        frame = pd.read_csv(
-            io.BytesIO(data),
-            sep=delimiter or r"\s+",
-            header=None,
-            dtype=dict.fromkeys(range(len(like)), object) | dict.fromkeys(numeric, float),
-            decimal="," if decimal_commas else ".",
-            skipinitialspace=True,
-            keep_default_na=False,
-            na_values=dict.fromkeys(numeric, _MISSING_SPELLINGS),
-        )
-    except ValueError:
-        return None
-    columns = [column.to_numpy() for _, column in frame.items()]
-    columns, extra = columns[: len(like)], columns[len(like) :]
-    characters = np.frombuffer(data, np.uint8)
-    if not numeric or len(columns) < len(like) or any((each != "").any() for each in extra):
-        return None
-    if np.count_nonzero(characters == ord("\n")) != len(frame):
-        return None
-    gaps = [np.isnan(columns[k]) for k in numeric]
-    if delimiter is None:
-        return None if any(each.any() for each in gaps) else columns
-    # pandas pads a short row, and reads a row of bare delimiters as a missing sample.
-    full = np.count_nonzero(characters == ord(delimiter)) == len(frame) * (frame.shape[1] - 1)
-    bare = gaps[0].any() and f"\n{delimiter * (frame.shape[1] - 1)}\n" in f"\n{text}"
-    return columns if full and not bare else None

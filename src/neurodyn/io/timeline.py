@@ -115,7 +115,7 @@ class Clock:
                     )
             self._span = span + float(steps.sum())
             self._stride = self._span / float(first_slot + counts.sum())
-        slots = first_slot + np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+        slots = first_slot + np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
         self._latest = Timeline(name, stamps, slots[-len(stamps) :], self._unit, self._stride)
         self._latest_line = lines[-1]
         return self._latest

@@ -1,0 +1,71 @@
+"""The quick way through long, clean text: pandas' parser, and a check that it hid nothing."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.io.cells import MISSING, NumberReader
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
+_MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "None"})
+
+
+def parse_clean(
+    text: bytes | Path, skip: int, delimiter: str | None, like: list[Array], numbers: NumberReader
+) -> list[Array] | None:
+    """Return the columns after `skip` lines, if each line is a full row typed as in `like`."""
+    import pandas as pd
+
+    numeric = [k for k, column in enumerate(like) if column.dtype.kind != "O"]
+    if not numeric or (numbers.decimal_commas and delimiter == ","):
+        return None
+    # Blocks of one file must agree in type, so dates stay text unless this is all of it.
+    words = [k for k in range(len(like)) if k not in numeric]
+    dated = [k for k in words if isinstance(text, Path) and _ISO_DATE.fullmatch(str(like[k][0]))]
+    words = [k for k in words if k not in dated]
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(text) if isinstance(text, bytes) else text.absolute(),
+            sep=delimiter or r"\s+",
+            header=None,
+            skiprows=skip,
+            dtype=dict.fromkeys(words, object) | dict.fromkeys(numeric, float),
+            parse_dates=dated or None,
+            date_format="ISO8601" if dated else None,
+            decimal="," if numbers.decimal_commas else ".",
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            na_values=dict.fromkeys([*numeric, len(like)], _MISSING_SPELLINGS),
+            compression=None,
+        )
+    except ValueError:
+        return None
+    if frame.shape[1] < len(like) or frame.iloc[:, len(like) :].notna().any(axis=None):
+        return None
+    columns = [frame[k].to_numpy() for k in range(len(like))]
+    if any(columns[k].dtype.kind != "M" for k in dated):
+        return None
+    if not (words or any(np.isnan(columns[k].min()) for k in numeric + dated)):
+        return columns
+    # pandas pads a short row, takes a blank one for a missing sample, and lets quotes span lines.
+    data = text if isinstance(text, bytes) else text.read_bytes()
+    start = 0
+    for _ in range(skip):
+        start = data.find(b"\n", start) + 1
+    tail = data[-1000:]
+    blank_lines = tail[len(tail.rstrip(b"\r\n")) :]
+    body = np.frombuffer(data, np.uint8)[start : len(data) - len(blank_lines)]
+    count = np.count_nonzero(body == ord("\n")) + 1
+    if len(frame) != count + max(blank_lines.count(b"\n") - 1, 0) or data.find(b"#", start) >= 0:
+        return None
+    columns = [column[:count] for column in columns]
+    missing = np.isnan([columns[k] for k in numeric])
+    if delimiter is None:
+        return None if missing.any() or numeric[-1] < len(like) - 1 else columns
+    full = np.count_nonzero(body == ord(delimiter)) == count * (frame.shape[1] - 1)
+    bare = not words and missing.all(axis=0).any()
+    return columns if full and not bare else None
