@@ -36,7 +36,7 @@ def parse_clean(
             parse_dates=dated or None,
             date_format="ISO8601" if dated else None,
             decimal="," if numbers.decimal_commas else ".",
-            skipinitialspace=True,
+            skipinitialspace=len(numeric) < len(like),  # slow, and numbers do not need it
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=dict.fromkeys([*numeric, len(like)], _MISSING_SPELLINGS),
