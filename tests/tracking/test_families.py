@@ -38,6 +38,15 @@ def test_agrees_with_scipy_at_every_uneven_sample(name, is_complex, m, n, count)
     assert tracker.corrections < 3 * count
 
 
+@pytest.mark.parametrize("name", ["linear", "inverse", "pseudo-inverse"])
+def test_large_dense_inverses_are_as_accurate_though_kept_in_single_precision(name):
+    ts, stacks = problem(name, 40, 50, 100)
+    tracker = FAMILIES[name].tracker()
+    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
+    assert errors(tracker.run(ts, *stacks), exact).max() < 2e-10
+    assert tracker.direct_solves < 20
+
+
 @pytest.mark.parametrize(("m", "n"), [(3, 2), (9, 10)])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_steps_chunks_and_resumed_runs_give_the_same_bits(name, m, n):

@@ -22,6 +22,7 @@ from neurodyn.tracking.report import Report
 from neurodyn.zeroing import Activation, as_activation
 
 _BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
+_SHUT = tuple, lambda *_: WRONG_ARRAYS, None
 
 
 class Tracker:
@@ -61,9 +62,7 @@ class Tracker:
     _right_side_sign: ClassVar[float] = -1.0
     _branch: ClassVar[str] = ""  # the name of the root that is wanted, if there are several
 
-    _entry: Any
-    _handle: Any
-    _blank: Any
+    _door: tuple[Any, Any, Any]  # a maker of results, and the loop's entry point and handle
 
     def __init_subclass__(cls) -> None:
         cls.coefficients = tuple(cls._patterns)
@@ -98,14 +97,14 @@ class Tracker:
         """Return X extrapolated to the time `t`, or to each of several, from past samples alone."""
         if self._engine is None:
             raise ValueError("predict needs a sample to start from; call step or run first.")
-        if self._handle and isinstance(t, float) and self._settled_at(t) and t < np.inf:
-            return self._leave(self._engine.predict(t), None)
+        if self._door is not _SHUT and isinstance(t, float) and self._settled_at(t) and t < np.inf:
+            return np.ascontiguousarray(self._leave(self._engine.predict(t), None))
         times = as_finite(t, "t", real=True)
         X = np.empty((times.size, *self._engine.equation.shape), self._engine.dtype)
         for k, time in enumerate(times.flat):
             X[k] = self._engine.predict(time)
         X = self._leave(X, self._due(times.ravel()))
-        return X.reshape(*times.shape, *X.shape[1:])
+        return X.reshape((*times.shape, *X.shape[1:])).copy()
 
     def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
         """Return the residual E of any X for one sample: what the zeroing law shrinks."""
@@ -234,9 +233,10 @@ class Tracker:
 
     def _step(self, t: float, coefficients: Any, sample: Any = None, retry: bool = True) -> Array:
         """Solve one sample. Once settled, arrays go straight to the loop, which checks them."""
-        X = self._blank()
+        blank, entry, handle = self._door
+        X = blank()
         try:
-            if not (status := self._entry(self._handle, t, sample or coefficients, X, None, 0)):
+            if not (status := entry(handle, t, sample or coefficients, X, None, 0)):
                 return X
         except TypeError:
             status = WRONG_ARRAYS
@@ -254,7 +254,7 @@ class Tracker:
     def _checked_step(self, t: float, coefficients: Any, retry: bool) -> Array:
         t, sample = t if type(t) is float else as_real(t, "t"), self._as_sample(coefficients)
         engine = self._engine
-        if retry and self._handle and _common_type(*sample, engine) == engine.dtype:
+        if retry and self._door is not _SHUT and _common_type(*sample, engine) == engine.dtype:
             sample = tuple(np.ascontiguousarray(a, engine.dtype) for a in sample)
             return self._step(t, sample, self._enter(sample), False)
         return self._track(np.array([t]), tuple(a[None] for a in sample), False)[0]
@@ -298,11 +298,11 @@ class Tracker:
         """Let `_step` call the loop itself, unless the glide goes on after this time."""
         if (engine := self._engine) and self._settled_at(time):
             X = np.zeros(engine.equation.shape, engine.dtype)
-            self._entry, self._handle = engine.entry, engine.handle
             # For a small array, copying is the quickest way to get a new one.
-            self._blank = X.copy if X.size <= 256 else partial(np.empty, X.shape, X.dtype)
+            blank = X.copy if X.size <= 256 else partial(np.empty, X.shape, X.dtype)
+            self._door = blank, engine.entry, engine.handle
         else:
-            self._entry, self._handle, self._blank = (lambda *_: WRONG_ARRAYS), None, tuple
+            self._door = _SHUT
 
     @property
     def _log(self) -> Array:
@@ -343,13 +343,15 @@ class Tracker:
         result, log = np.empty((count, *model.shape[1:]), model.dtype), new_log(times)
         in_place = type(self)._leave is Tracker._leave
         length = max(1, _BLOCK_ENTRIES // sum(rows * columns for rows, columns in engine.shapes))
+        room = np.empty(
+            (0 if in_place else min(length, count), *engine.equation.shape), engine.dtype
+        )
         for start in range(0, count, length):
             block = slice(start, start + length)
             part = tuple(stack if len(stack) == 1 else stack[block] for stack in stacks)
             part = tuple(np.ascontiguousarray(a, _common_type(a, engine)) for a in part)
             due = self._due(times[block])
-            shape = (len(times[block]), *engine.equation.shape)
-            X = result[block] if in_place else np.empty(shape, engine.dtype)
+            X = result[block] if in_place else room[: len(log[block])]
             try:
                 engine.advance(self._shifted(times[block], part, due), X, log[block])
             except Rejected as rejection:

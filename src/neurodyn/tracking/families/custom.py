@@ -159,7 +159,7 @@ class EquationTracker(Tracker):
         return (np.concatenate(columns, axis=1)[:, None],)
 
     def _leave(self, X: Array, due: Array | None) -> Array:
-        return X[..., 0].view(self._start.dtype).reshape(len(X), *self._start.shape).copy()
+        return X[..., 0].view(self._start.dtype).reshape(len(X), *self._start.shape)
 
     def _scales(self, stacks: Sample) -> Array:
         return np.ones(1)

@@ -152,9 +152,9 @@ class PseudoInverseTracker(Tracker):
             If the rank has changed, or dropped between the samples, and there is no damping.
         """
         self._epsilon[0] = _EPSILONS.get(getattr(J, "dtype", None), _DOUBLE_EPSILON)  # type: ignore[arg-type]
-        X = self._step(t, (J,), self._enter((J,)) if self._handle and _is_matrix(J) else None)
+        X = self._step(t, (J,), self._enter((J,)) if self._engine and _is_matrix(J) else None)
         # What comes straight from the loop still has Y below it.
-        return self._leave(X, None) if X.shape == self._engine.equation.shape else X
+        return self._leave(X, None).copy() if X.shape == self._engine.equation.shape else X
 
     def run(self, ts: ArrayLike, J: Coefficient) -> Array:
         """Return the pseudo-inverse at each time, like `SylvesterTracker.run`."""
@@ -209,7 +209,7 @@ class PseudoInverseTracker(Tracker):
         top = X[..., :n, :]
         if due is not None:
             top = top - (due.mT if tall else due) @ X[..., n:, :]
-        return (top.mT if tall else top).copy()
+        return top.mT if tall else top
 
     def _warn(self, log: Array) -> None:
         if not self._damping:  # with damping, X is continuous

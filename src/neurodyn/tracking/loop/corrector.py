@@ -8,16 +8,17 @@ from neurodyn._checks import Array
 from neurodyn._jit import call_back, kernel, subroutine
 from neurodyn.tracking.loop.matrices import apply_flattened, product, reciprocal
 
-DENSE, MODAL, IN_PYTHON = range(3)
+DENSE, DENSE_SINGLE, MODAL, IN_PYTHON = range(4)
+_SMALLEST_SINGLE = 2**15  # multiplications; below this, converting costs more than it saves
 _NEGLIGIBLE = 1e-30  # smaller numbers would become slow subnormals in single precision
 
 FORM = np.dtype([("kind", np.int64), ("gain", np.float64), ("callback", np.int64)])
 
 
 class Corrector(NamedTuple):
-    """One of three forms of an inverse, chosen by ``form["kind"]``.
+    """One of four forms of an inverse, chosen by ``form["kind"]``.
 
-    `DENSE` multiplies by `inverse`. `MODAL` changes to the eigenvector bases `left` and `right`,
+    `DENSE` multiplies by `inverse`, and `DENSE_SINGLE` by its copy in ``left[0]``. `MODAL` changes to the eigenvector bases `left` and `right`,
     divides there by `stencil`, and changes back, all in single precision: a correction needs few
     digits. Real equations keep to real arithmetic, by storing each complex pair of eigenvectors as
     two real `partners`. `IN_PYTHON` calls a Schur factorisation.
@@ -35,15 +36,17 @@ class Corrector(NamedTuple):
 
 def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corrector:
     """Return room for a dense inverse of this order or, if that is 0, for modal factors."""
-    m, n = (0, 0) if dense_order else shape
+    large = dense_order == shape[0] and dense_order**2 * shape[1] >= _SMALLEST_SINGLE
+    m, n = shape if large or not dense_order else (0, 0)
+    bases, modal_n = (1, 0) if dense_order else (2, n)
     is_complex = np.dtype(dtype).kind == "c"
     single = np.complex64 if is_complex else np.float32
     return Corrector(
         form=np.zeros(1, FORM),
         inverse=np.zeros((dense_order, dense_order), dtype),
-        left=np.zeros((2, m, m), single),
-        right=np.zeros((2, n, n), single),
-        stencil=np.zeros((1 if is_complex else 4, m, n), single),
+        left=np.zeros((bases, m, m), single),
+        right=np.zeros((2, modal_n, modal_n), single),
+        stencil=np.zeros((1 if is_complex else 4, m, modal_n), single),
         left_partners=np.zeros(m, np.uint32),
         right_partners=np.zeros(n, np.uint32),
         work=np.zeros((2, m, n), single),
@@ -58,25 +61,26 @@ def correct(corrector: Corrector, E: Array, size: float, error: Array) -> bool:
         apply_flattened(error, corrector.inverse, E)
     elif form["kind"] == DENSE:
         product(error, corrector.inverse, E)
-    elif form["kind"] == MODAL:
-        _correct_by_modes(corrector, E, size, error)
+    elif form["kind"] != IN_PYTHON:
+        _correct_in_single(corrector, E, size, error)
     else:
         return call_back(form["callback"]) == 0
     return True
 
 
 @subroutine
-def _correct_by_modes(corrector: Corrector, E: Array, size: float, error: Array) -> None:
+def _correct_in_single(corrector: Corrector, E: Array, size: float, error: Array) -> None:
     first, second, unit = corrector.work[0], corrector.work[1], reciprocal(size)
     narrow, residual, target = first.flat, E.flat, error.flat
     for i in range(E.size):
         value = residual[i] * unit
         narrow[i] = value if abs(value.real) + abs(value.imag) > _NEGLIGIBLE else 0.0
     product(second, corrector.left[0], first)
-    product(first, second, corrector.right[0])
-    _divide_modes(corrector, first, second)
-    product(first, corrector.left[1], second)
-    product(second, first, corrector.right[1])
+    if corrector.form[0]["kind"] == MODAL:
+        product(first, second, corrector.right[0])
+        _divide_modes(corrector, first, second)
+        product(first, corrector.left[1], second)
+        product(second, first, corrector.right[1])
     narrow, gain = second.flat, corrector.form[0]["gain"] / unit
     for i in range(E.size):
         target[i] = narrow[i] * gain

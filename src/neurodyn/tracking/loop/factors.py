@@ -8,7 +8,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn.equations import Factorization, both
 from neurodyn.tracking.loop.callback import Callback
-from neurodyn.tracking.loop.corrector import DENSE, IN_PYTHON, MODAL, Corrector
+from neurodyn.tracking.loop.corrector import DENSE, DENSE_SINGLE, IN_PYTHON, MODAL, Corrector
 from neurodyn.tracking.loop.equation import Equation
 from neurodyn.tracking.loop.inversion import eigenvectors, invert
 from neurodyn.tracking.loop.linearization import Linearization, MatrixMap, Side, TwoSidedMap
@@ -18,6 +18,7 @@ SINGLE_MODES, DOUBLE_MODES, SCHUR = range(3)
 _WIDEST_SINGLE_SCALING = 2.0**32
 _SMALLEST_THREADED = 96
 _WORST_CONDITION = 1e12
+_WORST_SINGLE_CONDITION = 1e3
 _NEGLIGIBLE = 1e-12
 
 
@@ -41,7 +42,6 @@ def factorize(
     """Fill `corrector`, or raise LinAlgError. Schur factors read `E` and write `error`."""
     form = corrector.form[0]
     if isinstance(linear, MatrixMap) or len(corrector.inverse):
-        form["kind"] = DENSE
         return _invert_dense(linear, corrector)
     if method == SCHUR:
         schur = Factorization(linear.operator)
@@ -78,9 +78,15 @@ def _invert_dense(linear: Linearization, corrector: Corrector) -> Factors:
     # Pivoting is blind to the scaling of the unknowns, but needs rows of like size.
     rows = 1.0 / abs(matrix / weights.ravel()).max(axis=1)
     inverse, sign = invert(matrix * rows[:, None])
-    if not abs(inverse * weights.reshape(-1, 1)).max() < _WORST_CONDITION:
+    condition = abs(inverse * weights.reshape(-1, 1)).max()
+    if not condition < _WORST_CONDITION:
         raise np.linalg.LinAlgError("The direct solver should judge so ill-conditioned a sample.")
     np.multiply(inverse, rows, out=corrector.inverse)
+    form, spread = corrector.form[0], rows.max() / rows.min() * weights.max() / weights.min()
+    form["kind"] = DENSE
+    if corrector.left.size and condition * np.sqrt(spread) < _WORST_SINGLE_CONDITION:
+        form["kind"], form["gain"] = DENSE_SINGLE, abs(corrector.inverse).max()
+        corrector.left[0] = _without_dust(corrector.inverse / form["gain"])
     if isinstance(linear, MatrixMap) and linear.regime is not None:
         sign = linear.regime
     return Factors(sign, weights)

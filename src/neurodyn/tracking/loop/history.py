@@ -10,6 +10,7 @@ from neurodyn._jit import kernel, subroutine
 MAX_POINTS = 8
 SLOTS = MAX_POINTS + 1  # judging a prediction takes its points and the outcome
 _WATCHED_ENTRIES = 64
+_CACHED_ENTRIES = 1024
 _REVIEW_INTERVAL = 32
 _LARGEST_AMPLIFICATION = 1e8
 _GAIN_PER_POINT = 1.25  # how much better a longer predictor must be to be worth its noise
@@ -52,19 +53,25 @@ def extrapolate(history: History, time: float, out: Array) -> None:
     )
     for age in range(points):
         offsets[age] = (time - history.times[slot(history, age)]) * unit
-    target, newest = out.flat, history.values[slot(history, 0)].flat
-    for i in range(out.size):
-        target[i] = newest[i]
-    # Adding differences from the newest solution keeps constants exact, and the rounding small.
+    weights = history.scratch_times[1]
     for age in range(1, points):
         above, below = 1.0, 1.0
         for other in range(points):
             if other != age:
                 above *= offsets[other]
                 below *= offsets[other] - offsets[age]
-        weight, older = above / below, history.values[slot(history, age)].flat
-        for i in range(out.size):
-            target[i] += weight * (older[i] - newest[i])
+        weights[age] = above / below
+    # Adding differences from the newest solution keeps constants exact, and the rounding small.
+    rows = max(_CACHED_ENTRIES // out.shape[1], 1)
+    for top in range(0, len(out), rows):
+        band, newest = out[top : top + rows], history.values[slot(history, 0)][top:].flat
+        target = band.flat
+        for i in range(band.size):
+            target[i] = newest[i]
+        for age in range(1, points):
+            weight, older = weights[age], history.values[slot(history, age)][top:].flat
+            for i in range(band.size):
+                target[i] += weight * (older[i] - newest[i])
 
 
 @kernel

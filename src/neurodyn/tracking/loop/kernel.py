@@ -28,8 +28,8 @@ from neurodyn.tracking.loop.matrices import (
 DONE, CROSSED, NEEDS_FACTORS, NEEDS_DIRECT, BAD_TIME, NOT_FINITE, WRONG_ARRAYS = range(7)
 RECORD = -1
 # The rows of `Loop.work`.
-SOLUTION, RESIDUAL, ERROR, _KEPT_ERROR, _PROBED, _DIRECTION, _WEIGHTED = range(7)
-WORK_ROWS = 7
+RESIDUAL, ERROR, _KEPT_ERROR, _PROBED, _DIRECTION, _WEIGHTED = range(6)
+WORK_ROWS = 6
 
 _MAX_CORRECTIONS = 40
 _STALLED = 0.7
@@ -123,7 +123,7 @@ def _advance(wrapped: Any, time: float, given: Any, any_out: Any, batch: Any, st
     if alone:
         log = loop.step_log
     control, history, status = loop.control[0], loop.history, DONE
-    X, error, rows = loop.work[SOLUTION], loop.work[ERROR], len(loop.probe)
+    error, rows = loop.work[ERROR], len(loop.probe)
     for i in range(len(stacks)):
         height, width = loop.anchor[i].shape
         fits = len(stacks[i]) == height or len(stacks[i]) == height * len(log)
@@ -135,14 +135,13 @@ def _advance(wrapped: Any, time: float, given: Any, any_out: Any, batch: Any, st
         started = history.cursor[0]["count"] > 0
         if not (history.times[slot(history, 0)] if started else -np.inf) < now < np.inf:
             return BAD_TIME
-        sample, result = slices(stacks, loop.rows, k), out[k * rows : (k + 1) * rows]
+        sample, X = slices(stacks, loop.rows, k), out[k * rows : (k + 1) * rows]
         scale, hermitian = prepare(loop.equation, sample)
         drift = 0.0
         for i in range(len(loop.anchor_units)):
             drift += squared_distance(sample[i], loop.anchor[i], loop.anchor_units[i])
 
         if recording:
-            assign(X, result, 1.0)
             misfit, _ = _examine(loop, sample, X, hermitian, False)
             count, miss, regime = 0, 1.0, log[k]["regime"]
             control["direct_left"] = max(control["direct_left"] - 1, 0)
@@ -157,14 +156,13 @@ def _advance(wrapped: Any, time: float, given: Any, any_out: Any, batch: Any, st
             return NEEDS_FACTORS
         else:
             extrapolate(history, now, X)
-            count, misfit, miss = _settle(loop, sample, scale, hermitian, math.sqrt(drift))
+            count, misfit, miss = _settle(loop, sample, X, scale, hermitian, math.sqrt(drift))
             if count == 0:
                 return NEEDS_FACTORS
             regime = control["factor_regime"]
-            assign(result, X, 1.0)
 
         # Old factors that still work prove that no singularity has been passed.
-        crossed = started and control["age"] <= 0 and _has_crossed(loop, now, sample, regime)
+        crossed = started and control["age"] <= 0 and _has_crossed(loop, now, sample, X, regime)
         status = CROSSED if crossed else status
         entry = log[k]
         entry["time"], entry["residual"] = now, misfit * reciprocal(scale)
@@ -222,14 +220,14 @@ def _weighted_norm(X: Array, weights: Array, scratch: Array) -> float:
 
 @kernel
 def _settle(
-    loop: Loop, sample: Sample, scale: float, hermitian: bool, drift: float
+    loop: Loop, sample: Sample, X: Array, scale: float, hermitian: bool, drift: float
 ) -> tuple[int, float, float]:
     """Correct the predicted X until its residual and its estimated error are both small.
 
     Returns the corrections computed (0 for failure), the residual's norm, and the relative error
     of the prediction. The last correction is left unapplied, so that the residual is that of X.
     """
-    control, X, error = loop.control[0], loop.work[SOLUTION], loop.work[ERROR]
+    control, error = loop.control[0], loop.work[ERROR]
     fresh = control["age"] == 0
     # New factors find the rounding floors anew, so that loose ones never outlive their cause.
     residual_floor = 0.0 if fresh else control["residual_floor"]
@@ -255,7 +253,7 @@ def _settle(
             error_limit * size, error_floor * slack
         ):
             due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
-            if due and not _still_contracts(loop, sample, hermitian, drift):
+            if due and not _still_contracts(loop, sample, X, hermitian, drift):
                 break
             control["residual_floor"], control["error_floor"] = residual_floor, error_floor
             return count, misfit, miss
@@ -267,13 +265,13 @@ def _settle(
 
 
 @subroutine
-def _still_contracts(loop: Loop, sample: Sample, hermitian: bool, drift: float) -> bool:
+def _still_contracts(loop: Loop, sample: Sample, X: Array, hermitian: bool, drift: float) -> bool:
     """Check by power iteration that a correction shrinks an error in every direction.
 
     The data show only the directions that they excite. Without this, the equation could turn
     singular, or X could leave its branch, in a direction that no residual reveals.
     """
-    control, X, error = loop.control[0], loop.work[SOLUTION], loop.work[ERROR]
+    control, error = loop.control[0], loop.work[ERROR]
     kept, probed, direction = loop.work[_KEPT_ERROR], loop.work[_PROBED], loop.work[_DIRECTION]
     assign(kept, error, 1.0)
     for i in range(X.size):
@@ -306,7 +304,7 @@ def _still_contracts(loop: Loop, sample: Sample, hermitian: bool, drift: float) 
 
 
 @kernel
-def _has_crossed(loop: Loop, now: float, sample: Sample, regime: int) -> bool:
+def _has_crossed(loop: Loop, now: float, sample: Sample, X: Array, regime: int) -> bool:
     """Say whether the equation was singular at some time since the last sample."""
     previous = loop.control[0]["regime"]
     if regime != 0 and previous != 0 and regime != previous:
@@ -317,7 +315,7 @@ def _has_crossed(loop: Loop, now: float, sample: Sample, regime: int) -> bool:
     if loop.last_right_side.size == 0 or history.cursor[0]["count"] < 2:
         return False
     last, before = slot(history, 0), slot(history, 1)
-    if not cosine(loop.work[SOLUTION], history.values[last]) < -0.7:
+    if not cosine(X, history.values[last]) < -0.7:
         return False
     growth = norm(history.values[last]) * reciprocal(norm(history.values[before])) - 1.0
     reach = (now - history.times[last]) / (history.times[last] - history.times[before])

@@ -12,13 +12,16 @@ PLAIN, ADJOINT = ord("N"), ord("C")
 ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
 _TRANSPOSED = ord("T")
 _TILE = 16
+# OpenBLAS neither packs nor threads a product up to this size, which at middling sizes is quicker
+# than two threads, so such products go in bands of rows.
+_UNPACKED, _NARROWEST_BAND = 100**3, 24
 _SMALLEST_LIBRARY_CALL = 12
 _SMALLEST_SUM, _LARGEST_SUM = 1e-280, 1e280
 
 _gemm, _gemv, _gesv = fortran("gemm"), fortran("gemv"), fortran("gesv")
 
 
-@kernel
+@subroutine
 def multiply(
     out: Array, a: Array, b: Array, scale: float, keep: float, a_form: int, b_form: int
 ) -> None:
@@ -30,7 +33,26 @@ def multiply(
     elif n == 1 and a_form == PLAIN and b_form == PLAIN:
         _gemv(_TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
     else:
-        _gemm(b_form, a_form, n, m, inner, scale, b, b.shape[1], a, a.shape[1], keep, out, n)
+        band = m
+        if a_form == PLAIN and _NARROWEST_BAND * n * inner <= _UNPACKED < m * n * inner:
+            band = _UNPACKED // (n * inner) // 8 * 8
+        for top in range(0, m, band):
+            rows, left, target = min(band, m - top), a[top:], out[top:]
+            _gemm(
+                b_form,
+                a_form,
+                n,
+                rows,
+                inner,
+                scale,
+                b,
+                b.shape[1],
+                left,
+                a.shape[1],
+                keep,
+                target,
+                n,
+            )
 
 
 @subroutine
