@@ -10,8 +10,6 @@ from neurodyn._threads import single_threaded_blas
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_CONNECT_SECONDS = 10
-
 
 class Workers:
     """A place to run jobs, open for the length of a ``with`` block.
@@ -34,7 +32,7 @@ class Workers:
 
     def __init__(self, workers: int | str | None = None, *, processes: bool = False) -> None:
         if isinstance(workers, str):
-            self._settings: dict[str, Any] = {"backend": "dask", "n_jobs": -1}
+            self._settings: dict[str, Any] = {"n_jobs": -1}
         else:
             count = -1 if workers is None else as_count(workers, "workers")
             self._settings = {"backend": "loky" if processes else "threading", "n_jobs": count}
@@ -43,7 +41,10 @@ class Workers:
 
     def __enter__(self) -> "Workers":
         if self._address is not None:
-            self._settings["client"] = self._resources.enter_context(_connect(self._address))
+            from neurodyn._cluster import Cluster
+
+            cluster = contextlib.closing(Cluster(self._address))
+            self._settings["backend"] = self._resources.enter_context(cluster)
         self._resources.enter_context(single_threaded_blas())
         return self
 
@@ -51,17 +52,24 @@ class Workers:
         self._resources.close()
 
     def map(
-        self, function: Callable[[Job], Result], jobs: Iterable[Job], *, ordered: bool = True
+        self,
+        function: Callable[[Job], Result],
+        jobs: Iterable[Job],
+        *,
+        ordered: bool = True,
+        batched: bool = False,
     ) -> Iterator[Result]:
         """Yield ``function(job)`` for each job: in their order, or else as they finish.
 
-        Processes and clusters need `function` and the jobs to be picklable.
+        Processes and clusters need `function` and the jobs to be picklable, and raise
+        ``BrokenExecutor`` if a job kills its worker. `batched` sends quick jobs many at a time.
         """
         from joblib import Parallel, delayed, parallel_config
 
         with parallel_config(**self._settings):
             run = Parallel(
-                return_as="generator" if ordered else "generator_unordered", batch_size=1
+                return_as="generator" if ordered else "generator_unordered",
+                batch_size="auto" if batched else 1,
             )
         return run(delayed(_run_job)(function, job) for job in jobs)
 
@@ -69,19 +77,3 @@ class Workers:
 def _run_job(function: Callable[[Job], Result], job: Job) -> Result:
     with single_threaded_blas():
         return function(job)
-
-
-def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "Running on a cluster needs Dask: pip install 'neurodyn[dask]'."
-        ) from error
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ConnectionError(
-            f"No Dask scheduler answers at {address!r}. Give workers as a number of local "
-            "cores, or as an address such as tcp://host:8786."
-        ) from error
