@@ -46,8 +46,8 @@ def command(
     """
     from neurodyn import io
     from neurodyn.cli._progress import progress
-    from neurodyn.cli._recordings import choose_columns, common_sample_time, read_recording
     from neurodyn.identification import compare, identify
+    from neurodyn.io.recordings import choose_columns, common_sample_time, read_recording
 
     sources = [*files, *(test or [])]
     io.check_outputs([out, plot, residual_plot], inputs=sources)

@@ -30,8 +30,8 @@ def command(
 ) -> None:
     """Run a saved model on a table of inputs, and score it if the outputs are there too."""
     from neurodyn import io
-    from neurodyn.cli._recordings import common_sample_time, read_recording
     from neurodyn.identification import FittedModel, compare
+    from neurodyn.io.recordings import common_sample_time, read_recording
 
     io.check_outputs([out, plot], inputs=[model, file])
     io.check_table_path(out)
