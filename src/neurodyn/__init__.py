@@ -44,6 +44,7 @@ _NAMES = {
     "forecasting": ["Forecaster"],
     "identification": ["identify"],
     "io": ["save", "load"],
+    "sweeping": ["sweep"],
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 

@@ -146,5 +146,6 @@ def _write_archive(file: Any, arrays: Mapping[str, Any]) -> None:
 
 def _for_matlab(arrays: Mapping[str, Any]) -> dict[str, Any]:
     names = [re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", n, flags=re.ASCII)) for n in arrays]
-    values = [each.astype(str) if each.dtype.kind == "M" else each for each in arrays.values()]
+    # SciPy writes text only from a contiguous array, which the copy is.
+    values = [each.astype(str) if each.dtype.kind in "MU" else each for each in arrays.values()]
     return dict(zip(distinct(names), values, strict=True))

@@ -193,6 +193,11 @@ class Problem:
         functions = map(function_of_times, self._coefficients)
         return SylvesterProblem(*functions, ts=self.times, vectorized=True)
 
+    def glide_settings(self) -> dict[str, Any]:
+        """Return the start, law and gain as keywords for `neurodyn.simulation`."""
+        glide = {name: value for name, value in self._settings.items() if name in _GLIDE_SETTINGS}
+        return {"x0": None if self._x0 is None else self._start(), **glide}
+
     def _check_memory(self, count: int) -> None:
         check_fits(count * self.bytes_per_sample, f"{count:,} solutions", "Use fewer samples.")
 

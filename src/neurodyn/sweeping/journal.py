@@ -1,0 +1,75 @@
+"""Finished rows on disk, so that an interrupted sweep can go on.
+
+A journal is lines of JSON: one that says which sweep it belongs to, and then one for each row.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from neurodyn.io.atomic import replacing
+from neurodyn.io.paths import FilePath
+from neurodyn.sweeping.outcome import Outcome
+
+_FORMAT = "neurodyn sweep 1"
+_LONGEST_HEADING = 2**20
+
+
+class Journal:
+    """The journal at `path`, made if there is none. `identity` holds a digest of each part."""
+
+    def __init__(self, path: FilePath, identity: Mapping[str, str]) -> None:
+        self._path = Path(path)
+        if self._path.is_file() and self._path.stat().st_size:
+            self._check_belongs(identity)
+        else:
+            with replacing(path) as draft:
+                draft.write_text(json.dumps({"format": _FORMAT, "sweep": identity}) + "\n")
+
+    def _check_belongs(self, identity: Mapping[str, str]) -> None:
+        with self._path.open("rb") as file:
+            first = file.readline(_LONGEST_HEADING)
+        try:
+            heading = json.loads(first)
+            theirs = dict(heading["sweep"]) if heading["format"] == _FORMAT else None
+        except (ValueError, TypeError, KeyError):
+            theirs = None
+        if theirs is None:
+            raise ValueError(f"{self._path} exists and is not a sweep's journal; name another.")
+        if list(theirs.items()) != list(identity.items()):
+            parts = [
+                part for part in {**theirs, **identity} if theirs.get(part) != identity.get(part)
+            ]
+            raise ValueError(
+                f"{self._path} holds the rows of another sweep, which differs in "
+                f"{' and '.join(parts) or 'the order of the settings'}. Delete it to start afresh, "
+                "or name another journal."
+            )
+
+    def finished(self) -> Iterator[Outcome]:
+        """Yield the rows that were kept. One that a crash cut short is left to be run again."""
+        with self._path.open("rb") as file:
+            file.readline()
+            for line in file:
+                try:
+                    row, results, warning = json.loads(line)
+                    cells = {n: complex(*v) if type(v) is list else v for n, v in results.items()}
+                    outcome = Outcome(int(row), cells, warning)
+                except (ValueError, TypeError, AttributeError):
+                    continue
+                yield outcome
+
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[Callable[[Outcome], None]]:
+        """Yield a function that keeps a row at once. Failures are not kept, so they are retried."""
+        with self._path.open("ab", buffering=0) as file:
+
+            def keep(outcome: Outcome) -> None:
+                if not outcome.failure:
+                    entry = [outcome.row, outcome.results, outcome.warning]
+                    line = json.dumps(entry, default=lambda z: [z.real, z.imag])
+                    file.write(f"{line}\n".encode())
+
+            file.write(b"\n")  # ends a line that was cut short
+            yield keep

@@ -1,0 +1,139 @@
+"""`sweep`: run the jobs wherever the user says, and lose none of the finished ones."""
+
+import contextlib
+import functools
+import inspect
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor
+from typing import Any
+
+from neurodyn import __version__
+from neurodyn._parallel import Workers
+from neurodyn.errors import warn_caller
+from neurodyn.io.paths import FilePath
+from neurodyn.sweeping.grid import Grid
+from neurodyn.sweeping.journal import Journal
+from neurodyn.sweeping.outcome import Outcome, run_job
+from neurodyn.sweeping.result import Sweep
+
+_DIED = "The worker died: a crash, or too little memory."
+
+
+def sweep(
+    function: Callable[..., Any],
+    settings: Mapping[str, Any] | None = None,
+    *,
+    seeds: int | Iterable[int] | None = None,
+    workers: int | str | None = None,
+    journal: FilePath | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Sweep:
+    """Call `function` with every combination of `settings`, in parallel, and tabulate the results.
+
+    Each job gets its own copy of its arguments and one BLAS thread, so the table is the same with
+    any number of workers, as long as random numbers come from `seed`. A job that raises, or kills
+    its worker, gets a row that says so, and the rest go on.
+
+    Parameters
+    ----------
+    function : callable
+        Takes the settings as keywords, and returns a number, or a dict or named tuple of numbers
+        and strings. Bind what does not vary with `functools.partial`.
+    settings : dict
+        The values of each setting, as a list. For a fleet, give a dict from names to data, or a
+        DataFrame for one job on each column; the table then shows the names.
+    seeds : int or iterable of int, optional
+        Repeat each combination with ``seed=0, 1, ...``, or with these. All combinations get the
+        same seeds, so they can be compared run for run.
+    workers : int or str, optional
+        How many processes to use (default: one for each core), or the address of a Dask scheduler.
+        With 1, the jobs run in this process.
+    journal : str or path, optional
+        A file that keeps each row as it finishes. The same call then runs only the missing and
+        failed rows. A journal of another function, or other settings or data, is refused.
+    progress : callable, optional
+        Called after each job with the share that is done.
+
+    Examples
+    --------
+    >>> sweep(lambda a, b: {"sum": a + b}, {"a": [1, 2], "b": [10]}, workers=1).table
+       a   b  sum
+    0  1  10   11
+    1  2  10   12
+    """
+    grid, pool = Grid({} if settings is None else settings, seeds), Workers(workers, processes=True)
+    _check_takes(function, grid.axes)
+    outcomes: dict[int, Outcome] = {}
+    with pool, contextlib.ExitStack() as stack:
+        keep = None
+        if journal is not None:
+            book = Journal(journal, _identity(function, grid))
+            outcomes = {each.row: each for each in book.finished() if 0 <= each.row < grid.size}
+            keep = stack.enter_context(book.appending())
+        n_resumed = len(outcomes)
+        waiting = [row for row in range(grid.size) if row not in outcomes]
+        for outcome in _run_all(pool, function, grid, waiting):
+            outcomes[outcome.row] = outcome
+            if keep:
+                keep(outcome)
+            if progress:
+                progress(len(outcomes) / grid.size)
+    result = Sweep(grid.columns(), [outcomes[row] for row in range(grid.size)], n_resumed)
+    for trouble in result.troubles():
+        warn_caller(trouble, UserWarning)
+    return result
+
+
+def _check_takes(function: Callable[..., Any], names: Iterable[str]) -> None:
+    if not callable(function):
+        raise TypeError(f"function must be callable, not {function!r}.")
+    try:
+        inspect.signature(function).bind(**dict.fromkeys(names))
+    except TypeError as error:
+        raise TypeError(f"function cannot be called with {', '.join(names)}: {error}.") from None
+    except ValueError:  # a compiled function may have no signature
+        pass
+
+
+def _identity(function: Callable[..., Any], grid: Grid) -> dict[str, str]:
+    from neurodyn.sweeping.identity import fingerprint
+
+    axes = {f"the values of {name}": fingerprint(axis) for name, axis in grid.axes.items()}
+    return {"neurodyn's version": __version__, "the job": fingerprint(function), **axes}
+
+
+def _run_all(
+    pool: Workers, function: Callable[..., Any], grid: Grid, rows: list[int]
+) -> Iterator[Outcome]:
+    """Yield an outcome for each of `rows`, in any order."""
+    run, groups = functools.partial(run_job, function), [rows]
+    while groups:
+        if not (group := groups.pop()):
+            continue
+        unfinished, sent = set(group), list[int]()
+        try:
+            for outcome in pool.map(run, _jobs(grid, group, sent), ordered=False, batched=True):
+                unfinished.remove(outcome.row)
+                yield outcome
+        except pickle.PicklingError as error:
+            raise TypeError(
+                "The function, or a value of a setting, cannot be pickled for the workers. Open "
+                "files and the like inside the function, or give workers=1."
+            ) from error
+        except BrokenExecutor as error:
+            # A cluster names the fatal job. Locally, a death takes down all that are under way,
+            # and halving them finds the one to blame.
+            suspects = [row for row in sent if row in unfinished]
+            suspects = [error.job[0]] if hasattr(error, "job") else suspects
+            groups.append(sorted(unfinished.difference(suspects)))
+            if len(suspects) == 1:
+                yield Outcome(suspects[0], {}, failure=_DIED)
+            else:
+                groups += [suspects[1::2], suspects[::2]]
+
+
+def _jobs(grid: Grid, rows: list[int], sent: list[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+    for row in rows:
+        sent.append(row)
+        yield row, grid.arguments(row)

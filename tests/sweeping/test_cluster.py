@@ -1,0 +1,67 @@
+"""Sweeps on a real Dask cluster of processes, started here on the loopback interface."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal
+
+import neurodyn as nd
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    import dask
+
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as started,
+    ):
+        yield started
+
+
+def test_killing_a_worker_midway_changes_nothing(cluster, tmp_path):
+    data, home = np.random.default_rng(0).standard_normal((200, 200)), os.getpid()
+    hostage = tmp_path / "hostage"
+
+    def job(power, seed):
+        if (power, seed) == (2, 0) and os.getpid() != home and not hostage.exists():
+            hostage.write_text(f"{os.getpid()}\n")
+            time.sleep(100)
+        noise = np.random.default_rng(seed).standard_normal(data.shape)
+        return np.linalg.norm(np.linalg.matrix_power(data + noise, power))
+
+    def kill_the_hostage():
+        while not (hostage.exists() and hostage.read_text().endswith("\n")):
+            time.sleep(0.05)
+        os.kill(int(hostage.read_text()), signal.SIGKILL)
+
+    shares = []
+
+    def watch(done):
+        shares.append(done)
+        if len(shares) == 1:
+            kill_the_hostage()
+
+    grid = {"power": [1, 2, 3]}
+    remote = nd.sweep(job, grid, seeds=6, workers=cluster.scheduler_address, progress=watch)
+    assert_frame_equal(
+        remote.table, nd.sweep(job, grid, seeds=6, workers=1).table, check_exact=True
+    )
+    assert len(shares) == 18
+
+
+def test_a_job_that_kills_every_worker_loses_only_its_own_row(cluster):
+    with pytest.warns(UserWarning, match="1 of 4 jobs failed"):
+        result = nd.sweep(
+            lambda k: os._exit(1) if k == 1 else k,
+            {"k": range(4)},
+            workers=cluster.scheduler_address,
+        )
+    assert result.table["result"].dropna().tolist() == [0, 2, 3]
