@@ -75,7 +75,9 @@ def continuous_network():
         "`continuous`, from Python functions": lambda: sim.continuous(
             sim.SylvesterProblem(A, B, C), ts, x0=X0, activation=LAW
         ),
-        "From the problem file, reading included": lambda: read_problem("example-4.1").track(),
+        "From the problem file, reading included": lambda: read_problem(
+            "example-4.1", step=0.01
+        ).track(),
     }
     for case, work in routes.items():
         note = f"error {error(work().X):.0e} against {error(path.y.T):.0e}"

@@ -4,61 +4,51 @@ Names load on first use, so that importing the package costs nothing and a progr
 the parts that it calls.
 """
 
-import importlib
-from typing import Any
+from typing import TYPE_CHECKING
+
+from neurodyn._lazy import lazy_names
 
 __version__ = "0.1.0"
 
-_MODULES = {
-    "activations": "zeroing.activations",
-    "applications": "applications",
-    "equations": "equations",
-    "forecasting": "forecasting",
-    "identification": "identification",
-    "io": "io",
-    "models": "models",
-    "networks": "networks",
-    "online": "online",
-    "rules": "online.rules",
-    "simulation": "tracking.simulation",
-    "tracking": "tracking",
-    "zeroing": "zeroing",
-}
-_NAMES = {
-    "errors": ["DivergenceError", "SingularEquationError", "AccuracyWarning", "SingularityWarning"],
-    "equations": ["solve_sylvester", "solve_lyapunov", "solve_stein", "solve_sylvester_lowrank"],
-    "tracking": [
-        "DiscreteRiccatiTracker",
-        "EquationTracker",
-        "GeneralizedSylvesterTracker",
-        "InverseTracker",
-        "LinearSystemTracker",
-        "LyapunovTracker",
-        "PseudoInverseTracker",
-        "RiccatiTracker",
-        "SquareRootTracker",
-        "SteinTracker",
-        "SylvesterTracker",
-    ],
-    "online": ["Learner"],
-    "forecasting": ["Forecaster"],
-    "identification": ["identify"],
-    "io": ["save", "load"],
-    "sweeping": ["sweep"],
-}
-_HOMES = {name: home for home, names in _NAMES.items() for name in names}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        value = importlib.import_module(f"{__name__}.{_MODULES[name]}")
-    elif name in _HOMES:
-        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    else:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value
-    return value
-
-
-def __dir__() -> list[str]:
-    return sorted([*_MODULES, *_HOMES])
+if TYPE_CHECKING:
+    from neurodyn import applications as applications
+    from neurodyn import equations as equations
+    from neurodyn import forecasting as forecasting
+    from neurodyn import identification as identification
+    from neurodyn import io as io
+    from neurodyn import models as models
+    from neurodyn import networks as networks
+    from neurodyn import online as online
+    from neurodyn import sweeping as sweeping
+    from neurodyn import tracking as tracking
+    from neurodyn import zeroing as zeroing
+    from neurodyn.equations import solve_lyapunov as solve_lyapunov
+    from neurodyn.equations import solve_stein as solve_stein
+    from neurodyn.equations import solve_sylvester as solve_sylvester
+    from neurodyn.equations import solve_sylvester_lowrank as solve_sylvester_lowrank
+    from neurodyn.errors import AccuracyWarning as AccuracyWarning
+    from neurodyn.errors import DivergenceError as DivergenceError
+    from neurodyn.errors import SingularEquationError as SingularEquationError
+    from neurodyn.errors import SingularityWarning as SingularityWarning
+    from neurodyn.forecasting import Forecaster as Forecaster
+    from neurodyn.identification import identify as identify
+    from neurodyn.io import load as load
+    from neurodyn.io import save as save
+    from neurodyn.online import Learner as Learner
+    from neurodyn.online import rules as rules
+    from neurodyn.sweeping import sweep as sweep
+    from neurodyn.tracking import DiscreteRiccatiTracker as DiscreteRiccatiTracker
+    from neurodyn.tracking import EquationTracker as EquationTracker
+    from neurodyn.tracking import GeneralizedSylvesterTracker as GeneralizedSylvesterTracker
+    from neurodyn.tracking import InverseTracker as InverseTracker
+    from neurodyn.tracking import LinearSystemTracker as LinearSystemTracker
+    from neurodyn.tracking import LyapunovTracker as LyapunovTracker
+    from neurodyn.tracking import PseudoInverseTracker as PseudoInverseTracker
+    from neurodyn.tracking import RiccatiTracker as RiccatiTracker
+    from neurodyn.tracking import SquareRootTracker as SquareRootTracker
+    from neurodyn.tracking import SteinTracker as SteinTracker
+    from neurodyn.tracking import SylvesterTracker as SylvesterTracker
+    from neurodyn.tracking import simulation as simulation
+    from neurodyn.zeroing import activations as activations
+else:
+    __getattr__, __dir__, __all__ = lazy_names(globals())

@@ -13,6 +13,8 @@ class SingularEquationError(LinAlgError):
     ----------
     time : float or None
         The time of the singular sample, when a moving equation was being tracked.
+    index : int
+        The position of the singular equation; present only when a stack was being solved.
     """
 
     def __init__(self, message: str, time: float | None = None) -> None:

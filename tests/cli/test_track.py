@@ -25,7 +25,7 @@ def test_demo_writes_the_solution_a_plot_and_a_summary(cli, tmp_path):
     assert (status, err) == (0, "")
     assert "settles at t = 1.11503" in out
     t, stacks = read_stacks(tmp_path / "x.csv")
-    np.testing.assert_allclose(stacks["X"][112:], SOLUTIONS["ex41"](t[112:]), atol=1e-9)
+    np.testing.assert_allclose(stacks["X"][t > 1.116], SOLUTIONS["ex41"](t[t > 1.116]), atol=1e-9)
     assert (tmp_path / "x.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -104,7 +104,7 @@ def test_a_run_resumed_in_mid_glide_gives_the_same_solutions(cli, tmp_path):
     status, out, _ = cli("track", "example-4.1", "--resume", state, "--save", state, "--out", rest)
     assert status == 0
     assert "settles at t = 1.11503" in out
-    np.testing.assert_allclose(np.load(rest)["X"], np.load(whole)["X"][51:], atol=1e-12)
+    np.testing.assert_allclose(np.load(rest)["X"], np.load(whole)["X"][251:], atol=1e-12)
     for options, message in [
         ([], "no sample is later"),
         (["--gain", 2], "saved tracker's settings"),

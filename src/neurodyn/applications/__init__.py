@@ -1,41 +1,16 @@
 """Complete jobs built on the library: driving an arm, and controlling a changing plant."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.applications.adaptive.controller import AdaptiveController
-    from neurodyn.applications.arm.controller import ArmController, ArmMotion
-    from neurodyn.applications.arm.frames import make_pose
-    from neurodyn.applications.arm.law import Limit
-    from neurodyn.applications.arm.model import Arm, JointRates
-
-__all__ = [
-    "AdaptiveController",
-    "Arm",
-    "ArmController",
-    "ArmMotion",
-    "JointRates",
-    "Limit",
-    "make_pose",
-]
-
-_HOMES = {
-    "AdaptiveController": "adaptive.controller",
-    "Arm": "arm.model",
-    "ArmController": "arm.controller",
-    "ArmMotion": "arm.controller",
-    "JointRates": "arm.model",
-    "Limit": "arm.law",
-    "make_pose": "arm.frames",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    from neurodyn.applications.adaptive.controller import AdaptiveController as AdaptiveController
+    from neurodyn.applications.arm.controller import ArmController as ArmController
+    from neurodyn.applications.arm.controller import ArmMotion as ArmMotion
+    from neurodyn.applications.arm.frames import make_pose as make_pose
+    from neurodyn.applications.arm.law import Limit as Limit
+    from neurodyn.applications.arm.model import Arm as Arm
+    from neurodyn.applications.arm.model import JointRates as JointRates
+else:
+    __getattr__, __dir__, __all__ = lazy_names(globals())

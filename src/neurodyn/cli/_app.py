@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
-            _build_app()(arguments, prog_name="neurodyn")
+            build_app()(arguments, prog_name="neurodyn")
         except _MISTAKES as error:
             if os.environ.get("NEURODYN_TRACEBACK"):
                 raise
@@ -49,7 +49,8 @@ def _root(
     """Track time-varying matrix equations, and learn signals and plants."""
 
 
-def _build_app() -> typer.Typer:
+def build_app() -> typer.Typer:
+    """Return the application, with a command for each module of `commands`."""
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,

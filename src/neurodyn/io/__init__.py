@@ -4,8 +4,9 @@ Names load on first use, because a command's start-up time should not pay for fo
 not touch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
     from neurodyn.io.c_export import export_c as export_c
@@ -29,28 +30,5 @@ if TYPE_CHECKING:
     from neurodyn.io.writing import check_table_path as check_table_path
     from neurodyn.io.writing import table_writer as table_writer
     from neurodyn.io.writing import write_table as write_table
-
-_NAMES = {
-    "c_export": ["export_c"],
-    "matrices": ["check_matrix_path", "pick", "read_matrices", "read_matrix", "write_matrices"],
-    "paths": ["check_outputs"],
-    "problems": ["read_problem"],
-    "reading": ["read_chunks", "read_table"],
-    "saving": ["load", "save"],
-    "stacks": ["read_stack_chunks", "read_stacks", "stack_columns", "write_stacks"],
-    "table": ["Table"],
-    "timeline": ["Timeline"],
-    "writing": ["check_table_path", "table_writer", "write_table"],
-}
-_HOMES = {name: home for home, names in _NAMES.items() for name in names}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+else:
+    __getattr__, __dir__, __all__ = lazy_names(globals())

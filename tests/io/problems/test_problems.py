@@ -35,7 +35,7 @@ def toml(tmp_path):
 
 @pytest.mark.parametrize(("name", "case"), [("example-4.1", "ex41"), ("example-4.2", "ex42")])
 def test_bundled_examples_follow_their_reference_paths(name, case):
-    problem, golden = read_problem(name), GOLDEN["znn"][f"{case}_fixed"]["activations"]
+    problem, golden = read_problem(name, step=0.01), GOLDEN["znn"][f"{case}_fixed"]["activations"]
     track = problem.track()
     assert_allclose(track.X[50], golden["tunable"]["X_at_0.5"], rtol=1e-8)
     assert_allclose(track.X[120:], SOLUTIONS[case](track.times[120:]), atol=1e-9)

@@ -46,7 +46,7 @@ def read_problem(source: str | os.PathLike[str], **overrides: Any) -> Problem:
     --------
     >>> track = read_problem("example-4.1", stop=2.0, deadline=0.5).track()
     >>> track.X.shape, round(track.settling_time, 6)
-    ((201, 2, 2), 0.5)
+    ((1001, 2, 2), 0.5)
     """
     path = _locate(os.fspath(source))
     is_toml = path.suffix.lower() == ".toml"

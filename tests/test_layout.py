@@ -1,0 +1,78 @@
+"""Imports point down the layout that docs/architecture.md draws."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import neurodyn as nd
+
+PACKAGE = Path(nd.__file__).parent
+WINGS = [
+    ["equations", "zeroing", "tracking"],
+    ["online", "networks", "models", "forecasting", "identification"],
+]
+TOP = ["io", "plots", "applications", "sklearn", "sweeping", "reproduction", "cli", "__main__"]
+SOURCES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
+
+
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def is_ground(part):
+    return part == "errors" or (part.startswith("_") and part not in TOP)
+
+
+def may_import(part, other):
+    if part == other or is_ground(other):
+        return True
+    if part in TOP:
+        return other not in TOP or TOP.index(other) < TOP.index(part)
+    return any(part in wing and other in wing[: wing.index(part)] for wing in WINGS)
+
+
+def imports(path):
+    """Yield each imported module, and whether it is imported only when a function runs."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    deferred = {node for function in functions for node in ast.walk(function)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from ((f"{node.module}.{alias.name}", node in deferred) for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from ((alias.name, node in deferred) for alias in node.names)
+
+
+def test_imports_point_down():
+    upward = []
+    for path in SOURCES:
+        for module, deferred in imports(path):
+            package, _, other = module.partition(".")
+            other = other.partition(".")[0]
+            # A result's plot method is the one way up.
+            is_plot_method = deferred and other == "plots"
+            if package == "neurodyn" and not (is_plot_method or may_import(part_of(path), other)):
+                upward.append(f"{path.relative_to(PACKAGE)} imports {module}")
+    assert not upward
+
+
+def test_only_one_module_imports_numba():
+    users = {path.name for path in SOURCES for name, _ in imports(path) if name.startswith("numba")}
+    assert users == {"_jit.py"}
+
+
+def test_the_library_loads_no_heavy_or_optional_package():
+    program = (
+        "import sys, neurodyn as nd; assert 'numpy' not in sys.modules;"
+        "nd.SylvesterTracker, nd.solve_sylvester, nd.Learner, nd.Forecaster, nd.identify, nd.load;"
+        "print(*{'pandas', 'matplotlib', 'sklearn', 'control', 'dask'} & set(sys.modules))"
+    )
+    assert not subprocess.check_output([sys.executable, "-c", program]).strip()
+
+
+@pytest.mark.parametrize("name", nd.__all__)
+def test_each_public_name_loads_and_is_documented(name):
+    assert getattr(nd, name).__doc__
