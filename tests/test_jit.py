@@ -37,11 +37,12 @@ PROGRAM = """
 import sys
 import numpy as np
 from neurodyn import _jit
+from neurodyn._handles import handle
 from neurodyn.driver import Scaler, drive
 class Foreign(Scaler):
     pass
 kind = Foreign if "foreign" in sys.argv else Scaler
-wrapped = _jit.handle(kind(np.array([1, 2], sys.argv[1])))
+wrapped = handle(kind(np.array([1, 2], sys.argv[1])))
 value = _jit.compiled(drive, _jit.type_of(wrapped), _jit.types.float64)(wrapped, 3.0)
 print(value.real, sum(bool(each.stats.cache_hits) for each in _jit._dispatchers))
 """
@@ -51,7 +52,7 @@ print(value.real, sum(bool(each.stats.cache_hits) for each in _jit._dispatchers)
 def package(tmp_path):
     copy = tmp_path / "neurodyn"
     copy.mkdir()
-    for name in ["__init__.py", "_jit.py", "_fortran.py"]:
+    for name in ["__init__.py", "_jit.py", "_handles.py", "_fortran.py"]:
         shutil.copy(Path(neurodyn.__file__).with_name(name), copy)
     (copy / "driver.py").write_text(DRIVER)
     (copy / "callee.py").write_text(CALLEE.format(1))

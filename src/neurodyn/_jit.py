@@ -1,4 +1,4 @@
-"""The only door to Numba: kernels, compile-time dispatch, handles and a safe disk cache.
+"""The only door to Numba: kernels, compile-time dispatch, entry points and a safe disk cache.
 
 A *kernel* is a function that compiled code calls. It neither allocates nor raises, and it also
 runs as plain Python. A *driver* is a function that Python calls, through the entry point that
@@ -7,7 +7,6 @@ in other files and lets processes that compile different signatures corrupt each
 """
 
 import contextlib
-import ctypes
 import functools
 import hashlib
 import pathlib
@@ -19,32 +18,43 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import literal_unroll, types
 from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.experimental import structref
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    overload,
+    register_jitable,
+    register_model,
+    type_callable,
+)
 from numpy.typing import DTypeLike
 
 __all__ = [
     "DISABLED",
     "array_type",
-    "call_back",
     "cgutils",
     "compiled",
-    "contents",
     "generic",
-    "handle",
     "intrinsic",
     "kernel",
     "literal_unroll",
-    "slices",
+    "lower_builtin",
+    "machine_address",
+    "models",
+    "overload",
+    "register_model",
     "specialize",
     "strict_routine",
+    "structref",
     "subroutine",
+    "tuple_setitem",
+    "type_callable",
     "type_of",
     "types",
 ]
@@ -131,43 +141,6 @@ def generic(stub: F) -> F:
     return stub
 
 
-def slices(stacks: tuple[Any, ...], sizes: tuple[int, ...], index: int) -> tuple[Any, ...]:
-    """Return block `index` of each array, with blocks of `sizes` rows; a lone block is reused.
-
-    Kernels can call this, though they cannot build a tuple in a loop themselves.
-    """
-    starts = [index * size * (len(stack) > size) for stack, size in zip(stacks, sizes, strict=True)]
-    return tuple(a[i : i + size] for a, i, size in zip(stacks, starts, sizes, strict=True))
-
-
-@specialize(slices)
-def _compile_slices(stacks: Any, sizes: Any, index: Any) -> Any:
-    def cut(stacks: Any, sizes: Any, index: int) -> Any:
-        for i in range(len(stacks)):
-            start = index * sizes[i] * (len(stacks[i]) > sizes[i])
-            stacks = tuple_setitem(stacks, i, stacks[i][start : start + sizes[i]])
-        return stacks
-
-    return cut
-
-
-def call_back(address: int) -> int:
-    """Call, from a kernel, the ``ctypes.CFUNCTYPE(c_int64)`` function at `address`."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64)(address)()
-
-
-@intrinsic
-def _call_address(_: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        prototype = ir.FunctionType(ir.IntType(64), [])
-        return builder.call(builder.inttoptr(values[0], prototype.as_pointer()), [])
-
-    return types.int64(types.intp), emit
-
-
-specialize(call_back)(lambda address: lambda address: _call_address(address))
-
-
 def array_type(dtype: DTypeLike, ndim: int, layout: str = "C", *, readonly: bool = False) -> Any:
     """Return the type of an array argument. Layout ``"A"`` accepts any strides."""
     return types.Array(numba.from_dtype(np.dtype(dtype)), ndim, layout, readonly=readonly)
@@ -231,72 +204,11 @@ def _compile(driver: Callable[..., Any], argument_types: tuple[Any, ...], nogil:
     return entry_point
 
 
-@structref.register
-class _HandleType(types.StructRef):
-    pass
-
-
-class _Handle(structref.StructRefProxy):
-    pass
-
-
-structref.define_boxing(_HandleType, _Handle)
-
-
-class _PlainHandle:
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-
-def _new_handle(value: object) -> Any:
-    return _PlainHandle(value)
-
-
-@overload(_new_handle)
-def _compile_new_handle(value: Any) -> Any:
-    handle_type = _HandleType([("value", value)])
-
-    def new_handle(value: Any) -> Any:
-        made = structref.new(handle_type)
-        made.value = value
-        return made
-
-    return new_handle
-
-
-def _make_handle(value: object) -> Any:
-    return _new_handle(value)
-
-
-def contents(wrapped: Any) -> Any:
-    """Return ``wrapped.value`` in a kernel, which spares a driver counting each array inside."""
-    return wrapped.value
-
-
-@intrinsic
-def _load_contents(_: Any, wrapped: Any) -> Any:
-    value = wrapped.field_dict["value"]
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        meminfo = cgutils.create_struct_proxy(wrapped)(context, builder, arguments[0]).meminfo
-        # A meminfo holds a count, a destructor, its argument, and then the address of the data.
-        words = builder.bitcast(meminfo, cgutils.voidptr_t.as_pointer())
-        data = builder.load(cgutils.gep(builder, words, 3))
-        return builder.load(builder.bitcast(data, context.get_value_type(value).as_pointer()))
-
-    return value(wrapped), emit
-
-
-specialize(contents)(lambda wrapped: lambda wrapped: _load_contents(wrapped))
-
-
-def handle(value: object) -> Any:
-    """Wrap a (nested) NamedTuple so that passing it to a driver costs the same at any size.
-
-    The driver reads ``handle.value``. Arrays are shared with the original, and scalars are frozen.
-    A handle cannot be pickled or copied: keep the tuple, and wrap it again.
-    """
-    return compiled(_make_handle, type_of(value))(value)
+def machine_address(entry_point: Any) -> int:
+    """Return where the machine code behind an entry point starts, for other compiled code."""
+    results = (result for each in _dispatchers for result in each.overloads.values())
+    result = next(result for result in results if result.entry_point is entry_point)
+    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 
 def _digest(data: bytes) -> str:

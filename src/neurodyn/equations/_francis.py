@@ -15,8 +15,9 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, kernel, strict_routine, subroutine, type_of
+from neurodyn._simd import LANES, PANEL, padded_zeros
 from neurodyn.equations._dense import EPSILON
-from neurodyn.equations._rows import CHUNK, PANEL, padded_zeros, reflect_down, transpose_tile
+from neurodyn.equations._rows import reflect_down, transpose_tile
 
 _gebal, _gebak = fortran("gebal"), fortran("gebak")
 _gehrd, _orghr = fortran("gehrd"), fortran("orghr")
@@ -37,11 +38,11 @@ def real_schur(M: Array) -> tuple[Array, Array] | None:
 
 
 def _workspace(n: int) -> list[Array]:
-    # An odd number of chunks keeps the entries of a column in different cache sets.
+    # An odd number of vectors keeps the entries of a column in different cache sets.
     count = -(-n // PANEL)
-    side = count * PANEL + CHUNK
+    side = count * PANEL + LANES
     shapes = (side, side), (side, PANEL), (count, n + 1, PANEL)
-    padded = [padded_zeros(shape, np.dtype(np.float64)) for shape in shapes]
+    padded = [padded_zeros(shape) for shape in shapes]
     log, spans = np.empty((_LOGGED_SWEEPS * n, 5)), np.empty((_LOGGED_SWEEPS, 2), np.intp)
     numbers, work, status = np.empty((2, n)), np.empty(64 * n + 4160), np.empty((3, 1), np.int32)
     return [*padded, log, spans, numbers, work, status]
@@ -210,10 +211,10 @@ def _update_above(H: Array, first: int, last: int, turned: Array, log: Array, lo
     """Apply the last sweep to the columns of each band, by way of its transpose."""
     for top in range(0, last - PANEL, PANEL):
         start = max(first, top + PANEL)
-        for j in range(start & -CHUNK, last + 1, CHUNK):
-            for i in range(0, PANEL, CHUNK):
+        for j in range(start & -LANES, last + 1, LANES):
+            for i in range(0, PANEL, LANES):
                 transpose_tile(turned, j, i, H, top + i, j)
         reflect_down(turned, start, 0, log, logged + start - first, last - start)
-        for j in range(start & -CHUNK, last + 1, CHUNK):
-            for i in range(0, PANEL, CHUNK):
+        for j in range(start & -LANES, last + 1, LANES):
+            for i in range(0, PANEL, LANES):
                 transpose_tile(H, top + i, j, turned, j, i)

@@ -14,13 +14,14 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
+from neurodyn._simd import LANES, padded_zeros
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import probe
 from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._parallel import both
-from neurodyn.equations._rows import CHUNK, add_row, padded_zeros, swap_chunks
+from neurodyn.equations._rows import add_row, swap_rows
 from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian, size_of
 
 # The mark in `orientation` of a sample that the kernel has left unsolved.
@@ -200,8 +201,7 @@ def _eliminate(K: Array, size: int, band: int) -> int:
                 best, largest = i, size_of(K[i, k])
         if best != k:
             sign = -sign
-            for j in range(k & -CHUNK, K.shape[1], CHUNK):
-                swap_chunks(K, k, best, j)
+            swap_rows(K, k, best, k)
         if K[k, k].real < 0:
             sign = -sign
         # Compiled complex division raises on zero, where a real one gives infinity.
@@ -217,9 +217,9 @@ def _substitute(K: Array, size: int) -> float:
     """Put the two solutions in the last two rows of K, and return the 1-norm of the second."""
     growth = 0.0
     for i in range(size - 1, -1, -1):
-        # The loop covers whole chunks; entries of the solutions that are not yet known are zero.
+        # The loop covers whole vectors; entries of the solutions that are not yet known are zero.
         wanted, probed = K[i, size], K[i, size + 1]
-        for j in range(np.uint64((i + 1) & -CHUNK), np.uint64(K.shape[1])):
+        for j in range(np.uint64((i + 1) & -LANES), np.uint64(K.shape[1])):
             wanted -= K[i, j] * K[size, j]
             probed -= K[i, j] * K[size + 1, j]
         K[size, i], K[size + 1, i] = wanted * K[i, i], probed * K[i, i]

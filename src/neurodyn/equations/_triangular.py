@@ -11,9 +11,10 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
+from neurodyn._simd import padded_zeros
 from neurodyn.equations._dense import add_product, product
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._rows import add_row, padded_zeros
+from neurodyn.equations._rows import add_row
 from neurodyn.equations._structure import size_of
 
 _LEAF = 48

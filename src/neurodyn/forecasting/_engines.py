@@ -8,21 +8,20 @@ import functools
 import weakref
 from typing import Any
 
+from neurodyn._calling import address_of, call_at
 from neurodyn._checks import Array
+from neurodyn._handles import contents, handle
 from neurodyn._jit import (
     DISABLED,
     array_type,
     cgutils,
     compiled,
-    contents,
-    handle,
     intrinsic,
     kernel,
     specialize,
     type_of,
     types,
 )
-from neurodyn.networks._linking import address_of, call_at
 from neurodyn.online.contracts import Model, Rule, advance
 from neurodyn.online.engine import build_engine, forecast, learn
 from neurodyn.online.memory import copy_memory, load_memory

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_count
-from neurodyn._jit import array_type, compiled, handle, type_of, types
+from neurodyn._handles import handle
+from neurodyn._jit import array_type, compiled, type_of, types
 from neurodyn.forecasting import _loop
 from neurodyn.forecasting._engines import Linked
 from neurodyn.forecasting._members import FIRST_NETWORK, N_LEARNERS, custom_recipes, default_recipes

@@ -5,8 +5,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
 from neurodyn._simd import LANES, padded
+from neurodyn._simd.lanes import Lanes, if_above, load, power_of_two, rounded, store
 from neurodyn.networks._calls import driver
-from neurodyn.networks._lanes import Lanes, if_above, load, power_of_two, rounded, store
 
 ACTIVATIONS = ("linear", "tanh", "logistic", "relu", "square")
 LINEAR, TANH, LOGISTIC, RELU, SQUARE = range(len(ACTIVATIONS))

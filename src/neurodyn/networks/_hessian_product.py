@@ -12,9 +12,9 @@ from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
 from neurodyn._memory import check_fits
 from neurodyn._simd import LANES
+from neurodyn._simd.lanes import gather, load, load_some, repeat, store
 from neurodyn.networks._activations import LINEAR, curvature
 from neurodyn.networks._calls import divergence, driver, growth_limit
-from neurodyn.networks._lanes import gather, load, load_some, repeat, store, unpack
 from neurodyn.networks._passes import (
     Adjoint,
     Frame,
@@ -28,6 +28,7 @@ from neurodyn.networks._passes import (
     scatter,
     weigh,
 )
+from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Layout, Wiring
 from neurodyn.networks.backpropagation import replay, seed
 

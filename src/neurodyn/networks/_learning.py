@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from neurodyn._calling import address_of, call_at
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, handle, kernel, type_of
+from neurodyn._handles import handle
+from neurodyn._jit import array_type, kernel, type_of
 from neurodyn._simd import LANES
-from neurodyn.networks._lanes import load, short_loop, store, table, unpack
-from neurodyn.networks._linking import address_of, call_at
+from neurodyn._simd.lanes import load, short_loop, store
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
 from neurodyn.networks._poles import Filters, find_filters, stabilize
 from neurodyn.networks._rtrl import (
@@ -20,6 +21,7 @@ from neurodyn.networks._rtrl import (
     without_tiny,
 )
 from neurodyn.networks._rtrl_plan import Plan, planner_for
+from neurodyn.networks._tables import table, unpack
 from neurodyn.networks._wiring import Layout, Wiring
 from neurodyn.networks.parts import Link
 

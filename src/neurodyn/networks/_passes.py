@@ -5,19 +5,10 @@ from typing import NamedTuple
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES
+from neurodyn._simd import LANES, zero_arrays
+from neurodyn._simd.lanes import gather, load, load_some, repeat, short_loop, store, total
 from neurodyn.networks._activations import LINEAR, activate
-from neurodyn.networks._lanes import (
-    gather,
-    load,
-    load_some,
-    repeat,
-    short_loop,
-    store,
-    total,
-    unpack,
-    zero_arrays,
-)
+from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Layout, Wiring
 
 

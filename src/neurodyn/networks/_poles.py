@@ -9,7 +9,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
-from neurodyn.networks._lanes import table, unpack
+from neurodyn.networks._tables import table, unpack
 from neurodyn.networks._wiring import Layout
 from neurodyn.networks.parts import Link
 

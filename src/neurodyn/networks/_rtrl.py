@@ -6,8 +6,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
-from neurodyn._simd import LANES, padded
-from neurodyn.networks._lanes import (
+from neurodyn._simd import LANES, padded, zero_arrays
+from neurodyn._simd.lanes import (
     Lanes,
     entry,
     gather,
@@ -17,11 +17,10 @@ from neurodyn.networks._lanes import (
     repeat,
     short_loop,
     store,
-    unpack,
-    zero_arrays,
 )
 from neurodyn.networks._passes import Frame, clear, output_share, scatter
 from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
+from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Layout, Wiring
 
 _PANEL = 8 * LANES  # this many columns of the old rows stay in the nearest cache

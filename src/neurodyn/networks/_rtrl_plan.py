@@ -22,7 +22,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
 from neurodyn._simd import LANES, padded
-from neurodyn.networks._lanes import table
+from neurodyn.networks._tables import table
 from neurodyn.networks._wiring import Group, Layout
 
 BLOCK = 4  # rows that a product updates together

@@ -16,7 +16,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._simd import LANES, padded
 from neurodyn.networks._activations import ACTIVATIONS
-from neurodyn.networks._lanes import table
+from neurodyn.networks._tables import table
 from neurodyn.networks._validation import evaluation_order, sizes_of
 from neurodyn.networks.parts import Input, Layer, Link, Measured, Part, Residual
 

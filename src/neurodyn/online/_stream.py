@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, contents, handle, kernel, type_of, types
+from neurodyn._handles import contents, handle
+from neurodyn._jit import array_type, compiled, kernel, type_of, types
 from neurodyn._simd import copy, energy
 from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, forecast, learn
 

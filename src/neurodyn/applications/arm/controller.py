@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, as_real
-from neurodyn._jit import array_type, compiled, handle, type_of
+from neurodyn._handles import handle
+from neurodyn._jit import array_type, compiled, type_of
 from neurodyn.applications.arm import law
 from neurodyn.applications.arm.allocation import new_allocation
 from neurodyn.applications.arm.frames import POSE_DEMAND

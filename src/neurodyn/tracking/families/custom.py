@@ -7,12 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from neurodyn._calling import Callback, call_back
 from neurodyn._checks import Array, as_finite, as_numbers, as_real
-from neurodyn._jit import call_back
 from neurodyn._memory import check_fits
 from neurodyn.tracking import samples
 from neurodyn.tracking.families.newton import difference_jacobian, newton
-from neurodyn.tracking.loop.callback import Callback
 from neurodyn.tracking.loop.engine import Engine
 from neurodyn.tracking.loop.equation import Equation, Sample
 from neurodyn.tracking.loop.linearization import MatrixMap

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurodyn._calling import call_back
 from neurodyn._checks import Array
-from neurodyn._jit import call_back, kernel, subroutine
+from neurodyn._jit import kernel, subroutine
 from neurodyn.tracking.loop.matrices import apply_flattened, product, reciprocal
 
 DENSE, DENSE_SINGLE, MODAL, IN_PYTHON = range(4)

@@ -7,7 +7,8 @@ import numpy as np
 
 from neurodyn._borrowing import OBJECT
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, handle, type_of, types
+from neurodyn._handles import handle
+from neurodyn._jit import array_type, compiled, type_of, types
 from neurodyn.tracking.loop import kernel
 from neurodyn.tracking.loop.corrector import new_corrector
 from neurodyn.tracking.loop.equation import Equation, Sample

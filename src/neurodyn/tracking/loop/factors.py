@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neurodyn._calling import Callback
 from neurodyn._checks import Array
 from neurodyn.equations import Factorization, both
-from neurodyn.tracking.loop.callback import Callback
 from neurodyn.tracking.loop.corrector import DENSE, DENSE_SINGLE, IN_PYTHON, MODAL, Corrector
 from neurodyn.tracking.loop.equation import Equation
 from neurodyn.tracking.loop.inversion import eigenvectors, invert

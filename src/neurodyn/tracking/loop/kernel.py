@@ -11,7 +11,9 @@ import numpy as np
 
 from neurodyn._borrowing import borrow
 from neurodyn._checks import Array
-from neurodyn._jit import contents, kernel, slices, subroutine
+from neurodyn._handles import contents
+from neurodyn._jit import kernel, subroutine
+from neurodyn._slices import slices
 from neurodyn.tracking.loop.corrector import Corrector, correct
 from neurodyn.tracking.loop.equation import Sample, prepare, residual
 from neurodyn.tracking.loop.history import History, extrapolate, push, slot

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, as_count
 from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, handle, kernel, subroutine, type_of, types
+from neurodyn._handles import handle
+from neurodyn._jit import array_type, compiled, kernel, subroutine, type_of, types
 from neurodyn.tracking.simulation.network import gain_and_settling_time
 from neurodyn.tracking.simulation.problem import SylvesterProblem
 from neurodyn.tracking.simulation.result import Simulation, divergence

@@ -1,0 +1,154 @@
+"""Operations on the first `n` entries of vectors, for kernels. `n` is the last argument.
+
+Contiguous float64 arrays go through whole vectors as far as those reach.
+Other types run plain loops.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import kernel, specialize, types
+from neurodyn._simd.lanes import (
+    LANES,
+    PANEL,
+    folded,
+    lanes_at,
+    panel_at,
+    repeat,
+    short_loop,
+    total,
+    with_first,
+)
+
+Operation = Callable[..., Any]
+
+
+def _where_lanes_fit(wide: Operation) -> Callable[[Operation], Operation]:
+    """Decorate a kernel with the form to use when all its arrays are contiguous float64."""
+
+    def decorate(plain: Operation) -> Operation:
+        wide.__qualname__ += f"_{plain.__name__}"  # machine symbols are named after the function
+
+        @specialize(plain)
+        def choose(*kinds: Any) -> Any:
+            arrays = [kind for kind in kinds if isinstance(kind, types.Array)]
+            fit = all(kind.dtype == types.float64 and kind.layout == "C" for kind in arrays)
+            return wide if fit else plain
+
+        return plain
+
+    return decorate
+
+
+def _everywhere(step: Operation) -> Operation:
+    """Turn ``step(at, *operands)`` into ``operation(*operands, n)``; `at` is any kind of index."""
+    kernel(step)
+
+    def wide(*arguments: Any) -> None:
+        operands, n, at = arguments[:-1], arguments[-1], 0
+        while at < n & -LANES:
+            short_loop()
+            step(lanes_at(at), *operands)
+            at += LANES
+        while at < n:
+            short_loop()
+            step(np.uint64(at), *operands)  # an unsigned index needs no test for wrapping
+            at += 1
+
+    def plain(*arguments: Any) -> None:
+        for at in range(arguments[-1]):
+            step(at, *arguments[:-1])
+
+    plain.__name__ = plain.__qualname__ = f"{step.__name__}_everywhere"
+    return _where_lanes_fit(wide)(plain)
+
+
+@_everywhere
+def copy(at: Any, to: Array, source: Array) -> None:
+    """Copy `source` into `to`. They must not overlap."""
+    to[at] = source[at]
+
+
+@_everywhere
+def add_scaled(at: Any, y: Array, factor: Any, x: Array) -> None:
+    """Do ``y += factor * x``."""
+    y[at] += factor * x[at]
+
+
+@_everywhere
+def exchange(at: Any, a: Array, into_a: Any, b: Array, into_b: Any) -> None:
+    """Do ``a, b = a + into_a * b, b + into_b * a``."""
+    old_a, old_b = a[at], b[at]
+    a[at], b[at] = old_a + into_a * old_b, old_b + into_b * old_a
+
+
+@_where_lanes_fit(lambda y, factor, x, n: add_scaled(y, factor, x, n))
+def add_conjugate(y: Array, factor: Any, x: Array, n: int) -> None:
+    """Do ``y += factor * conj(x)``."""
+    for i in range(n):
+        y[i] += factor * x[i].conjugate()
+
+
+def _copy_lanes_after(to: Array, first: float, source: Array, n: int) -> None:
+    copy(to, source, n)
+    if n >= LANES:  # storing one entry would stall the vector load that follows
+        to[lanes_at(0)] = with_first(source[lanes_at(0)], first)
+    else:
+        to[0] = first
+
+
+@_where_lanes_fit(_copy_lanes_after)
+def copy_after(to: Array, first: Any, source: Array, n: int) -> None:
+    """Do `copy`, with `first` in place of the first entry."""
+    copy(to, source, n)
+    to[0] = first
+
+
+def _dot_of_lanes(a: Array, b: Array, n: int) -> float:
+    result, at = 0.0, 0
+    if n >= LANES:
+        sums = repeat(0.0)
+        if n >= PANEL:  # several sums in flight hide the latency of each
+            wide, at = a[panel_at(0)] * b[panel_at(0)], PANEL
+            while at < n & -PANEL:
+                short_loop()
+                wide += a[panel_at(at)] * b[panel_at(at)]
+                at += PANEL
+            sums = folded(wide)
+        while at < n & -LANES:
+            short_loop()
+            sums += a[lanes_at(at)] * b[lanes_at(at)]
+            at += LANES
+        result = total(sums)
+    while at < n:
+        short_loop()
+        result += a[np.uint64(at)] * b[np.uint64(at)]
+        at += 1
+    return result
+
+
+@_where_lanes_fit(_dot_of_lanes)
+def dot(a: Array, b: Array, n: int) -> Any:
+    """Return the sum of ``a * b``, with no conjugation."""
+    result = 0.0
+    for i in range(n):
+        result += a[i] * b[i]
+    return result
+
+
+@kernel
+def squared(value: Any) -> float:
+    """Return the squared magnitude of a real or complex number."""
+    return (value * value.conjugate()).real
+
+
+@_where_lanes_fit(lambda a, n: dot(a, a, n))
+def energy(a: Array, n: int) -> float:
+    """Return the squared norm of `a`."""
+    result = 0.0
+    for i in range(n):
+        result += squared(a[i])
+    return result
