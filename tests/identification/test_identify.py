@@ -56,10 +56,11 @@ def test_hard_plants_are_simulated_far_better_than_linearly(plant, choices):
     assert (comparison.rmse() < 0.4 * comparison.rmse(comparison.linear)).all()
 
 
-def test_an_unstable_plant_is_predicted_well_and_its_free_run_raises():
+@pytest.mark.parametrize("order", [None, 1])
+def test_an_unstable_plant_is_predicted_well_and_its_free_run_raises(order):
     rng = np.random.default_rng(0)
     u, y = plants.unstable_under_feedback(1000, rng)
-    model = nd.identify(u, plants.with_noise(y, rng), structure="linear")
+    model = nd.identify(u, plants.with_noise(y, rng), structure="linear", order=order)
     assert np.abs(model.linearize().poles).max() == pytest.approx(1.1, abs=0.02)
     assert relative_error(model.predict(u, y, 3), y) < 0.1
     with pytest.raises(nd.DivergenceError):

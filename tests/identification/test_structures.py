@@ -82,6 +82,11 @@ def test_each_input_gets_its_own_dead_time(rng, delays):
     assert tuple(estimate_delays([Record(u, y[:, None])])) == delays
 
 
+def test_a_sine_wave_cannot_show_a_dead_time():
+    u = np.sin(0.1 * np.arange(500))[:, None]
+    assert not estimate_delays([Record(u, lfilter([0, 0.1], [1, -1.5, 0.59], u, axis=0))]).any()
+
+
 def test_an_input_without_effect_gets_no_dead_time(rng):
     assert not estimate_delays([Record(*rng.standard_normal((2, 3000, 1)))]).any()
 

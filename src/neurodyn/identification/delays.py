@@ -38,7 +38,20 @@ def estimate_delays(records: Sequence[Record]) -> Array:
     for channel, first in enumerate(firsts):
         gains = _gains(gram, channel * width + np.arange(width), n_outputs) * rows
         delays.append(0 if (onset := _onset(gains / n_outputs**0.5)) is None else first + onset)
-    return np.maximum(delays, 0)
+    return _confirmed(records, np.maximum(delays, 0), output_lags)
+
+
+def _confirmed(records: Sequence[Record], delays: Array, output_lags: Array) -> Array:
+    """Drop a long delay if the input's latest values say as much, as those of a sine wave do."""
+    size, n_outputs = len(output_lags), records[0].y.shape[1]
+    early, kept = np.arange(size), delays.copy()
+    for channel in np.flatnonzero(delays >= size):
+        lags = [delay + early for delay in delays]
+        lags[channel] = np.concatenate([lags[channel], early])
+        gram, rows = _gram(records, lags, output_lags)
+        gains = _gains(gram, channel * size + np.arange(2 * size), n_outputs)
+        kept[channel] *= gains[:size].sum() * rows > _SHARP
+    return kept
 
 
 def _lagged(signal: Array, lags: Array, first: int, last: int) -> Array:
@@ -62,7 +75,7 @@ def _strongest_lags(records: Sequence[Record], lags: Array, longest: int) -> Arr
 
 def _gram(records: Sequence[Record], lags: list[Array], output_lags: Array) -> tuple[Array, int]:
     """Return the products of the columns: input lags, a constant, output lags, the outputs."""
-    first, blocks = max(each[-1] for each in lags), []
+    first, blocks = max(each.max() for each in lags), []
     for u, y in records:
         last = min(len(u), first + _MOST_ROWS // len(records) + 1)
         columns = [

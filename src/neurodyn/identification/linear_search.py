@@ -29,6 +29,8 @@ _MOST_WORK = 0.5
 # figure cannot have been taken without feedback.
 _GROWTH_IN_A_PIECE = 100.0
 _IMPOSSIBLE_GROWTH = 1e6
+_GOOD_ENOUGH = 0.1
+_SHORT_PIECES = 64
 
 
 def spectral_radius(candidate: Candidate) -> float:
@@ -72,8 +74,7 @@ class LinearSearch:
         self._keep(self._arena.train(starts, self.folds, 4))
         self._arena.deadline = deadline
         self._climb()
-        if self._order is None:
-            self._allow_instability()
+        self._allow_instability()
 
     def simplest(self, nearly: float) -> Candidate:
         """Return the model of lowest order that has `nearly` the least error, allowing for luck."""
@@ -108,9 +109,8 @@ class LinearSearch:
         """Give each start its B and D by least squares, then refine the best of each order."""
         starts = self._starts(orders, self._estimates)
         self._keep(self._arena.train(starts, self.folds, 4))
-        chosen = [
-            self.best[order] for order in sorted({e.size("z") for e in starts} & {*self.best})
-        ]
+        tried = {each.size("z") for each in starts}
+        chosen = [self.best[order] for order in sorted(tried & set(self.best))]
         self._keep(self._arena.train(chosen, self.folds, 20, most_work=_MOST_WORK))
         slow = [each for each in chosen if is_slow(each, self.split)]
         self._keep(self._arena.train(slow, self.folds, 20, most_work=_MOST_WORK, grow_horizon=True))
@@ -122,9 +122,8 @@ class LinearSearch:
             for estimate in estimates
             if order <= min(self._highest, estimate.shape[1])
         ]
-        fits = [
-            as_fit(each, np.zeros((len(self.folds[0].training), each.n_states))) for each in systems
-        ]
+        n_pieces = len(self.folds[0].training)
+        fits = [as_fit(each, np.zeros((n_pieces, each.n_states))) for each in systems]
         return [Candidate("linear", (fit,) * len(self.folds), 0.0) for fit in fits]
 
     def _keep(self, candidates: Sequence[Candidate]) -> None:
@@ -136,25 +135,20 @@ class LinearSearch:
     def _allow_instability(self) -> None:
         """Begin again on short pieces, if an unstable model explains what no stable one can."""
         leader = ranked(list(self.best.values()))[0]
-        order = min(clearest_order(self._estimates[0]), MOST_DENSE_STATES, self._highest)
+        clearest = min(clearest_order(self._estimates[0]), MOST_DENSE_STATES, self._highest)
+        order = self._order or clearest
         system = unforced_system(self._estimates[0], order, *self._sizes, stable=False)
-        rate = math.log(max(np.abs(np.linalg.eigvals(system.A)).max(), 1.0))
+        radius = np.abs(np.linalg.eigvals(system.A)).max()
         longest = min(PIECE_LENGTH, max(len(each.u) for each in self.split.records))
-        if (
-            leader.error < 0.1
-            or rate * longest < math.log(_IMPOSSIBLE_GROWTH)
-            or self._arena.is_late
-        ):
+        threshold = _IMPOSSIBLE_GROWTH ** (1 / longest)
+        if leader.error < _GOOD_ENOUGH or radius < threshold or self._arena.is_late:
             return
         stable, attempts = (self.split, self.folds, self.best), self._arena.attempts
         self._arena.attempts = []
-        length = max(10 * order, int(math.log(_GROWTH_IN_A_PIECE) / rate))
+        length = max(10 * order, int(math.log(_GROWTH_IN_A_PIECE, radius)))
         self.split, self._stable, self.best = Split(self.split.records, length), False, {}
-        self.folds = self.split.folds(min(self._n_samples, 64 * length))
-        self._fit({order, order + 1})
-        rivals = ranked(list(self.best.values()))
-        unstable = rivals and longest * math.log(spectral_radius(rivals[0])) > math.log(
-            _IMPOSSIBLE_GROWTH
-        )
-        if not (unstable and rivals[0].error < leader.error / 2):
+        self.folds = self.split.folds(min(self._n_samples, _SHORT_PIECES * length))
+        self._fit([order] if self._order else [order, order + 1])
+        rivals = ranked(list(self.best.values()))[:1]
+        if not any(spectral_radius(e) > threshold and e.error < leader.error / 2 for e in rivals):
             (self.split, self.folds, self.best), self._arena.attempts = stable, attempts

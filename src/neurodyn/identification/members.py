@@ -12,7 +12,7 @@ from neurodyn._checks import Array, as_finite, as_real
 from neurodyn.errors import DivergenceError
 from neurodyn.identification.descent import estimate_starts
 from neurodyn.identification.objective import Fit
-from neurodyn.identification.observer import DISTURBANCE_POLES, fit_gain
+from neurodyn.identification.observer import DISTURBANCE_POLES, fit_gain, observe
 from neurodyn.identification.records import Record
 from neurodyn.identification.state_space import StateSpace
 from neurodyn.identification.structures import whitened
@@ -57,6 +57,10 @@ class Member:
             self._start(Record(u[: len(known)], known)) if np.isfinite(known).any() else self.rest
         )
         return simulate(*self.system.lowered, u, start).outputs
+
+    def predict(self, record: Record, horizon: int) -> Array:
+        """Return the predictions, `horizon` ahead, of an observer that starts at rest."""
+        return observe(self.system, self.gain, record, self.rest, horizon)
 
     def state_after(self, record: Record) -> Array:
         """Return the state at the end of a short record."""

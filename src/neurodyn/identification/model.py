@@ -11,7 +11,6 @@ import numpy as np
 from neurodyn._checks import Array, as_count
 from neurodyn._labels import is_labelled
 from neurodyn.errors import DivergenceError
-from neurodyn.identification import observer
 from neurodyn.identification.assembly import Assembly, assemble
 from neurodyn.identification.channels import Wiring
 from neurodyn.identification.comparison import compare
@@ -138,9 +137,8 @@ class FittedModel:
         def run(member: Member) -> Array:
             if not skip:
                 return member.run(drive, known)
-            return np.vstack(
-                [member.run(drive[:skip], known[:skip]), member.run(drive[skip:], known[skip:])]
-            )
+            parts = slice(skip), slice(skip, None)
+            return np.vstack([member.run(drive[part], known[part]) for part in parts])
 
         return self._respond(run, inputs, u)
 
@@ -155,11 +153,7 @@ class FittedModel:
             return [self.predict(*pair, horizon) for pair in _paired(u, y, "y")]
         inputs, measured = self._record(u, y)
         record = Record(self.wiring.drive(inputs), measured)
-        return self._respond(
-            lambda each: observer.predict(each.system, each.gain, record, each.rest, horizon),
-            inputs,
-            u,
-        )
+        return self._respond(lambda member: member.predict(record, horizon), inputs, u)
 
     def residuals(self, u: Any, y: Any, *, lags: int = 25) -> Residuals:
         """Return the whiteness and input-correlation tests of the one-step errors on one record."""
@@ -198,9 +192,7 @@ class FittedModel:
         for each in self.members:
             state = equilibrium(each.system, drive, each.rest, y=wanted)
             if state is None and not self.is_linear:
-                raise ValueError(
-                    f"The model has no equilibrium for u = {level}; try another input."
-                )
+                raise ValueError(f"The model has no equilibrium for u = {level}.")
             states.append(each.rest if state is None else state)
         if continuous:
             wiring = dataclasses.replace(wiring, delays=0 * wiring.delays)
@@ -233,17 +225,17 @@ class FittedModel:
         """
         wiring, states = self.wiring, [each.rest for each in self.members]
         history = wiring.rest_input[None]
-        if u_init is not None or y_init is not None:
+        if (u_init is None) != (y_init is None):
+            raise ValueError("Give both u_init and y_init, or neither.")
+        if u_init is not None:
             history, measured = self._record(u_init, y_init)
-            record = Record(wiring.drive(history), measured).part(
-                wiring.unexplained(len(history)), len(history)
-            )
+            first = wiring.unexplained(len(history))
+            record = Record(wiring.drive(history), measured).part(first, len(history))
             states = [each.state_after(record) for each in self.members]
         systems = [each.system for each in self.members]
         network, weights, state = assemble(wiring, systems, states, history, physical=False)
-        scaling = Scaling(
-            wiring.inputs.mean, wiring.inputs.scale, wiring.outputs.mean, wiring.outputs.scale
-        )
+        inputs, outputs = wiring.inputs, wiring.outputs
+        scaling = Scaling(inputs.mean, inputs.scale, outputs.mean, outputs.scale)
         rule = rule or rules.Kalman(initial_covariance=_ADAPTING_VARIANCE)
         learner = Learner(network, rule, weights=weights, scaling=scaling)
         learner.memory()["state"][...] = state

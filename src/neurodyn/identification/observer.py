@@ -37,7 +37,7 @@ def fit_gain(system: StateSpace, stretches: Sequence[Record], starts: Array) -> 
     return descend(best, _ITERATIONS, 1e-3)[0].unknowns[network.index("error", "corrected")]
 
 
-def predict(system: StateSpace, gain: Array, record: Record, start: Array, horizon: int) -> Array:
+def observe(system: StateSpace, gain: Array, record: Record, start: Array, horizon: int) -> Array:
     """Return outputs of which entry k has seen the measured ones up to ``k - horizon``."""
     (u, y), whole = record, _disturbed(system)
     network, form = _observer(whole), CanonicalForm(*whole.lowered)

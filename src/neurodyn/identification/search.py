@@ -7,17 +7,12 @@ import numpy as np
 
 from neurodyn._parallel import Workers
 from neurodyn.identification.ensemble import choose_team
+from neurodyn.identification.jobs import held_back_errors, iteration_work
 from neurodyn.identification.linear_search import EXACT, LinearSearch, is_slow
 from neurodyn.identification.proposals import OVERFITTED, Choices, Proposer
 from neurodyn.identification.records import Record
 from neurodyn.identification.splits import Fold, Split
-from neurodyn.identification.trials import (
-    Arena,
-    Candidate,
-    held_back_errors,
-    iteration_work,
-    ranked,
-)
+from neurodyn.identification.trials import Arena, Candidate, ranked
 
 _FIRST_SAMPLES = 6000
 _MOST_SEARCH_SAMPLES = 40_000
@@ -33,6 +28,8 @@ _WORK_AT_RISK = 10.0
 # What a change must do to the held-back error: to be worth its weights, and to count as progress.
 _WORTHWHILE = 0.995
 _PROGRESS = 0.98
+_CLEARLY_BETTER = 0.9
+_SETTLED = 0.999
 _LOSS_OF_STABILITY = 2.0
 # The shares of the work, or of a time budget, by which each stage ends.
 _LINEAR_SHARE = 0.15
@@ -53,6 +50,7 @@ class Search:
     ) -> None:
         split = Split(records)
         self._allowance = _BASE_WORK + _WORK_PER_SAMPLE * split.n_samples
+        self._run_work = self._allowance / _RUNS_IN_ALLOWANCE
         self.arena = Arena(workers, lambda work: progress(min(work / self._allowance, 0.99)))
         self._linear = LinearSearch(self.arena, split, _FIRST_SAMPLES, choices.order)
         self._choices, self._seed = choices, seed
@@ -89,27 +87,28 @@ class Search:
         """Search, then train the winners on all the data."""
         choices = self._choices
         linear_only = choices.structure == "linear" or choices.hidden == 0
-        self.arena.deadline = (
-            started + (_SEARCH_SHARE if linear_only else _LINEAR_SHARE) * time_budget
-        )
+        share = _SEARCH_SHARE if linear_only else _LINEAR_SHARE
+        self.arena.deadline = started + share * time_budget
         self._linear.run()
         self._folds = self._linear.folds
         self.arena.deadline = started + _SEARCH_SHARE * time_budget
         if not linear_only and (choices.structure or self.baseline.error > EXACT):
-            self._race(Proposer(choices, self._linear, self._seed))
+            proposer = Proposer(choices, self._linear, self._seed)
+            self._screen(proposer)
+            self._race(proposer)
         self.arena.deadline = started + _FINAL_SHARE * time_budget
         self._finish()
 
-    def _race(self, proposer: Proposer) -> None:
-        """Try changes to the leader, on more data when they stop helping, until none does."""
-        slow = any(
-            is_slow(each, self.split)
-            for each in self._linear.best.values()
-            if each.size("z") <= self.baseline.size("z")
-        )
+    def _screen(self, proposer: Proposer) -> None:
+        """Give a start of each structure a short run, the likeliest winners first."""
+        low = [e for order, e in self._linear.best.items() if order <= self.baseline.size("z")]
+        slow = any(is_slow(each, self.split) for each in low)
         self._train(proposer.first_starts(self._folds), grow_horizon=slow)
         if not self.arena.is_late:
             self._train(proposer.other_starts(self._folds))
+
+    def _race(self, proposer: Proposer) -> None:
+        """Try changes to the leader, on more data when they stop helping, until none does."""
         idle_rounds, patience = 0, 3 if self.split.is_short else 2
         while self._field and idle_rounds < patience and self._has_time():
             before = self._field[0].error
@@ -122,9 +121,8 @@ class Search:
                 idle_rounds = 0 if self._more_data() else idle_rounds
 
     def _train(self, entrants: Sequence[Candidate], *, grow_horizon: bool = False) -> None:
-        most = self._allowance / _RUNS_IN_ALLOWANCE
         trained = self.arena.train(
-            entrants, self._folds, _ITERATIONS, most_work=most, grow_horizon=grow_horizon
+            entrants, self._folds, _ITERATIONS, most_work=self._run_work, grow_horizon=grow_horizon
         )
         field = ranked([*trained, *self._field])
         close = [each for each in field if _WORTHWHILE * each.error <= field[0].error]
@@ -140,9 +138,7 @@ class Search:
         heads = {each.lineage: each for each in reversed(self._field)}.values()
         rivals = [each for each in ranked(list(heads)) if each.lineage != leader.lineage][:2]
         entrants = [leader, *(e for e in rivals if e.error < 2 * leader.error), self.baseline]
-        trained = ranked(
-            self.arena.train(entrants, folds, 12, most_work=self._allowance / _RUNS_IN_ALLOWANCE)
-        )
+        trained = ranked(self.arena.train(entrants, folds, 12, most_work=self._run_work))
         field = [each for each in trained if not each.is_linear]
         if not field or len(trained) < len(entrants):
             return False
@@ -152,11 +148,9 @@ class Search:
 
     def _is_linear_enough(self) -> bool:
         """Tell whether the networks do no better even on the samples that trained them."""
-        least = min(each.training_error for each in self._field)
-        return (
-            least > 0.9 * self.baseline.training_error
-            and self._field[0].error > _PROGRESS * self.baseline.error
-        )
+        linear, least = self.baseline, min(each.training_error for each in self._field)
+        fits_better = least <= _CLEARLY_BETTER * linear.training_error
+        return not fits_better and self._field[0].error > _PROGRESS * linear.error
 
     def _has_time(self) -> bool:
         return self.arena.work < _SEARCH_SHARE * self._allowance and not self.arena.is_late
@@ -165,32 +159,23 @@ class Search:
         """Train on every sample, a few seconds at a time so that an interruption loses little."""
         team, split = self.team(), self.split
         self._baseline = _best_fit_alone(self.baseline, split.leading(self.baseline.n_samples))
-        self._team = [self._baseline] if team[0].is_linear else team
-        cost = sum(
-            len(e.fits) * iteration_work(e.fits[0].network, split.pieces) for e in self._team
-        )
+        self._team = team = [self._baseline] if team[0].is_linear else team
+        cost = sum(len(e.fits) * iteration_work(e.fits[0].network, split.pieces) for e in team)
         # A few iterations on part of the data do more than one on all that overruns the budget.
         share = (self.arena.deadline - time.time()) / (_FEWEST_ITERATIONS * cost)
-        pieces = split.leading(max(share * split.n_samples, self._team[0].n_samples))
+        pieces = split.leading(max(share * split.n_samples, team[0].n_samples))
         self.arena.ran_late |= len(pieces) < len(split.pieces)
-        total = int(
-            np.clip(
-                (1 - _SEARCH_SHARE) * self._allowance / cost, _FEWEST_ITERATIONS, _FINAL_ITERATIONS
-            )
-        )
-        leg = max(3, int(_WORK_AT_RISK / cost))
+        affordable = int((1 - _SEARCH_SHARE) * self._allowance / cost)
+        total = min(max(affordable, _FEWEST_ITERATIONS), _FINAL_ITERATIONS)
+        leg = max(_FEWEST_ITERATIONS, int(_WORK_AT_RISK / cost))
         for done in range(0, total, leg):
-            before = self._team
-            self._team = self._retrained(before, pieces, min(leg, total - done))
-            pairs = zip(before, self._team, strict=True)
-            if all(
-                0.999 * old.training_error <= new.training_error <= old.training_error
-                for old, new in pairs
-            ):
+            before = np.array([each.training_error for each in self._team])
+            self._team = self._retrained(self._team, pieces, min(leg, total - done))
+            after = np.array([each.training_error for each in self._team])
+            if ((_SETTLED * before <= after) & (after <= before)).all():
                 break
-        self._baseline = (
-            self._team if team[0].is_linear else self._retrained([self._baseline], pieces, 5)
-        )[0]
+        linear = self._team if team[0].is_linear else self._retrained([self._baseline], pieces, 5)
+        self._baseline = linear[0]
 
     def _retrained(
         self, team: list[Candidate], pieces: list[Record], iterations: int
