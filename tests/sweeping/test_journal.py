@@ -1,5 +1,7 @@
+import contextlib
 import functools
 import os
+import signal
 import subprocess
 import sys
 
@@ -59,6 +61,25 @@ def test_resumed_rows_are_exact_even_after_a_torn_write(kept, tmp_path):
         assert result.n_resumed == n_resumed
         whole = nd.sweep(job, {"k": range(6)}, workers=1)
         assert_frame_equal(result.table, whole.table, check_exact=True)
+
+
+def test_a_job_that_swallows_ctrl_c_still_stops_the_sweep_and_is_not_kept(kept, tmp_path):
+    def job(k):
+        with contextlib.suppress(KeyboardInterrupt):
+            if k == 1 and not (tmp_path / "calm").exists():
+                signal.raise_signal(signal.SIGINT)
+            return "whole"
+        return "cut short"
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            kept(job, {"k": range(3)})
+    finally:
+        signal.signal(signal.SIGINT, before)
+    (tmp_path / "calm").touch()
+    result = kept(job, {"k": range(3)})
+    assert (result.n_resumed, set(result.table["result"])) == (1, {"whole"})
 
 
 def test_failed_jobs_are_tried_again(kept, tmp_path):

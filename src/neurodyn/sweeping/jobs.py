@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn import io
+from neurodyn._checks import Array
+from neurodyn._memory import check_fits
 from neurodyn.sweeping.sources import Source
 
 Scores = dict[str, Any]
@@ -105,9 +107,7 @@ def _forecast(options: Options, file: Source, column: str, **settings: Any) -> S
     } | _saved(forecaster, options, file, column, settings)
 
 
-def _with_gaps(rows: Any, slots: Any) -> Any:
-    from neurodyn._memory import check_fits
-
+def _with_gaps(rows: Array, slots: Array) -> Array:
     check_fits(64.0 * rows.shape[1] * slots[-1], "The gaps in time", "Check the time stamps.")
     filled = np.full((slots[-1] + 1, rows.shape[1]), np.nan)
     filled[slots] = rows

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +30,7 @@ class Outcome(NamedTuple):
 def run_job(function: Callable[..., Any], job: tuple[int, dict[str, Any]]) -> Outcome:
     """Call `function` with the job's arguments, and report an error instead of raising it."""
     row, results, failure = job[0], {}, ""
-    with _collected_warnings() as heard:
+    with _lasting_interrupts(), _collected_warnings() as heard:
         try:
             # Jobs in one process would otherwise see each other's changes to a learner or array.
             own_function, arguments = copy.deepcopy((function, job[1]))
@@ -65,6 +66,28 @@ def _as_cell(value: Any, name: object) -> Any:
             "Return a number, or a dict of numbers and strings."
         )
     return None
+
+
+@contextlib.contextmanager
+def _lasting_interrupts() -> Iterator[None]:
+    """Raise Ctrl-C again if the job swallows it, as `identify` does: half a job is not a row."""
+    usual = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+    interrupted = threading.Event()
+
+    def interrupt(number: int, frame: Any) -> None:
+        interrupted.set()
+        usual(number, frame)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if interrupted.is_set():
+        raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
