@@ -1,0 +1,54 @@
+"""Compiled vector code against NumPy, at lengths on both sides of each width."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from neurodyn._jit import compiled, type_of
+from neurodyn._simd import add_conjugate, copy_after, dot, energy, exchange, padded_zeros
+from neurodyn.equations._rows import add_row, swap_rows
+
+
+def call(driver, *arguments):
+    return compiled(driver, *map(type_of, arguments))(*arguments)
+
+
+def random(shape, dtype):
+    values = np.random.default_rng(0).normal(size=(*shape, 2)) @ [1, 1j]
+    return np.array(values if dtype is complex else values.real)
+
+
+def operate(a, b, c, n):
+    add_conjugate(a, 2.0, b, n)
+    exchange(a, 0.5, b, -3.0, n)
+    copy_after(c, 7.0, a, n)
+    return dot(b, c, n), energy(a, n)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("n", [1, 7, 8, 9, 31, 32, 45, 64, 79])
+def test_operations_match_numpy_and_stop_at_the_count(n, dtype):
+    vectors = random((3, 80), dtype)
+    expected = vectors.copy()
+    a, b, c = expected[:, :n]
+    a += 2 * b.conj()
+    a[:], b[:] = a + 0.5 * b, b - 3 * a
+    c[:] = np.r_[7, a[1:]]
+    assert_allclose(call(operate, *vectors, n), [b @ c, np.vdot(a, a)])
+    assert_allclose(vectors, expected)
+
+
+def eliminate(M, factor):
+    add_row(M, 0, factor, M, 1, 9)
+    swap_rows(M, 0, 2, 0)
+
+
+@pytest.mark.parametrize("factor", [1.5, 1.5 - 2j])
+def test_rows_change_from_the_vector_that_holds_the_start(factor):
+    M = padded_zeros((3, 20), type(factor))
+    M[:] = random((3, 24), type(factor))
+    expected = M.copy()
+    expected[0, 8:] += factor * expected[1, 8:]
+    call(eliminate, M, factor)
+    assert M.ctypes.data % 64 == 0
+    assert_allclose(M, expected[::-1])
