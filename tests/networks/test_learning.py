@@ -93,6 +93,43 @@ def test_the_default_learner_needs_no_tuning_in_any_units(network):
     assert np.std(errors) < 0.3 * np.std(y)
 
 
+def relative_error(network, x, y):
+    errors = (y - nd.Learner(network).run(x, y))[len(y) // 2 :]
+    return np.sqrt(np.mean(errors**2)) / np.std(y[len(y) // 2 :])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_default_learner_follows_a_pure_integrator(seed):
+    x = np.random.default_rng(seed).normal(size=6000)
+    assert relative_error(nn.elman(1, 4, seed=seed), x, np.cumsum(x)) < 0.3
+
+
+@pytest.mark.parametrize(
+    "network", [nn.elman(1, 4), nn.narx(1, 5), nn.state_space(1, 2, 5)], ids=["elman", "narx", "ss"]
+)
+def test_the_default_learner_fits_a_sharp_saturated_resonance_in_a_free_run(network):
+    y = 1000 + 200 * np.tanh(lfilter([0, 0.1], [1, -1.87, 0.958], X))
+    assert relative_error(network, 50 * X + 3, y) < 0.3
+
+
+def test_the_corrected_state_is_that_of_the_new_weights_to_first_order(case):
+    def gap(feedback):
+        learner = nd.Learner(case.network, Gradient(1e-5), weights=case.weights, feedback=feedback)
+        learner.run(case.u, case.y)
+        rerun = nn.simulate(case.network, learner.weights, case.u, measured=case.y)
+        return np.abs(learner.memory()["state"] - rerun.final_state).max(initial=0.0)
+
+    assert gap("corrected") <= 0.01 * gap("prior")
+
+
+def test_a_chaotic_spell_does_not_overflow_the_sensitivities():
+    layers = [nn.Input("x", 1), nn.Layer("y", 1, "square")]
+    network = nn.Network(layers, [nn.Link("x", "y"), nn.Link("y", "y", 1)])
+    rule = Kalman(noise=1e100, process_noise=0.0)  # too sure of its weights to leave the chaos
+    learner = nd.Learner(network, rule, weights=[0.0, 1.95, -1.0], scaling=None)
+    assert learner.run(np.zeros(2000), np.zeros(2000)).max() <= 1 + 1e-9
+
+
 def test_a_bounded_output_unit_follows_targets_that_outgrow_their_first_range():
     y = np.sin(0.2 * np.arange(4001)) + np.where(np.arange(4001) < 2000, 0, 3)
     errors = y[1:] - nd.Learner(nn.recurrent_perceptron(3, 1)).run(y[:-1], y[1:])

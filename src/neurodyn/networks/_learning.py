@@ -9,7 +9,7 @@ from neurodyn._checks import Array
 from neurodyn._handles import handle
 from neurodyn._jit import array_type, kernel, type_of
 from neurodyn._simd import LANES
-from neurodyn._simd.lanes import load, short_loop, store
+from neurodyn._simd.lanes import load, load_some, repeat, short_loop, store, total
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
 from neurodyn.networks._poles import Filters, find_filters, stabilize
 from neurodyn.networks._rtrl import (
@@ -27,6 +27,8 @@ from neurodyn.networks.parts import Link
 
 # A state this large counts as divergence even while a bounded activation hides it.
 _STATE_LIMIT = 1e100
+# Through a chaotic spell sensitivities grow without end, though the state stays bounded.
+_SENSITIVITY_LIMIT = 1e12
 
 
 class Move(NamedTuple):
@@ -35,6 +37,8 @@ class Move(NamedTuple):
     to: int
     source: int
     length: int
+    slot: int
+    column: int
 
 
 class _Tables(NamedTuple):
@@ -55,6 +59,7 @@ class NetworkKernel(NamedTuple):
     evaluate_at: int
     advance_at: int  # zero where there is nothing to do
     constrain_at: int
+    shift_at: int
     state: Array
     sensitivities: Array
 
@@ -72,18 +77,22 @@ class NetworkKernel(NamedTuple):
         if self.constrain_at:
             call_at(self.constrain_at, self.tables, weights)
 
+    def shift(self, change: Array) -> None:
+        """Move the state by its sensitivities times this change of the weights."""
+        call_at(self.shift_at, self.tables, change)
+
     def memory(self) -> dict[str, Array]:
         """Return views of the state and of its sensitivities."""
         return {"state": self.state, "sensitivities": self.sensitivities}
 
 
-def start_kernel(layout: Layout, links: Sequence[Link]) -> NetworkKernel:
+def start_kernel(layout: Layout, links: Sequence[Link], recurrent: bool) -> NetworkKernel:
     """Return the kernel of a network at rest."""
     planner = planner_for(layout, layout.output_slots, "weights")
     frame, rows, filters = new_frame(layout), new_rows(layout, planner), find_filters(layout, links)
     sources = rows.offsets[layout.wiring.successors]
     moves = [
-        Move(rows.offsets[slot] + start, sources[slot] + start, stop - start)
+        Move(rows.offsets[slot] + start, sources[slot] + start, stop - start, slot, start)
         for slot in reversed(range(layout.n_states))
         for start, stop in planner.columns_of(layout.origins[slot])
     ]
@@ -96,6 +105,7 @@ def start_kernel(layout: Layout, links: Sequence[Link]) -> NetworkKernel:
         address_of(_evaluate, tables, vector, vector, vector, matrix),
         address_of(_advance, tables, vector) if layout.n_states else 0,
         address_of(_constrain, tables, vector) if len(filters.terms) else 0,
+        address_of(_shift, tables, vector) if recurrent else 0,
         frame.values[: layout.n_states],
         rows.entries[first:end],
     )
@@ -111,6 +121,10 @@ def _advance(held: Any, targets: Array) -> None:
 
 def _constrain(held: Any, weights: Array) -> None:
     stabilize(held.value.filters, weights)
+
+
+def _shift(held: Any, change: Array) -> None:
+    _shift_state(held.value, change)
 
 
 @kernel
@@ -132,7 +146,24 @@ def _commit(tables: _Tables, targets: Array) -> None:
     entries = tables.rows.entries
     feed_rows_back(tables.wiring, tables.rows, targets, tables.plan.n_weight_columns)
     for move in range(len(tables.moves)):
-        to, source, length = unpack(tables.moves, move)
+        to, source, length, _, _ = unpack(tables.moves, move)
         for column in range(0, length, LANES):
             store(entries, to + column, without_tiny(load(entries, source + column)))
     advance(tables.wiring, tables.frame.values, targets)
+
+
+@kernel
+def _shift_state(tables: _Tables, change: Array) -> None:
+    entries, squares = tables.rows.entries, repeat(0.0)
+    for move in range(len(tables.moves)):
+        to, _, length, slot, first = unpack(tables.moves, move)
+        sums = repeat(0.0)
+        for column in range(0, length, LANES):
+            row, at = load(entries, to + column), first + column
+            sums += row * load_some(change, at, len(change) - at)
+            squares += row * row
+        tables.frame.values[slot] += total(sums)
+    size = math.sqrt(total(squares))
+    if size > _SENSITIVITY_LIMIT:
+        for at in range(0, len(entries), LANES):
+            store(entries, at, load(entries, at) * (_SENSITIVITY_LIMIT / size))

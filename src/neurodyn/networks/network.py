@@ -11,7 +11,7 @@ from neurodyn._checks import Array, as_count
 from neurodyn.networks._learning import NetworkKernel, start_kernel
 from neurodyn.networks._validation import check_description, find
 from neurodyn.networks._wiring import Layout
-from neurodyn.networks.parts import Link, Measured, Part
+from neurodyn.networks.parts import Input, Link, Measured, Part
 from neurodyn.online.contracts import Model
 from neurodyn.online.scaling import Scaling
 
@@ -83,6 +83,12 @@ class Network(Model):
         """The number of output channels."""
         return self.layout.wiring.n_outputs
 
+    @functools.cached_property
+    def recurrent(self) -> bool:  # type: ignore[override]
+        """Whether some delayed value depends on the weights while outputs are being measured."""
+        given = {part.name for part in self.layers if isinstance(part, Input | Measured)}
+        return any(any(link.delays) for link in self.links if link.source not in given)
+
     @property
     def n_states(self) -> int:
         """The length of the state vector."""
@@ -153,7 +159,7 @@ class Network(Model):
 
     def start(self, dtype: Any) -> NetworkKernel:
         """Return the kernel that a `Learner` runs, at rest."""
-        return start_kernel(self.layout, self.links)
+        return start_kernel(self.layout, self.links, self.recurrent)
 
     def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
         """Standardise the data, but keep the targets within reach of a nonlinear output unit."""

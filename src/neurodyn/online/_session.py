@@ -48,7 +48,13 @@ class Session:
     def __init__(self, setup: Setup) -> None:
         self.setup, model = setup, setup.model
         self.dtype = np.dtype(np.complex128 if setup.is_complex else np.float64)
-        self.engine = build_engine(model, setup.rule, weights=setup.weights, dtype=self.dtype)
+        self.engine = build_engine(
+            model,
+            setup.rule,
+            weights=setup.weights,
+            dtype=self.dtype,
+            corrected=setup.feedback == "corrected",
+        )
         revisits = setup.reuse > 1 or setup.feedback == "posterior"
         outer: Any = self._revisiting_engine() if revisits else self.engine
         if setup.scaling is not None:
@@ -66,7 +72,8 @@ class Session:
 
     def _revisiting_engine(self) -> Engine:
         setup = self.setup
-        return with_reuse(self.engine, setup.reuse, setup.contraction, setup.feedback != "prior")
+        feeds_back = setup.feedback == "posterior"
+        return with_reuse(self.engine, setup.reuse, setup.contraction, feeds_back)
 
     @functools.cached_property
     def drivers(self) -> Drivers:

@@ -22,7 +22,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Model(abc.ABC):
     """The description of something that predicts, with derivatives by its weights.
 
-    Its kernel has the method `evaluate`, and may have `advance`, `constrain` and `observe`.
+    Its kernel has the method `evaluate`, and may have `advance`, `constrain` and `observe`. That of
+    a recurrent model also has `shift`.
 
     Attributes
     ----------
@@ -35,6 +36,8 @@ class Model(abc.ABC):
     scaled : bool
         The model works on data of unit size, so a learner scales them by `choose_scaling`.
     allows_complex : bool
+    recurrent : bool
+        The model has a state that depends on the weights.
     """
 
     n_inputs: int
@@ -43,6 +46,7 @@ class Model(abc.ABC):
     separable: ClassVar[bool] = False
     scaled: ClassVar[bool] = False
     allows_complex: ClassVar[bool] = False
+    recurrent: ClassVar[bool] = False
 
     @abc.abstractmethod
     def initial_weights(self) -> Array:
@@ -87,6 +91,7 @@ class Layout(NamedTuple):
     start: Array  # the first weights, (n_blocks, width)
     spread: Array | None  # `Model.weight_spread`, likewise
     linear: bool
+    recurrent: bool
     model: Any  # the model's kernel
 
 
@@ -152,6 +157,12 @@ def constrain(model: Any, weights: Array) -> None:
 def observe(model: Any, targets: Array) -> None:
     """Take note of the targets of the last evaluation, when they are about to be learnt."""
     call_if_present(model, "observe", targets)
+
+
+@generic
+def shift(model: Any, change: Array) -> None:
+    """Move the state by its derivatives times this change of the weights."""
+    model.shift(change)
 
 
 @generic

@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import generic, kernel
-from neurodyn._simd import aligned_zeros, copy, energy, squared
+from neurodyn._simd import add_scaled, aligned_zeros, copy, energy, squared
 from neurodyn.online.contracts import (
     Layout,
     Model,
@@ -18,6 +18,7 @@ from neurodyn.online.contracts import (
     observe,
     optional,
     recover,
+    shift,
     update,
 )
 from neurodyn.online.memory import Memory, memory_of
@@ -53,9 +54,35 @@ def revisit(reuse: Any, engine: Any, x: Array, targets: Array) -> None:
 
 
 @optional
-def remember(reuse: Any, weights: Array, outputs: Array) -> None:
-    """Keep what `revisit` will need from before the update."""
-    call_if_present(reuse, "remember", weights, outputs)
+def remember(part: Any, weights: Array, outputs: Array) -> None:
+    """Keep what `revisit` or `correct` will need from before the update."""
+    call_if_present(part, "remember", weights, outputs)
+
+
+@optional
+def correct(correction: Any, engine: Any) -> None:
+    """Do whatever follows the commit of a sample that was learnt."""
+    call_if_present(correction, "correct", engine)
+
+
+class Correction(NamedTuple):
+    """Keeps a model's state where its present weights would have led it, to first order.
+
+    Otherwise the error that old weights left in the state is corrected again at every sample for
+    as long as the state remembers it, and learning overshoots on any plant with a long memory.
+    """
+
+    change: Array
+
+    def remember(self, weights: Array, outputs: Array) -> None:
+        """Begin the change with minus the weights that made the forecast."""
+        for i in range(len(weights)):
+            self.change[i] = -weights[i]
+
+    def correct(self, engine: Any) -> None:
+        """Finish the change, and pass it on to the state."""
+        add_scaled(self.change, 1.0, engine.weights, len(self.change))
+        shift(engine.model, self.change)
 
 
 @optional
@@ -85,6 +112,7 @@ class Engine(NamedTuple):
     model: Any
     rule: Any
     reuse: Any  # None, unless samples are revisited
+    correction: Any  # a `Correction`, or None
     promise: Any  # `_OneOutput`, or None
     weights: Array
     blocks: Array  # the weights again, a block to a row
@@ -129,6 +157,7 @@ class Engine(NamedTuple):
         self.peaks[_TARGET], self.peaks[_INPUT] = target_peak, input_peak
         remember(self.reuse, self.weights, self.fed_back)
         if adapt:
+            remember(self.correction, self.weights, self.fed_back)
             observe(self.model, targets)
             for block in range(len(self.blocks)):
                 if measure_errors(self, block, targets):
@@ -137,6 +166,8 @@ class Engine(NamedTuple):
             constrain(self.model, self.weights)
             revisit(self.reuse, self, x, targets)
         advance(self.model, x, targets, self.fed_back)
+        if adapt:
+            correct(self.correction, self)
         return LEARNED
 
     def forecast(self, x: Array, outputs: Array) -> None:
@@ -178,7 +209,12 @@ def measure_errors(engine: Any, block: int, targets: Array) -> bool:
 
 
 def build_engine(
-    model: Model, rule: Rule, *, weights: Array | None = None, dtype: Any = np.float64
+    model: Model,
+    rule: Rule,
+    *,
+    weights: Array | None = None,
+    dtype: Any = np.float64,
+    corrected: bool = False,
 ) -> Engine:
     """Return an engine that has seen no sample, and works in the model's own units."""
     start = model.initial_weights() if weights is None else weights
@@ -194,6 +230,7 @@ def build_engine(
         start.reshape(n_blocks, width).astype(dtype),
         None if spread is None else spread.reshape(n_blocks, width),
         model.linear,
+        model.recurrent,
         model_kernel,
     )
     blocks = aligned_zeros((n_blocks, width), dtype)
@@ -202,6 +239,9 @@ def build_engine(
         model=model_kernel,
         rule=rule.start(layout),
         reuse=None,
+        correction=Correction(aligned_zeros(len(start), dtype))
+        if corrected and model.recurrent
+        else None,
         promise=_OneOutput() if model.n_outputs == 1 and model.linear else None,
         weights=blocks.reshape(-1),
         blocks=blocks,

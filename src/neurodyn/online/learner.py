@@ -69,8 +69,10 @@ class Learner:
         How many updates to make on each sample. For a linear model the cost does not depend on it.
     contraction : float
         A reuse is kept only if it leaves at most this share of the error.
-    feedback : {"prior", "posterior"}
-        Whether a recurrent model feeds back its forecast, or its output after the update.
+    feedback : {"prior", "posterior", "corrected"}, optional
+        What a recurrent model feeds back: the values of its forecast, those that the last step
+        gives after the update, or those that its whole past would give, to first order. The default
+        is "corrected" under the Kalman rule, and otherwise "prior".
     weights : array_like, optional
         The weights to start from, in place of the model's own.
     scaling : "auto", Scaling or None
@@ -95,7 +97,7 @@ class Learner:
         *,
         reuse: int = 1,
         contraction: float = 1.0,
-        feedback: Literal["prior", "posterior"] = "prior",
+        feedback: Literal["prior", "posterior", "corrected"] | None = None,
         weights: ArrayLike | None = None,
         scaling: Scaling | Literal["auto"] | None = "auto",
     ) -> None:
@@ -105,6 +107,8 @@ class Learner:
             rule = _default_rule(model)
         if not isinstance(rule, Rule):
             raise TypeError(f"rule must be a rule such as nd.rules.RLS(), not {rule!r}.")
+        if feedback is None:
+            feedback = "corrected" if isinstance(rule, Kalman) else "prior"
         automatic = False
         if isinstance(scaling, str) and scaling == "auto":
             automatic = model.scaled and weights is None
@@ -118,7 +122,7 @@ class Learner:
             rule,
             as_count(reuse, "reuse", at_most=10**9),
             as_real(contraction, "contraction", above=0, at_most=1),
-            as_choice(feedback, "feedback", ("prior", "posterior")),
+            as_choice(feedback, "feedback", ("prior", "posterior", "corrected")),
             start,
             scaling,
             automatic,

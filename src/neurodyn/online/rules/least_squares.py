@@ -12,6 +12,9 @@ from neurodyn.online.rules._estimator import start_estimator
 # weights, early gradients mislead, and must be trusted less.
 _LINEAR_CONFIDENCE, _NONLINEAR_CONFIDENCE = 1e4, 1e1
 _DRIFT = 1e-3
+# Large early steps throw a recurrent model into saturation or oscillation, and its early gradients
+# are so far out that it must go on forgetting them.
+_RECURRENT_CONFIDENCE, _RECURRENT_DRIFT = 0.1, 0.03
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +80,8 @@ class Kalman(Rule):
         The variance of the target's noise. By default, the recent mean squared error.
     process_noise : float, optional
         The variance of each weight's change in one sample. By default it is in proportion to the
-        noise, and small enough to cost about one percent of the mean squared error.
+        noise, and small enough to cost about one percent of the mean squared error, or five for a
+        recurrent model.
     initial_covariance : float, optional
         The variance of each weight at the start. By default the model or the data decide.
 
@@ -106,11 +110,12 @@ class Kalman(Rule):
 
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
+        drift = _RECURRENT_DRIFT if layout.recurrent else _DRIFT
         return start_estimator(
             layout,
             self.initial_covariance,
-            1.0,
+            _RECURRENT_CONFIDENCE if layout.recurrent else 1.0,
             noise=self.noise or 0.0,
             process_noise=self.process_noise or 0.0,
-            drift=_DRIFT / layout.width**2 if self.process_noise is None else 0.0,
+            drift=drift / layout.width**2 if self.process_noise is None else 0.0,
         )
