@@ -19,10 +19,11 @@ FORM = np.dtype([("kind", np.int64), ("gain", np.float64), ("callback", np.int64
 class Corrector(NamedTuple):
     """One of four forms of an inverse, chosen by ``form["kind"]``.
 
-    `DENSE` multiplies by `inverse`, and `DENSE_SINGLE` by its copy in ``left[0]``. `MODAL` changes to the eigenvector bases `left` and `right`,
-    divides there by `stencil`, and changes back, all in single precision: a correction needs few
-    digits. Real equations keep to real arithmetic, by storing each complex pair of eigenvectors as
-    two real `partners`. `IN_PYTHON` calls a Schur factorisation.
+    `DENSE` multiplies by `inverse`, and `DENSE_SINGLE` by its copy in ``left[0]``. `MODAL` changes
+    to the eigenvector bases `left` and `right`, divides there by `stencil`, and changes back, all
+    in single precision: a correction needs few digits. Real equations keep to real arithmetic, by
+    storing each complex pair of eigenvectors as two real `partners`. `IN_PYTHON` calls a Schur
+    factorisation.
     """
 
     form: Array
