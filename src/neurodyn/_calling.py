@@ -67,11 +67,15 @@ class Callback:
         self._pointer = _CALLBACK(guarded)
         self.address = ctypes.cast(self._pointer, ctypes.c_void_p).value or 0
 
+    def take_error(self) -> BaseException | None:
+        """Return and forget the first exception that the function has raised, if any."""
+        error = self._errors[0] if self._errors else None
+        self._errors.clear()
+        return error
+
     def reraise(self) -> None:
-        """Raise what the function raised since this was last called, if anything."""
-        if self._errors:
-            error = self._errors[0]
-            self._errors.clear()
+        """Raise what `take_error` gives, if anything."""
+        if (error := self.take_error()) is not None:
             raise error
 
 

@@ -11,7 +11,7 @@ from neurodyn._jit import array_type, compiled, type_of
 from neurodyn.applications.arm import law
 from neurodyn.applications.arm.allocation import new_allocation
 from neurodyn.applications.arm.frames import POSE_DEMAND
-from neurodyn.applications.arm.kinematics import Callback, check_jacobian, new_tip
+from neurodyn.applications.arm.kinematics import UserKinematics, check_jacobian, new_tip
 from neurodyn.applications.arm.law import Limit
 from neurodyn.applications.arm.model import Arm
 from neurodyn.applications.arm.reaching import MET, Search
@@ -104,7 +104,7 @@ class ArmController:
         tip = new_tip(arm.chain)
         if arm.functions:
             check_jacobian(*arm.functions, tip, q0, weights, units)
-            self._callback = Callback(*arm.functions, tip)
+            self._callback = UserKinematics(*arm.functions, tip)
         search = Search(self._task.code, tip, new_allocation(n), weights, units, *np.zeros((3, n)))
         self._law = law.Law(
             search,

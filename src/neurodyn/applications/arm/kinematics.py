@@ -1,19 +1,18 @@
 """The pose and Jacobian of the tip, from a chain of links or from a user's functions."""
 
-import ctypes
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from neurodyn._calling import Callback, call_back
 from neurodyn._checks import Array, as_finite
-from neurodyn._jit import cgutils, intrinsic, specialize, subroutine, types
+from neurodyn._jit import subroutine
 from neurodyn.applications.arm.frames import as_pose, cross, is_pose
 
 Function = Callable[[Array], ArrayLike]
-_CALLBACK = ctypes.CFUNCTYPE(None)
 _NUDGE = 1e-4
 
 
@@ -49,12 +48,11 @@ def locate(tip: Tip) -> None:
     if not tip.callback[0]:
         walk(tip.chain.links, tip.chain.prismatic, tip.q, tip.pose, tip.jacobian, tip.origins)
     elif not tip.callback[1]:
-        _call(tip.callback[0])
-        total = 0.0
+        failed, total = call_back(tip.callback[0]), 0.0
         for i in range(6):
             for k in range(len(tip.q)):
                 total += tip.jacobian[i, k]
-        if not (math.isfinite(total) and is_pose(tip.pose)):
+        if failed or not (math.isfinite(total) and is_pose(tip.pose)):
             tip.callback[1] = 1
 
 
@@ -127,54 +125,33 @@ def check_jacobian(
         )
 
 
-class Callback:
-    """Makes `locate` call a user's functions, and carries their exceptions past compiled code."""
+class UserKinematics:
+    """Makes `locate` call a user's functions."""
 
     def __init__(self, pose: Function, jacobian: Function, tip: Tip) -> None:
         rows = evaluate_functions(pose, jacobian, tip)
         places = tip.pose if rows == 6 else tip.pose[:rows, 3], tip.jacobian[:rows]
-        jobs, errors = list(zip((pose, jacobian), places, strict=True)), []
+        jobs = list(zip((pose, jacobian), places, strict=True))
 
         # Only shapes are checked here; `locate` checks the values far more cheaply.
         def evaluate() -> None:
-            try:
-                for function, place in jobs:
-                    value = np.asarray(function(tip.q.copy()))
-                    if value.shape != place.shape or value.dtype.kind == "c":
-                        tip.callback[1] = 1
-                        return
-                    place[...] = value
-            except BaseException as error:  # even Ctrl-C would be lost inside a C callback
-                tip.callback[1] = 1
-                errors.append(error)
+            for function, place in jobs:
+                value = np.asarray(function(tip.q.copy()))
+                if value.shape != place.shape or value.dtype.kind == "c":
+                    raise _unusable(tip)
+                place[...] = value
 
-        self._errors, self._tip, self._entry = errors, tip, _CALLBACK(evaluate)
-        tip.callback[0] = ctypes.cast(self._entry, ctypes.c_void_p).value
+        self._tip, self._callback = tip, Callback(evaluate)
+        tip.callback[0] = self._callback.address
 
     def take_error(self) -> BaseException:
         """Return the exception that stopped the last evaluation, and allow further ones."""
         self._tip.callback[1] = 0
-        if self._errors:
-            return self._errors.pop()
-        return ValueError(
-            f"Near q = {self._tip.q.round(4).tolist()}, pose(q) or jacobian(q) is not finite, has "
-            "changed its shape, or is not a rigid motion."
-        )
+        return self._callback.take_error() or _unusable(self._tip)
 
 
-def _call(address: int) -> None:
-    _CALLBACK(int(address))()
-
-
-@intrinsic
-def _emit_call(_: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        prototype = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [])
-        builder.call(builder.inttoptr(values[0], prototype.as_pointer()), [])
-
-    return types.void(address), emit
-
-
-@specialize(_call)
-def _compile_call(address: Any) -> Any:
-    return lambda address: _emit_call(address)
+def _unusable(tip: Tip) -> ValueError:
+    return ValueError(
+        f"Near q = {tip.q.round(4).tolist()}, pose(q) or jacobian(q) is not finite, has "
+        "changed its shape, or is not a rigid motion."
+    )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from neurodyn._checks import Array
 from neurodyn._jit import subroutine
+from neurodyn._simd import energy
 from neurodyn.applications.arm.allocation import WEAK, Allocation, allocate, clip
 from neurodyn.applications.arm.frames import Frame, difference, dot
 from neurodyn.applications.arm.kinematics import Tip, locate
@@ -141,18 +142,15 @@ def _try_step(search: Search, goal: Frame) -> tuple[Frame, float]:
 
 @subroutine
 def _linear_miss(problem: Allocation) -> float:
-    energy = 0.0
+    total = 0.0
     for i in range(6):
         left = problem.demand[i]
         for k in range(len(problem.x)):
             left -= problem.J[i, k] * problem.x[k]
-        energy += left * left
-    return math.sqrt(energy)
+        total += left * left
+    return math.sqrt(total)
 
 
 @subroutine
 def _norm(vector: Array) -> float:
-    energy = 0.0
-    for i in range(len(vector)):
-        energy += vector[i] * vector[i]
-    return math.sqrt(energy)
+    return math.sqrt(energy(vector, len(vector)))
