@@ -2,19 +2,27 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
+from neurodyn.identification.channels import warn
 from neurodyn.identification.members import Member
 from neurodyn.identification.trials import Candidate
 
 _CLOSE = 1.6
 _NOTICEABLE = 0.005
+_NOTICEABLE_IF_SHORT = 0.1
 _PROBE_GAIN = 1.25
+_EXTRA_PROBES = 6
+_CROWD = 8
+# In multiples of the members' usual distance from their median.
 _STRAY = 5.0
+_STRAY_IN_A_CROWD = 2.5
+# In standard deviations of the output.
+_RUNAWAY = 3.0
 
 
 def choose_team(field: Sequence[Candidate], members: int | None, is_short: bool) -> list[Candidate]:
@@ -23,13 +31,15 @@ def choose_team(field: Sequence[Candidate], members: int | None, is_short: bool)
     `field` is ranked. A candidate brings a member for each fold.
     """
     team, others = [field[0]], [each for each in field[1:] if each.error < _CLOSE * field[0].error]
-    most = (4 if is_short else 3) if members is None else -(-members // len(field[0].fits))
+    most = (6 if is_short else 3) if members is None else -(-members // len(field[0].fits))
+
+    doubt = _NOTICEABLE_IF_SHORT if is_short else _NOTICEABLE
 
     def merit(candidate: Candidate) -> float:
         # A new lineage is welcome if it does no harm: beyond the data, its errors will be its own.
         is_new = all(candidate.lineage != each.lineage for each in team)
         gain = 1 - team_error([*team, candidate]) / team_error(team)
-        return gain + (_NOTICEABLE if is_new else -_NOTICEABLE)
+        return gain + (doubt if is_new else -doubt)
 
     while others and len(team) < most:
         merits = [merit(each) for each in others]
@@ -45,16 +55,50 @@ def team_error(team: Sequence[Candidate]) -> float:
 
 
 def without_strays(members: Sequence[Member], u: Array) -> tuple[Member, ...]:
-    """Leave out the members that part from the rest on a new and stronger input, made from `u`.
+    """Leave out the members that part from the rest on new and stronger inputs, made from `u`.
 
-    One that blows up would take the mean with it.
+    Many members come of a short record, which leaves them more room to go wrong. They also give a
+    surer median, so they are probed harder and judged more strictly.
     """
-    probe, runs = _PROBE_GAIN * u[::-1], {}
+    is_crowd = len(members) >= _CROWD
+    probes = [u[::-1], *(_shuffled_phases(u, seed) for seed in range(_EXTRA_PROBES * is_crowd))]
+    runs = {}
     for member in members:
         with contextlib.suppress(DivergenceError):
-            runs[member] = member.run(probe, np.empty(0))
+            runs[member] = np.vstack([member.run(_PROBE_GAIN * p, np.empty(0)) for p in probes])
     if not runs:
         return tuple(members)
     outputs = np.array(list(runs.values()))
     distances = np.sqrt(np.mean((outputs - np.median(outputs, axis=0)) ** 2, axis=(1, 2)))
-    return tuple(itertools.compress(runs, distances <= _STRAY * np.median(distances) + 1e-12))
+    limit = (_STRAY_IN_A_CROWD if is_crowd else _STRAY) * np.median(distances)
+    return tuple(itertools.compress(runs, distances <= limit + 1e-12))
+
+
+def _shuffled_phases(u: Array, seed: int) -> Array:
+    """Return another signal with the spectra and cross-spectra of `u`."""
+    spectrum = np.fft.rfft(u, axis=0)
+    spectrum[1:] *= np.exp(2j * np.pi * np.random.default_rng(seed).random((len(spectrum) - 1, 1)))
+    return np.fft.irfft(spectrum, len(u), axis=0)
+
+
+def mean_response(members: Sequence[Member], run: Callable[[Member], Array]) -> Array:
+    """Return the mean of the members' runs, unspoilt by a minority that runs away.
+
+    A member that blows up is left out, and one that is far from the median gives way to it.
+    """
+    runs, failures = [], []
+    for member in members:
+        try:
+            runs.append(run(member))
+        except DivergenceError as error:
+            failures.append(error)
+    if len(failures) >= len(runs):
+        raise failures[0]
+    outputs, is_wild = np.array(runs), bool(failures)
+    if len(runs) > 2 and np.ptp(outputs, axis=0).max(initial=0.0) > _RUNAWAY:
+        median = np.median(outputs, axis=0)
+        far = np.abs(outputs - median) > _RUNAWAY
+        outputs, is_wild = np.where(far, median, outputs), is_wild or bool(far.any())
+    if is_wild:
+        warn("Some of the model's members run away on this input, and were left out of the mean.")
+    return outputs.mean(axis=0)

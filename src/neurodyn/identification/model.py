@@ -14,6 +14,7 @@ from neurodyn.errors import DivergenceError
 from neurodyn.identification.assembly import Assembly, assemble
 from neurodyn.identification.channels import Wiring
 from neurodyn.identification.comparison import compare
+from neurodyn.identification.ensemble import mean_response
 from neurodyn.identification.linearization import Linearization, import_control, signal_names
 from neurodyn.identification.members import Member, equilibrium
 from neurodyn.identification.records import Record, is_several
@@ -253,7 +254,7 @@ class FittedModel:
     def _respond(self, run: Callable[[Member], Array], inputs: Array, template: Any) -> Any:
         """Return the members' mean in the user's units and container, after checking its range."""
         self.wiring.warn_of_new_inputs(inputs)
-        mean = sum(map(run, self.members), np.zeros(1)) / len(self.members)
+        mean = mean_response(self.members, run)
         limit = _BLOWN_UP * np.abs(self.wiring.drive(inputs)).max(initial=1.0)
         if (wild := ~(np.abs(mean) < limit).all(axis=1)).any():
             step = int(wild.argmax())

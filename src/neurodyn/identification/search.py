@@ -24,9 +24,12 @@ _RUNS_IN_ALLOWANCE = 30
 _ITERATIONS = 30
 _FEWEST_ITERATIONS = 3
 _FINAL_ITERATIONS = 40
+# With nothing held back, more would let the members of a short record overfit unseen.
+_FINAL_ITERATIONS_IF_SHORT = 12
 _WORK_AT_RISK = 10.0
 # What a change must do to the held-back error: to be worth its weights, and to count as progress.
 _WORTHWHILE = 0.995
+_WORTHWHILE_IF_SHORT = 0.85
 _PROGRESS = 0.98
 _CLEARLY_BETTER = 0.9
 _SETTLED = 0.999
@@ -125,7 +128,8 @@ class Search:
             entrants, self._folds, _ITERATIONS, most_work=self._run_work, grow_horizon=grow_horizon
         )
         field = ranked([*trained, *self._field])
-        close = [each for each in field if _WORTHWHILE * each.error <= field[0].error]
+        nearly = _WORTHWHILE_IF_SHORT if self.split.is_short else _WORTHWHILE
+        close = [each for each in field if nearly * each.error <= field[0].error]
         leader = min(close, key=lambda each: each.fits[0].network.n_weights, default=None)
         self._field = sorted(field, key=lambda each: each is not leader)
 
@@ -166,7 +170,8 @@ class Search:
         pieces = split.leading(max(share * split.n_samples, team[0].n_samples))
         self.arena.ran_late |= len(pieces) < len(split.pieces)
         affordable = int((1 - _SEARCH_SHARE) * self._allowance / cost)
-        total = min(max(affordable, _FEWEST_ITERATIONS), _FINAL_ITERATIONS)
+        most = _FINAL_ITERATIONS_IF_SHORT if split.is_short else _FINAL_ITERATIONS
+        total = min(max(affordable, _FEWEST_ITERATIONS), most)
         leg = max(_FEWEST_ITERATIONS, int(_WORK_AT_RISK / cost))
         for done in range(0, total, leg):
             before = np.array([each.training_error for each in self._team])
