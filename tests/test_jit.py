@@ -52,7 +52,7 @@ print(value.real, sum(bool(each.stats.cache_hits) for each in _jit._dispatchers)
 def package(tmp_path):
     copy = tmp_path / "neurodyn"
     copy.mkdir()
-    for name in ["__init__.py", "_jit.py", "_handles.py", "_fortran.py"]:
+    for name in ["__init__.py", "_jit.py", "_lazy.py", "_handles.py", "_fortran.py"]:
         shutil.copy(Path(neurodyn.__file__).with_name(name), copy)
     (copy / "driver.py").write_text(DRIVER)
     (copy / "callee.py").write_text(CALLEE.format(1))
