@@ -25,17 +25,21 @@ from benchmarks.harness import (
 from neurodyn.equations import factor_sylvester, solve_lyapunov_lowrank
 
 norm = np.linalg.norm
-LONG_SECONDS = 1.0
+LONG_SECONDS = 0.5
+THREADED_SECONDS = 1e-3
 
 
 def timed(work):
-    """Return the result and the least time; work that takes seconds is timed only once."""
-    # Each library has its own BLAS, whose threads spin for a while after their last job.
-    time.sleep(0.1)
+    """Return the result and the least time; long work is timed only once."""
     start = time.perf_counter()
     result = work()
-    first = time.perf_counter() - start
-    return result, first if first > LONG_SECONDS else best_time(work, budget=0.15, repeats=2)
+    seconds = time.perf_counter() - start
+    if seconds < LONG_SECONDS:
+        seconds = min(seconds, best_time(work, budget=0.06, repeats=1))
+    if seconds > THREADED_SECONDS:
+        # Each library has its own BLAS, whose threads spin for a while after their last job.
+        time.sleep(0.1)
+    return result, seconds
 
 
 def compare(case, ours, peers, residual, target=None):
@@ -75,7 +79,15 @@ def general_cases():
     targets = {2: 1, 4: 1, 8: 1, 12: 1, 16: 1, 20: 1, 24: 1, 32: 1.3, 64: 1.3, 128: 1.3, 200: 1.3}
     for n, target in (targets | {500: 2, 1000: 3, 2000: 3}).items():
         shift = 3 if n <= 8 else 1.5
-        yield sylvester(f"n = {n}", random(1, n, shift), random(2, n, shift), target)
+        only = "Slycot" if n == 2000 else None
+        yield sylvester(f"n = {n}", random(1, n, shift), random(2, n, shift), target, only)
+
+
+def interlaced_cases():
+    for n, target in {8: 1, 12: 1, 16: 1, 32: 1.3, 64: 1.3, 200: 1.3, 500: 2, 1000: 3}.items():
+        yield sylvester(f"n = {n}", random(1, n, 0), random(2, n, 0), target)
+    for m, n in (40, 3), (70, 10), (300, 30), (900, 7), (2000, 5):
+        yield sylvester(f"{m} × {n}", random(1, m, 0), random(2, n, 0), 1, "Slycot")
 
 
 def other_cases():
@@ -87,8 +99,6 @@ def other_cases():
         yield sylvester(f"Symmetric, n = {n}", A, B, 4)
     for n in 4, 32, 200:
         yield sylvester(f"Complex, n = {n}", random(1, n, 2, complex), random(2, n, 2, complex))
-    for m, n in (8, 8), (16, 16), (32, 32), (64, 64), (200, 200), (1000, 1000), (70, 10), (900, 7):
-        yield sylvester(f"Interlaced spectra, {m} × {n}", random(1, m, 0), random(2, n, 0))
     for n in 8, 200:
         units = np.logspace(0, 6, n)
         A = random(1, n, 3) * np.outer(units, 1 / units)
@@ -211,12 +221,12 @@ def other_figures():
     with tempfile.TemporaryDirectory() as folder:
         problem, out = Path(folder, "problem.npz"), Path(folder, "X.npy")
         np.savez(problem, A=A, B=B, C=C)
-        yield "`neurodyn solve`, n = 500", duration(command_time("solve", problem, "--out", out))
+        yield "`neurodyn solve`, n = 500", duration(command_time("solve", problem, "--out", out, repeats=1))
 
 
 def warm_up():
     """Compile every kernel, since work that takes seconds is not repeated."""
-    shapes = (2, 2), (99, 99), (70, 10), (200, 3)
+    shapes = (2, 2), (99, 99), (70, 10), (200, 3), (200, 1)
     for (m, n), shift, kind in itertools.product(shapes, (0, 2), (float, complex)):
         nd.solve_sylvester(random(1, m, shift, kind), random(2, n, shift), np.ones((m, n)))
     nd.solve_lyapunov(random(1, 30, 0), np.eye(30))
@@ -228,12 +238,18 @@ def sections():
         "General Sylvester equations",
         "Entries are N(0, 1/n), shifted by 1.5 I (3 I up to n = 8). All libraries use both cores, "
         "and neurodyn runs with all its checks. Residuals are relative to ‖C‖. Up to n = 8 there "
-        "is a second target, of 5x SciPy.",
+        "is a second target, of 5x SciPy. Where one peer is listed, the other was slower when both "
+        "were tried, and is left out to save time.",
         general_cases(),
     )
     yield comparison_table(
+        "Interlaced spectra",
+        "As above with no shift, which rules out the doubling iteration.",
+        interlaced_cases(),
+    )
+    yield comparison_table(
         "Other shapes and structures",
-        "As above, but interlaced spectra have no shift, which rules out the doubling iteration.",
+        "Shifted as in the first table.",
         other_cases(),
     )
     yield comparison_table("Stacks", "One call, against a Python loop.", stack_cases())

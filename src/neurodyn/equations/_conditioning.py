@@ -6,13 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.equations._dense import EPSILON, norm
+from neurodyn.equations._dense import EPSILON, adjoint, norm, product
 from neurodyn.equations._operator import Operator
 
 Inverse = Callable[[Array], Array]
 
 # Singular equations show 1e14 or more, so even a very unlucky probe does not hide one.
 SUSPECT_CONDITION = 1e9
+# Past this a step of refinement is worth its cost: it restores what the structure allows.
+REFINED_CONDITION = 1e4
 
 _KEPT_PROBE_SIZE = 2**16
 
@@ -20,8 +22,7 @@ _KEPT_PROBE_SIZE = 2**16
 def probe(m: int, n: int) -> Array:
     """Return fixed random numbers of unit variance, to be read only.
 
-    Solving for them gives a result about as large as the Frobenius norm of the inverse operator
-    (C. S. Kenney and A. J. Laub, SIAM Journal on Scientific Computing 15, 1994, 36-61).
+    Solving for them gives a result about as large as the Frobenius norm of the inverse operator.
     """
     return _kept_probe(m, n) if m * n <= _KEPT_PROBE_SIZE else _new_probe(m, n)
 
@@ -49,15 +50,15 @@ def estimate_separation(
 
 def estimate_error(
     operator: Operator, rhs: Array, X: Array, invert: Inverse, invert_adjoint: Inverse
-) -> float:
-    """Return an estimated bound on ``max|X − exact| / max|X|``.
+) -> tuple[float, Array]:
+    """Return an estimated bound on ``max|X − exact| / max|X|``, and the row of L⁻¹ that sets it.
 
     The bound is the largest entry of ``|L⁻¹| W``, where W covers the residual and the rounding in
-    it (N. J. Higham, BIT 33, 1993, 124-136). Hager's method finds that entry in a few solves.
+    it. Hager's method finds that entry in a few solves.
     """
     largest = np.abs(X).max()
     if largest == 0:
-        return 1.0 if rhs.any() else 0.0
+        return 1.0 if rhs.any() else 0.0, X
     with np.errstate(all="ignore"):
         X, rhs = X / largest, rhs / largest
         magnitudes = operator.map(np.abs)._replace(first=1.0, second=1.0)
@@ -71,4 +72,21 @@ def estimate_error(
             row = invert_adjoint(chosen)
             bound = np.maximum(bound, np.sum(weights * np.abs(row)))
             signs = np.sign(row)
-    return float(bound) if np.isfinite(bound) else np.inf
+    return float(bound) if np.isfinite(bound) else np.inf, row
+
+
+def estimate_sensitivity(operator: Operator, rhs: Array, X: Array, row: Array) -> float:
+    """Return how far rounding the data can move the entry of X that this row of L⁻¹ gives.
+
+    An error in a coefficient changes the residual in a correlated way, so that this can be many
+    orders below `estimate_error`. It is relative to ``max|X|``.
+    """
+    largest, turned = np.abs(X).max(), adjoint(row)
+    with np.errstate(all="ignore"):
+        X, total = X / largest, np.sum(np.abs(row) * np.abs(rhs / largest))
+        for left, right in operator[:2], operator[2:4]:
+            if left is not None:
+                total += np.sum(np.abs(left.T * product(None, product(None, X, right), turned)))
+            if right is not None:
+                total += np.sum(np.abs(right.T * product(turned, product(left, X))))
+    return float(EPSILON * total)

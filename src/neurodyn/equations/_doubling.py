@@ -1,7 +1,7 @@
 """Equations with well separated spectra, by Smith's doubling iteration, which is all products.
 
 A Stein equation ``X = P X Q + F`` is solved by the series ``F + P F Q + P² F Q² + …``, and squaring
-P and Q doubles the terms that are summed (R. A. Smith, SIAM Journal on Applied Mathematics, 1968).
+P and Q doubles the terms that are summed.
 A Sylvester equation takes that form by a Cayley transform. Quick convergence proves that
 the equation is far from singular. Where it is slow, or the residual is not as small as the Schur
 method would leave it, the kernel declines.
@@ -65,6 +65,8 @@ def _entry(dtype: np.dtype[Any]) -> Any:
 def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, noise: Array) -> int:
     """Solve ``sign (A X + X B) = R``, or ``sign (X − A X B) = R`` if `stein`."""
     m, n = out.shape
+    if _reduces_cheaply(A) and _reduces_cheaply(B):
+        return _DECLINED
     (left_centre, left_radius), (right_centre, right_radius) = _disc(A), _disc(B)
     distance, gain = left_centre + right_centre, abs(left_centre) + left_radius
     if stein:
@@ -73,7 +75,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
     else:
         reach = (left_radius + right_radius) / abs(distance)
         gain += abs(right_centre) + right_radius
-    if not reach < (4.0 if stein else 1.0) or (_reduces_cheaply(A) and _reduces_cheaply(B)):
+    if not reach < (4.0 if stein else 1.0):
         return _DECLINED
 
     P, P_next = np.empty((m, m), A.dtype), np.empty((m, m), A.dtype)

@@ -3,7 +3,6 @@
 import functools
 import sys
 import warnings
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +11,16 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_finite
 from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._conditioning import (
+    REFINED_CONDITION,
     SUSPECT_CONDITION,
     estimate_error,
+    estimate_sensitivity,
     estimate_separation,
     probe,
 )
-from neurodyn.equations._dense import EPSILON, norm, times_power_of_two
+from neurodyn.equations._dense import norm, times_power_of_two
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._refinement import polished, precise_residual, refined
 from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring
 from neurodyn.equations._singularity import is_singular
 from neurodyn.equations._standard import Standard, StandardSolver
@@ -29,7 +31,6 @@ from neurodyn.errors import AccuracyWarning, SingularEquationError
 _CERTAINLY_REGULAR = 1e12
 _FLAGGED_ERROR = 1e-6
 _SAFE_TO_INVERT = 1e5
-_MOST_REFINEMENTS = 4
 
 Solver = SchurSolver | ThinSolver | StandardSolver
 
@@ -102,7 +103,9 @@ class Factorization:
         self._solver: Solver = self._quickest_solver() if shortcuts else self._schur_solver()
         noise = np.multiply(probe(m, n), size**0.5, dtype=operator.A.dtype)
         self.orientation = self._solver.probe(noise)
-        self._suspect = not 0 < norm(noise) * size**0.5 < SUSPECT_CONDITION
+        condition = norm(noise) * size**0.5
+        self._suspect = not 0 < condition < SUSPECT_CONDITION
+        self._delicate = self._suspect or condition > REFINED_CONDITION * (m * n) ** 0.75
         if self._suspect:
             self._solver = self._schur_solver()
             solves = self._solver.solve, self._adjoint_solver.solve
@@ -152,13 +155,13 @@ class Factorization:
         """Do as `solve` for one finite matrix of the right shape and at least the right dtype."""
         X = self._solve_quietly(rhs)
         if X.size and self._suspect:
-            self.flag_if_inaccurate(rhs, X)
+            X, error = self._assessed(rhs, X, improve=True)
+            _flag(error)
         return X
 
     def flag_if_inaccurate(self, rhs: Array, X: Array) -> None:
         """Warn if fewer than six digits of X are assured."""
-        if (error := self._error(rhs, X)) > _FLAGGED_ERROR:
-            warn_inaccurate(f"the estimated bound on its relative error is {error:.1e}")
+        _flag(self._assessed(rhs, X, improve=False)[1])
 
     def report(self, rhs: ArrayLike, X: ArrayLike | None = None) -> Report:
         """Solve for one right side, or take a given solution `X`, and estimate its accuracy."""
@@ -172,11 +175,10 @@ class Factorization:
             return Report(solution, 0.0, np.inf, 0.0)
         dtype = np.result_type(side, solution)
         side, solution = side.astype(dtype, copy=False), solution.astype(dtype, copy=False)
+        solution, error = self._assessed(side, solution, improve=X is None)
         residual = norm(self._operator_for(side).residual(solution, side))
         separation = estimate_separation(self.operator, self.invert, self._invert_adjoint, rounds=3)
-        return Report(
-            solution, residual / (norm(side) or 1.0), separation, self._error(side, solution)
-        )
+        return Report(solution, residual / (norm(side) or 1.0), separation, error)
 
     def _checked(self, value: ArrayLike, name: str) -> Array:
         array = as_finite(value, name)
@@ -188,8 +190,22 @@ class Factorization:
     def _operator_for(self, rhs: Array) -> Operator:
         return self.operator.map(lambda M: M.astype(rhs.dtype, copy=False))
 
-    def _error(self, rhs: Array, X: Array) -> float:
-        return estimate_error(self._operator_for(rhs), rhs, X, self.invert, self._invert_adjoint)
+    def _assessed(self, rhs: Array, X: Array, *, improve: bool) -> tuple[Array, float]:
+        """Return X, or a better solution if that is wanted and found, and its estimated error."""
+        operator = self._operator_for(rhs)
+        bound, row = estimate_error(operator, rhs, X, self.invert, self._invert_adjoint)
+        if bound <= _FLAGGED_ERROR or not X.any():
+            return X, bound
+        # That bound can be far too cautious, so the error is measured before anyone is alarmed.
+        exact, found = polished(X, lambda Y: self.invert(precise_residual(operator, Y, rhs)), 0.1)
+        if not found:
+            return X, bound
+        X = self._with_symmetry(rhs, exact) if improve else X
+        error = float(np.abs(X - exact).max() / np.abs(X).max())
+        return X, min(bound, 2 * error + estimate_sensitivity(operator, rhs, exact, row))
+
+    def _with_symmetry(self, rhs: Array, X: Array) -> Array:
+        return hermitian_part(X) if self._mirrored and is_nearly_hermitian(rhs) else X
 
     @functools.cached_property
     def _adjoint_solver(self) -> SchurSolver:
@@ -211,25 +227,14 @@ class Factorization:
             exponent = int(np.frexp(max(np.abs(rhs.real).max(), np.abs(rhs.imag).max()))[1])
             X = times_power_of_two(self.invert(times_power_of_two(rhs, -exponent)), exponent)
             check_storable(X)
-        elif self._scaling is not None or self._solver.needs_refining:
+            return self._with_symmetry(rhs, X)
+        if self._scaling is not None or self._solver.needs_refining:
             # Undoing the balance, too, can magnify the residual in the user's own units.
             X = refined(self._operator_for(rhs), rhs, X, self.invert)
-        return hermitian_part(X) if self._mirrored and is_nearly_hermitian(rhs) else X
-
-
-def refined(operator: Operator, rhs: Array, X: Array, invert: Callable[[Array], Array]) -> Array:
-    """Correct X for as long as its residual is above the level of rounding, and shrinks."""
-    residual = operator.residual(X, rhs)
-    rounding = 2 * EPSILON * operator.typical_gain()
-    for _ in range(_MOST_REFINEMENTS):
-        if not rounding * norm(X) < norm(residual) < np.inf:
-            break
-        better = X + invert(residual)
-        smaller = operator.residual(better, rhs)
-        if not norm(smaller) < 0.5 * norm(residual):
-            break
-        X, residual = better, smaller
-    return X
+        if self._delicate:
+            operator = self._operator_for(rhs)
+            X, _ = polished(X, lambda Y: self.invert(operator.residual(Y, rhs)), 1e-3)
+        return self._with_symmetry(rhs, X)
 
 
 def check_storable(X: Array) -> None:
@@ -261,6 +266,11 @@ def _why_singular(operator: Operator, *, mirrored: bool) -> str:
         f"The equation has no unique solution: to working precision, {cause}. Roth's method "
         '(method="roth") tells whether it has any, and gives the smallest.'
     )
+
+
+def _flag(error: float) -> None:
+    if error > _FLAGGED_ERROR:
+        warn_inaccurate(f"the estimated bound on its relative error is {error:.1e}")
 
 
 def warn_inaccurate(evidence: str) -> None:

@@ -1,8 +1,7 @@
 """The real Schur form by Francis's double-shift QR iteration, in vector instructions.
 
 LAPACK applies each small reflection to rows and columns one number at a time. Here the reflections
-are logged, and applied later to whole panels that stay in the cache. See G. H. Golub and C. F. Van
-Loan, Matrix Computations, section 7.5, for the iteration itself.
+are logged, and applied later to whole panels that stay in the cache.
 """
 
 import functools
@@ -33,11 +32,15 @@ def real_schur(M: Array) -> tuple[Array, Array] | None:
     """Return S and U with ``M = U S Uᵀ``, or None if the iteration does not converge."""
     n = len(M)
     S, U = np.empty((n, n)), np.empty((n, n))
-    work = _kept_workspace(n, threading.get_ident()) if n <= _KEPT_SIZE else _workspace(n)
-    return (S, U.T) if _entry()(M, S, U, *work) else None
+    return (S, U.T) if _entry()(M, S, U, schur_workspace(n)) else None
 
 
-def _workspace(n: int) -> list[Array]:
+def schur_workspace(n: int) -> tuple[Array, ...]:
+    """Return the arrays that `reduce_to_schur` needs, for this thread's use."""
+    return _kept_workspace(n, threading.get_ident()) if n <= _KEPT_SIZE else _workspace(n)
+
+
+def _workspace(n: int) -> tuple[Array, ...]:
     # An odd number of vectors keeps the entries of a column in different cache sets.
     count = -(-n // PANEL)
     side = count * PANEL + LANES
@@ -45,25 +48,24 @@ def _workspace(n: int) -> list[Array]:
     padded = [padded_zeros(shape) for shape in shapes]
     log, spans = np.empty((_LOGGED_SWEEPS * n, 5)), np.empty((_LOGGED_SWEEPS, 2), np.intp)
     numbers, work, status = np.empty((2, n)), np.empty(64 * n + 4160), np.empty((3, 1), np.int32)
-    return [*padded, log, spans, numbers, work, status]
+    return *padded, log, spans, numbers, work, status
 
 
 @functools.lru_cache(maxsize=8)
-def _kept_workspace(n: int, thread: int) -> list[Array]:
+def _kept_workspace(n: int, thread: int) -> tuple[Array, ...]:
     return _workspace(n)
 
 
 @functools.cache
 def _entry() -> Any:
     given, matrix = array_type(np.float64, 2, "A", readonly=True), array_type(np.float64, 2)
-    return compiled(_reduce, given, matrix, matrix, *map(type_of, _workspace(1)), nogil=True)
+    return compiled(reduce_to_schur, given, matrix, matrix, type_of(_workspace(1)), nogil=True)
 
 
-def _reduce(
-    M: Array, S: Array, U: Array, H: Array, turned: Array, panels: Array, log: Array,
-    spans: Array, numbers: Array, work: Array, status: Array,
-) -> bool:  # fmt: skip
-    """Write the Schur form to S, and the Schur vectors to the rows of U."""
+@subroutine
+def reduce_to_schur(M: Array, S: Array, U: Array, space: tuple[Array, ...]) -> bool:
+    """Write the Schur form to S and its vectors to the rows of U; say whether that converged."""
+    H, turned, panels, log, spans, numbers, work, status = space
     n = len(M)
     largest = 0.0
     for i in range(n):

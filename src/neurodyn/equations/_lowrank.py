@@ -1,7 +1,6 @@
 """Equations with a right side of low rank, solved for the factors of X by the sign iteration.
 
-Each step doubles the width of the factors, and a rank-revealing QR factorisation narrows them again
-(P. Benner and E. S. Quintana-Ortí, Numerical Algorithms 20, 1999, 75-100).
+Each step doubles the width of the factors, and a rank-revealing QR factorisation narrows them.
 """
 
 import contextlib

@@ -1,6 +1,8 @@
 """The choice of solver for each equation of a stack."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -9,19 +11,21 @@ from neurodyn._checks import Array
 from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._doubling import solve_by_doubling
 from neurodyn.equations._factorization import Factorization
+from neurodyn.equations._hessenberg import solve_by_hessenberg
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._roth import solve_by_roth
-from neurodyn.equations._schur import without_waking_blas
+from neurodyn.equations._schur import THREADED_SIZE, without_waking_blas
 from neurodyn.equations._series import solve_by_series
 from neurodyn.equations._sign import solve_by_sign
 from neurodyn.equations._small import UNSOLVED, solve_small
+from neurodyn.equations._thin import MOST_LU_COLUMNS
 
 METHODS = ("auto", "schur", "sign", "roth")
 _DIRECT = {"sign": solve_by_sign, "roth": solve_by_roth}
 
-# Banded elimination is the quickest of all up to the first sizes, and beats the Schur method up to
+# Banded elimination is the quickest of all up to the first sizes, and beats two Schur forms up to
 # the second.
-_SMALL_UNKNOWNS, _SMALL_SIDE = 81, 28
+SMALL_UNKNOWNS, SMALL_SIDE = 81, 28
 _BANDED_UNKNOWNS, _BANDED_SIDE = 290, 60
 _THIN_SIDE, _THIN_RATIO = 150, 24
 
@@ -54,26 +58,48 @@ def solve_easy(operator: Operator, rhs: Array, out: Array, orientation: Array) -
     if not (m and n):
         return range(count)
     short, long = (m, n) if m < n else (n, m)
-    if m * n <= _SMALL_UNKNOWNS and long <= _SMALL_SIDE:
+    if m * n <= SMALL_UNKNOWNS and long <= SMALL_SIDE:
         unsolved = solve_small(operator, rhs, out, orientation)
         return np.flatnonzero(orientation == UNSOLVED).tolist() if unsolved else ()
-    check_dense_fits(m * m + n * n, out.itemsize, "The equation")
-    very_thin = long >= max(_THIN_SIDE, _THIN_RATIO * short)
-    iterate = solve_by_series if very_thin else solve_by_doubling
-    # A generalised equation has no band.
-    banded = m * n * (1 if operator.C is None else 2) <= _BANDED_UNKNOWNS and long <= _BANDED_SIDE
-    left_over = []
+    solvers, left_over = (
+        _quick_solvers(short, long, operator.B is None, operator.C is None, out.dtype),
+        [],
+    )
     for index in range(count):
         sample, side = _sample(operator, index), rhs[min(index, len(rhs) - 1)]
-        # For one or two long columns, an LU factorisation each is the cheapest of all.
-        sign = iterate(sample, side, out[index]) if short > 2 or long < _THIN_SIDE else None
-        if sign is not None:
-            orientation[index] = sign
-        elif not banded or solve_small(
-            sample.map(lambda M: M[None]), side[None], out[index, None], orientation[index, None]
-        ):
+        for solver in solvers:
+            if (sign := solver(sample, side, out[index])) is not None:
+                orientation[index] = sign
+                break
+        else:
             left_over.append(index)
     return left_over
+
+
+@functools.lru_cache(maxsize=64)
+def _quick_solvers(
+    short: int, long: int, sylvester: bool, standard: bool, dtype: np.dtype[Any]
+) -> list[Callable[[Operator, Array, Array], int | None]]:
+    """Return the solvers to try on an equation of this kind, the quickest first."""
+    check_dense_fits(short * short + long * long, dtype.itemsize, "The equation")
+    # An LU factorisation for each of a few long columns costs less than a Hessenberg form.
+    few_columns = long >= _THIN_SIDE * short and short <= MOST_LU_COLUMNS
+    if few_columns and short <= 2:
+        return []
+    very_thin = long >= max(_THIN_SIDE, _THIN_RATIO * short)
+    iterate = solve_by_series if very_thin else solve_by_doubling
+    in_parallel = short >= THREADED_SIZE and long < 2 * short
+    if sylvester and dtype.kind != "c" and not (few_columns or in_parallel):
+        return [iterate, solve_by_hessenberg]
+    # A generalised equation has no band.
+    banded = short * long * (1 if standard else 2) <= _BANDED_UNKNOWNS and long <= _BANDED_SIDE
+    return [iterate, _solve_banded] if banded else [iterate]
+
+
+def _solve_banded(operator: Operator, rhs: Array, out: Array) -> int | None:
+    sign = np.empty(1, np.int8)
+    unsolved = solve_small(operator.map(lambda M: M[None]), rhs[None], out[None], sign)
+    return None if unsolved else sign[0]
 
 
 def solve_each(
@@ -103,4 +129,9 @@ def solve_each(
 
 
 def _sample(operator: Operator, index: int) -> Operator:
-    return operator.map(lambda stack: stack[index if len(stack) > 1 else 0])
+    A, B, C, D, first, second = operator
+    return Operator(_part(A, index), _part(B, index), _part(C, index), _part(D, index), first, second)
+
+
+def _part(stack: Any, index: int) -> Any:
+    return stack if stack is None else stack[index if len(stack) > 1 else 0]

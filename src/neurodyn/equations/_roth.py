@@ -1,8 +1,8 @@
 """Roth's removal rule, for equations that may be singular.
 
 ``A X + X B = C`` has a solution exactly when ``[[A, C], [0, −B]]`` is similar to the same matrix
-with C removed (W. E. Roth, Proceedings of the American Mathematical Society 3, 1952, 392-396). The
-linear system for that similarity splits, and its one part that matters is the Kronecker matrix.
+with C removed. The linear system for that similarity splits, and its one part that matters is the
+Kronecker matrix.
 """
 
 from typing import NamedTuple

@@ -15,7 +15,7 @@ from neurodyn.equations._parallel import both
 from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 
-_THREADED_SIZE = 90
+THREADED_SIZE = 90
 _LARGEST_UNTHREADED_PRODUCT = 400
 
 
@@ -70,7 +70,7 @@ def without_waking_blas(shape: tuple[int, int]) -> contextlib.AbstractContextMan
     BLAS's threads spin for a while after a product. They would take a core from the two reductions
     of the next equation, which costs more than they save.
     """
-    medium = min(shape) >= _THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
+    medium = min(shape) >= THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
     return single_threaded_blas() if medium else contextlib.nullcontext()
 
 
@@ -83,6 +83,7 @@ class SchurSolver:
         self.operator, self.left, self.right = operator, left, right
         B, D = (None, right.S) if operator.is_sylvester else (right.S, right.T)
         self.triangular = Operator(left.S, B, left.T, D, operator.first, operator.second)
+        self._pivots = _pivots(self.triangular) if left.diagonal and right.diagonal else None
 
     @classmethod
     def of(cls, operator: Operator, *, mirrored: bool) -> "SchurSolver":
@@ -93,7 +94,7 @@ class SchurSolver:
             lambda: triangular_form(operator.right, None if B is None else D),
         )
         if not mirrored:
-            threaded = min(operator.shape) >= _THREADED_SIZE
+            threaded = min(operator.shape) >= THREADED_SIZE
             return cls(operator, *(both(*sides) if threaded else (sides[0](), sides[1]())))
         left = sides[0]()
         right = left.adjoint()
@@ -119,17 +120,21 @@ class SchurSolver:
         Returns the sign of the determinant of a real operator.
         """
         m, n = noise.shape
-        with without_waking_blas((m, n)):
+        with without_waking_blas((m, n)) if self._pivots is None else contextlib.nullcontext():
             sign = self._solve_reduced(noise)
         if noise.dtype.kind == "c":
             return 0
         return sign * self.left.orientation() ** n * self.right.orientation() ** m
 
     def _solve_reduced(self, F: Array) -> int:
-        if not (self.left.diagonal and self.right.diagonal):
+        if self._pivots is None:
             return solve_triangular(self.triangular, F)
-        A, B, _, D, first, second = self.triangular.map(np.diag)
         with np.errstate(all="ignore"):
-            pivots = first * A[:, None] * (1 if B is None else B) + second * (1 if D is None else D)
-            F /= pivots
-        return -1 if np.count_nonzero(pivots.real < 0) % 2 else 1
+            F /= self._pivots
+        return -1 if np.count_nonzero(self._pivots.real < 0) % 2 else 1
+
+
+def _pivots(diagonal: Operator) -> Array:
+    A, B, _, D, first, second = diagonal.map(np.diag)
+    with np.errstate(all="ignore"):
+        return first * A[:, None] * (1 if B is None else B) + second * (1 if D is None else D)

@@ -1,8 +1,7 @@
 """The scaled Newton iteration for the matrix sign function.
 
 When A and B are both stable, ``sign([[A, C], [0, −B]]) = [[−I, −2 X], [0, I]]``, so iterating on
-the three blocks solves ``A X + X B = C`` with inverses and products alone (J. D.
-Roberts, International Journal of Control 32, 1980, 677-687).
+the three blocks solves ``A X + X B = C`` with inverses and products alone.
 """
 
 import math
@@ -19,9 +18,9 @@ from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._factorization import (
     Factorization,
     check_storable,
-    refined,
 )
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._refinement import refined
 from neurodyn.equations._schur import balanced, mirroring
 from neurodyn.equations._standard import Standard, inverted
 from neurodyn.equations._structure import are_mirrored, hermitian_part, is_nearly_hermitian

@@ -2,8 +2,9 @@
 
 With the left coefficient in Hessenberg form, the Kronecker matrix has few diagonals below the main
 one, and eliminating them costs less than the iterations of two Schur forms. A random second right
-side measures the condition on the way. The kernel answers only when all is plainly well, and leaves
-the rest (ill-conditioned, singular, overflowing or not finite) to the Schur method.
+side measures the condition on the way. If that is large, a step of refinement follows, and measures
+the condition entry by entry, which clears a merely stiff equation. The kernel leaves the rest
+(ill-conditioned, singular, overflowing or not finite) to the Schur method.
 """
 
 import functools
@@ -16,7 +17,7 @@ from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
 from neurodyn._simd import LANES, padded_zeros
 from neurodyn.equations._balance import find_scales
-from neurodyn.equations._conditioning import probe
+from neurodyn.equations._conditioning import REFINED_CONDITION, probe
 from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
 from neurodyn.equations._operator import Operator
@@ -29,8 +30,11 @@ UNSOLVED = 2
 
 # Past this, the Schur method can be more accurate: its errors keep the equation's structure.
 _LARGEST_CONDITION = 1e7
+# No entry counts as smaller than this, so the condition in norm stays far from that of singularity.
+_LEAST_WEIGHT = 1e-4
 _LARGEST_RESIDUAL = 10 * EPSILON
 _THREADED_WORK = 200_000
+_UNREAD = np.empty(1, np.int8)
 
 
 def solve_small(
@@ -48,6 +52,18 @@ def solve_small(
         A, identity if B is None else B, identity if C is None else C, identity if D is None else D,
         first, second, rhs, out, orientation, K, work, scales, noise,
     )  # fmt: skip
+
+
+def solve_small_sylvester(A: Array, B: Array, C: Array) -> Array | None:
+    """Solve one equation, with A no smaller than B, or decline; the layers for stacks cost more."""
+    m, n = C.shape
+    entry, identity, K, work, scales, noise = _workspace(m, n, C.dtype, threading.get_ident())
+    X = np.empty((m, n), C.dtype)
+    unsolved = entry(
+        A[None], identity, identity, B[None], 1.0, 1.0, C[None], X[None], _UNREAD, K, work, scales,
+        noise,
+    )  # fmt: skip
+    return None if unsolved else X
 
 
 def _solve_halves(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
@@ -73,7 +89,7 @@ def _workspace(m: int, n: int, dtype: np.dtype[Any], thread: int) -> tuple[Any, 
     )  # fmt: skip
     identity = np.empty((1, 0, 0), dtype)
     K = padded_zeros((m * n + 2, m * n + 2), dtype)
-    return entry, identity, K, padded_zeros((6, m, m), dtype), np.ones((2, m)), probe(m, n)
+    return entry, identity, K, padded_zeros((7, m, m), dtype), np.ones((2, m)), probe(m, n)
 
 
 def _solve_stack(
@@ -83,7 +99,9 @@ def _solve_stack(
     count, m, n = out.shape
     left, right = scales[0], scales[1]
     H, P, G, Q, F, reflectors = work[0], work[1], work[2], work[3], work[4], work[5]
-    standard = Cs.shape[1] == 0
+    # The residual takes the place of the reflectors.
+    residual, probed, standard = reflectors, work[6], Cs.shape[1] == 0
+    reflections = m - 2 if standard else 0
     unsolved = 0
     for sample in range(count):
         A, B = As[min(sample, len(As) - 1)], Bs[min(sample, len(Bs) - 1)]
@@ -91,38 +109,50 @@ def _solve_stack(
         R, X = rhs[min(sample, len(rhs) - 1)], out[sample]
         find_scales(A, left)
         find_scales(B if len(B) else D, right)
-        size = _load(H, A, m, left) * _load(P, B, n, right)
-        size += _load(G, C, m, left) * _load(Q, D, n, right)
-        for i in range(m):
-            for j in range(F.shape[1]):
-                F[i, j] = R[i, j] * (right[j] / left[i]) if j < n else 0.0
-        reflections = m - 2 if standard else 0
-        if standard:
-            reduce_to_hessenberg(H, m, reflectors)
-        for k in range(reflections):
-            reflect_rows(F, m, reflectors, k)
-        _assemble(K, m, n, first, H, P, second, G, Q, F, size, noise, len(B) == 0)
-        band = m * n if not standard else 2 * n - 1 if len(B) else n
-        sign = _eliminate(K, m * n, band)
-        good = _substitute(K, m * n) < _LARGEST_CONDITION * m
-        for i in range(m):
-            for j in range(n):
-                F[i, j] = K[m * n, i * n + j]
-        for k in range(reflections):
-            reflect_rows(F, m, reflectors, reflections - 1 - k)
+        sign, good = 0, False
+        for refining in range(2):
+            size = _load(H, A, m, left) * _load(P, B, n, right)
+            size += _load(G, C, m, left) * _load(Q, D, n, right)
+            for i in range(m):
+                for j in range(F.shape[1]):
+                    F[i, j] = probed[i, j] = 0.0
+                for j in range(n):
+                    F[i, j] = (residual[i, j] if refining else R[i, j]) * (right[j] / left[i])
+                    probed[i, j] = size * noise[i, j]
+            if refining:
+                _weigh(probed, A, B, C, D, X, left, right, size)
+            if standard:
+                reduce_to_hessenberg(H, m, reflectors)
+            for k in range(reflections):
+                reflect_rows(F, m, reflectors, k)
+                if refining:
+                    reflect_rows(probed, m, reflectors, k)
+            _assemble(K, m, n, first, H, P, second, G, Q, F, probed, len(B) == 0)
+            band = m * n if not standard else 2 * n - 1 if len(B) else n
+            sign = _eliminate(K, m * n, band)
+            condition = _substitute(K, m * n) / m
+            good = condition < (_LARGEST_CONDITION if refining else REFINED_CONDITION)
+            for i in range(m):
+                for j in range(n):
+                    F[i, j] = K[m * n, i * n + j]
+            for k in range(reflections):
+                reflect_rows(F, m, reflectors, reflections - 1 - k)
 
-        # Partial pivoting can fail on a periodic system, and undoing the balance magnifies errors,
-        # so the residual is measured. It takes the place of the reflectors.
-        residual, largest = reflectors, 0.0
-        for i in range(m):
-            for j in range(n):
-                X[i, j] = F[i, j] = F[i, j] * (left[i] / right[j])
-                residual[i, j], largest = R[i, j], max(largest, size_of(F[i, j]))
-        size = _subtract_term(residual, first, A, F, B, m, n, H, P)
-        size += _subtract_term(residual, second, C, F, D, m, n, H, P)
-        for i in range(m):
-            for j in range(n):
-                good &= size_of(residual[i, j]) <= _LARGEST_RESIDUAL * size * largest < np.inf
+            # Partial pivoting can fail on a periodic system, and undoing the balance magnifies
+            # errors, so the residual is measured.
+            largest = 0.0
+            for i in range(m):
+                for j in range(n):
+                    step = F[i, j] * (left[i] / right[j])
+                    X[i, j] = F[i, j] = X[i, j] + step if refining else step
+                    residual[i, j], largest = R[i, j], max(largest, size_of(F[i, j]))
+            size = _subtract_term(residual, first, A, F, B, m, n, H, P)
+            size += _subtract_term(residual, second, C, F, D, m, n, H, P)
+            for i in range(m):
+                for j in range(n):
+                    good &= size_of(residual[i, j]) <= _LARGEST_RESIDUAL * size * largest < np.inf
+            if good or not condition * _LEAST_WEIGHT < _LARGEST_CONDITION:
+                break
         if good and _keeps_symmetry(A, B, C, D, first == second) and nearly_hermitian(R):
             make_hermitian(X)
         orientation[sample] = sign if good else UNSOLVED
@@ -133,6 +163,34 @@ def _solve_stack(
 @kernel
 def _keeps_symmetry(A: Array, B: Array, C: Array, D: Array, equal_weights: bool) -> bool:
     return (equal_weights and mirrors(A, D) and mirrors(C, B)) or (mirrors(A, B) and mirrors(C, D))
+
+
+@subroutine
+def _weigh(
+    probed: Array, A: Array, B: Array, C: Array, D: Array, X: Array, left: Array, right: Array,
+    size: float,
+) -> None:  # fmt: skip
+    """Scale each entry of the probe by the size of its terms, relative to the largest possible."""
+    m, n = X.shape
+    largest = 0.0
+    for i in range(m):
+        for j in range(n):
+            largest = max(largest, size_of(X[i, j]) * (right[j] / left[i]))
+    for i in range(m):
+        for j in range(n):
+            terms = _size_of_term(A, X, B, i, j) + _size_of_term(C, X, D, i, j)
+            probed[i, j] *= terms * (right[j] / left[i]) / (size * largest) + _LEAST_WEIGHT
+
+
+@subroutine
+def _size_of_term(left: Array, X: Array, right: Array, i: int, j: int) -> float:
+    """Return one entry of ``|left| |X| |right|``."""
+    total = 0.0
+    for k in range(0 if len(left) else i, len(left) or i + 1):
+        for l in range(0 if len(right) else j, len(right) or j + 1):
+            term = size_of(X[k, l]) * (size_of(left[i, k]) if len(left) else 1.0)
+            total += term * (size_of(right[l, j]) if len(right) else 1.0)
+    return total
 
 
 @subroutine
@@ -156,7 +214,7 @@ def _load(target: Array, matrix: Array, n: int, scales: Array) -> float:
 @subroutine
 def _assemble(
     K: Array, m: int, n: int, first: float, A: Array, B: Array, second: float, C: Array, D: Array,
-    F: Array, size: float, noise: Array, plain: bool,
+    F: Array, probed: Array, plain: bool,
 ) -> None:  # fmt: skip
     """Write the Kronecker matrix for X read by rows, and beside it the two right sides."""
     for row in range(np.uint64(m * n + 2)):
@@ -167,7 +225,7 @@ def _assemble(
     for i in range(m):
         for j in range(n):
             K[i * n + j, m * n] = F[i, j]
-            K[i * n + j, m * n + 1] = size * noise[i, j]
+            K[i * n + j, m * n + 1] = probed[i, j]
 
 
 @kernel

@@ -16,8 +16,9 @@ from neurodyn.equations._arguments import (
     square_size,
     stack_shape,
 )
-from neurodyn.equations._methods import METHODS, solve_each, solve_easy
+from neurodyn.equations._methods import METHODS, SMALL_SIDE, SMALL_UNKNOWNS, solve_each, solve_easy
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._small import solve_small_sylvester
 
 _INT8 = np.dtype(np.int8)
 
@@ -65,7 +66,10 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     m, n = len(a), len(b)
     if a.shape != (m, m) or b.shape != (n, n) or c.shape != (m, n):
         check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
-    return _solve(Operator.sylvester, "ABC", matrices, method)
+        return _solve(Operator.sylvester, "ABC", matrices, method)
+    small = 0 < n <= m <= SMALL_SIDE and m * n <= SMALL_UNKNOWNS and method == "auto"
+    X = solve_small_sylvester(a, b, c) if small else None
+    return _solve(Operator.sylvester, "ABC", matrices, method) if X is None else X
 
 
 def solve_lyapunov(

@@ -1,8 +1,7 @@
 """Sylvester equations with one side much smaller, where the large side needs no Schur form.
 
 With the small side triangular, each column of X solves one shifted system in A. A few columns take
-an LU factorisation each. More take the Hessenberg form of A (G. H. Golub, S. Nash and C. Van Loan,
-IEEE Transactions on Automatic Control 24, 1979, 909-913), whose shifted systems cost O(m²).
+an LU factorisation each. More take the Hessenberg form of A, whose shifted systems cost O(m²).
 """
 
 import functools
@@ -12,16 +11,18 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, strict_routine, subroutine
+from neurodyn._jit import array_type, compiled
+from neurodyn._simd import padded_zeros
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import triangular_form, without_blocks
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._shifted import SIDES, solve_shifted
 from neurodyn.equations._standard import determinant_sign
-from neurodyn.equations._structure import is_upper_triangular, size_of
+from neurodyn.equations._structure import is_upper_triangular
 
 _LEAST_RATIO = 3
 _SHORTEST_LONG_SIDE = 24
-_MOST_LU_COLUMNS = 5
+MOST_LU_COLUMNS = 5
 _LONG_SIDE_PER_LU_COLUMN = 40
 
 
@@ -45,7 +46,7 @@ class ThinSolver:
         form = without_blocks(triangular_form(tall.right))
         self._T = form.S.astype(np.complex128, copy=False)
         self._V = None if form.Q is None else form.Q.astype(np.complex128, copy=False)
-        few = n <= min(_MOST_LU_COLUMNS, 1 + m // _LONG_SIDE_PER_LU_COLUMN)
+        few = n <= min(MOST_LU_COLUMNS, 1 + m // _LONG_SIDE_PER_LU_COLUMN)
         self.needs_refining = few  # partial pivoting can fail on a periodic system
         self._large = _ShiftedLU(tall.A, self._T) if few else _Hessenberg(tall.A, self._T)
 
@@ -112,21 +113,23 @@ class _Hessenberg:
     def __init__(self, A: Array, T: Array) -> None:
         self._T, self._complex = T, A.dtype.kind == "c"
         gehrd = lapack.zgehrd if self._complex else lapack.dgehrd
-        self._packed, self._tau, _ = gehrd(A, lwork=64 * len(A) + 4160)
+        packed, self._tau, _ = gehrd(A, lwork=64 * len(A) + 4160)
+        self._columns = padded_zeros(A.shape, A.dtype)
+        self._columns[:, : len(A)] = packed.T
 
     def rotate(self, F: Array, *, back: bool) -> Array:
         ormqr, letter = (lapack.zunmqr, "C") if self._complex else (lapack.dormqr, "T")
         # LAPACK writes to the reflectors while it applies them, so they are copied.
-        reflectors, columns = self._packed[1:, :-1].copy("F"), F.shape[1]
+        reflectors, columns = self._columns[:-1, 1 : len(F)].T.copy("F"), F.shape[1]
         # Without workspace LAPACK forms no block reflectors, which few columns would not repay.
         length = columns if columns <= 16 else 64 * columns + 4160
         lower = ormqr("L", "N" if back else letter, reflectors, self._tau, F[1:], length)[0]
         return np.concatenate([F[:1], lower])
 
     def sweep(self, Y: Array) -> int:
-        work = np.empty((2, Y.shape[1]), np.complex128)
+        work = padded_zeros((SIDES + 2, Y.shape[1]), Y.dtype)
         swapped = np.empty(Y.shape[1], np.bool_)
-        return _entry(self._packed.dtype)(self._packed.T, self._T, Y, work, swapped)
+        return _entry(self._columns.dtype)(self._columns, self._T, Y, work, swapped)
 
 
 @functools.cache
@@ -136,61 +139,16 @@ def _entry(dtype: np.dtype[Any]) -> Any:
 
 
 def _sweep(columns: Array, T: Array, Y: Array, work: Array, swapped: Array) -> int:
-    sign = 1
+    m, sign = np.uint64(Y.shape[1]), 1
     for j in range(len(Y)):
         for k in range(j):
             factor = T[k, j]
-            for i in range(np.uint64(Y.shape[1])):
+            for i in range(m):
                 Y[j, i] -= factor * Y[k, i]
-        flip = _solve_shifted(columns, T[j, j], Y[j], work[0], work[1], swapped)
+        for i in range(m):
+            work[SIDES, i] = Y[j, i]
+        flip = solve_shifted(columns, T[j, j], work, swapped)
         sign *= flip if T[j, j].imag == 0 else 1
-    return sign
-
-
-@strict_routine
-def _reciprocal(z: complex) -> complex:
-    """Return ``1 / z``, or NaN where compiled complex division would raise."""
-    size = size_of(z)
-    x, y = z.real / size, z.imag / size
-    size *= x * x + y * y
-    return complex(x / size, -y / size)
-
-
-@subroutine
-def _solve_shifted(
-    columns: Array, shift: complex, y: Array, kept: Array, factors: Array, swapped: Array
-) -> int:
-    """Solve ``(H + shift) x = y`` in place, and return the sign of a real determinant.
-
-    Column operations from the right make the matrix triangular. Each finished column is used at
-    once, so that only the one that is `kept` needs storing.
-    """
-    m, sign = len(y), 1
-    for i in range(m):
-        kept[i] = columns[m - 1, i]
-    kept[m - 1] += shift
-    for k in range(m - 1, -1, -1):
-        below = columns[k - 1, k] + 0j if k else 0j
-        swapped[k] = size_of(below) > size_of(kept[k])
-        pivot, other = (below, kept[k]) if swapped[k] else (kept[k], below)
-        if swapped[k] != (pivot.real < 0):
-            sign = -sign
-        inverse = _reciprocal(pivot)
-        x, factor = y[k] * inverse, other * inverse
-        y[k], factors[k] = x, factor
-        if swapped[k]:
-            for i in range(np.uint64(k)):
-                y[i] -= x * columns[k - 1, i]
-                kept[i] -= factor * columns[k - 1, i]
-            y[k - 1] -= x * shift
-            kept[k - 1] -= factor * shift
-        elif k:
-            for i in range(np.uint64(k)):
-                y[i] -= x * kept[i]
-                kept[i] = columns[k - 1, i] - factor * kept[i]
-            kept[k - 1] += shift
-    for k in range(1, m):
-        y[k] -= factors[k] * y[k - 1]
-        if swapped[k]:
-            y[k - 1], y[k] = y[k], y[k - 1]
+        for i in range(m):
+            Y[j, i] = work[SIDES + 1, i]
     return sign

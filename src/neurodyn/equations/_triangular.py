@@ -1,7 +1,4 @@
-"""The equation with triangular coefficients, solved recursively so that products do the work.
-
-See I. Jonsson and B. Kågström, ACM Transactions on Mathematical Software 28 (2002), 392-435.
-"""
+"""The equation with triangular coefficients, solved recursively so that products do the work."""
 
 import functools
 import threading
