@@ -221,7 +221,10 @@ def other_figures():
     with tempfile.TemporaryDirectory() as folder:
         problem, out = Path(folder, "problem.npz"), Path(folder, "X.npy")
         np.savez(problem, A=A, B=B, C=C)
-        yield "`neurodyn solve`, n = 500", duration(command_time("solve", problem, "--out", out, repeats=1))
+        yield (
+            "`neurodyn solve`, n = 500",
+            duration(command_time("solve", problem, "--out", out, repeats=1)),
+        )
 
 
 def warm_up():

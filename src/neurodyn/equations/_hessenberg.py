@@ -35,9 +35,10 @@ _gemm, _gehrd = fortran("gemm"), fortran("gehrd")
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 
 _LARGEST_RESIDUAL = 10 * EPSILON
-_CHEAP_TRIANGLE_SIZE = 32
+# From these sizes the Schur method, which can use such structure, is the quicker.
+_CHEAP_TRIANGLE_SIZE, _CHEAP_SYMMETRY_SIZE = 32, 64
 _KEPT_SIZE = 128
-_LARGEST_UNBLOCKED_SIZE = 440
+_LARGEST_UNBLOCKED_SIZE = 330
 
 
 def solve_by_hessenberg(operator: Operator, rhs: Array, out: Array) -> int | None:
@@ -76,6 +77,8 @@ def _solve(A: Array, B: Array, R: Array, out: Array, sign: float, space: tuple[A
     if not 1e-140 < given_gain < 1e140:
         return 0
     if m >= _CHEAP_TRIANGLE_SIZE and (upper_triangular(A) or upper_triangular(A.T)):
+        return 0
+    if n >= _CHEAP_SYMMETRY_SIZE and (mirrors(A, B) or (mirrors(A, A) and mirrors(B, B))):
         return 0
     columns, work, small, swapped, noise, schur_space = space
     step, tall = columns.shape[1], columns[2 * m :]

@@ -14,7 +14,7 @@ from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._hessenberg import solve_by_hessenberg
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._roth import solve_by_roth
-from neurodyn.equations._schur import THREADED_SIZE, without_waking_blas
+from neurodyn.equations._schur import without_waking_blas
 from neurodyn.equations._series import solve_by_series
 from neurodyn.equations._sign import solve_by_sign
 from neurodyn.equations._small import UNSOLVED, solve_small
@@ -28,6 +28,8 @@ _DIRECT = {"sign": solve_by_sign, "roth": solve_by_roth}
 SMALL_UNKNOWNS, SMALL_SIDE = 81, 28
 _BANDED_UNKNOWNS, _BANDED_SIDE = 290, 60
 _THIN_SIDE, _THIN_RATIO = 150, 24
+# Past this, two Schur forms at once cost less than one and a Hessenberg form in turn.
+_HESSENBERG_SIDE = 128
 
 
 def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) -> None:
@@ -88,8 +90,8 @@ def _quick_solvers(
         return []
     very_thin = long >= max(_THIN_SIDE, _THIN_RATIO * short)
     iterate = solve_by_series if very_thin else solve_by_doubling
-    in_parallel = short >= THREADED_SIZE and long < 2 * short
-    if sylvester and dtype.kind != "c" and not (few_columns or in_parallel):
+    narrow = short < _HESSENBERG_SIDE or 2 * short <= min(long, 4 * _HESSENBERG_SIDE)
+    if sylvester and dtype.kind != "c" and narrow and not few_columns:
         return [iterate, solve_by_hessenberg]
     # A generalised equation has no band.
     banded = short * long * (1 if standard else 2) <= _BANDED_UNKNOWNS and long <= _BANDED_SIDE
@@ -130,7 +132,9 @@ def solve_each(
 
 def _sample(operator: Operator, index: int) -> Operator:
     A, B, C, D, first, second = operator
-    return Operator(_part(A, index), _part(B, index), _part(C, index), _part(D, index), first, second)
+    return Operator(
+        _part(A, index), _part(B, index), _part(C, index), _part(D, index), first, second
+    )
 
 
 def _part(stack: Any, index: int) -> Any:

@@ -15,8 +15,8 @@ from neurodyn.equations._parallel import both
 from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 
-THREADED_SIZE = 90
-_LARGEST_UNTHREADED_PRODUCT = 400
+_THREADED_SIZE = 90
+_LARGEST_UNTHREADED_PRODUCT = 640
 
 
 class Scaling(NamedTuple):
@@ -70,7 +70,7 @@ def without_waking_blas(shape: tuple[int, int]) -> contextlib.AbstractContextMan
     BLAS's threads spin for a while after a product. They would take a core from the two reductions
     of the next equation, which costs more than they save.
     """
-    medium = min(shape) >= THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
+    medium = min(shape) >= _THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
     return single_threaded_blas() if medium else contextlib.nullcontext()
 
 
@@ -94,7 +94,7 @@ class SchurSolver:
             lambda: triangular_form(operator.right, None if B is None else D),
         )
         if not mirrored:
-            threaded = min(operator.shape) >= THREADED_SIZE
+            threaded = min(operator.shape) >= _THREADED_SIZE
             return cls(operator, *(both(*sides) if threaded else (sides[0](), sides[1]())))
         left = sides[0]()
         right = left.adjoint()
