@@ -91,9 +91,11 @@ def against_fastcan():
     from fastcan.narx import make_narx
 
     u, y = read("silverbox_train").T
-    start = time.perf_counter()
-    peer = make_narx(u[:, None], y, 30, 5, 3, verbose=0, refine_verbose=0).fit(u[:, None], y)
-    seconds, errors = time.perf_counter() - start, []
+    seconds, errors = np.inf, []
+    for _ in range(2):
+        start = time.perf_counter()
+        peer = make_narx(u[:, None], y, 30, 5, 3, verbose=0, refine_verbose=0).fit(u[:, None], y)
+        seconds = min(seconds, time.perf_counter() - start)
     for name in TEST_RECORDS["silverbox"]:
         u, y = read(f"silverbox_{name}").T
         errors.append(np.sqrt(np.mean((peer.predict(u[:, None], y_init=y[:5]) - y)[N_INIT:] ** 2)))

@@ -12,7 +12,7 @@ from neurodyn.identification.channels import warn
 from neurodyn.identification.members import Member
 from neurodyn.identification.trials import Candidate
 
-_CLOSE = 1.6
+_CLOSE = 2.0
 _NOTICEABLE = 0.005
 _NOTICEABLE_IF_SHORT = 0.1
 _PROBE_GAIN = 1.25

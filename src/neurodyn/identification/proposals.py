@@ -115,8 +115,10 @@ class Proposer:
         """Return fresh starts like the leader, while there are few enough data to afford them."""
         if self._is_short:  # on little data, where a run ends depends much on where it began
             self._decay = leader.decay
-            variants = self._rng.integers(3, size=2)
-            return [Recipe(leader.structure, self._simple, int(each)) for each in variants]
+            like, general = map(int, self._rng.integers([3, 2]))
+            # Errors of different structures cancel better in the mean than those of one do.
+            other = Recipe("state-space", self._simple, general + (self._simple.size("z") == 1))
+            return [Recipe(leader.structure, self._simple, like), other]
         extra = leader.size("z") - self._best.size("z")
         if (
             leader.n_samples > self._best.n_samples
