@@ -1,31 +1,24 @@
 """The interface that all trackers share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import fields
-from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_finite, as_real, check_finite
-from neurodyn._memory import check_fits
-from neurodyn.errors import SingularityWarning, warn_caller
-from neurodyn.tracking import samples
-from neurodyn.tracking.glide import Glide, plan_glide
-from neurodyn.tracking.loop.engine import Engine, Rejected, new_log
-from neurodyn.tracking.loop.equation import Equation, Sample, residual_of
-from neurodyn.tracking.loop.kernel import LOG, WRONG_ARRAYS
+from neurodyn._checks import Array, as_finite, as_real
+from neurodyn.tracking.feeder import Feeder, common_type
+from neurodyn.tracking.glide import Glide
+from neurodyn.tracking.loop.kernel import LOG
 from neurodyn.tracking.loop.snapshot import restore, snapshot
-from neurodyn.tracking.refusal import refusal
 from neurodyn.tracking.report import Report
 from neurodyn.zeroing import Activation, as_activation
 
-_BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
-_SHUT = tuple, lambda *_: WRONG_ARRAYS, None
+_GLIDE_STATE = "residual", "start", "gain", "duration"
 
 
-class Tracker:
+class Tracker(Feeder):
     """Follows the solution X(t) of a moving matrix equation, sample by sample.
 
     Each sample's X is predicted from the earlier ones, and corrected with an old factorisation
@@ -51,19 +44,6 @@ class Tracker:
     A call that raises leaves the tracker as it was. A tracker serves one thread at a time.
     """
 
-    coefficients: ClassVar[tuple[str, ...]]
-    """The names of the arguments that `step` and `run` take after the time."""
-
-    # A family gives these, and `_equation`. The right side is the coefficient that enters the
-    # residual alone, with the given sign.
-    _patterns: ClassVar[dict[str, str]]
-    _solution_pattern: ClassVar[str]
-    _right_side: ClassVar[int] = -1
-    _right_side_sign: ClassVar[float] = -1.0
-    _branch: ClassVar[str] = ""  # the name of the root that is wanted, if there are several
-
-    _door: tuple[Any, Any, Any]  # a maker of results, and the loop's entry point and handle
-
     def __init_subclass__(cls) -> None:
         cls.coefficients = tuple(cls._patterns)
 
@@ -87,9 +67,9 @@ class Tracker:
 
     def reset(self) -> None:
         """Forget all samples, and keep the settings."""
-        self._engine: Any = None
-        self._shapes: list[tuple[int, ...]] = []
-        self._glide: Glide | None = None
+        self._engine = None
+        self._shapes = []
+        self._glide = None
         self._run_log = np.zeros(0, LOG)
         self._connect(-np.inf)
 
@@ -97,7 +77,7 @@ class Tracker:
         """Return X extrapolated to the time `t`, or to each of several, from past samples alone."""
         if self._engine is None:
             raise ValueError("predict needs a sample to start from; call step or run first.")
-        if self._door is not _SHUT and isinstance(t, float) and self._settled_at(t) and t < np.inf:
+        if self._is_connected and isinstance(t, float) and self._settled_at(t) and t < np.inf:
             return np.ascontiguousarray(self._leave(self._engine.predict(t), None))
         times = as_finite(t, "t", real=True)
         X = np.empty((times.size, *self._engine.equation.shape), self._engine.dtype)
@@ -108,12 +88,7 @@ class Tracker:
 
     def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
         """Return the residual E of any X for one sample: what the zeroing law shrinks."""
-        X, sample = as_finite(X, "X"), self._as_sample(coefficients)
-        sizes = samples.match_sizes(self._patterns, [a.shape for a in sample])
-        X = self._as_solution(X, "X", sizes)
-        dtype = _common_type(X, *sample)
-        X, *core = (np.ascontiguousarray(a, dtype) for a in (X, *self._enter(sample)))
-        return residual_of(self._equation(sizes, dtype).kernels, tuple(core), X)
+        return self._residual_of(as_finite(X, "X"), self._as_sample(coefficients))
 
     @property
     def report(self) -> Report:
@@ -143,8 +118,7 @@ class Tracker:
     @property
     def time(self) -> float | None:
         """The time of the last sample."""
-        history = self._engine and self._engine.loop.history
-        return history and float(history.times[history.cursor[0]["newest"]])
+        return self._time
 
     @property
     def activation(self) -> Activation:
@@ -180,7 +154,7 @@ class Tracker:
         if state["engine"] is None:
             return
         self._shapes = [tuple(shape) for shape in state["shapes"]]
-        self._engine = self._new_engine(_common_type(state["engine"]["solutions"]))
+        self._engine = self._new_engine(common_type(state["engine"]["solutions"]))
         restore(self._engine, state["engine"])
         self._glide = state["glide"] and Glide(self._activation, **state["glide"])
         self._run_log = np.zeros(1, LOG)
@@ -191,238 +165,3 @@ class Tracker:
     def _settings(self) -> dict[str, Any]:
         names = "tol", "x0", "activation", "gain", "deadline"
         return {name: getattr(self, f"_{name}") for name in names}
-
-    # What a family may override.
-
-    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        raise NotImplementedError
-
-    def _names(self) -> Sequence[str]:
-        return self.coefficients
-
-    def _dtype(self, *typed: Any) -> Any:
-        """Return the number type in which the loop must work for these arrays."""
-        return _common_type(*typed)
-
-    def _enter(self, coefficients: Sample) -> Sample:
-        """Return the matrices, or the stacks, that the loop takes for the user's coefficients."""
-        return coefficients
-
-    def _leave(self, X: Array, due: Array | None) -> Array:
-        """Return the user's solution, or stack of them, for the loop's."""
-        return X
-
-    def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
-        """Return the loop's stacks for the equation whose solutions have the residuals `due`."""
-        shifted = list(self._enter(stacks))
-        if due is not None:
-            shifted[self._right_side] = shifted[self._right_side] - self._right_side_sign * due
-        return tuple(shifted)
-
-    def _scales(self, stacks: Sample) -> Array:
-        """Return the sizes that residuals are measured against."""
-        return _norms(self._enter(stacks)[self._right_side])
-
-    def _crossing(self, log: Array, k: int) -> str:
-        return (
-            f"The equation passed through a singularity just before t = {log['time'][k]:g}. Each X "
-            "solves its sample, but X is not continuous there."
-        )
-
-    # One sample.
-
-    def _step(self, t: float, coefficients: Any, sample: Any = None, retry: bool = True) -> Array:
-        """Solve one sample. Once settled, arrays go straight to the loop, which checks them."""
-        blank, entry, handle = self._door
-        X = blank()
-        try:
-            if not (status := entry(handle, t, sample or coefficients, X, None, 0)):
-                return X
-        except TypeError:
-            status = WRONG_ARRAYS
-        if status == WRONG_ARRAYS:
-            return self._checked_step(t, coefficients, retry)
-        try:
-            crossed = self._engine.finish_step(t, sample or coefficients, X, status)
-        except Rejected as rejection:
-            stacks = tuple(a[None] for a in coefficients)
-            raise self._explain(rejection, 0, np.array([t], float), stacks, False) from None
-        if crossed:
-            self._warn(self._log)
-        return X
-
-    def _checked_step(self, t: float, coefficients: Any, retry: bool) -> Array:
-        t, sample = t if type(t) is float else as_real(t, "t"), self._as_sample(coefficients)
-        engine = self._engine
-        if retry and self._door is not _SHUT and _common_type(*sample, engine) == engine.dtype:
-            sample = tuple(np.ascontiguousarray(a, engine.dtype) for a in sample)
-            return self._step(t, sample, self._enter(sample), False)
-        return self._track(np.array([t]), tuple(a[None] for a in sample), False)[0]
-
-    def _as_sample(self, coefficients: Sequence[ArrayLike]) -> Sample:
-        pairs = zip(coefficients, self.coefficients, strict=True)
-        return tuple(samples.as_matrix(samples.as_array(a, name), name) for a, name in pairs)
-
-    # Many samples.
-
-    def _run(self, ts: ArrayLike, coefficients: Sequence[samples.Coefficient]) -> Array:
-        times = samples.as_times(ts)
-        stacks = tuple(
-            samples.as_stack(samples.sampled(value, name, times), name, len(times))
-            for value, name in zip(coefficients, self.coefficients, strict=True)
-        )
-        return self._track(times, stacks, True)
-
-    def _track(self, times: Array, stacks: Sample, is_run: bool) -> Array:
-        """Solve checked stacks, and undo everything if any sample is refused."""
-        before = dict(self.__dict__)
-        state = snapshot(self._engine) if self._engine and len(times) > 1 else None
-        try:
-            self._fit_engine(times, stacks)
-            X, log = self._solve_blocks(times, stacks, is_run)
-        except BaseException:
-            self.__dict__.update(before)
-            if state:
-                restore(self._engine, state)
-            raise
-        if not len(times):
-            self.__dict__.update(before)
-            return X
-        self._run_log = log
-        self._connect(times[-1])
-        if log["crossed"].any():
-            self._warn(log)
-        return X
-
-    def _connect(self, time: float) -> None:
-        """Let `_step` call the loop itself, unless the glide goes on after this time."""
-        if (engine := self._engine) and self._settled_at(time):
-            X = np.zeros(engine.equation.shape, engine.dtype)
-            # For a small array, copying is the quickest way to get a new one.
-            blank = X.copy if X.size <= 256 else partial(np.empty, X.shape, X.dtype)
-            self._door = blank, engine.entry, engine.handle
-        else:
-            self._door = _SHUT
-
-    @property
-    def _log(self) -> Array:
-        stepped = self._engine and self._engine.loop.step_log["time"][0] == self.time
-        return self._engine.loop.step_log if stepped else self._run_log
-
-    def _fit_engine(self, times: Array, stacks: Sample) -> None:
-        """Build the engine at the first sample, and widen it when the data turn complex."""
-        shapes, old = [stack.shape[1:] for stack in stacks], self._engine
-        if old is None:
-            self._shapes = shapes
-        for name, shape, known in zip(self._names(), shapes, self._shapes, strict=True):
-            if shape != known:
-                raise ValueError(
-                    f"{name} has shape {shape} now, but {known} in earlier samples. "
-                    "Call reset() to start on another problem."
-                )
-        dtype = self._dtype(*stacks, *(each for each in (old, self._x0) if each is not None))
-        if old is None or dtype != old.dtype:
-            self._engine = self._new_engine(dtype)
-            if old:
-                restore(self._engine, snapshot(old))
-        if old is None and self._x0 is not None and len(times):
-            self._glide = self._begin_glide(times[:1], tuple(stack[:1] for stack in stacks))
-
-    def _new_engine(self, dtype: Any) -> Engine:
-        sizes = samples.match_sizes(self._patterns, self._shapes)
-        entries = sum(rows * columns for rows, columns in self._shapes)
-        check_fits(entries * 30 * np.dtype(dtype).itemsize, "This tracker", "Use smaller matrices.")
-        blank = self._enter(tuple(np.empty(shape, dtype) for shape in self._shapes))
-        return Engine(self._equation(sizes, dtype), [a.shape for a in blank], dtype, self._tol)
-
-    def _solve_blocks(self, times: Array, stacks: Sample, is_run: bool) -> tuple[Array, Array]:
-        engine, count = self._engine, len(times)
-        model = self._leave(np.zeros((0, *engine.equation.shape), engine.dtype), None)
-        size = count * (model.itemsize * np.prod(model.shape[1:], dtype=float) + LOG.itemsize)
-        check_fits(size, f"The {count:,} solutions", "Call run on shorter stretches of ts.")
-        result, log = np.empty((count, *model.shape[1:]), model.dtype), new_log(times)
-        in_place = type(self)._leave is Tracker._leave
-        length = max(1, _BLOCK_ENTRIES // sum(rows * columns for rows, columns in engine.shapes))
-        room = np.empty(
-            (0 if in_place else min(length, count), *engine.equation.shape), engine.dtype
-        )
-        for start in range(0, count, length):
-            block = slice(start, start + length)
-            part = tuple(stack if len(stack) == 1 else stack[block] for stack in stacks)
-            part = tuple(np.ascontiguousarray(a, _common_type(a, engine)) for a in part)
-            due = self._due(times[block])
-            X = result[block] if in_place else room[: len(log[block])]
-            try:
-                engine.advance(self._shifted(times[block], part, due), X, log[block])
-            except Rejected as rejection:
-                raise self._explain(rejection, start, times, stacks, is_run) from None
-            if not in_place:
-                result[block] = self._leave(X, due)
-            if due is not None:
-                log["residual"][block] += _norms(due) / _or_one(self._scales(part))
-        if self._glide and count and times[0] == self._glide.start and self._glide.duration:
-            result[0] = self._x0.reshape(result[0].shape)  # type: ignore[union-attr]
-        return result, log
-
-    # The start of a glide.
-
-    def _settled_at(self, time: float) -> bool:
-        return time >= (self._glide.start + self._glide.duration if self._glide else -1e308)
-
-    def _due(self, times: Array) -> Array | None:
-        return self._glide.due(times) if self._glide else None
-
-    def _begin_glide(self, time: Array, stacks: Sample) -> Glide:
-        for name, stack in zip(self._names(), stacks, strict=True):
-            check_finite(stack[0], name)
-        stacks = tuple(stack.astype(_common_type(stack, self._engine)) for stack in stacks)
-        residual = self._start_residual(float(time[0]), tuple(stack[0] for stack in stacks))
-        check_finite(residual, "the residual of x0")
-        enough = 0.25 * self._tol * float(_or_one(self._scales(stacks))[0])
-        law = self._activation
-        return plan_glide(law, residual, float(time[0]), self._gain, self._deadline, enough)
-
-    def _start_residual(self, time: float, sample: Sample) -> Array:
-        x0 = self._as_solution(self._x0, "x0", samples.match_sizes(self._patterns, self._shapes))
-        start = x0.astype(self._engine.dtype), *self._enter(sample)
-        if self._branch and self._engine.equation.linearize(*start) is None:
-            raise ValueError(
-                f"x0 is not {self._branch} at t = {time:g}, so the zeroing law would lead from it "
-                "to another root."
-            )
-        return Tracker.residual_matrix(self, x0, *sample)
-
-    def _as_solution(self, X: Any, name: str, sizes: dict[str, int]) -> Array:
-        shape = tuple(sizes[letter] for letter in self._solution_pattern)
-        if X.shape != shape and not (X.ndim < 2 and (X.size, 1) == shape):
-            raise ValueError(f"{name} has shape {X.shape}, but the solution has shape {shape}.")
-        return X.reshape(shape)
-
-    # Telling the user.
-
-    def _explain(
-        self, rejection: Rejected, offset: int, times: Array, stacks: Sample, is_run: bool
-    ) -> Exception:
-        k = offset + rejection.index
-        sample = {name: s[k % len(s)] for name, s in zip(self._names(), stacks, strict=True)}
-        return refusal(rejection.cause, float(times[k]), k if is_run else None, sample, self.time)
-
-    def _warn(self, log: Array) -> None:
-        first, *others = np.flatnonzero(log["crossed"])
-        more = f" report.crossed marks this sample and {len(others)} more." if others else ""
-        warn_caller(self._crossing(log, int(first)) + more, SingularityWarning)
-
-
-_GLIDE_STATE = "residual", "start", "gain", "duration"
-
-
-def _common_type(*typed: Any) -> Any:
-    return np.complex128 if any(each.dtype.kind == "c" for each in typed) else np.float64
-
-
-def _norms(stack: Array) -> Array:
-    return np.hypot.reduce(abs(stack).reshape(len(stack), -1), axis=1)
-
-
-def _or_one(sizes: Array) -> Array:
-    return np.where(sizes > 0, sizes, 1.0)
