@@ -1,8 +1,12 @@
 """Handles, which pass a nested tuple of arrays to compiled code at the cost of one pointer."""
 
+import sys
 from typing import Any
 
+from llvmlite import binding, ir
+
 from neurodyn._jit import (
+    NativeValue,
     cgutils,
     compiled,
     intrinsic,
@@ -11,11 +15,19 @@ from neurodyn._jit import (
     structref,
     type_of,
     types,
+    unbox,
 )
+
+_FIELD, _FIELD_SYMBOL = sys.intern("_meminfo"), "neurodyn_meminfo_name"
+binding.add_symbol(_FIELD_SYMBOL, id(_FIELD))
+
+
+class _BoxedType(types.StructRef):
+    pass
 
 
 @structref.register
-class _HandleType(types.StructRef):
+class _HandleType(_BoxedType):
     pass
 
 
@@ -23,7 +35,22 @@ class _Handle(structref.StructRefProxy):
     pass
 
 
-structref.define_boxing(_HandleType, _Handle)
+structref.define_boxing(_BoxedType, _Handle)
+
+
+@unbox(_HandleType)
+def _unbox(kind: Any, proxy: Any, c: Any) -> Any:
+    # Numba's own version builds the attribute's name anew at every call, which costs as much as
+    # a step of a small filter.
+    module = c.builder.module
+    name = module.globals.get(_FIELD_SYMBOL) or ir.GlobalVariable(
+        module, cgutils.int8_t, _FIELD_SYMBOL
+    )
+    holder = c.pyapi.object_getattr(proxy, name)
+    made = cgutils.create_struct_proxy(kind)(c.context, c.builder)
+    made.meminfo = c.unbox(types.MemInfoPointer(types.voidptr), holder).value
+    c.pyapi.decref(holder)
+    return NativeValue(made._getvalue())
 
 
 class _PlainHandle:
@@ -52,7 +79,10 @@ def _make_handle(value: object) -> Any:
 
 
 def contents(wrapped: Any) -> Any:
-    """Return ``wrapped.value`` in a kernel, which spares a driver counting each array inside."""
+    """Return ``wrapped.value`` in a kernel, which spares a driver counting each array inside.
+
+    Never call it from a driver, which would release arrays that it had not counted.
+    """
     return wrapped.value
 
 

@@ -25,6 +25,7 @@ from numba.core.compiler import Compiler
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.experimental import structref
 from numba.extending import (
+    NativeValue,
     intrinsic,
     lower_builtin,
     models,
@@ -32,11 +33,13 @@ from numba.extending import (
     register_jitable,
     register_model,
     type_callable,
+    unbox,
 )
 from numpy.typing import DTypeLike
 
 __all__ = [
     "DISABLED",
+    "NativeValue",
     "array_type",
     "cgutils",
     "compiled",
@@ -57,6 +60,7 @@ __all__ = [
     "type_callable",
     "type_of",
     "types",
+    "unbox",
 ]
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -225,8 +225,7 @@ def test_memory_is_flat_over_many_steps():
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    # Python's own caches are still filling, but one object for each step would be megabytes.
-    assert sizes[-1] - sizes[0] < 100_000
+    assert sizes[-1] - sizes[0] < 20_000
 
 
 @pytest.mark.parametrize("activation", ["linear", "tunable", lambda e: e + e**3])

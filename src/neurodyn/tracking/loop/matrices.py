@@ -7,6 +7,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import kernel, strict_routine, subroutine
+from neurodyn._simd import squared
 
 PLAIN, ADJOINT = ord("N"), ord("C")
 ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
@@ -132,7 +133,7 @@ def is_hermitian(a: Array, size: float, tolerance: float) -> bool:
         for left in range(top, n, _TILE):
             for i in range(top, min(top + _TILE, n)):
                 for j in range(left, min(left + _TILE, n)):
-                    total += _squared((a[i, j] - np.conj(a[j, i])) * unit)
+                    total += squared((a[i, j] - np.conj(a[j, i])) * unit)
     return total <= tolerance * tolerance
 
 
@@ -143,16 +144,11 @@ def reciprocal(size: float) -> float:
 
 
 @kernel
-def _squared(value: complex) -> float:
-    return value.real * value.real + value.imag * value.imag
-
-
-@kernel
 def norm(a: Array) -> float:
     """Return the Frobenius norm, at any scale; it is finite only if every entry is."""
     values, total = a.flat, 0.0
     for i in range(a.size):
-        total += _squared(values[i])
+        total += squared(values[i])
     return math.sqrt(total) if _SMALLEST_SUM < total < _LARGEST_SUM else _rescaled_norm(a, total)
 
 
@@ -171,7 +167,7 @@ def squared_distance(a: Array, b: Array, unit: float) -> float:
     """Return ``‖unit * (a − b)‖²``."""
     first, second, total = a.flat, b.flat, 0.0
     for i in range(a.size):
-        total += _squared((first[i] - second[i]) * unit)
+        total += squared((first[i] - second[i]) * unit)
     return total
 
 
