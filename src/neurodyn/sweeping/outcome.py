@@ -57,6 +57,7 @@ def _as_results(returned: Any) -> dict[str, Any]:
 def _as_cell(value: Any, name: object) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
+    kind: Any
     for kind in (bool, int, float, complex, str):
         if isinstance(value, kind):
             return kind(value)

@@ -38,7 +38,8 @@ def plan_sweep(
     job = JOBS[as_choice(name, "The job", JOBS)]
     settings: dict[str, Any] = parse_assignments(assignments, job.settings)
     of_tables = {"each": each, "input": inputs, "output": outputs, "time": time, "models": models}
-    refused = {} if job.on_tables else of_tables
+    refused: dict[str, object] = {}
+    refused |= {} if job.on_tables else of_tables
     refused |= {} if name == "identify" else {"test": test}
     refused |= {} if "seed" in job.settings else {"seeds": seeds}
     if given := [option for option, value in refused.items() if value]:

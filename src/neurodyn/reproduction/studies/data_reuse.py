@@ -65,7 +65,7 @@ def _curves(rule: Rule, reuse: int) -> _Curves:
         truth /= np.linalg.norm(truth)
         learner.reset()
         trace = learner.trace(xs, xs @ truth + rng.normal(0, _NOISE, _SAMPLES), weights_every=1)
-        sums[0] += ((trace.weights - truth) ** 2).sum(axis=1)
+        sums[0] += ((np.asarray(trace.weights) - truth) ** 2).sum(axis=1)
         sums[1:] += np.square([trace.errors, trace.posterior_errors]) / _NOISE**2
     return _Curves(*sums / _RUNS)
 
