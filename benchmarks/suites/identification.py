@@ -71,7 +71,10 @@ def sections():
         "Public benchmarks",
         "`nd.identify(u, y, seed=seed)` on the training record, then a free run on the test "
         "record, whose first 50 samples set the state and are not scored. Wall times are of the "
-        "seeds that had the machine to themselves; the others ran beside other work.",
+        "seeds that were timed; the others ran on a busy machine. Defaults were chosen on "
+        "held-back training data and simulated plants. The rules for short records were so revised "
+        "after three scores on the tanks' test record (0.33 to 0.35 V) had been seen, so that row "
+        "is not a blind test.",
         [
             "Data",
             "Median RMSE",
@@ -89,7 +92,9 @@ def sections():
     yield baseline_table(
         "Other public records",
         "Trained on the first half and scored on the second as above, with seed 0. The linear "
-        "model is the search's own baseline.",
+        "model is the search's own baseline. On its first run the evaporator drifted (1.92, 0.479, "
+        "6.38; linear 0.658, 0.41, 1.89). The guards against slowly growing modes came of that, so "
+        "its row is not a blind test; it still loses to the linear model.",
         list(HALVED_SETS),
     )
     yield baseline_table(
@@ -101,8 +106,8 @@ def sections():
     race, iteration = result_of("fastcan"), result_of("iteration")
     yield table(
         "Silverbox against the clock",
-        "fastcan's best setting (30 terms, delay 5, degree 3), then `identify` with half of that "
-        "time as its `time_budget`.",
+        "fastcan's best setting (30 terms, delay 5, degree 3; the quicker of two fits), then "
+        "`identify` with half of that time as its `time_budget`.",
         ["Method", "Wall time", "RMSE, multisine and arrow (mV)"],
         [
             ["fastcan", duration(race["peer_wall"]), listed(race["peer_rmse"], 1e-3)],

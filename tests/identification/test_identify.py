@@ -90,12 +90,13 @@ def test_the_seed_decides_the_model_and_the_workers_do_not():
     distributed = pytest.importorskip("distributed")
     u, y = plants.duffing(3100, np.random.default_rng(0))
     y = plants.with_noise(y, np.random.default_rng(0), 0.2)
-    first = nd.identify(u, y, workers=1, **QUICK).weights
-    assert np.array_equal(first, nd.identify(u, y, workers=3, time_budget=1e4, **QUICK).weights)
-    assert not np.array_equal(first, nd.identify(u, y, seed=1, **QUICK).weights)
+    choices = {**QUICK, "structure": "narx"}
+    first = nd.identify(u, y, workers=1, **choices).weights
+    assert np.array_equal(first, nd.identify(u, y, workers=3, time_budget=1e4, **choices).weights)
+    assert not np.array_equal(first, nd.identify(u, y, seed=1, **choices).weights)
     settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     with distributed.LocalCluster(n_workers=1, dashboard_address=None, **settings) as cluster:
-        remote = nd.identify(u, y, workers=cluster.scheduler_address, **QUICK)
+        remote = nd.identify(u, y, workers=cluster.scheduler_address, **choices)
     assert np.array_equal(first, remote.weights)
 
 

@@ -30,6 +30,7 @@ _MOST_WORK = 0.5
 _GROWTH_IN_A_PIECE = 100.0
 _IMPOSSIBLE_GROWTH = 1e6
 _GOOD_ENOUGH = 0.1
+_TOLERABLE_GROWTH = 2.5
 _SHORT_PIECES = 64
 
 
@@ -63,7 +64,6 @@ class LinearSearch:
         self._estimates = observability_estimates(list(map(without_gaps, pieces)), order or 1)
         self.folds = split.folds(n_samples)
         self._highest = order or self._affordable_order(pieces)
-        self._stable = True
         self.best: dict[int, Candidate] = {}
 
     def run(self) -> None:
@@ -78,8 +78,12 @@ class LinearSearch:
 
     def simplest(self, nearly: float) -> Candidate:
         """Return the model of lowest order that has `nearly` the least error, allowing for luck."""
-        least = max(EXACT, min(each.error * each.luck for each in self.best.values()))
-        return self.best[min(k for k, each in self.best.items() if nearly * each.error <= least)]
+        # A slowly growing mode can mimic a drift within one piece, and ruins any longer run.
+        limit = _TOLERABLE_GROWTH ** (1 / len(self.split.pieces[0].u))
+        sound = {k: each for k, each in self.best.items() if spectral_radius(each) < limit}
+        models = sound if sound and self.split.hides_drift else self.best
+        least = max(EXACT, min(each.error * each.luck for each in models.values()))
+        return models[min(k for k, each in models.items() if nearly * each.error <= least)]
 
     def _affordable_order(self, pieces: Sequence[Record]) -> int:
         limit = count_measured(pieces) // (_SAMPLES_PER_WEIGHT * (sum(self._sizes) + 2))
@@ -117,7 +121,7 @@ class LinearSearch:
 
     def _starts(self, orders: Iterable[int], estimates: Sequence[Array]) -> list[Candidate]:
         systems = [
-            unforced_system(estimate, order, *self._sizes, stable=self._stable)
+            unforced_system(estimate, order, *self._sizes, stable=not self.split.is_unstable)
             for order in sorted(orders)
             for estimate in estimates
             if order <= min(self._highest, estimate.shape[1])
@@ -145,8 +149,8 @@ class LinearSearch:
             return
         stable, attempts = (self.split, self.folds, self.best), self._arena.attempts
         self._arena.attempts = []
-        length = max(10 * order, int(math.log(_GROWTH_IN_A_PIECE, radius)))
-        self.split, self._stable, self.best = Split(self.split.records, length), False, {}
+        length = min(max(10 * order, int(math.log(_GROWTH_IN_A_PIECE, radius))), longest - 1)
+        self.split, self.best = Split(self.split.records, length), {}
         self.folds = self.split.folds(min(self._n_samples, _SHORT_PIECES * length))
         self._fit([order] if self._order else [order, order + 1])
         rivals = ranked(list(self.best.values()))[:1]

@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodyn._parallel import Workers
 from neurodyn.identification.ensemble import choose_team
-from neurodyn.identification.jobs import held_back_errors, iteration_work
+from neurodyn.identification.jobs import held_back_errors, iteration_work, with_starts
 from neurodyn.identification.linear_search import EXACT, LinearSearch, is_slow
 from neurodyn.identification.proposals import OVERFITTED, Choices, Proposer
 from neurodyn.identification.records import Record
@@ -37,7 +37,7 @@ _LOSS_OF_STABILITY = 2.0
 # The shares of the work, or of a time budget, by which each stage ends.
 _LINEAR_SHARE = 0.15
 _SEARCH_SHARE = 0.6
-_FINAL_SHARE = 0.88
+_FINAL_SHARE = 0.8
 
 
 class Search:
@@ -101,6 +101,8 @@ class Search:
             self._race(proposer)
         self.arena.deadline = started + _FINAL_SHARE * time_budget
         self._finish()
+        if self.split.hides_drift and not (choices.structure or self.arena.is_late):
+            self._drop_drifters()
 
     def _screen(self, proposer: Proposer) -> None:
         """Give a start of each structure a short run, the likeliest winners first."""
@@ -181,6 +183,18 @@ class Search:
                 break
         linear = self._team if team[0].is_linear else self._retrained([self._baseline], pieces, 5)
         self._baseline = linear[0]
+
+    def _drop_drifters(self) -> None:
+        """Keep only networks that beat the linear model in one run through a whole record too."""
+        record = max(self.split.records, key=lambda each: len(each.u))
+
+        def error(candidate: Candidate) -> float:
+            fits = [fit._replace(starts=fit.starts[:0]) for fit in candidate.fits]
+            started = [with_starts(fit, [record], candidate.error**2) for fit in fits]
+            return float(np.median([np.mean(held_back_errors(e, [record]) ** 2) for e in started]))
+
+        to_beat = error(self.baseline)
+        self._team = [each for each in self._team if error(each) < to_beat] or [self.baseline]
 
     def _retrained(
         self, team: list[Candidate], pieces: list[Record], iterations: int

@@ -46,6 +46,11 @@ class Split:
         self.is_unstable = length < PIECE_LENGTH
         self.is_short = self.n_samples <= SHORT_RECORD
 
+    @property
+    def hides_drift(self) -> bool:
+        """Whether a stable plant is judged only on the ends of pieces, and not in whole runs."""
+        return not (self.is_short or self.is_unstable)
+
     def leading(self, n_samples: float) -> list[Record]:
         """Return the fewest leading pieces that hold this many samples, or all of them."""
         ends = np.cumsum([len(each.u) for each in self.pieces])
