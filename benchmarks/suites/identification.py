@@ -74,7 +74,7 @@ def sections():
         "seeds that were timed; the others ran on a busy machine. Defaults were chosen on "
         "held-back training data and simulated plants. The rules for short records were so revised "
         "after three scores on the tanks' test record (0.33 to 0.35 V) had been seen, so that row "
-        "is not a blind test.",
+        "is not a blind test. Each run is kept in `identification.json`; delete it to repeat them.",
         [
             "Data",
             "Median RMSE",
@@ -94,7 +94,8 @@ def sections():
         "Trained on the first half and scored on the second as above, with seed 0. The linear "
         "model is the search's own baseline. On its first run the evaporator drifted (1.92, 0.479, "
         "6.38; linear 0.658, 0.41, 1.89). The guards against slowly growing modes came of that, so "
-        "its row is not a blind test; it still loses to the linear model.",
+        "its row is not a blind test; it still loses to the linear model. The ball and beam is a "
+        "double integrator, and both models drift further than the ball moves.",
         list(HALVED_SETS),
     )
     yield baseline_table(
@@ -118,7 +119,13 @@ def sections():
         "One Levenberg-Marquardt iteration",
         "The mean over a call of `train` on 1,024 samples, with rejected steps included.",
         ["Recurrent network", "Time", "Target"],
-        [[f"{iteration['weights']} weights", wall_time(iteration), "about 1 ms"]],
+        [
+            [
+                f"{iteration['weights']} weights",
+                wall_time(iteration),
+                verdict("about 1 ms", iteration["wall"] < 1.5e-3),
+            ]
+        ],
     )
     yield table(
         "Long records",
