@@ -5,7 +5,7 @@ import neurodyn as nd
 from tests.online.conformance import Conformance, signals
 
 MODELS = {
-    "linear": nd.models.Linear(3, n_outputs=2),
+    "linear": nd.models.Linear(3, bias=True, n_outputs=2),
     "fir": nd.models.FIR(5, n_inputs=2),
     "neuron": nd.models.Neuron(3, activation="logistic", gain=2.0, n_outputs=2),
     "wavelet": nd.models.WaveletNeuron(2, 13, layout="multiscale", n_outputs=2),

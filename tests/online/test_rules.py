@@ -55,13 +55,58 @@ def test_rls_is_weighted_least_squares_whatever_the_unit_of_each_column(width, f
     assert_allclose(final_weights(RLS(forgetting), xs * units, ys) * units, expected, atol=1e-10)
 
 
-@pytest.mark.parametrize("offset", [10, 1e4])
+@pytest.mark.parametrize("offset", [10, 1e4, 1e9])
 def test_the_bias_is_least_squares_far_from_the_origin(offset):
     xs, ys = regression(5000, 1)
     xs += offset
-    expected = np.polyfit(xs[:, 0], ys, 1)
+    slope, level = np.polyfit(xs[:, 0] - offset, ys, 1)
+    expected = slope, level - slope * offset
     assert_allclose(final_weights(RLS(1.0), xs, ys, bias=True), expected, rtol=1e-7)
-    assert_allclose(final_weights(Kalman(), xs, ys, bias=True), expected, rtol=0.02)
+    # Process noise that costs 1% of the error moves this slope by 4%, as a standard deviation.
+    assert_allclose(final_weights(Kalman(), xs, ys, bias=True), expected, rtol=0.12)
+
+
+SELF_SCALING = [Gradient(), Normalized(), RLS(), Kalman()]
+
+
+def errors_of(rule, xs, ys, **options):
+    return ys - nd.Learner(Linear(xs.shape[1], bias=True), rule, **options).run(xs, ys)
+
+
+@pytest.mark.parametrize("rule", SELF_SCALING)
+def test_defaults_are_blind_to_the_unit_and_offset_of_each_column(rule):
+    xs, ys = regression(1000, 4)
+    raw = [1.7e9, 1e6, -5, 0] + xs * [1e3, 1, 1e-3, 1e-9]
+    errors = errors_of(rule, raw, ys + 1e4)
+    assert_allclose(errors[200:], errors_of(rule, xs, ys + 1e4)[200:], atol=1e-3)
+    assert errors[500:].std() < 0.15
+
+
+@pytest.mark.parametrize("rule", SELF_SCALING)
+def test_a_glitch_and_a_stuck_column_do_no_lasting_harm(rule):
+    xs, ys = regression(30_000, 3)
+    xs[100, 0] = 1e3
+    stuck = 300 + np.spacing(300.0) * (xs[:, 1] > 0)
+    stuck[-500:] = 301
+    assert abs(errors_of(rule, np.c_[xs, stuck], ys)[-1000:]).max() < 1
+
+
+@pytest.mark.parametrize("rule", SELF_SCALING)
+def test_good_start_weights_are_kept_far_from_the_origin(rule):
+    xs = regression(100, 2)[0] + 1e6
+    assert abs(errors_of(rule, xs, xs @ [2, -1] + 3, weights=[2, -1, 3])).max() < 1e-6
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_standardised_steps_remove_their_share_of_a_complex_error(bias):
+    xs, ys = regression(50, 3, complex)
+    learner = nd.Learner(Linear(3, bias=bias), Normalized(), reuse=3)
+    trace = learner.trace(5j + xs * [1, 10, 100], ys)
+    assert_allclose(trace.posterior_errors[3:], trace.errors[3:] / 8)
+
+
+def test_a_silent_input_beside_a_huge_target_leaves_the_weights_alone():
+    assert final_weights(Normalized(0.5), np.zeros((3, 1)), [1e30] * 3) == 0
 
 
 def test_rls_takes_a_column_that_starts_late_and_one_that_is_a_copy():

@@ -41,6 +41,7 @@ class Linear(_InUsersUnits):
     _: dataclasses.KW_ONLY
     bias: bool = False
     n_outputs: int = 1
+    regression: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_field(self, "bias", as_flag)

@@ -54,6 +54,7 @@ class Session:
             weights=setup.weights,
             dtype=self.dtype,
             corrected=setup.feedback == "corrected",
+            raw=setup.scaling is None,
         )
         revisits = setup.reuse > 1 or setup.feedback == "posterior"
         outer: Any = self._revisiting_engine() if revisits else self.engine

@@ -30,6 +30,9 @@ class Model(abc.ABC):
     n_inputs, n_outputs : int
     linear : bool
         The outputs are the Jacobian times the weights, and the Jacobian is free of the weights.
+    regression : bool
+        The Jacobian is the inputs, each in its own unit, and then a one if the kernel's `bias` is
+        True. Rules may centre and scale them.
     separable : bool
         Each output has its own consecutive, equal share of the weights, and its row of the
         Jacobian covers only that share. The cost then grows linearly with the outputs.
@@ -43,6 +46,7 @@ class Model(abc.ABC):
     n_inputs: int
     n_outputs: int
     linear: ClassVar[bool] = False
+    regression: ClassVar[bool] = False
     separable: ClassVar[bool] = False
     scaled: ClassVar[bool] = False
     allows_complex: ClassVar[bool] = False
@@ -93,6 +97,7 @@ class Layout(NamedTuple):
     linear: bool
     recurrent: bool
     model: Any  # the model's kernel
+    raw_columns: bool  # it is a regression on data of any size and offset
 
 
 class Rule(abc.ABC):

@@ -215,8 +215,9 @@ def build_engine(
     weights: Array | None = None,
     dtype: Any = np.float64,
     corrected: bool = False,
+    raw: bool = False,
 ) -> Engine:
-    """Return an engine that has seen no sample, and works in the model's own units."""
+    """Return an engine that has seen no sample. `raw` says that nothing has scaled the data."""
     start = model.initial_weights() if weights is None else weights
     model_kernel = model.start(dtype)
     n_blocks = model.n_outputs if model.separable else 1
@@ -232,6 +233,7 @@ def build_engine(
         model.linear,
         model.recurrent,
         model_kernel,
+        raw_columns=raw and model.regression,
     )
     blocks = aligned_zeros((n_blocks, width), dtype)
     jacobian = aligned_zeros((model.n_outputs, width), dtype)

@@ -16,6 +16,7 @@ from neurodyn._memory import check_fits
 from neurodyn._simd import LANES, add_scaled, aligned_zeros, copy, dot, energy, padded, squared
 from neurodyn.online.contracts import Layout
 from neurodyn.online.memory import Memory
+from neurodyn.online.rules._columns import on_centred_columns
 from neurodyn.online.rules._factors import absorb, add_product, assign, variance_of, widen
 
 _TINY = 1e-280
@@ -245,7 +246,7 @@ def start_estimator(
     if layout.spread is not None:
         ceiling = max(confidence, float((diagonal * units).max())) * (1 + 1e-9)
     managed = layout.spread is None and initial_covariance is None
-    return Estimator(
+    estimator = Estimator(
         forgetting,
         noise,
         process_noise,
@@ -264,3 +265,5 @@ def start_estimator(
         gradient=aligned_zeros(padded(width), layout.dtype),
         gain=aligned_zeros(padded(width), layout.dtype),
     )
+    # A covariance or process noise that the user gives is meant for the weights as they stand.
+    return on_centred_columns(estimator, layout) if managed and not process_noise else estimator

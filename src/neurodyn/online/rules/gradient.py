@@ -12,6 +12,7 @@ from neurodyn._simd import add_conjugate, add_scaled, energy
 from neurodyn.online._settings import check_field
 from neurodyn.online.contracts import Layout, Rule
 from neurodyn.online.memory import Memory
+from neurodyn.online.rules._columns import on_standard_columns
 
 _TINY = 1e-290
 _QUIET = 1e-3  # a gradient with more than this share of the largest power is never held back
@@ -19,6 +20,7 @@ _SAFE_SIGNAL_TO_NOISE = 100.0  # nor is one whose output would stand this far ab
 _GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, can raise that power
 _FLOOR_PERIOD = 32
 _ENVELOPE_DECAY = 0.999
+_USUAL_STEP = 0.5
 
 _LEVELS = np.dtype(
     [
@@ -41,7 +43,8 @@ class Gradient(Rule):
     ----------
     step_size : float, optional
         See `neurodyn.online.step_size_bound`. By default it is the reciprocal of the largest
-        recent squared norm of the gradient, which is stable in any units.
+        recent squared norm of the gradient, which is stable in any units, and the columns of
+        `Linear` are standardised for the step.
     leakage : float
         The share of the weights that is lost at each sample.
 
@@ -70,7 +73,8 @@ class Gradient(Rule):
         """Return a kernel that has seen no sample."""
         if self.step_size is not None:
             return _FixedStep(self.step_size, self.leakage)
-        return _start_scaled_step(layout, 1.0, self.leakage, 0.0, _ENVELOPE_DECAY, None)
+        rule = _start_scaled_step(layout, 1.0, self.leakage, 0.0, _ENVELOPE_DECAY, None)
+        return on_standard_columns(rule, layout)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,8 +85,10 @@ class Normalized(Rule):
 
     Parameters
     ----------
-    step_size : float
-        Between 0 and 2. With no smoothing, it is the share of each error that is removed.
+    step_size : float, optional
+        Between 0 and 2. With no smoothing, it is the share of each error that is removed. By
+        default it is 0.5 and, unless `floor` is given, the columns of `Linear` are standardised
+        for the step, so that their sizes and offsets do not slow it.
     smoothing : float
         From 0 to 1. Larger values give smaller, steadier steps; 1 gives stochastic approximation.
     floor : float, optional
@@ -99,7 +105,7 @@ class Normalized(Rule):
     (0.0, array([3.]))
     """
 
-    step_size: float = 0.5
+    step_size: float | None = None
     _: dataclasses.KW_ONLY
     smoothing: float = 0.0
     floor: float | None = None
@@ -118,9 +124,10 @@ class Normalized(Rule):
 
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
-        return _start_scaled_step(
-            layout, self.step_size, self.leakage, self.smoothing, 0.0, self.floor
-        )
+        step_size = self.step_size or _USUAL_STEP
+        rule = _start_scaled_step(layout, step_size, self.leakage, self.smoothing, 0.0, self.floor)
+        is_chosen = self.step_size is None and self.floor is None
+        return on_standard_columns(rule, layout) if is_chosen else rule
 
 
 @kernel
@@ -174,14 +181,16 @@ class _ScaledStep(NamedTuple):
         level.error_sum += energy(errors, len(errors))
         level.count += 1
         _leak(weights, self.leakage)
-        _descend(weights, self.step_size / max(power, _floor(self, level)), jacobian, errors)
+        if power > _TINY:  # else a large error would overflow on its way to a zero step
+            _descend(weights, self.step_size / max(power, _floor(self, level)), jacobian, errors)
         if level.count % _FLOOR_PERIOD == 0:
             _measure_safe_power(level, weights)
 
     def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         level = self.levels[block]
         power = max(level.power, _power(jacobian), _floor(self, level))
-        _descend(weights, self.step_size / power, jacobian, errors)
+        if power > _TINY:
+            _descend(weights, self.step_size / power, jacobian, errors)
 
     def recover(self, excess: float) -> bool:
         for block in range(len(self.levels)):
