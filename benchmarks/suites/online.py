@@ -272,7 +272,7 @@ def sections():
             "Recorded speech at 44.1 kHz through the measured one-second response of a seminar "
             "room, with noise 50 dB down. Attenuation is that of the echo itself over the second "
             "half. The defaults are those of `neurodyn filter`, whose settings for long filters "
-            "were chosen with this recording, among others, in view.",
+            "were chosen on synthetic signals alone.",
             ["Far end", "Length", "Taps", "Filter", "Attenuation", "Real-time factor"],
             echo_rows(*(io.read_table(path).values(1)[:, 0] for path in paths)),
         )

@@ -124,8 +124,9 @@ class Conformance:
         assert_array_equal(learner.weights, weights)
 
     def test_defaults_do_as_well_in_any_units(self, model, rule):
-        if not (model.scaled or rule.is_bounded()):
-            rule = nd.rules.Gradient()  # a fixed step size has units of its own
+        has_raw_bias = model.regression and getattr(rule, "step_size", None)
+        if has_raw_bias or not (model.scaled or rule.is_bounded()):
+            rule = nd.rules.Gradient()  # a fixed step size has units of its own, as has a raw bias
         xs, ys = signals(model, 600)
 
         def late_error(x_unit, y_unit):

@@ -24,14 +24,29 @@ def test_a_coloured_echo_is_cancelled_in_any_units(x_unit, y_unit):
     assert attenuation(ECHO, predicted / y_unit) > 50
 
 
+def test_five_filter_lengths_of_input_are_enough_for_a_deep_cancellation():
+    predicted = EchoCanceller(1000).run(FAR[:6000], ECHO[:6000])
+    assert attenuation(ECHO[:6000], predicted, last=1000) > 30
+
+
+def test_an_echo_that_comes_late_in_the_filter_is_found():
+    echo = 0.5 * np.r_[np.zeros(1900), FAR[:18_100]]
+    assert attenuation(echo, EchoCanceller(2000).run(FAR[:20_000], echo), last=2000) > 25
+
+
+def test_an_echo_far_below_the_wanted_signal_is_still_halved():
+    assert attenuation(ECHO, EchoCanceller(1000).run(FAR, ECHO + 3 * NOISE)) > 3
+
+
 def test_a_second_voice_does_not_undo_what_was_learnt():
     voice = 3 * NOISE * (np.arange(60_000) > 45_000)
     assert attenuation(ECHO, EchoCanceller(1000).run(FAR, ECHO + voice)) > 20
 
 
-def test_a_changed_room_is_learnt_again():
-    echo = np.r_[ECHO[:15_000], -np.roll(ECHO, 7)[15_000:]]
-    assert attenuation(echo, EchoCanceller(1100).run(FAR, echo)) > 25
+@pytest.mark.parametrize(("kept", "added"), [(0, -1), (0, 3), (0.7, 0.5), (3, 0)])
+def test_a_changed_room_is_learnt_again(kept, added):
+    echo = np.r_[ECHO[:15_000], (kept * ECHO + added * np.roll(ECHO, 57))[15_000:30_000]]
+    assert attenuation(echo, EchoCanceller(1100).run(FAR[:30_000], echo), last=2000) > 25
 
 
 @pytest.mark.parametrize("level", [0.0, 1e-6])

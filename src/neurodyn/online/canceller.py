@@ -9,17 +9,25 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_count
 from neurodyn._labels import labelled_like
 from neurodyn._memory import check_fits
+from neurodyn.online._referee import Referee
 from neurodyn.online._samples import as_paired_rows, as_row, check_values
 from neurodyn.online.memory import Memory, copy_memory, load_memory
 
-_PARTITIONS, _SHORTEST_BLOCK = 8, 64
-_PRIOR_DECAY = 1e-3  # of a response's expected power, from its first tap to its last
-_PRIOR_GAIN = 3.0  # its expected total, over the ratio of target power to input power
-_DRIFT = 1e-6  # process noise for each sample, as a share of the response's own power
-_PRIOR_DRIFT = 1e-3  # the share of the prior that drifts too, so that new echoes can appear
-_ERROR_MEMORY = 0.7
-# Overlapping frames repeat their information, and the error holds echo as well as noise.
-_NEW_INFORMATION, _NOISE_SHARE = 0.25, 0.5
+# These settings come from synthetic rooms, voices and noises alone. They count in blocks, so that
+# a filter behaves alike at any sampling rate.
+_PARTITIONS = 4  # at least; long blocks resolve a voice's harmonics, and add no delay
+_SHORTEST_BLOCK = 128
+_PRIOR_DECAY = 1e-2  # of expected power along the taps; a steeper fall would miss late echoes
+_NEW_INFORMATION = 0.5  # only half of each frame is new
+_ERROR_MEMORY = 0.7  # about a syllable, for half a second of taps
+# Frequencies and partitions are taken to be independent, so an update leaves much of what a block
+# can teach. Old blocks are therefore learnt again; twice as many reuses would gain under 1 dB.
+_REUSES, _REUSE_SPAN = 4, 8  # for each new block, from this many filter lengths
+_REUSE_CAUTION = 3.0  # a reused block's errors have been fitted, and understate its noise
+# Process noise. A weight that keeps moving one way is uncertain, which finds late echoes; a little
+# more, from the response and from the prior, keeps a settled filter from freezing.
+_MOVEMENT_MEMORY, _DRIFT, _PRIOR_DRIFT = 0.9, 3e-5, 3e-7
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over any span
 _TINY = 1e-290
 
 
@@ -28,8 +36,9 @@ class EchoCanceller:
 
     It is a partitioned frequency-domain Kalman filter, in which each frequency has its own step
     size. That shrinks by itself while the target holds something else, such as a second voice,
-    where NLMS would lose its way. Outputs have no delay and never depend on their own targets.
-    A sample costs O(log taps) in long runs, but every call costs a few transforms.
+    where NLMS would lose its way. Recent blocks are reused to converge sooner. Outputs have no
+    delay and never depend on their own targets. A sample costs O(log taps) in long runs, but
+    every call costs a few transforms.
 
     Parameters
     ----------
@@ -50,7 +59,7 @@ class EchoCanceller:
         self.n_taps = as_count(n_taps, "n_taps")
         self.n_inputs = as_count(n_inputs, "n_inputs")
         self.n_outputs = as_count(n_outputs, "n_outputs")
-        size = 400.0 * n_taps * n_inputs * n_outputs
+        size = 1000.0 * n_taps * n_inputs * n_outputs
         check_fits(size, f"A filter of {n_taps:,} taps", "Use fewer taps or channels.")
         self._block = 1 << (max(self.n_taps // _PARTITIONS, _SHORTEST_BLOCK).bit_length() - 1)
         starts = np.arange(0, n_taps, self._block)[:, None]
@@ -63,16 +72,18 @@ class EchoCanceller:
         """Return to the state at construction."""
         inputs, outputs, block = self.n_inputs, self.n_outputs, self._block
         shape = outputs, inputs, len(self._prior), block + 1
+        span = _REUSE_SPAN * len(self._prior)
         self._count = np.zeros((), np.int64)
         self._frame = np.zeros((inputs, 2 * block))  # the last block, and the one being filled
-        self._targets = np.zeros((outputs, block))
-        self._spectra = np.zeros(shape[1:], complex)  # of the frames, newest first
+        # Three rings, with a block in each slot.
+        self._spectra = np.zeros((inputs, span + len(self._prior), block + 1), complex)
+        self._targets = np.zeros((span, outputs, block))
+        self._noises = np.zeros((span, outputs, block + 1))
         self._response = np.zeros(shape, complex)
-        self._variance = np.broadcast_to(self._prior, shape).copy()  # over the expected gain
-        self._noise = np.zeros((outputs, block + 1))
+        self._movement = np.zeros(shape, complex)
+        self._variance = np.broadcast_to(self._prior, shape).copy()  # over the energy gain
         self._input_energy, self._target_energy = np.zeros((inputs, 1, 1)), np.zeros(outputs)
-        self._recent = np.zeros((2, outputs))  # the power of the targets, and of the errors
-        self._trusted = np.zeros(outputs, bool)
+        self._referee = Referee(outputs)
 
     @property
     def n_samples(self) -> int:
@@ -83,7 +94,7 @@ class EchoCanceller:
     def weights(self) -> Array:
         """The impulse responses behind the outputs, in the order of `neurodyn.models.FIR`."""
         taps = irfft(self._response)[..., self._is_tap]
-        return (self._trusted[:, None, None] * taps).ravel()
+        return (self._referee.trusted[:, None, None] * taps).ravel()
 
     def step(self, x: ArrayLike, y: ArrayLike) -> Any:
         """Do `run` for one sample."""
@@ -97,73 +108,92 @@ class EchoCanceller:
         check_values(xs, "xs")
         check_values(ys, "ys", allow_nan=True)
         outputs, done, block = np.empty_like(targets), 0, self._block
-        before = copy_memory(self._memory())
+        # Short of a block's end, only the count makes a sample take effect.
+        at_risk = self._memory() if self.n_samples % block + len(rows) >= block else {}
+        before = copy_memory(at_risk)
         try:
             while done < len(rows):
-                first = self.n_samples % block
+                index, first = divmod(self.n_samples, block)
                 count = min(block - first, len(rows) - done)
                 given, place = slice(done, done + count), slice(first, first + count)
                 self._frame[:, block:][:, place] = rows[given].T
-                self._targets[:, place] = targets[given].T
+                self._targets[index % len(self._targets), :, place] = targets[given].T
                 # The rest of the block is still zero, which cannot matter to a causal filter.
-                self._spectra[:, 0] = rfft(self._frame)
-                echo = irfft((self._response * self._spectra).sum(axis=(1, 2)))[:, block:]
-                outputs[given] = self._trusted * echo[:, place].T
+                self._spectra[:, index % self._spectra.shape[1]] = rfft(self._frame)
+                echo = self._echo(self._window(index))
+                outputs[given] = self._referee.trusted * echo[:, place].T
                 self._count += count
                 done += count
                 if place.stop == block:
-                    self._learn(echo)
-                    self._spectra[:, 1:] = self._spectra[:, :-1]
+                    self._learn(index, echo)
                     self._frame[:, :block], self._frame[:, block:] = self._frame[:, block:], 0.0
         except BaseException:  # an interrupt
-            load_memory(self._memory(), before)
+            load_memory(at_risk, before)
             raise
         return labelled_like(outputs.reshape(np.shape(ys)), ys)
 
-    def _learn(self, echo: Array) -> None:
-        known = ~np.isnan(self._targets)
-        targets = np.where(known, self._targets, 0.0)
+    def _window(self, index: int) -> Array:
+        """Return the spectra of the frames that echo in a block, newest first."""
+        return self._spectra.take(index - np.arange(len(self._prior)), axis=1, mode="wrap")
+
+    def _echo(self, window: Array) -> Array:
+        return irfft((self._response * window).sum(axis=(1, 2)))[:, self._block :]
+
+    def _learn(self, index: int, echo: Array) -> None:
+        slot = index % len(self._targets)
+        known = ~np.isnan(self._targets[slot])
+        targets = np.where(known, self._targets[slot], 0.0)
         errors = known * (targets - echo)
-        failed = self._judge((targets**2).sum(axis=1), (errors**2).sum(axis=1))
-        errors[failed] = targets[failed]
-        spectrum = rfft(np.concatenate([np.zeros_like(errors), errors], axis=1))
-        self._noise += (1 - _ERROR_MEMORY) * (_power(spectrum) - self._noise)
+        failed = self._referee.failed(targets, errors)
+        if (doubted := failed | self._referee.outdated(known * echo, errors)).any():
+            self._variance[doubted] = self._prior
+            self._targets[:slot, doubted] = self._targets[slot + 1 :, doubted] = np.nan
+            self._response[failed] = self._movement[failed] = 0.0
+            errors[failed] = targets[failed]
 
         # Measuring each input and output against its own energy makes the units irrelevant.
         self._input_energy[:, 0, 0] += (self._frame[:, self._block :] ** 2).sum(axis=1)
         self._target_energy += (targets**2).sum(axis=1)
-        x_unit = np.where(self._input_energy > _TINY, self._input_energy, np.inf)
-        y_unit = _PRIOR_GAIN * self._target_energy[:, None] + _TINY
-        excitation = self._variance * (_power(self._spectra) / x_unit)
-        total = excitation.sum(axis=(1, 2)) + _NOISE_SHARE * self._noise / y_unit
-        total = np.maximum(total, 1e-30)[:, None, None]
-        change = self._variance / total * (self._spectra.conj() / x_unit) * spectrum[:, None, None]
-        self._response += rfft(irfft(change) * self._is_tap)
+        start = self._response.copy()
+        self._noises[slot] = self._noises[slot - 1]
+        explained = self._update(self._window(index), errors, self._noises[slot], 1.0)
+        self._variance *= 1 - _NEW_INFORMATION * known.mean(axis=1)[:, None, None, None] * explained
+        self._reuse(index)
 
-        share_known = known.mean(axis=1)[:, None, None, None]
-        self._variance *= 1 - _NEW_INFORMATION * share_known * excitation / total
-        size = _power(self._response) * self._input_energy / y_unit[:, None, None]
-        self._variance += _DRIFT * self._block * (size + _PRIOR_DRIFT * self._prior)
+        unit = self._input_energy / (self._target_energy[:, None, None, None] + _TINY)
+        self._movement *= _MOVEMENT_MEMORY
+        self._movement += self._response - start
+        movement = (1 - _MOVEMENT_MEMORY**2) * unit * _power(self._movement)
+        size = unit * _power(self._response)
+        self._variance += movement + _DRIFT * size + _PRIOR_DRIFT * self._prior
         np.minimum(self._variance, self._prior + size, out=self._variance)
 
-    def _judge(self, target_power: Array, error_power: Array) -> Array:
-        """Use a filter only once it has helped, and drop one that does harm; return those dropped.
+    def _reuse(self, newest: int) -> None:
+        """Learn some recent blocks again. Lowering the variance too would count them twice."""
+        span = len(self._targets)
+        for turn in range(_REUSES * newest, _REUSES * (newest + 1)):
+            index = newest - int(turn * _GOLDEN % 1 * min(span, newest + 1))
+            window, targets = self._window(index), self._targets[index % span]
+            errors = np.where(np.isnan(targets), 0.0, targets - self._echo(window))
+            self._update(window, errors, self._noises[index % span], _REUSE_CAUTION)
 
-        Before the input starts in earnest, a filter can only fit noise, with huge weights.
-        """
-        self._recent *= _ERROR_MEMORY
-        self._recent += [target_power, error_power]
-        targets, errors = self._recent
-        failed = errors > np.where(self._trusted, 1.5, 4.0) * targets
-        self._trusted[:] = ~failed & (self._trusted | (errors < (1 - 10 / self._block) * targets))
-        if failed.any():
-            self._response[failed], self._variance[failed] = 0.0, self._prior
-            errors[failed] = targets[failed]
-        return failed
+    def _update(self, window: Array, errors: Array, noise: Array, caution: float) -> Array:
+        """Move the response and the block's noise; return each weight's share of the errors."""
+        spectrum = rfft(np.concatenate([np.zeros_like(errors), errors], axis=1))
+        noise += (1 - _ERROR_MEMORY) * (_power(spectrum) - noise)
+        x_unit = np.where(self._input_energy > _TINY, self._input_energy, np.inf)
+        y_unit = self._target_energy[:, None] + _TINY
+        excitation = self._variance * (_leaked(_power(window)) / x_unit)
+        total = excitation.sum(axis=(1, 2)) + caution * noise / y_unit
+        total = np.maximum(total, 1e-30)[:, None, None]
+        change = self._variance / total * (window.conj() * (1 / x_unit)) * spectrum[:, None, None]
+        self._response += rfft(irfft(change) * self._is_tap)
+        return excitation / total
 
     def _memory(self) -> Memory:
-        names = "count frame targets spectra response variance noise input_energy target_energy"
-        return {name: getattr(self, f"_{name}") for name in [*names.split(), "recent", "trusted"]}
+        names = "count frame targets spectra noises response movement variance"
+        own = [*names.split(), "input_energy", "target_energy"]
+        return {name: getattr(self, f"_{name}") for name in own} | self._referee.memory()
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"n_taps": self.n_taps, "n_inputs": self.n_inputs, "n_outputs": self.n_outputs}
@@ -175,6 +205,12 @@ class EchoCanceller:
 
     def __repr__(self) -> str:
         return f"<EchoCanceller of {self.n_taps} taps, after {self.n_samples} samples>"
+
+
+def _leaked(power: Array) -> Array:
+    """Share power with the next frequencies, which an update moves once cut back to its taps."""
+    mirrored = np.concatenate([power[..., 1:2], power, power[..., -2:-1]], axis=-1)
+    return 0.5 * power + 0.25 * (mirrored[..., :-2] + mirrored[..., 2:])
 
 
 def _power(spectrum: Array) -> Array:
