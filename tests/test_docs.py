@@ -3,8 +3,6 @@
 import re
 import runpy
 import shlex
-import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -26,11 +24,10 @@ def label(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=label)
 def test_examples_run(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    module = types.ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
+    script = {"__name__": "__main__"}
     for language, code in examples(page):
         if language == "python":
-            exec(compile(code, label(page), "exec"), vars(module))
+            exec(compile(code, label(page), "exec"), script)
             continue
         for line in code.replace("\\\n", " ").splitlines():
             if line.startswith("neurodyn "):

@@ -122,9 +122,13 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
 class LinearRegressor(OnlineRegressor):
     """`neurodyn.models.Linear`: with the default rule, least squares on all the rows so far.
 
+    A light ridge steadies the first fits, and is gone after eight rows for each weight.
+
     Examples
     --------
-    >>> line = LinearRegressor().partial_fit([[0], [1]], [5, 7]).partial_fit([[2], [3]], [9, 11])
+    >>> x = np.arange(20.0)[:, None]
+    >>> y = 2 * x[:, 0] + 5
+    >>> line = LinearRegressor().partial_fit(x[:10], y[:10]).partial_fit(x[10:], y[10:])
     >>> line.coef_.round(4), round(line.intercept_, 4)
     (array([2.]), 5.0)
     """
