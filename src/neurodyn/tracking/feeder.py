@@ -109,9 +109,14 @@ class Feeder:
         return X
 
     def _checked_step(self, t: float, coefficients: Any, retry: bool) -> Array:
+        engine, retry = self._engine, retry and self._door is not _SHUT
+        if retry:  # transposes and slices are common, and need nothing but a copy
+            kind = engine.dtype, 2
+            copies = [a.copy() for a in coefficients if _kind_of(a) == kind]
+            if len(copies) == len(coefficients):
+                return self._step(t, coefficients, self._enter(tuple(copies)), False)
         t, sample = t if type(t) is float else as_real(t, "t"), self._as_sample(coefficients)
-        engine = self._engine
-        if retry and self._door is not _SHUT and common_type(*sample, engine) == engine.dtype:
+        if retry and common_type(*sample, engine) == engine.dtype:
             sample = tuple(np.ascontiguousarray(a, engine.dtype) for a in sample)
             return self._step(t, sample, self._enter(sample), False)
         return self._track(np.array([t]), tuple(a[None] for a in sample), False)[0]
@@ -289,6 +294,10 @@ class Feeder:
 def common_type(*typed: Any) -> Any:
     """Return complex128 if any of these has a complex dtype, and otherwise float64."""
     return np.complex128 if any(each.dtype.kind == "c" for each in typed) else np.float64
+
+
+def _kind_of(value: Any) -> Any:
+    return type(value) is np.ndarray and (value.dtype, value.ndim)
 
 
 def _norms(stack: Array) -> Array:

@@ -7,6 +7,7 @@ For a wide J, the pair ``X = Jᴴ (J Jᴴ + λ² I)⁻¹`` and ``Y = −(J Jᴴ 
 in which ``J Jᴴ`` is never formed. The loop's unknown is X on top of Y. A tall J is transposed.
 """
 
+import contextlib
 import functools
 import math
 from typing import Any, ClassVar, NamedTuple, TypeGuard
@@ -17,6 +18,7 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_finite, as_real
 from neurodyn._fortran import fortran
 from neurodyn._jit import kernel
+from neurodyn._threads import single_threaded_blas
 from neurodyn.tracking import samples
 from neurodyn.tracking.loop.equation import Equation, Sample
 from neurodyn.tracking.loop.linearization import MatrixMap
@@ -36,6 +38,7 @@ from neurodyn.tracking.tracker import Tracker
 
 _potrf = fortran("potrf")
 _LOWER = ord("L")
+_MIDDLING_SIZES = range(2**11, 2**18)
 _EPSILONS = {np.dtype(kind): float(np.finfo(kind).eps) for kind in "efF"}
 _DOUBLE_EPSILON = float(np.finfo(float).eps)
 
@@ -93,7 +96,7 @@ def _is_matrix(value: object) -> TypeGuard[Array]:
 
 def _linearize(damping: float, Z: Array, J: Array) -> MatrixMap:
     m, n = J.shape
-    weight = np.linalg.norm(Z[n:]) ** -0.5
+    weight = (abs(Z[n:]) ** 2).sum() ** -0.25
     matrix = np.zeros((n + m, n + m), J.dtype)
     matrix[:n, n:], matrix[n:, :n] = weight * J.conj().T, J
     matrix.flat[:: n + m + 1] = np.repeat([weight, -(damping**2)], [n, m])
@@ -101,6 +104,12 @@ def _linearize(damping: float, Z: Array, J: Array) -> MatrixMap:
 
 
 def _solve(kernels: _Augmented, J: Array, out: Array) -> Array:
+    # NumPy's BLAS threads spin for long after a call, and would hold up those of the loop.
+    with single_threaded_blas() if J[0].size in _MIDDLING_SIZES else contextlib.nullcontext():
+        return _solve_by_svd(kernels, J, out)
+
+
+def _solve_by_svd(kernels: _Augmented, J: Array, out: Array) -> Array:
     n, damping = J.shape[2], kernels.damping
     U, values, Vh = np.linalg.svd(J, full_matrices=False)
     kept = values > n * kernels.epsilon[0] * values[:, :1]
