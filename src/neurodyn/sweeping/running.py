@@ -122,12 +122,13 @@ def _run_all(
                 "files and the like inside the function, or give workers=1."
             ) from error
         except BrokenExecutor as error:
-            # A cluster names the fatal job. Locally, a death takes down all that are under way,
-            # and halving them finds the one to blame.
-            suspects = [row for row in sent if row in unfinished]
-            suspects = [error.job[0]] if hasattr(error, "job") else suspects
+            # Locally, a death takes down all the jobs under way, and halving them finds the one to
+            # blame. A cluster names a job, but it may only have been waiting on the workers that
+            # died, so it is tried again alone.
+            named = hasattr(error, "job")
+            suspects = [error.job[0]] if named else [row for row in sent if row in unfinished]  # type: ignore[attr-defined]
             groups.append(sorted(unfinished.difference(suspects)))
-            if len(suspects) == 1:
+            if len(group if named else suspects) == 1:
                 yield Outcome(suspects[0], {}, failure=_DIED)
             else:
                 groups += [suspects[1::2], suspects[::2]]
