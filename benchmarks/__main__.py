@@ -12,6 +12,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.ranking import RESULTS, print_gaps
+
 HERE = Path(__file__).parent
 SUITES = [module.name for module in pkgutil.iter_modules([str(HERE / "suites")])]
 
@@ -30,7 +32,7 @@ def run(name: str) -> None:
     title = suite.__doc__.splitlines()[0].rstrip(".")
     heading = f"# {title}\n\nWritten by `make bench ONLY={name}` on {hardware()}."
     page = "\n\n".join([heading, *suite.sections()]) + "\n"
-    (HERE / "results" / f"{name}.md").write_text(page, encoding="utf-8")
+    (RESULTS / f"{name}.md").write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":
@@ -41,4 +43,5 @@ if __name__ == "__main__":
         run(wanted[0])
     else:
         runs = [subprocess.run([sys.executable, "-m", "benchmarks", name]) for name in wanted]
+        print_gaps()
         sys.exit(max(each.returncode for each in runs))

@@ -9,19 +9,38 @@ from typing import NamedTuple
 
 import numpy as np
 
+RATIO_COLUMN = "Against the fastest"
+
 
 class Comparison(NamedTuple):
-    """Seconds that neurodyn and each peer took for the same work."""
+    """Seconds that neurodyn and each peer took for the same work, and neurodyn's peak bytes."""
 
     case: str
     ours: float
     peers: Mapping[str, float]
     target: float | None = None
     note: str = ""
+    memory: int | None = None
+
+
+def compare(
+    case: str,
+    ours: Callable[[], object],
+    peers: Mapping[str, Callable[[], object]],
+    *,
+    samples: int = 1,
+    target: float | None = None,
+    note: str = "",
+) -> Comparison:
+    """Time `ours` and each peer, all of which handle `samples` samples in a call."""
+    seconds = best_time(ours) / samples
+    theirs = {name: best_time(work) / samples for name, work in peers.items()}
+    return Comparison(case, seconds, theirs, target, note, peak_bytes(ours))
 
 
 def best_time(work: Callable[[], object], *, budget: float = 0.3, repeats: int = 3) -> float:
     """Return the least wall time of one call, over `repeats` or more batches after a warm-up."""
+    _let_threads_sleep()
     work()
     first = _time_batch(work, 1)
     calls = max(1, int(2e-3 / max(first, 1e-7)))
@@ -29,6 +48,15 @@ def best_time(work: Callable[[], object], *, budget: float = 0.3, repeats: int =
     while len(times) < repeats or time.perf_counter() < stop:
         times.append(_time_batch(work, calls))
     return min(times)
+
+
+def _let_threads_sleep() -> None:
+    """Wait while the BLAS threads of earlier work spin, as they would slow whatever comes next."""
+    for _ in range(50):
+        busy = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - busy < 0.002:
+            return
 
 
 def _time_batch(work: Callable[[], object], calls: int) -> float:
@@ -59,19 +87,57 @@ def peak_bytes(work: Callable[[], object]) -> int:
         tracemalloc.stop()
 
 
+class ProcessCost(NamedTuple):
+    seconds: float
+    memory: int
+
+
+def python_cost(*arguments: object, repeats: int = 3) -> ProcessCost:
+    """Return the least wall time and peak bytes of ``python <arguments>``, after a warm-up."""
+    command = [sys.executable, *map(str, arguments)]
+    costs = [_process_cost(command) for _ in range(repeats + 1)][1:]
+    return ProcessCost(*map(min, zip(*costs, strict=True)))
+
+
+def command_cost(*arguments: object, repeats: int = 3) -> ProcessCost:
+    return python_cost("-m", "neurodyn", *arguments, repeats=repeats)
+
+
 def command_time(*arguments: object, repeats: int = 3) -> float:
-    """Return the least wall time of ``neurodyn <arguments>`` in a new process."""
-    command = [sys.executable, "-m", "neurodyn", *map(str, arguments)]
-    return best_time(
-        lambda: subprocess.run(command, check=True, capture_output=True), budget=0, repeats=repeats
+    return command_cost(*arguments, repeats=repeats).seconds
+
+
+# A child's peak memory starts at its parent's, so a bare interpreter stands in between.
+_WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def _process_cost(command: Sequence[str]) -> ProcessCost:
+    done = subprocess.run(
+        [sys.executable, "-c", _WATCHER, *command], capture_output=True, text=True
     )
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+    seconds, peak = done.stdout.split()
+    return ProcessCost(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024))
 
 
 def duration(seconds: float) -> str:
-    for unit, size in [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]:
-        if seconds >= size:
-            return f"{_three_digits(seconds / size)} {unit}"
+    for unit, scale in [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]:
+        if seconds >= scale:
+            return f"{_three_digits(seconds / scale)} {unit}"
     return f"{_three_digits(seconds / 1e-9)} ns"
+
+
+def size(n_bytes: float) -> str:
+    for unit, scale in [("GB", 1e9), ("MB", 1e6)]:
+        if n_bytes >= scale:
+            return f"{_three_digits(n_bytes / scale)} {unit}"
+    return f"{_three_digits(n_bytes / 1e3)} kB"
 
 
 def _three_digits(number: float) -> str:
@@ -94,7 +160,7 @@ def _row(cells: Sequence[object]) -> str:
 
 def comparison_table(title: str, method: str, comparisons: Iterable[Comparison]) -> str:
     """Return a section that sets neurodyn beside the fastest peer of each case."""
-    header = ["Case", "neurodyn", "Peers", "Against the fastest", "Target", "Note"]
+    header = ["Case", "neurodyn", "Peers", RATIO_COLUMN, "Target", "Peak memory", "Note"]
     return table(title, method, header, map(_comparison_row, comparisons))
 
 
@@ -103,4 +169,6 @@ def _comparison_row(row: Comparison) -> list[str]:
     ranked = sorted(row.peers.items(), key=lambda peer: peer[1])
     peers = ", ".join(f"{name} {duration(seconds)}" for name, seconds in ranked)
     target = f"{row.target:g}x{'' if ratio >= row.target else ', missed'}" if row.target else ""
-    return [row.case, duration(row.ours), peers, f"{_three_digits(ratio)}x", target, row.note]
+    memory = "" if row.memory is None else size(row.memory)
+    speed = [duration(row.ours), peers, f"{_three_digits(ratio)}x"]
+    return [row.case, *speed, target, memory, row.note]
