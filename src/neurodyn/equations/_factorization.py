@@ -262,10 +262,7 @@ def _why_singular(operator: Operator, *, mirrored: bool) -> str:
         cause = "an eigenvalue of A plus the conjugate of one is 0"
     else:
         cause = "A and -B share an eigenvalue"
-    return (
-        f"The equation has no unique solution: to working precision, {cause}. Roth's method "
-        '(method="roth") tells whether it has any, and gives the smallest.'
-    )
+    return f"The equation has no unique solution: to working precision, {cause}."
 
 
 def _flag(error: float) -> None:

@@ -19,8 +19,10 @@ from neurodyn.equations._arguments import (
 from neurodyn.equations._methods import METHODS, SMALL_SIDE, SMALL_UNKNOWNS, solve_each, solve_easy
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._small import solve_small_sylvester
+from neurodyn.errors import SingularEquationError
 
 _INT8 = np.dtype(np.int8)
+_ROTH_HINT = """Roth's method (method="roth") tells whether it has any, and gives the smallest."""
 
 
 def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "auto") -> Array:
@@ -173,6 +175,8 @@ def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], me
         try:
             solve_each(operator, rhs, out, orientation, left_over, method)
         except (LinAlgError, OverflowError) as error:
+            if isinstance(error, SingularEquationError) and method != "roth":
+                error.args = (f"{error} {_ROTH_HINT}",)
             if leading and hasattr(error, "index"):
                 place = ", ".join(map(str, np.unravel_index(error.index, leading)))
                 error.args = (f"At [{place}] of the stack: {error}",)

@@ -20,8 +20,7 @@ def refusal(
     """
     where = f"At t = {time:.10g}" + ("" if index is None else f" (sample {index})")
     if isinstance(cause, SingularEquationError):
-        reason = str(cause).partition(" Roth's method")[0]  # a remedy for static solves only
-        return SingularEquationError(f"{where}: {reason}", time)
+        return SingularEquationError(f"{where}: {cause}", time)
     if cause is not None:
         kind = OverflowError if isinstance(cause, OverflowError) else ValueError
         return kind(f"{where}: {cause}")
