@@ -9,6 +9,7 @@ in other files and lets processes that compile different signatures corrupt each
 import contextlib
 import functools
 import hashlib
+import logging
 import pathlib
 import re
 import threading
@@ -20,8 +21,10 @@ import numba
 import numpy as np
 from numba import literal_unroll, types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.experimental import structref
 from numba.extending import (
@@ -92,6 +95,19 @@ class _UnfinishedLibrary(JITCodeLibrary):
 class _KernelCompiler(Compiler):
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
         super().__init__(typing, target, _UnfinishedLibrary(target.codegen(), "kernel"), *rest)
+
+
+class _DriverCache(FunctionCache):
+    """Loads machine code without first setting up the compiler, which takes longer than loading."""
+
+    def load_overload(self, signature: Any, target: Any) -> Any:
+        rtsys.initialize(target)
+        loaded = None
+        with self._guard_against_spurious_io_errors():
+            loaded = self._load_overload(signature, target)
+        if loaded is None:
+            logging.getLogger(__package__).info("Compiling on first use; later runs start sooner.")
+        return loaded
 
 
 # Full fastmath would delete every NaN check.
@@ -197,10 +213,10 @@ def _compile(driver: Callable[..., Any], argument_types: tuple[Any, ...], nogil:
     twin = FunctionType(driver.__code__, driver.__globals__, driver.__name__)
     twin.__qualname__ += f"_src{_fingerprint()}_{_digest(key.encode())}"
     with _compiling:
-        try:
-            dispatcher = numba.njit(cache=cache, nogil=nogil, **_DRIVER)(twin)
-        except RuntimeError:  # no writable cache directory
-            dispatcher = numba.njit(nogil=nogil, **_DRIVER)(twin)
+        dispatcher = numba.njit(nogil=nogil, **_DRIVER)(twin)
+        if cache:
+            with contextlib.suppress(RuntimeError):  # no writable cache directory
+                dispatcher._cache = _DriverCache(twin)
         _dispatchers.append(dispatcher)
         entry_point = dispatcher.compile(argument_types)
     if dispatcher.stats.cache_path and dispatcher.stats.cache_misses:
