@@ -38,7 +38,9 @@ def command(
     test: Annotated[str | None, Option(help="A table to score identified models on.")] = None,
     out: Annotated[str | None, Option(help="Write the table: .csv, .npz, .mat, or -.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the results against a setting.")] = None,
-    models: Annotated[Path | None, Option(help="Save each job's model in this folder.")] = None,
+    models: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Save each job's model in this folder.")
+    ] = None,
     journal: Annotated[
         Path | None, Option(help="Keep finished rows here. Default: beside --out, until the end.")
     ] = None,

@@ -1,0 +1,34 @@
+import io
+import sys
+import time
+
+import pytest
+
+from neurodyn.cli import _progress
+
+
+def test_help_gives_each_summary_whole_and_names_the_values(cli):
+    assert "to cancel echo or noise." in " ".join(cli("--help").out.split())
+    text = cli("sweep", "--help").out
+    assert all(each in text for each in ["--seeds N", "--input COLUMNS", "--models FOLDER"])
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize("stream", [Terminal, io.StringIO])
+def test_only_long_work_shows_its_progress(monkeypatch, stream):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", stream())
+    for wait in (60.0, 0.0):
+        assert not sys.stderr.getvalue()
+        monkeypatch.setattr(_progress, "_QUIET_SECONDS", wait)
+        monkeypatch.setattr(_progress, "_LOG_SECONDS", wait)
+        with _progress.progress("Working", 4) as report:
+            report(1)
+            give_up = time.monotonic() + 30
+            while not wait and "25%" not in sys.stderr.getvalue() and time.monotonic() < give_up:
+                time.sleep(0.01)
+    assert "25%" in sys.stderr.getvalue()
