@@ -23,6 +23,11 @@ class Workers:
     processes : bool
         Use local processes instead of threads, for jobs that hold the GIL.
 
+    Attributes
+    ----------
+    is_caller : bool
+        Whether the only worker is the thread that asks for the results.
+
     Examples
     --------
     >>> with Workers(2) as workers:
@@ -37,6 +42,7 @@ class Workers:
             count = -1 if workers is None else as_count(workers, "workers")
             self._settings = {"backend": "loky" if processes else "threading", "n_jobs": count}
         self._address = workers if isinstance(workers, str) else None
+        self.is_caller = workers == 1
         self._resources = contextlib.ExitStack()
 
     def __enter__(self) -> "Workers":
@@ -52,24 +58,18 @@ class Workers:
         self._resources.close()
 
     def map(
-        self,
-        function: Callable[[Job], Result],
-        jobs: Iterable[Job],
-        *,
-        ordered: bool = True,
-        batched: bool = False,
+        self, function: Callable[[Job], Result], jobs: Iterable[Job], *, ordered: bool = True
     ) -> Iterator[Result]:
         """Yield ``function(job)`` for each job: in their order, or else as they finish.
 
         Processes and clusters need `function` and the jobs to be picklable, and raise
-        ``BrokenExecutor`` if a job kills its worker. `batched` sends quick jobs many at a time.
+        ``BrokenExecutor`` if a job kills its worker.
         """
         from joblib import Parallel, delayed, parallel_config
 
         with parallel_config(**self._settings):
             run = Parallel(
-                return_as="generator" if ordered else "generator_unordered",
-                batch_size="auto" if batched else 1,
+                return_as="generator" if ordered else "generator_unordered", batch_size=1
             )
         return run(delayed(_run_job)(function, job) for job in jobs)
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 
 import numpy as np
@@ -65,3 +66,17 @@ def test_a_job_that_kills_every_worker_loses_only_its_own_row(cluster):
             workers=cluster.scheduler_address,
         )
     assert result.table["result"].dropna().tolist() == [0, 2, 3]
+
+
+def test_an_address_where_no_scheduler_answers_is_named(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("neurodyn._cluster._CONNECT_SECONDS", 0.3)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))  # and never listens
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        with pytest.raises(ConnectionError, match=f"No Dask scheduler answers at '{address}'"):
+            nd.sweep(lambda k: k, {"k": [1]}, workers=address, journal=tmp_path / "rows")
+        options = ["--workers", address, "--out", tmp_path / "t.csv"]
+        status, _, err = cli("sweep", "track", "example-4.1", *options)
+    assert (status, len(err.splitlines())) == (1, 1)
+    assert address in err
+    assert not list(tmp_path.iterdir())

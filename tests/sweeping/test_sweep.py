@@ -1,6 +1,7 @@
 import functools
 import os
 import threading
+import time
 import warnings
 from typing import NamedTuple
 
@@ -39,10 +40,10 @@ def test_the_table_does_not_depend_on_the_number_of_workers():
 
 
 def test_a_job_that_kills_its_process_loses_only_its_own_row():
-    with pytest.warns(UserWarning, match="1 of 6 jobs failed. The first, with k=4"):
-        result = nd.sweep(lambda k: os._exit(1) if k == 4 else k, {"k": range(6)}, workers=2)
-    assert result.table["result"].dropna().tolist() == [0, 1, 2, 3, 5]
-    assert "died" in result.table["failure"][4]
+    with pytest.warns(UserWarning, match="1 of 200 jobs failed. The first, with k=150"):
+        result = nd.sweep(lambda k: os._exit(1) if k == 150 else k, {"k": range(200)}, workers=2)
+    assert result.table["result"].dropna().tolist() == [k for k in range(200) if k != 150]
+    assert "died" in result.table["failure"][150]
 
 
 def test_jobs_cannot_change_each_others_arguments_or_the_callers():
@@ -131,3 +132,31 @@ def test_what_cannot_reach_the_workers_is_explained():
     lock = threading.Lock()
     with pytest.raises(TypeError, match="cannot be pickled"):
         nd.sweep(lambda a: lock.locked(), {"a": [1, 2]}, workers=2)
+
+
+def test_slow_jobs_among_quick_ones_each_run_once(tmp_path):
+    def job(k):
+        (tmp_path / str(k)).touch(exist_ok=False)
+        time.sleep(0.21 * (k in (300, 301)))
+        return k
+
+    table = nd.sweep(job, {"k": range(500)}, workers=2).table
+    assert table["result"].tolist() == list(range(500))
+
+
+def test_a_jobs_own_filters_and_inner_sweeps_do_not_reach_other_jobs():
+    def inner(j):
+        if j == 0:
+            warnings.warn("Inner.", stacklevel=1)
+
+    def job(k):
+        if k == 0:
+            warnings.simplefilter("error")
+        elif k == 1:
+            warnings.warn("Outer.", stacklevel=1)
+        else:
+            return "|".join(serial(inner, {"j": [0, 1]}).table["warning"])
+
+    with pytest.warns(UserWarning, match="2 of 3 jobs warned"):
+        table = serial(job, {"k": range(3)}).table
+    assert (table["warning"][1], table["result"][2]) == ("Outer.", "Inner.|")

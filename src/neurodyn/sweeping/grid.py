@@ -1,7 +1,6 @@
 """Every combination of some settings, numbered in the order of the table's rows."""
 
 import itertools
-import math
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Set
@@ -15,6 +14,7 @@ from neurodyn._labels import is_labelled
 MOST_JOBS = 10**6
 SEED, FAILURE, WARNING = "seed", "failure", "warning"
 _LONGEST_LABEL = 80
+_NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 
 
 class Axis(NamedTuple):
@@ -34,21 +34,24 @@ class Grid:
         if seeds is not None:
             if SEED in self.axes:
                 raise ValueError("Give either seeds, or a setting called seed, but not both.")
-            each = seeds if isinstance(seeds, Iterable) else range(as_count(seeds, "seeds"))
-            self.axes[SEED] = _axis(SEED, (as_count(s, "each of seeds", at_least=0) for s in each))
+            self.axes[SEED] = _axis(
+                SEED,
+                (as_count(seed, "each of seeds", at_least=0) for seed in seeds)
+                if isinstance(seeds, Iterable)
+                else range(as_count(seeds, "seeds")),
+            )
         if not self.axes:
             raise ValueError("There is nothing to sweep: give settings, or seeds.")
-        self.size = math.prod(len(axis.values) for axis in self.axes.values())
+        self.size, self._strides = 1, list[tuple[str, list[Any], int]]()
+        for name, axis in reversed(self.axes.items()):
+            self._strides.insert(0, (name, axis.values, self.size))
+            self.size *= len(axis.values)
         if self.size > MOST_JOBS:
             raise ValueError(f"The sweep has {self.size:,} jobs, and the limit is {MOST_JOBS:,}.")
 
     def arguments(self, row: int) -> dict[str, Any]:
         """Return the keyword arguments of one job."""
-        chosen = []
-        for name, axis in reversed(self.axes.items()):
-            row, position = divmod(row, len(axis.values))
-            chosen.append((name, axis.values[position]))
-        return dict(reversed(chosen))
+        return {name: values[row // stride % len(values)] for name, values, stride in self._strides}
 
     def columns(self) -> dict[str, list[Any]]:
         """Return the label of each setting in every row."""
@@ -65,11 +68,13 @@ def _axis(name: str, given: Any) -> Axis:
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
         # A set's order changes from one process to the next.
         ordered = sorted(given, key=repr) if isinstance(given, Set) else given
-        keys = values = [_plain(value) for value in itertools.islice(ordered, MOST_JOBS + 1)]
+        keys = values = list(map(_plain, itertools.islice(ordered, MOST_JOBS + 1)))
     else:
         raise TypeError(f"The values of {name} must be a list, such as [{given!r}].")
     if not values:
         raise ValueError(f"{name} has no values.")
+    if set(map(type, keys)) <= {int, float, str} and len(set(keys)) == len(keys):
+        return Axis(keys, values)
     labels: dict[Any, None] = {}
     for position, key in enumerate(map(_plain, keys)):
         label = key if _is_simple(key) else _describe(key, position)
@@ -80,7 +85,7 @@ def _axis(name: str, given: Any) -> Axis:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    return value.item() if isinstance(value, _NUMPY_SCALARS) else value
 
 
 def _is_simple(value: object) -> bool:

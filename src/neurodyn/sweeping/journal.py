@@ -63,12 +63,12 @@ class Journal:
     @contextlib.contextmanager
     def appending(self) -> Iterator[Callable[[Outcome], None]]:
         """Yield a function that keeps a row at once. Failures are not kept, so they are retried."""
+        encode = json.JSONEncoder(default=lambda z: [z.real, z.imag], check_circular=False).encode
         with self._path.open("ab", buffering=0) as file:
 
             def keep(outcome: Outcome) -> None:
                 if not outcome.failure:
-                    entry = [outcome.row, outcome.results, outcome.warning]
-                    line = json.dumps(entry, default=lambda z: [z.real, z.imag])
+                    line = encode([outcome.row, outcome.results, outcome.warning])
                     file.write(f"{line}\n".encode())
 
             file.write(b"\n")  # ends a line that was cut short

@@ -1,4 +1,4 @@
-"""One job, from its arguments to a row of plain values, whatever goes wrong in it."""
+"""Jobs, from their arguments to rows of plain values, whatever goes wrong in them."""
 
 import contextlib
 import copy
@@ -6,16 +6,21 @@ import dataclasses
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._labels import is_labelled
 
+Job = tuple[int, dict[str, Any]]  # a row of the table, and its arguments
+
+_CELL_TYPES = (bool, int, float, complex, str)
+
 _lock = threading.Lock()
-_heard: dict[int, list[str]] = {}  # by thread, since a cluster's worker runs several jobs at once
+_listeners = 0
 _listening = contextlib.ExitStack()
+_this_thread = threading.local()  # a cluster's worker runs several jobs at once
 
 
 class Outcome(NamedTuple):
@@ -27,22 +32,41 @@ class Outcome(NamedTuple):
     failure: str = ""
 
 
-def run_job(function: Callable[..., Any], job: tuple[int, dict[str, Any]]) -> Outcome:
-    """Call `function` with the job's arguments, and report an error instead of raising it."""
-    row, results, failure = job[0], {}, ""
-    with _lasting_interrupts(), _collected_warnings() as heard:
-        try:
-            # Jobs in one process would otherwise see each other's changes to a learner or array.
-            own_function, arguments = copy.deepcopy((function, job[1]))
-            results = _as_results(own_function(**arguments))
-        except (Exception, SystemExit) as error:
-            failure = " ".join(f"{type(error).__name__}: {error}".split())
-    return Outcome(row, results, " ".join(" ".join(heard[:1]).split()), failure)
+def run_jobs(function: Callable[..., Any], jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+    """Call `function` with each job's arguments, and report an error instead of raising it."""
+    with _noting_interrupts() as interrupts, contextlib.ExitStack() as listening:
+        filters = None
+        for row, arguments in jobs:
+            if warnings.filters != filters:  # at first, and after a job has set filters of its own
+                listening.close()
+                listening.enter_context(_diverted_warnings())
+                filters = warnings.filters[:]
+            outcome = _run_job(function, row, arguments)
+            if interrupts:  # a job may swallow Ctrl-C, as `identify` does: half a job is not a row
+                raise KeyboardInterrupt
+            yield outcome
+
+
+def _run_job(function: Callable[..., Any], row: int, arguments: dict[str, Any]) -> Outcome:
+    results, failure, heard = {}, "", list[str]()
+    outer, _this_thread.heard = getattr(_this_thread, "heard", None), heard
+    try:
+        # Jobs in one process would otherwise see each other's changes to a learner or array.
+        copies: dict[int, Any] = {}
+        own = {name: copy.deepcopy(value, copies) for name, value in arguments.items()}
+        results = _as_results(copy.deepcopy(function, copies)(**own))
+    except (Exception, SystemExit) as error:
+        failure = " ".join(f"{type(error).__name__}: {error}".split())
+    finally:
+        _this_thread.heard = outer
+    return Outcome(row, results, " ".join(heard[0].split()) if heard else "", failure)
 
 
 def _as_results(returned: Any) -> dict[str, Any]:
     if returned is None:
         return {}
+    if type(returned) in _CELL_TYPES:
+        return {"result": returned}
     if dataclasses.is_dataclass(returned):
         named = {f.name: getattr(returned, f.name) for f in dataclasses.fields(returned)}
     elif hasattr(returned, "_asdict"):
@@ -55,10 +79,12 @@ def _as_results(returned: Any) -> dict[str, Any]:
 
 
 def _as_cell(value: Any, name: object) -> Any:
+    if type(value) in _CELL_TYPES:
+        return value
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
     kind: Any
-    for kind in (bool, int, float, complex, str):
+    for kind in _CELL_TYPES:
         if isinstance(value, kind):
             return kind(value)
     if value is not None:
@@ -70,51 +96,47 @@ def _as_cell(value: Any, name: object) -> Any:
 
 
 @contextlib.contextmanager
-def _lasting_interrupts() -> Iterator[None]:
-    """Raise Ctrl-C again if the job swallows it, as `identify` does: half a job is not a row."""
-    usual = signal.getsignal(signal.SIGINT)
+def _noting_interrupts() -> Iterator[list[int]]:
+    """Yield a list that gains an entry at each Ctrl-C."""
+    usual, interrupts = signal.getsignal(signal.SIGINT), list[int]()
     if threading.current_thread() is not threading.main_thread() or not callable(usual):
-        yield
+        yield interrupts
         return
-    interrupted = threading.Event()
 
     def interrupt(number: int, frame: Any) -> None:
-        interrupted.set()
+        interrupts.append(number)
         usual(number, frame)
 
     signal.signal(signal.SIGINT, interrupt)
     try:
-        yield
+        yield interrupts
     finally:
         signal.signal(signal.SIGINT, usual)
-    if interrupted.is_set():
-        raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
-def _collected_warnings() -> Iterator[list[str]]:
-    """Gather this thread's warnings. Filters belong to the process, so jobs share one change."""
+def _diverted_warnings() -> Iterator[None]:
+    """Send warnings to their jobs. Filters belong to the process, so threads share one change."""
+    global _listeners
     with _lock:
-        if not _heard:
+        if not _listeners:
             _listening.enter_context(warnings.catch_warnings())
             for category in (UserWarning, RuntimeWarning):
                 warnings.simplefilter("always", category)
             warnings.showwarning = _listener(warnings.showwarning)
-        nested = threading.get_ident() in _heard
-        heard = _heard.setdefault(threading.get_ident(), [])
+        _listeners += 1
     try:
-        yield heard
+        yield
     finally:
         with _lock:
-            if not nested:
-                del _heard[threading.get_ident()]
-            if not _heard:
+            _listeners -= 1
+            if not _listeners:
                 _listening.close()
 
 
 def _listener(show: Callable[..., None]) -> Callable[..., None]:
     def listen(message: Warning | str, *rest: Any) -> None:
-        heard = _heard.get(threading.get_ident())
+        heard = getattr(_this_thread, "heard", None)
         if heard is None or not isinstance(message, UserWarning | RuntimeWarning):
             show(message, *rest)
         elif not heard:

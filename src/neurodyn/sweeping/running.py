@@ -1,23 +1,19 @@
 """`sweep`: run the jobs wherever the user says, and lose none of the finished ones."""
 
 import contextlib
-import functools
 import inspect
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from neurodyn import __version__
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
 from neurodyn.io.paths import FilePath
+from neurodyn.sweeping.dispatch import run_rows
 from neurodyn.sweeping.grid import Grid
 from neurodyn.sweeping.journal import Journal
-from neurodyn.sweeping.outcome import Outcome, run_job
+from neurodyn.sweeping.outcome import Outcome
 from neurodyn.sweeping.result import Sweep
-
-_DIED = "The worker died: a crash, or too little memory."
 
 
 def sweep(
@@ -73,7 +69,8 @@ def sweep(
             keep = stack.enter_context(book.appending())
         n_resumed = len(outcomes)
         waiting = [row for row in range(grid.size) if row not in outcomes]
-        for outcome in _run_all(pool, function, grid, waiting):
+        running = contextlib.closing(run_rows(pool, function, grid, waiting))
+        for outcome in stack.enter_context(running):
             outcomes[outcome.row] = outcome
             if keep:
                 keep(outcome)
@@ -101,40 +98,3 @@ def _identity(function: Callable[..., Any], grid: Grid) -> dict[str, str]:
 
     axes = {f"the values of {name}": fingerprint(axis) for name, axis in grid.axes.items()}
     return {"neurodyn's version": __version__, "the job": fingerprint(function), **axes}
-
-
-def _run_all(
-    pool: Workers, function: Callable[..., Any], grid: Grid, rows: list[int]
-) -> Iterator[Outcome]:
-    """Yield an outcome for each of `rows`, in any order."""
-    run, groups = functools.partial(run_job, function), [rows]
-    while groups:
-        if not (group := groups.pop()):
-            continue
-        unfinished, sent = set(group), list[int]()
-        try:
-            for outcome in pool.map(run, _jobs(grid, group, sent), ordered=False, batched=True):
-                unfinished.remove(outcome.row)
-                yield outcome
-        except pickle.PicklingError as error:
-            raise TypeError(
-                "The function, or a value of a setting, cannot be pickled for the workers. Open "
-                "files and the like inside the function, or give workers=1."
-            ) from error
-        except BrokenExecutor as error:
-            # Locally, a death takes down all the jobs under way, and halving them finds the one to
-            # blame. A cluster names a job, but it may only have been waiting on the workers that
-            # died, so it is tried again alone.
-            named = hasattr(error, "job")
-            suspects = [error.job[0]] if named else [row for row in sent if row in unfinished]  # type: ignore[attr-defined]
-            groups.append(sorted(unfinished.difference(suspects)))
-            if len(group if named else suspects) == 1:
-                yield Outcome(suspects[0], {}, failure=_DIED)
-            else:
-                groups += [suspects[1::2], suspects[::2]]
-
-
-def _jobs(grid: Grid, rows: list[int], sent: list[int]) -> Iterator[tuple[int, dict[str, Any]]]:
-    for row in rows:
-        sent.append(row)
-        yield row, grid.arguments(row)
