@@ -200,3 +200,32 @@ def test_small_files_need_neither_pandas_nor_numba():
         "assert not {'pandas', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.dat", " ")])
+def test_every_kind_of_number_is_written_exactly(name, delimiter):
+    bits = np.random.default_rng(1).integers(0, 2**64, 30_000, np.uint64)
+    floats = np.r_[np.inf, -np.inf, np.nan, -0.0, 5e-324, bits.view(float)[5:]]
+    columns = {"a": floats, "n": bits, "on": bits > 2**63, "tag": ["x y"] * len(bits)}
+    io.write_table(name, columns | {"b": floats[::-1].astype(">f8"), "c": floats})
+    with open(name, newline="") as file:
+        _, *rows = csv.reader(file, delimiter=delimiter)
+    a, n, on, tag, b, c = zip(*rows, strict=True)
+    for cells in (a, b[::-1], c):
+        assert [repr(float(cell or "nan")) for cell in cells] == list(map(repr, floats.tolist()))
+    assert (list(map(int, n)), list(map(int, on))) == (bits.tolist(), columns["on"].tolist())
+    assert set(tag) == {"x y"}
+
+
+@pytest.mark.parametrize("deep_cell", [7.25, "7,25", None])
+def test_a_long_sheet_keeps_its_values_and_row_numbers(deep_cell):
+    book, y = openpyxl.Workbook(), np.random.default_rng(1).normal(size=260).round(9).tolist()
+    y[250] = deep_cell
+    for row in [["Rig B"], [], ["time", "y"]]:
+        book.active.append(row)
+    for hour, value in enumerate(y):
+        book.active.append([datetime.datetime(2024, 1, 1) + datetime.timedelta(hours=hour), value])
+    book.save("book.xlsx")
+    table, y[250] = io.read_table("book.xlsx"), 7.25 if deep_cell else np.nan
+    np.testing.assert_array_equal(table.values("y", missing=True)[:, 0], y)
+    assert (table.timeline().step, table.where(259)) == (3600, "book.xlsx, row 263")

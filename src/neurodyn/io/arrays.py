@@ -38,7 +38,7 @@ def full_scale(samples: Array) -> Array:
     if samples.dtype.kind == "f":
         return samples.astype(float)
     half = 2.0 ** (8 * samples.itemsize - 1)
-    return samples / half - (samples.dtype.kind == "u")
+    return samples * (1 / half) if samples.dtype.kind == "i" else samples / half - 1
 
 
 def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ MISSING = frozenset({"", "-", "?", "nan", "nat", "na", "n/a", "#n/a", "null", "n
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN_SPELLING = str.maketrans({"−": "-", "\u00a0": "'", "\u202f": "'", "’": "'"})
+_PLAIN = re.compile(r"-?\d+([.,]\d+)?(e[-+]?\d+)?")
 _NUMBER_WITH = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}(?:[{other}']\d{{3}})+)(?:[{mark}]\d+)?(?:[eEdD][+-]?\d+)?"
@@ -57,6 +58,8 @@ def parse_number(cell: str, mark: str | None) -> float | complex | str:
 
 def is_value(cell: str) -> bool:
     """Return whether `cell` holds a number or a date."""
+    if _PLAIN.fullmatch(cell):
+        return True
     if cell.casefold() in MISSING:
         return False
     return is_date(cell) or not isinstance(parse_number(cell, "."), str)

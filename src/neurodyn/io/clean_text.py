@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,9 @@ def parse_clean(
     words = [k for k in range(len(like)) if k not in numeric]
     dated = [k for k in words if isinstance(text, Path) and _ISO_DATE.fullmatch(str(like[k][0]))]
     words = [k for k in words if k not in dated]
+    missing_spellings: Any = _MISSING_SPELLINGS
+    if len(numeric) < len(like):  # a label may well be "NA"
+        missing_spellings = dict.fromkeys([*numeric, len(like)], _MISSING_SPELLINGS)
     try:
         frame = pd.read_csv(
             io.BytesIO(text) if isinstance(text, bytes) else text.absolute(),
@@ -39,7 +43,7 @@ def parse_clean(
             skipinitialspace=len(numeric) < len(like),  # slow, and numbers do not need it
             skip_blank_lines=False,
             keep_default_na=False,
-            na_values=dict.fromkeys([*numeric, len(like)], _MISSING_SPELLINGS),
+            na_values=missing_spellings,
             compression=None,
         )
     except ValueError:

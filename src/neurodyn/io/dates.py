@@ -58,6 +58,9 @@ def parse_dates(
             "or give its format, as in --time COLUMN:%d/%m/%Y."
         )
     offsets = 0 if seconds is None else np.rint(1e6 * seconds).astype("timedelta64[us]")
+    if len(formats) > 1:  # a few hundred rows usually rule out one order of day and month
+        spread = texts[:: 1 + len(texts) // 300]
+        formats = [each for each in formats if not np.isnat(_parse(spread, each)).any()] or formats
     readings = {each: _parse(texts, each) + offsets for each in formats}
     whole = {each: stamps for each, stamps in readings.items() if not np.isnat(stamps).any()}
     if not whole:

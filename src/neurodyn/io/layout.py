@@ -1,10 +1,11 @@
 """Where the table is in a file as people save it: its delimiter, its names and its first row."""
 
 import csv
+import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from neurodyn.io.cells import MISSING, is_value
@@ -42,7 +43,7 @@ class Layout(NamedTuple):
 
 def is_remark(line: str) -> bool:
     """Return whether `line` is a comment or a ruled line."""
-    return bool(_COMMENT.match(line) or _RULE.fullmatch(line))
+    return not line[:1].isalnum() and bool(_COMMENT.match(line) or _RULE.fullmatch(line))
 
 
 def split_lines(lines: Iterable[str], delimiter: str | None, first_line: int = 1) -> list[Row]:
@@ -55,27 +56,29 @@ def split_lines(lines: Iterable[str], delimiter: str | None, first_line: int = 1
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, number = [], first_line
     for cells in reader:
-        rows.append((number, [cell.strip() for cell in cells]))
+        rows.append((number, list(map(str.strip, cells))))
         number = first_line + reader.line_num
     return rows
 
 
 def find_delimiter(lines: Sequence[str]) -> str | None:
     """Return the character between cells, or None for runs of spaces."""
-    content = [line for line in lines if line.strip(" \t,;") and not is_remark(line)]
     # Titles come first, so the last lines are the likeliest to be data.
-    sample = content[-_ROWS_SAMPLED:]
+    sample = list(itertools.islice(filter(_is_content, reversed(lines)), _ROWS_SAMPLED))
 
     def rows_at(delimiter: str | None) -> list[list[str]]:
         rows = (cells for line in sample for _, cells in split_lines([line], delimiter))
         return [cells for cells in rows if any(map(is_value, cells))]
 
-    counts = {each: sum(len(cells) > 1 for cells in rows_at(each)) for each in _DELIMITERS}
+    present = [each for each in _DELIMITERS if any(each in line for line in sample)]
+    counts = {each: sum(len(cells) > 1 for cells in rows_at(each)) for each in present}
+    if not any(counts.values()):
+        return None
     best = max(counts, key=counts.__getitem__)
-    if best == "," and counts[best] and _is_one_column_of_decimal_commas(content):
+    if best == "," and _is_one_column_of_decimal_commas(filter(_is_content, lines)):
         return ";"
     spaced = rows_at(None)
-    if not counts[best] or counts[best] < sum(all(map(is_value, cells)) for cells in spaced) / 2:
+    if counts[best] < sum(all(map(is_value, cells)) for cells in spaced) / 2:
         return None
     # Tabs may only be padding, and commas only decimal marks.
     return None if _is_tidy(spaced) and not _is_tidy(rows_at(best)) else best
@@ -158,8 +161,12 @@ def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -
     return Layout(names, rows[position + 1][0], width)
 
 
+def _is_content(line: str) -> bool:
+    return bool(line.strip(" \t,;")) and not is_remark(line)
+
+
 def _filled(cells: Sequence[str]) -> int:
-    return max((k + 1 for k, cell in enumerate(cells) if cell), default=0)
+    return next((k for k in range(len(cells), 0, -1) if cells[k - 1]), 0)
 
 
 def _is_value_or_empty(cell: str) -> bool:
@@ -187,6 +194,7 @@ def _is_tidy(rows: Sequence[Sequence[str]]) -> bool:
     return even and all(_is_value_or_empty(cell) for cells in rows for cell in cells)
 
 
-def _is_one_column_of_decimal_commas(lines: Sequence[str]) -> bool:
-    words = [line for line in lines if not _DECIMAL_COMMA.fullmatch(line)]
-    return len(words) == 1 and words[0] == lines[0] and "," not in lines[0]
+def _is_one_column_of_decimal_commas(lines: Iterator[str]) -> bool:
+    name = next(lines)
+    is_word = "," not in name and not _DECIMAL_COMMA.fullmatch(name)
+    return is_word and all(map(_DECIMAL_COMMA.fullmatch, lines))

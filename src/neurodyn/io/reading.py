@@ -66,13 +66,13 @@ def _read_blocks(path: FilePath, *, whole: bool = False) -> Iterator[Block]:
     if suffix in SHEET_SUFFIXES:
         yield read_sheet(file, part)
     elif suffix in ARRAY_SUFFIXES:
-        yield from _in_pieces(_array_columns(read_arrays(file), file, part), file)
+        yield from _in_pieces(_array_columns(read_arrays(file), file, part), file, whole)
     elif part is not None:
         raise ValueError(f"{file} has no parts, so {part!r} cannot be picked from it.")
     elif suffix == ".wav":
         rate, samples = read_wave(file)
         channels = {f"channel{k + 1}": channel for k, channel in enumerate(samples.T)}
-        for block in _in_pieces(channels, file):
+        for block in _in_pieces(channels, file, whole):
             yield block._replace(columns=list(map(full_scale, block.columns)), rate=rate)
     elif file == STANDARD_STREAM:
         yield from read_text(sys.stdin.buffer, source_name(path))  # type: ignore[arg-type]
@@ -115,11 +115,11 @@ def _array_columns(arrays: Mapping[str, Any], file: str, part: str | None) -> di
     return columns
 
 
-def _in_pieces(columns: Mapping[str, Array], file: str) -> Iterator[Block]:
+def _in_pieces(columns: Mapping[str, Array], file: str, whole: bool) -> Iterator[Block]:
     length = max(map(len, columns.values()), default=0)
     if not length:
         raise ValueError(f"{file} holds no samples.")
-    size = max(1, _CELLS_PER_BLOCK // len(columns))
+    size = length if whole else max(1, _CELLS_PER_BLOCK // len(columns))
     for start in range(0, length, size):
         pieces = [column[start : start + size] for column in columns.values()]
-        yield Block([list(columns)], pieces, np.arange(start, start + len(pieces[0])) + 1)
+        yield Block([list(columns)], pieces, np.arange(start + 1, start + 1 + len(pieces[0])))

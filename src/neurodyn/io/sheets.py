@@ -1,12 +1,19 @@
 """Spreadsheets: xlsx, xls and OpenDocument."""
 
 import warnings
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
 
 from neurodyn.io.layout import Row, find_layout
 from neurodyn.io.names import find_name, listed
 from neurodyn.io.rows import Block, RowReader
 
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+_HEAD_ROWS = 200
+_ROWS_SHARED = 10  # by the head and the tail, so that the head alone shows the layout
 
 
 def read_sheet(path: str, wanted: str | None) -> Block:
@@ -26,14 +33,37 @@ def read_sheet(path: str, wanted: str | None) -> Block:
         raise ValueError(f"{path} cannot be read as a spreadsheet: {error}") from error
     filled = {name: sheet for name, sheet in sheets.items() if sheet.start is not None}
     for name, sheet in filled.items():
-        top = sheet.start[0] if sheet.start else 0
-        rows = [(top + k + 1, list(map(_text, row))) for k, row in enumerate(sheet.to_python())]
-        if block := _as_block(rows, path):
+        if block := _read_cells(sheet.to_python(), sheet.start[0] if sheet.start else 0, path):
             if len(filled) > 1:
                 message = f"{path} has several sheets. Reading {name}; choose one as {path}:SHEET."
                 warnings.warn(message, stacklevel=2)
             return block
     raise ValueError(f"{path} has no rows of numbers.")
+
+
+def _read_cells(cells: list[list[Any]], top: int, path: str) -> Block | None:
+    """Read the cells as text, so that a sheet and its CSV file agree; a plain tail needs none."""
+    tail = [_as_column(column) for column in zip(*cells[_HEAD_ROWS - _ROWS_SHARED :], strict=True)]
+    is_plain = len(cells) > _HEAD_ROWS and all(column is not None for column in tail)
+    rows = [
+        (top + k + 1, list(map(_text, row)))
+        for k, row in enumerate(cells[:_HEAD_ROWS] if is_plain else cells)
+    ]
+    block = _as_block(rows, path)
+    if not (block and is_plain):
+        return block
+    pairs = zip(block.columns, tail, strict=True)
+    return block._replace(
+        columns=[np.concatenate([head, rest[_ROWS_SHARED:]]) for head, rest in pairs],
+        lines=np.concatenate([block.lines, np.arange(_HEAD_ROWS, len(cells)) + top + 1]),
+    )
+
+
+def _as_column(cells: tuple[Any, ...]) -> Any:
+    kinds = set(map(type, cells))
+    if kinds <= {date, datetime}:
+        return np.array(list(map(str, cells)), object)
+    return np.array(cells) if kinds == {float} else None
 
 
 def _text(value: object) -> str:

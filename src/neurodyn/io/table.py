@@ -14,6 +14,7 @@ from neurodyn.io.time_columns import find_time_columns, is_time_name, read_stamp
 from neurodyn.io.timeline import Clock, Timeline
 
 _ROWS_JUDGED = 1000
+_CELLS_CACHED = 2**16
 
 
 @dataclasses.dataclass
@@ -100,7 +101,12 @@ class Table:
             Whether a complex number is an error.
         """
         columns = [self._numbers(k, missing, real) for k in self._positions(choice)]
-        return np.stack(columns, axis=1) if columns else np.empty((len(self), 0))
+        values = np.empty((len(self), len(columns)), np.result_type(float, *columns))
+        # A few rows at a time stay in the processor's cache while each column is dealt out.
+        for start in range(0, len(self), rows := max(256, _CELLS_CACHED // max(len(columns), 1))):
+            for k, column in enumerate(columns):
+                values[start : start + rows, k] = column[start : start + rows]
+        return values
 
     def timeline(
         self, choice: str | None = None, *, even: bool = True, gaps: bool = False
@@ -161,7 +167,7 @@ class Table:
             return 2 * numbers >= len(texts) or any(map(_is_nearly_a_number, texts[:10]))
         if column.dtype.kind in "Mm":
             return False
-        if len(column) < 3 or not np.isnan(column[1:]).all():
+        if len(column) < 3 or not (np.isnan(column[-1]) and np.isnan(column[1:]).all()):
             return True
         if np.isnan(column[0]) and self.names[position] != f"column{position + 1}":
             message = f"{self.source}: column {self.names[position]} is empty, and is left out."

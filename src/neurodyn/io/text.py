@@ -13,6 +13,7 @@ import numpy as np
 from neurodyn.io.cells import is_value
 from neurodyn.io.clean_text import parse_clean
 from neurodyn.io.layout import find_delimiter, find_text_layout, is_remark, split_lines
+from neurodyn.io.numerals import parse_plain
 from neurodyn.io.rows import Block, RowReader
 
 _SAMPLE_BYTES = 2**13  # enough to show the layout
@@ -21,7 +22,8 @@ _BLOCK_BYTES = 2**21
 _LONGEST_LINE = 2**26
 _MOST_TITLE_LINES = 10_000
 _PATIENCE_LINES = 20
-_WORTH_IMPORTING_PANDAS = 2**21  # characters that take as long to read without it
+# Characters that Python reads in the time that each takes; plain numbers go many times quicker.
+_WORTH_CALLING_PANDAS, _WORTH_IMPORTING_PANDAS, _PLAIN_SPEEDUP = 2**14, 2**21, 32
 
 
 def read_text(stream: io.BufferedIOBase, source: str, whole: Path | None = None) -> Iterator[Block]:
@@ -37,11 +39,16 @@ def read_text(stream: io.BufferedIOBase, source: str, whole: Path | None = None)
 def _read_blocks(texts: Iterator[str], source: str, whole: Path | None) -> Iterator[Block]:
     head, delimiter, reader = _read_head(texts, source)
     line, consumed, latest = reader.layout.first_line, 0, None
+    is_plain = False
     for text in itertools.chain(["".join(head[line - 1 :])], texts):
         consumed += len(text)
         columns = None
-        if latest and _pandas_pays(len(text), consumed):
+        if latest and _pandas_pays(len(text), consumed, is_plain):
             columns = parse_clean(text.encode(), 0, delimiter, latest.columns, reader.numbers)
+        elif not (reader.numbers.decimal_commas and delimiter == ","):
+            mark = "," if reader.numbers.decimal_commas else "."
+            columns = parse_plain(text, reader.layout.width, delimiter or " ", mark)
+            is_plain = columns is not None
         if columns:
             count = len(columns[0])
             block: Block | None = reader.block(columns, np.arange(line, line + count))
@@ -49,7 +56,8 @@ def _read_blocks(texts: Iterator[str], source: str, whole: Path | None) -> Itera
             count = text.count("\n")
             block = _parse_any(text, delimiter, line, reader, source)
         # Given a file's name, pandas reads it on all cores. The first rows say what to expect.
-        if block and not latest and whole and _pandas_pays(size := whole.stat().st_size, size):
+        size = whole.stat().st_size if whole and not latest else 0
+        if block and whole and _pandas_pays(size, size, is_plain):
             columns = parse_clean(whole, line - 1, delimiter, block.columns, reader.numbers)
             if columns and len(block.lines) == count <= len(columns[0]):
                 yield reader.block(columns, np.arange(line, line + len(columns[0])))
@@ -60,8 +68,11 @@ def _read_blocks(texts: Iterator[str], source: str, whole: Path | None) -> Itera
             yield block
 
 
-def _pandas_pays(size: int, total: int) -> bool:
-    return size > _FIRST_BYTES // 2 and (total > _WORTH_IMPORTING_PANDAS or "pandas" in sys.modules)
+def _pandas_pays(size: int, total: int, is_plain: bool) -> bool:
+    """Say whether a call to pandas, and importing it if need be, would be the quickest way."""
+    pace = _PLAIN_SPEEDUP if is_plain else 1
+    is_at_hand = "pandas" in sys.modules or total > pace * _WORTH_IMPORTING_PANDAS
+    return is_at_hand and size > pace * _WORTH_CALLING_PANDAS
 
 
 def _whole_lines(stream: io.BufferedIOBase, source: str, size: int) -> Iterator[str]:

@@ -12,6 +12,7 @@ Unit = Literal["plain", "seconds", "weekdays", "months", "month ends"]
 
 # Loggers jitter, and stamps are rounded when they are printed.
 _JITTER = 0.1
+_STEPS_JUDGED = 10_000
 _DAY = np.timedelta64(1, "D")
 _SECOND = np.timedelta64(1, "s")
 
@@ -97,13 +98,14 @@ class Clock:
             )
         if len(joined) > 1 and self._stride is None:
             self._unit = _unit_of(joined)
-        steps = np.diff(_ticks(joined, self._unit))
-        counts = np.ones(len(steps))
+        ticks = _ticks(joined, self._unit)
+        steps = np.diff(ticks)
+        slots = np.arange(first_slot, first_slot + len(joined))
         if len(steps):
-            stride = self._stride or _usual(steps)
-            if even:
+            stride = self._stride or _usual(steps[:_STEPS_JUDGED])
+            if even and max(steps.max() - stride, stride - steps.min()) > _JITTER * stride:
                 ratios = steps / stride
-                counts = np.maximum(np.rint(ratios), 1) if gaps else counts
+                counts = np.maximum(np.rint(ratios), 1) if gaps else np.ones(len(steps))
                 # The stride is an estimate, whose error adds up over a long gap.
                 off = abs(ratios - counts) > _JITTER + 1e-3 * (counts - 1)
                 if off.any():
@@ -113,9 +115,9 @@ class Clock:
                         f"but its usual step is {stride:.6g}{unit}. Samples must be evenly spaced; "
                         "resample them, or ignore the stamps with --time none.",
                     )
-            self._span = span + float(steps.sum())
-            self._stride = self._span / float(first_slot + counts.sum())
-        slots = first_slot + np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+                slots[1:] = first_slot + np.cumsum(counts, dtype=np.int64)
+            self._span = span + float(ticks[-1] - ticks[0])
+            self._stride = self._span / float(slots[-1])
         self._latest = Timeline(name, stamps, slots[-len(stamps) :], self._unit, self._stride)
         self._latest_line = lines[-1]
         return self._latest
@@ -123,14 +125,14 @@ class Clock:
 
 def _usual(steps: Array) -> float:
     """Return the typical step, which gaps must not lengthen."""
-    low = np.quantile(steps[:10_000], 0.3, method="lower")
+    low = np.quantile(steps, 0.3, method="lower")
     return float(steps[abs(steps - low) <= 2 * _JITTER * low].mean())
 
 
 def _unit_of(stamps: Array) -> Unit:
     if stamps.dtype.kind != "M":
         return "plain"
-    if (np.diff(stamps) % _DAY).any():
+    if (stamps[1] - stamps[0]) % _DAY or (np.diff(stamps) % _DAY).any():
         return "seconds"
     days = stamps.astype("datetime64[D]")
     if _is_month_end(days).all():

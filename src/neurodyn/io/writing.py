@@ -1,6 +1,7 @@
 """The one way out for tables: whole or a chunk at a time, and never half written."""
 
 import contextlib
+import itertools
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from neurodyn._checks import Array
 from neurodyn.io.arrays import write_arrays, write_wave
 from neurodyn.io.atomic import replacing
 from neurodyn.io.names import distinct, numbered
+from neurodyn.io.numerals import format_plain
 from neurodyn.io.paths import STANDARD_STREAM, FilePath, check_suffix, suffix_of
 
 Columns = Mapping[str, ArrayLike]
@@ -23,6 +25,7 @@ Columns = Mapping[str, ArrayLike]
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".dat": " ", ".txt": " ", "": ","}
 
 _CELLS_AT_ONCE = 2**16
+_PLAIN = {"f": np.float64, "b": np.int64, "i": np.int64, "u": np.uint64}
 _NEEDS_QUOTES = re.compile(r'[,;|"#% ]|^$')
 
 
@@ -46,8 +49,13 @@ def write_table(path: FilePath, columns: Columns, *, rate: int | None = None) ->
     rate : int, optional
         Samples a second, for a WAV file.
     """
-    with table_writer(path, rate=rate) as write:
-        write(columns)
+    if suffix_of(path) in DELIMITERS:
+        with table_writer(path) as write:
+            write(columns)
+    else:
+        check_table_path(path)
+        _check_rate(path, rate)
+        _write_stored(path, _as_stored(path, columns), rate)
 
 
 @contextlib.contextmanager
@@ -67,8 +75,7 @@ def table_writer(
         with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield _TextWriter(file, DELIMITERS[suffix]).write
     else:
-        if suffix == ".wav" and not rate:
-            raise ValueError(f"Cannot write {path}: only a WAV input gives the sampling rate.")
+        _check_rate(path, rate)
         # These formats begin with their length, so the rows wait on disk until it is known.
         with tempfile.TemporaryFile(dir=Path(path).parent) as file:
             spool = _Spool(file, path, rate)
@@ -78,16 +85,24 @@ def table_writer(
 
 def write_rows(file: IO[str], columns: list[Array], delimiter: str) -> None:
     """Write columns as lines of text, with the shortest digits that read back exactly."""
+    # An empty first cell could make an empty row, and between spaces it would vanish.
+    gaps = ["nan", *["nan" * (delimiter == " ")] * (len(columns) - 1)]
+    kinds = itertools.groupby(range(len(columns)), lambda k: _PLAIN.get(columns[k].dtype.kind))
+    runs = [(dtype, list(positions)) for dtype, positions in kinds]
     size = max(1, _CELLS_AT_ONCE // len(columns))
-    line = delimiter.join(["%s"] * len(columns)) + "\n"
     for start in range(0, len(columns[0]), size):
-        rows = min(size, len(columns[0]) - start)
-        cells: list[Any] = [None] * (rows * len(columns))
-        for k, column in enumerate(columns):
-            # An empty first cell could make an empty row, and between spaces it would vanish.
-            gap = "" if k and delimiter != " " else "nan"
-            cells[k :: len(columns)] = _cells(column[start : start + size], gap)
-        file.write(line * rows % tuple(cells))
+        texts = []
+        for dtype, positions in runs:
+            parts = [columns[k][start : start + size] for k in positions]
+            if dtype:
+                rows = np.ascontiguousarray(np.array(parts, dtype).T)
+                texts.append(format_plain(rows, delimiter, [gaps[k] for k in positions]))
+            else:
+                texts += ["\n".join(_cells(part)) + "\n" for part in parts]
+        if len(texts) > 1:
+            lines = zip(*(text[:-1].split("\n") for text in texts), strict=True)
+            texts = ["\n".join(map(delimiter.join, lines)) + "\n"]
+        file.write(texts[0])
 
 
 class _TextWriter:
@@ -108,20 +123,17 @@ class _TextWriter:
 class _Spool:
     def __init__(self, file: IO[bytes], path: FilePath, rate: int | None) -> None:
         self._file, self._path, self._rate = file, path, rate
-        self._suffix = suffix_of(path)
         self._row: np.dtype[Any] | None = None
 
     def write(self, columns: Columns) -> None:
-        arrays = _as_arrays(columns)
-        if self._suffix in {".npy", ".wav"}:
-            arrays = {"table": self._as_one_array(_flatten(arrays))}
+        arrays = _as_stored(self._path, columns)
         if self._row is None:
             self._row = np.dtype([(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
         _check_same(self._row.names or (), tuple(arrays))
         rows = np.empty(len(next(iter(arrays.values()))), self._row)
         for name, array in arrays.items():
             np.copyto(rows[name], array, casting="safe")
-        self._file.write(rows.tobytes())
+        self._file.write(rows.view(np.uint8).data)
 
     def finish(self) -> None:
         if self._row is None:
@@ -130,17 +142,32 @@ class _Spool:
         rows = (
             np.memmap(self._file, self._row, "r") if self._file.tell() else np.empty(0, self._row)
         )
-        if self._rate and self._suffix == ".wav":
-            write_wave(self._path, self._rate, rows["table"])
-        else:
-            write_arrays(self._path, {name: rows[name] for name in self._row.names or ()})
+        _write_stored(self._path, {name: rows[name] for name in self._row.names or ()}, self._rate)
 
-    def _as_one_array(self, columns: Mapping[str, Array]) -> Array:
-        for name, column in columns.items():
-            if column.dtype.kind not in ("biuf" if self._suffix == ".wav" else "biufc"):
-                raise ValueError(f"{self._path} cannot hold the column {name}; write a .csv file.")
-        table = np.column_stack(list(columns.values()))
-        return table.astype(np.float32) if self._suffix == ".wav" else table
+
+def _check_rate(path: FilePath, rate: int | None) -> None:
+    if suffix_of(path) == ".wav" and not rate:
+        raise ValueError(f"Cannot write {path}: only a WAV input gives the sampling rate.")
+
+
+def _as_stored(path: FilePath, columns: Columns) -> dict[str, Array]:
+    """Return the variables of a binary file; .npy and WAV hold all columns in one."""
+    arrays, suffix = _as_arrays(columns), suffix_of(path)
+    if suffix not in {".npy", ".wav"}:
+        return arrays
+    flat = _flatten(arrays)
+    for name, column in flat.items():
+        if column.dtype.kind not in ("biuf" if suffix == ".wav" else "biufc"):
+            raise ValueError(f"{path} cannot hold the column {name}; write a .csv file.")
+    dtype = np.float32 if suffix == ".wav" else None
+    return {"table": np.stack(list(flat.values()), axis=1, dtype=dtype)}
+
+
+def _write_stored(path: FilePath, arrays: Mapping[str, Array], rate: int | None) -> None:
+    if rate and suffix_of(path) == ".wav":
+        write_wave(path, rate, arrays["table"])
+    else:
+        write_arrays(path, arrays)
 
 
 def _as_arrays(columns: Columns) -> dict[str, Array]:
@@ -167,22 +194,16 @@ def _check_same(first: tuple[str, ...], now: tuple[str, ...]) -> None:
         raise ValueError(f"The columns of a table changed from {first} to {now}.")
 
 
-def _cells(column: Array, gap: str) -> list[Any]:
+def _cells(column: Array) -> list[str]:
     kind = column.dtype.kind
     if kind == "M":
         exact = (
             unit for unit in ["D", "s", "ms"] if (column == column.astype(f"M8[{unit}]")).all()
         )
         return np.datetime_as_string(column, unit=next(exact, None)).tolist()  # type: ignore[arg-type]
-    if kind in "US":
-        return [_harmless(text) for text in column.astype(str).tolist()]
     if kind == "c":
         return [f"{number.real}{number.imag:+}j" for number in column.tolist()]
-    cells = (column.astype(int) if kind == "b" else column).tolist()
-    if kind == "f":
-        for row in np.flatnonzero(np.isnan(column)).tolist():
-            cells[row] = gap
-    return cells
+    return [_harmless(text) for text in column.astype(str).tolist()]
 
 
 def _harmless(text: str) -> str:
