@@ -21,6 +21,14 @@ def new_figure(rows: int = 1, columns: int = 1, *, share_x: bool = True) -> tupl
     return figure, panels
 
 
+def legend_below(figure: Figure, columns: int) -> None:
+    """Put the legend of the first panel under the figure, where it hides no data."""
+    entries = figure.axes[0].get_legend_handles_labels()
+    figure.legend(
+        *entries, loc="outside lower center", ncols=columns, frameon=False, columnspacing=1.2
+    )
+
+
 def plain(text: object) -> str:
     """Return a user's name for a label, so that Matplotlib does not read it as a formula."""
     return str(text).replace("$", r"\$")

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from neurodyn._checks import Array
-from neurodyn.plots.canvas import new_figure, plain
+from neurodyn.plots.canvas import legend_below, new_figure, plain
 
 _MOST_NAMED_LINES = 20
 _MOST_NAMED_TICKS = 40
@@ -52,14 +52,12 @@ def plot_sweep(x: Any, results: Any, others: Any) -> Figure:
         panels[-1].set_xticks(ticks, names, **({"rotation": 40, "ha": "right"} if crowded else {}))
         panels[-1].set_xlim(-0.5, len(categories) - 0.5)
     if 1 < len(lines) <= _MOST_NAMED_LINES:
-        columns = max(1, min(4, 80 // (max(map(len, lines)) + 6)))
-        figure.legend(
-            panels[0].lines, list(lines), loc="outside lower center", ncols=columns, frameon=False
-        )
+        legend_below(figure, max(1, min(4, 80 // (max(map(len, lines)) + 6))))
     return figure
 
 
 def _label(name: str, value: object) -> str:
+    name = name.lstrip("_")  # Matplotlib leaves such labels out of a legend
     return plain(f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}")
 
 

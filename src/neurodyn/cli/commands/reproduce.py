@@ -12,7 +12,7 @@ from neurodyn.cli._progress import progress
 def command(
     studies: Annotated[
         list[str] | None,
-        typer.Argument(help="The studies to run; all by default.", metavar="[STUDY]..."),
+        typer.Argument(help="The studies to run; all by default.", metavar="STUDY"),
     ] = None,
     out: Annotated[
         Path, typer.Option(help="The folder for the figures and findings.md.", metavar="FOLDER")
@@ -34,20 +34,19 @@ def command(
     check_writable(out / "findings.md")
 
     outcomes = {}
-    with progress("Reproducing", len(chosen)) as report:
-        for study in chosen:
+    for study in chosen:
+        print(study.title, flush=True)
+        with progress("Running", None):
             outcomes[study] = study.run()
-            report(len(outcomes))
-        page = write_report(outcomes, out)
-
-    for study, outcome in outcomes.items():
-        print(study.title)
-        for finding in outcome.findings:
+        for finding in outcomes[study].findings:
             print(_paragraph(f"  {finding.verdict}", finding.claim))
             print(_paragraph("    published", finding.published))
             print(_paragraph("    measured", finding.measured))
         print()
-    print(f"Wrote {page} and {sum(len(each.figures) for each in outcomes.values())} figures.")
+    with progress("Drawing", None):
+        page = write_report(outcomes, out)
+    count = sum(len(each.figures) for each in outcomes.values())
+    print(f"Wrote {page} and {count} figure{'s' * (count != 1)}.")
 
 
 def _paragraph(label: str, text: str) -> str:

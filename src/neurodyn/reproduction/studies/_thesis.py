@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping
 
+from matplotlib.figure import Figure
+
 from neurodyn.io.problems import read_problem
-from neurodyn.tracking.simulation import SylvesterProblem
+from neurodyn.plots.canvas import legend_below, new_figure
+from neurodyn.plots.zeroing import draw_residuals
+from neurodyn.tracking.simulation import Simulation, SylvesterProblem
 
 SOURCE = (
     'S. Zhang, "Recurrent neural networks with tunable activation functions to solve Sylvester '
@@ -20,9 +24,21 @@ def examples(step: float = 0.01, stop: float = 10.0) -> dict[str, SylvesterProbl
     }
 
 
-def ranking(scores: Mapping[str, float], count: int = 6) -> str:
-    """List the lowest scores, best first."""
-    ranked = sorted(scores, key=scores.__getitem__)[:count]
+def residual_figure(
+    title: str, runs: Mapping[str, Mapping[str, Simulation]], limits: tuple[float, float]
+) -> Figure:
+    """Draw the residuals of each named comparison in a panel of its own."""
+    figure, panels = new_figure(1, len(runs))
+    for panel, (name, compared) in zip(panels, runs.items(), strict=True):
+        draw_residuals(panel, compared)
+        panel.set(title=f"{title}, {name}", ylim=limits)
+    legend_below(figure, 4)
+    return figure
+
+
+def ranking(scores: Mapping[str, float]) -> str:
+    """List the scores, best first."""
+    ranked = sorted(scores, key=scores.__getitem__)
     return ", ".join(f"{name} {scores[name]:.3g}" for name in ranked)
 
 

@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from neurodyn.plots.canvas import new_figure
-from neurodyn.plots.zeroing import draw_residuals
 from neurodyn.reproduction.findings import Finding, Outcome, verdict
 from neurodyn.reproduction.studies import _thesis
 from neurodyn.tracking.simulation import Simulation, compare
@@ -21,17 +19,9 @@ def run() -> Outcome:
     findings, figures = [], {}
     for number, problem in _thesis.examples().items():
         runs = {match: compare(problem, x0=0.0, match=match) for match in _MATCHES}
-        figure, panels = new_figure(1, 2)
-        for panel, match in zip(panels, runs, strict=True):
-            draw_residuals(panel, runs[match])
-            panel.set(title=f"Example {number}, {_MATCHES[match]}", ylim=(1e-8, 5))
-        figure.legend(
-            *panels[0].get_legend_handles_labels(),
-            loc="outside lower center",
-            ncols=4,
-            frameon=False,
+        figures[f"example-{number}-convergence"] = _thesis.residual_figure(
+            f"Example {number}", {_MATCHES[match]: runs[match] for match in runs}, (1e-8, 5)
         )
-        figures[f"example-{number}-convergence"] = figure
 
         tunable = runs["gain"]["tunable"]
         figures[f"example-{number}-solution"] = tunable.plot(

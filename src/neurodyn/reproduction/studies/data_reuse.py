@@ -8,7 +8,7 @@ import numpy as np
 from neurodyn import models
 from neurodyn._checks import Array
 from neurodyn.online import Learner, Rule, rules
-from neurodyn.plots.canvas import new_figure
+from neurodyn.plots.canvas import legend_below, new_figure
 from neurodyn.reproduction.findings import Finding, Outcome, verdict
 
 SOURCE = "D. Mandic and J. Chambers, Recurrent Neural Networks for Prediction, 2001, chapter 8."
@@ -43,7 +43,7 @@ def run() -> Outcome:
         Finding(
             "With many reuses, LMS becomes normalised LMS.",
             "Argued",
-            f"With {_REUSES[-1]} uses, the learning curves differ by at most {gap:.2%}.",
+            f"With {_REUSES[-1]} uses, the learning curves agree to {gap:.0e} of their value.",
             verdict(gap < 0.01),
         ),
         Finding(
@@ -91,6 +91,7 @@ def _figure(curves: Mapping[int, _Curves], limit: _Curves) -> Any:
     panels[0].plot(samples, 10 * np.log10(limit.misalignment), "k:", label="normalised LMS")
     panels[0].set_title(f"LMS with data reuse, mean of {_RUNS} runs")
     panels[2].set(xlabel="sample", ylim=(-20, 22))
-    handles = panels[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside lower center", ncols=6, frameon=False, columnspacing=1)
+    note = f"With {_REUSES[-1]} uses it is zero to rounding."
+    panels[2].text(0.98, 0.92, note, ha="right", va="top", transform=panels[2].transAxes)
+    legend_below(figure, 6)
     return figure

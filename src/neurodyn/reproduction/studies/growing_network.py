@@ -11,7 +11,7 @@ from neurodyn.forecasting.scores import rmse
 from neurodyn.forecasting.series import lagged, mackey_glass, rational_map
 from neurodyn.models import GrowingNetwork, Node
 from neurodyn.online import Learner, rules
-from neurodyn.plots.canvas import new_figure
+from neurodyn.plots.canvas import legend_below, new_figure
 from neurodyn.reproduction.findings import Finding, Outcome, verdict
 
 SOURCE = (
@@ -145,5 +145,5 @@ def _figure(curves: dict[str, tuple[Array, Array]]) -> Any:
         below.plot(samples, nodes)
     above.set(ylabel="RMS forecast error", title="Learning the chaotic map online")
     below.set(xlabel="sample", ylabel="active nodes", ylim=(0, None))
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    legend_below(figure, 3)
     return figure

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from neurodyn.plots.canvas import new_figure
-from neurodyn.plots.zeroing import draw_residuals
 from neurodyn.reproduction.findings import Finding, Outcome, verdict
 from neurodyn.reproduction.studies import _thesis
 from neurodyn.tracking.simulation import Noise, SylvesterProblem, compare
@@ -19,16 +17,12 @@ def run() -> Outcome:
     """Add white noise of strength 0.1 to each network, at equal gain and at equal effort."""
     figures = {}
     for number, problem in _thesis.examples().items():
-        figure, panels = new_figure(1, 2)
-        for panel, match in zip(panels, _MATCHES, strict=True):
-            draw_residuals(panel, compare(problem, match=match, noise=Noise(white=_LEVEL)))
-            panel.set(title=f"Example {number}, white noise, {_MATCHES[match]}", ylim=(5e-3, 2))
-        figure.legend(
-            *panels[0].get_legend_handles_labels(),
-            loc="outside lower center",
-            ncols=4,
-            frameon=False,
-        )
+        runs = {
+            name: compare(problem, match=match, noise=Noise(white=_LEVEL))
+            for match, name in _MATCHES.items()
+        }
+        figure = _thesis.residual_figure(f"Example {number}, white noise", runs, (5e-3, 2))
+        figure.legends[0].texts[-1].set_text("settling time without noise")
         figures[f"example-{number}-noise"] = figure
 
     # The residual's statistics do not depend on the equation, so these serve both examples.

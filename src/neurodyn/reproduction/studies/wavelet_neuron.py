@@ -11,7 +11,7 @@ from neurodyn.forecasting.scores import rmse, trefferquote, wegstrecke
 from neurodyn.forecasting.series import lagged, rational_map
 from neurodyn.identification import train
 from neurodyn.online import Learner, Model, Rule, rules
-from neurodyn.plots.canvas import new_figure
+from neurodyn.plots.canvas import legend_below, new_figure
 from neurodyn.reproduction.findings import Finding, Outcome, verdict
 
 SOURCE = (
@@ -138,5 +138,5 @@ def _figure(alike: dict[str, tuple[str, _Score]], fair: dict[str, tuple[str, _Sc
         panel.bar_label(bars, fmt="%.2g", fontsize=8)
     panel.set_xticks(range(len(_PUBLISHED)), list(_PUBLISHED))
     panel.set(ylabel="test RMSE", title="One-step prediction of the chaotic map")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    legend_below(figure, 3)
     return figure
