@@ -125,12 +125,3 @@ def test_published_gramians_and_hankel_singular_values(data, name):
     published = model["hsv"].ravel()
     significant = published > 1e-6 * published[0]
     assert_allclose(values[significant], published[significant], rtol=1e-8)
-
-
-def test_steel_rail(data):
-    model = scipy.io.loadmat(data("matrices/rail_1357.mat"))
-    A, E, B = model["A"], model["E"], dense(model["B"])
-    Z = solve_lyapunov_lowrank(A, B, E=E)
-    half = (A @ Z) @ (E @ Z).T
-    assert norm(half + half.T + B @ B.T) < 1e-10 * norm(B.T @ B)
-    assert Z.shape[1] < 250

@@ -1,15 +1,19 @@
 """Checking of the matrices that users pass, and their broadcasting into stacks."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite
-from neurodyn._memory import check_fits
+from neurodyn._memory import check_fits, memory_limit
+
+Matrix = Any  # an array, or one of SciPy's sparse arrays
 
 _REAL, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 _COPIES = 6
+_REMEDY = "Only the low-rank solvers can keep a matrix sparse."
 
 
 def as_matrices(names: str, *values: ArrayLike) -> list[Array]:
@@ -38,9 +42,36 @@ def as_single_matrices(names: str, *values: ArrayLike, copy: bool = False) -> li
     return [matrix.copy() for matrix in matrices] if copy else matrices
 
 
+def as_sparse_or_dense(names: str, square: str, *values: Any) -> list[Matrix]:
+    """Do as `as_single_matrices`, but let those that are named in `square` stay sparse."""
+    matrices = [
+        _as_sparse(value, name)
+        if name in square and hasattr(value, "tocoo") and value.ndim == 2
+        else as_single_matrices(name, value)[0]
+        for name, value in zip(names, values, strict=False)
+    ]
+    dtype = np.result_type(*(matrix.dtype for matrix in matrices))
+    return [matrix.astype(dtype, copy=False) for matrix in matrices]
+
+
+def _as_sparse(value: Any, name: str) -> Matrix:
+    entries = value.tocoo(copy=True)
+    entries.data = as_numbers(entries.data, name)
+    if not (finite := np.isfinite(entries.data)).all():
+        k = np.argmin(finite)
+        where = f"{name}[{entries.row[k]}, {entries.col[k]}]"
+        raise ValueError(f"{where} is {entries.data[k]}; {name} must be finite.")
+    return entries.tocsc()
+
+
+def dense_fits(n_entries: int, itemsize: int) -> bool:
+    """Say whether the work on a coefficient with this many entries can fit in memory."""
+    return _COPIES * n_entries * itemsize <= memory_limit()
+
+
 def check_dense_fits(n_entries: int, itemsize: int, what: str) -> None:
     """Raise ValueError if the work on a coefficient with this many entries cannot fit."""
-    check_fits(_COPIES * n_entries * itemsize, what, "These solvers work on dense matrices.")
+    check_fits(_COPIES * n_entries * itemsize, what, _REMEDY)
 
 
 def _as_matrix(value: ArrayLike, name: str) -> Array:

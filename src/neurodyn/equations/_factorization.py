@@ -1,8 +1,6 @@
 """An equation that is factorised once and solved for many right sides."""
 
 import functools
-import sys
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +24,7 @@ from neurodyn.equations._singularity import is_singular
 from neurodyn.equations._standard import Standard, StandardSolver
 from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._thin import ThinSolver, is_thin
-from neurodyn.errors import AccuracyWarning, SingularEquationError
+from neurodyn.errors import SingularEquationError, warn_caller
 
 _CERTAINLY_REGULAR = 1e12
 _FLAGGED_ERROR = 1e-6
@@ -271,9 +269,5 @@ def _flag(error: float) -> None:
 
 
 def warn_inaccurate(evidence: str) -> None:
-    """Warn at the first frame outside the package, however deep the call."""
-    message = f"The equation is nearly singular, so the solution may be inaccurate: {evidence}."
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("neurodyn."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, AccuracyWarning, stacklevel=level)
+    """Warn that the solution cannot be trusted, and say how that is known."""
+    warn_caller(f"The equation is nearly singular, so the solution may be inaccurate: {evidence}.")

@@ -7,7 +7,9 @@ import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_numbers
 from neurodyn.equations import _factor, _lowrank, _solve
+from neurodyn.equations._arguments import as_sparse_or_dense
 from neurodyn.equations._dense import adjoint, norm
+from neurodyn.equations._factored import lyapunov_residual, sylvester_residual
 from neurodyn.equations._factorization import Factorization, Report
 
 
@@ -99,9 +101,14 @@ class Problem(NamedTuple):
 
     def residual(self, results: Mapping[str, Array]) -> float:
         """Return the Frobenius norm of the residual, over that of the right side."""
+        if self.kind == "lowrank":
+            A, B, F, G = self._checked("AB")
+            return sylvester_residual(A, B, F, G, results["Y"], results["Z"])
+        if not self.is_dense:
+            A, B, *mass = self._checked("AE")
+            return lyapunov_residual(A, B, mass[0] if mass else None, results["Z"])
         given = {name: np.atleast_2d(as_numbers(M, name)) for name, M in self.matrices.items()}
-        A, E = given["A"], given.get("E")
-        X = results["X"] if self.is_dense else results.get("Y", results["Z"])
+        A, E, X = given["A"], given.get("E"), results["X"]
 
         def between(left: Array | None, right: Array | None) -> Array:
             inner = X if left is None else left @ X
@@ -110,22 +117,16 @@ class Problem(NamedTuple):
         match self.kind:
             case "generalized":
                 terms = A @ X @ given["B"], given["C"] @ X @ given["D"], -given["R"]
-            case "lowrank":
-                terms = (
-                    A @ X @ results["Z"],
-                    X @ (results["Z"] @ given["B"]),
-                    -given["F"] @ given["G"],
-                )
             case "lyapunov":
                 terms = between(A, E), between(E, A), given["Q"]
             case "stein":
                 terms = between(A, A), -between(E, E), given["Q"]
-            case "sylvester":
-                terms = A @ X, X @ given["B"], -given["C"]
             case _:
-                half = (A @ X) @ adjoint(between(E, None))
-                terms = half, adjoint(half), given["B"] @ adjoint(given["B"])
+                terms = A @ X, X @ given["B"], -given["C"]
         return norm(terms[0] + terms[1] + terms[2]) / (norm(terms[2]) or 1.0)
+
+    def _checked(self, square: str) -> list[Any]:
+        return as_sparse_or_dense("".join(self.matrices), square, *self.matrices.values())
 
     def report(self, X: Array) -> Report:
         """Estimate the accuracy of the solution of a dense equation."""

@@ -15,10 +15,7 @@ from scipy.linalg import blas
 from neurodyn._checks import Array
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import adjoint, norm, product
-from neurodyn.equations._factorization import (
-    Factorization,
-    check_storable,
-)
+from neurodyn.equations._factorization import Factorization, check_storable
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._refinement import refined
 from neurodyn.equations._schur import balanced, mirroring
@@ -28,6 +25,15 @@ from neurodyn.equations._structure import are_mirrored, hermitian_part, is_nearl
 _MOST_STEPS = 70
 # Each further step means half the distance between an eigenvalue and the imaginary axis.
 _SUSPECT_STEPS = 25
+
+NOT_SEPARATED = (
+    "This iteration does not apply, because the spectra are not separated: the coefficients must "
+    "be all stable or all antistable. The dense solvers' default method has no such limit."
+)
+_SINGULAR_DIVISOR = (
+    "The sign iteration does not apply, because a coefficient that it must invert is singular. "
+    "Try the default method."
+)
 
 
 class NotSeparatedError(LinAlgError):
@@ -87,10 +93,7 @@ class SignIteration:
             wrong = any(abs(M.trace() - self.limit * len(M)) > 1 for M in iterates)
             if wrong and change <= 1e-8 * formed_from:
                 break
-        raise NotSeparatedError(
-            "The sign iteration does not apply, because the spectra are not separated: the "
-            "coefficients must be all stable or all antistable. Try the default method."
-        )
+        raise NotSeparatedError(NOT_SEPARATED)
 
     def _offset(self, M: Array) -> Array:
         return M - self.limit * np.eye(len(M))
@@ -144,12 +147,6 @@ def solve_by_sign(operator: Operator, rhs: Array) -> Array:
     if factors is not None:
         factors.flag_if_inaccurate(rhs, X)
     return hermitian_part(X) if mirrored and is_nearly_hermitian(rhs) else X
-
-
-_SINGULAR_DIVISOR = (
-    "The sign iteration does not apply, because a coefficient that it must invert is singular. "
-    "Try the default method."
-)
 
 
 def explain(operator: Operator, error: Exception) -> NoReturn:

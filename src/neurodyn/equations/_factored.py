@@ -1,0 +1,66 @@
+"""Matrices that are kept as products of thin factors: their compression, and their residuals."""
+
+import numpy as np
+import scipy.linalg
+
+from neurodyn._checks import Array
+from neurodyn.equations._arguments import Matrix
+from neurodyn.equations._dense import adjoint, norm, product
+from neurodyn.equations._factorization import check_storable
+
+
+def narrowed(factor: Array, cutoff: float) -> Array:
+    """Return a factor with fewer columns and the same ``factor @ factorᴴ``."""
+    return product(factor, _dominant_directions(factor, cutoff)) if factor.size else factor
+
+
+def narrowed_pair(Y: Array, Z: Array, cutoff: float) -> tuple[Array, Array]:
+    """Return narrower factors of ``Y @ Z``, the first with orthonormal columns.
+
+    Only the product is truncated: a small row of Z may belong to a large column of Y.
+    """
+    if not Y.size:
+        return Y, Z
+    basis, R = scipy.linalg.qr(Y, mode="economic", check_finite=False)
+    Z = product(R, Z)
+    W = _dominant_directions(adjoint(Z), cutoff)
+    return product(basis, W), product(adjoint(W), Z)
+
+
+def sylvester_residual(A: Matrix, B: Matrix, F: Array, G: Array, Y: Array, Z: Array) -> float:
+    """Return ``‖A Y Z + Y Z B − F G‖ / ‖F G‖``."""
+    return _relative_sum([times(A, Y), Y, -F], [Z, times(B.T, Z.T).T, G])
+
+
+def lyapunov_residual(A: Matrix, F: Array, E: Matrix | None, Z: Array) -> float:
+    """Return ``‖A Z Zᴴ Eᴴ + E Z Zᴴ Aᴴ + F Fᴴ‖ / ‖F Fᴴ‖``."""
+    width = Z.shape[1]
+    R = _triangle(np.hstack([times(A, Z), times(E, Z), F]))
+    AZ, EZ, F = R[:, :width], R[:, width : 2 * width], R[:, 2 * width :]
+    half, given = product(AZ, adjoint(EZ)), product(F, adjoint(F))
+    return norm(half + adjoint(half) + given) / (norm(given) or 1.0)
+
+
+def times(M: Matrix | None, factor: Array) -> Array:
+    """Return ``M @ factor``, where M is dense, sparse, or None for an identity."""
+    return product(M, factor) if M is None or isinstance(M, np.ndarray) else M @ factor
+
+
+def _relative_sum(lefts: list[Array], rights: list[Array]) -> float:
+    """Return the norm of a sum of products, over that of the last."""
+    R = _triangle(np.hstack(lefts))
+    given = product(_triangle(lefts[-1]), rights[-1])
+    return norm(product(R, np.vstack(rights))) / (norm(given) or 1.0)
+
+
+def _dominant_directions(factor: Array, cutoff: float) -> Array:
+    """Return orthonormal W such that ``factor @ W @ Wᴴ`` is `factor` to within the cutoff."""
+    check_storable(factor)
+    # Pivoting is slow, so it is done on the small triangle of a plain factorisation.
+    W, T, _ = scipy.linalg.qr(adjoint(_triangle(factor)), mode="economic", pivoting=True)
+    pivots = np.abs(T.diagonal())
+    return W[:, : np.count_nonzero(pivots > cutoff * pivots.max(initial=0))]
+
+
+def _triangle(factor: Array) -> Array:
+    return scipy.linalg.qr(factor, mode="raw", check_finite=False)[1]
