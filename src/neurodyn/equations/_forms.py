@@ -21,8 +21,8 @@ _VECTORS, _UNSORTED, _LOWER = ord("V"), ord("N"), ord("L")
 _COMPLEX_MATRIX = array_type(np.complex128, 2)
 
 _SMALLEST_SPECTRAL = 48
-# From about here LAPACK's aggressive early deflation saves more than vector instructions do.
-_LARGEST_FRANCIS = 640
+# Past this LAPACK's wider windows and threaded products catch up with vector instructions.
+_LARGEST_FRANCIS = 2048
 
 
 class Form(NamedTuple):
