@@ -62,7 +62,7 @@ def test_the_first_singular_sample_is_named_and_earlier_ones_are_solved():
 
 
 def test_threads_get_their_own_answers_and_leave_the_blas_setting(rng):
-    shapes = [(6, 6), (20, 20), (95, 95), (90, 2), (40, 10)] * 4
+    shapes = [(6, 6), (20, 20), (95, 95), (90, 2), (40, 10)] * 4 + [(250, 245)]
     problems = [(stable(rng, m), stable(rng, n), draw(rng, m, n)) for m, n in shapes]
 
     def worst_error(problem):

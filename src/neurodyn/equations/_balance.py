@@ -62,10 +62,10 @@ def _entry(dtype: np.dtype[Any]) -> Any:
 @subroutine
 def find_scales(A: Array, scales: Array) -> None:
     """Fill `scales` as `balancing` does."""
-    n = len(A)
+    n, balanced = len(A), _is_balanced(A, scales)
     for i in range(n):
         scales[i] = 1.0
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(0 if balanced else _MOST_SWEEPS):
         changed = False
         for i in range(n):
             # Counting the diagonal stops a nearly triangular matrix from being scaled without end.
@@ -87,3 +87,21 @@ def find_scales(A: Array, scales: Array) -> None:
     if most <= _WORTHWHILE_SPREAD * least:
         for i in range(n):
             scales[i] = 1.0
+
+
+@subroutine
+def _is_balanced(A: Array, columns: Array) -> bool:
+    """Say whether a sweep would change nothing, without reading A down its columns."""
+    n = np.uint64(len(A))
+    for k in range(n):
+        columns[k] = 0.0
+    for i in range(n):
+        for k in range(n):
+            columns[k] += size_of(A[i, k])
+    for i in range(n):
+        row = 0.0
+        for k in range(n):
+            row += size_of(A[i, k])
+        if not (row <= 4.0 * columns[i] and columns[i] <= 4.0 * row):
+            return False
+    return True

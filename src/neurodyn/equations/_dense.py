@@ -13,12 +13,14 @@ from scipy.linalg import blas
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, types
+from neurodyn.equations._parallel import both, has_spare_core
 
 EPSILON = float(np.finfo(np.float64).eps)
 
 _gemm = fortran("gemm")
 _NORMS = {"f": blas.dnrm2, "c": blas.dznrm2}
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
+_SHARED_WORK = 240**3
 
 
 def adjoint(matrix: Array) -> Array:
@@ -51,8 +53,16 @@ def product(left: Array | None, middle: Array, right: Array | None = None) -> Ar
 def add_product(out: Array, weight: float, left: Array, right: Array, keep: float = 1.0) -> None:
     """Set ``out = keep * out + weight * left @ right``. The rows of `out` must be contiguous."""
     multiply = _multiplier(out.dtype)
-    if not multiply(out, weight, left, right, keep):
-        multiply(out, weight, left.copy(), right.copy(), keep)
+
+    def fill(part: Array, rows: Array) -> None:
+        if not multiply(part, weight, rows, right, keep):
+            multiply(part, weight, rows.copy(), right.copy(), keep)
+
+    if out.size * len(right) < _SHARED_WORK or not has_spare_core():
+        fill(out, left)
+    else:
+        half = len(out) // 2
+        both(lambda: fill(out[:half], left[:half]), lambda: fill(out[half:], left[half:]))
 
 
 def _new_product(left: Array, right: Array) -> Array:

@@ -1,13 +1,37 @@
 """Two jobs at once, for work that BLAS's own threads do not speed up."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from neurodyn._threads import blas_threads, single_threaded_blas
 
 First = TypeVar("First")
 Second = TypeVar("Second")
+
+_here = threading.local()
+
+
+@contextlib.contextmanager
+def own_threads() -> Iterator[None]:
+    """Keep BLAS on one thread, and leave any second core that it was allowed to `both`.
+
+    BLAS's threads spin for a while after a product. They would take a core from the two reductions
+    of the next equation, which at medium sizes costs more than they save.
+    """
+    before = has_spare_core()
+    _here.spare = before or blas_threads() > 1
+    try:
+        with single_threaded_blas():
+            yield
+    finally:
+        _here.spare = before
+
+
+def has_spare_core() -> bool:
+    """Say whether this thread is within `own_threads`, and the user allows two."""
+    return getattr(_here, "spare", False)
 
 
 def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
@@ -21,7 +45,7 @@ def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[Firs
     >>> both(lambda: 1, lambda: 2)
     (1, 2)
     """
-    if blas_threads() < 2:
+    if not has_spare_core() and blas_threads() < 2:
         return first(), second()
     results: list[Any] = []
     errors: list[BaseException] = []

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._threads import single_threaded_blas
 from neurodyn.equations._balance import balance_pencil, balancing
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import Form, triangular_form
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._parallel import both
+from neurodyn.equations._parallel import both, own_threads
 from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 
@@ -65,13 +64,9 @@ def _scales(M: Array, N: Array | None) -> tuple[Array, Array]:
 
 
 def without_waking_blas(shape: tuple[int, int]) -> contextlib.AbstractContextManager[None]:
-    """Keep the few products of a medium-sized solve on one thread.
-
-    BLAS's threads spin for a while after a product. They would take a core from the two reductions
-    of the next equation, which costs more than they save.
-    """
+    """Return `own_threads` for a solve of medium size."""
     medium = min(shape) >= _THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
-    return single_threaded_blas() if medium else contextlib.nullcontext()
+    return own_threads() if medium else contextlib.nullcontext()
 
 
 class SchurSolver:
