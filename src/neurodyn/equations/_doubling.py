@@ -15,6 +15,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
+from neurodyn._simd import add_scaled
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._operator import Operator
@@ -37,6 +38,7 @@ _FORECAST_PRODUCTS = 8
 _SLOWEST_DECAY = 0.985**64
 LARGEST_RESIDUAL = 12 * EPSILON
 _CHEAP_FORM_SIZE = 150
+_STRIP = 128
 _DECLINED = 2
 
 
@@ -83,6 +85,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
     X, W = np.empty((m, n), A.dtype), np.empty((m, n), A.dtype)
     vectors, pivots = np.empty((2, max(m, n)), A.dtype), np.empty(max(m, n) + 1, np.int32)
     mirrored, flips = mirrors(A, B), m * n * (sign * distance.real < 0)
+    hermitian = mirrored and nearly_hermitian(R)
     _copy(X, R, sign / distance)
     _copy(P, A, 1 / distance)
     _copy(Q, B, 1 / distance)
@@ -94,8 +97,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
             _copy_adjoint(Q, P)
         else:
             flips += n * left_flips + m * _invert_shifted(Q, left_centre / distance, Q_next, pivots)
-        _multiply(W, P, X, 0.0)
-        _multiply(X, W, Q, 0.0)
+        _add_sandwich(X, P, Q, W, 0.0, hermitian)
         amplification *= _trimmed_norm(P) * _trimmed_norm(Q) / (m * n) ** 0.5
         _shift(P, -1.0)
         _shift(Q, -1.0)
@@ -109,8 +111,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
             decay = _decay(P, vectors, noise) * _decay(Q, vectors, noise)
             if not decay < _SLOWEST_DECAY:
                 return _DECLINED
-        _multiply(W, P, X, 0.0)
-        _multiply(X, W, Q, 1.0)
+        _add_sandwich(X, P, Q, W, 1.0, hermitian)
         if size * size < EPSILON:
             break
         _multiply(P_next, P, P, 0.0)
@@ -123,15 +124,19 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
     else:
         return _DECLINED
 
-    if mirrored and nearly_hermitian(R):
+    if hermitian:
         make_hermitian(X)
     _copy(out, X, 1.0)
     tolerance = LARGEST_RESIDUAL * gain * _squares(X) ** 0.5
     _copy(P, A, -1.0 if stein else 1.0)
     _copy(Q, B, 1.0)
     if stein:
+        _add_sandwich(X, P, Q, W, 1.0, False)
+    elif hermitian:
         _multiply(W, P, X, 0.0)
-        _multiply(X, W, Q, 1.0)
+        _copy_adjoint(X, W)
+        for i in range(m):
+            add_scaled(X[i], 1.0, W[i], n)
     else:
         _multiply(W, P, X, 0.0)
         _multiply(W, X, Q, 1.0)
@@ -202,6 +207,22 @@ def _invert_shifted(M: Array, shift: complex, work: Array, pivots: Array) -> int
 def _multiply(out: Array, left: Array, right: Array, keep: float) -> None:
     m, n, k = out.shape[0], out.shape[1], len(right)
     _gemm(_PLAIN, _PLAIN, n, m, k, 1.0, right, n, left, k, keep, out, n)
+
+
+@subroutine
+def _add_sandwich(X: Array, P: Array, Q: Array, W: Array, keep: float, hermitian: bool) -> None:
+    """Set ``X = keep X + P X Q``. Of a Hermitian result, little more than half is computed."""
+    n = len(Q)
+    _multiply(W, P, X, 0.0)
+    if not hermitian or n < 2 * _STRIP:
+        _multiply(X, W, Q, keep)
+        return
+    for top in range(0, n, _STRIP):
+        end = min(top + _STRIP, n)
+        _gemm(_PLAIN, _PLAIN, end, end - top, n, 1.0, Q, n, W[top], n, keep, X[top], n)
+        for j in range(end):
+            for i in range(max(top, j + 1), end):
+                X[j, i] = X[i, j].conjugate()
 
 
 @subroutine
