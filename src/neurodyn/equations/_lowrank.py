@@ -78,7 +78,10 @@ def solve_sylvester_lowrank(
     if not (m and n):
         return f[:, :0].copy(), g[:0].copy()
     found = adi_pair(a, b, f, g, math.sqrt(tol))
-    Y, Z = narrowed_pair(*found or sylvester_factors(*as_matrices("AB", a, b), f, g, tol), tol)
+    if found is None:
+        left, right = as_matrices("AB", a, b)
+        found = sylvester_factors(left, right, f, g, tol)
+    Y, Z = narrowed_pair(*found, tol)
     _flag(sylvester_residual(a, b, f, g, Y, Z), tol)
     return Y, Z
 

@@ -17,15 +17,13 @@ from neurodyn.equations._roth import solve_by_roth
 from neurodyn.equations._schur import without_waking_blas
 from neurodyn.equations._series import solve_by_series
 from neurodyn.equations._sign import solve_by_sign
-from neurodyn.equations._small import UNSOLVED, solve_small
+from neurodyn.equations._small import SMALL_SIDE, SMALL_UNKNOWNS, UNSOLVED, solve_small
 from neurodyn.equations._thin import MOST_LU_COLUMNS
 
 METHODS = ("auto", "schur", "sign", "roth")
 _DIRECT = {"sign": solve_by_sign, "roth": solve_by_roth}
 
-# Banded elimination is the quickest of all up to the first sizes, and beats two Schur forms up to
-# the second.
-SMALL_UNKNOWNS, SMALL_SIDE = 81, 28
+# Banded elimination beats two Schur forms up to these sizes.
 _BANDED_UNKNOWNS, _BANDED_SIDE = 290, 60
 _THIN_SIDE, _THIN_RATIO = 150, 24
 # Past this, two Schur forms at once cost less than one and a Hessenberg form in turn.

@@ -15,18 +15,22 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
-from neurodyn._simd import LANES, padded_zeros
+from neurodyn._simd import padded_zeros
+from neurodyn._simd.lanes import short_loop
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION, probe
 from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
+from neurodyn.equations._kronecker import assemble, eliminate, eliminate_again, substitute
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._parallel import both
-from neurodyn.equations._rows import add_row, swap_rows
+from neurodyn.equations._rows import add_row
 from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian, size_of
 
 # The mark in `orientation` of a sample that the kernel has left unsolved.
 UNSOLVED = 2
+# Up to these sizes no other method is as quick.
+SMALL_UNKNOWNS, SMALL_SIDE = 81, 28
 
 # Past this, the Schur method can be more accurate: its errors keep the equation's structure.
 _LARGEST_CONDITION = 1e7
@@ -54,14 +58,21 @@ def solve_small(
     )  # fmt: skip
 
 
-def solve_small_sylvester(A: Array, B: Array, C: Array) -> Array | None:
-    """Solve one equation, with A no smaller than B, or decline; the layers for stacks cost more."""
-    m, n = C.shape
-    entry, identity, K, work, scales, noise = _workspace(m, n, C.dtype, threading.get_ident())
-    X = np.empty((m, n), C.dtype)
+def solve_small_alone(
+    A: Array, B: Array | None, D: Array | None, first: float, second: float, rhs: Array
+) -> Array | None:
+    """Solve ``first A X B + second X D = rhs`` for X no wider than tall, or decline.
+
+    The layers for stacks would cost more than such an equation does.
+    """
+    m, n = rhs.shape
+    if not (0 < n <= m <= SMALL_SIDE and m * n <= SMALL_UNKNOWNS):
+        return None
+    entry, identity, K, work, scales, noise = _workspace(m, n, rhs.dtype, threading.get_ident())
+    X = np.empty((m, n), rhs.dtype)
     unsolved = entry(
-        A[None], identity, identity, B[None], 1.0, 1.0, C[None], X[None], _UNREAD, K, work, scales,
-        noise,
+        A[None], identity if B is None else B[None], identity, identity if D is None else D[None],
+        first, second, rhs[None], X[None], _UNREAD, K, work, scales, noise,
     )  # fmt: skip
     return None if unsolved else X
 
@@ -83,24 +94,25 @@ def _workspace(m: int, n: int, dtype: np.dtype[Any], thread: int) -> tuple[Any, 
         _solve_stack,
         *[given] * 4, types.float64, types.float64, given,
         array_type(dtype, 3, "A"), array_type(np.int8, 1, "A"),
-        array_type(dtype, 2), array_type(dtype, 3), array_type(np.float64, 2),
+        array_type(dtype, 3), array_type(dtype, 3), array_type(np.float64, 2),
         array_type(np.float64, 2, readonly=True),
         nogil=True,
     )  # fmt: skip
     identity = np.empty((1, 0, 0), dtype)
-    K = padded_zeros((m * n + 2, m * n + 2), dtype)
-    return entry, identity, K, padded_zeros((7, m, m), dtype), np.ones((2, m)), probe(m, n)
+    K = padded_zeros((2, m * n + 2, m * n + 2), dtype)
+    return entry, identity, K, padded_zeros((8, m, m), dtype), np.ones((2, m)), probe(m, n)
 
 
 def _solve_stack(
     As: Array, Bs: Array, Cs: Array, Ds: Array, first: float, second: float,
-    rhs: Array, out: Array, orientation: Array, K: Array, work: Array, scales: Array, noise: Array,
+    rhs: Array, out: Array, orientation: Array, system: Array, work: Array, scales: Array,
+    noise: Array,
 ) -> int:  # fmt: skip
     count, m, n = out.shape
     left, right = scales[0], scales[1]
     H, P, G, Q, F, reflectors = work[0], work[1], work[2], work[3], work[4], work[5]
-    # The residual takes the place of the reflectors.
-    residual, probed, standard = reflectors, work[6], Cs.shape[1] == 0
+    probed, residual, standard = work[6], work[7], Cs.shape[1] == 0
+    K, steps = system[0], system[1]
     reflections = m - 2 if standard else 0
     unsolved = 0
     for sample in range(count):
@@ -109,10 +121,14 @@ def _solve_stack(
         R, X = rhs[min(sample, len(rhs) - 1)], out[sample]
         find_scales(A, left)
         find_scales(B if len(B) else D, right)
+        size = _load(H, A, m, left) * _load(P, B, n, right)
+        size += _load(G, C, m, left) * _load(Q, D, n, right)
+        if standard:
+            reduce_to_hessenberg(H, m, reflectors)
+        assemble(K, m, n, first, H, P, second, G, Q, len(B) == 0)
+        band = m * n if not standard else 2 * n - 1 if len(B) else n
         sign, good = 0, False
         for refining in range(2):
-            size = _load(H, A, m, left) * _load(P, B, n, right)
-            size += _load(G, C, m, left) * _load(Q, D, n, right)
             for i in range(m):
                 for j in range(F.shape[1]):
                     F[i, j] = probed[i, j] = 0.0
@@ -121,16 +137,18 @@ def _solve_stack(
                     probed[i, j] = size * noise[i, j]
             if refining:
                 _weigh(probed, A, B, C, D, X, left, right, size)
-            if standard:
-                reduce_to_hessenberg(H, m, reflectors)
             for k in range(reflections):
                 reflect_rows(F, m, reflectors, k)
                 if refining:
                     reflect_rows(probed, m, reflectors, k)
-            _assemble(K, m, n, first, H, P, second, G, Q, F, probed, len(B) == 0)
-            band = m * n if not standard else 2 * n - 1 if len(B) else n
-            sign = _eliminate(K, m * n, band)
-            condition = _substitute(K, m * n) / m
+            for i in range(m):
+                for j in range(n):
+                    K[i * n + j, m * n], K[i * n + j, m * n + 1] = F[i, j], probed[i, j]
+            if refining:
+                eliminate_again(K, steps, m * n, band)
+            else:
+                sign = eliminate(K, steps, m * n, band)
+            condition = substitute(K, m * n) / m
             good = condition < (_LARGEST_CONDITION if refining else REFINED_CONDITION)
             for i in range(m):
                 for j in range(n):
@@ -146,11 +164,11 @@ def _solve_stack(
                     step = F[i, j] * (left[i] / right[j])
                     X[i, j] = F[i, j] = X[i, j] + step if refining else step
                     residual[i, j], largest = R[i, j], max(largest, size_of(F[i, j]))
-            size = _subtract_term(residual, first, A, F, B, m, n, H, P)
-            size += _subtract_term(residual, second, C, F, D, m, n, H, P)
+            gain = _subtract_term(residual, first, A, F, B, m, n, H, P)
+            gain += _subtract_term(residual, second, C, F, D, m, n, H, P)
             for i in range(m):
                 for j in range(n):
-                    good &= size_of(residual[i, j]) <= _LARGEST_RESIDUAL * size * largest < np.inf
+                    good &= size_of(residual[i, j]) <= _LARGEST_RESIDUAL * gain * largest < np.inf
             if good or not condition * _LEAST_WEIGHT < _LARGEST_CONDITION:
                 break
         if good and _keeps_symmetry(A, B, C, D, first == second) and nearly_hermitian(R):
@@ -182,14 +200,24 @@ def _weigh(
             probed[i, j] *= terms * (right[j] / left[i]) / (size * largest) + _LEAST_WEIGHT
 
 
-@subroutine
+@kernel
 def _size_of_term(left: Array, X: Array, right: Array, i: int, j: int) -> float:
     """Return one entry of ``|left| |X| |right|``."""
+    if len(left) == 0:
+        return _size_of_product(X, right, i, j)
     total = 0.0
-    for k in range(0 if len(left) else i, len(left) or i + 1):
-        for l in range(0 if len(right) else j, len(right) or j + 1):
-            term = size_of(X[k, l]) * (size_of(left[i, k]) if len(left) else 1.0)
-            total += term * (size_of(right[l, j]) if len(right) else 1.0)
+    for k in range(np.uint64(len(left))):
+        short_loop()
+        total += size_of(left[i, k]) * _size_of_product(X, right, k, j)
+    return total
+
+
+@kernel
+def _size_of_product(X: Array, right: Array, i: int, j: int) -> float:
+    total = 0.0 if len(right) else size_of(X[i, j])
+    for k in range(np.uint64(len(right))):
+        short_loop()
+        total += size_of(X[i, k]) * size_of(right[k, j])
     return total
 
 
@@ -209,80 +237,6 @@ def _load(target: Array, matrix: Array, n: int, scales: Array) -> float:
             total += size_of(target[i, j])
         largest = max(largest, total)
     return largest
-
-
-@subroutine
-def _assemble(
-    K: Array, m: int, n: int, first: float, A: Array, B: Array, second: float, C: Array, D: Array,
-    F: Array, probed: Array, plain: bool,
-) -> None:  # fmt: skip
-    """Write the Kronecker matrix for X read by rows, and beside it the two right sides."""
-    for row in range(np.uint64(m * n + 2)):
-        for column in range(np.uint64(K.shape[1])):
-            K[row, column] = 0.0
-    _add_kronecker(K, m, n, first, A, B, plain)
-    _add_kronecker(K, m, n, second, C, D, False)
-    for i in range(m):
-        for j in range(n):
-            K[i * n + j, m * n] = F[i, j]
-            K[i * n + j, m * n + 1] = probed[i, j]
-
-
-@kernel
-def _add_kronecker(
-    K: Array, m: int, n: int, weight: float, left: Array, right: Array, right_is_identity: bool
-) -> None:
-    # Unsigned indices need no test for wrapping.
-    count = np.uint64(n)
-    for i in range(np.uint64(m)):
-        for k in range(np.uint64(m)):
-            factor = weight * left[i, k]
-            if factor == 0:
-                continue
-            for j in range(count):
-                if right_is_identity:
-                    K[i * count + j, k * count + j] += factor
-                else:
-                    for l in range(count):
-                        K[i * count + j, k * count + l] += factor * right[l, j]
-
-
-@subroutine
-def _eliminate(K: Array, size: int, band: int) -> int:
-    """Make K upper triangular with inverted pivots, and return the sign of a real determinant."""
-    sign = 1
-    for k in range(size):
-        stop = min(k + band + 1, size)
-        best, largest = k, size_of(K[k, k])
-        for i in range(k + 1, stop):
-            if size_of(K[i, k]) > largest:
-                best, largest = i, size_of(K[i, k])
-        if best != k:
-            sign = -sign
-            swap_rows(K, k, best, k)
-        if K[k, k].real < 0:
-            sign = -sign
-        # Compiled complex division raises on zero, where a real one gives infinity.
-        inverse = 1.0 / K[k, k] if largest > 0 else np.nan
-        for i in range(k + 1, stop):
-            add_row(K, i, -K[i, k] * inverse, K, k, k + 1)
-        K[k, k] = inverse
-    return 0 if K.itemsize == 16 else sign
-
-
-@subroutine
-def _substitute(K: Array, size: int) -> float:
-    """Put the two solutions in the last two rows of K, and return the 1-norm of the second."""
-    growth = 0.0
-    for i in range(size - 1, -1, -1):
-        # The loop covers whole vectors; entries of the solutions that are not yet known are zero.
-        wanted, probed = K[i, size], K[i, size + 1]
-        for j in range(np.uint64((i + 1) & -LANES), np.uint64(K.shape[1])):
-            wanted -= K[i, j] * K[size, j]
-            probed -= K[i, j] * K[size + 1, j]
-        K[size, i], K[size + 1, i] = wanted * K[i, i], probed * K[i, i]
-        growth += size_of(K[size + 1, i])
-    return growth
 
 
 @subroutine

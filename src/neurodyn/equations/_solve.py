@@ -16,9 +16,10 @@ from neurodyn.equations._arguments import (
     square_size,
     stack_shape,
 )
-from neurodyn.equations._methods import METHODS, SMALL_SIDE, SMALL_UNKNOWNS, solve_each, solve_easy
+from neurodyn.equations._dense import adjoint
+from neurodyn.equations._methods import METHODS, solve_each, solve_easy
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._small import solve_small_sylvester
+from neurodyn.equations._small import solve_small_alone
 from neurodyn.errors import SingularEquationError
 
 _INT8 = np.dtype(np.int8)
@@ -53,7 +54,8 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     Warns
     -----
     AccuracyWarning
-        If the equation is so nearly singular that fewer than six digits are assured.
+        If the equation is so nearly singular that fewer than six digits are assured, or that
+        rounding its data could leave fewer than four.
 
     See Also
     --------
@@ -69,8 +71,7 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     if a.shape != (m, m) or b.shape != (n, n) or c.shape != (m, n):
         check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
         return _solve(Operator.sylvester, "ABC", matrices, method)
-    small = 0 < n <= m <= SMALL_SIDE and m * n <= SMALL_UNKNOWNS and method == "auto"
-    X = solve_small_sylvester(a, b, c) if small else None
+    X = solve_small_alone(a, None, b, 1.0, 1.0, c) if method == "auto" else None
     return _solve(Operator.sylvester, "ABC", matrices, method) if X is None else X
 
 
@@ -88,7 +89,11 @@ def solve_lyapunov(
     array([[4. , 0.5],
            [0.5, 1. ]])
     """
-    return _solve(negated_lyapunov, *_square_matrices(A, E, Q), method)
+    names, matrices = _square_matrices(A, E, Q)
+    a, q = matrices[0], matrices[-1]
+    plain = E is None and a.ndim == q.ndim == 2 and method == "auto"
+    X = solve_small_alone(a, None, adjoint(a), -1.0, -1.0, q) if plain else None
+    return _solve(negated_lyapunov, names, matrices, method) if X is None else X
 
 
 def solve_stein(
@@ -104,7 +109,11 @@ def solve_stein(
     >>> solve_stein([[0.5]], [[3.0]])
     array([[4.]])
     """
-    return _solve(negated_stein, *_square_matrices(A, E, Q), method)
+    names, matrices = _square_matrices(A, E, Q)
+    a, q = matrices[0], matrices[-1]
+    plain = E is None and a.ndim == q.ndim == 2 and method == "auto"
+    X = solve_small_alone(a, adjoint(a), None, -1.0, 1.0, q) if plain else None
+    return _solve(negated_stein, names, matrices, method) if X is None else X
 
 
 def solve_generalized_sylvester(
