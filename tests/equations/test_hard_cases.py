@@ -173,15 +173,20 @@ def test_variance_of_a_slow_autoregression(order, pole):
     assert abs(report.X[0, 0] / exact - 1) <= min(1e-4, report.error)
 
 
-def test_a_slow_autoregression_is_solved_exactly_and_flagged_for_its_sensitivity():
+def test_a_slow_autoregression_is_solved_exactly_and_its_sensitivity_is_reported():
     A, Q = companion(np.poly([31 / 32] * 6)), np.diag([1, 0, 0, 0, 0, 0])
-    with pytest.warns(nd.AccuracyWarning):
-        X = nd.solve_stein(A, Q)
+    X = nd.solve_stein(A, Q)
     assert_allclose(X[0, 0], 4.504230148977837e15, rtol=1e-12)
     estimate = factor_stein(A).report(Q).error
     A[0, 2] = np.nextafter(A[0, 2], np.inf)
     moved = error(factor_stein(A).report(Q).X, X)
     assert moved < estimate < 30 * moved
+
+
+def test_a_slower_autoregression_is_flagged_for_its_sensitivity():
+    with pytest.warns(nd.AccuracyWarning):
+        X = nd.solve_stein(companion(np.poly([63 / 64] * 6)), np.diag([1, 0, 0, 0, 0, 0]))
+    assert_allclose(X[0, 0], float(mpmath.hyp2f1(6, 6, 1, (63 / 64) ** 2)), rtol=1e-3)
 
 
 def test_an_unstable_system_still_has_a_solution():

@@ -27,7 +27,8 @@ from neurodyn.equations._thin import ThinSolver, is_thin
 from neurodyn.errors import SingularEquationError, warn_caller
 
 _CERTAINLY_REGULAR = 1e12
-_FLAGGED_ERROR = 1e-6
+# The solver answers for six digits. Rounded data may cost two more before that is worth a warning.
+_FLAGGED_ERROR, _FLAGGED_SENSITIVITY = 1e-6, 1e-4
 _SAFE_TO_INVERT = 1e5
 
 Solver = SchurSolver | ThinSolver | StandardSolver
@@ -52,6 +53,17 @@ class Report(NamedTuple):
     residual: float
     separation: float
     error: float
+
+
+class _Assessment(NamedTuple):
+    X: Array
+    error: float
+    tolerated: float = _FLAGGED_ERROR
+
+    def flagged(self) -> Array:
+        if self.error > self.tolerated:
+            warn_inaccurate(f"the estimated bound on its relative error is {self.error:.1e}")
+        return self.X
 
 
 class Factorization:
@@ -139,7 +151,8 @@ class Factorization:
         Warns
         -----
         AccuracyWarning
-            If the equation is so nearly singular that fewer than six digits are assured.
+            If the equation is so nearly singular that fewer than six digits are assured, or that
+            rounding its data could leave fewer than four.
         """
         sides = self._checked(rhs, "rhs")
         if sides.ndim == 2:
@@ -153,13 +166,12 @@ class Factorization:
         """Do as `solve` for one finite matrix of the right shape and at least the right dtype."""
         X = self._solve_quietly(rhs)
         if X.size and self._suspect:
-            X, error = self._assessed(rhs, X, improve=True)
-            _flag(error)
+            X = self._assessed(rhs, X, improve=True).flagged()
         return X
 
     def flag_if_inaccurate(self, rhs: Array, X: Array) -> None:
-        """Warn if fewer than six digits of X are assured."""
-        _flag(self._assessed(rhs, X, improve=False)[1])
+        """Warn about X as `solve` would."""
+        self._assessed(rhs, X, improve=False).flagged()
 
     def report(self, rhs: ArrayLike, X: ArrayLike | None = None) -> Report:
         """Solve for one right side, or take a given solution `X`, and estimate its accuracy."""
@@ -173,7 +185,7 @@ class Factorization:
             return Report(solution, 0.0, np.inf, 0.0)
         dtype = np.result_type(side, solution)
         side, solution = side.astype(dtype, copy=False), solution.astype(dtype, copy=False)
-        solution, error = self._assessed(side, solution, improve=X is None)
+        solution, error, _ = self._assessed(side, solution, improve=X is None)
         residual = norm(self._operator_for(side).residual(solution, side))
         separation = estimate_separation(self.operator, self.invert, self._invert_adjoint, rounds=3)
         return Report(solution, residual / (norm(side) or 1.0), separation, error)
@@ -188,19 +200,22 @@ class Factorization:
     def _operator_for(self, rhs: Array) -> Operator:
         return self.operator.map(lambda M: M.astype(rhs.dtype, copy=False))
 
-    def _assessed(self, rhs: Array, X: Array, *, improve: bool) -> tuple[Array, float]:
+    def _assessed(self, rhs: Array, X: Array, *, improve: bool) -> _Assessment:
         """Return X, or a better solution if that is wanted and found, and its estimated error."""
         operator = self._operator_for(rhs)
         bound, row = estimate_error(operator, rhs, X, self.invert, self._invert_adjoint)
         if bound <= _FLAGGED_ERROR or not X.any():
-            return X, bound
+            return _Assessment(X, bound)
         # That bound can be far too cautious, so the error is measured before anyone is alarmed.
         exact, found = polished(X, lambda Y: self.invert(precise_residual(operator, Y, rhs)), 0.1)
         if not found:
-            return X, bound
+            return _Assessment(X, bound)
         X = self._with_symmetry(rhs, exact) if improve else X
         error = float(np.abs(X - exact).max() / np.abs(X).max())
-        return X, min(bound, 2 * error + estimate_sensitivity(operator, rhs, exact, row))
+        bound = min(bound, 2 * error + estimate_sensitivity(operator, rhs, exact, row))
+        if 2 * error > _FLAGGED_ERROR:
+            return _Assessment(X, bound)
+        return _Assessment(X, bound, _FLAGGED_SENSITIVITY)
 
     def _with_symmetry(self, rhs: Array, X: Array) -> Array:
         return hermitian_part(X) if self._mirrored and is_nearly_hermitian(rhs) else X
@@ -261,11 +276,6 @@ def _why_singular(operator: Operator, *, mirrored: bool) -> str:
     else:
         cause = "A and -B share an eigenvalue"
     return f"The equation has no unique solution: to working precision, {cause}."
-
-
-def _flag(error: float) -> None:
-    if error > _FLAGGED_ERROR:
-        warn_inaccurate(f"the estimated bound on its relative error is {error:.1e}")
 
 
 def warn_inaccurate(evidence: str) -> None:
