@@ -10,46 +10,51 @@ import numpy as np
 import scipy.io
 import scipy.linalg
 import slycot
+from scipy import sparse
 
 import neurodyn as nd
 from benchmarks.datasets import data_path
 from benchmarks.harness import (
     Comparison,
     best_time,
-    command_time,
+    command_cost,
     comparison_table,
-    duration,
     peak_bytes,
+    python_cost,
+    size,
     table,
 )
-from neurodyn.equations import factor_sylvester, solve_lyapunov_lowrank
+from neurodyn.equations import (
+    factor_lyapunov,
+    factor_sylvester,
+    hankel_singular_values,
+    roth,
+    solve_generalized_sylvester,
+    solve_lyapunov_lowrank,
+)
 
 norm = np.linalg.norm
-LONG_SECONDS = 0.5
-THREADED_SECONDS = 1e-3
+LONG_SECONDS = 0.8
 
 
 def timed(work):
     """Return the result and the least time; long work is timed only once."""
+    best_time(int, budget=0)  # lets the BLAS threads of earlier work go to sleep
     start = time.perf_counter()
     result = work()
     seconds = time.perf_counter() - start
     if seconds < LONG_SECONDS:
         seconds = min(seconds, best_time(work, budget=0.06, repeats=1))
-    if seconds > THREADED_SECONDS:
-        # Each library has its own BLAS, whose threads spin for a while after their last job.
-        time.sleep(0.1)
     return result, seconds
 
 
-def compare(case, ours, peers, residual, target=None):
+def compare(case, ours, peers, residual, target=None, measure="residual"):
     X, seconds = timed(ours)
     results = {name: timed(work) for name, work in peers.items()}
     best = min(residual(result) for result, _ in results.values())
-    note = f"residual {residual(X):.1e}, best peer {best:.1e}"
-    return Comparison(
-        case, seconds, {name: each[1] for name, each in results.items()}, target, note
-    )
+    note = f"{measure} {residual(X):.1e}, best peer {best:.1e}"
+    times = {name: each[1] for name, each in results.items()}
+    return Comparison(case, seconds, times, target, note, peak_bytes(ours))
 
 
 def random(seed, n, shift=1.5, kind=float):
@@ -60,7 +65,7 @@ def random(seed, n, shift=1.5, kind=float):
     return M / n**0.5 + shift * np.eye(n)
 
 
-def sylvester(case, A, B, target=None, only=None):
+def sylvester(case, A, B, target=None, only=None, method="auto"):
     m, n = len(A), len(B)
     C = np.random.default_rng(3).standard_normal((m, n))
     peers = {"SciPy": lambda: scipy.linalg.solve_sylvester(A, B, C)}
@@ -68,7 +73,7 @@ def sylvester(case, A, B, target=None, only=None):
         peers["Slycot"] = lambda: slycot.sb04md(m, n, A, B, C.copy())
     return compare(
         case,
-        lambda: nd.solve_sylvester(A, B, C),
+        lambda: nd.solve_sylvester(A, B, C, method=method),
         {only: peers[only]} if only else peers,
         lambda X: norm(A @ X + X @ B - C) / norm(C),
         target,
@@ -99,7 +104,7 @@ def other_cases():
         yield sylvester(f"Symmetric, n = {n}", A, B, 4)
     for n in 4, 32, 200:
         yield sylvester(f"Complex, n = {n}", random(1, n, 2, complex), random(2, n, 2, complex))
-    for n in 8, 200:
+    for n in 8, 14, 200:
         units = np.logspace(0, 6, n)
         A = random(1, n, 3) * np.outer(units, 1 / units)
         yield sylvester(f"Badly scaled, n = {n}", A, random(2, n, 3))
@@ -176,55 +181,183 @@ def symmetric_cases():
     yield with_mass(300)
 
 
-def rail_cases():
+def generalized(m, n):
+    A, B, C, D = (random(seed, order, 0) for seed, order in enumerate((m, n, m, n)))
+    R = np.random.default_rng(3).standard_normal((m, n))
+
+    def inverted():
+        return np.linalg.solve(C, A), D @ np.linalg.inv(B), np.linalg.solve(C, R) @ np.linalg.inv(B)
+
+    return compare(
+        f"Generalised, {m} × {n}",
+        lambda: solve_generalized_sylvester(A, B, C, D, R),
+        {
+            "SciPy": lambda: scipy.linalg.solve_sylvester(*inverted()),
+            "Slycot": lambda: slycot.sb04md(m, n, *inverted()),
+        },
+        lambda X: norm(A @ X @ B + C @ X @ D - R) / norm(R),
+    )
+
+
+def singular(n):
+    A, X = random(1, n), random(2, n)
+    C = A @ X - X @ A
+
+    def kronecker():
+        K = np.kron(A, np.eye(n)) - np.kron(np.eye(n), A.T)
+        U, values, Vh = np.linalg.svd(K)
+        rank = np.count_nonzero(values > 1e-12 * values[0])
+        return (Vh[:rank].T @ (U[:, :rank].T @ C.ravel() / values[:rank])).reshape(n, n)
+
+    return compare(
+        f"Roth, singular, n = {n}",
+        lambda: roth(A, -A, C).X,
+        {"NumPy": kronecker},
+        lambda X: norm(A @ X - X @ A - C) / norm(C),
+    )
+
+
+def further_side(n):
+    A, B, C = (random(seed, n) for seed in range(3))
+    (S, U), (T, V), factors = scipy.linalg.schur(A), scipy.linalg.schur(B), factor_sylvester(A, B)
+    return compare(
+        f"A further right side, n = {n}",
+        lambda: factors.solve(C),
+        {"SciPy": lambda: U @ scipy.linalg.lapack.dtrsyl(S, T, U.T @ C @ V)[0] @ V.T},
+        lambda X: norm(A @ X + X @ B - C) / norm(C),
+    )
+
+
+def reported(n):
+    A, Q = random(1, n, -1.5), np.eye(n)
+    return compare(
+        f"Lyapunov with estimates, n = {n}",
+        lambda: factor_lyapunov(A).report(Q).X,
+        {"Slycot": lambda: slycot.sb03md57(A, C=-Q, job="B", trana="T")[2]},
+        lambda X: norm(A @ X + X @ A.T + Q) / norm(Q),
+    )
+
+
+def feature_cases():
+    for m, n in (4, 4), (30, 30), (300, 300), (200, 20):
+        yield generalized(m, n)
+    for n in 3, 10, 30:
+        yield singular(n)
+    for n in 5, 50, 500:
+        yield further_side(n)
+    for n in 5, 30, 300:
+        yield reported(n)
+    for method, n in itertools.product(("schur", "sign"), (5, 50, 500)):
+        yield sylvester(f'method="{method}", n = {n}', random(1, n), random(2, n), method=method)
+
+
+def pymor_model(A, B, C, E=None):
     from pymor.core.logger import set_log_levels
     from pymor.models.iosys import LTIModel
 
     set_log_levels({"pymor": "ERROR"})
-    model = scipy.io.loadmat(data_path("matrices/rail_1357.mat"))
-    A, E, B, C = model["A"], model["E"], model["B"].toarray(), model["C"].toarray()
-    M, F = np.linalg.solve(E.toarray(), A.toarray()), np.linalg.solve(E.toarray(), B)
+    return LTIModel.from_matrices(A, B, C, E=E)
+
+
+def gramian(case, A, B, E, peers=None, target=None):
+    # The residual is applied to random vectors, since X would be too large to form.
+    V = np.random.default_rng(0).standard_normal((len(B), 20))
+    mass = sparse.eye_array(len(B)) if E is None else E
 
     def residual(found):
-        X = found if found.shape == A.shape else found @ found.T
-        return norm(A @ X @ E.T + E @ X @ A.T + B @ B.T) / norm(B.T @ B)
+        def times(M):
+            return found @ M if found.shape == A.shape else found @ (found.T @ M)
+
+        given = B @ (B.T @ V)
+        return norm(A @ times(mass.T @ V) + mass @ times(A.T @ V) + given) / norm(given)
+
+    peers = peers or {"pyMOR": lambda: pymor_model(A, B, B.T, E).gramian("c_lr").to_numpy()}
+    return compare(case, lambda: solve_lyapunov_lowrank(A, B, E=E), peers, residual, target)
+
+
+def hankel(case, A, B, C, E=None):
+    def by_slycot():
+        return slycot.ab09ad("C", "B", "N", len(A), B.shape[1], len(C), A, B, C, nr=1)[-1]
+
+    def by_pymor():
+        return pymor_model(A, B, C, E).hsv()
 
     def ours():
-        return solve_lyapunov_lowrank(A, B, E=E)
+        return hankel_singular_values(A, B, C, E=E)
 
-    def adi():
-        return LTIModel.from_matrices(A, B, C, E=E).gramian("c_lr").to_numpy()
+    name, peer = ("pyMOR", by_pymor) if sparse.issparse(A) else ("Slycot", by_slycot)
+    (values, seconds), (theirs, peer_seconds) = timed(ours), timed(peer)
+    note = f"the largest five differ by {np.abs(values[:5] - theirs[:5]).max() / values[0]:.0e}"
+    return Comparison(case, seconds, {name: peer_seconds}, None, note, peak_bytes(ours))
 
+
+def low_rank_cases():
+    for n in 10, 100, 1000:
+        A, B = random(1, n, -1.5), random(2, n, 0)
+        yield hankel(f"Hankel singular values, dense, n = {n}", A, B[:, :2], B[:3])
+    for side in 25, 80:
+        line = sparse.diags_array([1.6, -2, 0.4], offsets=[-1, 0, 1], shape=(side, side))
+        A, B = sparse.kronsum(line, line, format="csc"), np.ones((side**2, 1))
+        yield gramian(f"Gramian of a convecting plate, n = {side**2}", A, B, None)
+
+
+def rail(states):
+    model = scipy.io.loadmat(data_path(f"matrices/rail_{states}.mat"))
+    return model["A"], model["B"].toarray(), model["C"].toarray(), model["E"]
+
+
+def rail_cases():
+    A, B, C, E = rail(1357)
+    M, F = np.linalg.solve(E.toarray(), A.toarray()), np.linalg.solve(E.toarray(), B)
     dense = {
         "SciPy": lambda: scipy.linalg.solve_continuous_lyapunov(M, -F @ F.T),
         "Slycot": lambda: slycot.sb03md57(M, C=-F @ F.T, trana="T")[2],
     }
-    against_dense = compare("Gramian, against dense solvers", ours, dense, residual, 3)
+    against_dense = gramian("Gramian, against dense solvers", A, B, E, dense, 3)
     yield against_dense
-    yield compare("Gramian, against sparse ADI", ours, {"pyMOR": adi}, residual)
-    (Y, Z), seconds = timed(lambda: nd.solve_sylvester_lowrank(M, M.T, -F, F.T))
-    note = f"residual {residual(Y @ Z):.1e}, width {len(Z)}"
-    yield Comparison("The same by solve_sylvester_lowrank", seconds, against_dense.peers, 3, note)
+    yield gramian("Gramian, against sparse ADI", A, B, E)
+    work = functools.partial(nd.solve_sylvester_lowrank, M, M.T, -F, F.T)
+    (Y, Z), seconds = timed(work)
+    note = (
+        f"residual {norm(M @ Y @ Z + Y @ (Z @ M.T) + F @ F.T) / norm(F.T @ F):.1e}, width {len(Z)}"
+    )
+    case = "The same by solve_sylvester_lowrank, from the dense E⁻¹A"
+    yield Comparison(case, seconds, against_dense.peers, 3, note, peak_bytes(work))
+    yield hankel("Hankel singular values", A, B, C, E)
+    A, B, C, E = rail(5177)
+    yield gramian("Gramian with 5177 states", A, B, E)
 
 
-def other_figures():
-    for method in "auto", "schur":
-        A, B, C = (random(seed, 2000) for seed in range(3))
-        peak = peak_bytes(functools.partial(nd.solve_sylvester, A, B, C, method=method))
-        yield f"Peak memory, n = 2000, {method} (target 12 n²)", f"{peak / C.nbytes:.1f} n² numbers"
-    A, B, C = (random(seed, 500) for seed in range(3))
-    factors = factor_sylvester(A, B)
-    yield "A further right side, n = 500", duration(best_time(lambda: factors.solve(C)))
-    yield "A report with estimates, n = 500", duration(best_time(lambda: factors.report(C)))
-    _, seconds = timed(lambda: nd.solve_sylvester(A, B, C, method="sign"))
-    yield "The sign iteration, n = 500", duration(seconds)
+SCRIPT = """
+import sys, numpy as np, scipy.linalg
+A, B, C = map(np.load(sys.argv[1]).get, "ABC")
+X = scipy.linalg.solve_sylvester(A, B, C)
+print(np.linalg.norm(A @ X + X @ B - C) / np.linalg.norm(C))
+np.save(sys.argv[2], X)
+"""
+
+
+def command_cases():
     with tempfile.TemporaryDirectory() as folder:
         problem, out = Path(folder, "problem.npz"), Path(folder, "X.npy")
-        np.savez(problem, A=A, B=B, C=C)
-        yield (
-            "`neurodyn solve`, n = 500",
-            duration(command_time("solve", problem, "--out", out, repeats=1)),
-        )
+        for n in 10, 500, 1000:
+            np.savez(problem, **{name: random(seed, n) for seed, name in enumerate("ABC")})
+            ours = command_cost("solve", problem, "--out", out, repeats=1)
+            script = python_cost("-c", SCRIPT, problem, out, repeats=1)
+            peers, note = (
+                {"SciPy script": script.seconds},
+                f"the script takes {size(script.memory)}",
+            )
+            yield Comparison(
+                f"`neurodyn solve`, n = {n}", ours.seconds, peers, None, note, ours.memory
+            )
+
+
+def memory_figures():
+    A, B, C = (random(seed, 2000) for seed in range(3))
+    for method in "auto", "schur":
+        peak = peak_bytes(functools.partial(nd.solve_sylvester, A, B, C, method=method))
+        yield f"n = 2000, {method}", f"{peak / C.nbytes:.1f} n² numbers"
 
 
 def warm_up():
@@ -257,6 +390,19 @@ def sections():
     )
     yield comparison_table("Stacks", "One call, against a Python loop.", stack_cases())
     yield comparison_table("Lyapunov and Stein equations", "Q is I.", symmetric_cases())
+    yield comparison_table(
+        "Other equations and methods",
+        "For a generalised equation the peers invert B and C, and do not refine. Roth's baseline "
+        "is the SVD of the Kronecker matrix. For a further right side, SciPy keeps both Schur "
+        "forms and calls trsyl. Slycot's estimates are of the separation and the error.",
+        feature_cases(),
+    )
+    yield comparison_table(
+        "Low rank",
+        "pyMOR's ADI runs at its default tolerance. Slycot's time is for a balanced truncation to "
+        "one state.",
+        low_rank_cases(),
+    )
     if data_path("matrices/rail_1357.mat").exists():
         yield comparison_table(
             "Low rank: the steel rail with 1357 states",
@@ -264,4 +410,14 @@ def sections():
             "E, at its default tolerance.",
             rail_cases(),
         )
-    yield table("Other figures", "Memory excludes the inputs.", ["Case", "Figure"], other_figures())
+    yield comparison_table(
+        "The command",
+        "Whole processes, from a .npz file to a .npy file, with compiled code in the cache.",
+        command_cases(),
+    )
+    yield table(
+        "Peak memory",
+        "The inputs are excluded. The target is 12 n².",
+        ["Case", "Figure"],
+        memory_figures(),
+    )
