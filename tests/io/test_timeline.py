@@ -115,3 +115,24 @@ def test_spacing_is_checked_across_chunks(monkeypatch):
     monkeypatch.setattr(sys, "stdin", streams.TextIOWrapper(Trickle(text)))
     with pytest.raises(ValueError, match="standard input, row 6: t goes from 3 to 5"):
         [table.timeline() for table in io.read_chunks("-")]
+
+
+@pytest.mark.parametrize("name", ["Elapsed Time", "time_us", "Zeit [s]", "tout", "x (µs)"])
+def test_a_column_that_mentions_the_time_counts_only_if_it_rises_evenly(tmp_path, name):
+    for first, signals in [([0, 10.2, 20, 29.9, 40], ["y"]), ([3, 1, 4, 1, 5], [name, "y"])]:
+        text = f"{name},y\n" + "".join(f"{each},1\n" for each in first)
+        (tmp_path / "log.csv").write_text(text, encoding="utf-8")
+        assert io.read_table(tmp_path / "log.csv").signals() == signals
+
+
+@pytest.mark.parametrize(
+    ("stamps", "step"),
+    [
+        (["0 sec", "0.25 sec", "0.5 sec"], 0.25),
+        (["1 min", "3 min", "5 min"], 120),
+        (["0 days 23:00:00", "1 days 00:00:00", "1 days 01:00:00"], 3600),
+    ],
+)
+def test_durations_count_in_seconds(tmp_path, stamps, step):
+    (tmp_path / "log.csv").write_text("Time,y\n" + "".join(f"{each},1\n" for each in stamps))
+    assert io.read_table(tmp_path / "log.csv").timeline().step == step

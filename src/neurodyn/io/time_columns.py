@@ -1,5 +1,6 @@
 """Which columns of a table tell the time, and the stamps that they hold."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -13,6 +14,13 @@ _TIME_NAMES = {"time", "timestamp", "datetime", "date", "time_s", "time_sec", "t
 _CALENDAR_NAMES = ["year", "month", "day", "hour", "minute", "second"]
 # These may as well be a temperature or a stiffness, so they count only if they tick steadily.
 _COUNTER_NAMES = {"t", "k", "n", "index", "sample", "step", "seconds", "week", *_CALENDAR_NAMES}
+# So may a column that only mentions the time, though a logger's clock is allowed some jitter.
+_MENTIONS_TIME = re.compile(
+    r"(?<![a-z])(time(stamp)?|tout|millis|micros|zeit)(?![a-z])|[(\[]([muμ]?s|sec)[)\]]$"
+    r"|^t_([mu]s|sec)$|^unnamed: 0$"
+)
+# As MATLAB writes a timetable, and pandas a Timedelta.
+_DURATION = re.compile(r"-?[\d.]+ ?(ms|s|sec|min|hr|days?)|\d+ days [\d:.]+")
 
 
 def is_time_name(name: str) -> bool:
@@ -42,6 +50,9 @@ def find_time_columns(names: Sequence[str], columns: Sequence[Array]) -> list[in
     for k, name in enumerate(bare_names):
         if name in _COUNTER_NAMES and (_ticks(columns[k]) if len(columns[k]) > 2 else k == 0):
             return [k]
+    for k, name in enumerate(names):
+        if _MENTIONS_TIME.search(name.casefold()) and _rises_evenly(columns[k]):
+            return [k]
     return []
 
 
@@ -63,6 +74,8 @@ def read_stamps(
     elif _holds_dates(first) or date_format:
         times = parse_times_of_day(others[0][1], where) if others else None
         stamps, date_format = parse_dates(first, times, date_format, place)
+    elif all(isinstance(cell, str) and _DURATION.fullmatch(cell) for cell in first):
+        stamps = _as_seconds(first)
     elif others:
         stamps = _join_calendar(list(columns.values()), where)
     else:
@@ -80,13 +93,17 @@ def _holds_dates(column: Array) -> bool:
     return 2 * sum(map(is_date, column[:10])) >= len(column[:10])
 
 
-def _ticks(column: Array) -> bool:
+def _ticks(column: Array, jitter: float = 1e-3) -> bool:
     if column.dtype.kind not in "fiu":
         return False
     with np.errstate(invalid="ignore"):
         steps = np.diff(column.astype(float))
         usual = np.median(steps)
-        return bool(usual and np.mean(abs(steps - usual) <= 1e-3 * abs(usual)) > 0.6)
+        return bool(usual and np.mean(abs(steps - usual) <= jitter * abs(usual)) > 0.6)
+
+
+def _rises_evenly(column: Array) -> bool:
+    return len(column) > 2 and _ticks(column, 0.1) and bool((column[1:] > column[:-1]).all())
 
 
 def _compact_format(number: float) -> str | None:
@@ -101,6 +118,12 @@ def _as_floats(column: Array, place: Callable[[int], str]) -> Array:
         if not isinstance(cell, float):
             raise ValueError(f"{place(row)}: {complaint(cell)} or a date.")
     return column.astype(float)
+
+
+def _as_seconds(durations: Array) -> Array:
+    import pandas as pd
+
+    return pd.to_timedelta(durations, errors="coerce").to_numpy() / np.timedelta64(1, "s")
 
 
 def _join_calendar(columns: Sequence[Array], where: Callable[[int], str]) -> Array:
