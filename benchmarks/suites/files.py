@@ -116,7 +116,7 @@ def by_hand(variables):
 
 
 def binary_rows(folder):
-    for rows in (1000, 10_000, 100_000):
+    for rows in (500, 5000, 50_000):
         pd.DataFrame(samples(rows)).to_excel(folder / "book.xlsx", index=False)
         peers = {"pandas with calamine": functools.partial(pd.read_excel, engine="calamine")}
         yield reading(f".xlsx, {rows:,} rows", folder / "book.xlsx", peers)

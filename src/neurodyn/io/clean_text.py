@@ -27,24 +27,26 @@ def parse_clean(
     words = [k for k in range(len(like)) if k not in numeric]
     dated = [k for k in words if isinstance(text, Path) and _ISO_DATE.fullmatch(str(like[k][0]))]
     words = [k for k in words if k not in dated]
-    missing_spellings: Any = _MISSING_SPELLINGS
-    if len(numeric) < len(like):  # a label may well be "NA"
-        missing_spellings = dict.fromkeys([*numeric, len(like)], _MISSING_SPELLINGS)
+    by_column: dict[str, Any] = {"dtype": float, "na_values": _MISSING_SPELLINGS}
+    if len(numeric) < len(like):  # pandas is slower when its settings differ between columns
+        by_column = {
+            "dtype": dict.fromkeys(words, object) | dict.fromkeys(numeric, float),
+            "na_values": dict.fromkeys([*numeric, len(like)], _MISSING_SPELLINGS),
+            "skipinitialspace": True,
+        }
     try:
         frame = pd.read_csv(
             io.BytesIO(text) if isinstance(text, bytes) else text.absolute(),
             sep=delimiter or r"\s+",
             header=None,
             skiprows=skip,
-            dtype=dict.fromkeys(words, object) | dict.fromkeys(numeric, float),
             parse_dates=dated or None,
             date_format="ISO8601" if dated else None,
             decimal="," if numbers.decimal_commas else ".",
-            skipinitialspace=len(numeric) < len(like),  # slow, and numbers do not need it
             skip_blank_lines=False,
             keep_default_na=False,
-            na_values=missing_spellings,
             compression=None,
+            **by_column,
         )
     except ValueError:
         return None

@@ -13,7 +13,7 @@ from neurodyn._memory import check_fits
 from neurodyn.io.arrays import ARRAY_SUFFIXES, full_scale, read_arrays, read_wave
 from neurodyn.io.names import find_columns, listed, numbered
 from neurodyn.io.paths import STANDARD_STREAM, FilePath, split_part, suffix_of
-from neurodyn.io.rows import Block
+from neurodyn.io.rows import Block, as_array
 from neurodyn.io.sheets import SHEET_SUFFIXES, read_sheet
 from neurodyn.io.table import Table
 from neurodyn.io.text import read_text
@@ -40,7 +40,7 @@ def read_table(path: FilePath) -> Table:
         return Table(source_name(path), blocks[0])
     parts = zip(*(block.columns for block in blocks), strict=True)
     columns = [np.concatenate(each) for each in parts]
-    lines = np.concatenate([block.lines for block in blocks])
+    lines = np.concatenate([as_array(block.lines) for block in blocks])
     return Table(source_name(path), blocks[0]._replace(columns=columns, lines=lines))
 
 
@@ -122,4 +122,4 @@ def _in_pieces(columns: Mapping[str, Array], file: str, whole: bool) -> Iterator
     size = length if whole else max(1, _CELLS_PER_BLOCK // len(columns))
     for start in range(0, length, size):
         pieces = [column[start : start + size] for column in columns.values()]
-        yield Block([list(columns)], pieces, np.arange(start + 1, start + 1 + len(pieces[0])))
+        yield Block([list(columns)], pieces, range(start + 1, start + 1 + len(pieces[0])))

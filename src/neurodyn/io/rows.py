@@ -23,7 +23,7 @@ class Block(NamedTuple):
         The names of the columns, then any other names that they answer to.
     columns : list of ndarray
         Numbers, dates, or objects where some cell holds text.
-    lines : ndarray of int
+    lines : range or ndarray of int
         The number of each row in its file.
     rate : int or None
         Samples a second, if the file records it.
@@ -31,8 +31,13 @@ class Block(NamedTuple):
 
     headers: list[list[str]]
     columns: list[Array]
-    lines: Array
+    lines: Array | range
     rate: int | None = None
+
+
+def as_array(numbers: Array | range) -> Array:
+    """Return the numbers of rows as an array; a range spares the memory of most of them."""
+    return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
 
 
 class RowReader:
@@ -68,7 +73,7 @@ class RowReader:
         columns = list(zip(*kept, strict=False))[:width]
         return self.block(self.numbers.convert(columns), np.array(lines))
 
-    def block(self, columns: list[Array], lines: Array) -> Block:
+    def block(self, columns: list[Array], lines: Array | range) -> Block:
         """Return converted columns as a block, unless they end in a spreadsheet's totals."""
         for last in (column[-1] for column in columns):
             if isinstance(last, str) and _TOTAL.fullmatch(last):

@@ -8,8 +8,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from neurodyn.io.cells import is_value
 from neurodyn.io.clean_text import parse_clean
 from neurodyn.io.layout import find_delimiter, find_text_layout, is_remark, split_lines
@@ -51,7 +49,7 @@ def _read_blocks(texts: Iterator[str], source: str, whole: Path | None) -> Itera
             is_plain = columns is not None
         if columns:
             count = len(columns[0])
-            block: Block | None = reader.block(columns, np.arange(line, line + count))
+            block: Block | None = reader.block(columns, range(line, line + count))
         else:
             count = text.count("\n")
             block = _parse_any(text, delimiter, line, reader, source)
@@ -60,7 +58,7 @@ def _read_blocks(texts: Iterator[str], source: str, whole: Path | None) -> Itera
         if block and whole and _pandas_pays(size, size, is_plain):
             columns = parse_clean(whole, line - 1, delimiter, block.columns, reader.numbers)
             if columns and len(block.lines) == count <= len(columns[0]):
-                yield reader.block(columns, np.arange(line, line + len(columns[0])))
+                yield reader.block(columns, range(line, line + len(columns[0])))
                 return
         line += count
         if block:

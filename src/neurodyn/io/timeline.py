@@ -1,18 +1,20 @@
 """Time stamps on an even grid: checking them, chunk after chunk, and continuing them."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.io.rows import as_array
 
 Unit = Literal["plain", "seconds", "weekdays", "months", "month ends"]
 
 # Loggers jitter, and stamps are rounded when they are printed.
 _JITTER = 0.1
-_STEPS_JUDGED = 10_000
+_STEPS_AT_ONCE = 2**14
 _DAY = np.timedelta64(1, "D")
 _SECOND = np.timedelta64(1, "s")
 
@@ -27,9 +29,6 @@ class Timeline:
         The name of their column.
     stamps : ndarray of float64 or datetime64
         One for each row, increasing.
-    slots : ndarray of int
-        The number of each row's sample, from 0 at the first row of the file, counting the samples
-        that the file skips.
     unit : str
         What a step is counted in: "plain" numbers, "seconds", "weekdays", "months" or "month ends".
     stride : float or None
@@ -38,9 +37,14 @@ class Timeline:
 
     name: str
     stamps: Array
-    slots: Array
+    _slots: Array | range
     unit: Unit
     stride: float | None
+
+    @functools.cached_property
+    def slots(self) -> Array:
+        """The number of each row's sample: from 0 at the file's first row, and counting gaps."""
+        return as_array(self._slots)
 
     @property
     def step(self) -> float | None:
@@ -76,7 +80,7 @@ class Clock:
         self,
         name: str,
         stamps: Array,
-        lines: Array,
+        lines: Array | range,
         where: Callable[[int], str],
         *,
         even: bool,
@@ -85,7 +89,7 @@ class Clock:
         """Check the stamps of the rows at `lines`, and return their timeline."""
         latest = self._latest if lines[0] > self._latest_line else None
         joined = np.concatenate([latest.stamps[-1:], stamps]) if latest else stamps
-        first_slot, span = (latest.slots[-1], self._span) if latest else (0, 0.0)
+        first_slot, span = (latest._slots[-1], self._span) if latest else (0, 0.0)
 
         def fault(step: int, problem: str) -> ValueError:
             later, earlier = _show(joined[step + 1]), _show(joined[step])
@@ -99,13 +103,12 @@ class Clock:
         if len(joined) > 1 and self._stride is None:
             self._unit = _unit_of(joined)
         ticks = _ticks(joined, self._unit)
-        steps = np.diff(ticks)
-        slots = np.arange(first_slot, first_slot + len(joined))
-        if len(steps):
-            stride = self._stride or _usual(steps[:_STEPS_JUDGED])
-            if even and max(steps.max() - stride, stride - steps.min()) > _JITTER * stride:
-                ratios = steps / stride
-                counts = np.maximum(np.rint(ratios), 1) if gaps else np.ones(len(steps))
+        slots: Array | range = range(first_slot, first_slot + len(joined))
+        if len(joined) > 1:
+            stride = self._stride or _usual(np.diff(ticks[:_STEPS_AT_ONCE]))
+            if even and _strays(ticks, stride):
+                ratios = np.diff(ticks) / stride
+                counts = np.maximum(np.rint(ratios), 1) if gaps else np.ones(len(ratios))
                 # The stride is an estimate, whose error adds up over a long gap.
                 off = abs(ratios - counts) > _JITTER + 1e-3 * (counts - 1)
                 if off.any():
@@ -115,7 +118,7 @@ class Clock:
                         f"but its usual step is {stride:.6g}{unit}. Samples must be evenly spaced; "
                         "resample them, or ignore the stamps with --time none.",
                     )
-                slots[1:] = first_slot + np.cumsum(counts, dtype=np.int64)
+                slots = np.cumsum(np.concatenate([[first_slot], counts]), dtype=np.int64)
             self._span = span + float(ticks[-1] - ticks[0])
             self._stride = self._span / float(slots[-1])
         self._latest = Timeline(name, stamps, slots[-len(stamps) :], self._unit, self._stride)
@@ -123,9 +126,16 @@ class Clock:
         return self._latest
 
 
+def _strays(ticks: Array, stride: float) -> bool:
+    """Say whether any step is off the stride; in stretches, which stay in the processor's cache."""
+    starts = range(0, len(ticks) - 1, _STEPS_AT_ONCE)
+    stretches = (np.diff(ticks[start : start + _STEPS_AT_ONCE + 1]) for start in starts)
+    return any(max(s.max() - stride, stride - s.min()) > _JITTER * stride for s in stretches)
+
+
 def _usual(steps: Array) -> float:
     """Return the typical step, which gaps must not lengthen."""
-    low = np.quantile(steps, 0.3, method="lower")
+    low = np.partition(steps, rank := int(0.3 * (len(steps) - 1)))[rank]
     return float(steps[abs(steps - low) <= 2 * _JITTER * low].mean())
 
 

@@ -202,7 +202,10 @@ def _cells(column: Array) -> list[str]:
         )
         return np.datetime_as_string(column, unit=next(exact, None)).tolist()  # type: ignore[arg-type]
     if kind == "c":
-        return [f"{number.real}{number.imag:+}j" for number in column.tolist()]
+        parts = np.stack([column.real, column.imag], axis=1, dtype=float)
+        return (
+            format_plain(parts, "+", ["nan", "nan"]).replace("+-", "-").replace("\n", "j ").split()
+        )
     return [_harmless(text) for text in column.astype(str).tolist()]
 
 
