@@ -13,6 +13,17 @@ def test_help_gives_each_summary_whole_and_names_the_values(cli):
     assert all(each in text for each in ["--seeds N", "--input COLUMNS", "--models FOLDER"])
 
 
+@pytest.mark.parametrize("line", ["trak", "track", "track a --gain fast", "sweep --bad"])
+def test_a_mistake_of_usage_gets_one_line(cli, line):
+    status, out, err = cli(*line.split())
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert "--help" in err
+
+
+def test_no_arguments_and_the_short_flag_give_help(cli):
+    assert cli() == cli("-h") == cli("--help")
+
+
 class Terminal(io.StringIO):
     def isatty(self):
         return True

@@ -118,7 +118,8 @@ def test_an_interrupted_command_resumes_unless_the_data_changed(sweep, plant, mo
         ("filter plant.csv --each near", "--input"),
         ("filter plant.csv --out plant.csv", "also an input"),
         ("filter plant.csv --out t.wav", "a sweep's table"),
-        ("filter plant.csv --set rule=magic", "rule must be one of"),
+        ("filter plant.csv --set rule=magic", "error: No job worked. rule must be one of"),
+        ("filter plant.csv --input u --each u", "no column left"),
         ("track example-9", "example-4.1"),
     ],
 )

@@ -19,6 +19,7 @@ from neurodyn import __version__
 from neurodyn.cli import commands
 
 _MISTAKES = (ValueError, TypeError, ArithmeticError, OSError, MemoryError, ModuleNotFoundError)
+_UsageError: Any = typer.BadParameter.__base__  # which Typer does not export
 # What help calls an option's value, unless the option says: by its name, or else by its type.
 _VALUE_NAMES: dict[object, str] = {
     **dict.fromkeys(["inputs", "outputs", "desired", "columns", "each"], "COLUMNS"),
@@ -39,13 +40,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
-            build_app()(arguments, prog_name="neurodyn")
+            given = sys.argv[1:] if arguments is None else arguments
+            status = build_app()(
+                arguments if given else ["--help"], prog_name="neurodyn", standalone_mode=False
+            )
+        except _UsageError as error:
+            usage = f"{error.ctx.command_path if error.ctx else 'neurodyn'} --help"
+            _report("error", f"{error.format_message()} (see {usage})")
+            status = 2
         except _MISTAKES as error:
             if os.environ.get("NEURODYN_TRACEBACK"):
                 raise
             named = isinstance(error, OSError) and error.filename
             _report("error", f"{error.filename}: {error.strerror}" if named else error)  # type: ignore[union-attr]
-            sys.exit(1)
+            status = 1
+    sys.exit(status or 0)
 
 
 def _prepare_own_process() -> None:
@@ -93,7 +102,7 @@ def build_app() -> typer.Typer:
     """Return the application, with a command for each module of `commands`."""
     app = typer.Typer(
         callback=_root,
-        no_args_is_help=True,
+        context_settings={"help_option_names": ["-h", "--help"]},
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,

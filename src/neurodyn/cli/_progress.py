@@ -24,10 +24,11 @@ def progress(label: str, total: float | None) -> contextlib.AbstractContextManag
 
 @contextlib.contextmanager
 def _log(label: str, total: float | None) -> Iterator[Report]:
-    due = time.monotonic() + _LOG_SECONDS
+    due = 0.0
 
     def report(done: float) -> None:
         nonlocal due
+        due = due or time.monotonic() + _LOG_SECONDS  # so a first compilation alone logs nothing
         if time.monotonic() >= due:
             amount = f"{done / total:.0%}" if total else f"{done:,.0f}"
             print(f"{label}: {amount}", file=sys.stderr)

@@ -10,8 +10,8 @@ from concurrent.futures import BrokenExecutor
 from typing import Any, NamedTuple
 
 from neurodyn._parallel import Workers
-from neurodyn.sweeping.grid import Grid
-from neurodyn.sweeping.outcome import Job, Outcome, run_jobs
+from neurodyn.sweeping.grid import Grid, Jobs
+from neurodyn.sweeping.outcome import Outcome, run_jobs
 
 _BATCH_SECONDS = 0.05  # long beside a trip to a worker, and little to lose with one
 _LARGEST_BATCH = 2048
@@ -29,7 +29,7 @@ def run_rows(
 ) -> Generator[Outcome, None, None]:
     """Yield an outcome for each of `rows`, in any order."""
     if pool.is_caller:
-        yield from run_jobs(function, ((row, grid.arguments(row)) for row in rows))
+        yield from run_jobs(function, grid.jobs(rows))
         return
     run, groups = functools.partial(_run_batch, function), [(rows, _LARGEST_BATCH)]
     while groups:
@@ -51,7 +51,7 @@ def run_rows(
             # blame. A cluster names a batch, but it may only have been waiting on the workers that
             # died, so it is tried again alone.
             named = getattr(error, "job", None)
-            suspects = [row for row, _ in named] if named else sorted(queue.under_way)
+            suspects = named.rows if named else sorted(queue.under_way)
             groups.append((sorted(queue.unfinished.difference(suspects)), largest))
             if len(group if named else suspects) == 1:
                 yield Outcome(suspects[0], {}, failure=_DIED)
@@ -68,11 +68,11 @@ class _Queue:
         self.under_way: set[int] = set()
         self.unfinished = set(rows)
 
-    def batches(self) -> Iterator[list[Job]]:
+    def batches(self) -> Iterator[Jobs]:
         while count := min(self._size, len(self.waiting)):
             rows = [self.waiting.popleft() for _ in range(count)]
             self.under_way.update(rows)
-            yield [(row, self._grid.arguments(row)) for row in rows]
+            yield self._grid.jobs(rows)
 
     def receive(self, reply: _Reply) -> Iterator[Outcome]:
         rows = [outcome[0] for outcome in reply.outcomes]
@@ -84,7 +84,7 @@ class _Queue:
         return map(Outcome._make, reply.outcomes)
 
 
-def _run_batch(function: Callable[..., Any], jobs: list[Job]) -> _Reply:
+def _run_batch(function: Callable[..., Any], jobs: Jobs) -> _Reply:
     """Run jobs until they end or overrun, so that slow ones never queue up on one worker."""
     outcomes, start = [], time.perf_counter()
     with contextlib.closing(run_jobs(function, jobs)) as running:
@@ -92,5 +92,4 @@ def _run_batch(function: Callable[..., Any], jobs: list[Job]) -> _Reply:
             outcomes.append(tuple(outcome))
             if time.perf_counter() - start > 4 * _BATCH_SECONDS:
                 break
-    rows_left = [row for row, _ in jobs[len(outcomes) :]]
-    return _Reply(outcomes, rows_left, time.perf_counter() - start)
+    return _Reply(outcomes, jobs.rows[len(outcomes) :], time.perf_counter() - start)

@@ -24,6 +24,13 @@ class Axis(NamedTuple):
     values: list[Any]
 
 
+class Jobs(NamedTuple):
+    """Some rows of the table, and the value of each setting in each of them."""
+
+    rows: list[int]
+    settings: dict[str, list[Any]]
+
+
 class Grid:
     """The jobs of a sweep. The last setting varies fastest, and the seed comes last."""
 
@@ -42,21 +49,24 @@ class Grid:
             )
         if not self.axes:
             raise ValueError("There is nothing to sweep: give settings, or seeds.")
-        self.size, self._strides = 1, list[tuple[str, list[Any], int]]()
+        self.size, self._strides = 1, dict[str, int]()
         for name, axis in reversed(self.axes.items()):
-            self._strides.insert(0, (name, axis.values, self.size))
+            self._strides[name] = self.size
             self.size *= len(axis.values)
         if self.size > MOST_JOBS:
             raise ValueError(f"The sweep has {self.size:,} jobs, and the limit is {MOST_JOBS:,}.")
 
-    def arguments(self, row: int) -> dict[str, Any]:
-        """Return the keyword arguments of one job."""
-        return {name: values[row // stride % len(values)] for name, values, stride in self._strides}
+    def jobs(self, rows: list[int]) -> Jobs:
+        """Return the jobs of these rows."""
+        return Jobs(rows, {name: self._at(name, a.values, rows) for name, a in self.axes.items()})
 
     def columns(self) -> dict[str, list[Any]]:
         """Return the label of each setting in every row."""
-        rows = itertools.product(*(axis.labels for axis in self.axes.values()))
-        return dict(zip(self.axes, map(list, zip(*rows, strict=True)), strict=True))
+        return {name: self._at(name, a.labels, range(self.size)) for name, a in self.axes.items()}
+
+    def _at(self, name: str, entries: list[Any], rows: Iterable[int]) -> list[Any]:
+        stride, count = self._strides[name], len(entries)
+        return [entries[row // stride % count] for row in rows]
 
 
 def _axis(name: str, given: Any) -> Axis:

@@ -6,14 +6,13 @@ import dataclasses
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._labels import is_labelled
-
-Job = tuple[int, dict[str, Any]]  # a row of the table, and its arguments
+from neurodyn.sweeping.grid import Jobs
 
 _CELL_TYPES = (bool, int, float, complex, str)
 
@@ -32,34 +31,37 @@ class Outcome(NamedTuple):
     failure: str = ""
 
 
-def run_jobs(function: Callable[..., Any], jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+def run_jobs(function: Callable[..., Any], jobs: Jobs) -> Generator[Outcome, None, None]:
     """Call `function` with each job's arguments, and report an error instead of raising it."""
     with _noting_interrupts() as interrupts, contextlib.ExitStack() as listening:
         filters = None
-        for row, arguments in jobs:
+        for position in range(len(jobs.rows)):
             if warnings.filters != filters:  # at first, and after a job has set filters of its own
                 listening.close()
                 listening.enter_context(_diverted_warnings())
                 filters = warnings.filters[:]
-            outcome = _run_job(function, row, arguments)
+            outcome = _run_job(function, jobs, position)
             if interrupts:  # a job may swallow Ctrl-C, as `identify` does: half a job is not a row
                 raise KeyboardInterrupt
             yield outcome
 
 
-def _run_job(function: Callable[..., Any], row: int, arguments: dict[str, Any]) -> Outcome:
-    results, failure, heard = {}, "", list[str]()
+def _run_job(function: Callable[..., Any], jobs: Jobs, position: int) -> Outcome:
+    results, failure = {}, ""
+    heard: list[str] = []
     outer, _this_thread.heard = getattr(_this_thread, "heard", None), heard
     try:
         # Jobs in one process would otherwise see each other's changes to a learner or array.
         copies: dict[int, Any] = {}
-        own = {name: copy.deepcopy(value, copies) for name, value in arguments.items()}
+        own = {name: copy.deepcopy(each[position], copies) for name, each in jobs.settings.items()}
         results = _as_results(copy.deepcopy(function, copies)(**own))
     except (Exception, SystemExit) as error:
         failure = " ".join(f"{type(error).__name__}: {error}".split())
     finally:
         _this_thread.heard = outer
-    return Outcome(row, results, " ".join(heard[0].split()) if heard else "", failure)
+    return Outcome(
+        jobs.rows[position], results, " ".join(heard[0].split()) if heard else "", failure
+    )
 
 
 def _as_results(returned: Any) -> dict[str, Any]:

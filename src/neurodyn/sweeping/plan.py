@@ -87,4 +87,6 @@ def _columns(
     table = next(iter(io.read_chunks(file)))
     everything = not chosen or chosen == ["all"]
     names = table.signals(time) if everything else table.select(chosen or [])
-    return [name for name in dict.fromkeys(names) if name not in table.select(inputs or [])]
+    if left := [name for name in dict.fromkeys(names) if name not in table.select(inputs or [])]:
+        return left
+    raise ValueError(f"{file} has no column left to model, beside the inputs.")

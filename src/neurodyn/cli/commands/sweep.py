@@ -1,6 +1,7 @@
 """``neurodyn sweep``: one job over many settings, seeds, files or columns."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -85,22 +86,29 @@ def command(
 
     where = int(workers) if workers and workers.lstrip("-").isdigit() else workers
     try:
-        with progress("Sweeping", 1.0) as report:
+        with progress("Sweeping", 1.0) as report, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"[\d,]+ of [\d,]+ jobs")  # told below, if need be
             result = sweep(plan.job, plan.settings, workers=where, journal=kept, progress=report)
     except KeyboardInterrupt:
         if kept:
             print(f"The finished rows are in {kept}; run this again to go on.", file=sys.stderr)
         raise
-    worked = result.n_failed < len(result.table)
-    if out and worked:
+    if result.n_failed == len(result.table):
+        if kept and not journal:
+            kept.unlink()
+        raise ValueError(
+            f"No job worked. {result.table['failure'][0].removeprefix('ValueError: ')}"
+        )
+    for trouble in result.troubles():
+        warnings.warn(trouble, stacklevel=1)
+    if out:
         io.write_table(out, _columns(result.table))
-    if plot and worked:
+    if plot:
         save_figure(result.plot(), plot)
     if kept and not journal:
         kept.unlink()
-    if worked:
-        written = [str(path) for path in (out, plot, models) if path not in (None, "-")]
-        print(_summary(result, written), file=sys.stderr if out == "-" else sys.stdout)
+    written = [str(path) for path in (out, plot, models) if path not in (None, "-")]
+    print(_summary(result, written), file=sys.stderr if out == "-" else sys.stdout)
     if result.n_failed:
         raise typer.Exit(1)
 
