@@ -7,9 +7,10 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 
 import neurodyn as nd
-from benchmarks.harness import Comparison, best_time, comparison_table, duration, table
+from benchmarks.harness import compare, comparison_table, duration, table
 from neurodyn.io import read_problem
 from neurodyn.tracking.simulation import Noise, continuous
 
@@ -59,17 +60,29 @@ def scaling_rows():
         yield name, duration(times[1]), duration(times[2]), f"{ratio:.2f}x", target
 
 
-def overhead(count, *, kept):
+def by_joblib(count):
+    return joblib.Parallel(2)(joblib.delayed(nothing)(seed) for seed in range(count))
+
+
+def joblib_table(count):
+    return pd.DataFrame({"seed": range(count), "result": by_joblib(count)})
+
+
+def overhead(count, peers, *, kept=False):
     def ours():
         with tempfile.TemporaryDirectory() as folder:
             journal = Path(folder, "rows") if kept else None
             nd.sweep(nothing, seeds=count, workers=2, journal=journal)
 
-    def bare():
-        joblib.Parallel(2)(joblib.delayed(nothing)(seed) for seed in range(count))
+    peers = {name: functools.partial(work, count) for name, work in peers.items()}
+    return compare(f"{count:,} jobs{', with a journal' * kept}", ours, peers, samples=count)
 
-    mine, peer = (best_time(work, repeats=2) / count for work in (ours, bare))
-    return Comparison(f"{count:,} jobs{', with a journal' * kept}", mine, {"bare joblib": peer})
+
+def overhead_rows(folder=None):
+    for count in (1000, 30_000, 300_000):
+        yield overhead(count, {"joblib and a DataFrame": joblib_table, "bare joblib": by_joblib})
+    for count in (1000, 30_000):
+        yield overhead(count, {"bare joblib": by_joblib}, kept=True)
 
 
 def sections():
@@ -81,7 +94,7 @@ def sections():
     )
     yield comparison_table(
         "The cost of a job that does nothing",
-        "Time for each job, on two workers. A sweep runs on joblib, so bare joblib is its floor; "
-        "it adds copied arguments, caught errors and warnings, and the table.",
-        (overhead(count, kept=kept) for count in (1000, 30_000) for kept in (False, True)),
+        "Time for each job, on two workers. Unlike its peers, a sweep copies each job's arguments, "
+        "catches its errors and warnings, and survives its worker's death.",
+        overhead_rows(),
     )

@@ -1,0 +1,1 @@
+"""What a user would write without neurodyn, to time its commands against."""
