@@ -62,3 +62,4 @@ if __name__ == "__main__":
     force.set(ylabel="input")
     gains.set(ylabel="feedback gains", xlabel="time (s)")
     save_figure(figure, "adaptive_control.png")
+    print("Wrote adaptive_control.png.")

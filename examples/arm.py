@@ -43,7 +43,7 @@ def plot(ts, targets, motion):
     for k, shade in zip([0, 500, 1000, 5000, 9000], np.linspace(0.2, 1, 5), strict=True):
         points = ARM.skeleton(motion.q[k])
         panels["A"].plot(*points.T, "o-", color="C0", alpha=shade, label=f"{ts[k]:g} s")
-    panels["A"].legend()
+    panels["A"].legend(loc="upper left")
     panels["B"].semilogy(ts, motion.position_error, label="position (m)")
     panels["B"].semilogy(ts, motion.orientation_error, label="orientation (rad)")
     panels["B"].fill_between(ts, 1e-12, 10, motion.limit > 0, color="0.9", label="motion unmet")
@@ -54,6 +54,7 @@ def plot(ts, targets, motion):
     panels["D"].plot(ts, motion.rates / ARM.speed_max)
     panels["D"].set(ylabel="rate / limit", xlabel="time (s)")
     figure.savefig("arm.png", dpi=110)
+    print("Wrote arm.png.")
 
 
 def animate(ts, targets, motion):
@@ -67,6 +68,7 @@ def animate(ts, targets, motion):
         panel.set_title(f"{ts[k]:.1f} s, {1000 * motion.position_error[k]:.3f} mm from the target")
 
     FuncAnimation(figure, show, range(0, len(ts), 100)).save("arm.gif", writer="pillow", fps=10)
+    print("Wrote arm.gif.")
 
 
 if __name__ == "__main__":
