@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
 from scipy.optimize import approx_fprime
 from scipy.signal import lfilter
 
@@ -34,7 +36,27 @@ def test_both_gradients_match_finite_differences(objective):
 def test_eliminating_the_starts_solves_the_whole_system(objective):
     system = objective.gauss_newton(objective.evaluate(objective.initial))
     step = system.solver(0.3)(system.gradient)
-    assert system.multiply(step) + 0.3 * step == pytest.approx(system.gradient, abs=1e-12)
+    coupling = np.concatenate(system.coupling)
+    whole = np.block([[system.weights, coupling.T], [coupling, block_diag(*system.starts)]])
+    assert whole @ step + 0.3 * step == pytest.approx(system.gradient, abs=1e-12)
+
+
+@pytest.mark.parametrize("hidden", [2, 30], ids=["narrow", "wide"])
+@pytest.mark.parametrize("most_kept", [0, 10**6])
+def test_the_gauss_newton_matrix_is_that_of_differenced_errors(hidden, most_kept, monkeypatch):
+    monkeypatch.setattr("neurodyn.identification.stretches._MOST_KEPT_ENTRIES", most_kept)
+    rng, network = np.random.default_rng(0), state_space(2, 3, hidden, 2)
+    stretches = [Record(*rng.standard_normal((2, n, 2))) for n in (150, 17)]
+    stretches[0].y[3:9, 1] = np.nan
+    fit = Fit(network, network.initial_weights(), rng.standard_normal((2, 3)))
+    objective = Objective(fit, stretches)
+    point, other = (objective.evaluate(k * objective.initial) for k in (1.0, 0.9))
+    J = approx_fprime(point.unknowns, lambda x: objective.evaluate(x).errors.ravel(), 1e-7)
+    system, count = objective.gauss_newton(point), objective.measured.sum()
+    coupling = np.concatenate(system.coupling)
+    whole = np.block([[system.weights, coupling.T], [coupling, block_diag(*system.starts)]])
+    assert_allclose(count * whole, J.T @ J, atol=1e-3)
+    assert_allclose(count * objective.gradient(point, other), other.errors.ravel() @ J, atol=1e-3)
 
 
 @pytest.mark.parametrize("objective", [False], indirect=True)

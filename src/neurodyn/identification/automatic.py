@@ -11,7 +11,8 @@ import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_count, as_real
 from neurodyn._parallel import Workers
-from neurodyn.identification.channels import Channels, Wiring, warn
+from neurodyn.errors import warn_caller
+from neurodyn.identification.channels import Channels, Wiring
 from neurodyn.identification.delays import estimate_delays
 from neurodyn.identification.ensemble import team_error, without_strays
 from neurodyn.identification.members import Handover, Member, finish_member
@@ -116,7 +117,7 @@ def identify(
     prepared = [each for each in map(wiring.prepare, records) if np.isfinite(each.y).any()]
     _check_enough(prepared, wiring, choices.order or 1)
     for note in wiring.notes():
-        warn(note)
+        warn_caller(note)
 
     n_missing = sum(int(np.isnan(each.y).sum()) for each in records)
     counts = count_samples(records), len(records), n_missing

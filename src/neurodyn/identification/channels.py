@@ -1,15 +1,13 @@
 """The way from a user's channels to the standardised, delayed ones that the networks see."""
 
 import dataclasses
-import inspect
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from neurodyn._checks import Array, as_finite
-from neurodyn.errors import AccuracyWarning
+from neurodyn.errors import warn_caller
 from neurodyn.identification.records import Record, as_signal, check_lengths, labels_of
 
 # A fresh draw of the training signal passes its extremes by a little, and is no extrapolation.
@@ -87,7 +85,7 @@ class Channels:
         outside = (values < self.low - margin) | (values > self.high + margin)
         if outside.any():
             sample, channel = np.unravel_index(outside.argmax(), outside.shape)
-            warn(
+            warn_caller(
                 f"The {role} {self.names[channel]} leaves the range of the training data "
                 f"({self.low[channel]:.4g} to {self.high[channel]:.4g}), first at sample {sample} "
                 f"with {values[sample, channel]:.4g}; the model is extrapolating."
@@ -188,12 +186,6 @@ class Wiring:
                 twin not in (-1, index)
                 and not np.abs(values[:, index] - values[:, twin]).max(initial=0) < 1e-3
             ):
-                warn(f"The input {names[index]} repeated {names[twin]} in training, but not here.")
-
-
-def warn(message: str) -> None:
-    """Issue an AccuracyWarning at the line of the caller's program that led to it."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, AccuracyWarning, stacklevel=level)
+                warn_caller(
+                    f"The input {names[index]} repeated {names[twin]} in training, but not here."
+                )

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.errors import DivergenceError
-from neurodyn.identification.channels import warn
+from neurodyn.errors import DivergenceError, warn_caller
 from neurodyn.identification.members import Member
 from neurodyn.identification.trials import Candidate
 
@@ -100,5 +99,7 @@ def mean_response(members: Sequence[Member], run: Callable[[Member], Array]) -> 
         far = np.abs(outputs - median) > _RUNAWAY
         outputs, is_wild = np.where(far, median, outputs), is_wild or bool(far.any())
     if is_wild:
-        warn("Some of the model's members run away on this input, and were left out of the mean.")
+        warn_caller(
+            "Some of the model's members run away on this input, and were left out of the mean."
+        )
     return outputs.mean(axis=0)

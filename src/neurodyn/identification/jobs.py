@@ -127,6 +127,5 @@ def _penalised(network: Network) -> Array:
 def held_back_errors(fit: Fit, stretches: Sequence[Record]) -> Array:
     """Return the errors at the measured samples, or infinity if the run blows up."""
     objective = Objective(fit, stretches)
-    errors = objective.evaluate(objective.initial).errors
-    known = [error[np.isfinite(each.y)] for error, each in zip(errors, stretches, strict=False)]
-    return np.concatenate(known) if errors else np.array([math.inf])
+    point = objective.evaluate(objective.initial)
+    return point.errors[objective.measured] if point.value < math.inf else np.array([math.inf])

@@ -1,20 +1,18 @@
 """The error of a network over stretches of data, each with a starting state of its own."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from neurodyn._checks import Array
-from neurodyn.errors import DivergenceError
+from neurodyn.identification.normal_equations import GaussNewton
 from neurodyn.identification.records import Record
-from neurodyn.networks import Loss, Network, Sensitivities, pull_back, simulate
+from neurodyn.identification.stretches import Jacobian, Stretches
+from neurodyn.networks import Loss, Network
 
-# Jacobian entries held at once: few enough for the cache, and enough for BLAS.
-_BLOCK_ENTRIES = 2**16
-_LEAST_BLOCK_ROWS = 256
 # Errors below this, on standardised data, are not worth any growth in the weights.
 _NEGLIGIBLE_ERROR = 1e-16
 
@@ -28,56 +26,12 @@ class Fit(NamedTuple):
 
 
 class Point(NamedTuple):
-    """Values of the unknowns, with the errors of each stretch there and the objective."""
+    """Values of the unknowns, with the errors of all the stretches there and the objective."""
 
     unknowns: Array
-    errors: list[Array]
+    errors: Array
     mean_square: float
     value: float
-
-
-class GaussNewton(NamedTuple):
-    """The gradient and the Gauss-Newton matrix, in blocks.
-
-    Starting states meet the weights but not each other, so eliminating them keeps the cost of a
-    step linear in the number of stretches.
-    """
-
-    gradient: Array
-    weights: Array
-    coupling: Array
-    starts: Array
-
-    def multiply(self, vector: Array) -> Array:
-        """Return the product of the matrix with `vector`."""
-        head, tail = self._split(vector)
-        top = self.weights @ head + np.einsum("snp,sn->p", self.coupling, tail)
-        bottom = self.coupling @ head + np.einsum("snm,sm->sn", self.starts, tail)
-        return np.concatenate([top, bottom.ravel()])
-
-    def solver(self, damping: float) -> Callable[[Array], Array]:
-        """Factorise the matrix plus ``damping * I``, or raise LinAlgError."""
-        count, size, n_weights = self.coupling.shape
-        inverses = np.linalg.inv(self.starts + damping * np.eye(size))
-        coupling = self.coupling.reshape(count * size, n_weights)
-        reach = (inverses @ self.coupling).reshape(coupling.shape)
-        reduced = self.weights - coupling.T @ reach
-        reduced.flat[:: n_weights + 1] += damping
-        factor, failed = lapack.dpotrf(reduced.T, overwrite_a=True, clean=False)
-        if failed:
-            raise np.linalg.LinAlgError("The damping is below the rounding error.")
-
-        def solve(vector: Array) -> Array:
-            head, tail = self._split(vector)
-            top = lapack.dpotrs(factor, head - tail.ravel() @ reach)[0] if n_weights else head
-            return np.concatenate([top, (inverses @ tail[..., None]).ravel() - reach @ top])
-
-        return solve
-
-    def _split(self, vector: Array) -> tuple[Array, Array]:
-        return vector[: len(self.weights)], vector[len(self.weights) :].reshape(
-            self.starts.shape[:2]
-        )
 
 
 class Objective:
@@ -112,13 +66,18 @@ class Objective:
         free: Array | None = None,
         logarithmic: bool = False,
     ) -> None:
-        self._fit, self._network, self._stretches = fit, fit.network, stretches
+        self._fit, self._network, self._stretches = (
+            fit,
+            fit.network,
+            Stretches(fit.network, stretches),
+        )
         self._logarithmic = logarithmic
         self._free = np.arange(fit.network.n_states) if free is None else free
         self._n_weights = 0 if decay is None else len(fit.weights)
-        self._missing = [np.isnan(each.y) for each in stretches]
-        self._count = max(1, sum(each.size - int(each.sum()) for each in self._missing))
-        self.initial = self._join(fit.weights, fit.starts)
+        self.measured = ~self._stretches.missing
+        self._count = max(1, np.count_nonzero(self.measured))
+        self._linearised: Point | None = None
+        self.initial = np.append(fit.weights[: self._n_weights], fit.starts[:, self._free])
         self._decay = np.full(len(self.initial), start_decay)
         self._decay[: self._n_weights] = 0.0 if decay is None else decay
 
@@ -131,73 +90,37 @@ class Objective:
 
     def evaluate(self, unknowns: Array) -> Point:
         """Simulate every stretch. The value is infinite if one of them blows up."""
-        failure = Point(unknowns, [], math.inf, math.inf)
-        if not np.isfinite(unknowns).all():
-            return failure
-        network, weights, starts = self.fit_at(unknowns)
-        errors, total = [], 0.0
-        for (u, y), missing, start in zip(self._stretches, self._missing, starts, strict=True):
-            try:
-                error = simulate(network, weights, u, start, measured=y).outputs - y
-            except DivergenceError:
-                return failure
-            error[missing] = 0.0
-            errors.append(error)
-            total += np.vdot(error, error)
-        mean_square = total / self._count
+        _, weights, starts = self.fit_at(unknowns)
+        errors, squares = self._stretches.errors(weights, starts)
+        penalty = self._decay @ unknowns**2
+        if not math.isfinite(squares + penalty):
+            return Point(unknowns, errors, math.inf, math.inf)
+        mean_square = squares / self._count
         misfit = math.log(mean_square + _NEGLIGIBLE_ERROR) if self._logarithmic else mean_square
-        return Point(unknowns, errors, mean_square, (misfit + self._decay @ unknowns**2) / 2)
+        return Point(unknowns, errors, mean_square, (misfit + penalty) / 2)
 
     def gradient(self, point: Point, elsewhere: Point | None = None) -> Array:
-        """Return the gradient by BPTT; or the Jacobian here times the residuals `elsewhere`."""
+        """Return the gradient; or the Jacobian here times the residuals `elsewhere`."""
         source = elsewhere or point
-        network, weights, starts = self.fit_at(point.unknowns)
-        parts = [
-            pull_back(network, weights, u, error, start=start, measured=y)
-            for (u, y), error, start in zip(self._stretches, source.errors, starts, strict=True)
-        ]
-        total = self._join(
-            np.sum([each.weights for each in parts], axis=0), [each.start for each in parts]
-        )
-        return self._scale(point) * total + self._decay * source.unknowns
+        if point is self._linearised and self._jacobian.is_kept:
+            slopes = self._jacobian.pull_back(source.errors)
+        else:
+            slopes = self._stretches.pull_back(*self.fit_at(point.unknowns)[1:], source.errors)
+        return self._scale(point) * self._gathered(slopes) + self._decay * source.unknowns
 
     def gauss_newton(self, point: Point) -> GaussNewton:
         """Accumulate ``JᵀJ`` from RTRL in blocks, so that memory does not grow with the data."""
-        network, weights, starts = self.fit_at(point.unknowns)
-        rtrl = Sensitivities(network, weights, wrt="both" if self._n_weights else "start")
-        width = rtrl.n_columns
-        rows = max(_BLOCK_ENTRIES // width, _LEAST_BLOCK_ROWS) // network.n_outputs + 1
-        buffer = np.empty((rows, network.n_outputs, width))
-
-        def products(index: int) -> tuple[Array, Array]:
-            (u, y), missing = self._stretches[index], self._missing[index]
-            rtrl.restart(start=starts[index])
-            gram, slope = np.zeros((width, width)), np.zeros(width)
-            for first in range(0, len(u), rows):
-                block = slice(first, first + rows)
-                jacobian = rtrl.run(u[block], y[block], out=buffer[: len(u[block])])[1]
-                jacobian[missing[block]] = 0.0
-                jacobian = jacobian.reshape(-1, width)
-                gram += jacobian.T @ jacobian
-                slope += point.errors[index][block].ravel() @ jacobian
-            return gram, slope
-
-        head, tail = slice(self._n_weights), self._n_weights + self._free
-        of_weights, gradient = np.zeros((self._n_weights,) * 2), np.zeros(self._n_weights)
-        coupling, of_starts, start_slopes = [], [], []
-        for gram, slope in map(products, range(len(starts))):
-            of_weights += gram[head, head]
-            coupling.append(gram[tail, head])
-            of_starts.append(gram[tail][:, tail])
-            gradient += slope[head]
-            start_slopes.append(slope[self._n_weights :])
-        scale = self._scale(point)
-        start_decay = self._decay[self._n_weights :].reshape(len(starts), len(tail), 1)
+        _, weights, starts = self.fit_at(point.unknowns)
+        self._linearised = None
+        products, slopes = self._jacobian.products(weights, starts, point.errors)
+        self._linearised, scale = point, self._scale(point)
+        of_weights, coupling, of_starts = products.blocks(self._free)
+        start_decay = self._decay[self._n_weights :].reshape(len(starts), len(self._free), 1)
         return GaussNewton(
-            scale * self._join(gradient, start_slopes) + self._decay * point.unknowns,
-            scale * of_weights + np.diag(self._decay[head]),
-            scale * np.array(coupling),
-            scale * np.array(of_starts) + start_decay * np.eye(len(tail)),
+            scale * self._gathered(slopes) + self._decay * point.unknowns,
+            scale * of_weights + np.diag(self._decay[: self._n_weights]),
+            scale * coupling,
+            scale * of_starts + start_decay * np.eye(len(self._free)),
         )
 
     def hessian(self, point: Point) -> Array:
@@ -221,6 +144,12 @@ class Objective:
         variance = point.mean_square + _NEGLIGIBLE_ERROR if self._logarithmic else 1.0
         return 1 / (self._count * variance)
 
-    def _join(self, weights: Array, starts: Array | list[Array]) -> Array:
-        estimated = np.asarray(starts)[:, self._free]
-        return np.concatenate([weights[: self._n_weights], estimated.ravel()])
+    @functools.cached_property
+    def _jacobian(self) -> Jacobian:
+        wrt = ("both" if len(self._free) else "weights") if self._n_weights else "start"
+        return Jacobian(self._stretches, self._fit.weights, wrt)
+
+    def _gathered(self, slopes: Array) -> Array:
+        """Turn each stretch's derivatives, which end with its start's, into the unknowns' own."""
+        of_starts = slopes[:, self._free - self._network.n_states]
+        return np.concatenate([slopes[:, : self._n_weights].sum(axis=0), of_starts.ravel()])

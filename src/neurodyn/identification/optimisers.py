@@ -9,7 +9,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
-from neurodyn.identification.objective import GaussNewton, Objective, Point
+from neurodyn.identification.normal_equations import GaussNewton
+from neurodyn.identification.objective import Objective, Point
 
 Optimiser = Callable[[Objective, Point], Iterator[Point]]
 
@@ -60,7 +61,8 @@ def _damped_step(
         if math.isfinite(probe.value):
             # What the residuals do along the step, beyond the linear part, gives the curvature.
             change = (objective.gradient(point, probe) - system.gradient) / _PROBE
-            bend = -solve(change - system.multiply(step)) / _PROBE
+            linear_part = -system.gradient - damping * step  # the matrix times the step
+            bend = -solve(change - linear_part) / _PROBE
             if bend @ bend <= _MOST_BEND**2 * (step @ step):
                 promised = float(step @ (damping * step - system.gradient)) / 2
                 return objective.evaluate(point.unknowns + step + bend), promised
