@@ -72,6 +72,21 @@ def unstable_under_feedback(n, rng):
     return u, y[:n]
 
 
+def nearly_linear(n, rng):
+    """Three lags between two switched inputs, whose levels wander, and two outputs."""
+    u = np.sign(smooth_noise((n, 2), rng)) + 0.1 * smooth_noise((n, 2), rng, 0.998)
+    drives = u @ [[1.0, -0.4, 0.7], [0.5, 1.0, -0.8]]
+    lags = [lfilter([0, 1 - p], [1, -p], drives[:, k]) for k, p in enumerate([0.93, 0.6, 0.4])]
+    y = np.column_stack(lags) @ [[1.5, -0.8], [0.5, 0.7], [-0.3, 0.6]]
+    return u, y + 0.03 * y * y[:, ::-1]
+
+
+def with_drift(y, rng):
+    """Add a slow disturbance, a quicker one and white noise: in all, a third of the output."""
+    parts = [(0.25, 0.998), (0.15, 0.9), (0.12, 0.0)]
+    return y + y.std(axis=0) * sum(size * smooth_noise(y.shape, rng, pole) for size, pole in parts)
+
+
 def with_noise(y, rng, level=0.01):
     return y + level * y.std(axis=0) * rng.standard_normal(y.shape)
 

@@ -94,7 +94,7 @@ def test_an_input_without_effect_gets_no_dead_time(rng):
 @pytest.mark.parametrize("length", [500, 9000])
 def test_no_sample_both_trains_and_judges(rng, length):
     split = Split([Record(*rng.standard_normal((2, length, 1)))])
-    for training, held_back in split.folds(length):
+    for training, held_back, _ in split.folds(length):
         for trained, held, whole in zip(training, held_back, split.pieces, strict=True):
             used = np.pad(np.isfinite(trained.y[:, 0]), (0, len(held.y) - len(trained.y)))
             assert (used ^ np.isfinite(held.y[:, 0])).all()

@@ -16,14 +16,17 @@ from neurodyn.networks import elman, mlp, narx, simulate, state_space
 FIRST_ORDER = narx(1, 0, input_delays=[1], output_delays=[1])
 
 
-@pytest.fixture(params=[False, True], ids=["plain", "logarithmic"])
+VARIANTS = {"plain": {}, "log": {"logarithmic": True}, "drift": {"drift": np.array([0.01, 0.001])}}
+
+
+@pytest.fixture(params=VARIANTS)
 def objective(request):
     rng, network = np.random.default_rng(0), state_space(2, 3, 2, 2)
     stretches = [Record(*rng.standard_normal((2, n, 2))) for n in (30, 17)]
     stretches[0].y[3:9, 1] = np.nan
     fit = Fit(network, network.initial_weights(), rng.standard_normal((2, 3)))
     settings = {"decay": 0.01, "start_decay": 0.02, "free": np.array([0, 2])}
-    return Objective(fit, stretches, logarithmic=request.param, **settings)
+    return Objective(fit, stretches, **VARIANTS[request.param], **settings)
 
 
 def test_both_gradients_match_finite_differences(objective):
@@ -49,7 +52,7 @@ def test_the_gauss_newton_matrix_is_that_of_differenced_errors(hidden, most_kept
     stretches = [Record(*rng.standard_normal((2, n, 2))) for n in (150, 17)]
     stretches[0].y[3:9, 1] = np.nan
     fit = Fit(network, network.initial_weights(), rng.standard_normal((2, 3)))
-    objective = Objective(fit, stretches)
+    objective = Objective(fit, stretches, drift=np.array([0.01, 0.0]))
     point, other = (objective.evaluate(k * objective.initial) for k in (1.0, 0.9))
     J = approx_fprime(point.unknowns, lambda x: objective.evaluate(x).errors.ravel(), 1e-7)
     system, count = objective.gauss_newton(point), objective.measured.sum()
@@ -59,7 +62,7 @@ def test_the_gauss_newton_matrix_is_that_of_differenced_errors(hidden, most_kept
     assert_allclose(count * objective.gradient(point, other), other.errors.ravel() @ J, atol=1e-3)
 
 
-@pytest.mark.parametrize("objective", [False], indirect=True)
+@pytest.mark.parametrize("objective", ["plain"], indirect=True)
 def test_the_hessian_matches_differences_of_the_gradient(objective):
     expected = approx_fprime(
         objective.initial, lambda x: objective.gradient(objective.evaluate(x)), 1e-7

@@ -125,7 +125,8 @@ def identify(
 
     def model_of(team: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
         chosen, errors = tuple(e.attempt for e in team), (team_error(team), search.baseline.error)
-        report = Report(tuple(search.arena.attempts), chosen, *errors, *counts, stop)
+        drifts = search.split.drift is not None
+        report = Report(tuple(search.arena.attempts), chosen, *errors, *counts, stop, drifts)
         fitted = _members(team, search.split, wiring, pool, choices.members)
         return FittedModel(wiring, fitted, flat, sample_time, report, baseline)
 

@@ -77,7 +77,12 @@ def run_job(job: Job) -> Outcome | None:
         count = count_measured(stretches)
         decay = job.decay / count * _penalised(network)
         objective = Objective(
-            fit, stretches, decay=decay, start_decay=_START_DECAY / count, logarithmic=True
+            fit,
+            stretches,
+            decay=decay,
+            start_decay=_START_DECAY / count,
+            logarithmic=True,
+            drift=job.fold.drift,
         )
         point, history = descend(
             objective, iterations, _TOLERANCE, deadline=job.deadline, patience=patience
@@ -99,7 +104,9 @@ def run_job(job: Job) -> Outcome | None:
     # In use, only the first samples set the state. A start fitted to a whole piece would hide an
     # unstable mode by cancelling it.
     honest = estimate_starts(fit, _heads(network, training), min(mean_square, 1.0), iterations=2)
-    return Outcome(fit, mean_square, held_back_errors(honest, job.fold.held_back), work)
+    return Outcome(
+        fit, mean_square, held_back_errors(honest, job.fold.held_back, job.fold.drift), work
+    )
 
 
 def with_starts(fit: Fit, stretches: Sequence[Record], noise: float) -> Fit:
@@ -124,8 +131,8 @@ def _penalised(network: Network) -> Array:
     return marks
 
 
-def held_back_errors(fit: Fit, stretches: Sequence[Record]) -> Array:
+def held_back_errors(fit: Fit, stretches: Sequence[Record], drift: Array | None = None) -> Array:
     """Return the errors at the measured samples, or infinity if the run blows up."""
-    objective = Objective(fit, stretches)
+    objective = Objective(fit, stretches, drift=drift)
     point = objective.evaluate(objective.initial)
     return point.errors[objective.measured] if point.value < math.inf else np.array([math.inf])

@@ -54,6 +54,8 @@ class Objective:
     logarithmic : bool
         Use the logarithm of the error. Penalties then keep their strength relative to the error,
         as a prior's does when the variance of the noise is unknown.
+    drift : array, optional
+        How much each output drifts; the errors count only once that is filtered out.
     """
 
     def __init__(
@@ -65,17 +67,18 @@ class Objective:
         start_decay: float = 0.0,
         free: Array | None = None,
         logarithmic: bool = False,
+        drift: Array | None = None,
     ) -> None:
         self._fit, self._network, self._stretches = (
             fit,
             fit.network,
-            Stretches(fit.network, stretches),
+            Stretches(fit.network, stretches, drift),
         )
         self._logarithmic = logarithmic
         self._free = np.arange(fit.network.n_states) if free is None else free
         self._n_weights = 0 if decay is None else len(fit.weights)
         self.measured = ~self._stretches.missing
-        self._count = max(1, np.count_nonzero(self.measured))
+        self._count = max(1, int(self.measured.sum()))
         self._linearised: Point | None = None
         self.initial = np.append(fit.weights[: self._n_weights], fit.starts[:, self._free])
         self._decay = np.full(len(self.initial), start_decay)

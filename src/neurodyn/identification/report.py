@@ -29,6 +29,8 @@ class Report:
     n_samples, n_experiments, n_missing : int
     stopped_by : str
         "the time budget" or "an interruption" if the search was cut short, and else empty.
+    drifts : bool
+        Whether the outputs drift for no cause among the inputs. All errors then leave that out.
     """
 
     attempts: tuple[Attempt, ...]
@@ -39,6 +41,7 @@ class Report:
     n_experiments: int
     n_missing: int
     stopped_by: str
+    drifts: bool = False
 
     def describe(self, wiring: Wiring, n_members: int, sample_time: float | None) -> str:
         """Return the account as text."""
@@ -61,6 +64,9 @@ class Report:
             delays = ", ".join(f"{inputs[k]} {wiring.delays[k]}" for k in wiring.used)
             lines.append(f"Dead time in samples: {delays}")
         lines += wiring.notes()
+        if self.drifts:
+            lines.append("The outputs drift for a cause that is not among the inputs.")
+            lines.append("The fit looks past the drift, and these errors leave it out.")
         if self.stopped_by:
             lines.append(f"The search was cut short by {self.stopped_by}.")
         return "\n".join([*lines, "", *self._table(unit, measure)])

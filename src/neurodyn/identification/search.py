@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from neurodyn._parallel import Workers
+from neurodyn.identification.diagnosis import unexplained_drift
 from neurodyn.identification.ensemble import choose_team
 from neurodyn.identification.jobs import held_back_errors, iteration_work, with_starts
 from neurodyn.identification.linear_search import EXACT, LinearSearch, is_slow
@@ -32,6 +33,7 @@ _WORTHWHILE = 0.995
 _WORTHWHILE_IF_SHORT = 0.85
 _PROGRESS = 0.98
 _CLEARLY_BETTER = 0.9
+_MOST_LUCK = 1.1
 _SETTLED = 0.999
 _LOSS_OF_STABILITY = 2.0
 # The shares of the work, or of a time budget, by which each stage ends.
@@ -54,7 +56,8 @@ class Search:
         split = Split(records)
         self._allowance = _BASE_WORK + _WORK_PER_SAMPLE * split.n_samples
         self._run_work = self._allowance / _RUNS_IN_ALLOWANCE
-        self.arena = Arena(workers, lambda work: progress(min(work / self._allowance, 0.99)))
+        self.arena = Arena(workers, self._report_work)
+        self._progress, self._share_done = progress, 0.0
         self._linear = LinearSearch(self.arena, split, _FIRST_SAMPLES, choices.order)
         self._choices, self._seed = choices, seed
         self._folds: list[Fold] = []
@@ -82,7 +85,7 @@ class Search:
         if self._team:
             return self._team
         field = self._field or ranked([each for each in self.arena.finished if not each.is_linear])
-        if field and (self._choices.structure or field[0].error < _PROGRESS * self.baseline.error):
+        if field and (self._choices.structure or self._beats_baseline(field[0])):
             return choose_team(field, self._choices.members, self.split.is_short)
         return [self.baseline]
 
@@ -95,22 +98,50 @@ class Search:
         self._linear.run()
         self._folds = self._linear.folds
         self.arena.deadline = started + _SEARCH_SHARE * time_budget
-        if not linear_only and (choices.structure or self.baseline.error > EXACT):
-            proposer = Proposer(choices, self._linear, self._seed)
-            self._screen(proposer)
+        wants_networks = not linear_only and (choices.structure or self.baseline.error > EXACT)
+        proposer = self._screen() if wants_networks else None
+        if self._look_past_drift(started) and proposer:
+            proposer = self._screen()
+        if proposer:
             self._race(proposer)
         self.arena.deadline = started + _FINAL_SHARE * time_budget
         self._finish()
         if self.split.hides_drift and not (choices.structure or self.arena.is_late):
             self._drop_drifters()
 
-    def _screen(self, proposer: Proposer) -> None:
+    def _report_work(self, work: float) -> None:
+        self._share_done = max(self._share_done, min(work / self._allowance, 0.99))
+        self._progress(self._share_done)
+
+    def _screen(self) -> Proposer:
         """Give a start of each structure a short run, the likeliest winners first."""
+        proposer = Proposer(self._choices, self._linear, self._seed)
         low = [e for order, e in self._linear.best.items() if order <= self.baseline.size("z")]
         slow = any(is_slow(each, self.split) for each in low)
         self._train(proposer.first_starts(self._folds), grow_horizon=slow)
         if not self.arena.is_late:
             self._train(proposer.other_starts(self._folds))
+        return proposer
+
+    def _look_past_drift(self, started: float) -> bool:
+        """Begin again with a filter on the errors, if they drift and no network explains why."""
+        if self.split.is_unstable or self.baseline.error < EXACT:
+            return False
+        drift = unexplained_drift(
+            [self.baseline, *self._linear.best.values()], self._field, self._folds
+        )
+        if drift is None:
+            return False
+        if 2 * time.time() - started > self.arena.deadline:  # no time to do as much again
+            self.arena.ran_late = True
+            return False
+        self._allowance += self.arena.work / _SEARCH_SHARE
+        split, n_attempts = Split(self.split.records, drift=drift), len(self.arena.attempts)
+        linear = LinearSearch(self.arena, split, _FIRST_SAMPLES, self._choices.order)
+        linear.run()
+        del self.arena.attempts[:n_attempts]
+        self._linear, self._folds, self._field = linear, linear.folds, []
+        return True
 
     def _race(self, proposer: Proposer) -> None:
         """Try changes to the leader, on more data when they stop helping, until none does."""
@@ -158,6 +189,10 @@ class Search:
         fits_better = least <= _CLEARLY_BETTER * linear.training_error
         return not fits_better and self._field[0].error > _PROGRESS * linear.error
 
+    def _beats_baseline(self, network: Candidate) -> bool:
+        """The best of many networks is ahead by some luck, which must not count."""
+        return min(network.luck, _MOST_LUCK) * network.error < _PROGRESS * self.baseline.error
+
     def _has_time(self) -> bool:
         return self.arena.work < _SEARCH_SHARE * self._allowance and not self.arena.is_late
 
@@ -200,7 +235,8 @@ class Search:
         self, team: list[Candidate], pieces: list[Record], iterations: int
     ) -> list[Candidate]:
         """Return the team with new fits, but with the errors from when samples were held back."""
-        trained = self.arena.train(team, [Fold(pieces, pieces)] * len(team[0].fits), iterations)
+        folds = [Fold(pieces, pieces, self.split.drift)] * len(team[0].fits)
+        trained = self.arena.train(team, folds, iterations)
         if len(trained) < len(team):
             return team
         # The new samples may be harder, but an error this much larger means a loss of stability.

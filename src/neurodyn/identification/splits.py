@@ -26,13 +26,19 @@ class Fold(NamedTuple):
 
     training: list[Record]
     held_back: list[Record]
+    drift: Array | None = None
 
 
 class Split:
-    """Pieces of the records, ordered so that any leading few are spread over all the data."""
+    """Pieces of the records, ordered so that any leading few are spread over all the data.
 
-    def __init__(self, records: Sequence[Record], length: int = PIECE_LENGTH) -> None:
-        self.records, self.length = records, length
+    With a `drift` for each output, fits are trained and judged on errors with that filtered out.
+    """
+
+    def __init__(
+        self, records: Sequence[Record], length: int = PIECE_LENGTH, drift: Array | None = None
+    ) -> None:
+        self.records, self.length, self.drift = records, length, drift
         pieces = [
             piece
             for record in records
@@ -62,7 +68,7 @@ class Split:
         # Blocks in mid-piece would be judged too kindly where the plant must be restarted often.
         crossed = self.is_short and not self.is_unstable
         numbers = range(_FOLDS) if crossed else [None]
-        return [_fold(pieces, [_held_back(each.y, fold) for each in pieces]) for fold in numbers]
+        return [_fold(pieces, number, self.drift) for number in numbers]
 
 
 def _held_back(y: Array, fold: int | None) -> Array:
@@ -77,9 +83,10 @@ def _held_back(y: Array, fold: int | None) -> Array:
     return (blocks >= 0) & (numbers > 1) & (blocks % _FOLDS == fold)
 
 
-def _fold(pieces: Sequence[Record], marks: Sequence[Array]) -> Fold:
-    fold = Fold([], [])
-    for (u, y), held in zip(pieces, marks, strict=True):
+def _fold(pieces: Sequence[Record], number: int | None, drift: Array | None) -> Fold:
+    fold = Fold([], [], drift)
+    for u, y in pieces:
+        held = _held_back(y, number)
         last = np.flatnonzero(~held.all(axis=1))[-1] + 1
         fold.training.append(Record(u, np.where(held, np.nan, y)).part(0, last))
         fold.held_back.append(Record(u, np.where(held, y, np.nan)))

@@ -9,6 +9,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._simd import LANES
 from neurodyn._simd.lanes import short_loop
+from neurodyn.identification.drift import DriftFilter
 from neurodyn.identification.normal_equations import Products
 from neurodyn.identification.records import Record
 from neurodyn.networks import Network, Sensitivities, pull_back
@@ -25,13 +26,16 @@ _MOST_KEPT_ENTRIES = 2**23
 class Stretches:
     """A network and the data that it is run on, joined end to end. Errors are joined alike."""
 
-    def __init__(self, network: Network, records: Sequence[Record]) -> None:
+    def __init__(
+        self, network: Network, records: Sequence[Record], drift: Array | None = None
+    ) -> None:
         self.network, self._frame = network, new_frame(network.layout)
         self._u, self._y = (np.ascontiguousarray(np.vstack(e)) for e in zip(*records, strict=True))
-        self._bounds = np.cumsum([0, *(len(each.u) for each in records)])
-        self.spans = list(itertools.starmap(slice, itertools.pairwise(self._bounds.tolist())))
+        self.bounds = np.cumsum([0, *(len(each.u) for each in records)])
+        self.spans = list(itertools.starmap(slice, itertools.pairwise(self.bounds.tolist())))
         self.missing = np.isnan(self._y)
         self._limit = growth_limit(self._u, self._y)
+        self.filter = None if drift is None else DriftFilter(drift, self.missing, self.bounds)
 
     def __iter__(self) -> Iterator[Record]:
         return (Record(self._u[span], self._y[span]) for span in self.spans)
@@ -43,10 +47,15 @@ class Stretches:
         """
         errors, limit = np.empty_like(self._y), max(self._limit, growth_limit(starts))
         network, data = (self.network.layout.wiring, weights, self._frame), (self._u, self._y)
-        return errors, _run_all(*network, *data, self._bounds, starts, limit, errors)
+        squares = _run_all(*network, *data, self.bounds, starts, limit, errors)
+        if self.filter is None or squares == math.inf:
+            return errors, squares
+        errors = self.filter.apply(errors)
+        return errors, float(np.vdot(errors, errors))
 
     def pull_back(self, weights: Array, starts: Array, errors: Array) -> Array:
         """Return ``Jᵀ errors`` of each stretch by BPTT: for the weights, then for its start."""
+        errors = errors if self.filter is None else self.filter.apply_transposed(errors)
         parts = (
             pull_back(self.network, weights, u, errors[span], start=start, measured=y)
             for (u, y), span, start in zip(self, self.spans, starts, strict=True)
@@ -73,13 +82,15 @@ class Jacobian:
         """Return ``JᵀJ`` at this point, and ``Jᵀ errors`` of each stretch."""
         stretches, width = self._stretches, self._shape[1]
         products = Products(self._n_weights, width - self._n_weights, len(starts))
-        slopes = np.zeros((len(starts), width))
+        slopes, levels = np.zeros((len(starts), width)), np.zeros(self._shape)
         for index, ((u, y), span) in enumerate(zip(stretches, stretches.spans, strict=True)):
             self._rtrl.restart(None if index else weights, starts[index])
             for first in range(0, len(u), self._block):
                 block, at = slice(first, first + self._block), (span.start + first) * self.is_kept
                 rows = self._rtrl.run(u[block], y[block], out=self._rows[at:])[1]
                 rows[stretches.missing[span][block]] = 0.0
+                if stretches.filter is not None:
+                    stretches.filter.apply_to_rows(rows, span.start + first, levels)
                 products.add(self._entries[at * self._per_sample :], len(rows) * self._shape[0])
                 slopes[index] += _times(errors[span][block], rows)
             products.end_stretch(index)
