@@ -1,7 +1,6 @@
 import ctypes
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import neurodyn as nd
 from neurodyn import networks as nn
 from neurodyn.io import export_c
 from neurodyn.networks import Input, Layer, Link, Network
+from tests.identification.lags import model_of_lags
 from tests.networks.examples import NETWORKS, Case
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
@@ -101,6 +101,26 @@ def test_a_saved_fitted_model_matches_its_simulation_in_physical_units(cli, sour
     assert_allclose(Compiled(source).run(u).ravel(), model.simulate(u), rtol=0, atol=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+@pytest.mark.parametrize("runaways", [[1.02], [30.0], [-1.1, 5.0]])
+@pytest.mark.parametrize(("precision", "tolerance"), [("double", 1e-10), ("float", 1e-4)])
+def test_members_that_run_away_are_overruled_as_in_python(runaways, precision, tolerance, source):
+    model = model_of_lags([0.5, *runaways, 0.6, 0.8], outputs=("a", "b"))
+    u = np.random.default_rng(0).standard_normal((400, 1))
+    export_c(model, source, precision=precision)
+    compiled = Compiled(source, 2, dtype=np.float32 if precision == "float" else float, level="-O2")
+    assert_allclose(compiled.run(u), model.simulate(u), rtol=0, atol=tolerance)
+
+
+def test_the_loss_of_a_sound_majority_is_reported_at_the_sample_that_python_names(source):
+    model, u = model_of_lags([0.5, 2.0]), np.ones((100, 1))
+    with pytest.raises(nd.DivergenceError) as caught:
+        model.simulate(u)
+    export_c(model, source)
+    compiled = Compiled(source)
+    assert [compiled.call("step", each, compiled.y) for each in u].index(1) == caught.value.step
+
+
 def test_an_output_that_is_not_finite_is_reported(source):
     export_c((nn.mlp(1, []), [1e300, 0.0]), source)
     compiled = Compiled(source)
@@ -111,12 +131,16 @@ def test_names_cannot_act_as_code(source):
     names = ["*/ int injected = 1; /*", "a\n#error no", "*??/\n/", "*\\\n/", "$name ${x} µ"]
     layers = [Input(names[0], 5), *(Layer(name, 1) for name in names[1:])]
     network = Network(layers, [Link(names[0], name) for name in names[1:]], names[-1])
-    model = SimpleNamespace(network=network, weights=network.initial_weights(), rest_state=[])
-    model.input_names, model.output_names, model.sample_time = names, names[:1], 0.01
-    export_c(model, source)
-    compiled, u = Compiled(source), np.ones((1, 5))
+    weights, u = network.initial_weights(), np.ones((3, 5))
+    export_c((network, weights), source)
+    compiled = Compiled(source)
     assert not hasattr(compiled.library, "injected")
-    assert_allclose(compiled.run(u), nn.simulate(network, model.weights, u).outputs)
+    assert_allclose(compiled.run(u), nn.simulate(network, weights, u).outputs)
+    model, other = model_of_lags([0.5], tuple(names), names[0]), source.with_name("other.c")
+    export_c(model, other, name="net")
+    compiled = Compiled(other, 5)
+    assert not hasattr(compiled.library, "injected")
+    assert_allclose(compiled.run(u[:, :1]), model.simulate(u[:, :1]))
 
 
 def test_two_models_link_into_one_program(tmp_path):

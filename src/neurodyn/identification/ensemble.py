@@ -2,12 +2,12 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.errors import DivergenceError, warn_caller
+from neurodyn.errors import DivergenceError
 from neurodyn.identification.members import Member
 from neurodyn.identification.trials import Candidate
 
@@ -20,8 +20,6 @@ _CROWD = 8
 # In multiples of the members' usual distance from their median.
 _STRAY = 5.0
 _STRAY_IN_A_CROWD = 2.5
-# In standard deviations of the output.
-_RUNAWAY = 3.0
 
 
 def choose_team(field: Sequence[Candidate], members: int | None, is_short: bool) -> list[Candidate]:
@@ -78,28 +76,3 @@ def _shuffled_phases(u: Array, seed: int) -> Array:
     spectrum = np.fft.rfft(u, axis=0)
     spectrum[1:] *= np.exp(2j * np.pi * np.random.default_rng(seed).random((len(spectrum) - 1, 1)))
     return np.fft.irfft(spectrum, len(u), axis=0)
-
-
-def mean_response(members: Sequence[Member], run: Callable[[Member], Array]) -> Array:
-    """Return the mean of the members' runs, unspoilt by a minority that runs away.
-
-    A member that blows up is left out, and one that is far from the median gives way to it.
-    """
-    runs, failures = [], []
-    for member in members:
-        try:
-            runs.append(run(member))
-        except DivergenceError as error:
-            failures.append(error)
-    if len(failures) >= len(runs):
-        raise failures[0]
-    outputs, is_wild = np.array(runs), bool(failures)
-    if len(runs) > 2 and np.ptp(outputs, axis=0).max(initial=0.0) > _RUNAWAY:
-        median = np.median(outputs, axis=0)
-        far = np.abs(outputs - median) > _RUNAWAY
-        outputs, is_wild = np.where(far, median, outputs), is_wild or bool(far.any())
-    if is_wild:
-        warn_caller(
-            "Some of the model's members run away on this input, and were left out of the mean."
-        )
-    return outputs.mean(axis=0)

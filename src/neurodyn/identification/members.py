@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from neurodyn._checks import Array, as_finite, as_real
 from neurodyn.errors import DivergenceError
 from neurodyn.identification.descent import estimate_starts
 from neurodyn.identification.objective import Fit
-from neurodyn.identification.observer import DISTURBANCE_POLES, fit_gain, observe
+from neurodyn.identification.observer import DISTURBANCE_POLES, Observer, fit_gain
 from neurodyn.identification.records import Record
 from neurodyn.identification.state_space import StateSpace
 from neurodyn.identification.structures import whitened
@@ -60,11 +61,15 @@ class Member:
 
     def predict(self, record: Record, horizon: int) -> Array:
         """Return the predictions, `horizon` ahead, of an observer that starts at rest."""
-        return observe(self.system, self.gain, record, self.rest, horizon)
+        return self._observer.predict(record, self.rest, horizon)
 
     def state_after(self, record: Record) -> Array:
         """Return the state at the end of a short record."""
         return simulate(*self.system.lowered, record.u, self._start(record)).final_state
+
+    @functools.cached_property
+    def _observer(self) -> Observer:
+        return Observer(self.system, self.gain)
 
     def _start(self, record: Record) -> Array:
         mean = Fit(*self.system.lowered, np.zeros((1, self.system.n_states)))

@@ -11,11 +11,12 @@ import numpy as np
 from neurodyn._checks import Array, as_count
 from neurodyn._labels import is_labelled
 from neurodyn.errors import DivergenceError
-from neurodyn.identification.assembly import Assembly, assemble
+from neurodyn.identification.assembly import Assembly
 from neurodyn.identification.channels import Wiring
 from neurodyn.identification.comparison import compare
-from neurodyn.identification.ensemble import mean_response
-from neurodyn.identification.linearization import Linearization, import_control, signal_names
+from neurodyn.identification.consensus import BLOWN_UP, mean_response
+from neurodyn.identification.deployment import control_system
+from neurodyn.identification.linearization import Linearization
 from neurodyn.identification.members import Member, equilibrium
 from neurodyn.identification.records import Record, is_several
 from neurodyn.identification.report import Report
@@ -26,8 +27,6 @@ from neurodyn.online import Learner, Rule, Scaling, rules
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# An output this many times further out than both the training data and the input has blown up.
-_BLOWN_UP = 1e6
 _ADAPTING_VARIANCE = 1e-4
 
 
@@ -87,7 +86,7 @@ class FittedModel:
 
     @property
     def network(self) -> Network:
-        """The whole model as one network in the user's units, scaling and dead times included."""
+        """The members' plain mean as one network, with the user's units and the dead times."""
         return self._assembly.network
 
     @property
@@ -98,7 +97,7 @@ class FittedModel:
     @property
     def rest_state(self) -> Array:
         """The state of `network` at rest."""
-        return self._assembly.state.copy()
+        return self._assembly.state([e.rest for e in self.members], self.wiring.rest_input[None])
 
     def summary(self) -> str:
         """Return an account of what was tried and what was chosen."""
@@ -135,13 +134,13 @@ class FittedModel:
             raise ValueError(f"y_init has {len(known)} samples, more than the {len(inputs)} of u.")
         drive, skip = self.wiring.drive(inputs), self.wiring.unexplained(len(known))
 
-        def run(member: Member) -> Array:
-            if not skip:
-                return member.run(drive, known)
-            parts = slice(skip), slice(skip, None)
+        def run(member: Member, length: int) -> Array:
+            if not 0 < skip < length:
+                return member.run(drive[:length], known[:length])
+            parts = slice(skip), slice(skip, length)
             return np.vstack([member.run(drive[part], known[part]) for part in parts])
 
-        return self._respond(run, inputs, u)
+        return self._respond(run, inputs, drive, u)
 
     def predict(self, u: Any, y: Any, horizon: int = 1) -> Any:
         """Return predictions of which entry k uses `y` up to ``k - horizon``, and `u` up to k.
@@ -154,7 +153,9 @@ class FittedModel:
             return [self.predict(*pair, horizon) for pair in _paired(u, y, "y")]
         inputs, measured = self._record(u, y)
         record = Record(self.wiring.drive(inputs), measured)
-        return self._respond(lambda member: member.predict(record, horizon), inputs, u)
+        return self._respond(
+            lambda each, n: each.predict(record.part(0, n), horizon), inputs, record.u, u
+        )
 
     def residuals(self, u: Any, y: Any, *, lags: int = 25) -> Residuals:
         """Return the whiteness and input-correlation tests of the one-step errors on one record."""
@@ -195,11 +196,9 @@ class FittedModel:
             if state is None and not self.is_linear:
                 raise ValueError(f"The model has no equilibrium for u = {level}.")
             states.append(each.rest if state is None else state)
-        if continuous:
-            wiring = dataclasses.replace(wiring, delays=0 * wiring.delays)
-        systems = [each.system for each in self.members]
-        network, weights, point = assemble(wiring, systems, states, level[None], physical=True)
-        form, names = CanonicalForm(network, weights), (self.input_names, self.output_names)
+        whole = self._undelayed if continuous and wiring.delays.any() else self._assembly
+        form, point = CanonicalForm(whole.network, whole.weights), whole.state(states, level[None])
+        names = self.input_names, self.output_names
         facts = (level, form.output(point, level), self.sample_time, np.zeros(len(level)))
         discrete = Linearization(*form.jacobians(point, level), *facts, *names)
         dead_times = self.wiring.delays * (self.sample_time or 1.0)
@@ -207,14 +206,7 @@ class FittedModel:
 
     def to_control(self) -> Any:
         """Return a python-control ``NonlinearIOSystem``, to be started from `rest_state`."""
-        form = CanonicalForm(self.network, self.weights)
-        return import_control().nlsys(
-            lambda _t, state, u, _parameters: form.next_state(state, u),
-            lambda _t, state, u, _parameters: form.output(state, u),
-            states=self.network.n_states,
-            dt=self.sample_time or True,
-            **signal_names(self.input_names, self.output_names),
-        )
+        return control_system(self)
 
     def learner(
         self, rule: Rule | None = None, *, u_init: Any = None, y_init: Any = None
@@ -233,29 +225,34 @@ class FittedModel:
             first = wiring.unexplained(len(history))
             record = Record(wiring.drive(history), measured).part(first, len(history))
             states = [each.state_after(record) for each in self.members]
-        systems = [each.system for each in self.members]
-        network, weights, state = assemble(wiring, systems, states, history, physical=False)
+        whole = Assembly(wiring, [each.system for each in self.members], physical=False)
         inputs, outputs = wiring.inputs, wiring.outputs
         scaling = Scaling(inputs.mean, inputs.scale, outputs.mean, outputs.scale)
         rule = rule or rules.Kalman(initial_covariance=_ADAPTING_VARIANCE)
-        learner = Learner(network, rule, weights=weights, scaling=scaling)
-        learner.memory()["state"][...] = state
+        learner = Learner(whole.network, rule, weights=whole.weights, scaling=scaling)
+        learner.memory()["state"][...] = whole.state(states, history)
         return learner
 
     @functools.cached_property
     def _assembly(self) -> Assembly:
-        systems, states = zip(*((each.system, each.rest) for each in self.members), strict=True)
-        return assemble(self.wiring, systems, states, self.wiring.rest_input[None], physical=True)
+        return Assembly(self.wiring, [each.system for each in self.members], physical=True)
+
+    @functools.cached_property
+    def _undelayed(self) -> Assembly:
+        wiring = dataclasses.replace(self.wiring, delays=0 * self.wiring.delays)
+        return Assembly(wiring, [each.system for each in self.members], physical=True)
 
     def _record(self, u: Any, y: Any) -> Record:
         inputs, measured = self.wiring.match(u, y)
         return Record(inputs, self.wiring.outputs.standardise(measured))
 
-    def _respond(self, run: Callable[[Member], Array], inputs: Array, template: Any) -> Any:
+    def _respond(
+        self, run: Callable[[Member, int], Array], inputs: Array, drive: Array, template: Any
+    ) -> Any:
         """Return the members' mean in the user's units and container, after checking its range."""
         self.wiring.warn_of_new_inputs(inputs)
-        mean = mean_response(self.members, run)
-        limit = _BLOWN_UP * np.abs(self.wiring.drive(inputs)).max(initial=1.0)
+        mean = mean_response(self.members, run, len(inputs))
+        limit = BLOWN_UP * np.abs(drive).max(initial=1.0)
         if (wild := ~(np.abs(mean) < limit).all(axis=1)).any():
             step = int(wild.argmax())
             raise DivergenceError(

@@ -11,16 +11,19 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 
 from neurodyn._checks import Array
+from neurodyn.errors import DivergenceError
 from neurodyn.identification.descent import descend
 from neurodyn.identification.objective import Fit, Objective
 from neurodyn.identification.records import Record
 from neurodyn.identification.state_space import StateSpace, link, weights_from
 from neurodyn.networks import CanonicalForm, Input, Layer, Link, Network, Residual, simulate
+from neurodyn.networks._calls import divergence
+from neurodyn.networks.simulation import run_forward
 
 DISTURBANCE_POLES = (0.0, 0.6, 0.95)
 _ITERATIONS = 8
 _GAIN_DECAY = 1.0
-_ROWS_AT_ONCE = 2**16
+_ROWS_AT_ONCE = 2**13
 
 
 def fit_gain(system: StateSpace, stretches: Sequence[Record], starts: Array) -> Array:
@@ -37,24 +40,37 @@ def fit_gain(system: StateSpace, stretches: Sequence[Record], starts: Array) -> 
     return descend(best, _ITERATIONS, 1e-3)[0].unknowns[network.index("error", "corrected")]
 
 
-def observe(system: StateSpace, gain: Array, record: Record, start: Array, horizon: int) -> Array:
-    """Return outputs of which entry k has seen the measured ones up to ``k - horizon``."""
-    (u, y), whole = record, _disturbed(system)
-    network, form = _observer(whole), CanonicalForm(*whole.lowered)
-    state = np.pad(start, (0, network.n_states - len(start)))
-    outputs = np.empty_like(y)
-    outputs[: horizon - 1] = simulate(*system.lowered, u[: horizon - 1], start).outputs
-    for first in range(0, len(u) - horizon + 1, _ROWS_AT_ONCE):
-        last = min(first + _ROWS_AT_ONCE, len(u) - horizon + 1)
-        inputs = _with_one(u[first:last])
-        run = simulate(network, _weights(network, gain), inputs, state, y[first:last], record=True)
-        assert run.layers is not None
-        state, states = run.final_state, run.layers["corrected"]
-        for ahead in range(horizon - 1):
-            states = form.next_state(states, u[first + ahead : last + ahead])
-        rows = slice(first + horizon - 1, last + horizon - 1)
-        outputs[rows] = form.output(states, u[rows])
-    return outputs
+class Observer:
+    """A system and its gain, ready to predict."""
+
+    def __init__(self, system: StateSpace, gain: Array) -> None:
+        whole = _disturbed(system)
+        self._system, self._network = system, _observer(whole)
+        self._weights, self._form = _weights(self._network, gain), CanonicalForm(*whole.lowered)
+
+    def predict(self, record: Record, start: Array, horizon: int) -> Array:
+        """Return outputs of which entry k has seen the measured ones up to ``k - horizon``."""
+        u, outputs = record.u, np.empty_like(record.y)
+        state, end = np.zeros(self._network.n_states), len(u) - horizon + 1
+        state[: len(start)] = start
+        outputs[: horizon - 1] = simulate(*self._system.lowered, u[: horizon - 1], start).outputs
+        for first in range(0, end, _ROWS_AT_ONCE):
+            last = min(first + _ROWS_AT_ONCE, end)
+            states, state = self._corrected(record.part(first, last), state, first)
+            for ahead in range(horizon - 1):
+                states = self._form.next_state(states, u[first + ahead : last + ahead])
+            rows = slice(first + horizon - 1, last + horizon - 1)
+            outputs[rows] = self._form.output(states, u[rows])
+        return outputs
+
+    def _corrected(self, block: Record, state: Array, first: int) -> tuple[Array, Array]:
+        """Return the estimate at each sample, and the observer's state after the last."""
+        layout = self._network.layout
+        data = _with_one(block.u), state, block.y
+        try:
+            return run_forward(layout, self._weights, *data, layout.slots_of("corrected"))
+        except DivergenceError as error:
+            raise divergence(first + (error.step or 0)) from None
 
 
 def _disturbed(system: StateSpace) -> StateSpace:

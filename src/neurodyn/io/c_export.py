@@ -1,29 +1,17 @@
 """Export of a fitted model, a learner or a network with weights as a C file."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
-from neurodyn._checks import Array
+from neurodyn.identification.deployment import fitted_deployment
+from neurodyn.identification.model import FittedModel
 from neurodyn.io.atomic import replacing
 from neurodyn.io.paths import FilePath, check_suffix
 from neurodyn.networks import Network
 from neurodyn.networks._calls import as_vector
 from neurodyn.networks.c_source import LONGEST_NAME, Deployment, c_source
 from neurodyn.online import Learner
-
-
-@runtime_checkable
-class _Fitted(Protocol):
-    """A model that gives itself as one network in physical units."""
-
-    network: Network
-    weights: Array
-    rest_state: Array
-    input_names: Sequence[str]
-    output_names: Sequence[str]
-    sample_time: float | None
 
 
 def export_c(
@@ -79,12 +67,8 @@ def deployment_of(model: Any) -> Deployment:
                 return deployment
             scaling = model.scaling.per_channel(network.n_inputs, network.n_outputs)
             return deployment._replace(scaling=scaling, clip=model.clip)
-        case _Fitted():
-            return _deploy(model.network, model.weights, model.rest_state)._replace(
-                input_names=model.input_names,
-                output_names=model.output_names,
-                sample_time=model.sample_time,
-            )
+        case FittedModel():
+            return fitted_deployment(model)
         case Network():
             raise TypeError("A Network holds no weights; export the pair (network, weights).")
     kind = type(model).__name__

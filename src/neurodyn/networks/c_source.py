@@ -10,6 +10,7 @@ import numpy as np
 
 from neurodyn import __version__
 from neurodyn._checks import Array, as_choice
+from neurodyn.networks import _c_text
 from neurodyn.networks._wiring import Layout
 
 # With the longest suffix, this stays within the 63 characters that C99 tells apart.
@@ -19,109 +20,19 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # What is left can neither end a comment nor form a trigraph or a line splice.
 _UNSAFE_IN_COMMENTS = re.compile(r"[^A-Za-z0-9 _.,:;()\[\]%+=-]")
 
-_FORMULAS = {
-    "tanh": "tanh$f(v[i])",
-    "logistic": "1 / (1 + exp$f(-v[i]))",
-    "relu": "v[i] < 0 ? 0 : v[i]",
-    "square": "v[i] * v[i]",
-}
 
-_DECLARATIONS = """\
-/* $name: a network exported by neurodyn $version. C99, with no allocation; link with -lm.
- *
-$about
- *
- * Compile this file, or include it in one of yours. For the declarations alone, define
- * ${NAME}_DECLARATIONS_ONLY before including it.
- */
-#ifndef ${NAME}_DECLARED
-#define ${NAME}_DECLARED
+class Vote(NamedTuple):
+    """How to join the outputs of several members, which a network gives one member after another.
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+    A value is left out from the size `blown_up`, and gives way to the median if it is further than
+    `astray` from it. The output is then ``mean * scale + offset``.
+    """
 
-#define ${NAME}_N_INPUTS $n_inputs
-#define ${NAME}_N_OUTPUTS $n_outputs
-
-/* One running copy of the network. The first $n_states values are its state. */
-typedef struct {
-    $real values[$n_values];
-} ${name}_state;
-
-/* Put the network in its start state. Call this first. */
-void ${name}_init(${name}_state *state);
-
-/* Take one sample of the inputs u and write the outputs y. Returns 0, or 1 if an output is not
- * finite. */
-int ${name}_step(${name}_state *state, const $real *u, $real *y);
-$measure_declaration
-#ifdef __cplusplus
-}
-#endif
-
-#endif
-"""
-
-_MEASURE_DECLARATION = """
-/* After a step, feed back the outputs that were measured for that sample. Without this call, or
- * where a measurement is NaN, the network runs on its own outputs. */
-void ${name}_measure(${name}_state *state, const $real *measured);
-"""
-
-_DEFINITIONS = """
-#ifndef ${NAME}_DECLARATIONS_ONLY
-
-#include <math.h>
-
-$tables$scale
-/* Add to each of `size` sums one row of a matrix times the values that `sources` lists. */
-static void ${name}_weigh($real *sums, long size, const $real *matrix,
-    const $real *values, const $index *sources, long fan_in)
-{
-    for (long unit = 0; unit < size; ++unit) {
-        $real sum = sums[unit];
-        for (long j = 0; j < fan_in; ++j)
-            sum += matrix[unit * fan_in + j] * values[sources[j]];
-        sums[unit] = sum;
-    }
-}
-
-void ${name}_init(${name}_state *state)
-{
-    $real *const v = state->values;
-    for (long i = 0; i < $n_values; ++i) v[i] = 0;
-$init
-}
-
-int ${name}_step(${name}_state *state, const $real *u, $real *y)
-{
-    $real *const v = state->values;
-    int status = 0;
-
-$step
-    return status;
-}
-$measure
-#endif
-"""
-
-_SCALE = """
-/* Bring a signal to the network's own units. A scale of zero marks a constant channel. */
-static $real ${name}_scale($real value, $real offset, $real scale)
-{
-    const $real scaled = scale > 0 ? (value - offset) / scale : 0;
-    return $limited;
-}
-"""
-
-_MEASURE = """
-void ${name}_measure(${name}_state *state, const $real *measured)
-{
-    $real *const v = state->values;
-$body
-}
-"""
+    n_members: int
+    astray: float
+    blown_up: float
+    offset: Array
+    scale: Array
 
 
 class Deployment(NamedTuple):
@@ -135,6 +46,12 @@ class Deployment(NamedTuple):
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     sample_time: float | None = None
+    vote: Vote | None = None
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of outputs that the C code gives."""
+        return self.layout.wiring.n_outputs // (self.vote.n_members if self.vote else 1)
 
 
 def c_source(deployment: Deployment, name: str, precision: str) -> str:
@@ -162,22 +79,23 @@ class _Writer:
             "f": "f" if real == "float" else "",
             "index": "unsigned short" if len(used) < 2**16 else "unsigned long",
             "n_inputs": layout.wiring.n_inputs,
-            "n_outputs": layout.wiring.n_outputs,
+            "n_outputs": deployment.n_outputs,
             "n_states": layout.n_states,
             "n_values": len(used),
         }
 
     def text(self) -> str:
         has_feedback = bool(self.layout.feedback)
-        measure = self._fill(_MEASURE, body=self._block(self._measure()))
+        measure = self._fill(_c_text.MEASURE, body=self._block(self._measure()))
         return self._fill(
-            _DECLARATIONS + _DEFINITIONS,
+            _c_text.DECLARATIONS + _c_text.DEFINITIONS,
             about="\n".join(f" * {_comment(line)}" for line in self._about()),
             tables="\n".join(self._tables()),
             scale="" if self.deployment.scaling is None else self._scale(),
+            vote=self._vote(),
             init=self._block(self._init()),
             step=self._block(self._step()),
-            measure_declaration=self._fill(_MEASURE_DECLARATION) if has_feedback else "",
+            measure_declaration=self._fill(_c_text.MEASURE_DECLARATION) if has_feedback else "",
             measure=measure if has_feedback else "",
         )
 
@@ -202,6 +120,8 @@ class _Writer:
         if deployment.scaling is not None:
             names = ["u_offset", "u_scale", "y_offset", "y_scale"]
             numbers.update(zip(names, deployment.scaling, strict=True))
+        if deployment.vote is not None:
+            numbers.update(y_offset=deployment.vote.offset, y_scale=deployment.vote.scale)
         for table, values in numbers.items():
             yield self._array("$real", table, self._literals(values, table))
         sources = [slot for group in layout.groups for slot in layout.sources_of(group)]
@@ -224,10 +144,18 @@ class _Writer:
 
     def _scale(self) -> str:
         if np.isinf(self.deployment.clip):
-            return self._fill(_SCALE, limited="scaled")
+            return self._fill(_c_text.SCALE, limited="scaled")
         (clip,) = self._literals(np.array([self.deployment.clip]), "clip")
         limited = f"scaled > {clip} ? {clip} : scaled < -{clip} ? -{clip} : scaled"
-        return self._fill(_SCALE, limited=limited)
+        return self._fill(_c_text.SCALE, limited=limited)
+
+    def _vote(self) -> str:
+        if (vote := self.deployment.vote) is None:
+            return ""
+        astray, blown_up = self._literals(np.array([vote.astray, vote.blown_up]), "limit")
+        return self._fill(
+            _c_text.VOTE, n_members=str(vote.n_members), astray=astray, blown_up=blown_up
+        )
 
     def _init(self) -> Iterator[str]:
         yield "for (long i = 0; i < $n_states; ++i) v[i] = ${name}_start[i];"
@@ -250,10 +178,12 @@ class _Writer:
                 n_weights += group.size * group.fan_in
                 n_sources += group.fan_in
             if layer.activation != "linear":
-                first, formula = place[stage.slot], _FORMULAS[layer.activation]
+                first, formula = place[stage.slot], _c_text.FORMULAS[layer.activation]
                 yield f"for (long i = {first}; i < {first + stage.size}; ++i) v[i] = {formula};"
         output = f"v[{place[layout.wiring.output_at]} + i]"
-        if self.deployment.scaling is not None:
+        if self.deployment.vote is not None:
+            output = f"${{name}}_vote(&{output})"
+        if self.deployment.scaling is not None or self.deployment.vote is not None:
             output += " * ${name}_y_scale[i] + ${name}_y_offset[i]"
         yield "\nfor (long i = 0; i < $n_outputs; ++i) {"
         yield f"    y[i] = {output};\n    if (!isfinite(y[i])) status = 1;\n}}"

@@ -30,11 +30,15 @@ def command(
     loaded = io.load(model)
     name = default_name(out) if name is None else name
     io.export_c(loaded, out, name=name, precision=precision)
-    layout = deployment_of(loaded).layout
+    deployment = deployment_of(loaded)
+    layout = deployment.layout
     functions = ["init", "step", "measure"] if layout.feedback else ["init", "step"]
     print(f"Wrote {out}: {', '.join(f'{name}_{each}' for each in functions)}, in {precision}.")
     print(
-        f"Inputs: {layout.wiring.n_inputs}, outputs: {layout.wiring.n_outputs}, "
+        f"Inputs: {layout.wiring.n_inputs}, outputs: {deployment.n_outputs}, "
         f"states: {layout.n_states}, "
         f"multiplications a sample: {layout.n_weights + len(layout.wiring.constants)}."
     )
+    if deployment.vote:
+        count = deployment.vote.n_members
+        print(f"It is the mean of {count} networks; identify with members=1 for a smaller file.")

@@ -1,0 +1,26 @@
+"""Models made by hand from first-order lags, so that some members can be unstable."""
+
+import numpy as np
+
+from neurodyn.identification import FittedModel
+from neurodyn.identification.channels import Channels, Wiring
+from neurodyn.identification.members import Member
+from neurodyn.identification.report import Report
+from neurodyn.identification.state_space import StateSpace
+
+
+def lag(pole, n_outputs=1):
+    M = np.array([[pole, 0.5, 0.0], *([1.0 + k, 0.0, 0.0] for k in range(n_outputs))])
+    gain = np.zeros((1 + 3 * n_outputs, n_outputs))
+    return Member(StateSpace.linear(M, 1), np.zeros(1), gain, 0.01)
+
+
+def model_of_lags(poles, outputs=("y",), source="u"):
+    def channels(names, mean, scale):
+        return Channels(names, *np.outer([mean, scale, -9.0, 9.0], np.ones(len(names))))
+
+    sides = channels((source,), 0.0, 1.0), channels(outputs, 2.0, 0.5)
+    wiring = Wiring(*sides, twins=np.array([0]), delays=np.array([2]))
+    members = tuple(lag(pole, len(outputs)) for pole in poles)
+    report = Report((), (), 0.1, 0.1, 100, 1, 0, "")
+    return FittedModel(wiring, members, len(outputs) == 1, None, report, None)
