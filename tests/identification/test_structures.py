@@ -82,6 +82,13 @@ def test_each_input_gets_its_own_dead_time(rng, delays):
     assert tuple(estimate_delays([Record(u, y[:, None])])) == delays
 
 
+def test_the_dead_time_of_an_input_without_linear_effect_is_found(rng):
+    u = rng.standard_normal((4000, 2))
+    y = lfilter([0] * 41 + [0.3], [1, -0.7], u[:, 0] ** 2) + lfilter([0] * 8 + [1], [1], u[:, 1])
+    y += 0.02 * rng.standard_normal(4000)
+    assert estimate_delays([Record(u, y[:, None])]).tolist() == [40, 7]
+
+
 def test_a_sine_wave_cannot_show_a_dead_time():
     u = np.sin(0.1 * np.arange(500))[:, None]
     assert not estimate_delays([Record(u, lfilter([0, 0.1], [1, -1.5, 0.59], u, axis=0))]).any()

@@ -30,15 +30,27 @@ def estimate_delays(records: Sequence[Record]) -> Array:
     output_lags = np.arange(1, min(_OUTPUT_LAGS, width // 2) + 1)
     if width < 4 or len(output_lags) * n_outputs > rows // 4:
         return np.zeros(n_inputs, dtype=np.int64)
-    peaks = _strongest_lags(records, output_lags, longest)
+    delays, found = _onsets(records, output_lags, longest, width)
+    if not found.all():  # an effect that is blind to the input's sign shows in its square
+        records = [Record(np.where(found, u, u**2 - 1), y) for u, y in records]
+        delays = np.where(found, delays, _onsets(records, output_lags, longest, width)[0])
+    return _confirmed(records, delays, output_lags)
+
+
+def _onsets(
+    records: Sequence[Record], output_lags: Array, longest: int, width: int
+) -> tuple[Array, Array]:
+    """Return the dead time of each input, and whether it has any effect to go by."""
+    peaks, n_outputs = _strongest_lags(records, output_lags, longest), records[0].y.shape[1]
     firsts = np.clip(peaks - 3 * width // 4, 0, longest - width)
     lags = [first + np.arange(width) for first in firsts]
     gram, rows = _gram(records, lags, output_lags)
-    delays = []
+    delays, found = np.zeros(len(firsts), np.int64), np.zeros(len(firsts), bool)
     for channel, first in enumerate(firsts):
         gains = _gains(gram, channel * width + np.arange(width), n_outputs) * rows
-        delays.append(0 if (onset := _onset(gains / n_outputs**0.5)) is None else first + onset)
-    return _confirmed(records, np.maximum(delays, 0), output_lags)
+        if (onset := _onset(gains / n_outputs**0.5)) is not None:
+            delays[channel], found[channel] = max(first + onset, 0), True
+    return delays, found
 
 
 def _confirmed(records: Sequence[Record], delays: Array, output_lags: Array) -> Array:
