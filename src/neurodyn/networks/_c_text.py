@@ -56,16 +56,11 @@ DEFINITIONS = """
 #include <math.h>
 
 $tables$scale$vote
-/* Add to each of `size` sums one row of a matrix times the values that `sources` lists. */
-static void ${name}_weigh($real *sums, long size, const $real *matrix,
-    const $real *values, const $index *sources, long fan_in)
+static inline $real ${name}_dot(const $real *a, const $real *b, long n)
 {
-    for (long unit = 0; unit < size; ++unit) {
-        $real sum = sums[unit];
-        for (long j = 0; j < fan_in; ++j)
-            sum += matrix[unit * fan_in + j] * values[sources[j]];
-        sums[unit] = sum;
-    }
+    $real sum = a[0] * b[0];
+    for (long j = 1; j < n; ++j) sum += a[j] * b[j];
+    return sum;
 }
 
 void ${name}_init(${name}_state *state)

@@ -1,5 +1,6 @@
 """A network with weights as one C99 file, generated from the tables that the engine runs."""
 
+import itertools
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from neurodyn import __version__
 from neurodyn._checks import Array, as_choice
 from neurodyn.networks import _c_text
-from neurodyn.networks._wiring import Layout
+from neurodyn.networks._wiring import Group, Layout
 
 # With the longest suffix, this stays within the 63 characters that C99 tells apart.
 LONGEST_NAME = 45
@@ -124,10 +125,8 @@ class _Writer:
             numbers.update(y_offset=deployment.vote.offset, y_scale=deployment.vote.scale)
         for table, values in numbers.items():
             yield self._array("$real", table, self._literals(values, table))
-        sources = [slot for group in layout.groups for slot in layout.sources_of(group)]
-        successors = layout.wiring.successors.tolist()
-        for table, slots in [("sources", sources), ("successors", successors)]:
-            yield self._array("$index", table, [str(self.place[slot]) for slot in slots])
+        successors = [str(self.place[slot]) for slot in layout.wiring.successors.tolist()]
+        yield self._array("$index", "successors", successors)
 
     def _array(self, kind: str, table: str, entries: list[str]) -> str:
         # C has no empty arrays.
@@ -166,17 +165,12 @@ class _Writer:
         scaled_input = self._inner("u", "u", "i")
         yield f"for (long i = 0; i < $n_inputs; ++i) v[$n_states + i] = {scaled_input};"
         yield f"for (long i = {place[layout.one] + 1}; i < $n_values; ++i) v[i] = 0;"
-        n_weights = n_sources = 0
+        n_weights = 0
         for stage, layer in zip(layout.stages, layout.order, strict=True):
             yield f"\n/* Layer {_comment(layer.name)} */"
             for group in layout.groups[stage.first_group : stage.end_group]:
-                yield (
-                    f"${{name}}_weigh(v + {place[group.slot]}, {group.size}, "
-                    f"${{name}}_weights + {n_weights}, v, ${{name}}_sources + {n_sources}, "
-                    f"{group.fan_in});"
-                )
+                yield from self._weigh(group, n_weights)
                 n_weights += group.size * group.fan_in
-                n_sources += group.fan_in
             if layer.activation != "linear":
                 first, formula = place[stage.slot], _c_text.FORMULAS[layer.activation]
                 yield f"for (long i = {first}; i < {first + stage.size}; ++i) v[i] = {formula};"
@@ -192,6 +186,18 @@ class _Writer:
             if not is_residual:
                 yield f"v[{place[slot]}] = v[{place[layout.output_slots[channel]]}];"
         yield "for (long i = $n_states - 1; i >= 0; --i) v[i] = v[${name}_successors[i]];"
+
+    def _weigh(self, group: Group, weight_at: int) -> Iterator[str]:
+        """Add to a group's sums, by one dot product for each run of neighbouring sources."""
+        places = [self.place[slot] for slot in self.layout.sources_of(group)]
+        terms = []
+        for _, run in itertools.groupby(enumerate(places), lambda pair: pair[1] - pair[0]):
+            (column, place), *others = run
+            terms.append(f"${{name}}_dot(w + {column}, v + {place}, {1 + len(others)})")
+        if terms:
+            yield f"for (long i = 0; i < {group.size}; ++i) {{"
+            yield f"    const $real *w = ${{name}}_weights + {weight_at} + {group.fan_in} * i;"
+            yield f"    v[{self.place[group.slot]} + i] += " + "\n        + ".join(terms) + ";\n}"
 
     def _measure(self) -> Iterator[str]:
         layout = self.layout
