@@ -1,28 +1,53 @@
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import neurodyn as nd
-from neurodyn.identification.consensus import mean_response
 from neurodyn.identification.ensemble import without_strays
+from neurodyn.identification.lockstep import Lockstep
+from neurodyn.identification.state_space import StateSpace
+from neurodyn.networks import simulate
 from tests.identification.lags import lag, model_of_lags
 
 U = np.random.default_rng(0).standard_normal((300, 1))
 
 
-def run(member, length=None):
-    return member.run(U[:length], np.empty(0))
+def alone(pole):
+    return 2 + 0.5 * lfilter([0, 0, 0, 0.5], [1, -pole], U[:, 0])
 
 
-def test_members_that_agree_give_their_plain_mean():
-    members = [lag(0.5), lag(0.6), lag(0.8)]
-    assert mean_response(members, run, 300) == pytest.approx(sum(map(run, members)) / 3)
+@pytest.mark.parametrize("count", [1, 3, 11])
+def test_members_that_agree_give_their_plain_mean(count):
+    poles = np.linspace(0.5, 0.8, count)
+    assert model_of_lags(poles).simulate(U) == pytest.approx(sum(map(alone, poles)) / count)
 
 
-@pytest.mark.parametrize("pole", [1.05, 2.0])
+@pytest.mark.parametrize("pole", [1.05, 20.0])
 def test_one_runaway_member_does_not_spoil_the_mean(pole):
     with pytest.warns(nd.AccuracyWarning, match="run away"):
-        outputs = mean_response([lag(0.5), lag(0.5), lag(pole)], run, 300)
-    assert outputs[200:] == pytest.approx(run(lag(0.5))[200:])
+        outputs = model_of_lags([0.5, 0.5, pole]).simulate(U)
+    assert outputs[200:] == pytest.approx(alone(0.5)[200:])
+
+
+@pytest.mark.parametrize("horizon", [1, 4])
+def test_members_of_unequal_sizes_predict_as_each_would_alone(horizon):
+    rng, systems, gains = np.random.default_rng(0), [], []
+    for n, units in [(3, 0), (1, 9), (4, 2)]:
+        shapes = (n + 2, n + 3), (units, n + 3), (n + 2, units), (n, 2)
+        *matrices, gain = (0.2 * rng.standard_normal(shape) for shape in shapes)
+        systems.append(StateSpace(*matrices, n))
+        gains.append(gain)
+    starts, (u, y) = [np.ones(e.n_states) for e in systems], rng.standard_normal((2, 30, 2))
+    y[10:13, 0] = np.nan
+    found = Lockstep(systems, gains).run(starts, u, y, horizon)
+    for system, gain, state, own in zip(systems, gains, starts, found, strict=True):
+        expected = simulate(*system.lowered, u, state).outputs
+        for k in range(len(u) - horizon + 1):
+            ahead = simulate(*system.lowered, u[k : k + horizon], state).outputs
+            expected[k + horizon - 1] = ahead[-1]
+            following = simulate(*system.lowered, u[k : k + 1], state).final_state
+            state = following + gain @ np.nan_to_num(y[k] - ahead[0])
+        assert own == pytest.approx(expected, abs=1e-12)
 
 
 def test_without_a_sound_majority_the_run_raises():

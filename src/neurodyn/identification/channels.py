@@ -1,6 +1,7 @@
 """The way from a user's channels to the standardised, delayed ones that the networks see."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -130,12 +131,12 @@ class Wiring:
         twins = np.where(inputs.constant, -1, same.argmax(axis=1))
         return cls(inputs, outputs, twins, np.zeros_like(twins))
 
-    @property
+    @functools.cached_property
     def used(self) -> Array:
         """The indices of the inputs that the networks see."""
         return np.flatnonzero(self.twins == np.arange(len(self.twins)))
 
-    @property
+    @functools.cached_property
     def rest_input(self) -> Array:
         """The input of a plant at rest: zero where training came near it, and else the mean."""
         low, high = self.inputs.low, self.inputs.high
@@ -161,11 +162,14 @@ class Wiring:
     def drive(self, u: Array) -> Array:
         """Return what the networks are fed, if the plant was at rest until now."""
         fed = np.empty((len(u), len(self.used)))
-        fed[:] = self.inputs.standardise(self.rest_input)[self.used]
-        values = self.inputs.standardise(u)
         for column, index in enumerate(self.used):
-            delay = self.delays[index]
-            fed[delay:, column] = values[: max(len(u) - delay, 0), index]
+            signal, delay = fed[:, column], self.delays[index]
+            signal[:delay], signal[delay:] = (
+                self.rest_input[index],
+                u[: max(len(u) - delay, 0), index],
+            )
+            signal -= self.inputs.mean[index]
+            signal /= self.inputs.scale[index]
         return fed
 
     def unexplained(self, n_measured: int) -> int:
@@ -180,12 +184,12 @@ class Wiring:
     def warn_of_new_inputs(self, u: Array) -> None:
         """Warn of inputs unlike any in the training data."""
         self.inputs.warn_outside(u, "input")
-        values, names = np.abs(self.inputs.standardise(u)), self.inputs.names
-        for index, twin in enumerate(self.twins):
-            if (
-                twin not in (-1, index)
-                and not np.abs(values[:, index] - values[:, twin]).max(initial=0) < 1e-3
-            ):
+        names = self.inputs.names
+        for index, twin in enumerate(self.twins.tolist()):
+            if twin in (-1, index):
+                continue
+            own, original = np.abs(self.inputs.standardise(u)[:, [index, twin]]).T
+            if not np.abs(own - original).max(initial=0) < 1e-3:
                 warn_caller(
                     f"The input {names[index]} repeated {names[twin]} in training, but not here."
                 )

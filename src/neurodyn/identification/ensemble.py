@@ -1,6 +1,7 @@
 """Choosing the networks whose mean makes the model."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
 from neurodyn.identification.members import Member
 from neurodyn.identification.trials import Candidate
+from neurodyn.networks import simulate
 
 _CLOSE = 2.0
 _NOTICEABLE = 0.005
@@ -62,7 +64,8 @@ def without_strays(members: Sequence[Member], u: Array) -> tuple[Member, ...]:
     runs = {}
     for member in members:
         with contextlib.suppress(DivergenceError):
-            runs[member] = np.vstack([member.run(_PROBE_GAIN * p, np.empty(0)) for p in probes])
+            run = functools.partial(simulate, *member.system.lowered, start=member.rest)
+            runs[member] = np.vstack([run(_PROBE_GAIN * each).outputs for each in probes])
     if not runs:
         return tuple(members)
     outputs = np.array(list(runs.values()))

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,11 +12,11 @@ from neurodyn._checks import Array, as_finite, as_real
 from neurodyn.errors import DivergenceError
 from neurodyn.identification.descent import estimate_starts
 from neurodyn.identification.objective import Fit
-from neurodyn.identification.observer import DISTURBANCE_POLES, Observer, fit_gain
+from neurodyn.identification.observer import DISTURBANCE_POLES, fit_gain
 from neurodyn.identification.records import Record
 from neurodyn.identification.state_space import StateSpace
 from neurodyn.identification.structures import whitened
-from neurodyn.networks import CanonicalForm, simulate
+from neurodyn.networks import simulate
 
 _START_ERROR = 3.0
 _NEWTON_STEPS = 30
@@ -52,28 +51,16 @@ class Member:
             raise ValueError("The rest state and the gain do not fit the system.")
         as_real(self.noise, "noise", at_least=0)
 
-    def run(self, u: Array, known: Array) -> Array:
-        """Simulate from rest, or from the state that best explains the `known` first outputs."""
-        start = (
-            self._start(Record(u[: len(known)], known)) if np.isfinite(known).any() else self.rest
-        )
-        return simulate(*self.system.lowered, u, start).outputs
-
-    def predict(self, record: Record, horizon: int) -> Array:
-        """Return the predictions, `horizon` ahead, of an observer that starts at rest."""
-        return self._observer.predict(record, self.rest, horizon)
+    def start(self, record: Record) -> Array:
+        """Return the state that best explains a short record, or else the state at rest."""
+        if not np.isfinite(record.y).any():
+            return self.rest
+        mean = Fit(*self.system.lowered, np.zeros((1, self.system.n_states)))
+        return estimate_starts(mean, [record], self.noise).starts[0]
 
     def state_after(self, record: Record) -> Array:
         """Return the state at the end of a short record."""
-        return simulate(*self.system.lowered, record.u, self._start(record)).final_state
-
-    @functools.cached_property
-    def _observer(self) -> Observer:
-        return Observer(self.system, self.gain)
-
-    def _start(self, record: Record) -> Array:
-        mean = Fit(*self.system.lowered, np.zeros((1, self.system.n_states)))
-        return estimate_starts(mean, [record], self.noise).starts[0]
+        return simulate(*self.system.lowered, record.u, self.start(record)).final_state
 
 
 class Handover(NamedTuple):
@@ -110,20 +97,21 @@ def equilibrium(
 
     Modes that move by less than `slowest` a sample count as still. `y` picks among several.
     """
-    form, identity = CanonicalForm(*system.lowered), np.eye(system.n_states)
+    n = system.n_states
+    # Rows for the state's change and, much more lightly, for the miss of the output.
+    shares = np.repeat([1.0, 0.0 if y is None else 10 * slowest], [n, system.n_outputs])
+    identity, wanted = np.eye(len(shares), n), np.zeros(system.n_outputs) if y is None else y
 
     def newton(state: Array) -> Array | None:
         for _ in range(_NEWTON_STEPS):
-            A, _, C, _ = form.jacobians(state, u)
-            slope, miss = A - identity, form.next_state(state, u) - state
-            if y is not None:
-                weight = 10 * slowest
-                slope = np.vstack([slope, weight * C])
-                miss = np.concatenate([miss, weight * (form.output(state, u) - y)])
+            values, slopes = system.tangent(state, u)
+            miss = shares * (values - np.concatenate([state, wanted]))
+            slope = shares[:, None] * (slopes - identity)
             left, sizes, right = np.linalg.svd(slope, full_matrices=False)
             step = (miss @ left / np.where(sizes > slowest, sizes, np.inf)) @ right
-            state = state - step / max(1.0, float(np.linalg.norm(step)))
-            if np.abs(step).max() < 1e-10:
+            length = math.sqrt(step @ step)
+            state = state - step / max(1.0, length)
+            if length < 1e-10:
                 return state
         return None
 

@@ -3,21 +3,22 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from neurodyn._checks import Array, as_count
 from neurodyn._labels import is_labelled
-from neurodyn.errors import DivergenceError
+from neurodyn.errors import DivergenceError, warn_caller
 from neurodyn.identification.assembly import Assembly
 from neurodyn.identification.channels import Wiring
 from neurodyn.identification.comparison import compare
-from neurodyn.identification.consensus import BLOWN_UP, mean_response
+from neurodyn.identification.consensus import BLOWN_UP, consensus
 from neurodyn.identification.deployment import control_system
 from neurodyn.identification.linearization import Linearization
+from neurodyn.identification.lockstep import Lockstep
 from neurodyn.identification.members import Member, equilibrium
+from neurodyn.identification.observer import with_disturbances
 from neurodyn.identification.records import Record, is_several
 from neurodyn.identification.report import Report
 from neurodyn.identification.residuals import Residuals, correlate_residuals
@@ -134,13 +135,13 @@ class FittedModel:
             raise ValueError(f"y_init has {len(known)} samples, more than the {len(inputs)} of u.")
         drive, skip = self.wiring.drive(inputs), self.wiring.unexplained(len(known))
 
-        def run(member: Member, length: int) -> Array:
-            if not 0 < skip < length:
-                return member.run(drive[:length], known[:length])
-            parts = slice(skip), slice(skip, length)
-            return np.vstack([member.run(drive[part], known[part]) for part in parts])
+        def run(first: int, last: int) -> Array:
+            measured = known[first:last]
+            head = Record(drive[first : first + len(measured)], measured)
+            return self._plants.run([each.start(head) for each in self.members], drive[first:last])
 
-        return self._respond(run, inputs, drive, u)
+        runs = np.hstack([run(0, skip), run(skip, len(drive))]) if skip else run(0, len(drive))
+        return self._respond(runs, inputs, drive, u)
 
     def predict(self, u: Any, y: Any, horizon: int = 1) -> Any:
         """Return predictions of which entry k uses `y` up to ``k - horizon``, and `u` up to k.
@@ -152,10 +153,9 @@ class FittedModel:
         if is_several(u):
             return [self.predict(*pair, horizon) for pair in _paired(u, y, "y")]
         inputs, measured = self._record(u, y)
-        record = Record(self.wiring.drive(inputs), measured)
-        return self._respond(
-            lambda each, n: each.predict(record.part(0, n), horizon), inputs, record.u, u
-        )
+        drive, starts = self.wiring.drive(inputs), [each.rest for each in self.members]
+        runs = self._observers.run(starts, drive, measured, horizon)
+        return self._respond(runs, inputs, drive, u)
 
     def residuals(self, u: Any, y: Any, *, lags: int = 25) -> Residuals:
         """Return the whiteness and input-correlation tests of the one-step errors on one record."""
@@ -187,7 +187,7 @@ class FittedModel:
         time is in the unit of `sample_time`, or in samples if there is none.
         """
         wiring = self.wiring
-        level = wiring.rest_input if u is None else wiring.inputs.level(u, "u")
+        level = wiring.rest_input.copy() if u is None else wiring.inputs.level(u, "u")
         wanted = None if y is None else wiring.outputs.standardise(wiring.outputs.level(y, "y"))
         wiring.warn_of_new_inputs(level[None])
         drive, states = wiring.inputs.standardise(level)[wiring.used], []
@@ -242,16 +242,23 @@ class FittedModel:
         wiring = dataclasses.replace(self.wiring, delays=0 * self.wiring.delays)
         return Assembly(wiring, [each.system for each in self.members], physical=True)
 
+    @functools.cached_property
+    def _plants(self) -> Lockstep:
+        return Lockstep([each.system for each in self.members])
+
+    @functools.cached_property
+    def _observers(self) -> Lockstep:
+        systems = [with_disturbances(each.system) for each in self.members]
+        return Lockstep(systems, [each.gain for each in self.members])
+
     def _record(self, u: Any, y: Any) -> Record:
         inputs, measured = self.wiring.match(u, y)
         return Record(inputs, self.wiring.outputs.standardise(measured))
 
-    def _respond(
-        self, run: Callable[[Member, int], Array], inputs: Array, drive: Array, template: Any
-    ) -> Any:
+    def _respond(self, runs: Array, inputs: Array, drive: Array, template: Any) -> Any:
         """Return the members' mean in the user's units and container, after checking its range."""
         self.wiring.warn_of_new_inputs(inputs)
-        mean = mean_response(self.members, run, len(inputs))
+        mean, overruled = consensus(runs)
         limit = BLOWN_UP * np.abs(drive).max(initial=1.0)
         if (wild := ~(np.abs(mean) < limit).all(axis=1)).any():
             step = int(wild.argmax())
@@ -259,6 +266,8 @@ class FittedModel:
                 f"The simulation blows up at sample {step}: the model is unstable for this input.",
                 step,
             )
+        if overruled:
+            warn_caller("Some of the model's members run away on this input, and were overruled.")
         outputs = self.wiring.outputs.restore(mean)
         self.wiring.outputs.warn_outside(outputs, "simulated output")
         if not is_labelled(template):

@@ -11,24 +11,20 @@ import numpy as np
 from scipy.linalg import solve_discrete_are
 
 from neurodyn._checks import Array
-from neurodyn.errors import DivergenceError
 from neurodyn.identification.descent import descend
 from neurodyn.identification.objective import Fit, Objective
 from neurodyn.identification.records import Record
 from neurodyn.identification.state_space import StateSpace, link, weights_from
-from neurodyn.networks import CanonicalForm, Input, Layer, Link, Network, Residual, simulate
-from neurodyn.networks._calls import divergence
-from neurodyn.networks.simulation import run_forward
+from neurodyn.networks import Input, Layer, Link, Network, Residual
 
 DISTURBANCE_POLES = (0.0, 0.6, 0.95)
 _ITERATIONS = 8
 _GAIN_DECAY = 1.0
-_ROWS_AT_ONCE = 2**13
 
 
 def fit_gain(system: StateSpace, stretches: Sequence[Record], starts: Array) -> Array:
     """Return the gain from the last prediction error to the plant and disturbance states."""
-    network = _observer(_disturbed(system))
+    network = _observer(with_disturbances(system))
     data = [Record(_with_one(u), y) for u, y in stretches]
     starts = np.pad(starts, [(0, 0), (0, network.n_states - system.n_states)])
     decay, fixed = _GAIN_DECAY / sum(each.y.size for each in data), np.zeros(0, dtype=int)
@@ -40,40 +36,8 @@ def fit_gain(system: StateSpace, stretches: Sequence[Record], starts: Array) -> 
     return descend(best, _ITERATIONS, 1e-3)[0].unknowns[network.index("error", "corrected")]
 
 
-class Observer:
-    """A system and its gain, ready to predict."""
-
-    def __init__(self, system: StateSpace, gain: Array) -> None:
-        whole = _disturbed(system)
-        self._system, self._network = system, _observer(whole)
-        self._weights, self._form = _weights(self._network, gain), CanonicalForm(*whole.lowered)
-
-    def predict(self, record: Record, start: Array, horizon: int) -> Array:
-        """Return outputs of which entry k has seen the measured ones up to ``k - horizon``."""
-        u, outputs = record.u, np.empty_like(record.y)
-        state, end = np.zeros(self._network.n_states), len(u) - horizon + 1
-        state[: len(start)] = start
-        outputs[: horizon - 1] = simulate(*self._system.lowered, u[: horizon - 1], start).outputs
-        for first in range(0, end, _ROWS_AT_ONCE):
-            last = min(first + _ROWS_AT_ONCE, end)
-            states, state = self._corrected(record.part(first, last), state, first)
-            for ahead in range(horizon - 1):
-                states = self._form.next_state(states, u[first + ahead : last + ahead])
-            rows = slice(first + horizon - 1, last + horizon - 1)
-            outputs[rows] = self._form.output(states, u[rows])
-        return outputs
-
-    def _corrected(self, block: Record, state: Array, first: int) -> tuple[Array, Array]:
-        """Return the estimate at each sample, and the observer's state after the last."""
-        layout = self._network.layout
-        data = _with_one(block.u), state, block.y
-        try:
-            return run_forward(layout, self._weights, *data, layout.slots_of("corrected"))
-        except DivergenceError as error:
-            raise divergence(first + (error.step or 0)) from None
-
-
-def _disturbed(system: StateSpace) -> StateSpace:
+def with_disturbances(system: StateSpace) -> StateSpace:
+    """Return the system whose states the gain corrects."""
     whole = system.with_states(np.repeat(DISTURBANCE_POLES, system.n_outputs))
     added = np.tile(np.eye(system.n_outputs), len(DISTURBANCE_POLES))
     whole.M[whole.n_states :, system.n_states : whole.n_states] = added
@@ -101,7 +65,7 @@ def _observer(system: StateSpace) -> Network:
 def _first_gains(system: StateSpace) -> list[Array]:
     """Return no gain, and Kalman gains at the mean state, which an unstable plant needs."""
     n, outputs = system.n_states, system.n_outputs
-    A, _, C, _ = CanonicalForm(*system.lowered).jacobians(np.zeros(n), np.zeros(system.n_inputs))
+    A, C = np.split(system.tangent(np.zeros(n), np.zeros(system.n_inputs))[1], [n])
     gains = [np.zeros((n, outputs))]
     for ratio in (1e-3, 1.0):
         with contextlib.suppress(np.linalg.LinAlgError, ValueError):  # a mode that cannot be seen

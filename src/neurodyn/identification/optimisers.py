@@ -17,6 +17,7 @@ Optimiser = Callable[[Objective, Point], Iterator[Point]]
 _MOST_RETRIES = 30
 _FIRST_DAMPING = 1e-7
 _LEAST_DAMPING = 1e-15
+_ROUNDING = 1e-15
 _PROBE = 0.1
 _MOST_BEND = 0.75
 _REMEMBERED_STEPS = 30
@@ -41,7 +42,7 @@ def levenberg_marquardt(objective: Objective, point: Point) -> Iterator[Point]:
             if trial.value < point.value:
                 break
             damping *= 2 + retry
-            if damping > 1e6 * size:
+            if damping > 1e6 * size or 0 < promised < _ROUNDING * abs(point.value):
                 return
         else:
             return
@@ -57,6 +58,9 @@ def _damped_step(
     with contextlib.suppress(np.linalg.LinAlgError, DivergenceError):
         solve = system.solver(damping)
         step = -solve(system.gradient)
+        promised = float(step @ (damping * step - system.gradient)) / 2
+        if promised < _ROUNDING * abs(point.value):
+            return point, promised
         probe = objective.evaluate(point.unknowns + _PROBE * step)
         if math.isfinite(probe.value):
             # What the residuals do along the step, beyond the linear part, gives the curvature.
@@ -64,7 +68,6 @@ def _damped_step(
             linear_part = -system.gradient - damping * step  # the matrix times the step
             bend = -solve(change - linear_part) / _PROBE
             if bend @ bend <= _MOST_BEND**2 * (step @ step):
-                promised = float(step @ (damping * step - system.gradient)) / 2
                 return objective.evaluate(point.unknowns + step + bend), promised
     return point, 0.0
 

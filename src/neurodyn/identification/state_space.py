@@ -96,6 +96,13 @@ class StateSpace:
         network = _network(*sizes, pattern)
         return network, weights_from(network, self.blocks())
 
+    def tangent(self, z: Array, u: Array) -> tuple[Array, Array]:
+        """Return ``[z⁺; y]`` and its derivative with respect to z."""
+        point, n = np.concatenate([z, u, (1.0,)]), self.n_states
+        hidden = np.tanh(self.W @ point)
+        slopes = self.M[:, :n] + self.V * (1 - hidden * hidden) @ self.W[:, :n]
+        return self.M @ point + self.V @ hidden, slopes
+
     def in_basis(self, basis: Array, centre: Array) -> Self:
         """Return the same system for the state ``x``, where ``z = basis @ x + centre``."""
         n = self.n_states
