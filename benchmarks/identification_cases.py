@@ -1,17 +1,15 @@
-"""The measurements of the identification suite, which are long enough to be kept one by one.
+"""How well and how quickly `identify` does on public records and simulated plants.
 
-``python -m benchmarks.identification_cases silverbox:0 fastcan`` runs those cases and records them.
-Add ``--busy`` on a machine that has other work, to record accuracy but no wall time.
+``python -m benchmarks.identification_cases silverbox:0 fastcan`` runs and prints single cases.
 """
 
 import functools
-import json
+import multiprocessing
 import resource
-import subprocess
 import sys
 import time
 import warnings
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -22,7 +20,6 @@ from benchmarks.harness import best_time
 from neurodyn.identification import compare, train
 from neurodyn.networks import Input, Layer, Link, Network
 
-RECORDS = Path(__file__).parent / "results" / "identification.json"
 N_INIT = 50
 SEEDS = range(5)
 TEST_RECORDS = {
@@ -33,11 +30,11 @@ TEST_RECORDS = {
 }
 # The columns of the inputs and of the outputs.
 HALVED_SETS = {
-    "hair_dryer": (0, 1),
-    "ball_and_beam": (0, 1),
-    "robot_arm": (0, 1),
-    "gas_furnace": (0, 1),
-    "cstr": (1, [2, 3]),
+    "hair_dryer": ([0], [1]),
+    "ball_and_beam": ([0], [1]),
+    "robot_arm": ([0], [1]),
+    "gas_furnace": ([0], [1]),
+    "cstr": ([1], [2, 3]),
     "evaporator": ([0, 1, 2], [3, 4, 5]),
 }
 SIZES = [10_000, 100_000, 1_000_000]
@@ -50,7 +47,8 @@ def read(name):
 @functools.cache
 def warm_up():
     """Load the compiled code and the libraries, which a first call would count as its own time."""
-    nd.identify(*plants.duffing(200, np.random.default_rng(0)), structure="linear")
+    u, y = plants.duffing(200, np.random.default_rng(0))
+    nd.identify(u, y, structure="linear", order=2)
 
 
 def measure(u, y, tests, n_init=N_INIT, **options):
@@ -60,7 +58,8 @@ def measure(u, y, tests, n_init=N_INIT, **options):
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     errors, linear, spreads = [], [], []
     for test in tests:
-        comparison = compare(model, *test, n_init=n_init)
+        with warnings.catch_warnings(action="ignore", category=nd.AccuracyWarning):
+            comparison = compare(model, *test, n_init=n_init)
         errors += comparison.rmse().tolist()
         linear += comparison.rmse(comparison.linear).tolist()
         spreads += comparison.measured[n_init:].std(axis=0).tolist()
@@ -75,16 +74,18 @@ def official(name, seed, **options):
 
 
 def halved(name):
+    from benchmarks.identification_peers import n4sid_errors
+
     first, second = (
         [half[:, each] for each in HALVED_SETS[name]] for half in np.array_split(read(name), 2)
     )
-    return measure(*first, [second])
+    return measure(*first, [second]) | {"n4sid": n4sid_errors(first, second, N_INIT)}
 
 
-def simulated(plant):
+def simulated(plant, disturb=plants.with_noise):
     rng = np.random.default_rng(2)
     u, y = plant(8000, rng)
-    return measure(u, plants.with_noise(y, rng), [plant(2000, rng)], n_init=200)
+    return measure(u, disturb(y, rng), [plant(2000, rng)], n_init=200)
 
 
 def against_fastcan():
@@ -118,44 +119,33 @@ def scaling(n):
     rng = np.random.default_rng(0)
     u, y = plants.duffing(n, rng)
     result = measure(u, plants.with_noise(y, rng), [plants.duffing(2000, rng)])
-    return {**result, "peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+    return result | {"memory": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+
+
+def scaling_apart(n):
+    """Run `scaling` in a process of its own, so that its peak memory can be told."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(scaling, n).result()
 
 
 CASES = {
     **{f"{n}:{seed}": functools.partial(official, n, seed) for n in TEST_RECORDS for seed in SEEDS},
     **{name: functools.partial(halved, name) for name in HALVED_SETS},
     **{plant.__name__: functools.partial(simulated, plant) for plant in plants.HARD_PLANTS},
-    **{f"samples:{n}": functools.partial(scaling, n) for n in SIZES},
+    "drifting": functools.partial(simulated, plants.nearly_linear, plants.with_drift),
+    **{f"samples:{n}": functools.partial(scaling_apart, n) for n in SIZES},
     "fastcan": against_fastcan,
     "iteration": one_iteration,
 }
 
 
-def recorded():
-    return json.loads(RECORDS.read_text()) if RECORDS.exists() else {}
-
-
+@functools.cache
 def result_of(case):
-    """Return the record of a case, made now in a process of its own if there is none."""
-    if case not in recorded():
-        subprocess.run([sys.executable, "-m", __name__, case], check=True)
-    return recorded()[case]
-
-
-def record(case, busy):
-    with warnings.catch_warnings(action="ignore", category=nd.AccuracyWarning):
-        result = CASES[case]() | ({"wall": None} if busy else {})
-    print(case, result, flush=True)
-    entries = [
-        f"{json.dumps(k)}: {json.dumps(v)}"
-        for k, v in sorted((recorded() | {case: result}).items())
-    ]
-    RECORDS.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+    return CASES[case]()
 
 
 if __name__ == "__main__":
-    wanted = [each for each in sys.argv[1:] if each != "--busy"]
-    if not wanted or set(wanted) - set(CASES):
+    if not sys.argv[1:] or set(sys.argv[1:]) - set(CASES):
         sys.exit(f"Name some of these cases: {', '.join(CASES)}.")
-    for each in wanted:
-        record(each, busy="--busy" in sys.argv)
+    for each in sys.argv[1:]:
+        print(each, result_of(each), flush=True)

@@ -1,12 +1,17 @@
 """Identification.
 
-The page is made from the records in ``results/identification.json``. A case with no record is run
-first, so deleting that file measures everything afresh, in about a quarter of an hour.
+Everything is measured afresh, in about ten minutes.
 """
+
+import tempfile
+import warnings
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import duration, table
+import neurodyn as nd
+from benchmarks import identification_speed as speed
+from benchmarks.harness import comparison_table, duration, size, table
 from benchmarks.identification_cases import HALVED_SETS, SEEDS, SIZES, result_of
 from benchmarks.plants import HARD_PLANTS
 
@@ -24,20 +29,15 @@ def listed(numbers, unit=1.0):
     return ", ".join(f"{number / unit:.3g}" for number in numbers)
 
 
-def wall_time(*runs):
-    times = [run["wall"] for run in runs if run["wall"]]
-    return ", ".join(map(duration, times)) or "not timed"
-
-
 def verdict(target, met):
     return f"{target}{'' if met else ', missed'}"
 
 
 def official_rows():
-    for title, name, record, unit, size, target, published, seconds in OFFICIAL:
+    for title, name, record, unit, scale, target, published, seconds in OFFICIAL:
         runs = [result_of(f"{name}:{seed}") for seed in SEEDS]
-        errors = [run["rmse"][record] / size for run in runs]
-        median, in_time = np.median(errors), all((run["wall"] or 0) <= seconds for run in runs)
+        errors, times = [run["rmse"][record] / scale for run in runs], [run["wall"] for run in runs]
+        median = np.median(errors)
         yield [
             f"{title} ({unit})",
             f"{median:.3g}",
@@ -45,66 +45,55 @@ def official_rows():
             published,
             listed(errors),
             verdict(f"{max(errors) / median:.2f}", max(errors) <= 1.5 * median),
-            listed([runs[0]["linear"][record]], size),
-            wall_time(*runs),
-            verdict(f"{seconds} s", in_time),
-            duration(max(run["cpu"] for run in runs)),
+            listed([runs[0]["linear"][record]], scale),
+            f"{duration(np.median(times))}, {duration(max(times))}",
+            verdict(f"{seconds} s", max(times) <= seconds),
         ]
 
 
-def baseline_table(title, method, cases):
-    header = ["Data", "RMSE", "Linear state space", "Output's deviation", "Chosen", "CPU time"]
-    rows = (
-        [
-            case.replace("_", " "),
-            *(listed(run[key]) for key in ("rmse", "linear", "spread")),
-            run["chosen"],
-            duration(run["cpu"]),
-        ]
-        for case, run in zip(cases, map(result_of, cases), strict=True)
-    )
-    return table(title, f"{method} Chosen networks are given as states/units.", header, rows)
+def baseline_table(title, method, cases, rivals):
+    def row(case):
+        run = result_of(case)
+        loss = max(np.max(np.divide(run["rmse"], run[key])) for key in rivals)
+        errors = (listed(run[key]) for key in ("rmse", *rivals, "spread"))
+        facts = verdict(f"{loss:.3g}", loss <= 1.05), run["chosen"], duration(run["wall"])
+        return [case.replace("_", " "), *errors, *facts]
+
+    header = ["Data", "RMSE", *rivals.values(), "Output's deviation", "Worst ratio to linear"]
+    method += " The ratio should be at most 1.05. Chosen networks are given as states/units."
+    return table(title, method, [*header, "Chosen", "Wall time"], map(row, cases))
 
 
-def sections():
+def accuracy_sections():
+    scores = ["Median RMSE", "Target", "Published record", "Seeds 0 to 4", "Worst over median"]
     yield table(
         "Public benchmarks",
         "`nd.identify(u, y, seed=seed)` on the training record, then a free run on the test "
-        "record, whose first 50 samples set the state and are not scored. Wall times are of the "
-        "seeds that were timed; the others ran on a busy machine. Defaults were chosen on "
-        "held-back training data and simulated plants. The rules for short records were so revised "
-        "after three scores on the tanks' test record (0.33 to 0.35 V) had been seen, so that row "
-        "is not a blind test. Each run is kept in `identification.json`; delete it to repeat them.",
-        [
-            "Data",
-            "Median RMSE",
-            "Target",
-            "Published record",
-            "Seeds 0 to 4",
-            "Worst over median",
-            "Linear",
-            "Wall time",
-            "Allowed",
-            "Most CPU time",
-        ],
+        "record, whose first 50 samples set the state and are not scored. Defaults were chosen on "
+        "held-back training data and simulated plants, but the tanks' row is not blind: its test "
+        "scores were known when the rules for short records were set. A search magnifies rounding, "
+        "so on another processor each seed gives another draw from the same spread.",
+        ["Data", *scores, "Linear", "Wall time: median, most", "Allowed"],
         official_rows(),
     )
     yield baseline_table(
         "Other public records",
-        "Trained on the first half and scored on the second as above, with seed 0. The linear "
-        "model is the search's own baseline. On its first run the evaporator drifted (1.92, 0.479, "
-        "6.38; linear 0.658, 0.41, 1.89). The guards against slowly growing modes came of that, so "
-        "its row is not a blind test; it still loses to the linear model. The ball and beam is a "
-        "double integrator, and both models drift further than the ball moves.",
+        "Trained on the first half and scored on the second as above, with seed 0. N4SID is "
+        "nfoursid's, with the order chosen on the last fifth of the training half. The evaporator "
+        "and the ball and beam are not blind: their test scores were known when the handling of "
+        "drift was designed, on their training halves and on simulated plants. The ball and beam "
+        "is a double integrator, so any error in the input grows without bound in a free run.",
         list(HALVED_SETS),
+        {"linear": "Own linear model", "n4sid": "N4SID"},
     )
     yield baseline_table(
         "Hard simulated plants",
-        "Trained on 8,000 samples with 1% output noise, and scored on 2,000 fresh noise-free ones, "
-        "of which 200 set the state.",
-        [plant.__name__ for plant in HARD_PLANTS],
+        "Trained on 8,000 samples with 1% output noise (drifting: a third, mostly slow), and "
+        "scored on 2,000 fresh noise-free ones, of which 200 set the state.",
+        [*(plant.__name__ for plant in HARD_PLANTS), "drifting"],
+        {"linear": "Own linear model"},
     )
-    race, iteration = result_of("fastcan"), result_of("iteration")
+    race = result_of("fastcan")
     yield table(
         "Silverbox against the clock",
         "fastcan's best setting (30 terms, delay 5, degree 3; the quicker of two fits), then "
@@ -112,19 +101,7 @@ def sections():
         ["Method", "Wall time", "RMSE, multisine and arrow (mV)"],
         [
             ["fastcan", duration(race["peer_wall"]), listed(race["peer_rmse"], 1e-3)],
-            ["neurodyn", wall_time(race), listed(race["rmse"], 1e-3)],
-        ],
-    )
-    yield table(
-        "One Levenberg-Marquardt iteration",
-        "The mean over a call of `train` on 1,024 samples, with rejected steps included.",
-        ["Recurrent network", "Time", "Target"],
-        [
-            [
-                f"{iteration['weights']} weights",
-                wall_time(iteration),
-                verdict("about 1 ms", iteration["wall"] < 1.5e-3),
-            ]
+            ["neurodyn", duration(race["wall"]), listed(race["rmse"], 1e-3)],
         ],
     )
     yield table(
@@ -135,11 +112,72 @@ def sections():
         (
             [
                 f"{n:,}",
-                wall_time(run),
+                duration(run["wall"]),
                 duration(run["cpu"]),
-                f"{run['peak_bytes'] / 1e6:,.0f} MB",
+                size(run["memory"]),
                 listed(run["rmse"], run["spread"][0]),
             ]
             for n, run in ((n, result_of(f"samples:{n}")) for n in SIZES)
         ),
     )
+
+
+def speed_sections(folder):
+    iteration = result_of("iteration")
+    seconds = iteration["wall"]
+    yield table(
+        "One Levenberg-Marquardt iteration",
+        "The mean over a call of `train` on 1,024 samples, with rejected steps included.",
+        ["Recurrent network", "Time", "Target"],
+        [
+            [
+                f"{iteration['weights']} weights",
+                duration(seconds),
+                verdict("about 1 ms", seconds < 1.5e-3),
+            ]
+        ],
+    )
+    yield comparison_table(
+        "Training",
+        "Time an iteration of `train`, on the free run of a state-space network with 8 tanh units. "
+        "The peers are `least_squares`, trust-exact and L-BFGS-B from the same start, on "
+        "derivatives that JAX has compiled beforehand.",
+        speed.trainings(),
+    )
+    yield comparison_table(
+        "Simulation",
+        "Time a sample of `simulate`. Each member has 8 tanh units and 2 states (6 with 5 inputs). "
+        "The peers run the same matrices with no checks, and JAX has compiled beforehand.",
+        speed.simulations(),
+    )
+    yield comparison_table("Prediction", "Time a sample of `predict`.", speed.predictions())
+    yield comparison_table(
+        "Linearisation",
+        "`linearize` at a constant input, beside `find_operating_point` and `linearize` on the "
+        "same equations in NumPy.",
+        speed.linearizations(),
+    )
+    yield comparison_table(
+        "Adaptation",
+        "Time a sample of `model.learner().run`, beside an extended Kalman filter on RTRL.",
+        speed.adaptations(),
+    )
+    yield comparison_table(
+        "Exported C",
+        "Time a step, in double with `cc -O2`. The baseline has fixed loops over the same "
+        "matrices, but no scaling and no guard against runaways. Memory is that of the state.",
+        speed.c_steps(folder),
+    )
+    yield comparison_table(
+        "Commands",
+        "Whole processes. The scripts fit a second-order filter with SciPy, loop in NumPy, and "
+        "print the matrices as C arrays; they read tables with pandas, and check nothing.",
+        speed.commands(folder),
+    )
+
+
+def sections():
+    warnings.simplefilter("ignore", nd.AccuracyWarning)  # long records pass the training range
+    yield from accuracy_sections()
+    with tempfile.TemporaryDirectory() as folder:
+        yield from speed_sections(Path(folder))

@@ -69,7 +69,7 @@ def _pack(systems: Sequence[StateSpace], gains: Sequence[Array]) -> _Rows:
         own[np.ix_(hidden, columns)] = system.W
         own[np.ix_(rows, np.r_[columns, n + n_given + hidden])] = np.hstack([system.M, system.V])
         own[units + n + n_outputs :, first_error:][: len(gain)] = gain
-    used = matrix.any(axis=2)
+    used = np.abs(matrix).max(axis=2) > 0
     entries = aligned_zeros(LANES * int(used.sum()))
     entries[:] = matrix[used].ravel()
     return _Rows(np.cumsum([0, *used.sum(axis=1)]), LANES * used.nonzero()[1], entries, n, units)
