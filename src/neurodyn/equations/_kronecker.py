@@ -9,7 +9,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import padded
+from neurodyn._simd import LANES, padded
 from neurodyn._simd.lanes import short_loop
 from neurodyn.equations._rows import add_row, swap_rows
 from neurodyn.equations._structure import size_of
@@ -18,12 +18,17 @@ from neurodyn.equations._structure import size_of
 @subroutine
 def assemble(
     K: Array, m: int, n: int, first: float, A: Array, B: Array, second: float, C: Array, D: Array,
-    plain: bool,
+    plain: bool, band: int,
 ) -> None:  # fmt: skip
-    """Write the Kronecker matrix for X read by rows; `plain` says that B is an identity."""
-    for row in range(np.uint64(m * n + 2)):
-        for column in range(np.uint64(K.shape[1])):
-            K[row, column] = 0.0
+    """Write the Kronecker matrix for X read by rows, from `band` places below its diagonal.
+
+    `plain` says that B is an identity.
+    """
+    for row in range(m * n + 2):
+        for column in range(max(row - band, 0) & -LANES, K.shape[1], LANES):
+            short_loop()
+            for lane in range(np.uint64(LANES)):
+                K[np.uint64(row), np.uint64(column) + lane] = 0.0
     _add_kronecker(K, m, n, first, A, B, plain)
     _add_kronecker(K, m, n, second, C, D, False)
 

@@ -125,8 +125,8 @@ def _solve_stack(
         size += _load(G, C, m, left) * _load(Q, D, n, right)
         if standard:
             reduce_to_hessenberg(H, m, reflectors)
-        assemble(K, m, n, first, H, P, second, G, Q, len(B) == 0)
         band = m * n if not standard else 2 * n - 1 if len(B) else n
+        assemble(K, m, n, first, H, P, second, G, Q, len(B) == 0, band)
         sign, good = 0, False
         for refining in range(2):
             for i in range(m):
