@@ -48,11 +48,11 @@ def timed(work):
     return result, seconds
 
 
-def compare(case, ours, peers, residual, target=None, measure="residual"):
+def compare(case, ours, peers, residual, target=None):
     X, seconds = timed(ours)
     results = {name: timed(work) for name, work in peers.items()}
     best = min(residual(result) for result, _ in results.values())
-    note = f"{measure} {residual(X):.1e}, best peer {best:.1e}"
+    note = f"residual {residual(X):.1e}, best peer {best:.1e}"
     times = {name: each[1] for name, each in results.items()}
     return Comparison(case, seconds, times, target, note, peak_bytes(ours))
 
@@ -129,6 +129,21 @@ def stack_cases(count=5000):
         )
 
 
+def symmetric_stack_cases(count=5000, n=8):
+    M, Q = np.random.default_rng(n).standard_normal((count, n, n)) / n**0.5, np.eye(n)
+    for name, solve, A, dico, term in [
+        ("Lyapunov", nd.solve_lyapunov, M - 3 * Q, "C", lambda A, X: A @ X + X @ A.mT),
+        ("Stein", nd.solve_stein, 0.4 * M, "D", lambda A, X: A @ X @ A.mT - X),
+    ]:
+        one = functools.partial(slycot.sb03md57, dico=dico, trana="T")
+        yield compare(
+            f"{count} {name} equations of n = {n}",
+            functools.partial(solve, A, Q),
+            {"Slycot": lambda A=A, one=one: [one(each, C=-Q)[2] for each in A]},
+            lambda X, A=A, term=term: norm(term(A, np.array(X)) + Q) / (count * n) ** 0.5,
+        )
+
+
 def lyapunov(n, target=None):
     A, Q = random(1, n, -1.5), np.eye(n)
     peers = {
@@ -181,15 +196,15 @@ def symmetric_cases():
     yield with_mass(300)
 
 
-def generalized(m, n):
-    A, B, C, D = (random(seed, order, 0) for seed, order in enumerate((m, n, m, n)))
+def generalized(m, n, shift=0):
+    A, B, C, D = (random(seed, order, shift) for seed, order in enumerate((m, n, m, n)))
     R = np.random.default_rng(3).standard_normal((m, n))
 
     def inverted():
         return np.linalg.solve(C, A), D @ np.linalg.inv(B), np.linalg.solve(C, R) @ np.linalg.inv(B)
 
     return compare(
-        f"Generalised, {m} × {n}",
+        f"Generalised, {m} × {n}" + (", shifted" if shift else ""),
         lambda: solve_generalized_sylvester(A, B, C, D, R),
         {
             "SciPy": lambda: scipy.linalg.solve_sylvester(*inverted()),
@@ -238,17 +253,40 @@ def reported(n):
     )
 
 
+def by_sign(n):
+    A, B, C = (random(seed, n) for seed in range(3))
+
+    def newton(A=A, B=B, C=C):
+        while max(norm(A - np.eye(n)), norm(B - np.eye(n))) > 1e-13:
+            left, right = np.linalg.inv(A), np.linalg.inv(B)
+            c = (np.hypot(norm(left), norm(right)) / np.hypot(norm(A), norm(B))) ** 0.5
+            C = (c * C + left @ C @ right / c) / 2
+            A, B = (c * A + left / c) / 2, (c * B + right / c) / 2
+        return C / 2
+
+    return compare(
+        f'method="sign", n = {n}',
+        lambda: nd.solve_sylvester(A, B, C, method="sign"),
+        {"NumPy": newton, "SciPy": lambda: scipy.linalg.solve_sylvester(A, B, C)},
+        lambda X: norm(A @ X + X @ B - C) / norm(C),
+    )
+
+
 def feature_cases():
     for m, n in (4, 4), (30, 30), (300, 300), (200, 20):
         yield generalized(m, n)
+    for n in 16, 64:
+        yield generalized(n, n, 3)
     for n in 3, 10, 30:
         yield singular(n)
     for n in 5, 50, 500:
         yield further_side(n)
     for n in 5, 30, 300:
         yield reported(n)
-    for method, n in itertools.product(("schur", "sign"), (5, 50, 500)):
-        yield sylvester(f'method="{method}", n = {n}', random(1, n), random(2, n), method=method)
+    for n in 5, 50, 500:
+        yield sylvester(f'method="schur", n = {n}', random(1, n), random(2, n), method="schur")
+    for n in 5, 50, 500:
+        yield by_sign(n)
 
 
 def pymor_model(A, B, C, E=None):
@@ -366,6 +404,8 @@ def warm_up():
     for (m, n), shift, kind in itertools.product(shapes, (0, 2), (float, complex)):
         nd.solve_sylvester(random(1, m, shift, kind), random(2, n, shift), np.ones((m, n)))
     nd.solve_lyapunov(random(1, 30, 0), np.eye(30))
+    for n in 10, 150:
+        hankel_singular_values(random(1, n, -2), np.eye(n, 1), np.eye(1, n))
 
 
 def sections():
@@ -388,13 +428,18 @@ def sections():
         "Shifted as in the first table.",
         other_cases(),
     )
-    yield comparison_table("Stacks", "One call, against a Python loop.", stack_cases())
+    yield comparison_table(
+        "Stacks",
+        "One call, against a Python loop.",
+        itertools.chain(stack_cases(), symmetric_stack_cases()),
+    )
     yield comparison_table("Lyapunov and Stein equations", "Q is I.", symmetric_cases())
     yield comparison_table(
         "Other equations and methods",
         "For a generalised equation the peers invert B and C, and do not refine. Roth's baseline "
         "is the SVD of the Kronecker matrix. For a further right side, SciPy keeps both Schur "
-        "forms and calls trsyl. Slycot's estimates are of the separation and the error.",
+        "forms and calls trsyl. Slycot's estimates are of the separation and the error. "
+        "NumPy's sign iteration is the textbook one, scaled by norms, with no checks.",
         feature_cases(),
     )
     yield comparison_table(

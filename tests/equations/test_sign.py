@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import scipy.io
+import scipy.linalg
 from numpy.linalg import LinAlgError, norm
 from numpy.testing import assert_allclose
 
 import neurodyn as nd
-from neurodyn.equations import hankel_singular_values, solve_lyapunov_lowrank
+from neurodyn.equations import _gramians, hankel_singular_values, solve_lyapunov_lowrank
 from neurodyn.equations._sign import SignIteration
 from tests.equations.oracles import draw, error, stable
 
@@ -90,6 +91,24 @@ def test_no_gramian_is_promised_for_an_unstable_system(A):
         hankel_singular_values(A, [[0], [1]], [[0, 1]])
 
 
+@pytest.fixture(params=["hammarling", "sign"])
+def either_dense_method(request, monkeypatch):
+    if request.param == "sign":
+        monkeypatch.setattr(_gramians, "_LARGEST_HAMMARLING", 0)
+
+
+@pytest.mark.usefixtures("either_dense_method")
+@pytest.mark.parametrize("size", [1e-100, 1.0, 1e100])
+def test_gramians_of_defective_and_partly_unreachable_models(size):
+    A, F = size * (np.eye(6, k=1) - np.eye(6)), size * np.eye(6, 1, k=-3)
+    for M in A, A.T:
+        Z = solve_lyapunov_lowrank(M, F)
+        assert Z.dtype == float
+        assert error(Z @ Z.T, nd.solve_lyapunov(M, F @ F.T)) < 1e-14
+    assert not hankel_singular_values(A, F, np.eye(1, 6, k=5)).any()
+
+
+@pytest.mark.usefixtures("either_dense_method")
 def test_a_numerically_singular_gramian_has_a_factor():
     rates = np.arange(1.0, 21.0)
     Z = solve_lyapunov_lowrank(-np.diag(rates), np.ones((20, 1)))
@@ -97,6 +116,7 @@ def test_a_numerically_singular_gramian_has_a_factor():
     assert_allclose(Z @ Z.T, 1 / np.add.outer(rates, rates), rtol=1e-12)
 
 
+@pytest.mark.usefixtures("either_dense_method")
 def test_complex_systems_with_a_mass_matrix(rng):
     A, E = stable(rng, 6, complex_=True), np.eye(6) + 0.05 * draw(rng, 6, 6, complex_=True)
     B, C = draw(rng, 6, 2, complex_=True), draw(rng, 3, 6, complex_=True)
@@ -108,10 +128,23 @@ def test_complex_systems_with_a_mass_matrix(rng):
     assert error(hankel_singular_values(A, B, C, E=E) ** 2, squares) < 1e-12
 
 
+def test_a_filter_in_companion_form_is_not_flagged_for_its_units():
+    A = scipy.linalg.companion(np.poly(-100 * np.exp(1j * np.linspace(-1.4, 1.4, 12))).real)
+    Z = solve_lyapunov_lowrank(A, np.ones((12, 1)))
+    assert error(Z @ Z.T, nd.solve_lyapunov(A, np.ones((12, 12)))) < 1e-11
+
+
+@pytest.mark.parametrize("tol", [1e-16, 1e-11])
+def test_the_gramian_of_a_barely_damped_model_is_flagged(tol):
+    with pytest.warns(nd.AccuracyWarning):
+        solve_lyapunov_lowrank([[0.3 - 1e-13, 1.7], [-2.1, -0.3]], [[0], [1]], tol=tol)
+
+
 def dense(matrix):
     return (matrix.toarray() if hasattr(matrix, "toarray") else matrix).astype(float)
 
 
+@pytest.mark.usefixtures("either_dense_method")
 @pytest.mark.parametrize("name", ["building", "pde", "CDplayer", "heat-cont"])
 def test_published_gramians_and_hankel_singular_values(data, name):
     model = scipy.io.loadmat(data(f"matrices/{name}.mat"))

@@ -129,6 +129,17 @@ def test_generalized_equations_allow_a_singular_coefficient(rng, method, shape, 
     assert error(X, exact) < 1e-9
 
 
+@pytest.mark.parametrize("span", [0, 4, 8])
+def test_a_stiff_model_with_a_mass_matrix_keeps_its_slow_modes(rng, span):
+    # Powers of two and small integers make the right side exact.
+    rates = 2.0 ** np.round(np.linspace(0, 3.3 * span, 20))
+    A = rates[:, None] * (rng.integers(-1, 2, (20, 20)) - 8 * np.eye(20))
+    E, exact = rng.integers(-1, 2, (20, 20)) + 16 * np.eye(20), np.diag(1 / rates)
+    X = nd.solve_lyapunov(A, -A @ exact @ E.T - E @ exact @ A.T, E=E)
+    assert error(X, exact) < 1e-13
+    assert_array_equal(X, X.T)
+
+
 @pytest.mark.parametrize("n", [3, 20])
 def test_the_units_of_a_mass_matrix_do_not_matter(rng, n):
     A, E, exact = stable(rng, n), np.eye(n) + 0.05 * draw(rng, n, n), np.eye(n)

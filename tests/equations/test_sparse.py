@@ -124,6 +124,8 @@ def test_bad_sparse_input_is_explained():
         nd.solve_sylvester_lowrank(A, 0.5, F, 1)
     with pytest.raises(ValueError, match="E has shape"):
         solve_lyapunov_lowrank(A, F, E=rod(3))
+    with pytest.raises(LinAlgError, match="E is singular to"):
+        solve_lyapunov_lowrank(A, F, E=sparse.diags_array(np.arange(float(N))))
     A[3, 7] = np.inf
     with pytest.raises(ValueError, match=r"A\[3, 7\] is inf"):
         solve_lyapunov_lowrank(A, F)

@@ -23,6 +23,8 @@ from neurodyn.equations._conditioning import probe
 from neurodyn.equations._dense import EPSILON, adjoint
 from neurodyn.equations._sign import NOT_SEPARATED, NotSeparatedError
 
+SINGULAR_MASS = "E is singular to working precision, but it must be invertible."
+
 _SMALLEST_ORDER = 400
 _LARGEST_DENSITY, _LARGEST_FILL = 0.03, 0.2
 _STATES_PER_STEP, _STATES_PER_INPUT, _MOST_STEPS = 4, 30, 1000
@@ -106,6 +108,8 @@ class _Pencil:
     def __init__(self, A: Matrix, E: Matrix | None, most_entries: float) -> None:
         self.A = scipy.sparse.csc_array(A)
         self.E = scipy.sparse.csc_array(scipy.sparse.eye_array(A.shape[0]) if E is None else E)
+        if E is not None and _factorize(self.E) is None:
+            raise LinAlgError(SINGULAR_MASS)
         self._most_entries = most_entries
         self._least_damping = 16 * EPSILON * abs(self.A).max() / abs(self.E).max()
 
@@ -113,11 +117,8 @@ class _Pencil:
         """Return the factors, or None if they are too full or the shift is lost in rounding."""
         if not -shift.real > self._least_damping:
             return None
-        try:
-            factors = splu(self.A + shift * self.E, **_SUPERLU)
-        except RuntimeError:  # it is exactly singular
-            return None
-        return factors if factors.nnz <= self._most_entries else None
+        factors = _factorize(self.A + shift * self.E)
+        return factors if factors is not None and factors.nnz <= self._most_entries else None
 
     def best_shift(self, residual: Array, recent: list[Array]) -> complex:
         """Return the Ritz value that, as a shift, promises to remove most of this residual."""
@@ -135,6 +136,13 @@ class _Pencil:
         left = np.linalg.norm(modes @ (shares[:, None] * kept), axis=0) / np.linalg.norm(residual)
         best = np.argmin(np.nan_to_num(np.where(paired, np.sqrt(left), left), nan=np.inf))
         return values[best].conj() if paired[best] or not real else values[best].real
+
+
+def _factorize(M: Matrix) -> Any:
+    try:
+        return splu(M, **_SUPERLU)
+    except RuntimeError:  # it is exactly singular
+        return None
 
 
 def _iterate(pencil: _Pencil, W: Array, targets: Array, steps: int) -> list[Array] | None:

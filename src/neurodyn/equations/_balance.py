@@ -33,6 +33,11 @@ def balancing(A: Array) -> Array:
     return scales
 
 
+def in_units(A: Array, scales: Array) -> Array:
+    """Return `A` balanced by the result of `balancing`; a copy only if that changes it."""
+    return A if (scales == 1).all() else A * (scales / scales[:, None])
+
+
 def balance_pencil(A: Array, E: Array) -> tuple[Array, Array]:
     """Return powers of two `r`, `c` that even out ``A * c / r[:, None]`` and the same of `E`."""
     weights = np.abs(A) / (np.abs(A).max() or 1.0) + np.abs(E) / (np.abs(E).max() or 1.0)

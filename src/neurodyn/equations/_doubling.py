@@ -18,6 +18,7 @@ from neurodyn._jit import array_type, compiled, kernel, subroutine, types
 from neurodyn._simd import add_scaled
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import EPSILON
+from neurodyn.equations._inversion import invert_in_place
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._structure import (
     make_hermitian,
@@ -28,7 +29,6 @@ from neurodyn.equations._structure import (
 )
 
 _gemm, _gemv = fortran("gemm"), fortran("gemv")
-_getrf, _getri = fortran("getrf"), fortran("getri")
 _PLAIN = ord("N")
 
 _MOST_STEPS = 13
@@ -43,10 +43,8 @@ _DECLINED = 2
 
 
 def solve_by_doubling(operator: Operator, rhs: Array, out: Array) -> int | None:
-    """Solve one equation, finite or not, into `out`; return its orientation, or None to decline."""
-    A, B, C, D, _, second = operator
-    if C is not None:
-        return None
+    """Solve a standard equation, finite or not, into `out`; return its orientation, or None."""
+    A, B, _, D, _, second = operator
     stein, noise = B is not None, probe(1, max(out.shape))
     sign = _entry(out.dtype)(A, B if stein else D, rhs, out, stein, second, noise)
     return None if sign == _DECLINED else sign
@@ -189,18 +187,11 @@ def _shift(M: Array, amount: complex) -> None:
         M[i, i] += amount
 
 
-@subroutine
+@kernel
 def _invert_shifted(M: Array, shift: complex, work: Array, pivots: Array) -> int:
     """Overwrite M by the inverse of ``M + shift``, and count the negative pivots and swaps."""
-    n, flips, info = len(M), 0, pivots[-1:]
     _shift(M, shift)
-    _getrf(n, n, M, n, pivots, info)
-    for i in range(n):
-        flips += (pivots[i] != i + 1) != (M[i, i].real < 0)
-    _getri(n, M, n, pivots, work, min(n, 64) * n, info)
-    if info[0]:
-        M[0, 0] = np.nan
-    return flips
+    return invert_in_place(M, work, pivots)
 
 
 @subroutine

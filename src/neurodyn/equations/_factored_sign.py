@@ -8,16 +8,14 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
-from neurodyn.equations._balance import balancing
-from neurodyn.equations._dense import EPSILON, adjoint, product
+from neurodyn.equations._balance import balancing, in_units
+from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._factored import narrowed, narrowed_pair
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._sign import NotSeparatedError, SignIteration, explain
-from neurodyn.equations._standard import examined_inverse
 from neurodyn.equations._structure import are_mirrored
 
 
@@ -25,7 +23,7 @@ def sylvester_factors(A: Array, B: Array, F: Array, G: Array, cutoff: float) -> 
     """Return Y and Z with ``A Y Z + Y Z B ≈ F G``."""
     rows = balancing(A)
     columns = 1 / rows if are_mirrored(A, B) else balancing(B)
-    iteration = SignIteration(_similar(A, rows), _similar(B, columns))
+    iteration = SignIteration(in_units(A, rows), in_units(B, columns))
     Y, Z = F / rows[:, None], G * columns
     with _diagnosed(iteration, Operator.sylvester(A, B)):
         for scale, left, right in iteration:
@@ -34,31 +32,17 @@ def sylvester_factors(A: Array, B: Array, F: Array, G: Array, cutoff: float) -> 
     return Y * (rows[:, None] * (iteration.limit / 2)), Z / columns
 
 
-def gramian_factors(A: Array, B: Array, C: Array, cutoff: float) -> tuple[Array, Array]:
+def factors_by_sign(A: Array, B: Array, C: Array, cutoff: float) -> tuple[Array, Array]:
     """Return factors of both Gramians of ``ẋ = A x + B u``, ``y = C x``, from one iteration."""
-    scales = balancing(A)
-    A = _similar(A, scales)
     iteration = SignIteration(A, adjoint(A))
-    P, Q = B / scales[:, None], adjoint(C * scales)
+    P, Q = B, adjoint(C)
     with _diagnosed(iteration, Operator.lyapunov(A)):
         if iteration.limit > 0:
             raise NotSeparatedError
         for scale, left, right in iteration:
             P = narrowed(_widened(P, left, scale), min(cutoff, 1e-5))
             Q = narrowed(_widened(Q, right, scale), min(cutoff, 1e-5))
-    P = narrowed(P, cutoff) if cutoff > 1e-5 else P
-    return P * (scales[:, None] / math.sqrt(2)), Q / (scales[:, None] * math.sqrt(2))
-
-
-def without_mass(A: Array, B: Array, E: Array | None = None) -> tuple[Array, Array]:
-    """Return ``E⁻¹ A`` and ``E⁻¹ B``."""
-    if E is None:
-        return A, B
-    rows = np.abs(E).max(axis=1, keepdims=True)
-    inverse = examined_inverse(E / rows) if rows.all() else None
-    if inverse is None or not inverse.condition * EPSILON < 1:
-        raise LinAlgError("E is singular to working precision, but it must be invertible.")
-    return product(inverse.matrix, A / rows), product(inverse.matrix, B / rows)
+    return P / math.sqrt(2), Q / math.sqrt(2)
 
 
 @contextlib.contextmanager
@@ -71,10 +55,6 @@ def _diagnosed(iteration: SignIteration, operator: Operator) -> Iterator[None]:
         explain(operator, error)
     if iteration.suspect:
         Factorization(operator)
-
-
-def _similar(M: Array, scales: Array) -> Array:
-    return M if (scales == 1).all() else M * (scales / scales[:, None])
 
 
 def _widened(factor: Array, inverse: Array, scale: float) -> Array:

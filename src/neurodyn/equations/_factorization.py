@@ -29,7 +29,6 @@ from neurodyn.errors import SingularEquationError, warn_caller
 _CERTAINLY_REGULAR = 1e12
 # The solver answers for six digits. Rounded data may cost two more before that is worth a warning.
 _FLAGGED_ERROR, _FLAGGED_SENSITIVITY = 1e-6, 1e-4
-_SAFE_TO_INVERT = 1e5
 
 Solver = SchurSolver | ThinSolver | StandardSolver
 
@@ -127,7 +126,7 @@ class Factorization:
         if is_thin(self._balanced):
             return ThinSolver(self._balanced)
         standard = None if self._balanced.C is None else Standard.of(self._balanced)
-        if standard and max(standard.left.condition, standard.right.condition) < _SAFE_TO_INVERT:
+        if standard and standard.is_safe:
             return StandardSolver(self._balanced, standard, mirrored=self._mirrored)
         return self._schur_solver()
 

@@ -1,16 +1,13 @@
 """The low-rank solvers that users call. They return thin factors of X, and never form it."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import scipy.linalg
-from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_real
-from neurodyn.equations._adi import adi_factor, adi_pair, is_sparse_enough
+from neurodyn.equations._adi import adi_pair
 from neurodyn.equations._arguments import (
     Matrix,
     as_matrices,
@@ -18,22 +15,19 @@ from neurodyn.equations._arguments import (
     check_shape,
     square_size,
 )
-from neurodyn.equations._dense import EPSILON, adjoint, product
+from neurodyn.equations._dense import adjoint, product
+from neurodyn.equations._factor import factor_lyapunov, factor_sylvester
 from neurodyn.equations._factored import (
     lyapunov_residual,
-    narrowed,
     narrowed_pair,
     sylvester_residual,
-    times,
 )
-from neurodyn.equations._factored_sign import gramian_factors, sylvester_factors, without_mass
+from neurodyn.equations._factored_sign import sylvester_factors
 from neurodyn.equations._factorization import check_storable, warn_inaccurate
-from neurodyn.equations._parallel import both
-from neurodyn.equations._sign import NotSeparatedError
-from neurodyn.errors import SingularEquationError
+from neurodyn.equations._gramians import cross_factor, reachability_factor
 
 _FLAGGED_RESIDUAL = 1e-6
-_HANKEL_CUTOFF = 1e-14
+_LARGEST_MEASURED = 1000
 
 
 def solve_sylvester_lowrank(
@@ -82,7 +76,8 @@ def solve_sylvester_lowrank(
         left, right = as_matrices("AB", a, b)
         found = sylvester_factors(left, right, f, g, tol)
     Y, Z = narrowed_pair(*found, tol)
-    _flag(sylvester_residual(a, b, f, g, Y, Z), tol)
+    if _in_doubt(sylvester_residual(a, b, f, g, Y, Z), tol, max(m, n)):
+        factor_sylvester(a, b).flag_if_inaccurate(product(f, g), product(Y, Z))
     return Y, Z
 
 
@@ -121,13 +116,9 @@ def solve_lyapunov_lowrank(
     check_shape(f, "F", a.shape[0], f.shape[1], "A")
     if not len(f):
         return f[:, :0].copy()
-    with _needing_stability():
-        if (Z := adi_factor(a, e, f, math.sqrt(tol))) is not None:
-            Z = narrowed(Z, math.sqrt(tol))
-        else:
-            standard = without_mass(*as_matrices("AFE", a, f, *mass))
-            Z, _ = gramian_factors(*standard, f.T[:0], math.sqrt(tol))
-    _flag(lyapunov_residual(a, f, e, Z), tol)
+    Z = reachability_factor(a, f, e, math.sqrt(tol))
+    if _in_doubt(lyapunov_residual(a, f, e, Z), tol, len(f)):
+        factor_lyapunov(a, E=e).flag_if_inaccurate(product(f, adjoint(f)), product(Z, adjoint(Z)))
     return Z
 
 
@@ -155,26 +146,10 @@ def hankel_singular_values(
     check_shape(c, "C", len(c), n, "A")
     values = np.zeros(n)
     if n:
-        with _needing_stability():
-            reachable, observable = _sparse_gramians(a, b, c, e) or gramian_factors(
-                *without_mass(*as_matrices("ABE", a, b, *mass)), c, EPSILON
-            )
-        cross = product(adjoint(observable), reachable)
+        cross = cross_factor(a, b, c, e)
         check_storable(cross)
-        values[: min(cross.shape)] = scipy.linalg.svdvals(cross)[:n]
+        values[: min(cross.shape)] = scipy.linalg.svdvals(cross, check_finite=False)[:n]
     return values
-
-
-def _sparse_gramians(A: Matrix, B: Array, C: Array, E: Matrix | None) -> tuple[Array, Array] | None:
-    """Return the same as `gramian_factors` does without the mass matrix, or None to decline."""
-    if not is_sparse_enough(A, E):
-        return None
-    turned = None if E is None else E.conj().T
-    P, Q = both(
-        lambda: adi_factor(A, E, B, _HANKEL_CUTOFF),
-        lambda: adi_factor(A.conj().T, turned, adjoint(C), _HANKEL_CUTOFF),
-    )
-    return None if P is None or Q is None else (P, times(turned, Q))
 
 
 def _checked_mass(A: Matrix, mass: list[Matrix]) -> Matrix | None:
@@ -184,15 +159,15 @@ def _checked_mass(A: Matrix, mass: list[Matrix]) -> Matrix | None:
     return mass[0] if mass else None
 
 
-@contextlib.contextmanager
-def _needing_stability() -> Iterator[None]:
-    try:
-        yield
-    except (NotSeparatedError, SingularEquationError):
-        raise LinAlgError("The system is not stable, so it has no Gramian to factorise.") from None
+def _in_doubt(residual: float, tol: float, order: int) -> bool:
+    """Say whether the error of X should be measured; warn instead where that cannot be done.
 
-
-def _flag(residual: float, tol: float) -> None:
+    The residual of a right answer is large too if the states have very different units.
+    """
     # A loose tolerance asks for a rough answer, whose residual is larger still.
-    if residual > max(_FLAGGED_RESIDUAL, math.sqrt(tol)):
-        warn_inaccurate(f"its relative residual is {residual:.1e}")
+    if residual <= max(_FLAGGED_RESIDUAL, math.sqrt(tol)):
+        return False
+    if order <= _LARGEST_MEASURED and math.sqrt(tol) <= _FLAGGED_RESIDUAL:
+        return True
+    warn_inaccurate(f"its relative residual is {residual:.1e}")
+    return False

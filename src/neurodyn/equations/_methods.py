@@ -9,15 +9,18 @@ from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
 from neurodyn.equations._arguments import check_dense_fits
+from neurodyn.equations._dense import EPSILON, norm
 from neurodyn.equations._doubling import solve_by_doubling
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._hessenberg import solve_by_hessenberg
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._roth import solve_by_roth
-from neurodyn.equations._schur import without_waking_blas
+from neurodyn.equations._schur import mirroring, without_waking_blas
 from neurodyn.equations._series import solve_by_series
 from neurodyn.equations._sign import solve_by_sign
 from neurodyn.equations._small import SMALL_SIDE, SMALL_UNKNOWNS, UNSOLVED, solve_small
+from neurodyn.equations._standard import Standard
+from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._thin import MOST_LU_COLUMNS
 
 METHODS = ("auto", "schur", "sign", "roth")
@@ -28,6 +31,10 @@ _BANDED_UNKNOWNS, _BANDED_SIDE = 290, 60
 _THIN_SIDE, _THIN_RATIO = 150, 24
 # Past this, two Schur forms at once cost less than one and a Hessenberg form in turn.
 _HESSENBERG_SIDE = 128
+# Up to this size, two quick solves of a standard form cost less than one factorisation.
+_STANDARDIZED_SIDE = 64
+# One correction of this relative size leaves an error of about its square.
+_TRUSTED_STEP = 1e-8
 
 
 def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) -> None:
@@ -82,6 +89,8 @@ def _quick_solvers(
 ) -> list[Callable[[Operator, Array, Array], int | None]]:
     """Return the solvers to try on an equation of this kind, the quickest first."""
     check_dense_fits(short * short + long * long, dtype.itemsize, "The equation")
+    if not standard:
+        return [_solve_standardized] if short <= _STANDARDIZED_SIDE else []
     # An LU factorisation for each of a few long columns costs less than a Hessenberg form.
     few_columns = long >= _THIN_SIDE * short and short <= MOST_LU_COLUMNS
     if few_columns and short <= 2:
@@ -91,9 +100,33 @@ def _quick_solvers(
     narrow = short < _HESSENBERG_SIDE or 2 * short <= min(long, 4 * _HESSENBERG_SIDE)
     if sylvester and dtype.kind != "c" and narrow and not few_columns:
         return [iterate, solve_by_hessenberg]
-    # A generalised equation has no band.
-    banded = short * long * (1 if standard else 2) <= _BANDED_UNKNOWNS and long <= _BANDED_SIDE
+    banded = short * long <= _BANDED_UNKNOWNS and long <= _BANDED_SIDE
     return [iterate, _solve_banded] if banded else [iterate]
+
+
+def _solve_standardized(operator: Operator, rhs: Array, out: Array) -> int | None:
+    """Try the quick solvers on the standard form of a generalised equation."""
+    with np.errstate(all="ignore"):
+        standard = Standard.of(operator)
+        if not (standard and standard.is_safe):
+            return None
+        inner, (short, long) = standard.operator, sorted(out.shape)
+        for solver in _quick_solvers(short, long, inner.is_sylvester, True, out.dtype):
+            if (sign := solver(inner, standard.right_side(rhs), out)) is not None:
+                break
+        else:
+            return None
+        residual, rounding = operator.residual(out, rhs), 2 * EPSILON * operator.typical_gain()
+        # Doubling accepts no stiff equation, so only there does a small residual settle it.
+        if solver is not solve_by_doubling or not norm(residual) <= rounding * norm(out):
+            step = np.empty_like(residual)
+            solved = solver(inner, standard.right_side(residual), step) is not None
+            if not (solved and norm(step) <= _TRUSTED_STEP * norm(out)):
+                return None
+            out += step
+    if mirroring(operator) and is_nearly_hermitian(rhs):
+        hermitian_part(out)
+    return standard.orientation(sign)
 
 
 def _solve_banded(operator: Operator, rhs: Array, out: Array) -> int | None:

@@ -12,8 +12,8 @@ from neurodyn._checks import Array
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import EPSILON, norm, product
 from neurodyn.equations._doubling import LARGEST_RESIDUAL, spectral_disc
+from neurodyn.equations._inversion import determinant_sign, examined_inverse
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._standard import determinant_sign, examined_inverse
 from neurodyn.equations._structure import is_upper_triangular
 
 _MOST_TERMS = 60

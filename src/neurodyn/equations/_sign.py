@@ -10,18 +10,22 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.linalg import LinAlgError
-from scipy.linalg import blas
 
 from neurodyn._checks import Array
+from neurodyn._fortran import fortran
+from neurodyn._jit import array_type, compiled
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._factorization import Factorization, check_storable
+from neurodyn.equations._inversion import examined_inverse
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._refinement import refined
 from neurodyn.equations._schur import balanced, mirroring
-from neurodyn.equations._standard import Standard, inverted
-from neurodyn.equations._structure import are_mirrored, hermitian_part, is_nearly_hermitian
+from neurodyn.equations._standard import Standard
+from neurodyn.equations._structure import are_mirrored, hermitian_part, is_nearly_hermitian, size_of
 
+_gemv, _PLAIN = fortran("gemv"), ord("N")
+_TINY = float(np.finfo(np.float64).tiny)
 _MOST_STEPS = 70
 # Each further step means half the distance between an eigenvalue and the imaginary axis.
 _SUSPECT_STEPS = 25
@@ -74,7 +78,7 @@ class SignIteration:
                 # This close to ±I the inverse is linear, and one more step reaches the limit.
                 yield self._step(1.0, [M - 2 * self._offset(M) for M in iterates])
                 return
-            inverses = [inverse for M in iterates if (inverse := inverted(M)) is not None]
+            inverses = [found.matrix for M in iterates if (found := examined_inverse(M))]
             size, inverse_size = (math.hypot(*map(norm, each)) for each in (iterates, inverses))
             if len(inverses) < len(iterates) or not 0 < inverse_size < np.inf:
                 break
@@ -104,13 +108,23 @@ class SignIteration:
 
 def _radius(M: Array) -> float:
     """Estimate the spectral radius of an invertible matrix by a short power iteration."""
-    gemv = blas.zgemv if M.dtype.kind == "c" else blas.dgemv
-    vector, growths = probe(1, len(M))[0], []
-    for _ in range(8):
-        vector = gemv(1.0, M.T, vector)
-        growths.append(max(norm(vector), np.finfo(float).tiny))
-        vector /= growths[-1]
-    return math.prod(growth**0.25 for growth in growths[-4:])
+    vectors = probe(2, len(M)).astype(M.dtype)
+    return compiled(_power_iteration, *[array_type(M.dtype, 2)] * 2)(
+        np.ascontiguousarray(M), vectors
+    )
+
+
+def _power_iteration(M: Array, vectors: Array) -> float:
+    n, radius = len(M), 1.0
+    for count in range(8):
+        old, new, growth = vectors[count % 2], vectors[1 - count % 2], _TINY
+        _gemv(_PLAIN, n, n, 1.0, M, n, old, 1, 0.0, new, 1)
+        for i in range(n):
+            growth = max(growth, size_of(new[i]))
+        for i in range(n):
+            new[i] *= 1 / growth
+        radius *= growth**0.25 if count >= 4 else 1.0
+    return radius
 
 
 def solve_by_sign(operator: Operator, rhs: Array) -> Array:

@@ -2,52 +2,15 @@
 
 from typing import NamedTuple
 
-import numpy as np
-from scipy.linalg import lapack
-
 from neurodyn._checks import Array
 from neurodyn.equations._dense import adjoint, product
+from neurodyn.equations._inversion import Inverse, examined_inverse
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._schur import SchurSolver
 from neurodyn.equations._structure import are_mirrored
 
-
-class Inverse(NamedTuple):
-    """The inverse of a matrix, its condition number in a row-sum norm, and its orientation."""
-
-    matrix: Array
-    condition: float
-    sign: int
-
-
-def inverted(M: Array) -> Array | None:
-    """Return the inverse of M, or None if a pivot is zero."""
-    return _invert(M)[0]
-
-
-def examined_inverse(M: Array) -> Inverse | None:
-    """Return the inverse of M with its condition, or None if a pivot is zero."""
-    inverse, sign = _invert(M)
-    if inverse is None:
-        return None
-    with np.errstate(all="ignore"):
-        condition = np.abs(M).sum(axis=1).max() * np.abs(inverse).sum(axis=1).max()
-    return Inverse(inverse, float(condition), sign)
-
-
-def _invert(M: Array) -> tuple[Array | None, int]:
-    getrf, getri = lapack.get_lapack_funcs(("getrf", "getri"), (M,))
-    lu, pivots, info = getrf(M.T)
-    if info:
-        return None, 0
-    sign = determinant_sign(lu, pivots)
-    return getri(lu, pivots, lwork=64 * len(M), overwrite_lu=True)[0].T, sign
-
-
-def determinant_sign(lu: Array, pivots: Array) -> int:
-    """Return the sign of a real determinant from SciPy's LU factors."""
-    flips = np.count_nonzero((lu.diagonal().real < 0) != (pivots != np.arange(len(lu))))
-    return -1 if flips % 2 else 1
+# Past this condition number of a divisor, refinement would not recover the digits it costs.
+_SAFE_TO_INVERT = 1e5
 
 
 class Standard(NamedTuple):
@@ -79,6 +42,16 @@ class Standard(NamedTuple):
         B, D = (N, None) if stein else (None, N)
         return cls(Operator(M, B, None, D, first, second), left, right)
 
+    @property
+    def is_safe(self) -> bool:
+        """Whether the two inverted coefficients are well enough conditioned."""
+        return max(self.left.condition, self.right.condition) < _SAFE_TO_INVERT
+
+    def orientation(self, standard: int) -> int:
+        """Return the generalised operator's orientation, given that of the standard one."""
+        m, n = self.operator.shape
+        return standard * self.left.sign**n * self.right.sign**m
+
     def right_side(self, rhs: Array) -> Array:
         """Return the right side of the standard equation."""
         return product(self.left.matrix, rhs, self.right.matrix)
@@ -102,7 +75,6 @@ class StandardSolver:
 
     def probe(self, noise: Array) -> int:
         """Overwrite a random right side by the solution, and return the orientation."""
-        m, n = noise.shape
         sign = self._solver.probe(noise.copy())
         noise[...] = self.solve(noise)
-        return sign * self._standard.left.sign**n * self._standard.right.sign**m
+        return self._standard.orientation(sign)

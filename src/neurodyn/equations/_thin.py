@@ -15,9 +15,9 @@ from neurodyn._jit import array_type, compiled
 from neurodyn._simd import padded_zeros
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import triangular_form, without_blocks
+from neurodyn.equations._inversion import determinant_sign
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._shifted import SIDES, solve_shifted
-from neurodyn.equations._standard import determinant_sign
 from neurodyn.equations._structure import is_upper_triangular
 
 _LEAST_RATIO = 3
