@@ -39,6 +39,15 @@ class Drift:
         return 0.5 * (square + adjoint(square))
 
 
+class Jumps(Drift):
+    """Makes matrices like those of `Drift`, but drawn anew at each sample."""
+
+    def matrix(self, rows, columns, shift=0.0):
+        return np.array([self.random(rows, columns) for _ in self.ts]) + shift * np.eye(
+            rows, columns
+        )
+
+
 class Family(NamedTuple):
     tracker: Callable
     make: Callable  # (drift, m, n) -> the stacks of coefficients

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import tracemalloc
+import warnings
 
 import numpy as np
 import scipy.optimize
@@ -10,7 +11,7 @@ import slycot
 
 import neurodyn as nd
 from benchmarks.harness import Comparison, best_time, comparison_table, latency, peak_bytes, table
-from benchmarks.moving import FAMILIES, Drift, spring_chain
+from benchmarks.moving import FAMILIES, Drift, Jumps, spring_chain
 
 
 def slycot_lyapunov(kind):
@@ -71,7 +72,7 @@ def step_through(tracker, samples):
             step(*sample)
 
 
-def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=None):
+def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=None, steps=False):
     """Time a new tracker over all samples, its start and its refreshes included."""
     kind, count = FAMILIES[name].tracker, len(ts)
     every = peers is not None
@@ -80,7 +81,8 @@ def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=Non
         peers |= {} if np.iscomplexobj(stacks[0]) else REAL_PEERS.get(name, {})
     times = {peer: per_sample(solve, stacks, every) for peer, solve in peers.items()}
     tracker = kind()
-    tracker.run(ts, *stacks)
+    kind().run(ts[:3], *(stack[:3] for stack in stacks))
+    memory = peak_bytes(lambda: tracker.run(ts, *stacks))
     note = (
         f"{tracker.corrections / count:.2f} corrections, {tracker.refactorizations} refreshes, "
         f"{tracker.direct_solves} direct, residual {tracker.report.residual.max():.0e}"
@@ -93,11 +95,15 @@ def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=Non
     elif "NumPy" in peers and small:
         seconds = best_time(lambda: peers["NumPy"](*stacks), budget=0.05)
         note += f"; {seconds / count / ours:.1f}x NumPy on the whole stack"
-    yield Comparison(f"{case}, `run`", ours, times, run_target, note)
-    if step_target:
+    yield Comparison(f"{case}, `run`", ours, times, run_target, note, memory)
+    if step_target or steps:
         samples = list(zip(ts.tolist(), *stacks, strict=True))
         ours = best_time(lambda: step_through(kind(), samples), budget=0.1, repeats=1) / count
-        yield Comparison(f"{case}, `step`", ours, times, step_target, latency(kind().step, samples))
+        note, memory = (
+            latency(kind().step, samples),
+            peak_bytes(lambda: step_through(kind(), samples[:50])),
+        )
+        yield Comparison(f"{case}, `step`", ours, times, step_target, note, memory)
 
 
 def drifting(name, m, n, step=1e-3, **options):
@@ -132,8 +138,14 @@ def other_inputs():
         yield from compare(f"complex, n = {n}", *drifting("sylvester", n, n, is_complex=True))
         name, ts, stacks = drifting("sylvester", n, n)
         yield from compare(f"transposed views, n = {n}", name, ts, [s.mT for s in stacks], None, 1)
-        rounded = [stack.astype(np.float32).astype(float) for stack in stacks]
-        yield from compare(f"rounded to float32, n = {n}", name, ts, rounded)
+        rounded = [stack.astype(np.float32) for stack in stacks]
+        yield from compare(f"float32, n = {n}", name, ts, rounded, steps=True)
+        units = np.geomspace(1e-4, 1e4, n)
+        scaled = [stack * units / units[:, None] for stack in stacks]
+        yield from compare(f"badly scaled, n = {n}", name, ts, scaled)
+        basis = np.linalg.qr(stacks[1][0])[0]
+        stiff = [(basis * np.geomspace(1, 1e-6, n)) @ basis.T * (2 + np.sin(ts))[:, None, None]] * 2
+        yield from compare(f"condition 1e6, n = {n}", name, ts, [*stiff, stacks[2]])
         noise = 1e-3 * np.random.default_rng(0).standard_normal((3, len(ts), n, n)) / np.sqrt(n)
         yield from compare(f"noise of 0.1%, n = {n}", name, ts, list(stacks + noise))
         jordan = np.eye(n) * (2 + 0.3 * np.sin(ts))[:, None, None] + np.eye(n, k=1)
@@ -156,7 +168,7 @@ def other_families():
     for name, n in itertools.product(["lyapunov", "riccati"], [4, 16, 64, 128]):
         yield from compare(f"{name}, n = {n}", *drifting(name, n, max(n // 4, 2)), 10, 5)
     for name, n in itertools.product(["stein", "discrete-riccati", "generalized"], [4, 64]):
-        yield from compare(f"{name}, n = {n}", *drifting(name, n, n // 2))
+        yield from compare(f"{name}, n = {n}", *drifting(name, n, n // 2), steps=True)
     for m, n, target in (6, 7, 5), (100, 200, 3):
         yield from compare(
             f"pseudo-inverse, {m} × {n}", *drifting("pseudo-inverse", m, n), target, target
@@ -164,7 +176,57 @@ def other_families():
     for name, n in itertools.product(["inverse", "square-root"], [2, 8, 32, 128, 400]):
         yield from compare(f"{name}, n = {n}", *drifting(name, n, n), 1, 1 if n <= 32 else None)
     for n in 8, 200:
-        yield from compare(f"linear system, n = {n}", *drifting("linear", n, 1))
+        yield from compare(f"linear system, n = {n}", *drifting("linear", n, 1), steps=True)
+    name, ts, (J,) = drifting("pseudo-inverse", 6, 7)
+    yield from compare(
+        "pseudo-inverse, 6 × 7 of rank 5", name, ts, [J[:, [0, 1, 2, 3, 4, 4]]], steps=True
+    )
+
+
+def rough_samples():
+    for name, n in itertools.product(FAMILIES, [4, 40]):
+        columns = {"linear": 1, "pseudo-inverse": 3 * n // 2}.get(
+            name, n // 2 if "riccati" in name else n
+        )
+        ts = np.arange(2000 if n == 4 else 200) * 0.05
+        for label, kind in ("h = 0.05", Drift), ("unrelated", Jumps):
+            stacks = FAMILIES[name].make(kind(ts), n, columns)
+            if name == "square-root":
+                stacks = [stacks[0] + np.eye(n)]
+            yield from compare(f"{name}, n = {n}, {label}", name, ts, stacks, steps=n == 4)
+
+
+def euler_glide(As, Bs, Cs):
+    E = -Cs[0]
+    for A, B, C in zip(As, Bs, Cs, strict=True):
+        E = E - 0.5e-3 * (np.sign(E) * np.sqrt(abs(E)) + 10 * E + E * abs(E))
+        slycot.sb04md(*C.shape, A, B, C + E)
+
+
+def glide_and_prediction():
+    law = nd.activations.Tunable()
+    for n in 4, 40:
+        _, ts, stacks = drifting("sylvester", n, n)
+        ts, stacks = ts[:1000], [stack[:1000] for stack in stacks]
+        samples = list(zip(ts.tolist(), *stacks, strict=True))
+        peers = {
+            "Euler and Slycot": best_time(lambda s=stacks: euler_glide(*s), repeats=1) / len(ts)
+        }
+
+        def glider(n=n):
+            return nd.SylvesterTracker(x0=np.zeros((n, n)), activation=law, deadline=1.0)
+
+        ours = best_time(lambda: glider().run(ts, *stacks)) / len(ts)  # noqa: B023
+        yield Comparison(f"Gliding, n = {n}, `run`", ours, peers)
+        ours = best_time(lambda: step_through(glider(), samples)) / len(ts)  # noqa: B023
+        yield Comparison(
+            f"Gliding, n = {n}, `step`", ours, peers, note=latency(glider().step, samples)
+        )
+        tracker = nd.SylvesterTracker()
+        X = tracker.run(ts, *stacks)
+        peer = best_time(lambda X=X: 3 * (X[-1] - X[-2]) + X[-3])
+        ours = best_time(lambda tracker=tracker: tracker.predict(1.0))
+        yield Comparison(f"`predict`, n = {n}", ours, {"NumPy, through three points": peer})
 
 
 def own_equation():
@@ -181,6 +243,10 @@ def own_equation():
     ours = best_time(lambda: nd.EquationTracker(kepler, guess=np.ones(10)).run(ts))
     peer = {"`scipy.optimize.root` from the last root": best_time(warm_started) / len(ts)}
     yield Comparison("Kepler's equation, 10 unknowns, `run`", ours / len(ts), peer)
+    samples = [(t,) for t in ts.tolist()]
+    ours = best_time(lambda: step_through(nd.EquationTracker(kepler, guess=np.ones(10)), samples))
+    note = latency(nd.EquationTracker(kepler, guess=np.ones(10)).step, samples)
+    yield Comparison("Kepler's equation, 10 unknowns, `step`", ours / len(ts), peer, note=note)
 
 
 def memory():
@@ -204,6 +270,7 @@ def memory():
 
 
 def sections():
+    warnings.simplefilter("ignore", nd.AccuracyWarning)
     method = (
         "Time for each sample at the default residual of 1e-10, from a new tracker, with its start "
         "and its refreshes included: 5000 samples up to n = 8, 2000 up to 32, 600 up to 128, then "
@@ -221,4 +288,9 @@ def sections():
     yield comparison_table(
         "Other equations", method, itertools.chain(other_families(), own_equation())
     )
+    method = "The same families at long steps, and with new random matrices at every sample."
+    yield comparison_table("Coarse and unrelated samples", method, rough_samples())
+    method = "The random Sylvester family over one second, all of it spent on the glide from zero."
+    method += " The peer takes an Euler step of the tunable law, and solves for that residual."
+    yield comparison_table("Glides and predictions", method, glide_and_prediction())
     yield table("Memory", "Measured by `tracemalloc`.", ["Case", "Memory"], memory())

@@ -5,6 +5,7 @@ drivers, as a network's passes do, is compiled only once if it is reached throug
 """
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,11 @@ _entry_points: dict[int, Any] = {}
 def address_of(driver: Callable[..., None], *argument_types: Any) -> int:
     """Compile a driver that returns nothing, and return the address to give to `call_at`."""
     entry_point = compiled(driver, *argument_types)
+    return _register(entry_point)
+
+
+@functools.cache
+def _register(entry_point: Any) -> int:
     address = id(entry_point) if DISABLED else machine_address(entry_point)
     _entry_points[address] = entry_point
     return address

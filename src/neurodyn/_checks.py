@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
+EPSILON = float(np.finfo(float).eps)
+
 
 def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
     """Return `value` as float64 or complex128, copying only to convert.
@@ -43,6 +45,12 @@ def check_finite(array: Array, name: str, *, allow_nan: bool = False) -> None:
     index = np.unravel_index(np.argmin(good), array.shape)
     where = f"{name}[{', '.join(map(str, index))}]" if index else name
     raise ValueError(f"{where} is {array[index]}; {name} must be finite.")
+
+
+def check_storable(solution: Array) -> None:
+    """Raise OverflowError unless a computed solution is finite."""
+    if not np.isfinite(solution).all():
+        raise OverflowError("The solution is too large for float64; rescale the equation.")
 
 
 def as_finite(value: ArrayLike, name: str, *, real: bool = False) -> Array:

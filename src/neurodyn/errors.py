@@ -5,6 +5,9 @@ import warnings
 
 from numpy.linalg import LinAlgError
 
+FLAGGED_ERROR = 1e-6
+"""The relative error from which a solver gives an `AccuracyWarning`."""
+
 
 class SingularEquationError(LinAlgError):
     """The equation has no unique solution, to working precision.

@@ -8,7 +8,7 @@ import pytest
 from numpy.linalg import norm
 
 import neurodyn as nd
-from benchmarks.moving import FAMILIES, Drift
+from benchmarks.moving import FAMILIES, Drift, Jumps
 
 # Each number type compiles anew, so complex data visit one family of each kind of linearisation.
 COMPLEX = ["sylvester", "generalized", "stein", "pseudo-inverse", "riccati"]
@@ -36,6 +36,21 @@ def test_agrees_with_scipy_at_every_uneven_sample(name, is_complex, m, n, count)
     assert tracker.report.residual.max() <= 1e-10
     assert tracker.direct_solves < 0.1 * count
     assert tracker.corrections < 3 * count
+
+
+@pytest.mark.filterwarnings("ignore::neurodyn.SingularityWarning")
+@pytest.mark.parametrize(("m", "n"), [(1, 1), (3, 5), (21, 18), (70, 9)])
+@pytest.mark.parametrize(("name", "is_complex"), CASES)
+def test_unrelated_samples_agree_with_scipy_and_waste_little_work(name, is_complex, m, n):
+    ts = np.arange(60 if m < 70 else 3)
+    stacks = FAMILIES[name].make(Jumps(ts, is_complex=is_complex), m, n)
+    if name == "stein" and m == 1:
+        stacks = np.tanh(abs(stacks[0])), stacks[1]
+    tracker = FAMILIES[name].tracker()
+    X = tracker.run(ts, *stacks)
+    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
+    assert errors(X, exact).max() < 2e-10
+    assert tracker.corrections < (5 if m < 20 else 1) * 60
 
 
 @pytest.mark.parametrize("name", ["linear", "inverse", "pseudo-inverse"])
@@ -85,6 +100,12 @@ def test_glide_follows_the_law_and_meets_its_deadline(name):
     x0 = 0.5 * (x0 + x0.T) if "riccati" in name else x0
     tracker = family.tracker(x0=x0, activation=law, deadline=0.5)
     X = tracker.run(ts, *stacks)
+
+    stepper, residuals = family.tracker(x0=x0, activation=law, deadline=0.5), []
+    for t, sample, x in zip(ts, samples, X, strict=True):
+        np.testing.assert_array_equal(stepper.step(t, *sample), x)
+        residuals.append(stepper.residual)
+    np.testing.assert_allclose(residuals, tracker.report.residual, rtol=1e-12)
 
     np.testing.assert_array_equal(X[0], x0)
     E = np.array([tracker.residual_matrix(x, *s) for x, s in zip(X, samples, strict=True)])

@@ -33,6 +33,19 @@ def test_losing_the_stabilising_solution_raises_with_the_time(kind, edge, seen):
     assert caught.value.time == pytest.approx(1.002)
 
 
+@pytest.mark.parametrize(
+    ("kind", "stable", "edge"),
+    [(nd.RiccatiTracker, -1.0, 0.0), (nd.DiscreteRiccatiTracker, 0.5, 1.0)],
+)
+@pytest.mark.parametrize("beyond", [0.0, 0.3])
+def test_a_hidden_mode_that_no_input_moves_is_refused(kind, stable, edge, beyond):
+    for seed in range(10):
+        turn = np.linalg.qr(np.random.default_rng(seed).standard_normal((3, 3)))[0]
+        A = turn @ np.diag([edge + beyond, stable, edge + 1]) @ turn.T
+        with pytest.raises(nd.SingularEquationError, match="no stabilising solution"):
+            kind().step(0.0, A, turn[:, 1:], np.eye(3), np.eye(2))
+
+
 def test_riccati_refuses_bad_weights_and_a_start_on_another_branch():
     identity = np.eye(2)
     tracker = nd.RiccatiTracker()

@@ -76,7 +76,7 @@ def test_jumps_are_survived_and_tracking_resumes(n):
     assert not tracker.report.direct[-30:].any()
 
 
-@pytest.mark.parametrize("n", [2, 20])
+@pytest.mark.parametrize("n", [8, 20])
 def test_unrelated_samples_are_solved_directly(n):
     rng = np.random.default_rng(0)
     A, B, C = rng.standard_normal((3, 300, n, n)) / np.sqrt(n)

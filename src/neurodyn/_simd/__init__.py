@@ -7,11 +7,14 @@ module that emits vector code. Everything else is ordinary kernels written with 
 
 from neurodyn._simd.alignment import aligned_zeros, padded, padded_zeros, zero_arrays
 from neurodyn._simd.lanes import LANES, PANEL
+from neurodyn._simd.reals import reals
 from neurodyn._simd.vectors import (
     add_conjugate,
+    add_difference,
     add_scaled,
     copy,
     copy_after,
+    copy_scaled,
     dot,
     energy,
     exchange,
@@ -22,15 +25,18 @@ __all__ = [
     "LANES",
     "PANEL",
     "add_conjugate",
+    "add_difference",
     "add_scaled",
     "aligned_zeros",
     "copy",
     "copy_after",
+    "copy_scaled",
     "dot",
     "energy",
     "exchange",
     "padded",
     "padded_zeros",
+    "reals",
     "squared",
     "zero_arrays",
 ]

@@ -79,6 +79,18 @@ def add_scaled(at: Any, y: Array, factor: Any, x: Array) -> None:
 
 
 @_everywhere
+def copy_scaled(at: Any, y: Array, factor: Any, x: Array) -> None:
+    """Do ``y = factor * x``."""
+    y[at] = factor * x[at]
+
+
+@_everywhere
+def add_difference(at: Any, y: Array, factor: Any, a: Array, b: Array) -> None:
+    """Do ``y += factor * (a - b)``."""
+    y[at] += factor * (a[at] - b[at])
+
+
+@_everywhere
 def exchange(at: Any, a: Array, into_a: Any, b: Array, into_b: Any) -> None:
     """Do ``a, b = a + into_a * b, b + into_b * a``."""
     old_a, old_b = a[at], b[at]

@@ -6,16 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg.blas import dnrm2, dznrm2
 
 from neurodyn._checks import Array, as_real, check_finite
 from neurodyn._memory import check_fits
 from neurodyn.errors import SingularityWarning, warn_caller
 from neurodyn.tracking import samples
 from neurodyn.tracking.glide import Glide, plan_glide
-from neurodyn.tracking.loop.engine import Engine, Rejected, new_log
+from neurodyn.tracking.loop.engine import Engine, Rejected
 from neurodyn.tracking.loop.equation import Equation, Sample, residual_of
-from neurodyn.tracking.loop.kernel import LOG, WRONG_ARRAYS
+from neurodyn.tracking.loop.kernel import WRONG_ARRAYS
 from neurodyn.tracking.loop.snapshot import restore, snapshot
+from neurodyn.tracking.loop.state import LOG, new_log
 from neurodyn.tracking.refusal import refusal
 from neurodyn.zeroing import Activation
 
@@ -69,16 +71,17 @@ class Feeder:
         """Return the user's solution, or stack of them, for the loop's."""
         return X
 
-    def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
+    def _shifted(self, times: Any, stacks: Sample, due: Array | None) -> Sample:
         """Return the loop's stacks for the equation whose solutions have the residuals `due`."""
         shifted = list(self._enter(stacks))
         if due is not None:
-            shifted[self._right_side] = shifted[self._right_side] - self._right_side_sign * due
+            side = shifted[self._right_side]
+            shifted[self._right_side] = side + due if self._right_side_sign < 0 else side - due
         return tuple(shifted)
 
-    def _scales(self, stacks: Sample) -> Array:
-        """Return the sizes that residuals are measured against."""
-        return _norms(self._enter(stacks)[self._right_side])
+    def _measure(self, coefficients: Sample) -> Array:
+        """Return the matrix, or the stack, whose norm residuals are measured against."""
+        return self._enter(coefficients)[self._right_side]
 
     def _crossing(self, log: Array, k: int) -> str:
         return (
@@ -88,7 +91,7 @@ class Feeder:
 
     # One sample.
 
-    def _step(self, t: float, coefficients: Any, sample: Any = None, retry: bool = True) -> Array:
+    def _step(self, t: float, coefficients: Any, sample: Any = None) -> Array:
         """Solve one sample. Once settled, arrays go straight to the loop, which checks them."""
         blank, entry, handle = self._door
         X = blank()
@@ -98,28 +101,49 @@ class Feeder:
         except TypeError:
             status = WRONG_ARRAYS
         if status == WRONG_ARRAYS:
-            return self._checked_step(t, coefficients, retry)
+            return self._checked_step(t, coefficients)
+        self._finish_step(status, t, coefficients, sample or coefficients, X)
+        return X
+
+    def _checked_step(self, t: float, coefficients: Any) -> Array:
+        """Solve a sample that needs converting, or that lies on the glide."""
+        engine, t = self._engine, t if type(t) is float else as_real(t, "t")
+        connected = self._door is not _SHUT
+        due = None if connected or not self._glide else self._glide.due_at(t)
+        sample = None
+        if connected or due is not None:
+            sample = self._converted(coefficients) or self._converted(self._as_sample(coefficients))
+        if sample is None:
+            stacks = tuple(a[None] for a in self._as_sample(coefficients))
+            return self._track(np.array([t]), stacks, False)[0]
+        X, shifted = np.empty(engine.equation.shape, engine.dtype), self._shifted(t, sample, due)
+        if status := engine.entry(engine.handle, t, shifted, X, None, 0):
+            self._finish_step(status, t, sample, shifted, X)
+        if due is None:
+            return X
+        engine.step_residual[0] += _norm(due) / (_norm(self._measure(sample)) or 1.0)
+        return np.ascontiguousarray(self._leave(X, due))
+
+    def _converted(self, arrays: Any) -> Sample | None:
+        """Return plain matrices in the loop's type and layout, or None for anything else."""
+        dtype, sample = self._engine.dtype, []
+        for a, shape in zip(arrays, self._shapes):  # noqa: B905  (strict costs a tenth of a step)
+            if type(a) is not np.ndarray or a.shape != shape:
+                return None
+            try:
+                sample.append(a.astype(dtype, "C", "safe"))
+            except TypeError:
+                return None
+        return tuple(sample)
+
+    def _finish_step(self, status: int, t: float, given: Any, sample: Sample, X: Array) -> None:
         try:
-            crossed = self._engine.finish_step(t, sample or coefficients, X, status)
+            crossed = self._engine.finish_step(t, sample, X, status)
         except Rejected as rejection:
-            stacks = tuple(a[None] for a in coefficients)
+            stacks = tuple(a[None] for a in given)
             raise self._explain(rejection, 0, np.array([t], float), stacks, False) from None
         if crossed:
             self._warn(self._log)
-        return X
-
-    def _checked_step(self, t: float, coefficients: Any, retry: bool) -> Array:
-        engine, retry = self._engine, retry and self._door is not _SHUT
-        if retry:  # transposes and slices are common, and need nothing but a copy
-            kind = engine.dtype, 2
-            copies = [a.copy() for a in coefficients if _kind_of(a) == kind]
-            if len(copies) == len(coefficients):
-                return self._step(t, coefficients, self._enter(tuple(copies)), False)
-        t, sample = t if type(t) is float else as_real(t, "t"), self._as_sample(coefficients)
-        if retry and common_type(*sample, engine) == engine.dtype:
-            sample = tuple(np.ascontiguousarray(a, engine.dtype) for a in sample)
-            return self._step(t, sample, self._enter(sample), False)
-        return self._track(np.array([t]), tuple(a[None] for a in sample), False)[0]
 
     def _as_sample(self, coefficients: Sequence[ArrayLike]) -> Sample:
         pairs = zip(coefficients, self.coefficients, strict=True)
@@ -230,7 +254,7 @@ class Feeder:
             if not in_place:
                 result[block] = self._leave(X, due)
             if due is not None:
-                log["residual"][block] += _norms(due) / _or_one(self._scales(part))
+                log["residual"][block] += _norms(due) / _or_one(_norms(self._measure(part)))
         if self._glide and count and times[0] == self._glide.start and self._glide.duration:
             result[0] = self._x0.reshape(result[0].shape)  # type: ignore[union-attr]
         return result, log
@@ -250,13 +274,13 @@ class Feeder:
         stacks = tuple(stack.astype(common_type(stack, self._engine)) for stack in stacks)
         residual = self._start_residual(float(time[0]), tuple(stack[0] for stack in stacks))
         check_finite(residual, "the residual of x0")
-        enough = 0.25 * self._tol * float(_or_one(self._scales(stacks))[0])
+        enough = 0.25 * self._tol * (_norm(self._measure(stacks)) or 1.0)
         law = self._activation
         return plan_glide(law, residual, float(time[0]), self._gain, self._deadline, enough)
 
     def _start_residual(self, time: float, sample: Sample) -> Array:
         x0 = self._as_solution(self._x0, "x0", samples.match_sizes(self._patterns, self._shapes))
-        start = x0.astype(self._engine.dtype), *self._enter(sample)
+        start = [np.ascontiguousarray(a, self._engine.dtype) for a in (x0, *self._enter(sample))]
         if self._branch and self._engine.equation.linearize(*start) is None:
             raise ValueError(
                 f"x0 is not {self._branch} at t = {time:g}, so the zeroing law would lead from it "
@@ -296,12 +320,15 @@ def common_type(*typed: Any) -> Any:
     return np.complex128 if any(each.dtype.kind == "c" for each in typed) else np.float64
 
 
-def _kind_of(value: Any) -> Any:
-    return type(value) is np.ndarray and (value.dtype, value.ndim)
-
-
 def _norms(stack: Array) -> Array:
-    return np.hypot.reduce(abs(stack).reshape(len(stack), -1), axis=1)
+    flat = abs(stack).reshape(len(stack), -1)
+    units = _or_one(flat.max(axis=1))
+    flat /= units[:, None]
+    return units * np.sqrt(np.einsum("ij,ij->i", flat, flat))
+
+
+def _norm(array: Array) -> float:
+    return (dznrm2 if array.dtype.kind == "c" else dnrm2)(array.ravel())
 
 
 def _or_one(sizes: Array) -> Array:

@@ -24,6 +24,11 @@ class Glide:
     def _trajectory(self) -> Any:
         return self.activation.trajectory(self.residual)
 
+    def due_at(self, time: float) -> Array | None:
+        """Return the residual due at one time, or None if the glide is over."""
+        elapsed = time - self.start
+        return self._trajectory.at(self.gain * elapsed) if elapsed < self.duration else None
+
     def due(self, times: Array) -> Array | None:
         """Return the residual due at each time, or None if it is zero at all of them."""
         elapsed = times - self.start

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_finite, as_real
 from neurodyn.tracking.feeder import Feeder, common_type
 from neurodyn.tracking.glide import Glide
-from neurodyn.tracking.loop.kernel import LOG
 from neurodyn.tracking.loop.snapshot import restore, snapshot
+from neurodyn.tracking.loop.state import LOG
 from neurodyn.tracking.report import Report
 from neurodyn.zeroing import Activation, as_activation
 
@@ -78,7 +78,7 @@ class Tracker(Feeder):
         if self._engine is None:
             raise ValueError("predict needs a sample to start from; call step or run first.")
         if self._is_connected and isinstance(t, float) and self._settled_at(t) and t < np.inf:
-            return np.ascontiguousarray(self._leave(self._engine.predict(t), None))
+            return np.asarray(self._leave(self._engine.predict(t), None), order="C")
         times = as_finite(t, "t", real=True)
         X = np.empty((times.size, *self._engine.equation.shape), self._engine.dtype)
         for k, time in enumerate(times.flat):

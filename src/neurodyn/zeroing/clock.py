@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn._jit import kernel
 
 N_NODES = 16
@@ -21,7 +21,6 @@ _TO_SERIES = np.linalg.inv(chebyshev.chebvander(2 * NODES - 1, N_NODES - 1))
 _TO_INTEGRAL = (
     chebyshev.chebvander(2 * NODES - 1, N_NODES) @ chebyshev.chebint(_TO_SERIES, lbnd=-1) / 2
 )
-_EPSILON = float(np.finfo(float).eps)
 _LOG_TINIEST = 870.0  # far enough for exp(-u) to be zero and exp(u) infinite
 _MANY_PANELS = 8192
 
@@ -68,7 +67,7 @@ def build_clock(
     with np.errstate(all="ignore"):
         below = _outwards(slowness, -1.0, reaches_zero)
         edges = np.concatenate([below[::-1], [0.0], _outwards(slowness, 1.0, leaves_infinity)])
-        lefts, widths, tolerance = edges[:-1], np.diff(edges), 2 * _EPSILON
+        lefts, widths, tolerance = edges[:-1], np.diff(edges), 2 * EPSILON
         finished = []
         while len(lefts):
             if len(lefts) > _MANY_PANELS:  # halving is chasing the rounding noise of the function
@@ -77,7 +76,7 @@ def build_clock(
             resolved = errors <= tolerance
             finished.append([column[resolved] for column in (lefts, *tables)])
             lefts, widths = lefts[~resolved], widths[~resolved] / 2
-            if np.any(widths < _EPSILON**2) or tolerance > 1:
+            if np.any(widths < EPSILON**2) or tolerance > 1:
                 raise ValueError("activation must be finite and positive for positive residuals.")
             lefts, widths = np.concatenate([lefts, lefts + widths]), np.tile(widths, 2)
     columns = [np.concatenate(column) for column in zip(*finished, strict=True)]

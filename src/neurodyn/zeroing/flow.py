@@ -1,12 +1,12 @@
 """Compiled look-ups in a `Clock`: the exact flow, the value of F, and an implicit step."""
 
-import functools
 import math
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
+from neurodyn._handles import contents, handle
 from neurodyn._jit import array_type, compiled, kernel, subroutine, type_of
 from neurodyn.zeroing.clock import (
     INVERSE,
@@ -19,7 +19,7 @@ from neurodyn.zeroing.clock import (
 )
 
 # A time that was rounded down from the settling time must still give zero.
-_JUST_BEFORE = 1 - 4 * float(np.finfo(float).eps)
+_JUST_BEFORE = 1 - 4 * EPSILON
 _LOG_ZERO = -746.0
 
 
@@ -37,10 +37,10 @@ class Trajectory:
         readings = clock.read(sizes)
         origins = np.abs(readings).argmin(axis=0)
         starts = np.stack([sizes, np.choose(origins, readings), readings[0]], axis=1)
-        self._advance: Callable[[Array, Array], None] = functools.partial(
-            compiled(_advance_all, type_of(clock), *_ARRAY_TYPES),
-            *(clock, origins, np.ascontiguousarray(starts)),
-        )
+        self._start = handle((clock, origins, np.ascontiguousarray(starts), self._phases))
+        kind, dtype = type_of(self._start), self._phases.dtype
+        elapsed, out = array_type(np.float64, 2, "A", readonly=True), array_type(dtype, 2)
+        self._advance = compiled(_advance_all, kind, elapsed, out)
 
     def __call__(self, elapsed: Array) -> Array:
         """Return the residuals after each of the times `elapsed`, at unit gain."""
@@ -49,15 +49,21 @@ class Trajectory:
             raise ValueError(f"elapsed must be a 1-D array, but its shape is {elapsed.shape}.")
         return self._residuals(elapsed[:, None])
 
+    def at(self, elapsed: float) -> Array:
+        """Return the residuals after one time."""
+        residuals = np.empty((1, len(self._phases)), self._phases.dtype)
+        self._advance(self._start, np.array(elapsed, float, ndmin=2), residuals)
+        return residuals.reshape(self._shape)
+
     def entrywise(self, elapsed: Array) -> Array:
         """Return the residuals when each entry has run for its own time."""
         elapsed = np.broadcast_to(np.asarray(elapsed, np.float64), self._shape)
         return self._residuals(elapsed.reshape(1, -1))[0]
 
     def _residuals(self, elapsed: Array) -> Array:
-        sizes = np.empty((len(elapsed), len(self._phases)))
-        self._advance(elapsed, sizes)
-        return (sizes * self._phases).reshape(len(elapsed), *self._shape)
+        residuals = np.empty((len(elapsed), len(self._phases)), self._phases.dtype)
+        self._advance(self._start, elapsed, residuals)
+        return residuals.reshape(len(elapsed), *self._shape)
 
 
 @subroutine
@@ -143,18 +149,16 @@ def _advance(
     return later if later < size else size
 
 
-def _advance_all(clock: Clock, origins: Array, starts: Array, elapsed: Array, sizes: Array) -> None:
+def _advance_all(start: Any, elapsed: Array, residuals: Array) -> None:
+    _fill_residuals(start, elapsed, residuals)
+
+
+@kernel
+def _fill_residuals(start: Any, elapsed: Array, residuals: Array) -> None:
+    clock, origins, starts, phases = contents(start)
     stride = 1 if elapsed.shape[1] > 1 else 0
-    for k in range(sizes.shape[0]):
-        for j in range(sizes.shape[1]):
-            sizes[k, j] = _advance(
+    for k in range(residuals.shape[0]):
+        for j in range(residuals.shape[1]):
+            residuals[k, j] = phases[j] * _advance(
                 clock, origins[j], starts[j, 0], starts[j, 1], starts[j, 2], elapsed[k, j * stride]
             )
-
-
-_ARRAY_TYPES = (
-    array_type(np.intp, 1),
-    array_type(np.float64, 2),
-    array_type(np.float64, 2, "A", readonly=True),
-    array_type(np.float64, 2),
-)

@@ -1,7 +1,7 @@
 """A user's own equation, given as a residual function."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,19 +14,20 @@ from neurodyn.tracking import samples
 from neurodyn.tracking.families.newton import difference_jacobian, newton
 from neurodyn.tracking.loop.engine import Engine
 from neurodyn.tracking.loop.equation import Equation, Sample
-from neurodyn.tracking.loop.linearization import MatrixMap
 from neurodyn.tracking.loop.matrices import assign, norm
 from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
 
 
 class _Exchange(NamedTuple):
-    """Buffers through which the loop asks Python for a residual."""
+    """Buffers through which the loop asks Python for a residual, or for its Jacobian."""
 
     callback: int
+    jacobian_callback: int
     row: Array
     x: Array
     e: Array
+    jacobian: Array
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         assign(self.row, sample[0], 1.0)
@@ -36,6 +37,14 @@ class _Exchange(NamedTuple):
         assign(self.x, X, 1.0)
         failed = call_back(self.callback)
         assign(E, self.e, np.nan if failed else 1.0)
+        return not failed
+
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        assign(self.row, sample[0], 1.0)
+        assign(self.x, X, 1.0)
+        failed = call_back(self.jacobian_callback)
+        assign(matrix, self.jacobian, 1.0)
+        weights[:] = 1.0
         return not failed
 
 
@@ -88,8 +97,14 @@ class EquationTracker(Tracker):
         SingularEquationError
             If no root is found near the last one. Its attribute ``time`` is `t`.
         """
-        stacks = [samples.as_array(a, f"coefficient {i}")[None] for i, a in enumerate(coefficients)]
-        return self._solve(np.array([as_real(t, "t")]), stacks, False)[0]
+        t = t if type(t) is float else as_real(t, "t")
+        sample = [samples.as_array(a, f"coefficient {i}") for i, a in enumerate(coefficients)]
+        times, stacks = np.array([t]), tuple(a[None] for a in sample)
+        if self._is_connected and self._fits(sample):
+            return self._leave(
+                self._step(t, sample, (self._shifted(times, stacks, None)[0][0],)), None
+            )
+        return self._solve(times, stacks, False)[0]
 
     def run(self, ts: ArrayLike, *coefficients: Coefficient) -> Array:
         """Return the root at each time. Coefficients are stacked on axis 0, or functions of time.
@@ -128,7 +143,11 @@ class EquationTracker(Tracker):
     def _names(self) -> list[str]:
         return [f"coefficient {i}" for i in range(len(self._shapes))]
 
-    def _solve(self, times: Array, stacks: list[Array], is_run: bool) -> Array:
+    def _fits(self, sample: list[Array]) -> bool:
+        kinds = [a.dtype.kind == "c" for a in sample]
+        return [a.shape for a in sample] == self._shapes and kinds == self._complex_coefficients
+
+    def _solve(self, times: Array, stacks: Sequence[Array], is_run: bool) -> Array:
         kinds = [stack.dtype.kind == "c" for stack in stacks]
         if self._engine is None:
             self._complex_coefficients = kinds
@@ -146,25 +165,27 @@ class EquationTracker(Tracker):
         return np.float64
 
     def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
-        due = np.zeros((1, self._start.size), self._start.dtype) if due is None else due
-        kinds = [False, self._start.dtype.kind == "c", *self._complex_coefficients]
         parts = [
             np.ascontiguousarray(a, complex if is_complex else float)
             .reshape(len(a), -1)
             .view(float)
-            for a, is_complex in zip([times, due, *stacks], kinds, strict=True)
+            for a, is_complex in zip(stacks, self._complex_coefficients, strict=True)
         ]
-        columns = [np.broadcast_to(part, (len(times), part.shape[1])) for part in parts]
-        return (np.concatenate(columns, axis=1)[:, None],)
+        offset = 1 + self._start.nbytes // 8
+        rows = np.zeros((len(times), offset + sum(part.shape[1] for part in parts)))
+        rows[:, 0] = times
+        if due is not None:
+            rows[:, 1:offset] = np.ascontiguousarray(due).reshape(len(due), -1).view(float)
+        for part in parts:
+            rows[:, offset : offset + part.shape[1]] = part
+            offset += part.shape[1]
+        return (rows[:, None],)
 
     def _leave(self, X: Array, due: Array | None) -> Array:
-        return X[..., 0].view(self._start.dtype).reshape(len(X), *self._start.shape)
+        return X[..., 0].view(self._start.dtype).reshape(X.shape[:-2] + self._start.shape)
 
-    def _scales(self, stacks: Sample) -> Array:
-        return np.ones(1)
-
-    def _connect(self, time: float) -> None:
-        super()._connect(-np.inf)
+    def _measure(self, coefficients: Sample) -> Array:
+        return np.ones((1, 1))
 
     def _start_residual(self, time: float, sample: Sample) -> Array:
         return self.residual_matrix(self._start, time, *sample)
@@ -191,15 +212,14 @@ class EquationTracker(Tracker):
         blank = tuple(np.zeros((1, *shape)) for shape in self._shapes)
         row = self._shifted(np.zeros(1), blank, None)[0][0]
         x, e, start = np.zeros(order), np.zeros(order), self._start.ravel().view(float)
+        jacobian = np.zeros((order, order))
         callback = Callback(lambda: np.copyto(e, self._function_of(row)(x)))
 
-        def linearize(X: Array, row: Array) -> MatrixMap:
+        def fill_jacobian() -> None:
             callback.reraise()
-            jacobian = difference_jacobian(self._function_of(row), X.ravel())
-            return MatrixMap(jacobian, np.ones((order, 1)))
+            jacobian[:] = difference_jacobian(self._function_of(row), x.copy())
 
         def solve(rows: Array, out: Array) -> Array:
-            callback.reraise()
             guess, signs = out[0, :, 0] if self.direct_solves else start, []
             for k, row in enumerate(rows):
                 guess, sign = newton(self._function_of(row), guess)
@@ -207,10 +227,12 @@ class EquationTracker(Tracker):
                 signs.append(sign)
             return np.array(signs)
 
-        kernels = _Exchange(callback.address, row, x, e)
+        callbacks = callback, Callback(fill_jacobian)
+        kernels = _Exchange(callback.address, callbacks[1].address, row, x, e, jacobian)
         call = 20.0  # microseconds for the user's function, which outweighs the arithmetic
         equation = Equation(
-            kernels, (order, 1), linearize, solve, 4.0 * (order + 4) * call, 1, order,
-            has_poles=False, needs_guess=True, call_cost=call,
+            kernels, (order, 1), solve, 4.0 * (order + 4) * call, 1, order,
+            needs_guess=True, residual_cost=call, derivative_cost=2.0 * order * call,
+            callbacks=callbacks,
         )  # fmt: skip
         return Engine(equation, [row.shape], float, self._tol)

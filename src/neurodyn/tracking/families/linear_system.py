@@ -7,16 +7,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
+from neurodyn._jit import kernel
 from neurodyn.tracking import samples
 from neurodyn.tracking.families.lu import solve_systems
-from neurodyn.tracking.loop.equation import Equation, Sample
-from neurodyn.tracking.loop.linearization import MatrixMap
-from neurodyn.tracking.loop.matrices import add_product, assign, norm
+from neurodyn.tracking.loop.equation import DECLINED, TENTATIVE, Equation, Sample
+from neurodyn.tracking.loop.inversion import (
+    EASY_CONDITION,
+    Pivoting,
+    determinant_sign,
+    even_columns,
+    invert_evenly,
+    new_pivoting,
+)
+from neurodyn.tracking.loop.matrices import add_product, assign, norm, product
+from neurodyn.tracking.loop.renewal import inverse_cost
 from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
 
+_LARGEST_INVERTED = 64  # past this, an LU factorisation is quicker for a few right sides
+
 
 class _LinearSystem(NamedTuple):
+    inverse: Array
+    pivoting: Pivoting
+
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         return norm(sample[1]), False
 
@@ -25,16 +39,41 @@ class _LinearSystem(NamedTuple):
         add_product(E, sample[0], X, 1.0)
         return True
 
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        assign(matrix, sample[0], 1.0)
+        even_columns(matrix, self.pivoting.columns)
+        for i in range(len(weights)):
+            weights[i] = self.pivoting.columns[i]
+        return True
 
-def _linearize(X: Array, A: Array, B: Array) -> MatrixMap:
-    sizes = abs(A)
-    return MatrixMap(A, (sizes / sizes.max(axis=1, keepdims=True)).max(axis=0)[:, None])
+    def solve(self, sample: Sample, X: Array) -> tuple[int, int]:
+        inverse = self.inverse
+        assign(inverse, sample[0], 1.0)
+        even_columns(inverse, self.pivoting.columns)
+        if not invert_evenly(inverse, self.pivoting) < EASY_CONDITION:
+            return DECLINED, 0
+        if _is_identity(sample[1]):
+            assign(X, inverse, 1.0)
+        else:
+            product(X, inverse, sample[1])
+        return TENTATIVE, determinant_sign(inverse, self.pivoting)
 
 
-def _equation(m: int, n: int) -> Equation:
-    cost = 1.0 + m * m * (0.03 + (m / 3 + n) * 6e-5)
+@kernel
+def _is_identity(B: Array) -> bool:
+    differences = B.shape[0] != B.shape[1]
+    for i in range(np.uint64(0 if differences else len(B))):
+        for j in range(np.uint64(len(B))):
+            differences |= B[i, j] != (1.0 if i == j else 0.0)
+    return not differences
+
+
+def _equation(m: int, n: int, dtype: Any) -> Equation:
+    inverted = m <= _LARGEST_INVERTED or m <= 4 * n
+    kernels = _LinearSystem(np.zeros((m * inverted,) * 2, dtype), new_pivoting(m, dtype))
+    cost = 0.1 + inverse_cost(m) * (1.0 if inverted else 0.6) + m * m * (0.001 + n * 3e-5)
     return Equation(
-        _LinearSystem(), (m, n), _linearize, solve_systems, cost, watched=1, dense_order=m
+        kernels, (m, n), solve_systems, cost, 1, m, solves_quickly=inverted, is_linear=True
     )
 
 
@@ -55,10 +94,12 @@ class LinearSystemTracker(Tracker):
 
     def step(self, t: float, A: ArrayLike, B: ArrayLike) -> Array:
         """Return X for one sample, like `SylvesterTracker.step`."""
-        B = samples.as_array(B, "B")
-        X = self._step(t, (A, B[:, None] if B.ndim == 1 else B))
-        self._vectors = B.ndim == 1
-        return X[:, 0] if self._vectors else X
+        if type(B) is not np.ndarray:
+            B = samples.as_array(B, "B")
+        vectors = B.ndim == 1
+        X = self._step(t, (A, B[:, None] if vectors else B))
+        self._vectors = vectors
+        return X.ravel() if vectors else X
 
     def run(self, ts: ArrayLike, A: Coefficient, B: Coefficient) -> Array:
         """Return X at each time, like `SylvesterTracker.run`.
@@ -89,7 +130,7 @@ class LinearSystemTracker(Tracker):
         self._vectors = bool(state["vectors"])
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        return _equation(sizes["m"], sizes["n"])
+        return _equation(sizes["m"], sizes["n"], dtype)
 
 
 class InverseTracker(Tracker):
@@ -114,7 +155,7 @@ class InverseTracker(Tracker):
         return self._run(ts, (A,))
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        return _equation(sizes["n"], sizes["n"])
+        return _equation(sizes["n"], sizes["n"], dtype)
 
     def _enter(self, coefficients: Sample) -> Sample:
         (A,) = coefficients

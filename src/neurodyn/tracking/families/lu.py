@@ -1,73 +1,75 @@
-"""The direct solver for stacks of linear systems: LAPACK's LU, with a condition estimate."""
+"""The careful direct solver for linear systems: LAPACK's LU, with a condition estimate."""
+
+import functools
+from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array, check_storable
 from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled
-from neurodyn.errors import SingularEquationError, warn_caller
+from neurodyn._jit import array_type, compiled, type_of
+from neurodyn.errors import FLAGGED_ERROR, SingularEquationError, warn_caller
+from neurodyn.tracking.loop.inversion import Pivoting, even_columns, even_rows, new_pivoting
+from neurodyn.tracking.loop.matrices import magnitude
 
-_EPSILON = float(np.finfo(float).eps)
-_FLAGGED_ERROR = 1e-6
-_ONE_NORM, _PLAIN = ord("1"), ord("N")
+_ONE_NORM, _TRANSPOSED = ord("1"), ord("T")
+_SUSPICIOUS_GROWTH = 1e5
 
-_geequb, _getrf, _getrs, _gecon = map(fortran, ["geequb", "getrf", "getrs", "gecon"])
+_getrf, _getrs, _gecon = map(fortran, ["getrf", "getrs", "gecon"])
 
 
 def solve_systems(As: Array, Bs: Array, out: Array) -> Array:
     """Solve ``A X = B`` into `out`, and return the signs of the determinants (0 if complex)."""
-    signs, stack = np.zeros(len(out), np.int8), array_type(out.dtype, 3, "A")
-    entry = compiled(_solve, stack, stack, stack, array_type(np.int8, 1))
-    rcond, finite = entry(As, Bs, out, signs)
-    if not rcond > _EPSILON:
+    signs, room = np.zeros(len(out), np.int8), new_pivoting(out.shape[1], out.dtype)
+    rcond = _entry(out.dtype)(As, Bs, out, signs, room)
+    if not rcond > EPSILON:
         raise SingularEquationError(
             "A is singular to working precision. PseudoInverseTracker handles that."
         )
-    if not finite:
-        raise OverflowError("The solution is too large for float64; rescale the equation.")
-    if _EPSILON / rcond > _FLAGGED_ERROR:
+    check_storable(out)
+    if EPSILON / rcond > FLAGGED_ERROR:
         warn_caller(f"A is nearly singular: its condition number is about {1 / rcond:.1e}.")
-    return signs * (out.dtype.kind != "c")
+    return signs
 
 
-def _solve(As: Array, Bs: Array, out: Array, signs: Array) -> tuple[float, bool]:
-    """Return the least reciprocal condition number, and whether the solutions are finite."""
+@functools.cache
+def _entry(dtype: np.dtype[Any]) -> Any:
+    stack, room = array_type(dtype, 3, "A"), type_of(new_pivoting(1, dtype))
+    return compiled(_solve, stack, stack, stack, array_type(np.int8, 1), room)
+
+
+def _solve(As: Array, Bs: Array, out: Array, signs: Array, room: Pivoting) -> float:
+    """Return the least reciprocal condition number, or 1 if all are plainly harmless."""
     _, m, n = out.shape
-    # Both are held transposed, which is how Fortran wants them.
-    factors, X = np.empty((m, m), out.dtype), np.empty((n, m), out.dtype)
-    rows, columns, figures, spare = np.empty(m), np.empty(m), np.empty(3), np.empty(2 * m)
-    work, pivots, info = np.empty(4 * m, out.dtype), np.empty(m, np.int32), np.empty(1, np.int32)
-    least, finite, sign = 1.0, True, 1
+    # Fortran sees the transpose of A. X is held transposed, with a probe in its last row.
+    factors, X = np.empty((m, m), out.dtype), np.empty((n + 1, m), out.dtype)
+    figures, spare, work = np.empty(1), np.empty(2 * m), np.empty(4 * m, out.dtype)
+    pivots, info = np.empty(m, np.int32), np.empty(1, np.int32)
+    least, sign = 1.0, 0
     for k in range(len(out)):
         if k < len(As):
-            for j in range(m):
-                for i in range(m):
-                    factors[j, i] = As[k, i, j]
-            # Units must not decide what counts as singular, so rows and columns are evened out.
-            _geequb(m, m, factors, m, rows, columns, figures, figures[1:], figures[2:], info)
-            if info[0]:
-                return 0.0, False
-            size, sign = 0.0, 1
-            for j in range(m):
-                total = 0.0
-                for i in range(m):
-                    factors[j, i] *= rows[i] * columns[j]
-                    total += abs(factors[j, i])
-                size = max(size, total)
+            for i in range(np.uint64(m)):
+                for j in range(np.uint64(m)):
+                    factors[i, j] = As[k, i, j]
+            even_columns(factors, room.columns)
+            even_rows(factors, room)
             _getrf(m, m, factors, m, pivots, info)
             if info[0]:
-                return 0.0, False
-            _gecon(_ONE_NORM, m, factors, m, size, figures, work, spare, info)
-            least = min(least, figures[0])
+                return 0.0
+            sign = 0 if out.itemsize == 16 else 1
             for i in range(m):
                 sign = -sign if (factors[i, i].real < 0) != (pivots[i] != i + 1) else sign
-        signs[k] = sign
-        for j in range(n):
-            for i in range(m):
-                X[j, i] = Bs[k % len(Bs), i, j] * rows[i]
-        _getrs(_PLAIN, m, n, factors, m, pivots, X, m, info)
+        signs[k], growth = sign, 0.0
         for i in range(m):
+            X[n, i] = np.sin(1.0 + 2.7 * i * i)
             for j in range(n):
-                out[k, i, j] = X[j, i] * columns[i]
-                finite &= np.isfinite(out[k, i, j])
-    return least, finite
+                X[j, i] = Bs[k % len(Bs), i, j] * room.rows[i]
+        _getrs(_TRANSPOSED, m, n + 1, factors, m, pivots, X, m, info)
+        for i in range(m):
+            growth += magnitude(X[n, i])
+            for j in range(n):
+                out[k, i, j] = X[j, i] / room.columns[i]
+        if k < len(As) and not growth < _SUSPICIOUS_GROWTH:
+            _gecon(_ONE_NORM, m, factors, m, 2.0, figures, work, spare, info)
+            least = min(least, figures[0] if figures[0] > 0 else 0.0)
+    return least

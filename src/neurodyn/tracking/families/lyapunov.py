@@ -10,6 +10,7 @@ from neurodyn._jit import kernel
 from neurodyn.equations import Operator
 from neurodyn.tracking.families.two_sided import two_sided_equation
 from neurodyn.tracking.loop.equation import Equation, Sample
+from neurodyn.tracking.loop.kronecker import Sides, mirrored_matrix, new_sides
 from neurodyn.tracking.loop.matrices import (
     ADJOINT,
     PLAIN,
@@ -33,6 +34,8 @@ def _prepare(Q: Array) -> tuple[float, bool]:
 
 
 class _Lyapunov(NamedTuple):
+    sides: Sides
+
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         return _prepare(sample[1])
 
@@ -46,8 +49,12 @@ class _Lyapunov(NamedTuple):
         add(E, Q, 1.0)
         return True
 
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        return mirrored_matrix(self.sides, sample[0], False, matrix, weights)
+
 
 class _Stein(NamedTuple):
+    sides: Sides
     partial: Array
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
@@ -60,6 +67,9 @@ class _Stein(NamedTuple):
         multiply(E, self.partial, A, 1.0, 1.0, PLAIN, ADJOINT)
         add(E, Q, 1.0)
         return True
+
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        return mirrored_matrix(self.sides, sample[0], True, matrix, weights)
 
 
 class _SymmetricTracker(Tracker):
@@ -89,7 +99,8 @@ class LyapunovTracker(_SymmetricTracker):
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         shape = sizes["n"], sizes["n"]
-        return two_sided_equation(_Lyapunov(), shape, Operator.lyapunov, 1, mirrored=True)
+        kernels = _Lyapunov(new_sides(*shape, dtype))
+        return two_sided_equation(kernels, shape, Operator.lyapunov, 1, mirrored=True)
 
 
 class SteinTracker(_SymmetricTracker):
@@ -105,5 +116,5 @@ class SteinTracker(_SymmetricTracker):
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         shape = sizes["n"], sizes["n"]
-        kernels = _Stein(np.zeros(shape, dtype))
+        kernels = _Stein(new_sides(*shape, dtype), np.zeros(shape, dtype))
         return two_sided_equation(kernels, shape, Operator.stein, 1, mirrored=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.errors import SingularEquationError
-from neurodyn.tracking.loop.inversion import invert
+from neurodyn.tracking.loop.inversion import inverse_of
 
 Function = Callable[[Array], Array]
 
@@ -52,7 +52,7 @@ def newton(function: Function, x: Array) -> tuple[Array, int]:
     with np.errstate(all="ignore"):
         for _ in range(_MOST_STEPS):
             try:
-                inverse, sign = invert(difference_jacobian(function, x))
+                inverse, sign = inverse_of(difference_jacobian(function, x))
             except np.linalg.LinAlgError:
                 break
             step, length = inverse @ value, 1.0

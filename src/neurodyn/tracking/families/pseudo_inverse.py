@@ -7,7 +7,6 @@ For a wide J, the pair ``X = Jᴴ (J Jᴴ + λ² I)⁻¹`` and ``Y = −(J Jᴴ 
 in which ``J Jᴴ`` is never formed. The loop's unknown is X on top of Y. A tall J is transposed.
 """
 
-import contextlib
 import functools
 import math
 from typing import Any, ClassVar, NamedTuple, TypeGuard
@@ -15,32 +14,39 @@ from typing import Any, ClassVar, NamedTuple, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_finite, as_real
+from neurodyn._checks import EPSILON, Array, as_finite, as_real
 from neurodyn._fortran import fortran
 from neurodyn._jit import kernel
-from neurodyn._threads import single_threaded_blas
 from neurodyn.tracking import samples
-from neurodyn.tracking.loop.equation import Equation, Sample
-from neurodyn.tracking.loop.linearization import MatrixMap
+from neurodyn.tracking.loop.equation import (
+    DECLINED,
+    FINAL,
+    TENTATIVE,
+    Equation,
+    Sample,
+    call_driver,
+)
+from neurodyn.tracking.loop.inversion import EASY_CONDITION, Pivoting, invert, new_pivoting
 from neurodyn.tracking.loop.matrices import (
     ADJOINT,
     PLAIN,
     add,
+    add_identity,
     add_product,
     assign,
     multiply,
     norm,
     reciprocal,
 )
+from neurodyn.tracking.loop.renewal import inverse_cost
+from neurodyn.tracking.loop.spectra import SingularValues, decompose, new_singular_values
 from neurodyn.tracking.report import RankReport
 from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
 
 _potrf = fortran("potrf")
 _LOWER = ord("L")
-_MIDDLING_SIZES = range(2**11, 2**18)
 _EPSILONS = {np.dtype(kind): float(np.finfo(kind).eps) for kind in "efF"}
-_DOUBLE_EPSILON = float(np.finfo(float).eps)
 
 
 class _Augmented(NamedTuple):
@@ -48,6 +54,8 @@ class _Augmented(NamedTuple):
     epsilon: Array  # of the type that J came in
     square: Array
     info: Array
+    pivoting: Pivoting
+    svd: SingularValues
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         return math.sqrt(len(sample[0])), False
@@ -73,6 +81,33 @@ class _Augmented(NamedTuple):
             return False
         return _has_full_rank(self, J, X, Y)
 
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        J = sample[0]
+        m, n = J.shape
+        weight = math.sqrt(reciprocal(norm(X[n:])))
+        matrix[:], weights[:n], weights[n:] = 0.0, 1.0, weight
+        for i in range(m):
+            matrix[n + i, n + i] = -(self.damping**2)
+            for j in range(n):
+                matrix[j, j] = weight
+                matrix[j, n + i], matrix[n + i, j] = weight * np.conj(J[i, j]), J[i, j]
+        return True
+
+    def solve(self, sample: Sample, Z: Array) -> tuple[int, int]:
+        J = sample[0]
+        m, n = J.shape
+        X, Y = Z[:n], Z[n:]
+        multiply(Y, J, J, -1.0, 0.0, PLAIN, ADJOINT)
+        add_identity(Y, -(self.damping**2))
+        size = norm(Y)
+        # Squaring does no harm to a condition number this small.
+        if size > 1e-280 and invert(Y, self.pivoting) and size * norm(Y) < EASY_CONDITION:
+            multiply(X, J, Y, -1.0, 0.0, ADJOINT, PLAIN)
+            if _has_full_rank(self, J, X, Y):
+                return TENTATIVE, m + 1
+        rank = _solve_by_svd(self, sample, Z)
+        return (FINAL if norm(X) < np.inf else DECLINED), rank + 1
+
 
 @kernel
 def _has_full_rank(equation: _Augmented, J: Array, X: Array, Y: Array) -> bool:
@@ -84,8 +119,7 @@ def _has_full_rank(equation: _Augmented, J: Array, X: Array, Y: Array) -> bool:
     least = max(1e-8, cutoff**2 / (cutoff**2 + equation.damping**2))
     equation.square[:] = 0.0
     add(equation.square, Y, equation.damping**2)
-    for i in range(len(Y)):
-        equation.square[i, i] += 1.0 - least
+    add_identity(equation.square, 1.0 - least)
     _potrf(_LOWER, len(Y), equation.square, len(Y), equation.info)
     return equation.info[0] == 0
 
@@ -94,33 +128,32 @@ def _is_matrix(value: object) -> TypeGuard[Array]:
     return type(value) is np.ndarray and value.ndim == 2
 
 
-def _linearize(damping: float, Z: Array, J: Array) -> MatrixMap:
-    m, n = J.shape
-    weight = (abs(Z[n:]) ** 2).sum() ** -0.25
-    matrix = np.zeros((n + m, n + m), J.dtype)
-    matrix[:n, n:], matrix[n:, :n] = weight * J.conj().T, J
-    matrix.flat[:: n + m + 1] = np.repeat([weight, -(damping**2)], [n, m])
-    return MatrixMap(matrix, np.repeat([1.0, weight], [n, m])[:, None], regime=m + 1)
+@kernel
+def _solve_by_svd(kernels: _Augmented, sample: Sample, Z: Array) -> int:
+    """Fill Z, and return the rank."""
+    svd, damping = kernels.svd, kernels.damping
+    m, n = sample[0].shape
+    decompose(svd, sample[0])
+    rank, scaled = 0, kernels.square
+    for k in range(m):
+        value = svd.values[k]
+        kept = value > n * kernels.epsilon[0] * svd.values[0]
+        length = math.hypot(value, damping) if kept or damping else np.inf
+        rank += kept
+        for i in range(m):
+            scaled[k, i] = np.conj(svd.left[i, k]) / length
+        assign(svd.right[k], svd.right[k], value / length if kept else 0.0)
+    multiply(Z[:n], svd.right, scaled, 1.0, 0.0, ADJOINT, PLAIN)
+    multiply(Z[n:], scaled, scaled, -1.0, 0.0, ADJOINT, PLAIN)
+    return rank
 
 
-def _solve(kernels: _Augmented, J: Array, out: Array) -> Array:
-    # NumPy's BLAS threads spin for long after a call, and would hold up those of the loop.
-    with single_threaded_blas() if J[0].size in _MIDDLING_SIZES else contextlib.nullcontext():
-        return _solve_by_svd(kernels, J, out)
-
-
-def _solve_by_svd(kernels: _Augmented, J: Array, out: Array) -> Array:
-    n, damping = J.shape[2], kernels.damping
-    U, values, Vh = np.linalg.svd(J, full_matrices=False)
-    kept = values > n * kernels.epsilon[0] * values[:, :1]
-    lengths = np.hypot(values, damping) if damping else np.where(kept, values, np.inf)
-    with np.errstate(over="ignore", invalid="ignore"):
-        scaled = (U / lengths[:, None]).conj().mT
-        out[:, :n] = (Vh.conj().mT * (values * kept / lengths)[:, None]) @ scaled
-        out[:, n:] = -(scaled.conj().mT @ scaled)
-    if not np.isfinite(out[:, :n]).all():
+def _solve(kernels: _Augmented, Js: Array, out: Array) -> list[int]:
+    (J,), (Z,) = Js, out
+    rank = call_driver(_solve_by_svd, kernels, (J,), Z)
+    if not np.isfinite(Z[: J.shape[1]]).all():
         raise OverflowError("The pseudo-inverse is too large for float64; rescale J.")
-    return np.broadcast_to(kept.sum(axis=1) + 1, len(out))
+    return [rank + 1]
 
 
 class PseudoInverseTracker(Tracker):
@@ -149,7 +182,7 @@ class PseudoInverseTracker(Tracker):
 
     def __init__(self, *, damping: float = 0.0, **options: Any) -> None:
         self._damping = as_real(damping, "damping", at_least=0)
-        self._epsilon = np.array([_DOUBLE_EPSILON])
+        self._epsilon = np.array([EPSILON])
         super().__init__(**options)
 
     def step(self, t: float, J: ArrayLike) -> Array:
@@ -160,7 +193,7 @@ class PseudoInverseTracker(Tracker):
         SingularityWarning
             If the rank has changed, or dropped between the samples, and there is no damping.
         """
-        self._epsilon[0] = _EPSILONS.get(getattr(J, "dtype", None), _DOUBLE_EPSILON)  # type: ignore[arg-type]
+        self._epsilon[0] = _EPSILONS.get(getattr(J, "dtype", None), EPSILON)  # type: ignore[arg-type]
         X = self._step(t, (J,), self._enter((J,)) if self._engine and _is_matrix(J) else None)
         # What comes straight from the loop still has Y below it.
         return self._leave(X, None).copy() if X.shape == self._engine.equation.shape else X
@@ -168,7 +201,7 @@ class PseudoInverseTracker(Tracker):
     def run(self, ts: ArrayLike, J: Coefficient) -> Array:
         """Return the pseudo-inverse at each time, like `SylvesterTracker.run`."""
         J = samples.sampled(J, "J", samples.as_times(ts))
-        self._epsilon[0] = _EPSILONS.get(J.dtype, _DOUBLE_EPSILON)
+        self._epsilon[0] = _EPSILONS.get(J.dtype, EPSILON)
         return self._run(ts, (J,))
 
     @property
@@ -198,12 +231,14 @@ class PseudoInverseTracker(Tracker):
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         m, n = sorted(sizes.values())
-        scratch = np.zeros((m, m), dtype), np.zeros(1, np.int32)
-        kernels = _Augmented(self._damping, self._epsilon, *scratch)
-        linearize = functools.partial(_linearize, self._damping)
-        cost = 10.0 + m * n * (0.06 + m * 5e-4)
-        solve = functools.partial(_solve, kernels)
-        return Equation(kernels, (n + m, m), linearize, solve, cost, 1, n + m, not self._damping)
+        scratch = np.zeros((m, m), dtype), np.zeros(1, np.int32), new_pivoting(m, dtype)
+        svd = new_singular_values(m, n, dtype)
+        kernels = _Augmented(self._damping, self._epsilon, *scratch, svd)
+        cost = 0.3 + inverse_cost(m) + m * m * n * 8e-5
+        return Equation(
+            kernels, (n + m, m), functools.partial(_solve, kernels), cost, 1, n + m,
+            solves_quickly=True, is_linear=not self._damping, fixed_regime=m + 1,
+        )  # fmt: skip
 
     def _enter(self, coefficients: Sample) -> Sample:
         rows, columns = self._shapes[0]

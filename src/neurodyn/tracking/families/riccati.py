@@ -1,115 +1,31 @@
 """The algebraic Riccati equations of continuous and discrete time, on their stabilising roots."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike
+from scipy.linalg import solve_continuous_are, solve_discrete_are
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
 from neurodyn.equations import Factorization, Operator
 from neurodyn.errors import SingularEquationError
-from neurodyn.tracking.loop.equation import Equation, Sample, residual_of
-from neurodyn.tracking.loop.factors import schur_cost
-from neurodyn.tracking.loop.linearization import TwoSidedMap, dense_order
-from neurodyn.tracking.loop.matrices import (
-    ADJOINT,
-    PLAIN,
-    add,
-    add_adjoint,
-    add_product,
-    assign,
-    divide_right,
-    is_hermitian,
-    multiply,
-    norm,
-    product,
+from neurodyn.tracking.families._riccati_kernels import (
+    ASYMMETRY,
+    Continuous,
+    Discrete,
+    is_stabilizing,
+    new_room,
 )
+from neurodyn.tracking.loop.equation import Equation, Sample, call_driver, residual_of
+from neurodyn.tracking.loop.kronecker import dense_order
+from neurodyn.tracking.loop.linearization import TwoSidedMap
+from neurodyn.tracking.loop.renewal import inverse_cost, product_cost, schur_cost
 from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
 
-_ASYMMETRY = 1e-12
 _MOST_NEWTON_STEPS = 8
 _WORST_NEWTON_STEP = 1e-6
-
-
-class _Scratch(NamedTuple):
-    """Room for matrices that are n×n, n×p, n×p and p×p, for n states and p inputs."""
-
-    square: Array
-    tall: Array
-    quotient: Array
-    small: Array
-    pivots: Array
-
-
-@kernel
-def _scale(Q: Array, R: Array) -> float:
-    size = norm(Q)
-    valid = is_hermitian(Q, size, _ASYMMETRY) and is_hermitian(R, norm(R), _ASYMMETRY)
-    return size if valid else np.nan
-
-
-class _Continuous(NamedTuple):
-    room: _Scratch
-
-    def prepare(self, sample: Sample) -> tuple[float, bool]:
-        _, B, Q, R = sample
-        assign(self.room.quotient, B, 1.0)
-        assign(self.room.small, R, 1.0)
-        regular = divide_right(self.room.quotient, self.room.small, self.room.pivots)
-        return _scale(Q, R) if regular else np.nan, True
-
-    def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
-        A, B, Q, _ = sample
-        half_closed, XB = self.room.square, self.room.tall
-        product(XB, X, B)
-        assign(half_closed, A, 1.0)
-        multiply(half_closed, self.room.quotient, XB, -0.5, 1.0, PLAIN, ADJOINT)
-        assign(E, Q, 0.5)
-        add_product(E, X, half_closed, 1.0)
-        add_adjoint(E, 1.0)
-        return True
-
-
-class _Discrete(NamedTuple):
-    room: _Scratch
-
-    def prepare(self, sample: Sample) -> tuple[float, bool]:
-        return _scale(sample[2], sample[3]), True
-
-    def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
-        A, B, Q, R = sample
-        room = self.room
-        product(room.tall, X, B)
-        assign(room.small, R, 1.0)
-        multiply(room.small, B, room.tall, 1.0, 1.0, ADJOINT, PLAIN)
-        assign(room.quotient, room.tall, 1.0)
-        regular = divide_right(room.quotient, room.small, room.pivots)
-        assign(E, X, 1.0)
-        multiply(E, room.quotient, room.tall, -1.0, 1.0, PLAIN, ADJOINT)
-        product(room.square, E, A)
-        assign(E, X, -1.0)
-        multiply(E, A, room.square, 1.0, 1.0, ADJOINT, PLAIN)
-        add(E, Q, 1.0)
-        add_adjoint(E, 0.5)
-        return regular
-
-
-def _linearize_continuous(X: Array, A: Array, B: Array, Q: Array, R: Array) -> TwoSidedMap | None:
-    closed = A - B @ np.linalg.solve(R, B.conj().T @ X)
-    stable = np.linalg.eigvals(closed).real.max() < 0
-    return TwoSidedMap(Operator.lyapunov(closed.conj().T), mirrored=True) if stable else None
-
-
-def _linearize_discrete(X: Array, A: Array, B: Array, Q: Array, R: Array) -> TwoSidedMap | None:
-    BX = B.conj().T @ X
-    closed = A - B @ np.linalg.solve(R + BX @ B, BX @ A)
-    stable = abs(np.linalg.eigvals(closed)).max() < 1
-    return TwoSidedMap(Operator.stein(closed.conj().T), mirrored=True) if stable else None
 
 
 class _Riccati(Tracker):
@@ -117,7 +33,7 @@ class _Riccati(Tracker):
     _solution_pattern = "nn"
     _right_side, _right_side_sign = 2, 1.0
     _branch = "stabilising"
-    _parts: ClassVar[tuple[Any, ...]]  # the kernels, the linearisation, and SciPy's solver
+    _kernels: ClassVar[Any]
 
     def step(self, t: float, A: ArrayLike, B: ArrayLike, Q: ArrayLike, R: ArrayLike) -> Array:
         """Return the stabilising X for one sample, at a time `t` later than the last.
@@ -137,12 +53,13 @@ class _Riccati(Tracker):
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         n, p = sizes["n"], sizes["p"]
-        matrices = [np.zeros(shape, dtype) for shape in [(n, n), (n, p), (n, p), (p, p)]]
-        kind, linearize, start = self._parts
-        kernels = kind(_Scratch(*matrices, np.zeros(p + 1, np.int32)))  # type: ignore[call-arg]
-        solve = functools.partial(_solve, kernels, linearize, start)
-        cost = 1000.0 + 6.0 * schur_cost(2 * n)
-        return Equation(kernels, (n, n), linearize, solve, cost, 4, dense_order(n, n), False)
+        kernels = self._kernels(new_room(n, p, dtype, continuous=self._kernels is Continuous))
+        cost = 2.0 + 80.0 * product_cost(n) + 12.0 * inverse_cost(n)
+        return Equation(
+            kernels, (n, n), functools.partial(_solve, kernels), cost, 4, dense_order(n, n),
+            linearize=functools.partial(_linearize, kernels), solves_quickly=True,
+            residual_cost=0.4 + product_cost(n), derivative_cost=0.5 + 0.5 * schur_cost(n),
+        )  # fmt: skip
 
     def _start_residual(self, time: float, sample: Sample) -> Array:
         residual = super()._start_residual(time, sample)
@@ -151,22 +68,31 @@ class _Riccati(Tracker):
 
 
 def _check_hermitian(matrix: Array, name: str) -> None:
-    if abs(matrix - matrix.conj().T).max() > _ASYMMETRY * len(matrix) * abs(matrix).max():
+    if abs(matrix - matrix.conj().T).max() > ASYMMETRY * len(matrix) * abs(matrix).max():
         raise ValueError(f"{name} must be symmetric (Hermitian), but it is not.")
 
 
-def _solve(kernels: Any, linearize: Any, start: Callable[..., Array], *arrays: Array) -> Array:
+def _linearize(kernels: Any, X: Array, *sample: Array) -> TwoSidedMap | None:
+    if not call_driver(is_stabilizing, kernels, sample, X):
+        return None
+    operator = Operator.stein if kernels.is_discrete else Operator.lyapunov
+    return TwoSidedMap(operator(kernels.room.square.copy()), mirrored=True)
+
+
+def _solve(kernels: Any, *arrays: Array) -> Array:
+    """Solve what doubling has declined, by SciPy's generalised Schur method."""
     *stacks, out = arrays
+    start = solve_discrete_are if kernels.is_discrete else solve_continuous_are
     for k in range(len(out)):
         A, B, Q, R = (stack[k % len(stack)] for stack in stacks)
         _check_hermitian(Q, "Q")
         _check_hermitian(R, "R")
         R, Q = (0.5 * (M + M.conj().T) for M in (R, Q))
-        if isinstance(kernels, _Continuous) and np.linalg.matrix_rank(R) < len(R):
+        if not kernels.is_discrete and np.linalg.matrix_rank(R) < len(R):
             raise ValueError("R is singular, but the equation needs its inverse.")
         try:
             with np.errstate(all="ignore"):
-                out[k] = _polished(start(A, B, Q, R), (A, B, Q, R), kernels, linearize)
+                out[k] = _polished(start(A, B, Q, R), (A, B, Q, R), kernels)
         except ValueError:  # SciPy gives this, or its subclass LinAlgError
             raise SingularEquationError(
                 "The Riccati equation has no stabilising solution: B cannot move an unstable mode "
@@ -175,11 +101,11 @@ def _solve(kernels: Any, linearize: Any, start: Callable[..., Array], *arrays: A
     return np.zeros(len(out), np.int8)
 
 
-def _polished(X: Array, sample: Sample, kernels: Any, linearize: Any) -> Array:
+def _polished(X: Array, sample: Sample, kernels: Any) -> Array:
     """Refine X by Newton's method, which also proves that it is a stabilising root."""
     X, last_step = np.ascontiguousarray(X, sample[0].dtype), np.inf
     for _ in range(_MOST_NEWTON_STEPS):
-        if (linear := linearize(X, *sample)) is None:
+        if (linear := _linearize(kernels, X, *sample)) is None:
             raise np.linalg.LinAlgError
         change = Factorization(linear.operator).invert(residual_of(kernels, sample, X))
         step = abs(change).max() / (abs(X).max() or 1.0)
@@ -205,7 +131,7 @@ class RiccatiTracker(_Riccati):
     array([[2.]])
     """
 
-    _parts = _Continuous, _linearize_continuous, scipy.linalg.solve_continuous_are
+    _kernels = Continuous
 
 
 class DiscreteRiccatiTracker(_Riccati):
@@ -220,4 +146,4 @@ class DiscreteRiccatiTracker(_Riccati):
     array([[2.]])
     """
 
-    _parts = _Discrete, _linearize_discrete, scipy.linalg.solve_discrete_are
+    _kernels = Discrete

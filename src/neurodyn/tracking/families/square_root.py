@@ -1,5 +1,7 @@
 """The principal square root of a matrix."""
 
+import functools
+import math
 import warnings
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,18 +10,49 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
+from neurodyn._jit import kernel
 from neurodyn.equations import Operator
 from neurodyn.errors import SingularEquationError
-from neurodyn.tracking.loop.equation import Equation, Sample
-from neurodyn.tracking.loop.factors import schur_cost
-from neurodyn.tracking.loop.inversion import balance
-from neurodyn.tracking.loop.linearization import TwoSidedMap, dense_order
-from neurodyn.tracking.loop.matrices import ROUNDING, add_product, assign, is_hermitian, norm
+from neurodyn.tracking.loop.equation import DECLINED, TENTATIVE, Equation, Sample, call_driver
+from neurodyn.tracking.loop.inversion import (
+    EASY_CONDITION,
+    Pivoting,
+    invert,
+    new_pivoting,
+    typical_eigenvalue,
+)
+from neurodyn.tracking.loop.kronecker import Sides, dense_order, new_sides, sylvester_matrix
+from neurodyn.tracking.loop.linearization import TwoSidedMap
+from neurodyn.tracking.loop.matrices import (
+    ROUNDING,
+    add,
+    add_identity,
+    add_product,
+    assign,
+    is_hermitian,
+    norm,
+    product,
+)
+from neurodyn.tracking.loop.renewal import inverse_cost, product_cost, schur_cost
+from neurodyn.tracking.loop.spectra import (
+    Spectrum,
+    balance,
+    balance_in_place,
+    extremes,
+    new_spectrum,
+)
 from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
 
+_MOST_STEPS = 12
+
 
 class _SquareRoot(NamedTuple):
+    sides: Sides
+    spectrum: Spectrum
+    work: Array
+    pivoting: Pivoting
+
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         size = norm(sample[0])
         return size, is_hermitian(sample[0], size, ROUNDING)
@@ -29,9 +62,46 @@ class _SquareRoot(NamedTuple):
         add_product(E, X, X, 1.0)
         return True
 
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        principal = _is_principal(self, sample, X)
+        return principal and sylvester_matrix(self.sides, X, X, matrix, weights)
 
-def _linearize(X: Array, A: Array) -> TwoSidedMap | None:
-    principal = np.linalg.eigvals(X).real.min() > 0
+    def solve(self, sample: Sample, X: Array) -> tuple[int, int]:
+        """Run the scaled Denman-Beavers iteration, in which X² = A M while M tends to I."""
+        M, inverse, partial = self.spectrum.copy, self.work[0], self.work[1]
+        assign(M, sample[0], 1.0)
+        balance_in_place(M, self.spectrum.scales, self.spectrum.integers)
+        assign(X, M, 1.0)
+        for _ in range(_MOST_STEPS):
+            assign(inverse, M, 1.0)
+            if not (invert(inverse, self.pivoting) and norm(M) * norm(inverse) < EASY_CONDITION):
+                break
+            size = typical_eigenvalue(inverse, self.pivoting)
+            assign(inverse, inverse, size)
+            assign(M, M, 0.25 / size)
+            add(M, inverse, 0.25)
+            add_identity(M, -0.5)
+            distance = norm(M)
+            add_identity(M, 1.0)
+            add_identity(inverse, 1.0)
+            product(partial, X, inverse)
+            assign(X, partial, 0.5 / math.sqrt(size))
+            if distance < 1e-14 * len(M):
+                scales = self.spectrum.scales
+                for i in range(len(X)):
+                    for j in range(len(X)):
+                        X[i, j] *= scales[j] / scales[i]
+                return TENTATIVE, 0
+        return DECLINED, 0
+
+
+@kernel
+def _is_principal(kernels: _SquareRoot, sample: Sample, X: Array) -> bool:
+    return extremes(kernels.spectrum, X, -1.0)[0] < 0
+
+
+def _linearize(kernels: _SquareRoot, X: Array, A: Array) -> TwoSidedMap | None:
+    principal = call_driver(_is_principal, kernels, (A,), X)
     return TwoSidedMap(Operator.sylvester(X, X)) if principal else None
 
 
@@ -39,7 +109,7 @@ def _solve(As: Array, out: Array) -> Array:
     for k, A in enumerate(As):
         scales = balance(A)
         ratios = scales / scales[:, None]
-        values = np.linalg.eigvals(A * ratios)
+        values = scipy.linalg.eigvals(A * ratios, check_finite=False)
         # The distance of each eigenvalue from the closed negative real axis.
         gaps = np.where(values.real > 0, abs(values), abs(values.imag))
         if not (gaps > len(A) * ROUNDING * abs(values)).all():
@@ -89,7 +159,11 @@ class SquareRootTracker(Tracker):
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         n = sizes["n"]
-        cost = 60.0 + 2.0 * schur_cost(n)
+        room = new_spectrum(n, dtype), np.zeros((2, n, n), dtype), new_pivoting(n, dtype)
+        kernels = _SquareRoot(new_sides(n, n, dtype), *room)
+        cost = 0.3 + 6.0 * (inverse_cost(n) + product_cost(n) + n * n * 0.001)
         return Equation(
-            _SquareRoot(), (n, n), _linearize, _solve, cost, 1, dense_order(n, n), False
-        )
+            kernels, (n, n), _solve, cost, 1, dense_order(n, n),
+            linearize=functools.partial(_linearize, kernels), solves_quickly=True,
+            derivative_cost=0.5 * schur_cost(n),
+        )  # fmt: skip

@@ -9,12 +9,16 @@ from neurodyn._checks import Array
 from neurodyn.equations import Operator
 from neurodyn.tracking.families.two_sided import two_sided_equation
 from neurodyn.tracking.loop.equation import Equation, Sample
+from neurodyn.tracking.loop.inversion import Pivoting, new_pivoting
+from neurodyn.tracking.loop.kronecker import Sides, generalized_matrix, new_sides, sylvester_matrix
 from neurodyn.tracking.loop.matrices import add_product, assign, norm, product
 from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
 
 
 class _Sylvester(NamedTuple):
+    sides: Sides
+
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         return norm(sample[2]), False
 
@@ -24,6 +28,9 @@ class _Sylvester(NamedTuple):
         add_product(E, A, X, 1.0)
         add_product(E, X, B, 1.0)
         return True
+
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        return sylvester_matrix(self.sides, sample[0], sample[1], matrix, weights)
 
 
 class SylvesterTracker(Tracker):
@@ -69,10 +76,14 @@ class SylvesterTracker(Tracker):
         return self._run(ts, (A, B, C))
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        return two_sided_equation(_Sylvester(), (sizes["m"], sizes["n"]), Operator.sylvester, 2)
+        shape = sizes["m"], sizes["n"]
+        kernels = _Sylvester(new_sides(*shape, dtype))
+        return two_sided_equation(kernels, shape, Operator.sylvester, 2)
 
 
 class _Generalized(NamedTuple):
+    sides: Sides
+    pivoting: Pivoting
     partial: Array
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
@@ -84,6 +95,9 @@ class _Generalized(NamedTuple):
             product(self.partial, sample[term], X)
             add_product(E, self.partial, sample[term + 1], 1.0)
         return True
+
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        return generalized_matrix(self.sides, self.pivoting, sample, matrix, weights)
 
 
 class GeneralizedSylvesterTracker(Tracker):
@@ -118,5 +132,6 @@ class GeneralizedSylvesterTracker(Tracker):
 
     def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
         shape = sizes["m"], sizes["n"]
-        kernels = _Generalized(np.zeros(shape, dtype))
+        pivoting = new_pivoting(max(shape), dtype)
+        kernels = _Generalized(new_sides(*shape, dtype), pivoting, np.zeros(shape, dtype))
         return two_sided_equation(kernels, shape, Operator.generalized, 4)

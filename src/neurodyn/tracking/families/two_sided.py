@@ -7,8 +7,9 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn.equations import Operator, solve_stack
 from neurodyn.tracking.loop.equation import Equation, Residual
-from neurodyn.tracking.loop.factors import schur_cost
-from neurodyn.tracking.loop.linearization import TwoSidedMap, dense_order
+from neurodyn.tracking.loop.kronecker import dense_order
+from neurodyn.tracking.loop.linearization import TwoSidedMap
+from neurodyn.tracking.loop.renewal import schur_cost
 
 
 def two_sided_equation(
@@ -36,5 +37,6 @@ def two_sided_equation(
     )
     order = dense_order(*shape)
     return Equation(
-        kernels, shape, linearize, solve, cost, n_coefficients, order, starts_from_zero=order > 0
-    )
+        kernels, shape, solve, 1.0 + cost, n_coefficients, order,
+        linearize=linearize, is_linear=True, starts_from_zero=order > 0,
+    )  # fmt: skip

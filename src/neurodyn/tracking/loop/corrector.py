@@ -4,16 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodyn._calling import call_back
+from neurodyn._calling import address_of, call_at, call_back
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn.tracking.loop.matrices import apply_flattened, product, reciprocal
+from neurodyn._jit import array_type, kernel, type_of, types
+from neurodyn.tracking.loop.matrices import apply_flattened, magnitude, product, reciprocal
 
-DENSE, DENSE_SINGLE, MODAL, IN_PYTHON = range(4)
+DENSE, DENSE_SINGLE, MODAL, IN_PYTHON, BROKEN = range(5)
 _SMALLEST_SINGLE = 2**15  # multiplications; below this, converting costs more than it saves
-_NEGLIGIBLE = 1e-30  # smaller numbers would become slow subnormals in single precision
+# Smaller entries of a residual and of a factor would make slow subnormals in single precision.
+_NEGLIGIBLE_RESIDUAL, NEGLIGIBLE = 1e-30, 1e-12
 
-FORM = np.dtype([("kind", np.int64), ("gain", np.float64), ("callback", np.int64)])
+FORM = np.dtype(
+    [("kind", np.int64), ("gain", np.float64), ("callback", np.int64), ("single", np.int64)]
+)
 
 
 class Corrector(NamedTuple):
@@ -23,7 +26,7 @@ class Corrector(NamedTuple):
     to the eigenvector bases `left` and `right`, divides there by `stencil`, and changes back, all
     in single precision: a correction needs few digits. Real equations keep to real arithmetic, by
     storing each complex pair of eigenvectors as two real `partners`. `IN_PYTHON` calls a Schur
-    factorisation.
+    factorisation, and turns to `BROKEN` if that raises.
     """
 
     form: Array
@@ -43,7 +46,7 @@ def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corre
     bases, modal_n = (1, 0) if dense_order else (2, n)
     is_complex = np.dtype(dtype).kind == "c"
     single = np.complex64 if is_complex else np.float32
-    return Corrector(
+    corrector = Corrector(
         form=np.zeros(1, FORM),
         inverse=np.zeros((dense_order, dense_order), dtype),
         left=np.zeros((bases, m, m), single),
@@ -53,6 +56,11 @@ def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corre
         right_partners=np.zeros(n, np.uint32),
         work=np.zeros((2, m, n), single),
     )
+    if m:  # compiled apart, so that all families share it and small equations never wait for it
+        matrix = array_type(dtype, 2)
+        arguments = type_of(corrector), matrix, types.float64, matrix
+        corrector.form["single"] = address_of(_correct_in_single, *arguments)
+    return corrector
 
 
 @kernel
@@ -64,19 +72,18 @@ def correct(corrector: Corrector, E: Array, size: float, error: Array) -> bool:
     elif form["kind"] == DENSE:
         product(error, corrector.inverse, E)
     elif form["kind"] != IN_PYTHON:
-        _correct_in_single(corrector, E, size, error)
-    else:
-        return call_back(form["callback"]) == 0
-    return True
+        call_at(form["single"], corrector, E, size, error)
+    elif call_back(form["callback"]):
+        form["kind"] = BROKEN
+    return form["kind"] != BROKEN
 
 
-@subroutine
 def _correct_in_single(corrector: Corrector, E: Array, size: float, error: Array) -> None:
     first, second, unit = corrector.work[0], corrector.work[1], reciprocal(size)
     narrow, residual, target = first.flat, E.flat, error.flat
     for i in range(E.size):
         value = residual[i] * unit
-        narrow[i] = value if abs(value.real) + abs(value.imag) > _NEGLIGIBLE else 0.0
+        narrow[i] = value if magnitude(value) > _NEGLIGIBLE_RESIDUAL else 0.0
     product(second, corrector.left[0], first)
     if corrector.form[0]["kind"] == MODAL:
         product(first, second, corrector.right[0])

@@ -1,20 +1,24 @@
 """What a family of equations gives to the loop: a residual, and its linearisation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+from neurodyn._calling import Callback
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, generic, type_of, types
-from neurodyn.tracking.loop.linearization import Linearization
+from neurodyn.tracking.loop.linearization import TwoSidedMap
 
 Sample = tuple[Array, ...]
 
+# The answers of a compiled direct solver. The loop takes a TENTATIVE X if its residual is small.
+DECLINED, TENTATIVE, FINAL = range(3)
+
 
 class Residual(Protocol):
-    """The compiled half of a family: a NamedTuple of scratch arrays with two kernels."""
+    """The compiled half of a family: a NamedTuple of scratch arrays with these kernels."""
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         """Do what a sample needs once; return the scale of its residual, and if X is Hermitian.
@@ -24,6 +28,13 @@ class Residual(Protocol):
 
     def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
         """Fill `E`, and return False if only the direct solver can be trusted near this X."""
+
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+        """Fill `matrix` with the derivative of the residual; False if X is off the wanted branch.
+
+        It acts on X flattened by rows or, if it is smaller than that, on each column of X.
+        `weights` receives factors that bring the entries of X to like sizes.
+        """
 
 
 @generic
@@ -38,6 +49,20 @@ def residual(equation: Residual, sample: Sample, X: Array, E: Array, hermitian: 
     return equation.residual(sample, X, E, hermitian)
 
 
+@generic
+def differentiate(
+    equation: Residual, sample: Sample, X: Array, matrix: Array, weights: Array
+) -> bool:
+    """Call `Residual.differentiate` from a kernel."""
+    return equation.differentiate(sample, X, matrix, weights)
+
+
+@generic
+def solve(equation: Any, sample: Sample, X: Array) -> tuple[int, int]:
+    """Call a family's optional solver of easy samples, which returns an answer and the regime."""
+    return equation.solve(sample, X)
+
+
 @dataclass(frozen=True)
 class Equation:
     """A family of equations at one size and number type.
@@ -47,47 +72,65 @@ class Equation:
     kernels : Residual
     shape : tuple of int
         The shape of the unknown, and of the residual.
-    linearize : callable
-        ``linearize(X, *sample)`` gives the derivative of the residual, or None for an X that is
-        not on the wanted branch.
     solve : callable
-        ``solve(*stacks, out)`` solves directly or raises, and returns each sample's regime: a
-        number that only a singularity can change, such as a determinant's sign; 0 is unknown.
+        The careful direct solver. ``solve(*stacks, out)`` solves or raises, and returns each
+        sample's regime: a number that only a singularity can change, such as a determinant's sign;
+        0 is unknown.
     solve_cost : float
         Rough microseconds for one direct solve. Only ratios of such costs matter.
     watched : int
         How many of the leading coefficients bear on the linearisation.
     dense_order : int
-        The order of a dense inverse of the linearisation, or 0 to use its eigenvectors.
-    has_poles : bool
-        Whether X passes through a pole at a singularity, as it does for linear equations.
+        The order of the matrix of `Residual.differentiate`, or 0 to use `linearize`.
+    linearize : callable, optional
+        ``linearize(X, *sample)`` gives the derivative of the residual, or None for an X that is
+        not on the wanted branch.
+    solves_quickly : bool
+        Whether the kernels include a `solve`, to try before the careful one.
+    is_linear : bool
+        Whether the equation is linear, so that X passes through a pole at a singularity.
+    fixed_regime : int
+        The regime of any sample that dense factors can solve; 0 takes their determinant's sign.
     needs_guess : bool
         Whether `solve` wants the last solution in ``out[0]``. It is zero if there is none.
     starts_from_zero : bool
         Whether the first sample is corrected from X = 0, in place of a direct solve.
-    call_cost : float
-        Rough microseconds for a residual that Python computes.
+    residual_cost, derivative_cost : float
+        Rough microseconds for these, beyond those of a Sylvester equation.
+    callbacks : tuple of Callback
+        Those through which the kernels call Python.
     """
 
-    kernels: Residual
+    kernels: Any
     shape: tuple[int, int]
-    linearize: Callable[..., Linearization | None]
     solve: Callable[..., Any]
     solve_cost: float
     watched: int
     dense_order: int
-    has_poles: bool = True
+    _: KW_ONLY
+    linearize: Callable[..., TwoSidedMap | None] | None = None
+    solves_quickly: bool = False
+    is_linear: bool = False
+    fixed_regime: int = 0
     needs_guess: bool = False
     starts_from_zero: bool = False
-    call_cost: float = 0.0
+    residual_cost: float = 0.0
+    derivative_cost: float = 0.0
+    callbacks: tuple[Callback, ...] = ()
+
+
+def call_driver(driver: Callable[..., Any], kernels: Any, sample: Sample, *matrices: Array) -> Any:
+    """Return ``driver(kernels, sample, *matrices)``, compiled; `matrices` are C-ordered."""
+    matrix = array_type(sample[0].dtype, 2)
+    signature = type_of(kernels), types.UniTuple(matrix, len(sample)), *[matrix] * len(matrices)
+    sample = tuple(map(np.ascontiguousarray, sample))
+    return compiled(driver, *signature)(kernels, sample, *matrices)
 
 
 def residual_of(equation: Residual, sample: Sample, X: Array) -> Array:
-    """Return the residual of any X. All arrays are C-ordered and of the equation's type."""
+    """Return the residual of any X."""
     E = np.empty_like(X)
-    matrix = array_type(X.dtype, 2)
-    signature = type_of(equation), types.UniTuple(matrix, len(sample)), matrix, matrix
-    compiled(_measure, *signature)(equation, sample, X, E)
+    call_driver(_measure, equation, sample, X, E)
     return E
 
 

@@ -1,4 +1,4 @@
-"""Factorises a linearisation into a `Corrector`, by the cheapest method that is likely to work."""
+"""Factorises a large linearisation into a `Corrector`, by its eigenvectors or Schur forms."""
 
 import functools
 from typing import NamedTuple
@@ -8,18 +8,15 @@ import numpy as np
 from neurodyn._calling import Callback
 from neurodyn._checks import Array
 from neurodyn.equations import Factorization, both
-from neurodyn.tracking.loop.corrector import DENSE, DENSE_SINGLE, IN_PYTHON, MODAL, Corrector
-from neurodyn.tracking.loop.equation import Equation
-from neurodyn.tracking.loop.inversion import eigenvectors, invert
-from neurodyn.tracking.loop.linearization import Linearization, MatrixMap, Side, TwoSidedMap
+from neurodyn.tracking.loop.corrector import IN_PYTHON, MODAL, NEGLIGIBLE, Corrector
+from neurodyn.tracking.loop.inversion import inverse_of
+from neurodyn.tracking.loop.linearization import Side, TwoSidedMap
+from neurodyn.tracking.loop.spectra import eigenvectors
 
 # Eigenvectors fail on defective and highly non-normal matrices; Schur factors never do.
 SINGLE_MODES, DOUBLE_MODES, SCHUR = range(3)
 _WIDEST_SINGLE_SCALING = 2.0**32
 _SMALLEST_THREADED = 96
-_WORST_CONDITION = 1e12
-_WORST_SINGLE_CONDITION = 1e3
-_NEGLIGIBLE = 1e-12
 
 
 class Factors(NamedTuple):
@@ -37,12 +34,10 @@ class _Modes(NamedTuple):
 
 
 def factorize(
-    linear: Linearization, method: int, corrector: Corrector, E: Array, error: Array
+    linear: TwoSidedMap, method: int, corrector: Corrector, E: Array, error: Array
 ) -> Factors:
     """Fill `corrector`, or raise LinAlgError. Schur factors read `E` and write `error`."""
     form = corrector.form[0]
-    if isinstance(linear, MatrixMap) or len(corrector.inverse):
-        return _invert_dense(linear, corrector)
     if method == SCHUR:
         schur = Factorization(linear.operator)
         callback = Callback(lambda: np.copyto(error, schur.invert(E)))
@@ -50,46 +45,6 @@ def factorize(
         return Factors(schur.orientation, linear.weights, callback)
     form["kind"] = MODAL
     return _diagonalize(linear, corrector, single=method == SINGLE_MODES)
-
-
-def costs(equation: Equation, method: int) -> tuple[float, float]:
-    """Return rough microseconds for one correction with its residual, and for one refresh.
-
-    They are formulas and not timings, so that results do not depend on the machine's load.
-    """
-    (m, n), dense_order, call = equation.shape, equation.dense_order, equation.call_cost
-    if dense_order:
-        correction = 0.1 + m * n * (0.002 + dense_order * (4e-5 + 4e-4 * dense_order / (m * n)))
-        return correction + call, 130.0 + 2.0 * dense_order * call + dense_order**2 * (
-            0.015 + dense_order * 5e-5
-        )
-    correction = 0.2 + m * n * (0.003 + (m + n) * 5e-5) + (m * m + n * n) * 5e-4
-    refresh = 400.0 + schur_cost(m) + schur_cost(n)
-    return (4.0 * correction + 20.0 if method == SCHUR else correction), refresh
-
-
-def schur_cost(order: int) -> float:
-    """Return rough microseconds for a Schur form of this order, and its share of a solve."""
-    return 0.5 + order**2 * (0.12 + order * 4e-4)
-
-
-def _invert_dense(linear: Linearization, corrector: Corrector) -> Factors:
-    matrix, weights = linear.matrix, linear.weights
-    # Pivoting is blind to the scaling of the unknowns, but needs rows of like size.
-    rows = 1.0 / abs(matrix / weights.ravel()).max(axis=1)
-    inverse, sign = invert(matrix * rows[:, None])
-    condition = abs(inverse * weights.reshape(-1, 1)).max()
-    if not condition < _WORST_CONDITION:
-        raise np.linalg.LinAlgError("The direct solver should judge so ill-conditioned a sample.")
-    np.multiply(inverse, rows, out=corrector.inverse)
-    form, spread = corrector.form[0], rows.max() / rows.min() * weights.max() / weights.min()
-    form["kind"] = DENSE
-    if corrector.left.size and condition * np.sqrt(spread) < _WORST_SINGLE_CONDITION:
-        form["kind"], form["gain"] = DENSE_SINGLE, abs(corrector.inverse).max()
-        corrector.left[0] = _without_dust(corrector.inverse / form["gain"])
-    if isinstance(linear, MatrixMap) and linear.regime is not None:
-        sign = linear.regime
-    return Factors(sign, weights)
 
 
 def _diagonalize(linear: TwoSidedMap, corrector: Corrector, *, single: bool) -> Factors:
@@ -132,7 +87,7 @@ def _modes(side: Side, single: bool) -> _Modes:
     if single:
         balanced = balanced.astype(np.complex64 if balanced.dtype.kind == "c" else np.float32)
     eigenvalues, vectors = eigenvectors(balanced)
-    into = invert(_without_dust(vectors))[0]
+    into = inverse_of(_without_dust(vectors))[0]
     into = _without_dust(into) / balance
     if side.divisor_inverse is not None:
         into = into @ side.divisor_inverse
@@ -141,7 +96,7 @@ def _modes(side: Side, single: bool) -> _Modes:
 
 def _without_dust(matrix: Array) -> Array:
     """Zero the far tails of localised vectors, whose products would be slow subnormal numbers."""
-    matrix[abs(matrix) < _NEGLIGIBLE] = 0.0
+    matrix[abs(matrix) < NEGLIGIBLE] = 0.0
     return matrix
 
 

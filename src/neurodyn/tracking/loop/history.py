@@ -6,6 +6,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import add_difference, copy, reals
+from neurodyn._simd.lanes import short_loop
+from neurodyn.tracking.loop.matrices import add, assign, norm
 
 MAX_POINTS = 8
 SLOTS = MAX_POINTS + 1  # judging a prediction takes its points and the outcome
@@ -52,26 +55,26 @@ def extrapolate(history: History, time: float, out: Array) -> None:
         history.times[slot(history, 0)] - history.times[slot(history, points - 1)] + 1e-300
     )
     for age in range(points):
+        short_loop()
         offsets[age] = (time - history.times[slot(history, age)]) * unit
     weights = history.scratch_times[1]
     for age in range(1, points):
         above, below = 1.0, 1.0
         for other in range(points):
+            short_loop()
             if other != age:
                 above *= offsets[other]
                 below *= offsets[other] - offsets[age]
         weights[age] = above / below
     # Adding differences from the newest solution keeps constants exact, and the rounding small.
-    rows = max(_CACHED_ENTRIES // out.shape[1], 1)
-    for top in range(0, len(out), rows):
-        band, newest = out[top : top + rows], history.values[slot(history, 0)][top:].flat
-        target = band.flat
-        for i in range(band.size):
-            target[i] = newest[i]
+    values, size = reals(history.values), len(reals(out))
+    for start in range(0, size, _CACHED_ENTRIES):
+        band, newest = reals(out)[start:], values[slot(history, 0) * size + start :]
+        count = min(size - start, _CACHED_ENTRIES)
+        copy(band, newest, count)
         for age in range(1, points):
-            weight, older = weights[age], history.values[slot(history, age)][top:].flat
-            for i in range(band.size):
-                target[i] += weight * (older[i] - newest[i])
+            older = values[slot(history, age) * size + start :]
+            add_difference(band, weights[age], older, newest, count)
 
 
 @kernel
@@ -82,6 +85,7 @@ def _points_that_reach(history: History, time: float) -> int:
     if abs(time - now) > 2.0 * span:
         amplification = 1.0
         for fewer in range(1, points):
+            short_loop()
             amplification *= 2.0 * abs(time - now) * (points - 1) / (span * fewer)
             if amplification > _LARGEST_AMPLIFICATION:
                 return fewer
@@ -95,9 +99,8 @@ def push(history: History, time: float, X: Array, error: Array, surprised: bool)
     cursor["newest"] = slot(history, SLOTS - 1)
     cursor["count"] = min(cursor["count"] + 1, SLOTS)
     history.times[cursor["newest"]] = time
-    target, values, errors = history.values[cursor["newest"]].flat, X.flat, error.flat
-    for i in range(X.size):
-        target[i] = values[i] - errors[i]
+    assign(history.values[cursor["newest"]], X, 1.0)
+    add(history.values[cursor["newest"]], error, -1.0)
     cursor["review_in"] -= 1
     if surprised or cursor["review_in"] <= 0:
         points = _best_points(history)
@@ -122,24 +125,25 @@ def _best_points(history: History) -> int:
     now = history.times[slot(history, 0)]
     unit = 1.0 / (now - history.times[slot(history, 1)])
     for age in range(count):
+        short_loop()
         lags[age] = (now - history.times[slot(history, age)]) * unit
         reach[age] = reach[age - 1] * lags[age] if age else 1.0
-        errors[age] = 0.0
     values, size = history.values.flat, history.values[0].size
     watched = differences.shape[1]
     stride = max(size // watched - 1, 0) | 1
     for age in range(count):
         for i in range(watched):
+            short_loop()
             differences[age, i] = values[slot(history, age) * size + i * stride]
     for points in range(1, count):
         for age in range(count - points):
             inverse_gap = 1.0 / (lags[age + points] - lags[age])
-            for i in range(watched):
-                differences[age, i] = (differences[age, i] - differences[age + 1, i]) * inverse_gap
-        for i in range(watched):
-            errors[points] += abs(differences[0, i].real) + abs(differences[0, i].imag)
+            add(differences[age], differences[age + 1], -1.0)
+            assign(differences[age], differences[age], inverse_gap)
+        errors[points] = norm(differences[0])
     best, least, handicap = 1, np.inf, 1.0
     for points in range(1, count):
+        short_loop()
         handicap *= _GAIN_PER_POINT
         if errors[points] * reach[points] * handicap < least:
             best, least = points, errors[points] * reach[points] * handicap

@@ -1,17 +1,179 @@
-"""Inverses and eigenvectors through SciPy's LAPACK, whose threads the compiled loop shares."""
+"""Inverses, inside kernels and from Python."""
+
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
-from scipy.linalg.lapack import dgebal, zgebal
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
+from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import add_scaled, copy_scaled
+from neurodyn._simd.lanes import short_loop
+from neurodyn.tracking.loop.matrices import PLAIN, assign, magnitude
 
-_geev = fortran("geev")
-_NO, _VECTORS = ord("N"), ord("V")
+EASY_CONDITION = 1e5  # up to here, a product with an inverse is as good as any solution
+
+_EXPONENT_BITS = 0x7FF << 52
+
+_gemm = fortran("gemm")
 
 
-def invert(matrix: Array) -> tuple[Array, int]:
+class Pivoting(NamedTuple):
+    """Room for `invert`."""
+
+    panel: Array
+    swaps: Array
+    pivots: Array
+    rows: Array  # the scales of `even_rows`
+    columns: Array
+
+
+def new_pivoting(order: int, dtype: Any) -> Pivoting:
+    """Return room for matrices up to this order."""
+    panel = np.zeros((order, 8 if order <= 128 else 32), dtype)
+    return Pivoting(panel, np.zeros(order, np.uint64), *np.ones((3, order)))
+
+
+@subroutine
+def invert(a: Array, room: Pivoting) -> bool:
+    """Invert `a` in place, by Gauss-Jordan elimination with column pivoting; False if singular.
+
+    A few rows are eliminated among themselves, and then from all others by one product. At the
+    orders that a tracker meets, this is several times quicker than LAPACK's getrf and getri.
+    """
+    n, width = len(a), room.panel.shape[1]
+    for top in range(0, n, width):
+        bottom = min(top + width, n)
+        for i in range(top, bottom):
+            if not _eliminate(a, i, top, bottom, room):
+                return False
+        for first, stop in ((0, top), (bottom, n)):
+            for row in range(first, stop):
+                part, kept = a[row, top:bottom], room.panel[row]
+                for j in range(np.uint64(len(part))):
+                    short_loop()
+                    kept[j], part[j] = part[j], 0.0
+            if stop > first:
+                _gemm(
+                    PLAIN, PLAIN, n, stop - first, bottom - top,
+                    -1.0, a[top:], n, room.panel[first:], width, 1.0, a[first:], n,
+                )  # fmt: skip
+    for i in range(n - 1, -1, -1):
+        here, other = a[i], a[room.swaps[i]]
+        for j in range(np.uint64(n if room.swaps[i] != i else 0)):
+            here[j], other[j] = other[j], here[j]
+    return True
+
+
+@kernel
+def _eliminate(a: Array, i: int, top: int, bottom: int, room: Pivoting) -> bool:
+    # Unsigned indices need no test for wrapping.
+    n, row, here = np.uint64(len(a)), a[i], np.uint64(i)
+    best, largest = here, 0.0
+    for j in range(here, n):
+        if magnitude(row[j]) > largest:
+            best, largest = np.uint64(j), magnitude(row[j])
+    if not 1e-300 < largest < np.inf:
+        return False
+    if best != here:
+        for k in range(n):
+            short_loop()
+            a[k, here], a[k, best] = a[k, best], a[k, here]
+    room.swaps[i] = best
+    room.pivots[i] = largest if (row[here].real > 0) == (best == here) else -largest
+    inverse = 1.0 / row[here]
+    for k in range(np.uint64(top), np.uint64(bottom)):
+        if k != here:
+            factor = -a[k, here] * inverse
+            add_scaled(a[k], factor, row, len(a))
+            a[k, here] = factor
+    copy_scaled(row, inverse, row, len(a))
+    row[here] = inverse
+    return True
+
+
+@kernel
+def determinant_sign(a: Array, room: Pivoting) -> int:
+    """Return the sign of the determinant of `a`, which was just inverted; 0 if it is complex."""
+    sign = 0 if a.itemsize == 16 else 1
+    for i in range(len(a)):
+        short_loop()
+        sign = -sign if room.pivots[i] < 0 else sign
+    return sign
+
+
+@kernel
+def typical_eigenvalue(a: Array, room: Pivoting) -> float:
+    """Return roughly the geometric mean of the moduli of the eigenvalues that `a` had."""
+    total = 0.0
+    for i in range(len(a)):
+        total += math.log(abs(room.pivots[i]))
+    return math.exp(total / len(a))
+
+
+@subroutine
+def even_columns(a: Array, columns: Array) -> None:
+    """Find how large each column would be, if all rows were of like size."""
+    columns[:] = 1e-300
+    for i in range(len(a)):
+        row = a[i]
+        unit = 1.0 / _size(row)
+        for j in range(np.uint64(len(row))):
+            size = magnitude(row[j]) * unit
+            columns[j] = size if size > columns[j] else columns[j]
+
+
+@subroutine
+def even_rows(a: Array, room: Pivoting) -> None:
+    """Divide the columns by `room.columns`, and multiply the rows by new `room.rows`.
+
+    Units must not decide the pivots, nor what counts as singular. The scales are rounded to powers
+    of two, so each row's sum of magnitudes ends between 1 and 2.
+    """
+    n, units = np.uint64(len(a)), room.pivots
+    for j in range(n):
+        short_loop()
+        room.columns[j] = _power_of_two(room.columns[j])
+        units[j] = 1.0 / room.columns[j]
+    for i in range(n):
+        row = a[i]
+        for j in range(n):
+            row[j] *= units[j]
+        room.rows[i] = unit = 1.0 / _power_of_two(_size(row))
+        assign(row, row, unit)
+
+
+@subroutine
+def invert_evenly(a: Array, room: Pivoting) -> float:
+    """Invert `a` in place after `even_rows`, and return its rough condition number then."""
+    even_rows(a, room)
+    if not invert(a, room):
+        return np.inf
+    n, total = np.uint64(len(a)), 0.0
+    for i in range(n):
+        row, unit = a[i], 1.0 / room.columns[i]
+        for j in range(n):
+            total += magnitude(row[j])
+            row[j] *= unit * room.rows[j]
+    return total / n
+
+
+@kernel
+def _size(row: Array) -> float:
+    total = 1e-300
+    for j in range(np.uint64(len(row))):
+        total += magnitude(row[j])
+    return total
+
+
+@kernel
+def _power_of_two(size: float) -> float:
+    return np.int64(np.float64(size).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+
+
+def inverse_of(matrix: Array) -> tuple[Array, int]:
     """Return the inverse and the sign of the determinant (0 if complex), or raise LinAlgError."""
     getrf, getri = get_lapack_funcs(("getrf", "getri"), (matrix,))
     factors, pivots, zero_pivot = getrf(matrix)
@@ -20,27 +182,3 @@ def invert(matrix: Array) -> tuple[Array, int]:
     flips = np.count_nonzero((factors.diagonal().real < 0) != (pivots != np.arange(len(pivots))))
     sign = 0 if factors.dtype.kind == "c" else -1 if flips % 2 else 1
     return getri(factors, pivots, lwork=64 * len(matrix), overwrite_lu=True)[0], sign
-
-
-def balance(matrix: Array) -> Array:
-    """Return the diagonal d for which ``matrix * d / d[:, None]`` has even rows and columns."""
-    return (zgebal if matrix.dtype.kind == "c" else dgebal)(matrix, scale=True)[3]
-
-
-def eigenvectors(matrix: Array) -> tuple[Array, Array]:
-    """Return the eigenvalues and right eigenvectors, in the precision of `matrix`, without the GIL.
-
-    A real matrix gets real vectors: a complex pair stands as its real and its imaginary part.
-    """
-    n, real = len(matrix), matrix.real.dtype
-    work, info = np.empty(260 * n + 5000, matrix.dtype), np.zeros(1, np.int32)
-    vectors, values = np.empty((n, n), matrix.dtype, "F"), np.zeros((2, n), matrix.dtype)
-    given = (_NO, _VECTORS, n, np.array(matrix, order="F"), n, values[0])
-    found = (work, 1, vectors, n, work, len(work))
-    if matrix.dtype.kind == "c":
-        _geev(*given, *found, np.empty(2 * n, real), info)
-    else:
-        _geev(*given, values[1], *found, info)
-    if info[0]:
-        raise np.linalg.LinAlgError("The eigenvalues did not converge.")
-    return values[0] + np.complex128(1j) * values[1], vectors

@@ -1,6 +1,5 @@
-"""The linear maps that arise as derivatives of residuals."""
+"""The derivative of a large equation's residual, as a map with two sides."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,26 +7,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.equations import Operator
-from neurodyn.tracking.loop.inversion import balance, invert
-
-_LARGEST_KRONECKER = 64
-
-
-def dense_order(m: int, n: int) -> int:
-    """Return the order of the Kronecker matrix if inverting it pays, and otherwise 0."""
-    return m * n if m * n <= _LARGEST_KRONECKER else 0
-
-
-@dataclass(frozen=True)
-class MatrixMap:
-    """``H ↦ matrix @ H``, where H is flattened by rows if the matrix is that large.
-
-    `weights` bring the rows of H to like sizes. `regime` replaces the determinant's sign.
-    """
-
-    matrix: Array
-    weights: Array
-    regime: int | None = None
+from neurodyn.tracking.loop.inversion import inverse_of
+from neurodyn.tracking.loop.kronecker import mixing
+from neurodyn.tracking.loop.spectra import balance
 
 
 class Side:
@@ -45,10 +27,9 @@ class Side:
         if first is None or second is None:
             self.matrix: Any = second if first is None else first
         else:
-            # Either matrix may be singular, but an arbitrary mixture of a regular pair is not.
-            self._mix = 0.6 / (abs(first).max() or 1.0), 0.83 / (abs(second).max() or 1.0)
+            self._mix = mixing(abs(first).max(), abs(second).max())
             mixture = self._mix[0] * first + self._mix[1] * second
-            self.divisor_inverse, self.divisor_sign = invert(mixture)
+            self.divisor_inverse, self.divisor_sign = inverse_of(mixture)
             self.matrix = self.divisor_inverse @ first
 
     @cached_property
@@ -63,12 +44,6 @@ class Side:
         if self.first is None:
             return np.ones_like(eigenvalues), eigenvalues
         return eigenvalues, (1.0 - self._mix[0] * eigenvalues) / self._mix[1]
-
-    def dense(self) -> tuple[Array, Array]:
-        """Return the two matrices."""
-        identity = np.eye(len(self.matrix))
-        first, second = (identity if a is None else a for a in (self.first, self.second))
-        return first, second
 
 
 class TwoSidedMap:
@@ -87,14 +62,3 @@ class TwoSidedMap:
         """Factors that bring the entries of H to like sizes."""
         right = self.left if self.mirrored else self.right
         return 1.0 / np.multiply.outer(self.left.balance, right.balance)
-
-    @property
-    def matrix(self) -> Array:
-        """The Kronecker matrix, for H flattened by rows."""
-        (A, C), (B, D) = self.left.dense(), self.right.dense()
-        blocks = A[:, None, :, None] * B[:, None]
-        blocks += (self.operator.second * C)[:, None, :, None] * D[:, None]
-        return blocks.reshape(len(A) * len(B), -1)
-
-
-Linearization = MatrixMap | TwoSidedMap

@@ -7,7 +7,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import kernel, strict_routine, subroutine
-from neurodyn._simd import squared
+from neurodyn._simd import add_scaled, copy_scaled, energy, reals, squared
+from neurodyn._simd.lanes import short_loop
 
 PLAIN, ADJOINT = ord("N"), ord("C")
 ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
@@ -62,6 +63,7 @@ def _multiply_tiny(out: Array, a: Array, b: Array, scale: float, keep: float) ->
         for j in range(out.shape[1]):
             total = a[i, 0] * b[0, j]
             for k in range(1, len(b)):
+                short_loop()
                 total += a[i, k] * b[k, j]
             out[i, j] = scale * total + keep * out[i, j] if keep else scale * total
 
@@ -96,20 +98,16 @@ def divide_right(numerator: Array, divisor: Array, pivots: Array) -> bool:
     return pivots[n] == 0
 
 
-@kernel
+@subroutine
 def assign(out: Array, source: Array, scale: float) -> None:
     """Fill `out` with `scale` times the leading entries of `source`."""
-    target, values = out.flat, source.flat
-    for i in range(out.size):
-        target[i] = scale * values[i]
+    copy_scaled(reals(out), scale, reals(source), len(reals(out)))
 
 
-@kernel
+@subroutine
 def add(out: Array, source: Array, scale: float) -> None:
     """Add ``scale * source`` to `out`."""
-    target, values = out.flat, source.flat
-    for i in range(out.size):
-        target[i] += scale * values[i]
+    add_scaled(reals(out), scale, reals(source), len(reals(out)))
 
 
 @subroutine
@@ -120,6 +118,7 @@ def add_adjoint(a: Array, scale: float) -> None:
         for left in range(top, n, _TILE):
             for i in range(top, min(top + _TILE, n)):
                 for j in range(max(left, i), min(left + _TILE, n)):
+                    short_loop()
                     value = scale * (a[i, j] + np.conj(a[j, i]))
                     a[j, i] = np.conj(value)
                     a[i, j] = value
@@ -133,8 +132,30 @@ def is_hermitian(a: Array, size: float, tolerance: float) -> bool:
         for left in range(top, n, _TILE):
             for i in range(top, min(top + _TILE, n)):
                 for j in range(left, min(left + _TILE, n)):
+                    short_loop()
                     total += squared((a[i, j] - np.conj(a[j, i])) * unit)
     return total <= tolerance * tolerance
+
+
+@subroutine
+def assign_adjoint(out: Array, source: Array) -> None:
+    """Set ``out = sourceᴴ``."""
+    for i in range(np.uint64(out.shape[0])):
+        for j in range(np.uint64(out.shape[1])):
+            out[i, j] = np.conj(source[j, i])
+
+
+@kernel
+def add_identity(a: Array, scale: float) -> None:
+    """Add ``scale * I`` to `a`."""
+    for i in range(len(a)):
+        a[i, i] += scale
+
+
+@kernel
+def magnitude(value: complex) -> float:
+    """Return the modulus, to within a factor of √2 if the number is complex."""
+    return abs(value.real) + abs(value.imag)
 
 
 @kernel
@@ -143,30 +164,28 @@ def reciprocal(size: float) -> float:
     return 1.0 / size if size > 1e-300 else 1.0
 
 
-@kernel
+@subroutine
 def norm(a: Array) -> float:
     """Return the Frobenius norm, at any scale; it is finite only if every entry is."""
-    values, total = a.flat, 0.0
-    for i in range(a.size):
-        total += squared(values[i])
-    return math.sqrt(total) if _SMALLEST_SUM < total < _LARGEST_SUM else _rescaled_norm(a, total)
+    values = reals(a)
+    total = energy(values, len(values))
+    return math.sqrt(total) if _SMALLEST_SUM < total < _LARGEST_SUM else _rescaled(values, total)
 
 
 @strict_routine
-def _rescaled_norm(a: Array, plain_sum: float) -> float:
-    values, total = a.flat, 0.0
-    unit = 2.0**600 if plain_sum < 1.0 else 2.0**-600
-    for i in range(a.size):
-        value = values[i] * unit
-        total += value.real * value.real + value.imag * value.imag
+def _rescaled(values: Array, plain_sum: float) -> float:
+    total, unit = 0.0, 2.0**600 if plain_sum < 1.0 else 2.0**-600
+    for value in values:
+        short_loop()
+        total += (value * unit) * (value * unit)
     return math.sqrt(total) / unit
 
 
 @kernel
 def squared_distance(a: Array, b: Array, unit: float) -> float:
     """Return ``‖unit * (a − b)‖²``."""
-    first, second, total = a.flat, b.flat, 0.0
-    for i in range(a.size):
+    first, second, total = reals(a), reals(b), 0.0
+    for i in range(np.uint64(len(first))):
         total += squared((first[i] - second[i]) * unit)
     return total
 
@@ -174,8 +193,9 @@ def squared_distance(a: Array, b: Array, unit: float) -> float:
 @subroutine
 def cosine(a: Array, b: Array) -> float:
     """Return the cosine of the angle between two matrices, or 0 if either is zero."""
-    first, second, total = a.flat, b.flat, 0.0
+    first, second, total = reals(a), reals(b), 0.0
     a_unit, b_unit = reciprocal(norm(a)), reciprocal(norm(b))
-    for i in range(a.size):
-        total += (np.conj(first[i] * a_unit) * (second[i] * b_unit)).real
+    for i in range(len(first)):
+        short_loop()
+        total += (first[i] * a_unit) * (second[i] * b_unit)
     return total
