@@ -17,6 +17,7 @@ from benchmarks.harness import (
     Comparison,
     best_time,
     command_time,
+    compare,
     comparison_table,
     duration,
     peak_bytes,
@@ -46,12 +47,23 @@ def C(t):
     return np.array([[1 - 0.1 * s * s, 0.2 * c * c], [-0.1 * s * c, 1 - 0.2 * s * c]])
 
 
+def dA(t):
+    s, c = np.sin(t), np.cos(t)
+    return np.array([[c, -s], [s, c]])
+
+
+def dB(t):
+    return np.array([[-0.1 * np.cos(t), 0], [0, 0.2 * np.sin(t)]])
+
+
+def dC(t):
+    s, c = np.sin(t), np.cos(t)
+    return np.array([[-0.2 * s * c, -0.4 * s * c], [0.1 * (s * s - c * c), 0.2 * (s * s - c * c)]])
+
+
 def kronecker_network(t, x):
-    s, c, X = np.sin(t), np.cos(t), x.reshape(2, 2)
-    At, Bt, turn = A(t), B(t), s * s - c * c
-    dA, dB = np.array([[c, -s], [s, c]]), np.array([[-0.1 * c, 0], [0, 0.2 * s]])
-    dC = np.array([[-0.2 * s * c, -0.4 * s * c], [0.1 * turn, 0.2 * turn]])
-    demand = dC - dA @ X - X @ dB - tunable(At @ X + X @ Bt - C(t))
+    At, Bt, X = A(t), B(t), x.reshape(2, 2)
+    demand = dC(t) - dA(t) @ X - X @ dB(t) - tunable(At @ X + X @ Bt - C(t))
     return np.linalg.solve(np.kron(At, np.eye(2)) + np.kron(np.eye(2), Bt.T), demand.ravel())
 
 
@@ -122,8 +134,40 @@ def stepped_networks():
                 f"`{simulate.__name__}`, n = {n}, {dtype.__name__}{', white noise' * bool(white)}"
             )
             seconds = best_time(ours, budget=0.1)
-            note = f"{peak_bytes(ours) / stacks[0].nbytes:.0f} times the memory of X"
-            yield Comparison(case, seconds / count, {"SciPy loop": peer / count}, note=note)
+            peers = {"SciPy loop": peer / count}
+            yield Comparison(case, seconds / count, peers, memory=peak_bytes(ours))
+
+
+def baselines():
+    ts, problem = np.linspace(0, 10, 1001), sim.SylvesterProblem(A, B, C)
+
+    def gradient(t, x):
+        At, Bt, X = A(t), B(t), x.reshape(2, 2)
+        E = At @ X + X @ Bt - C(t)
+        return -100 * (At.T @ E + E @ Bt.T).ravel()
+
+    def extrapolated():
+        X = np.array([solve_sylvester(A(t), B(t), C(t)) for t in ts])
+        return 3 * (X[2:-1] - X[1:-2]) + X[:-3]
+
+    options = {"method": "LSODA", "t_eval": ts, "rtol": 1e-10, "atol": 1e-12}
+    yield compare(
+        "`gradient_network`",
+        lambda: sim.gradient_network(problem, ts, x0=X0, gain=100),
+        {"solve_ivp": lambda: solve_ivp(gradient, (0, 10), X0.ravel(), **options)},
+    )
+    yield compare(
+        "`solve_then_extrapolate`",
+        lambda: sim.solve_then_extrapolate(problem, ts),
+        {"SciPy loop": extrapolated},
+    )
+    known = sim.SylvesterProblem(A, B, C, derivatives=[dA, dB, dC])
+    f, x = sim.right_hand_side(known, activation=LAW), X0.ravel()
+    yield compare(
+        "A call of `right_hand_side`",
+        lambda: f(0.5, x),
+        {"the Kronecker form": lambda: kronecker_network(0.5, x)},
+    )
 
 
 def activations():
@@ -191,6 +235,7 @@ def sections():
         "peer is Euler's scheme alone, on `scipy.linalg.solve_sylvester`.",
         stepped_networks(),
     )
+    yield comparison_table("Baselines", "Example 4.1 from Python functions, as above.", baselines())
     yield comparison_table(
         "Activations", "The tunable law; flows are over a time of 0.3.", activations()
     )

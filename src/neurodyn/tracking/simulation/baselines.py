@@ -1,5 +1,8 @@
 """What a zeroing network should be measured against."""
 
+import warnings
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,6 +13,7 @@ from neurodyn.tracking.simulation.result import Simulation
 from neurodyn.zeroing.noise import Noise, as_noise
 
 _LARGEST_STIFF = 1024  # unknowns up to which the integrator may form a dense Jacobian
+_MOST_STEPS = 10**7  # between two outputs
 
 
 def gradient_network(
@@ -29,33 +33,40 @@ def gradient_network(
     >>> print(run.error[-1].round(6))
     0.1
     """
-    from scipy.integrate import solve_ivp
-
     samples, gain = problem.sample(ts), as_real(gain, "gain", above=0)
     start = samples.start(x0)
     if len(samples.times) == 1:
         return Simulation.measure(samples, start[None], gain)
 
     def velocity(t: float, x: Array) -> Array:
-        A, B, C = (stack[0] for stack in problem.values(np.array([t])))
+        A, B, C = problem.at(t)
         X = np.ascontiguousarray(x).view(start.dtype).reshape(start.shape)
-        E = A @ X + X @ B - C
-        return (-gain * (A.conj().T @ E + E @ B.conj().T)).view(np.float64).ravel()
+        E = A.dot(X) + X.dot(B) - C
+        return (-gain * (A.conj().T.dot(E) + E.dot(B.conj().T))).view(np.float64).ravel()
 
     scale = max(np.abs(samples.exact).max(), np.abs(start).max()) or 1.0
-    solved = solve_ivp(
-        velocity,
-        samples.times[[0, -1]],
-        start.view(np.float64).ravel(),  # LSODA takes no complex numbers
-        method="LSODA" if start.size <= _LARGEST_STIFF else "DOP853",
-        t_eval=samples.times,
-        rtol=1e-10,
-        atol=1e-12 * scale,
-    )
-    if not solved.success:
-        raise DivergenceError(f"The gradient network could not be integrated: {solved.message}")
-    X = np.ascontiguousarray(solved.y.T).view(start.dtype).reshape(-1, *start.shape)
+    path = _integrate(velocity, samples.times, start.view(np.float64).ravel(), 1e-12 * scale)
+    X = np.ascontiguousarray(path).view(start.dtype).reshape(-1, *start.shape)
     return Simulation.measure(samples, X, gain)
+
+
+def _integrate(velocity: Any, times: Array, start: Array, atol: float) -> Array:
+    """Return the real state at each time, by LSODA if its dense Jacobian is affordable."""
+    from scipy.integrate import ODEintWarning, odeint, solve_ivp
+
+    if start.size > _LARGEST_STIFF:
+        span = times[[0, -1]]
+        solved = solve_ivp(velocity, span, start, "DOP853", times, rtol=1e-10, atol=atol)
+        if not solved.success:
+            raise DivergenceError(f"The gradient network could not be integrated: {solved.message}")
+        return solved.y.T
+    # Unlike solve_ivp, odeint takes LSODA's steps without returning to Python.
+    options = {"rtol": 1e-10, "atol": atol, "tcrit": times[-1:], "mxstep": _MOST_STEPS}
+    with warnings.catch_warnings(action="ignore", category=ODEintWarning):
+        path, report = odeint(velocity, start, times, tfirst=True, full_output=True, **options)
+    if report["message"] != "Integration successful." or not np.isfinite(path).all():
+        raise DivergenceError(f"The gradient network could not be integrated: {report['message']}")
+    return path
 
 
 def solve_then_extrapolate(

@@ -125,21 +125,26 @@ def right_hand_side(
     """
     law, gains, noise = as_activation(activation), as_gain(gain), Noise(bias=bias)
     weights = np.trim_zeros(np.array(as_integral(integral)), "b")
+    depth, is_biased = 1 + len(weights), noise.disturbs_law
 
     def velocity(t: float, x: ArrayLike) -> Array:
-        now, x = np.array([t], np.float64), as_finite(x, "x")
-        samples = Samples(now, *problem.values(now))
-        shape = (1 + len(weights), *samples.C.shape[1:])
-        if x.size != math.prod(shape):
-            raise ValueError(f"x has {x.size} entries, but the state has {math.prod(shape)}.")
-        X, *sums = x.reshape(shape)
-        E = samples.residuals(X[None])[0]
+        t, now, x = float(t), np.array([t], np.float64), as_finite(x, "x")
+        A, B, C = problem.at(t)
+        if A.shape + B.shape != (len(C), len(C), C.shape[1], C.shape[1]):
+            problem.sample(now)  # which names the fault
+        if x.size != depth * C.size:
+            raise ValueError(f"x has {x.size} entries, but the state has {depth * C.size}.")
+        X, *sums = x.reshape(depth, *C.shape)
+        E = A.dot(X) + X.dot(B) - C
         spacing = max(_SPACING, 64 * math.ulp(t))
-        dA, dB, dC = (rate[0] for rate in problem.rates(now, spacing))
-        demand = dC - dA @ X - X @ dB - gains(now) * law(E) + noise.biases(now, E)[0]
-        demand -= sum(weight * each for weight, each in zip(weights, sums, strict=True))
-        rates = [solve_sylvester(samples.A[0], samples.B[0], demand), E, *sums]
-        return np.reshape(rates[: shape[0]], x.shape)
+        dA, dB, dC = problem.rates_at(t, spacing, [A.shape, B.shape, C.shape])
+        demand = dC - dA.dot(X) - X.dot(dB) - gains(now) * law(E)
+        if is_biased:
+            demand = demand + noise.biases(now, E)[0]
+        for weight, each in zip(weights, sums, strict=True):
+            demand = demand - weight * each
+        rate = solve_sylvester(A, B, demand)
+        return (np.array([rate, E, *sums][:depth]) if sums else rate).reshape(x.shape)
 
     return velocity
 

@@ -85,6 +85,19 @@ class SylvesterProblem:
         """Return A, B and C at `times`, each stacked on axis 0, or once if it is constant."""
         return [source.values(times) for source in self._values]
 
+    def at(self, time: float) -> list[Array]:
+        """Return A, B and C at one time, as an integrator asks for them."""
+        return [source.at(time) for source in self._values]
+
+    def rates_at(self, time: float, spacing: float, shapes: list[Any]) -> list[Array]:
+        """Return the derivatives at one time; `shapes` are those of A, B and C."""
+        if not self._rates:
+            return [source.rate_at(time, spacing) for source in self._values]
+        rates = [source.at(time) for source in self._rates]
+        if [rate.shape for rate in rates] == shapes:
+            return rates
+        return [stack[0] for stack in self.rates(np.array([time]), spacing)]
+
     def rates(self, times: Array, spacing: float, earliest: float = -np.inf) -> list[Array]:
         """Return the derivatives like `values`, by central differences where they were not given.
 
@@ -128,6 +141,21 @@ class _Source:
         if not self.sampled or np.array_equal(times, self._times):  # type: ignore[arg-type]
             return self._stack
         return self._interpolate(times, 0)
+
+    def at(self, time: float) -> Array:
+        if not (self._function or self.sampled):
+            return self._stack[0]
+        if self._function and not self._vectorized:
+            value = self._function(time)
+            if type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind in "fc":
+                return value
+        return self.values(np.array([time]))[0]
+
+    def rate_at(self, time: float, spacing: float) -> Array:
+        if self._function and not self._vectorized:
+            terms = [weight * self.at(time + k * spacing) for k, weight in _STENCIL.items()]
+            return sum(terms[1:], terms[0]) / spacing
+        return self.rates(np.array([time]), spacing)[0]
 
     def rates(self, times: Array, spacing: float) -> Array:
         if self._function:
