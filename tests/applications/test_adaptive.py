@@ -101,6 +101,21 @@ def test_a_long_noisy_rest_neither_spoils_the_model_nor_bursts():
     assert_allclose(controller.linearization.B, SPRING[1], atol=0.01)
 
 
+@pytest.mark.parametrize(("n", "m", "seed"), [(3, 1, 7), (10, 1, 8), (12, 2, 9)])
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_a_drifting_plant_with_states_that_hardly_move_does_not_burst(n, m, seed, noise):
+    rng = np.random.default_rng(seed)
+    A, change = rng.normal(size=(2, n, n)) / np.sqrt(n)
+    B = 0.3 * np.eye(n, m) + 0.05 * rng.normal(size=(n, m))
+
+    def plant_at(k):
+        return 0.8 * np.eye(n) + 0.08 * A + 0.02 * np.sin(k / 500) * change, B
+
+    controller, sine = AdaptiveController(n, m, R=0.1, tracked=range(m)), np.sin(np.r_[:1500] / 30)
+    xs, _ = simulate(controller, plant_at, len(sine), sine.__getitem__, noise=noise)
+    assert np.abs(xs[:, :m] - sine[:, None])[500:].max() < 0.2
+
+
 def test_a_constant_load_leaves_no_steady_error():
     controller, y = AdaptiveController(1, 1, poles=[0.6]), 0.0
     for k in range(800):

@@ -10,7 +10,12 @@ from neurodyn._checks import Array, as_count, as_finite, as_real
 from neurodyn._jit import array_type, compiled, type_of
 from neurodyn.applications.adaptive.attention import Attention
 from neurodyn.applications.adaptive.designs import PolePlacement, Regulator
-from neurodyn.applications.adaptive.feedback import Inputs, restrain, set_point_map
+from neurodyn.applications.adaptive.feedback import (
+    Inputs,
+    fill_set_point,
+    fill_set_point_map,
+    restrain,
+)
 from neurodyn.applications.adaptive.plant import LearntPlant, Linearization
 from neurodyn.applications.adaptive.settings import (
     as_channels,
@@ -25,6 +30,8 @@ from neurodyn.online.memory import copy_memory, load_memory
 
 # In samples for each weight of a linear model: before the loop closes, and before any is skipped.
 _PROBING, _YOUTH = 4, 6
+# A gain that asks for this many times the largest recent input comes from a B of mere rounding.
+_INCREDIBLE = 1e10
 
 
 class AdaptiveController:
@@ -118,6 +125,8 @@ class AdaptiveController:
         settings, plant = self._settings, self._plant
         n, m, p = plant.n_states, plant.n_inputs, plant.n_outputs
         plant.learner.reset()
+        if plant.inertia:
+            plant.inertia.spread[:] = 0.0
         self._design: Regulator | PolePlacement = (
             Regulator(np.pad(settings["Q"], (0, n - p)), settings["R"])
             if settings["poles"] is None
@@ -133,6 +142,9 @@ class AdaptiveController:
         vector, matrix = array_type(float, 1), array_type(float, 2)
         types = vector, type_of(self._inputs), matrix, vector, type_of(0.0), type_of(0)
         self._restrain = compiled(restrain, *types)
+        given, indices = array_type(float, 1, "A", readonly=True), array_type(np.int64, 1)
+        self._fill_map = compiled(fill_set_point_map, matrix, matrix, matrix, indices, matrix)
+        self._fill_set_point = compiled(fill_set_point, matrix, given, vector, vector, vector)
 
     @property
     def gain(self) -> Array:
@@ -178,11 +190,10 @@ class AdaptiveController:
             self._redesign(point)
         excitation = math.inf if self.adapting else 0.0
         if self._has_gain:
-            goal = np.concatenate([reference, -self._model.offset])
-            goal[len(reference) : len(reference) + len(y)] -= attention.offset
-            self._set_point = self._to_set_point @ goal
+            offsets = self._model.offset, attention.offset
+            self._fill_set_point(self._to_set_point, reference, *offsets, self._set_point)
             excitation = self._settings["excitation"] * learning
-        u = self._set_point - self._K @ point[:n]
+        u = self._set_point - self._K.dot(point[:n])
         B, errors = self._model.B, attention.error_power
         self._restrain(u, self._inputs, B, errors, excitation, self._samples)
         point[n:] = u
@@ -220,14 +231,19 @@ class AdaptiveController:
     def _redesign(self, point: Array) -> None:
         self._model = model = self._plant.linearize(point)
         K = self._design.gain(self._samples, model.A, model.B)
+        if K is not None:
+            wanted = math.hypot(*K.dot(point[: len(model.A)]).tolist())
+            K = K if wanted < _INCREDIBLE * max(self._inputs.peak.tolist()) else None
         self._has_gain, self._stale = K is not None, False
         if K is not None:
-            self._K, self._to_set_point = K, set_point_map(model, K, self._settings["tracked"])
+            self._K = K
+            self._fill_map(model.A, model.B, K, self._settings["tracked"], self._to_set_point)
 
     def _memory(self) -> dict[str, Array]:
         return {
             **self._model._asdict(),
             "levels": self._attention.levels,
+            **({"spread": inertia.spread} if (inertia := self._plant.inertia) else {}),
             "peak": self._inputs.peak,
             "point": self._point,
             "gain": self._K,
@@ -250,6 +266,8 @@ class AdaptiveController:
         self._plant.use(state["learner"])
         self._design.restore(state["design"])
         memory = {name: as_finite(a, name, real=True) for name, a in state["memory"].items()}
+        if "spread" not in memory:  # it was saved without inertia, and goes on as it was
+            self._plant.inertia = None
         load_memory(self._memory(), memory)
         self._samples = as_count(state["samples"], "samples", at_least=0, at_most=2**62)
         flags = (bool(state["flags"][name]) for name in ("adapting", "has_gain", "stale"))

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array, as_finite, as_real
-from neurodyn.errors import SingularityWarning
+from neurodyn.errors import AccuracyWarning
 from neurodyn.tracking import DiscreteRiccatiTracker, SylvesterTracker
+from neurodyn.tracking.loop.inversion import inverse_of
 
 # An estimate is never good to more digits than this.
 _TOLERANCE = 1e-6
@@ -30,11 +31,11 @@ class Regulator:
     def gain(self, sample: int, A: Array, B: Array) -> Array | None:
         """Return K for ``u = -K x``."""
         try:
-            BX = B.T @ self._tracker.step(float(sample), A, B, self.Q, self.R)
+            BX = B.T.dot(self._tracker.step(float(sample), A, B, self.Q, self.R))
         except _FAILURES:
             return None
         # A stabilising X makes this matrix positive definite. C order keeps resumed sums the same.
-        return np.ascontiguousarray(lapack.dgesv(self.R + BX @ B, BX @ A)[2])
+        return np.ascontiguousarray(lapack.dgesv(self.R + BX.dot(B), BX.dot(A))[2])
 
     def memory(self) -> dict[str, Any]:
         """Return what `restore` needs."""
@@ -82,15 +83,15 @@ class PolePlacement:
     def _place(self, tracker: Any, sample: int, A: Array, B: Array, choice: Array) -> Array | None:
         G, H = choice
         try:
-            with warnings.catch_warnings():  # a jumping estimate crosses singularities harmlessly
-                warnings.simplefilter("ignore", SingularityWarning)
-                X = tracker.step(float(sample), A - B @ H, self._minus_F, B @ G)
-            inverse = np.linalg.inv(X)
+            # A jumping estimate comes near singularities harmlessly; the gain is judged below.
+            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+                X = tracker.step(float(sample), A - B.dot(H), self._minus_F, B.dot(G))
+            inverse = inverse_of(X)[0]
         except _FAILURES:
             return None
         # Skeel's condition number, which does not depend on the units of the state.
-        regular = (np.abs(inverse) @ np.abs(X)).max() < _WORST_CONDITION
-        return H + G @ inverse if regular else None
+        regular = abs(inverse).dot(abs(X)).max() < _WORST_CONDITION
+        return H + G.dot(inverse) if regular else None
 
     def memory(self) -> dict[str, Any]:
         """Return what `restore` needs."""

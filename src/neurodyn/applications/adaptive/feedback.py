@@ -1,21 +1,28 @@
 """From a model and its gain to the input: the set point, caution, excitation and limits."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from neurodyn._checks import Array
-from neurodyn.applications.adaptive.plant import Linearization
+from neurodyn._fortran import fortran
+from neurodyn._simd import add_scaled, dot
+from neurodyn.tracking.loop.matrices import (
+    add_identity,
+    add_product,
+    assign,
+    divide_right,
+    norm,
+    product,
+)
 
 # The model is trusted only for inputs near those that it has seen. An estimate that is nearly
 # uncontrollable asks for huge ones, and this gives it the time to be corrected.
 _GROWTH, _FADING = 1.5, 0.99
 _MOST_DITHER = 0.3  # of the largest recent input
 
-_identity = functools.lru_cache(np.eye)
+_gelss = fortran("gelss")
 
 
 class Inputs(NamedTuple):
@@ -27,13 +34,42 @@ class Inputs(NamedTuple):
     peak: Array  # the largest recent size, and at least `probe`
 
 
-def set_point_map(model: Linearization, K: Array, tracked: Array) -> Array:
-    """Return M such that ``u = M [reference; -offset] - K x`` settles nearest to the reference."""
-    A, B, _ = model
+def fill_set_point_map(A: Array, B: Array, K: Array, tracked: Array, M: Array) -> None:
+    """Find M such that ``u = M [reference; -offset] - K x`` settles nearest to the reference."""
     (n, m), count = B.shape, len(tracked)
-    to_outputs = lapack.dgesv((_identity(n, n) - A + B @ K).T, _identity(n, n)[:, tracked])[2].T
-    inverse = lapack.dgelss(to_outputs @ B, _identity(max(count, m), count), 1e-10)[1][:m]
-    return np.concatenate([inverse, inverse @ to_outputs], axis=1)
+    steady, to_outputs = np.empty((n, n)), np.empty((count, n))
+    assign(steady, A, -1.0)
+    add_identity(steady, 1.0)
+    add_product(steady, B, K, 1.0)
+    to_outputs[:] = 0.0
+    for i in range(count):
+        to_outputs[i, tracked[i]] = 1.0
+    integers = np.empty(n + 2, np.int32)
+    divide_right(to_outputs, steady, integers)
+    gains, side = np.empty((count, m)), max(count, m)
+    product(gains, to_outputs, B)
+    # Fortran sees the transposes, so each row of `inverse` ends as one of the pseudo-inverse.
+    inverse, values, work = np.empty((m, side)), np.empty(side), np.empty(70 * side)
+    inverse[:] = 0.0
+    add_identity(inverse, 1.0)
+    if norm(gains) < np.inf:
+        _gelss(
+            m, count, m, gains, m, inverse, side, values, 1e-10, integers, work, len(work),
+            integers[1:],
+        )  # fmt: skip
+    M[:] = 0.0
+    for i in range(m):
+        for k in range(count):
+            M[i, k] = inverse[i, k]
+            add_scaled(M[i, count:], inverse[i, k], to_outputs[k], n)
+
+
+def fill_set_point(M: Array, reference: Array, offset: Array, drift: Array, out: Array) -> None:
+    """Apply the map, with the outputs' `drift` added to the model's offset."""
+    count = len(reference)
+    for i in range(len(out)):
+        out[i] = dot(M[i], reference, count) - dot(M[i, count:], offset, len(offset))
+        out[i] -= dot(M[i, count:], drift, len(drift))
 
 
 def restrain(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_count
+from neurodyn.applications.adaptive.inertia import Inertia
 from neurodyn.models import FIR, Linear
 from neurodyn.online import Learner, Model, Rule
 from neurodyn.online.rules import RLS
@@ -36,14 +37,18 @@ class LearntPlant:
         past = lags * n_outputs
         self.n_states = n = past + (lags - 1) * n_inputs
         width = as_count(n + n_inputs, "the size of the state and input", at_most=_MOST_REGRESSORS)
+        memory = max(_LEAST_MEMORY, _SAMPLES_PER_WEIGHT * (width + 1))
+        # With lags, the directions that hardly move are the derivatives, and must not fade.
+        steadied = model is None and rule is None and lags == 1
+        self.inertia = Inertia(width, n_outputs, memory) if steadied else None
         model = Linear(width, bias=True, n_outputs=n_outputs) if model is None else model
         if rule is None and isinstance(model, Linear):
-            rule = RLS(forgetting=1 - 1 / max(_LEAST_MEMORY, _SAMPLES_PER_WEIGHT * (width + 1)))
+            rule = RLS(forgetting=1 - 1 / memory)
         self.use(Learner(model, rule))
         # Where each entry of the next point comes from, if the outputs and the input stay put.
         inputs = [*range(n, width), *range(past, n)][: n - past]
         self._sources = np.r_[:n_outputs, : past - n_outputs, np.array(inputs, int), n:width]
-        self._shift = np.eye(width)[self._sources[:n]]
+        self._shift_states, self._shift_inputs = np.hsplit(np.eye(width)[self._sources[:n]], [n])
         self._directions = np.r_[np.zeros((1, width)), np.eye(width)]
 
     def use(self, learner: Learner) -> None:
@@ -75,12 +80,14 @@ class LearntPlant:
         p, n = self.n_outputs, self.n_states
         if tangent is None or not self.is_linear:
             return point[:p] + self.learner.predict(point)
-        return (tangent.A @ point[:n] + tangent.B @ point[n:] + tangent.offset)[:p]
+        return (tangent.A.dot(point[:n]) + tangent.B.dot(point[n:]) + tangent.offset)[:p]
 
     def learn(self, point: Array, y: Array) -> None:
         """Learn that `point` led to `y`."""
-        change = y - point[: self.n_outputs]
-        self.learner.step(point, change if len(change) > 1 else change.item())
+        learner, inertia, change = self.learner, self.inertia, y - point[: self.n_outputs]
+        error = change - learner.step(point, change if len(change) > 1 else change.item())
+        if inertia and inertia.invent(point, error, learner.weights, learner.n_samples):
+            learner.step(inertia.point, inertia.change if len(y) > 1 else inertia.change.item())
 
     def learn_recording(self, ys: Array, us: Array) -> Array:
         """Learn from outputs and the inputs of the same samples, and return the errors."""
@@ -94,19 +101,17 @@ class LearntPlant:
 
     def linearize(self, point: Array) -> Linearization:
         """Return the model's tangent at `point`."""
-        slopes, value = self._tangent(point)
-        M, offset = self._shift.copy(), np.zeros(self.n_states)
-        M[: self.n_outputs] += slopes
-        offset[: self.n_outputs] = value
-        return Linearization(M[:, : self.n_states].copy(), M[:, self.n_states :].copy(), offset)
+        (slopes, value), p, n = self._tangent(point), self.n_outputs, self.n_states
+        A, B, offset = self._shift_states.copy(), self._shift_inputs.copy(), np.zeros(n)
+        A[:p] += slopes[:, :n]
+        B[:p], offset[:p] = slopes[:, n:], value
+        return Linearization(A, B, offset)
 
     def _tangent(self, point: Array) -> tuple[Array, Any]:
-        scaling = self.learner.scaling
         if self.is_linear:
-            weights = self.learner.weights.reshape(self.n_outputs, -1)
-            return weights[:, : len(point)], weights[:, -1] if weights.shape[1] > len(
-                point
-            ) else 0.0
+            weights, width = self.learner.weights.reshape(self.n_outputs, -1), len(point)
+            return weights[:, :width], weights[:, width] if weights.shape[1] > width else 0.0
+        scaling = self.learner.scaling
         scale = np.broadcast_to(scaling.x_scale if scaling else 1.0, point.shape)
         nudges = _NUDGE * np.maximum(np.where(scale > 0, scale, 1.0), _NUDGE * np.abs(point))
         values = self.learner.predict(point + self._directions * nudges).reshape(-1, self.n_outputs)

@@ -1,6 +1,7 @@
 """Checks of an adaptive controller's settings and samples."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from neurodyn._checks import Array, as_count, as_finite, as_numbers, check_finit
 _PROBE_SHARE, _PROBE_WITHOUT_RANGE = 0.05, 0.1
 # Products of larger values would overflow in the learner.
 _LARGEST_SAMPLE = 1e100
+_DOUBLE = np.dtype(float)
 
 
 def as_weight(value: ArrayLike | None, name: str, size: int, *, definite: bool) -> Array:
@@ -47,7 +49,7 @@ def as_channels(value: ArrayLike | None, count: int) -> Array:
     whole = channels.dtype.kind in "iu" and channels.ndim == 1
     if not whole or not 0 < len(set(channels) & set(range(count))) == len(channels):
         raise ValueError(f"tracked must list outputs from 0 to {count - 1}, not {value!r}.")
-    return channels
+    return channels.astype(np.int64)
 
 
 def as_inputs(
@@ -73,7 +75,8 @@ def as_inputs(
 
 def as_sample(value: ArrayLike, name: str, size: int, *, shared: bool = False) -> Array:
     """Return `size` finite numbers; if `shared`, one number may stand for them all."""
-    array = _as_vector(value, name, size, shared=shared)
+    ready = type(value) is np.ndarray and value.dtype == _DOUBLE and value.shape == (size,)
+    array: Any = value if ready else _as_vector(value, name, size, shared=shared)
     if not math.hypot(*array.tolist()) < _LARGEST_SAMPLE:
         check_finite(array, name)
         raise ValueError(f"{name} is {array}, too large to control; has the plant run away?")
