@@ -30,12 +30,15 @@ def blocks(rows: list[list[Array]]) -> Array:
     widths = {sum(part.shape[-1] for part in row) for row in rows}
     if any(len(each) != 1 for each in [*heights, widths]):
         raise ValueError("its rows do not line up")
-    leading = _reserve(sum(max(each) for each in heights), max(widths), *parts)
-
-    def widened(part: Array) -> Array:
-        return np.broadcast_to(part, (*leading, *part.shape[-2:]))
-
-    return np.concatenate([np.concatenate(list(map(widened, row)), -1) for row in rows], -2)
+    shape = sum(max(each) for each in heights), max(widths)
+    joined, top = np.empty(_reserve(*shape, *parts) + shape, np.result_type(*parts)), 0
+    for row in rows:
+        left = 0
+        for part in row:
+            joined[..., top : top + part.shape[-2], left : left + part.shape[-1]] = part
+            left += part.shape[-1]
+        top += row[0].shape[-2]
+    return joined
 
 
 def _reserve(rows: int, columns: int, *operands: Array) -> tuple[int, ...]:

@@ -107,7 +107,7 @@ def _names_a_file(text: str) -> bool:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        content = file.read(_LARGEST_FILE + 1)
+        content = file.read(min(path.stat().st_size or _LARGEST_FILE, _LARGEST_FILE) + 1)
     if len(content) > _LARGEST_FILE:
         raise ValueError(f"{path} is over 64 MiB; move its large matrices to a data file.")
     try:
