@@ -109,13 +109,15 @@ def sections():
         yield comparison_table(
             "neurodyn track",
             "Against `benchmarks/scripts/track.py`, which calls SciPy's `solve_sylvester` at each "
-            "sample and writes the same CSV file.",
+            "sample and writes the same CSV file. Small jobs are all start-up: beyond SciPy, the "
+            "command imports Numba and Typer, and loads its machine code.",
             tracking_rows(folder),
         )
         yield comparison_table(
             "Problem files",
             "Reading example 4.1 and evaluating its formulas, against the same matrices written "
-            "in NumPy.",
+            "in NumPy. Parsing the file and its formulas is a fixed millisecond, and every entry "
+            "is checked for being finite.",
             problem_rows(folder),
         )
         yield comparison_table(
@@ -127,6 +129,7 @@ def sections():
         yield comparison_table(
             "neurodyn reproduce",
             "Against `benchmarks/scripts/data_reuse.py`, which steps all runs at once in NumPy, "
-            "sums the reuses in closed form, and draws the same curves.",
+            "sums the reuses in closed form, and draws the same curves. The difference is "
+            "start-up: both spend less on the experiment than on imports and drawing.",
             reproducing_rows(folder),
         )

@@ -206,26 +206,35 @@ def sections():
             "Reading text",
             "A time column and two signals. pandas is told the delimiter, decimal mark and date "
             "format, and checks nothing. neurodyn finds them, checks every value and time stamp, "
-            "and returns an array.",
+            "and returns an array. Long files go through pandas' own parser, so the excess is "
+            "those checks and one copy; finding the layout adds a fixed part of a millisecond.",
             text_rows(folder),
         )
         yield comparison_table(
             "Reading text in chunks",
-            "`read_chunks` with the same checks, against `pandas.read_csv` with a chunk size.",
+            "`read_chunks` with the same checks, against `pandas.read_csv` with a chunk size. The "
+            "excess is the checks, and a copy of the text by which a fault's row is found. From a "
+            "pipe each block is passed on as it arrives, and at 64 kB is too small to repay a "
+            "call to pandas, whose parser is twice as quick as the one used for short texts.",
             stream_rows(folder),
         )
         yield comparison_table(
             "Reading other formats",
-            "The peers of .npz and .mat then stack and check the arrays by hand.",
+            "The peers of .npz and .mat then stack and check the arrays by hand; neurodyn also "
+            "finds the time and copies its stamps. The peer of WAV scales in one pass and checks "
+            "nothing, where neurodyn scales, checks and gathers each channel.",
             binary_rows(folder),
         )
         yield comparison_table(
             "Writing",
-            "Both sides write a draft, wait until it is on the disk, and rename it.",
+            "Both sides write a draft, wait until it is on the disk, and rename it. For small "
+            "files that wait is nearly all of the time, and varies from run to run.",
             writing_rows(folder),
         )
         yield comparison_table(
             "Saving and loading",
-            "pickle, too, writes a draft and waits for the disk.",
+            "pickle, too, writes a draft and waits for the disk. It loads sooner because it "
+            "trusts the file: `load` opens each array as a member of a zip archive, parses its "
+            "header and tests its checksum.",
             saving_rows(folder),
         )

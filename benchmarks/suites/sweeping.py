@@ -78,7 +78,7 @@ def overhead(count, peers, *, kept=False):
     return compare(f"{count:,} jobs{', with a journal' * kept}", ours, peers, samples=count)
 
 
-def overhead_rows(folder=None):
+def overhead_rows():
     for count in (1000, 30_000, 300_000):
         yield overhead(count, {"joblib and a DataFrame": joblib_table, "bare joblib": by_joblib})
     for count in (1000, 30_000):
@@ -95,6 +95,8 @@ def sections():
     yield comparison_table(
         "The cost of a job that does nothing",
         "Time for each job, on two workers. Unlike its peers, a sweep copies each job's arguments, "
-        "catches its errors and warnings, and survives its worker's death.",
+        "catches its errors and warnings, and survives its worker's death. That work, and a "
+        "dict of results for each job, are the excess. Short sweeps mostly wait for joblib, which "
+        "looks for results every 10 ms.",
         overhead_rows(),
     )
