@@ -5,6 +5,7 @@
 
 import functools
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -73,6 +74,18 @@ def official(name, seed, **options):
     return measure(*read(f"{name}_train").T, tests, seed=seed, **options)
 
 
+def fresh_processes(count):
+    return ProcessPoolExecutor(count, multiprocessing.get_context("forkserver"))
+
+
+@functools.cache
+def all_seeds(name):
+    """Run the first seed on all cores, for its wall time, and the others on a core each."""
+    first = official(name, SEEDS[0])
+    with fresh_processes(min(len(SEEDS) - 1, os.cpu_count())) as pool:
+        return [first, *pool.map(functools.partial(official, name, workers=1), SEEDS[1:])]
+
+
 def halved(name):
     from benchmarks.identification_peers import n4sid_errors
 
@@ -124,7 +137,7 @@ def scaling(n):
 
 def scaling_apart(n):
     """Run `scaling` in a process of its own, so that its peak memory can be told."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+    with fresh_processes(1) as pool:
         return pool.submit(scaling, n).result()
 
 

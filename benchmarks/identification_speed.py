@@ -157,7 +157,7 @@ def adaptation(plant, members, n):
 
 
 def adaptations():
-    for case in [("1 x 1", 1, 2000), ("1 x 1", 3, 2000), ("1 x 1", 30, 50), ("5 x 4", 3, 200)]:
+    for case in [("1 x 1", 1, 2000), ("1 x 1", 3, 2000), ("1 x 1", 30, 30), ("5 x 4", 3, 100)]:
         yield adaptation(*case)
 
 

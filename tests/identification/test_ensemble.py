@@ -71,6 +71,15 @@ def test_python_control_overrules_runaways_as_simulate_does():
     assert response.outputs == pytest.approx(model.simulate(U), abs=1e-10)
 
 
+@pytest.mark.parametrize("pole", [1.02, 1.2])
+def test_a_learner_reins_in_a_runaway_member(pole):
+    u = np.random.default_rng(0).standard_normal(2000)
+    y = model_of_lags([0.6]).simulate(u)
+    errors = np.abs(model_of_lags([0.5, 0.6, 0.7, pole]).learner().run(u, y) - y)
+    assert errors.max() < 1
+    assert errors[-200:].max() < 0.05
+
+
 def test_strays_are_found_by_probing():
     sound = [lag(pole) for pole in np.linspace(0.5, 0.6, 7)]
     assert without_strays([lag(0.95), *sound, lag(2.0)], U) == tuple(sound)
