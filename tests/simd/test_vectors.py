@@ -5,7 +5,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 from neurodyn._jit import compiled, type_of
-from neurodyn._simd import add_conjugate, copy_after, dot, energy, exchange, padded_zeros
+from neurodyn._simd import (
+    add_conjugate,
+    add_scaled,
+    copy_after,
+    dot,
+    energy,
+    four_dots,
+    padded_zeros,
+)
 from neurodyn.equations._rows import add_row, swap_rows
 
 
@@ -20,7 +28,7 @@ def random(shape, dtype):
 
 def operate(a, b, c, n):
     add_conjugate(a, 2.0, b, n)
-    exchange(a, 0.5, b, -3.0, n)
+    add_scaled(b, -3.0, a, n)
     copy_after(c, 7.0, a, n)
     return dot(b, c, n), energy(a, n)
 
@@ -32,10 +40,20 @@ def test_operations_match_numpy_and_stop_at_the_count(n, dtype):
     expected = vectors.copy()
     a, b, c = expected[:, :n]
     a += 2 * b.conj()
-    a[:], b[:] = a + 0.5 * b, b - 3 * a
+    b -= 3 * a
     c[:] = np.r_[7, a[1:]]
     assert_allclose(call(operate, *vectors, n), [b @ c, np.vdot(a, a)])
     assert_allclose(vectors, expected)
+
+
+def project(M, x):
+    return four_dots(M, 1, x, 16)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_four_rows_are_projected_at_once(dtype):
+    M = random((6, 24), dtype)
+    assert_allclose(call(project, M, M[0]), M[1:5, :16] @ M[0, :16])
 
 
 def eliminate(M, factor):

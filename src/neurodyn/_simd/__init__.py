@@ -17,7 +17,7 @@ from neurodyn._simd.vectors import (
     copy_scaled,
     dot,
     energy,
-    exchange,
+    four_dots,
     squared,
 )
 
@@ -33,7 +33,7 @@ __all__ = [
     "copy_scaled",
     "dot",
     "energy",
-    "exchange",
+    "four_dots",
     "padded",
     "padded_zeros",
     "reals",

@@ -90,13 +90,6 @@ def add_difference(at: Any, y: Array, factor: Any, a: Array, b: Array) -> None:
     y[at] += factor * (a[at] - b[at])
 
 
-@_everywhere
-def exchange(at: Any, a: Array, into_a: Any, b: Array, into_b: Any) -> None:
-    """Do ``a, b = a + into_a * b, b + into_b * a``."""
-    old_a, old_b = a[at], b[at]
-    a[at], b[at] = old_a + into_a * old_b, old_b + into_b * old_a
-
-
 @_where_lanes_fit(lambda y, factor, x, n: add_scaled(y, factor, x, n))
 def add_conjugate(y: Array, factor: Any, x: Array, n: int) -> None:
     """Do ``y += factor * conj(x)``."""
@@ -149,6 +142,32 @@ def dot(a: Array, b: Array, n: int) -> Any:
     for i in range(n):
         result += a[i] * b[i]
     return result
+
+
+def _four_dots_of_lanes(rows: Array, first: int, x: Array, n: int) -> tuple[Any, ...]:
+    a = b = c = d = repeat(0.0)
+    at = 0
+    while at < n:
+        short_loop()
+        shared = x[lanes_at(at)]
+        a += rows[lanes_at(first, at)] * shared
+        b += rows[lanes_at(first + 1, at)] * shared
+        c += rows[lanes_at(first + 2, at)] * shared
+        d += rows[lanes_at(first + 3, at)] * shared
+        at += LANES
+    return total(a), total(b), total(c), total(d)
+
+
+@_where_lanes_fit(_four_dots_of_lanes)
+def four_dots(rows: Array, first: int, x: Array, n: int) -> tuple[Any, ...]:
+    """Return `dot` of `x` with each of four rows from `first`. `n` must be whole vectors."""
+    a = b = c = d = 0.0
+    for i in range(n):
+        a += rows[first, i] * x[i]
+        b += rows[first + 1, i] * x[i]
+        c += rows[first + 2, i] * x[i]
+        d += rows[first + 3, i] * x[i]
+    return a, b, c, d
 
 
 @kernel

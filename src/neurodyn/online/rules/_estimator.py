@@ -2,8 +2,8 @@
 
 Each weight has a *unit*: the power that its gradient is measured against. A model that knows the
 size of its weights fixes the units. Otherwise they are the largest squared gradients so far, and
-the prior is set in those terms: firm at first, so that the early fits through barely enough points
-stay tame, and then taken back exactly, so that the result is plain least squares.
+the prior is set in those terms and in stages: it may be firm at first, so that the early fits
+through barely enough points stay tame, and is taken back exactly, to leave plain least squares.
 """
 
 from typing import Any, NamedTuple
@@ -13,15 +13,22 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
 from neurodyn._memory import check_fits
-from neurodyn._simd import LANES, add_scaled, aligned_zeros, copy, dot, energy, padded, squared
+from neurodyn._simd import add_scaled, aligned_zeros, copy, dot, energy, padded, squared
 from neurodyn.online.contracts import Layout
 from neurodyn.online.memory import Memory
 from neurodyn.online.rules._columns import on_centred_columns
-from neurodyn.online.rules._factors import absorb, add_product, assign, variance_of, widen
+from neurodyn.online.rules._factors import (
+    absorb,
+    add_product,
+    assign,
+    variance_of,
+    widen,
+    zero_covariances,
+)
 
 _TINY = 1e-280
 # The prior's weight, in samples of the largest size, in each stage of as many samples as weights.
-_PRIOR_STAGES = (1e-1, 1e-1, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)
+GRADUAL_PRIOR = (1e-1, 1e-1, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)
 # Forgetting stops where the errors could move a weight by a tenth of its natural size, but always
 # leaves it between these many samples' worth of information.
 _TOLERATED_SPREAD = 1e-2
@@ -31,6 +38,9 @@ _SILENCE = 8  # samples with no gradient after which time stands still
 _ERROR_MEMORY = 50
 _LEAST_NOISE = 1e-12  # as a share of the largest
 _EXACT_NOISE_WIDTH = 16
+# A weight drifts less while its squared gradient is more than this many units. Otherwise the drift
+# would steer a sensitive recurrent model, which would then stray as soon as learning stopped.
+_SENSITIVE = 10.0
 _HOPELESS = 1e12
 
 
@@ -43,6 +53,7 @@ class Estimator(NamedTuple):
     drift: float  # process noise as a share of the measurement noise, in each weight's unit
     ceiling: float  # on variance times unit, under forgetting; zero if the units follow the data
     youth: int  # samples over which the prior is managed; zero if it is fixed
+    stages: Array  # of that prior; the last one lasts
     columns: Array
     diagonal: Array
     units: Array
@@ -96,7 +107,7 @@ class Estimator(NamedTuple):
             return False
         for block in range(len(self.age)):
             self.age[block] = 0
-            for j in range(self.diagonal.shape[1]):
+            for j in range(self.units.shape[1]):
                 self.columns[block, j, :j] = 0.0
                 self.diagonal[block, j] = self.units[block, j] = self.prior[block, j] = 0.0
         return True
@@ -108,9 +119,9 @@ class Estimator(NamedTuple):
 
     def memory(self) -> Memory:
         """Return views of the state."""
-        names = "diagonal", "units", "prior", "error_power", "peak_error_power", "age", "silence"
-        factor = self.columns[:, :, : self.diagonal.shape[1]]
-        return {"columns": factor} | {name: getattr(self, name) for name in names}
+        names, width = "units prior error_power peak_error_power age silence", self.units.shape[1]
+        factors = {"columns": self.columns[:, :width, :width], "diagonal": self.diagonal[:, :width]}
+        return factors | {name: getattr(self, name) for name in names.split()}
 
 
 @kernel
@@ -149,8 +160,8 @@ def _typical_noise(rule: Estimator, block: int) -> float:
 @kernel
 def _prior_level(rule: Estimator, block: int) -> float:
     """Return the information that the prior should now hold, for a unit of one."""
-    stage = max(rule.age[block] - 1, 0) // rule.diagonal.shape[1]
-    return _PRIOR_STAGES[min(stage, len(_PRIOR_STAGES) - 1)] / _typical_noise(rule, block)
+    stage = max(rule.age[block] - 1, 0) // rule.units.shape[1]
+    return rule.stages[min(stage, len(rule.stages) - 1)] / _typical_noise(rule, block)
 
 
 @kernel
@@ -193,12 +204,12 @@ def _manage_prior(rule: Estimator, block: int, weights: Array) -> None:
     level, turn = _prior_level(rule, block), (rule.age[block] - 1) % len(weights)
     for j in range(len(weights)):
         prior[j] *= rule.forgetting
-        change = max(level * rule.units[block, j], 0.01 * prior[j]) - prior[j]
-        lowers = j == turn and change < -0.5 * prior[j]
-        # Taking back more than is there, through rounding, would leave P indefinite.
-        if change > 9 * prior[j] or (
-            lowers and -change * variance_of(columns, diagonal, j) < 0.995
-        ):
+        wanted = level * rule.units[block, j]
+        while wanted > 10 * prior[j] or (j == turn and wanted < 0.5 * prior[j]):
+            change = max(wanted, 0.01 * prior[j]) - prior[j]
+            # Taking back more than is there, through rounding, would leave P indefinite.
+            if change < 0 and not -change * variance_of(columns, diagonal, j) < 0.995:
+                break
             rule.gradient[:] = 0.0
             rule.gradient[j] = 1.0
             variance = absorb(columns, diagonal, rule.gradient, 1.0 / change, rule.gain)
@@ -210,13 +221,14 @@ def _manage_prior(rule: Estimator, block: int, weights: Array) -> None:
 @kernel
 def _add_process_noise(rule: Estimator, block: int) -> None:
     """Add it to each weight in turn, since adding it to all would cost O(weights³) a sample."""
-    diagonal, width = rule.diagonal[block], rule.diagonal.shape[1]
+    diagonal, width = rule.diagonal[block], rule.units.shape[1]
     exact = rule.process_noise > 0 and width <= _EXACT_NOISE_WIDTH
     first = 0 if exact else rule.age[block] % width
     for j in range(first, width if exact else first + 1):
         if diagonal[j] == 0 or rule.units[block, j] == 0:
             continue
-        rate = rule.process_noise + rule.drift * _typical_noise(rule, block) / rule.units[block, j]
+        unit = max(rule.units[block, j], squared(rule.gradient[j]) / _SENSITIVE)
+        rate = rule.process_noise + rule.drift * _typical_noise(rule, block) / unit
         widen(rule.columns[block], diagonal, j, rate if exact else width * rate, rule.gain)
 
 
@@ -229,15 +241,14 @@ def start_estimator(
     noise: float = 0.0,
     process_noise: float = 0.0,
     drift: float = 0.0,
+    stages: tuple[float, ...] = GRADUAL_PRIOR,
 ) -> Any:
     """Return a kernel with no sample seen. By default P starts at `confidence` * spread²."""
     n_blocks, width = shape = layout.n_blocks, layout.width
     size = 2.0 * n_blocks * width**2 * np.dtype(layout.dtype).itemsize  # `run` keeps a copy
     check_fits(size, f"The covariance of {width:,} weights", "Use the Normalized rule.")
-    # An odd number of cache lines to a row spreads the triangle over all the sets of the cache.
-    columns = aligned_zeros((n_blocks, width, padded(width) | LANES), layout.dtype)
-    columns[:, range(width), range(width)] = 1.0
-    diagonal, units, ceiling = aligned_zeros(shape), aligned_zeros(shape), 0.0
+    columns, padded_diagonal = zero_covariances(n_blocks, width, layout.dtype)
+    diagonal, units, ceiling = padded_diagonal[:, :width], aligned_zeros(shape), 0.0
     if layout.spread is not None:
         units[:] = layout.spread**-2.0
         diagonal[:] = confidence / units
@@ -252,9 +263,10 @@ def start_estimator(
         process_noise,
         drift,
         ceiling,
-        youth=len(_PRIOR_STAGES) * width * managed,
+        youth=len(GRADUAL_PRIOR) * width * managed,
+        stages=np.array(stages),
         columns=columns,
-        diagonal=diagonal,
+        diagonal=padded_diagonal,
         units=units,
         prior=np.zeros(shape),
         origin=layout.start,

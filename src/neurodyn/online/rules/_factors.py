@@ -3,7 +3,7 @@
 In this form P stays positive whatever the rounding, keeps its accuracy where the plain matrix
 would need twice the digits, and takes half the memory traffic. Row j of `columns` holds column j
 of U, its unit diagonal included, padded with zeros to whole vectors. The updates are Bierman's and
-Agee and Turner's.
+Agee and Turner's. Columns are taken in fours, so their number is padded too, with zeros in D.
 """
 
 from typing import Any
@@ -11,8 +11,18 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
-from neurodyn._simd import add_scaled, dot, exchange, padded, squared
+from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import LANES, add_scaled, aligned_zeros, dot, four_dots, padded, squared
+from neurodyn._simd.lanes import lanes_at, short_loop
+
+
+def zero_covariances(count: int, width: int, dtype: Any) -> tuple[Array, Array]:
+    """Return the columns and the diagonals of `count` matrices of zeros."""
+    n_columns = width + -width % 4
+    # An odd number of cache lines to a row spreads the triangle over all the sets of the cache.
+    columns = aligned_zeros((count, n_columns, padded(width) | LANES), dtype)
+    columns[:, range(width), range(width)] = 1.0
+    return columns, aligned_zeros((count, n_columns))
 
 
 @subroutine
@@ -22,19 +32,56 @@ def absorb(columns: Array, diagonal: Array, gradient: Array, noise: float, gain:
     Returns the variance of its error; the weights should move by ``gain * error`` over that.
     A negative variance takes back an earlier measurement.
     """
-    gain[:] = 0.0
+    for at in range(0, len(gain), LANES):
+        short_loop()
+        gain[lanes_at(at)] = 0.0 * gradient[lanes_at(at)]
     variance, reciprocal = noise, 1.0 / noise
-    for j in range(len(diagonal)):
-        if diagonal[j] == 0:
-            continue
-        column, length, before = columns[j], padded(j + 1), variance
-        projection = dot(column, gradient, length)
-        weighted = diagonal[j] * projection.conjugate()
-        exchange(column, -projection * reciprocal, gain, weighted, length)
-        variance = before + (weighted * projection).real
-        reciprocal = 1.0 / variance
-        diagonal[j] *= before * reciprocal
+    length = _length(diagonal, 0)
+    projections, j = four_dots(columns, 0, gradient, length), 0
+    while j < len(diagonal):
+        a, variance, reciprocal = _shrink(diagonal, j, projections[0], variance, reciprocal)
+        b, variance, reciprocal = _shrink(diagonal, j + 1, projections[1], variance, reciprocal)
+        c, variance, reciprocal = _shrink(diagonal, j + 2, projections[2], variance, reciprocal)
+        d, variance, reciprocal = _shrink(diagonal, j + 3, projections[3], variance, reciprocal)
+        # The next projections give the processor work while it waits for these divisions.
+        next_length, at = _length(diagonal, j + 4), 0
+        projections = four_dots(columns, j + 4, gradient, next_length)
+        while at < length:
+            short_loop()
+            part = _exchange(columns, lanes_at(j, at), a, gain[lanes_at(at)])
+            part = _exchange(columns, lanes_at(j + 1, at), b, part)
+            part = _exchange(columns, lanes_at(j + 2, at), c, part)
+            gain[lanes_at(at)] = _exchange(columns, lanes_at(j + 3, at), d, part)
+            at += LANES
+        j, length = j + 4, next_length
     return variance
+
+
+@kernel
+def _length(diagonal: Array, first: int) -> int:
+    """Return how far four columns reach, or zero if they are out of use."""
+    if first >= len(diagonal):
+        return 0
+    total = diagonal[first] + diagonal[first + 1] + diagonal[first + 2] + diagonal[first + 3]
+    return padded(first + 1) if total != 0 else 0
+
+
+@kernel
+def _shrink(diagonal: Array, j: int, projection: Any, variance: float, reciprocal: float) -> Any:
+    """Update one entry of D. Return the factors for `_exchange`, and the variance so far."""
+    weighted = diagonal[np.uint64(j)] * projection.conjugate()
+    grown = variance + (weighted * projection).real
+    new_reciprocal = 1.0 / grown
+    diagonal[np.uint64(j)] *= variance * new_reciprocal
+    return (-projection * reciprocal, weighted), grown, new_reciprocal
+
+
+@kernel
+def _exchange(columns: Array, place: Any, factors: tuple[Any, Any], gain: Any) -> Any:
+    """Update a vector of one column from the gain so far, and return its share added to that."""
+    old = columns[place]
+    columns[place] = old + factors[0] * gain
+    return gain + factors[1] * old
 
 
 @subroutine
@@ -57,7 +104,7 @@ def widen(columns: Array, diagonal: Array, index: int, variance: float, work: Ar
 @subroutine
 def add_product(columns: Array, diagonal: Array, gradient: Array, factor: Any, to: Array) -> None:
     """Do ``to += factor * P @ conj(gradient)``."""
-    for j in range(len(diagonal)):
+    for j in range(len(to)):
         projection = dot(columns[j], gradient, j + 1)
         add_scaled(to, factor * diagonal[j] * projection.conjugate(), columns[j], j + 1)
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from neurodyn._checks import as_real
 from neurodyn.online._settings import check_field
 from neurodyn.online.contracts import Layout, Rule
-from neurodyn.online.rules._estimator import start_estimator
+from neurodyn.online.rules._estimator import GRADUAL_PRIOR, start_estimator
 
 # The signal-to-noise ratio that RLS assumes for a scaled model. Where the gradient depends on the
 # weights, early gradients mislead, and must be trusted less.
@@ -30,8 +30,10 @@ class RLS(Rule):
         Above 0 and at most 1. The memory is about ``1 / (1 - forgetting)`` samples, by default
         1000 or 100 for each weight, whichever is more.
     initial_covariance : float, optional
-        The reciprocal of a ridge penalty. By default `FIR` and `Linear` end at plain least squares
-        in any units, and scaled models get a light ridge.
+        The reciprocal of a ridge penalty. By default scaled models get a light ridge, and `FIR` and
+        `Linear` give plain least squares in any units. With ``forgetting=1.0`` that holds from the
+        first sample for `Linear`, and after two for each weight for `FIR`. Otherwise a ridge
+        steadies the first fits, and is gone after eight samples for each weight.
 
     Examples
     --------
@@ -57,12 +59,17 @@ class RLS(Rule):
 
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
+        stages: tuple[float, ...] = GRADUAL_PRIOR
+        if self.forgetting == 1:
+            # While a delay line fills, least squares is a deconvolution, and magnifies the noise.
+            stages = stages[-1:] if layout.raw_columns else (stages[0], stages[-1])
         return start_estimator(
             layout,
             self.initial_covariance,
             _LINEAR_CONFIDENCE if layout.linear else _NONLINEAR_CONFIDENCE,
             forgetting=self.forgetting or 1 - 1 / max(1000, 100 * layout.width),
             noise=1.0,
+            stages=stages,
         )
 
 
