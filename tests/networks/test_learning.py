@@ -5,6 +5,7 @@ from scipy.signal import lfilter
 
 import neurodyn as nd
 from neurodyn import networks as nn
+from neurodyn.forecasting.series import mackey_glass
 from neurodyn.networks._poles import LARGEST_RADIUS, find_filters, stabilize
 from neurodyn.online.rules import RLS, Gradient, Kalman
 
@@ -110,6 +111,29 @@ def test_the_default_learner_follows_a_pure_integrator(seed):
 def test_the_default_learner_fits_a_sharp_saturated_resonance_in_a_free_run(network):
     y = 1000 + 200 * np.tanh(lfilter([0, 0.1], [1, -1.87, 0.958], X))
     assert relative_error(network, 50 * X + 3, y) < 0.3
+
+
+def smooth_record(seed):
+    """On smooth data, small changes of the weights could steer an unstable network."""
+    series = mackey_glass(5006)
+    return series[:-6] + 0.002 * np.random.default_rng(seed).normal(size=5000), series[6:]
+
+
+def test_the_default_learner_leaves_an_unstable_spell():
+    errors = [relative_error(nn.state_space(1, 3, 4, seed=s), *smooth_record(s)) for s in range(8)]
+    assert max(errors) < 1
+    assert np.median(errors) < 0.2
+
+
+def test_a_network_that_learnt_a_slow_plant_stays_near_it_when_held():
+    def held_error(seed):
+        x = np.random.default_rng(seed).normal(size=6000)
+        y, learner = lfilter([1], [1, -0.99], x), nd.Learner(nn.williams_zipser(1, 4, seed=seed))
+        learner.run(x[:5000], y[:5000])
+        learner.adapting = False
+        return np.sqrt(np.mean((y[5000:] - learner.run(x[5000:], y[5000:])) ** 2)) / y.std()
+
+    assert np.median([held_error(seed) for seed in range(20)]) < 0.7
 
 
 def test_the_corrected_state_is_that_of_the_new_weights_to_first_order(case):

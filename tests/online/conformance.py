@@ -124,10 +124,11 @@ class Conformance:
         assert_array_equal(learner.weights, weights)
 
     def test_defaults_do_as_well_in_any_units(self, model, rule):
-        has_raw_bias = model.regression and getattr(rule, "step_size", None)
-        if has_raw_bias or not (model.scaled or rule.is_bounded()):
-            rule = nd.rules.Gradient()  # a fixed step size has units of its own, as has a raw bias
-        xs, ys = signals(model, 600)
+        if not (model.scaled or rule.is_bounded()):
+            rule = nd.rules.Gradient()  # a fixed step size has units of its own
+        # A given step size starts on the raw columns, and takes a while to live that down.
+        starts_raw = model.regression and getattr(rule, "step_size", None)
+        xs, ys = signals(model, 1500 if starts_raw else 600)
 
         def late_error(x_unit, y_unit):
             errors = ys - nd.Learner(model, rule).run(x_unit * xs, y_unit * ys) / y_unit

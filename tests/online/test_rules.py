@@ -4,6 +4,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import toeplitz
 
 import neurodyn as nd
 from neurodyn.models import Linear
@@ -42,6 +43,32 @@ def test_normalized_rule_is_the_textbook_one_on_a_steady_signal(smoothing):
     assert_allclose(final_weights(Normalized(0.7, smoothing=smoothing), xs, ys), w, rtol=1e-11)
 
 
+@pytest.mark.parametrize("columns", ["white", "positive", "delayed"])
+def test_a_given_step_size_is_the_textbook_one_on_columns_that_are_alike(columns):
+    xs, ys = regression(400, 24)
+    xs = {"white": xs, "positive": abs(xs[:, :3]), "delayed": toeplitz(xs[:, 0], np.zeros(24))}
+    w, rows = 0, np.c_[xs[columns], np.ones(400)]
+    for x, y in zip(rows, ys, strict=True):
+        w += 0.3 * (y - np.sum(w * x)) * x / (x @ x)
+    assert_allclose(final_weights(Normalized(0.3), xs[columns], ys, bias=True), w, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("unit", "offset"), [([1, 1e3, 1e-3], 0), (1e-3, 0), (1e4, 0), (1, 10)])
+def test_a_given_step_size_copes_with_columns_that_are_unlike(unit, offset):
+    xs, ys = regression(600, 3)
+    assert errors_of(Normalized(0.5), offset + xs * unit, ys + 2)[300:].std() < 0.13
+
+
+def test_a_state_saved_with_no_measurements_of_the_columns_goes_on():
+    xs, ys = regression(200, 3)
+    learner, resumed = nd.Learner(Linear(3), Normalized(0.5)), nd.Learner.__new__(nd.Learner)
+    learner.run(xs[:50], ys[:50])
+    state = learner.__getstate__()
+    state["memory"] = {name: a for name, a in state["memory"].items() if "standard" not in name}
+    resumed.__setstate__(state)
+    assert_allclose(resumed.run(xs[50:], ys[50:]), learner.run(xs[50:], ys[50:]), rtol=1e-12)
+
+
 def test_a_given_floor_limits_the_step():
     assert final_weights(Normalized(1.0, floor=4.0), np.ones((1, 1)), [1.0]) == 0.25
 
@@ -55,6 +82,21 @@ def test_rls_is_weighted_least_squares_whatever_the_unit_of_each_column(width, f
     assert_allclose(final_weights(RLS(forgetting), xs * units, ys) * units, expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("n", [5, 6, 10, 20])
+def test_rls_that_forgets_nothing_is_least_squares_on_the_shortest_records(n):
+    xs, ys = regression(n, 4)
+    xs, units = 100 + xs[:, :1] + 0.05 * xs, np.logspace(-3, 3, 4)
+    expected = np.linalg.lstsq(np.c_[xs, np.ones(n)], ys)[0] / np.r_[units, 1]
+    assert_allclose(final_weights(RLS(1.0), xs * units, ys, bias=True), expected, rtol=1e-6)
+
+
+def test_a_filter_that_forgets_nothing_is_least_squares_after_two_samples_for_each_tap():
+    x, y = regression(32, 2)[0].T
+    learner = nd.Learner(nd.models.FIR(16), RLS(1.0))
+    assert abs(learner.run(x, y)).max() < 3 * abs(y).max()
+    assert_allclose(learner.weights, np.linalg.lstsq(toeplitz(x, np.zeros(16)), y)[0], atol=1e-9)
+
+
 @pytest.mark.parametrize("offset", [10, 1e4, 1e9])
 def test_the_bias_is_least_squares_far_from_the_origin(offset):
     xs, ys = regression(5000, 1)
@@ -62,8 +104,10 @@ def test_the_bias_is_least_squares_far_from_the_origin(offset):
     slope, level = np.polyfit(xs[:, 0] - offset, ys, 1)
     expected = slope, level - slope * offset
     assert_allclose(final_weights(RLS(1.0), xs, ys, bias=True), expected, rtol=1e-7)
-    # Process noise that costs 1% of the error moves this slope by 4%, as a standard deviation.
-    assert_allclose(final_weights(Kalman(), xs, ys, bias=True), expected, rtol=0.12)
+    # Process noise that costs 1% of the error moves the slope by 0.003, as a standard deviation.
+    assert abs(final_weights(Kalman(), xs, ys, bias=True)[0] - slope) < 0.009
+    kalman, rls = (np.mean(errors_of(rule, xs, ys)[500:] ** 2) for rule in (Kalman(), RLS(1.0)))
+    assert kalman < 1.01 * rls
 
 
 SELF_SCALING = [Gradient(), Normalized(), RLS(), Kalman()]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_count
-from neurodyn._simd import copy, copy_after
+from neurodyn._simd import copy, copy_after, dot
 from neurodyn.models._features import weigh_features, zero_weights
 from neurodyn.online._settings import as_flag, check_field
 from neurodyn.online.contracts import Model
@@ -65,6 +65,12 @@ class _Regression(NamedTuple):
         if self.bias:
             jacobian[0, len(x)] = 1.0
         weigh_features(weights, outputs, jacobian)
+
+    def respond(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> bool:
+        for output in range(len(outputs)):
+            own = weights[output * jacobian.shape[1] :]
+            outputs[output] = dot(own, x, len(x)) + (own[len(x)] if self.bias else 0.0)
+        return True
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ from neurodyn._calling import address_of, call_at
 from neurodyn._checks import Array
 from neurodyn._handles import handle
 from neurodyn._jit import array_type, kernel, type_of
-from neurodyn._simd import LANES
+from neurodyn._simd import LANES, energy
 from neurodyn._simd.lanes import load, load_some, repeat, short_loop, store, total
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
 from neurodyn.networks._poles import Filters, find_filters, stabilize
@@ -27,8 +27,9 @@ from neurodyn.networks.parts import Link
 
 # A state this large counts as divergence even while a bounded activation hides it.
 _STATE_LIMIT = 1e100
-# Through a chaotic spell sensitivities grow without end, though the state stays bounded.
-_SENSITIVITY_LIMIT = 1e12
+# Over the size of the network's values. In an unstable spell sensitivities grow without end. Tiny
+# changes of the weights could then steer the state, and the weights would never leave that spell.
+_SENSITIVITY_LIMIT = 1e4
 
 
 class Move(NamedTuple):
@@ -66,6 +67,11 @@ class NetworkKernel(NamedTuple):
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
         """Compute the outputs and their Jacobian, leaving the state as it is."""
         call_at(self.evaluate_at, self.tables, weights, x, outputs, jacobian)
+
+    def respond(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> bool:
+        """Compute the outputs alone."""
+        call_at(self.evaluate_at, self.tables, weights, x, outputs, jacobian[:0])
+        return True
 
     def advance(self, x: Array, targets: Array, outputs: Array) -> None:
         """Make the last evaluation part of the state."""
@@ -134,10 +140,13 @@ def _compute(tables: _Tables, weights: Array, x: Array, outputs: Array, jacobian
         short_loop()
         values[len(wiring.successors) + channel] = x[channel]
     forward(wiring, weights, tables.frame)
-    differentiate(wiring, weights, tables.frame, tables.plan, tables.rows)
     bounded = is_bounded(wiring, values, _STATE_LIMIT)
     for output in range(wiring.n_outputs):
+        short_loop()
         outputs[output] = values[wiring.output_at + output] if bounded else math.inf
+    if len(jacobian):
+        differentiate(wiring, weights, tables.frame, tables.plan, tables.rows)
+    for output in range(len(jacobian)):
         copy_row(tables.rows, wiring.output_at + output, jacobian[output])
 
 
@@ -163,7 +172,8 @@ def _shift_state(tables: _Tables, change: Array) -> None:
             sums += row * load_some(change, at, len(change) - at)
             squares += row * row
         tables.frame.values[slot] += total(sums)
-    size = math.sqrt(total(squares))
-    if size > _SENSITIVITY_LIMIT:
+    values = tables.frame.values
+    excess = total(squares) / (_SENSITIVITY_LIMIT**2 * energy(values, len(values)))
+    if excess > 1:
         for at in range(0, len(entries), LANES):
-            store(entries, at, load(entries, at) * (_SENSITIVITY_LIMIT / size))
+            store(entries, at, load(entries, at) / math.sqrt(excess))

@@ -1,5 +1,7 @@
 """Samples as users give them, checked and put in the form that the drivers trust."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,9 +9,28 @@ from neurodyn._checks import Array, as_numbers, check_finite
 from neurodyn._labels import is_labelled
 from neurodyn.online.engine import LARGEST
 
+LARGEST_SAMPLE = LARGEST / 1e4
 FLOAT64 = np.dtype(np.float64)
 REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})
-_COMPLEX_TYPES = (complex, np.complex128)
+_COMPLEX_TYPES = frozenset({complex, np.complex128, np.complex64})
+
+
+def put_sample(slot: Array, value: Any) -> bool:
+    """Copy a sample into `slot` and return True, if it plainly fits; else leave it to `as_row`."""
+    if (kind := type(value)) is np.ndarray:
+        if value.shape != slot.shape:
+            return False
+        if value.dtype is slot.dtype or _fits(value.dtype.type, slot):
+            slot[...] = value
+            return True
+    elif len(slot) == 1 and (kind is float or _fits(kind, slot)):
+        slot[0] = value
+        return True
+    return False
+
+
+def _fits(kind: type, slot: Array) -> bool:
+    return kind in REAL_TYPES or (kind in _COMPLEX_TYPES and slot.dtype is not FLOAT64)
 
 
 def as_rows(values: ArrayLike, name: str, width: int, *, real: bool) -> Array:
@@ -26,10 +47,6 @@ def as_rows(values: ArrayLike, name: str, width: int, *, real: bool) -> Array:
 
 def as_row(value: ArrayLike, name: str, width: int, *, real: bool) -> Array:
     """Return one sample as an array of one row."""
-    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape == (width,):
-        return value[None]
-    if type(value) in _COMPLEX_TYPES and width == 1 and not real:
-        return np.array(value, ndmin=2)
     array = as_numbers(value, name, real=real)
     if array.ndim > 1 or array.size != width:
         wanted = "one number" if width == 1 else f"a vector of {width} numbers"
@@ -63,7 +80,7 @@ def check_values(values: ArrayLike | None, name: str, *, allow_nan: bool = False
         return
     array = as_numbers(values, name)
     check_finite(array, name, allow_nan=allow_nan)
-    if (sizes := np.nan_to_num(abs(array))).max(initial=0.0) > LARGEST / 1e4:
-        index = np.unravel_index(sizes.argmax(), array.shape)
+    if (too_large := abs(array) > LARGEST_SAMPLE).any():
+        index = np.unravel_index(too_large.argmax(), array.shape)
         where = f"{name}[{', '.join(map(str, index))}]" if index else name
         raise ValueError(f"{where} is {array[index]}, too large to square; rescale {name}.")

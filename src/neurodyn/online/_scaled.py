@@ -8,7 +8,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
 from neurodyn.online.contracts import Model
-from neurodyn.online.engine import BAD_INPUT, LARGEST, LEARNED, STRAINED, Engine, forecast, learn
+from neurodyn.online.engine import BAD_INPUT, LARGEST, LEARNED, STRAINED, Engine, learn, peek
 from neurodyn.online.memory import Memory
 from neurodyn.online.scaling import Scaling
 
@@ -64,10 +64,10 @@ class Scaled(NamedTuple):
         self.strain[0] = max(_STRAIN_DECAY * self.strain[0], 1e-9) + outside
         return STRAINED if self.strain[0] > STRAIN_LIMIT else LEARNED
 
-    def forecast(self, x: Array, outputs: Array) -> None:
+    def peek(self, x: Array, outputs: Array) -> None:
         """Put the forecast in `outputs`, and change nothing."""
         _scale(self.x, x, self.x_offset, self.x_scale, self.input_limit, self.clip)
-        forecast(self.inner, self.x, outputs)
+        peek(self.inner, self.x, outputs)
         _restore_units(self, outputs)
 
     def memory(self) -> Memory:

@@ -10,7 +10,7 @@ from neurodyn._checks import Array
 from neurodyn._handles import contents, handle
 from neurodyn._jit import array_type, compiled, kernel, type_of, types
 from neurodyn._simd import copy, energy
-from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, forecast, learn
+from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, learn, peek
 
 # Entries of `Stream.counts`. COUNTDOWN is the samples to learn before the learner's next review.
 SAMPLES, MISSING, ADAPTING, COUNTDOWN = range(4)
@@ -80,12 +80,31 @@ def _take_vector(held: Any, x: Array, y: float) -> float:
 
 
 @kernel
-def _forecast_one(held: Any) -> float:
+def _take_stored(held: Any) -> bool:
     stream = contents(held)
-    if not energy(stream.x, len(stream.x)) < LARGEST:
-        return math.nan
-    forecast(stream.engine, stream.x, stream.outputs)
-    return stream.outputs[0]
+    return _take(stream, stream.x, stream.targets, stream.outputs)
+
+
+@kernel
+def _peek_at(stream: Stream, x: Array, outputs: Array) -> bool:
+    if not energy(x, len(x)) < LARGEST**2:
+        return False
+    peek(stream.engine, x, outputs)
+    return True
+
+
+@kernel
+def _peek_at_stored(held: Any) -> bool:
+    stream = contents(held)
+    return _peek_at(stream, stream.x, stream.outputs)
+
+
+@kernel
+def _peek_at_rows(stream: Stream, xs: Array, outputs: Array) -> bool:
+    all_usable = True
+    for k in range(len(xs)):
+        all_usable &= _peek_at(stream, xs[k], outputs[k])
+    return all_usable
 
 
 def _run(held: Any, xs: Array, ys: Array, outputs: Array, start: int, stop: int) -> int:
@@ -113,21 +132,24 @@ def _step_vector(held: Any, x: Array, y: float) -> float:
     return _take_vector(held, x, y)
 
 
-def _predict_one(held: Any) -> float:
-    return _forecast_one(held)
+def _step_stored(held: Any) -> bool:
+    return _take_stored(held)
 
 
-def _predict(held: Any, xs: Array, outputs: Array) -> None:
-    engine = held.value.engine
-    for k in range(len(xs)):
-        forecast(engine, xs[k], outputs[k])
+def _predict_stored(held: Any) -> bool:
+    return _peek_at_stored(held)
+
+
+def _predict(held: Any, xs: Array, outputs: Array) -> bool:
+    return _peek_at_rows(held.value, xs, outputs)
 
 
 class Drivers:
     """The entry points for one stream, each compiled when it is first wanted.
 
-    They trust their arrays. `run` and `trace` return the row at which they stopped, and the two
-    steps return NaN, when `Stream.status` has something to say.
+    They trust their arrays. `run` and `trace` return the row at which they stopped, and the steps
+    return NaN or False, when `Stream.status` has something to say. The predictions return False
+    for a bad input.
     """
 
     def __init__(self, stream: Stream, traced: tuple[Array, Array] | None = None) -> None:
@@ -162,11 +184,16 @@ class Drivers:
         return self._compile(_step_vector, vector, types.float64)
 
     @functools.cached_property
+    def step_stored(self) -> Any:
+        """Take nothing, and work on the sample that the stream holds."""
+        return self._bind(_step_stored)
+
+    @functools.cached_property
     def predict(self) -> Any:
         """Take ``(xs, outputs)``."""
         return self._bind(_predict, self._rows, self._rows)
 
     @functools.cached_property
-    def predict_one(self) -> Any:
-        """Take nothing, and return the one real output for `Stream.x`, or NaN if that is bad."""
-        return self._bind(_predict_one)
+    def predict_stored(self) -> Any:
+        """Take nothing, and work on the input that the stream holds."""
+        return self._bind(_predict_stored)

@@ -22,8 +22,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Model(abc.ABC):
     """The description of something that predicts, with derivatives by its weights.
 
-    Its kernel has the method `evaluate`, and may have `advance`, `constrain` and `observe`. That of
-    a recurrent model also has `shift`.
+    Its kernel has the method `evaluate`, and may have `respond`, `advance`, `constrain` and
+    `observe`. That of a recurrent model also has `shift`.
 
     Attributes
     ----------
@@ -144,6 +144,12 @@ def call_if_present(part: object, method: str, *arguments: Any) -> Any:
 def evaluate(model: Any, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
     """Fill all of `outputs` and of `jacobian`, one row for each output, and commit nothing."""
     model.evaluate(weights, x, outputs, jacobian)
+
+
+@optional
+def respond(model: Any, weights: Array, x: Array, outputs: Array, jacobian: Array) -> bool:
+    """Fill only `outputs`, if that is quicker than `evaluate`, and return True."""
+    return call_if_present(model, "respond", weights, x, outputs, jacobian)
 
 
 @optional

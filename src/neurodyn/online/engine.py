@@ -18,6 +18,7 @@ from neurodyn.online.contracts import (
     observe,
     optional,
     recover,
+    respond,
     shift,
     update,
 )
@@ -43,8 +44,14 @@ def learn(engine: Any, x: Array, targets: Array, outputs: Array, adapt: bool) ->
 
 @generic
 def forecast(engine: Any, x: Array, outputs: Array) -> None:
-    """Put the forecast in `outputs`, and change nothing."""
+    """Put the forecast in `outputs`, and change nothing. The model can then `advance`."""
     engine.forecast(x, outputs)
+
+
+@generic
+def peek(engine: Any, x: Array, outputs: Array) -> None:
+    """Like `forecast`, but quicker, since the model will not advance."""
+    engine.peek(x, outputs)
 
 
 @optional
@@ -173,6 +180,11 @@ class Engine(NamedTuple):
     def forecast(self, x: Array, outputs: Array) -> None:
         """See `forecast`."""
         evaluate(self.model, self.weights, x, outputs, self.jacobian)
+
+    def peek(self, x: Array, outputs: Array) -> None:
+        """See `peek`."""
+        if not respond(self.model, self.weights, x, outputs, self.jacobian):
+            forecast(self, x, outputs)
 
     def memory(self) -> Memory:
         """Return views of the weights and of the state of the model and the rule."""

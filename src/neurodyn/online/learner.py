@@ -17,6 +17,7 @@ from neurodyn.online._samples import (
     as_row,
     as_rows,
     check_values,
+    put_sample,
 )
 from neurodyn.online._session import Record, Session, Setup
 from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES
@@ -167,26 +168,26 @@ class Learner:
         return self._convert_and_step(x, y)
 
     def _convert_and_step(self, x: Any, y: Any) -> Any:
-        model = self._session.setup.model
-        row = as_row(() if x is None else x, "x", model.n_inputs, real=self._real_only)
-        if self._step_vector and type(y) in REAL_TYPES and row.dtype is FLOAT64:
-            return self.step(row[0], float(y))
-        targets = as_row(y, "y", model.n_outputs, real=self._real_only)
-        session = self._session_for(row, targets)
+        session = self._session
+        if not (put_sample(session.stream.x, x) and put_sample(session.stream.targets, y)):
+            model, real = session.setup.model, self._real_only
+            row = as_row(() if x is None else x, "x", model.n_inputs, real=real)
+            targets = as_row(y, "y", model.n_outputs, real=real)
+            session = self._session_for(row, targets)
+            session.stream.x[:], session.stream.targets[:] = row[0], targets[0]
+        stream, drivers = session.stream, session.drivers
         if self._is_plain and session is self._session:
-            self._held = session.drivers.held
-            if model.n_inputs == 1 and not isinstance(x, np.ndarray):
-                self._step_number = session.drivers.step_number
-                return self.step(float(row[0, 0]), float(targets[0, 0]))
-            self._step_vector = session.drivers.step_vector
-            return self.step(np.array(row[0], FLOAT64), float(targets[0, 0]))
-        outputs = np.empty((1, model.n_outputs), session.dtype)
-        row, targets = row.astype(session.dtype), targets.astype(session.dtype)
-        if not session.feed(row, targets, outputs, 0, 1, None):
+            self._held = drivers.held
+            if len(stream.x) == 1 and not isinstance(x, np.ndarray):
+                self._step_number = drivers.step_number
+                return self.step(stream.x.item(), stream.targets.item())
+            self._step_vector = drivers.step_vector
+            return self.step(stream.x, stream.targets.item())
+        if not drivers.step_stored():
             session = self._after_status(session, x, y)
         if session is not self._session:
             self._use(session)
-        return outputs[0] if model.n_outputs > 1 else outputs.item()
+        return stream.outputs.copy() if len(stream.outputs) > 1 else stream.outputs.item()
 
     def _finish_step(self, x: Any, y: Any) -> float:
         output = self._session.stream.outputs.item()
@@ -272,21 +273,17 @@ class Learner:
         Given a matrix, predict each row as if it were the next. To run a model with memory along
         a signal without learning, give `run` NaN targets, or pause `adapting`.
         """
-        if self._is_plain and (
-            (type(x) in REAL_TYPES and self._x_shape == (1,))
-            or (type(x) is np.ndarray and x.dtype is FLOAT64 and x.shape == self._x_shape)
-        ):
-            self._session.stream.x[...] = x
-            if (output := self._session.drivers.predict_one()) == output:
-                return output
+        stream = self._session.stream
+        if put_sample(stream.x, x) and self._session.drivers.predict_stored():
+            return stream.outputs.copy() if len(stream.outputs) > 1 else stream.outputs.item()
         model = self._session.setup.model
         array = as_numbers(() if x is None else x, "x", real=self._real_only)
         shaped = as_rows if array.ndim == 2 else as_row
         rows = shaped(array, "x", model.n_inputs, real=self._real_only)
-        check_values(array, "x")
         session = self._session_for(rows)
         outputs = np.empty((len(rows), model.n_outputs), session.dtype)
-        session.drivers.predict(np.ascontiguousarray(rows, session.dtype), outputs)
+        if not session.drivers.predict(np.ascontiguousarray(rows, session.dtype), outputs):
+            check_values(array, "x")
         if array.ndim == 2:
             return _indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
         return outputs[0] if model.n_outputs > 1 else outputs.item()
@@ -367,7 +364,10 @@ class Learner:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._first_setup, session = Setup(**state["first_setup"]), Session(Setup(**state["setup"]))
-        load_memory(session.memory(), state["memory"])
+        views, saved = session.memory(), state["memory"]
+        # Some files hold no measurements of a regression's columns, which then start afresh.
+        columns = {name: views[name] for name in views if name.startswith("rule.standard.")}
+        load_memory(views, saved if columns.keys() & saved.keys() else columns | saved)
         self._use(session)
 
 

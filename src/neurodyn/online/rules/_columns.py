@@ -1,6 +1,7 @@
 """A rule that sees the columns of a regression centred and scaled, while the weights stay raw."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from neurodyn.online.memory import Memory, memory_of
 _FEWEST_SAMPLES = 4  # a scale taken from fewer is too often far too small
 _VARIANCE_GROWTH = 4.0  # in one sample, so that a glitch is not taken for the column's size
 _ROUNDING = 1e-28  # a squared deviation below this share of the squared centre is no signal
+# The textbook step is kept until it looks this many times slower, judged every so many samples.
+_TOLERATED_SLOWDOWN, _VERDICT_PERIOD = 30.0, 16
 
 
 class _Columns(NamedTuple):
@@ -26,17 +29,11 @@ class _Columns(NamedTuple):
     centres: Array
     variances: Array
     origin: Array  # `Layout.start`, shared with the inner rule and moved to the first centre
-    scales: Array
+    reciprocals: Array  # of the scales
     row: Array
 
     def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
-        self.counts[block] += 1
-        if self.bias and self.counts[block] == 1:
-            for j in range(len(self.scales)):
-                self.centres[block, j] = jacobian[0, j]
-            self.origin[block, -1] += dot(self.origin[block], jacobian[0], len(self.scales))
-        if self.running:
-            _follow(self, block, jacobian[0])
+        _measure(self, block, jacobian[0])
         _enter(self, block, weights, jacobian[0])
         update(self.inner, block, weights, self.row, errors)
         _leave(self, block, weights)
@@ -54,25 +51,83 @@ class _Columns(NamedTuple):
         return memory_of(self.inner) | {f"column_{name}": getattr(self, name) for name in names}
 
 
+class _Switch(NamedTuple):
+    """Steps on the raw columns, until they prove too unlike for that."""
+
+    textbook: Any
+    standard: _Columns
+    switched: Array
+
+    def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        count = self.standard.counts[block]
+        # Columns that are delayed copies of one signal look unlike until all have filled.
+        if count % _VERDICT_PERIOD == 0 and count >= 2 * (len(weights) + _VERDICT_PERIOD):
+            self.switched[block] |= _slowdown(self.standard, block) > _TOLERATED_SLOWDOWN
+        if self.switched[block]:
+            update(self.standard, block, weights, jacobian, errors)
+        else:
+            _measure(self.standard, block, jacobian[0])
+            update(self.textbook, block, weights, jacobian, errors)
+
+    def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        if self.switched[block]:
+            repeat(self.standard, block, weights, jacobian, errors)
+        else:
+            repeat(self.textbook, block, weights, jacobian, errors)
+
+    def recover(self, excess: float) -> bool:
+        return recover(self.textbook, excess) & recover(self.standard, excess)
+
+    def memory(self) -> Memory:
+        standard = memory_of(self.standard, "standard.") | {"standard.switched": self.switched}
+        return memory_of(self.textbook) | standard
+
+
+@kernel
+def _slowdown(rule: _Columns, block: int) -> float:
+    """Estimate the mean eigenvalue of the columns' moments over the least, if uncorrelated."""
+    total, offsets, least = 1.0 * rule.bias, 1.0, math.inf
+    for j in range(len(rule.reciprocals)):
+        variance, offset = rule.variances[block, j], squared(rule.centres[block, j])
+        total += variance + offset
+        if variance > 0:
+            least, offsets = min(least, variance), offsets + offset / variance
+    return total / rule.row.shape[1] * max(1 / least, offsets * rule.bias)
+
+
+@kernel
+def _measure(rule: _Columns, block: int, x: Array) -> None:
+    rule.counts[block] += 1
+    if rule.bias and rule.counts[block] == 1:
+        for j in range(len(rule.reciprocals)):
+            rule.centres[block, j] = x[j]
+        rule.origin[block, -1] += dot(rule.origin[block], x, len(rule.reciprocals))
+    if rule.running:
+        _follow(rule, block, x)
+
+
 @kernel
 def _follow(rule: _Columns, block: int, x: Array) -> None:
     """Update each column's mean and variance, or without a bias its mean square."""
     centres, variances, count = rule.centres[block], rule.variances[block], rule.counts[block]
-    share = 1.0 / count
+    share, growth, deviations = 1.0 / count, (_VARIANCE_GROWTH - 1) * count, rule.row[0]
+    n_glitches = 0
     for j in range(len(centres)):
-        deviation = _deviation(x[j], centres[j])
-        power, limit = squared(deviation), (_VARIANCE_GROWTH - 1) * count * variances[j]
-        if power > limit > 0 and count > _FEWEST_SAMPLES:
-            deviation, power = deviation * math.sqrt(limit / power), limit
-        if rule.bias:
-            centres[j] += share * deviation
-            power *= 1 - share
-        variances[j] += share * (power - variances[j])
+        deviations[j] = _deviation(x[j], centres[j])
+        n_glitches += (squared(deviations[j]) > growth * variances[j]) & (variances[j] > 0)
+    if n_glitches and count > _FEWEST_SAMPLES:  # apart, since roots and quotients are slow
+        for j in range(len(centres)):
+            if squared(deviations[j]) > growth * variances[j] > 0:
+                deviations[j] *= math.sqrt(growth * variances[j] / squared(deviations[j]))
+    shift = share if rule.bias else 0.0
+    for j in range(len(centres)):
+        centres[j] += shift * deviations[j]
+        variances[j] += share * ((1 - shift) * squared(deviations[j]) - variances[j])
 
 
 @kernel
 def _deviation(value: Any, centre: Any) -> Any:
-    return (value - centre) * (squared(value - centre) > _ROUNDING * squared(centre))
+    return value - centre if squared(value - centre) > _ROUNDING * squared(centre) else 0.0
 
 
 @kernel
@@ -86,23 +141,31 @@ def _enter(rule: _Columns, block: int, weights: Array, x: Array) -> None:
     if rule.running:
         ready = rule.counts[block] >= _FEWEST_SAMPLES
         for j in range(len(centres)):
-            rule.scales[j] = math.sqrt(variances[j]) if variances[j] > 0 else 1.0
-            rule.row[0, j] *= ready / rule.scales[j]
-            weights[j] *= rule.scales[j]
+            scale = math.sqrt(variances[j]) if variances[j] > 0 else 1.0
+            rule.reciprocals[j] = reciprocal = 1.0 / scale
+            rule.row[0, j] *= ready * reciprocal
+            weights[j] *= scale
 
 
 @kernel
 def _leave(rule: _Columns, block: int, weights: Array) -> None:
     if rule.running:
-        for j in range(len(rule.scales)):
-            weights[j] /= rule.scales[j]
+        for j in range(len(rule.reciprocals)):
+            weights[j] *= rule.reciprocals[j]
     if rule.bias:
-        weights[-1] -= dot(weights, rule.centres[block], len(rule.scales))
+        weights[-1] -= dot(weights, rule.centres[block], len(rule.reciprocals))
 
 
 def on_standard_columns(inner: Any, layout: Layout) -> Any:
     """Wrap a first-order rule, whose one step size suits only columns of one size."""
     return _wrap(inner, layout, running=True) if layout.raw_columns else inner
+
+
+def on_standard_columns_if_unlike(start: Callable[[], Any], layout: Layout) -> Any:
+    """Like `on_standard_columns`, for a rule that should be the textbook's wherever that works."""
+    if not layout.raw_columns:
+        return start()
+    return _Switch(start(), on_standard_columns(start(), layout), np.zeros(layout.n_blocks, bool))
 
 
 def on_centred_columns(inner: Any, layout: Layout) -> Any:
@@ -124,6 +187,6 @@ def _wrap(inner: Any, layout: Layout, *, running: bool) -> _Columns:
         centres=np.zeros(shape, layout.dtype),
         variances=np.zeros(shape),
         origin=layout.start,
-        scales=np.ones(shape[1]),
+        reciprocals=np.ones(shape[1]),
         row=np.ones((1, layout.width), layout.dtype),
     )

@@ -1,6 +1,7 @@
 """First-order rules, which step along the gradient and cost O(weights) a sample."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +13,7 @@ from neurodyn._simd import add_conjugate, add_scaled, energy
 from neurodyn.online._settings import check_field
 from neurodyn.online.contracts import Layout, Rule
 from neurodyn.online.memory import Memory
-from neurodyn.online.rules._columns import on_standard_columns
+from neurodyn.online.rules._columns import on_standard_columns, on_standard_columns_if_unlike
 
 _TINY = 1e-290
 _QUIET = 1e-3  # a gradient with more than this share of the largest power is never held back
@@ -86,9 +87,10 @@ class Normalized(Rule):
     Parameters
     ----------
     step_size : float, optional
-        Between 0 and 2. With no smoothing, it is the share of each error that is removed. By
-        default it is 0.5 and, unless `floor` is given, the columns of `Linear` are standardised
-        for the step, so that their sizes and offsets do not slow it.
+        Between 0 and 2, by default 0.5. With no smoothing, it is the share of each error that is
+        removed. Unless `floor` is given, the columns of `Linear` are standardised for the step:
+        always by default, and with a given step size once their sizes or offsets would slow
+        learning thirtyfold.
     smoothing : float
         From 0 to 1. Larger values give smaller, steadier steps; 1 gives stochastic approximation.
     floor : float, optional
@@ -124,10 +126,13 @@ class Normalized(Rule):
 
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
-        step_size = self.step_size or _USUAL_STEP
-        rule = _start_scaled_step(layout, step_size, self.leakage, self.smoothing, 0.0, self.floor)
-        is_chosen = self.step_size is None and self.floor is None
-        return on_standard_columns(rule, layout) if is_chosen else rule
+        settings = self.step_size or _USUAL_STEP, self.leakage, self.smoothing, 0.0, self.floor
+        start = functools.partial(_start_scaled_step, layout, *settings)
+        if self.floor is not None:
+            return start()
+        if self.step_size is None:
+            return on_standard_columns(start(), layout)
+        return on_standard_columns_if_unlike(start, layout)
 
 
 @kernel
