@@ -74,6 +74,16 @@ def test_outputs_are_the_weights_convolved_and_never_see_their_targets():
     assert_allclose(canceller.run(FAR[6400:6464], NOISE[:64]), expected, atol=1e-10)
 
 
+def test_steps_and_predictions_match_a_run_on_several_channels():
+    xs, ys = np.c_[FAR, NOISE][:1500], np.c_[ECHO, np.roll(NOISE, 3)][:1500]
+    ys[700, 0] = np.nan
+    whole, stepped = (EchoCanceller(200, n_inputs=2, n_outputs=2) for _ in range(2))
+    outputs = [(stepped.predict(x), stepped.step(x, y)) for x, y in zip(xs, ys, strict=True)]
+    assert_allclose(outputs, np.stack([whole.run(xs, ys)] * 2, axis=1), atol=1e-9)
+    assert_allclose(stepped.weights, whole.weights, atol=1e-9)
+    assert whole.weights.reshape(2, -1).any(axis=1).all()
+
+
 def test_several_channels_and_missing_targets():
     xs = np.c_[FAR, 1e-4 * NOISE]
     echoes = np.c_[ECHO + np.roll(NOISE, 5), 1e3 * np.roll(FAR, 9)]
@@ -87,7 +97,13 @@ def test_bad_input_is_named_and_changes_nothing():
     canceller = EchoCanceller(100)
     with pytest.raises(ValueError, match=r"xs\[999\]"):
         canceller.run(np.r_[FAR[:999], np.nan], ECHO[:1000])
-    assert canceller.n_samples == 0
+    canceller.step(1.0, 1.0)
+    for x, y, words in [(np.inf, 1.0, "x is inf"), (1.0, 1e200, "y is 1e"), ([1, 2], 1, "x has")]:
+        with pytest.raises(ValueError, match=words):
+            canceller.step(x, y)
+    with pytest.raises(ValueError, match="x is nan"):
+        canceller.predict(np.nan)
+    assert canceller.n_samples == 1
 
 
 def test_the_learning_curve_is_bounded_and_does_not_depend_on_chunks():

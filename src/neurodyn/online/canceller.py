@@ -10,7 +10,8 @@ from neurodyn._checks import Array, as_count
 from neurodyn._labels import labelled_like
 from neurodyn._memory import check_fits
 from neurodyn.online._referee import Referee
-from neurodyn.online._samples import as_paired_rows, as_row, check_values
+from neurodyn.online._samples import as_paired_rows, as_row, check_values, put_sample
+from neurodyn.online._stepper import entry_point, new_stepper
 from neurodyn.online.memory import Memory, copy_memory, load_memory
 
 # These settings come from synthetic rooms, voices and noises alone. They count in blocks, so that
@@ -37,8 +38,9 @@ class EchoCanceller:
     It is a partitioned frequency-domain Kalman filter, in which each frequency has its own step
     size. That shrinks by itself while the target holds something else, such as a second voice,
     where NLMS would lose its way. Recent blocks are reused to converge sooner. Outputs have no
-    delay and never depend on their own targets. A sample costs O(log taps) in long runs, but
-    every call costs a few transforms.
+    delay and never depend on their own targets. A sample costs O(log taps) in long runs, and
+    every run costs a few transforms. `step` needs none, except that the last of each block does
+    all of that block's learning.
 
     Parameters
     ----------
@@ -84,6 +86,8 @@ class EchoCanceller:
         self._variance = np.broadcast_to(self._prior, shape).copy()  # over the energy gain
         self._input_energy, self._target_energy = np.zeros((inputs, 1, 1)), np.zeros(outputs)
         self._referee = Referee(outputs)
+        self._stepper = new_stepper(self._count, self._frame, self._targets)
+        self._take: Any = lambda commit: False  # compiled when a single sample first comes
 
     @property
     def n_samples(self) -> int:
@@ -98,9 +102,38 @@ class EchoCanceller:
 
     def step(self, x: ArrayLike, y: ArrayLike) -> Any:
         """Do `run` for one sample."""
-        row = as_row(x, "x", self.n_inputs, real=True)
-        outputs = self.run(row, as_row(y, "y", self.n_outputs, real=True))[0]
-        return outputs if self.n_outputs > 1 else outputs.item()
+        stepper = self._stepper
+        if not (put_sample(stepper.x, x) and put_sample(stepper.y, y) and self._take(True)):
+            stepper.y[:] = as_row(y, "y", self.n_outputs, real=True)
+            check_values(y, "y", allow_nan=True)
+            self._prepare(x)
+            if not self._take(True):
+                stepper.outputs[:] = self.run(stepper.x[None], stepper.y[None])
+        return stepper.outputs.copy() if self.n_outputs > 1 else stepper.outputs.item()
+
+    def predict(self, x: ArrayLike) -> Any:
+        """Return the prediction for `x` as the next sample, and change nothing."""
+        stepper = self._stepper
+        if not (put_sample(stepper.x, x) and self._take(False)):
+            self._prepare(x)
+            self._take(False)
+        return stepper.outputs.copy() if self.n_outputs > 1 else stepper.outputs.item()
+
+    def _prepare(self, x: ArrayLike) -> None:
+        """Check an input and give it to the stepper, with what that needs for the present block."""
+        stepper, block = self._stepper, self._block
+        stepper.x[:] = as_row(x, "x", self.n_inputs, real=True)
+        check_values(x, "x")
+        if stepper.prepared[0] < 0:
+            self._take = entry_point(stepper)
+        if stepper.prepared[0] != (index := self.n_samples // block):
+            window, trusted = self._window(index), self._referee.trusted[:, None]
+            window[:, 0] = rfft(self._frame[:, :block], 2 * block)
+            stepper.earlier_echo[:] = trusted * self._echo(window)
+            stepper.taps[:] = (
+                trusted[:, None] * irfft(self._response[:, :, 0])[..., :block][..., ::-1]
+            )
+            stepper.prepared[0] = index
 
     def run(self, xs: ArrayLike, ys: ArrayLike) -> Any:
         """Return the part of `ys` that is predicted from `xs`. A NaN target is a missing sample."""

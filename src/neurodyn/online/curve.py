@@ -31,10 +31,12 @@ class LearningCurve:
             merged = self._sums[:, ::2] + self._sums[:, 1::2]
             self._sums = np.concatenate([merged, np.zeros_like(merged)], axis=1)
             self._bin_length *= 2
-        bins, known = np.arange(self.n_samples, end) // self._bin_length, ~np.isnan(errors)
-        for sums, values in zip(self._sums, (np.ones(errors.shape), targets, errors), strict=True):
-            powers = np.where(known, np.abs(values) ** 2, 0.0)
-            sums += np.bincount(bins, powers.sum(axis=tuple(range(1, powers.ndim))), _BINS)
+        length, known = self._bin_length, ~np.isnan(errors)
+        bins = np.arange(self.n_samples // length, -(-end // length) if len(targets) else 0)
+        starts = np.maximum(bins * length - self.n_samples, 0) * math.prod(errors.shape[1:])
+        for sums, values in zip(self._sums, (known, targets, errors), strict=True):
+            powers = np.where(known, np.abs(values), 0.0) ** 2
+            sums[bins] += np.add.reduceat(powers.ravel(), starts)
         self.n_samples = end
 
     def powers(self) -> tuple[Array, Array, Array]:

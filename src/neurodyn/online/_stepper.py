@@ -1,0 +1,79 @@
+"""Single samples through a block filter, with no transform.
+
+Within a block the filter is fixed. So an output is the echo of earlier blocks, which is known
+beforehand, plus the first partition's taps times this block's inputs so far.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._handles import contents, handle
+from neurodyn._jit import compiled, kernel, type_of, types
+from neurodyn._simd import dot
+from neurodyn.online._samples import LARGEST_SAMPLE
+
+
+class Stepper(NamedTuple):
+    """Shares a filter's count, frame and ring of targets, and has room for one sample."""
+
+    n_samples: Array
+    frame: Array
+    targets: Array
+    prepared: Array  # the block that the next two belong to
+    earlier_echo: Array  # (n_outputs, block)
+    taps: Array  # (n_outputs, n_inputs, block), last tap first
+    x: Array
+    y: Array
+    outputs: Array
+
+
+def new_stepper(count: Array, frame: Array, targets: Array) -> Stepper:
+    """Return a stepper that is prepared for no block."""
+    n_inputs, (_, n_outputs, block) = len(frame), targets.shape
+    shapes = (n_outputs, block), (n_outputs, n_inputs, block), (n_inputs,), *[(n_outputs,)] * 2
+    return Stepper(count.reshape(1), frame, targets, np.array([-1]), *map(np.zeros, shapes))
+
+
+def entry_point(stepper: Stepper) -> Callable[[bool], bool]:
+    """Return a function that fills the outputs for the stepper's sample, and can commit it.
+
+    It returns False and commits nothing if the sample is bad, the block is not the prepared one, or
+    committing would end the block.
+    """
+    held = handle(stepper)
+    return functools.partial(compiled(_step, type_of(held), types.boolean), held)
+
+
+def _step(held: Any, commit: bool) -> bool:
+    return _take(held, commit)
+
+
+@kernel
+def _take(held: Any, commit: bool) -> bool:
+    stepper = contents(held)
+    x, y, block = stepper.x, stepper.y, stepper.taps.shape[2]
+    index, place = divmod(stepper.n_samples[0], block)
+    usable = index == stepper.prepared[0] and not (commit and place == block - 1)
+    for channel in range(len(x)):
+        usable &= abs(x[channel]) <= LARGEST_SAMPLE
+    for output in range(len(y)):
+        usable &= not (commit and abs(y[output]) > LARGEST_SAMPLE)
+    if not usable:
+        return False
+    for output in range(len(y)):
+        echo = stepper.earlier_echo[output, place]
+        for channel in range(len(x)):
+            taps, inputs = stepper.taps[output, channel], stepper.frame[channel]
+            echo += dot(taps[block - 1 - place :], inputs[block:], place) + taps[-1] * x[channel]
+        stepper.outputs[output] = echo
+    if commit:
+        for channel in range(len(x)):
+            stepper.frame[channel, block + place] = x[channel]
+        for output in range(len(y)):
+            stepper.targets[index % len(stepper.targets), output, place] = y[output]
+        stepper.n_samples[0] += 1
+    return True
