@@ -79,7 +79,7 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
         usual = 1 if model.linear else min(math.ceil(_UPDATES_WANTED / len(xs)), _MOST_PASSES)
         for _ in range(usual if self.passes is None else as_count(self.passes, "passes")):
             rows = order.permutation(len(xs))
-            learner.run(xs[rows], ys[rows])
+            learner.run(xs.take(rows, axis=0), ys.take(rows, axis=0))
         self.learner_, self._flat = learner, flat
         return self
 
@@ -100,15 +100,23 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
 
     def predict(self, X: ArrayLike) -> Array:
         """Return a prediction for each row, and learn nothing."""
-        check_is_fitted(self)
-        outputs = self.learner_.predict(validate_data(self, X, reset=False, dtype=np.float64))
+        if not self._is_like_before(xs := X):
+            check_is_fitted(self)
+            xs = validate_data(self, X, reset=False, dtype=np.float64)
+        outputs = self.learner_.predict(xs)
         return outputs if self._flat else outputs.reshape(len(outputs), -1)
 
-    def _checked(self, X: ArrayLike, y: ArrayLike, *, reset: bool) -> tuple[Array, Array, bool]:
-        xs, ys = validate_data(
-            self, X, y, reset=reset, dtype=np.float64, multi_output=True, y_numeric=True
-        )
+    def _checked(self, X: Any, y: Any, *, reset: bool) -> tuple[Array, Array, bool]:
+        xs, ys = X, y
+        if reset or not (self._is_like_before(xs) and _is_clean(ys) and len(ys) == len(xs)):
+            options = {"dtype": np.float64, "multi_output": True, "y_numeric": True}
+            xs, ys = validate_data(self, X, y, reset=reset, **options)
         return xs, np.asarray(ys, np.float64).reshape(len(xs), -1), ys.ndim == 1
+
+    def _is_like_before(self, X: Any) -> bool:
+        """Tell whether `X` can skip scikit-learn's checks, which cost as much as many rows."""
+        is_known = self.__sklearn_is_fitted__() and not hasattr(self, "feature_names_in_")
+        return is_known and _is_clean(X) and X.shape[1:] == (self.n_features_in_,)
 
     def _rule_for(self, model: Model) -> Rule:
         if self.rule is not None:
@@ -119,17 +127,21 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
         return hasattr(self, "learner_")
 
 
+def _is_clean(values: Any) -> bool:
+    if type(values) is not np.ndarray or values.dtype != np.float64 or values.ndim not in (1, 2):
+        return False
+    return values.size > 0 and bool(np.isfinite(values).all())
+
+
 class LinearRegressor(OnlineRegressor):
     """`neurodyn.models.Linear`: with the default rule, least squares on all the rows so far.
-
-    A light ridge steadies the first fits, and is gone after eight rows for each weight.
 
     Examples
     --------
     >>> x = np.arange(20.0)[:, None]
     >>> y = 2 * x[:, 0] + 5
     >>> line = LinearRegressor().partial_fit(x[:10], y[:10]).partial_fit(x[10:], y[10:])
-    >>> line.coef_.round(4), round(line.intercept_, 4)
+    >>> line.coef_.round(8), round(line.intercept_, 8)
     (array([2.]), 5.0)
     """
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from neurodyn._checks import Array, as_count, as_finite, as_real
 from neurodyn._memory import check_fits
+from neurodyn._simd import LANES, copy, padded_zeros
+from neurodyn._simd.exponential import exponential_parts
+from neurodyn._simd.lanes import if_above, lanes_at, repeat, short_loop
 from neurodyn.models._features import OnUnitBox, weigh_features, zero_weights
 from neurodyn.online._settings import check_field
 from neurodyn.online.scaling import Scaling
@@ -85,11 +88,11 @@ class RBF(OnUnitBox):
         """Return the model with its centres where these inputs are."""
         if self.centres is not None:
             return self
-        distinct = np.unique(xs, axis=0)
-        if len(distinct) > self.n_centres:
-            return dataclasses.replace(self, placed=_k_means(xs, self.n_centres))
-        spare = self._scattered()[len(distinct) :]
-        return dataclasses.replace(self, placed=np.vstack([distinct, spare]))
+        centres = _far_apart(xs, self.n_centres)
+        if len(centres) == self.n_centres:
+            return dataclasses.replace(self, placed=_k_means(xs, centres))
+        spare = self._scattered()[len(centres) :]
+        return dataclasses.replace(self, placed=np.vstack([centres, spare]))
 
     def _known_centres(self) -> Array | None:
         return self.placed if self.centres is None else self.centres
@@ -102,25 +105,32 @@ class RBF(OnUnitBox):
         centres = self._known_centres()
         centres = self._scattered() if centres is None else centres
         width = self.width or _WIDTH_IN_SPACINGS * _mean_spacing(centres)
-        return _Bells(centres.T.copy(), 1 / (2 * width**2), self.input_limit())
+        coordinates = padded_zeros(centres.T.shape)
+        coordinates[:, : len(centres)] = centres.T
+        bells = padded_zeros((len(centres),))
+        return _Bells(coordinates, bells, 1 / (2 * width**2), self.input_limit())
 
 
 class _Bells(NamedTuple):
     coordinates: Array  # of the centres, an input to a row
+    bells: Array
     sharpness: float
     limit: float
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
-        features, n_centres = jacobian[0], self.coordinates.shape[1]
-        features[:] = 0.0
-        for i in range(len(x)):
-            value = min(max(x[i], -self.limit), self.limit)
-            for j in range(n_centres):
-                features[j] += (value - self.coordinates[i, j]) ** 2
-        for j in range(n_centres):
-            exponent = self.sharpness * features[j]
-            features[j] = math.exp(-exponent) if exponent < _FAR else 0.0
-        features[n_centres] = 1.0
+        for at in range(0, len(self.bells), LANES):
+            squares = repeat(0.0)
+            for i in range(len(x)):
+                short_loop()
+                gaps = self.coordinates[lanes_at(i, at)] - min(max(x[i], -self.limit), self.limit)
+                squares += gaps * gaps
+            exponents = self.sharpness * squares
+            scale, even, odd = exponential_parts(0.0 - exponents)
+            bells = scale * (even + odd) / (even - odd)
+            self.bells[lanes_at(at)] = if_above(_FAR, exponents, bells, 0.0)
+        n_centres = jacobian.shape[1] - 1
+        copy(jacobian[0], self.bells, n_centres)
+        jacobian[0, n_centres] = 1.0
         weigh_features(weights, outputs, jacobian)
 
 
@@ -131,28 +141,36 @@ def _as_centres(value: Any, name: str, n_inputs: int) -> Array:
     return centres.reshape(-1, n_inputs).copy()
 
 
-def _squared_distances(points: Array, centres: Array) -> Array:
-    points, centres = points - centres[0], centres - centres[0]  # an offset would cancel badly
-    return (points**2).sum(axis=1)[:, None] - 2 * points @ centres.T + (centres**2).sum(axis=1)
-
-
 def _mean_spacing(centres: Array) -> float:
     distinct = np.unique(centres, axis=0)
     if len(distinct) == 1:
         return 1.0
-    distances = _squared_distances(distinct, distinct)
+    distinct = distinct - distinct[0]  # an offset would cancel badly
+    squares = (distinct**2).sum(axis=1)
+    distances = squares[:, None] - 2 * distinct @ distinct.T + squares
     np.fill_diagonal(distances, np.inf)
     return float(np.sqrt(abs(distances.min(axis=1))).mean())
 
 
-def _k_means(points: Array, count: int) -> Array:
-    """Start each centre as far from the others as can be, which needs no random numbers."""
-    centres, nearest = np.empty((count, points.shape[1])), np.full(len(points), np.inf)
-    for centre in centres:
-        centre[:] = points[nearest.argmax()]
-        nearest = np.minimum(nearest, ((points - centre) ** 2).sum(axis=1))
+def _far_apart(points: Array, count: int) -> Array:
+    """Return up to `count` distinct points, each as far from the earlier ones as can be."""
+    coordinates, nearest = points.T.copy(), np.full(len(points), np.inf)
+    chosen: list[int] = []
+    while len(chosen) < count and nearest[farthest := int(nearest.argmax())] > 0:
+        gaps = coordinates - coordinates[:, farthest, None]
+        nearest = np.minimum(nearest, (gaps * gaps).sum(axis=0))
+        chosen.append(farthest)
+    return points[chosen]
+
+
+def _k_means(points: Array, centres: Array) -> Array:
+    origin, count = centres[0], len(centres)  # an offset would cancel badly
+    points, centres = points - origin, centres - origin
     for _ in range(_CLUSTER_PASSES):
-        members = _squared_distances(points, centres).argmin(axis=1) == np.arange(count)[:, None]
-        sizes = members.sum(axis=1, keepdims=True)
-        centres = np.where(sizes, members @ points / np.maximum(sizes, 1), centres)
-    return centres
+        closeness = points @ centres.T
+        closeness -= (centres**2).sum(axis=1) / 2
+        homes = closeness.argmax(axis=1)
+        sizes = np.bincount(homes, minlength=count)[:, None]
+        sums = np.column_stack([np.bincount(homes, column, count) for column in points.T])
+        centres = np.where(sizes, sums / np.maximum(sizes, 1), centres)
+    return origin + centres

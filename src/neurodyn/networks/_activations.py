@@ -5,7 +5,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
 from neurodyn._simd import LANES, padded
-from neurodyn._simd.lanes import Lanes, if_above, load, power_of_two, rounded, store
+from neurodyn._simd.exponential import exponential_parts
+from neurodyn._simd.lanes import Lanes, if_above, load, store
 from neurodyn.networks._calls import driver
 
 ACTIVATIONS = ("linear", "tanh", "logistic", "relu", "square")
@@ -13,21 +14,17 @@ LINEAR, TANH, LOGISTIC, RELU, SQUARE = range(len(ACTIVATIONS))
 
 LARGEST_SLOPES = np.array([1.0, 1.0, 0.25, 1.0, np.inf])
 
-# ln 2 in two parts, of which the first has few enough bits that its multiples are exact.
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_LARGEST_EXPONENT = 700.0
-
 
 @kernel
 def activate(kind: int, sums: Lanes) -> tuple[Lanes, Lanes]:
     """Return the values and slopes of nonlinear units."""
     if kind == TANH:
-        scale, even, odd = _exponential(sums + sums)
+        scale, even, odd = exponential_parts(sums + sums)
         above, below = scale + 1.0, scale - 1.0
         values = (below * even + above * odd) / (above * even + below * odd)
         return values, 1.0 - values * values
     if kind == LOGISTIC:
-        scale, even, odd = _exponential(sums)
+        scale, even, odd = exponential_parts(sums)
         grown = scale * (even + odd)
         values = grown / (grown + (even - odd))
         return values, values - values * values
@@ -44,23 +41,6 @@ def curvature(kind: int, values: Lanes, slopes: Lanes) -> Lanes:
     if kind == LOGISTIC:
         return (1.0 - 2.0 * values) * slopes
     return 0.0 * slopes + (2.0 if kind == SQUARE else 0.0)
-
-
-@kernel
-def _exponential(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Return parts such that ``exp(x) = scale * (even + odd) / (even - odd)``.
-
-    The ratio is the [6/6] Padé approximant, exact to rounding on ``|r| <= ln(2) / 2``. Leaving it
-    undivided lets tanh do with one division, and without cancellation near zero.
-    """
-    x = if_above(x, _LARGEST_EXPONENT, _LARGEST_EXPONENT, x)
-    x = if_above(-_LARGEST_EXPONENT, x, -_LARGEST_EXPONENT, x)
-    doublings = rounded(x * 1.4426950408889634)
-    r = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
-    r2 = r * r
-    even = 1.0 + r2 * (5 / 44 + r2 * (1 / 792 + r2 * (1 / 665280)))
-    odd = r * (0.5 + r2 * (1 / 66 + r2 * (1 / 15840)))
-    return power_of_two(doublings), even, odd
 
 
 def derivatives(kind: int, sums: Array) -> tuple[Array, Array, Array]:

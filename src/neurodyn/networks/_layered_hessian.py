@@ -9,6 +9,7 @@ Only that triangle is computed, and each sum over samples is a matrix product. T
 part of a first layer. Samples lie on the last axis of every array.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from neurodyn._memory import check_fits
 from neurodyn.networks._activations import derivatives
 from neurodyn.networks._wiring import Layout
 
-_BLOCK_ENTRIES = 2**18
+_BLOCK_ENTRIES = 2**16
 _REMEDY = "Use hessian_product, or fewer weights or samples."
 
 
@@ -172,9 +173,13 @@ def _flat(array: Array) -> Array:
 
 
 def _lower(symmetric: Array) -> Array:
-    return symmetric[np.tril_indices(len(symmetric))]
+    return symmetric[_triangle(len(symmetric))]
 
 
+_triangle = functools.lru_cache(maxsize=16)(np.tril_indices)
+
+
+@functools.lru_cache(maxsize=16)
 def _pair_numbers(size: int) -> Array:
     """Return the place of each entry of a symmetric matrix within its lower triangle."""
     low, high = np.sort(np.indices((size, size)), axis=0)

@@ -168,22 +168,3 @@ def backward(wiring: Wiring, weights: Array, frame: Frame, adjoint: Adjoint) -> 
                     row += LANES
             store(spare, 0, sums)
             scatter(spare, fan_in - done, adjoints, wiring.sources, source_at + done)
-
-
-@subroutine
-def step_jacobian(
-    wiring: Wiring, weights: Array, frame: Frame, adjoint: Adjoint, measured: Array, out: Array
-) -> None:
-    """After a forward pass, fill `out` with d(next state, output) / d(state, input)."""
-    n_states, adjoints = len(wiring.successors), adjoint.values
-    for row in range(n_states + wiring.n_outputs):
-        for entry in range(n_states):
-            adjoints[entry] = 1.0 if entry == row else 0.0
-        retreat(wiring, adjoints, measured)
-        if row >= n_states:
-            adjoints[wiring.output_at + row - n_states] = 1.0
-        # A delay line only copies the state or an input.
-        if row >= n_states or wiring.successors[row] >= n_states + wiring.n_inputs:
-            backward(wiring, weights, frame, adjoint)
-        for column in range(n_states + wiring.n_inputs):
-            out[row, column] = adjoints[column]

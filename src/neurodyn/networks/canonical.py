@@ -6,18 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
+from neurodyn._jit import kernel
 from neurodyn._memory import check_fits
+from neurodyn._simd import LANES
+from neurodyn._simd.lanes import entry, load, repeat, short_loop, store
 from neurodyn.networks._calls import as_measured, as_signal, as_vector, driver
-from neurodyn.networks._passes import (
-    Adjoint,
-    Frame,
-    advance,
-    forward,
-    new_adjoint,
-    new_frame,
-    put,
-    step_jacobian,
-)
+from neurodyn.networks._passes import Frame, advance, clear, forward, new_frame, output_share, put
+from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Wiring
 from neurodyn.networks.network import Network
 from neurodyn.networks.stability import Stability, check_stability
@@ -95,7 +90,7 @@ class CanonicalForm:
         check_fits(8 * results.size * n_columns, "These Jacobians", "Ask for fewer points at once.")
         jacobians = np.empty((*results.shape, n_columns))
         layout = network.layout
-        scratch = new_frame(layout), new_adjoint(layout)
+        scratch = new_frame(layout), np.empty(layout.n_slots * LANES)
         _apply(layout.wiring, self.weights, *scratch, z, u, measured, results, jacobians)
         return (results[0], jacobians[0]) if single else (results, jacobians)
 
@@ -105,7 +100,7 @@ def _apply(
     wiring: Wiring,
     weights: Array,
     frame: Frame,
-    adjoint: Adjoint,
+    tangents: Array,
     z: Array,
     u: Array,
     measured: Array,
@@ -117,10 +112,47 @@ def _apply(
         put(values, 0, z, k)
         put(values, n_states, u, k)
         forward(wiring, weights, frame)
-        if jacobians.shape[2]:
-            step_jacobian(wiring, weights, frame, adjoint, measured[k], jacobians[k])
+        for first in range(0, jacobians.shape[2], LANES):
+            count = min(jacobians.shape[2] - first, LANES)
+            _push_forward(wiring, weights, frame, measured[k], first, count, tangents)
+            for row in range(jacobians.shape[1]):
+                slot = (
+                    wiring.successors[row] if row < n_states else wiring.output_at + row - n_states
+                )
+                for lane in range(count):
+                    short_loop()
+                    jacobians[k, row, first + lane] = tangents[slot * LANES + lane]
         advance(wiring, values, measured[k])
-        for entry in range(n_states):
-            results[k, entry] = values[entry]
+        for slot in range(n_states):
+            results[k, slot] = values[slot]
         for output in range(wiring.n_outputs):
             results[k, n_states + output] = values[wiring.output_at + output]
+
+
+@kernel
+def _push_forward(
+    wiring: Wiring,
+    weights: Array,
+    frame: Frame,
+    measured: Array,
+    first: int,
+    count: int,
+    tangents: Array,
+) -> None:
+    """Give each slot a vector of its derivatives by `count` neighbouring states and inputs."""
+    clear(tangents, 0, len(tangents))
+    for lane in range(count):
+        tangents[(first + lane) * LANES + lane] = 1.0
+    for group in range(len(wiring.groups)):
+        slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
+        matrix = wiring.constants if fixed else weights
+        for unit in range(size):
+            sums, row, at = repeat(0.0), weight_at + unit * fan_in, (slot + unit) * LANES
+            for k in range(fan_in):
+                source = wiring.sources[np.uint64(source_at + k)]
+                sums += entry(matrix, row + k) * load(tangents, source * LANES)
+            store(tangents, at, load(tangents, at) + entry(frame.slopes, slot + unit) * sums)
+    for index in range(len(wiring.feedback)):
+        slot, output, is_residual = unpack(wiring.feedback, index)
+        share = output_share(is_residual, measured[output])
+        store(tangents, slot * LANES, share * load(tangents, (wiring.output_at + output) * LANES))

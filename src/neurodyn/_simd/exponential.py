@@ -1,0 +1,25 @@
+"""The exponential of a whole vector."""
+
+from neurodyn._jit import kernel
+from neurodyn._simd.lanes import Lanes, if_above, power_of_two, rounded
+
+# ln 2 in two parts, of which the first has few enough bits that its multiples are exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LARGEST_EXPONENT = 700.0
+
+
+@kernel
+def exponential_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return parts such that ``exp(x) = scale * (even + odd) / (even - odd)``.
+
+    The ratio is the [6/6] Padé approximant, exact to rounding on ``|r| <= ln(2) / 2``. Leaving it
+    undivided lets tanh do with one division, and without cancellation near zero.
+    """
+    x = if_above(x, _LARGEST_EXPONENT, _LARGEST_EXPONENT, x)
+    x = if_above(-_LARGEST_EXPONENT, x, -_LARGEST_EXPONENT, x)
+    doublings = rounded(x * 1.4426950408889634)
+    r = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
+    r2 = r * r
+    even = 1.0 + r2 * (5 / 44 + r2 * (1 / 792 + r2 * (1 / 665280)))
+    odd = r * (0.5 + r2 * (1 / 66 + r2 * (1 / 15840)))
+    return power_of_two(doublings), even, odd
