@@ -1,22 +1,18 @@
 """Recurrent networks: online learning and exact derivatives."""
 
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import neurodyn as nd
-from benchmarks.harness import (
-    Comparison,
-    best_time,
-    comparison_table,
-    duration,
-    latency,
-    peak_bytes,
-    table,
-)
+from benchmarks import recurrent
+from benchmarks.harness import comparison_table, duration, table
+from benchmarks.learners import call_row, each_time, quickly, run_row
 from neurodyn import networks
+from neurodyn._threads import single_threaded_blas
 
 jax.config.update("jax_enable_x64", True)
 
@@ -66,35 +62,52 @@ def elman_runs():
         scan = jax.jit(lambda carry, samples, update=update: jax.lax.scan(update, carry, samples))
         samples, learner = (jnp.array(x), jnp.array(y)), elman_learner(n_hidden)
         gap = np.abs(learner.run(x, y) - np.asarray(scan(start, samples)[1])).max()
-        ours = best_time(lambda: learner.run(x, y))  # noqa: B023
-        theirs = best_time(lambda: jax.block_until_ready(scan(start, samples)))  # noqa: B023
-        peers = {"JAX `lax.scan`": theirs / n_samples}
-        note = f"outputs differ by {gap:.0e}"
-        yield Comparison(f"{n_hidden} units", ours / n_samples, peers, target, note)
+        peers = {"JAX `lax.scan`": jax_time(scan, start, samples) / n_samples}
+        case, note = f"{n_hidden} units", f"outputs differ by {gap:.0e}"
+        yield run_row(case, partial(learner.run, x, y), n_samples, peers, target, note)
+
+
+def jax_time(jitted, *arguments):
+    return quickly(lambda: jax.block_until_ready(jitted(*arguments)))
+
+
+def jax_step_time(update, start, x, y):
+    jitted, samples = jax.jit(update), list(zip(x.tolist(), y.tolist(), strict=True))
+
+    def steps():
+        carry = start
+        for sample in samples:
+            carry, output = jitted(carry, sample)
+        return output
+
+    return jax_time(steps) / len(samples)
 
 
 def elman_steps():
-    samples = np.column_stack(plant(20_000)).tolist()
-    learner, (start, update) = elman_learner(4), jax_elman(4)
-    jitted, few = jax.jit(update), samples[:1000]
-
-    def ours():
-        step = learner.step
-        for x, y in few:
-            step(x, y)
-
-    def theirs():
-        carry = start
-        for x, y in few:
-            carry, output = jitted(carry, (x, y))
-        return output.block_until_ready()
-
-    seconds, peers = best_time(ours) / len(few), {"JAX": best_time(theirs) / len(few)}
-    yield Comparison("4 units", seconds, peers, 20, latency(learner.step, samples))
+    (x, y), (start, update) = plant(5000), jax_elman(4)
+    peers = {"JAX": jax_step_time(update, start, x[:500], y[:500])}
+    yield call_row("4 units", elman_learner(4).step, [x.tolist(), y.tolist()], peers, 20)
 
 
-def jax_mlp_loss(sizes, x, y):
-    def loss(weights):
+def default_learning():
+    x, y = plant(2000)
+    for describe, size in product(recurrent.CATALOGUE, [2, 4, 20]):
+        network, *description = describe(size)
+        start, update, predict = recurrent.kalman_learner(*description)
+        assert len(start[0]) == network.n_weights
+        learner, case = nd.Learner(network), f"`{describe.__name__}`, {network.n_weights} weights, "
+        scan = jax.jit(partial(jax.lax.scan, update))
+        peers = {"JAX": jax_time(scan, start, (jnp.array(x[:500]), jnp.array(y[:500]))) / 500}
+        yield run_row(case + "`run`", partial(learner.run, x, y), len(x), peers)
+        peers = {"JAX": jax_step_time(update, start, x[:50], y[:50])}
+        yield call_row(case + "`step`", learner.step, [x.tolist(), y.tolist()], peers)
+        if size == 4:
+            peers = {"JAX": each_time(partial(jax.jit(predict), *start[:2]), x[:100].tolist())}
+            yield call_row(case + "`predict`", learner.predict, [x.tolist()], peers)
+
+
+def jax_mlp_loss(sizes):
+    def loss(weights, x, y):
         values = x
         for n_in, n_out in pairwise(sizes):
             matrix, weights = jnp.split(weights, [n_out * (n_in + 1)])
@@ -106,12 +119,14 @@ def jax_mlp_loss(sizes, x, y):
     return loss
 
 
-def jax_state_space_loss(network, u, y):
+def jax_state_space(network):
+    """Return the step ``(weights, z, u) -> [next z, y]``, and the run of a whole input."""
+
     def matrix(weights, target, sources):
         columns = [network.index(source, target) for source in sources]
         return weights[np.column_stack([*columns, network.bias_index(target)])]
 
-    def loss(weights):
+    def stepper(weights):
         W = matrix(weights, "hidden", ["z", "u"])
         M = jnp.vstack([matrix(weights, target, ["z", "u", "hidden"]) for target in "zy"])
 
@@ -120,45 +135,77 @@ def jax_state_space_loss(network, u, y):
             both = M @ jnp.concatenate([z, u[None], hidden, jnp.ones(1)])
             return both[:-1], both[-1]
 
-        return 0.5 * jnp.sum((y - jax.lax.scan(step, jnp.zeros(network.n_states), u)[1]) ** 2)
+        return step
 
-    return loss
-
-
-def against_jax(case, ours, theirs, weights, target=None):
-    jitted, point = jax.jit(theirs), jnp.array(weights)
-    expected = np.asarray(jitted(point))
-    gap = np.abs(ours(weights) - expected).max() / np.abs(expected).max()
-    peers = {"JAX": best_time(lambda: jitted(point).block_until_ready())}
-    note = f"relative difference {gap:.0e}"
-    return Comparison(case, best_time(lambda: ours(weights)), peers, target, note)
+    return stepper, lambda w, u: jax.lax.scan(stepper(w), jnp.zeros(network.n_states), u)[1]
 
 
-def derivatives():
-    random = np.random.default_rng(0)
-    for sizes, target in [([3, 6, 1], None), ([10, 20, 20, 3], 3)]:
-        network = networks.mlp(sizes[0], sizes[1:-1], sizes[-1])
-        x, y = random.normal(size=(1000, sizes[0])), random.normal(size=(1000, sizes[-1]))
-        case = f"Hessian, {'-'.join(map(str, sizes))} network"
-        ours, theirs = networks.Loss(network, x, y).hessian, jax.hessian(jax_mlp_loss(sizes, x, y))
-        yield against_jax(case, ours, theirs, network.initial_weights(), target)
-    network, (u, y) = networks.state_space(1, 6, 10), plant(1000)
-    loss, peer = networks.Loss(network, u, y), jax_state_space_loss(network, u, y)
-    for name, ours, theirs in [
+def against_jax(case, ours, theirs, point, target=None):
+    jitted, on_device = jax.jit(theirs), jnp.array(point)
+    expected = np.asarray(jitted(on_device))
+    gap = np.abs(ours(point) - expected).max() / np.abs(expected).max()
+    peers, note = {"JAX": jax_time(jitted, on_device)}, f"relative difference {gap:.0e}"
+    return run_row(case, partial(ours, point), 1, peers, target, note)
+
+
+def layered(sizes, target):
+    rng, name = np.random.default_rng(0), f"{'-'.join(map(str, sizes))} network"
+    network = networks.mlp(sizes[0], sizes[1:-1], sizes[-1])
+    x, y = rng.normal(size=(1000, sizes[0])), rng.normal(size=(1000, sizes[-1]))
+    loss, peer, weights = (
+        networks.Loss(network, x, y),
+        jax_mlp_loss(sizes),
+        network.initial_weights(),
+    )
+    hessian = jax.hessian(partial(peer, x=x, y=y))
+    yield against_jax(f"Hessian, {name}", loss.hessian, hessian, weights, target)
+    mixed = jax.vmap(jax.jacfwd(jax.grad(peer), 1), (None, 0, 0))
+    ours, theirs = lambda w: loss.input_hessian(w).mixed, lambda w: mixed(w, x, y)
+    yield against_jax(f"Input Hessian, {name}", ours, theirs, weights)
+
+
+def state_space(n_states, n_hidden):
+    network, (u, y) = networks.state_space(1, n_states, n_hidden), plant(1000)
+    loss, (stepper, run) = networks.Loss(network, u, y), jax_state_space(network)
+    name, weights = f"{n_states} states and {n_hidden} hidden units", network.initial_weights()
+
+    def peer(w):
+        return 0.5 * jnp.sum((y - run(w, u)) ** 2)
+
+    cases = [
+        ("Simulation", lambda w: networks.simulate(network, w, u).outputs[:, 0], partial(run, u=u)),
         ("Gradient", lambda w: loss.gradient(w).weights, jax.grad(peer)),
         (
             "Hessian product",
             lambda w: loss.hessian_product(w, w),
             lambda w: jax.jvp(jax.grad(peer), [w], [w])[1],
         ),
+        (
+            "RTRL Jacobian",
+            lambda w: networks.Sensitivities(network, w).run(u)[1][:, 0],
+            jax.jacfwd(partial(run, u=u)),
+        ),
         ("Hessian", loss.hessian, jax.hessian(peer)),
+    ]
+    for case, ours, theirs in cases:
+        yield against_jax(f"{case}, {name}", ours, theirs, weights)
+    form, step = networks.CanonicalForm(network, weights), stepper(weights)
+    whole = jax.jacfwd(lambda point: recurrent.joined(*step(point[:-1], point[-1])))
+    points = np.random.default_rng(0).normal(size=(1000, n_states + 1))
+    for case, at, theirs in [
+        ("a point", points[0], whole),
+        ("1000 points", points, jax.vmap(whole)),
     ]:
-        case = f"{name}, 6 states and 10 hidden units"
-        yield against_jax(case, ours, theirs, network.initial_weights())
+        peers = {"JAX": jax_time(jax.jit(theirs), at)}
+        ours = partial(form.jacobians, at[..., :-1], at[..., -1])
+        yield run_row(f"`jacobians` at {case}, {name}", ours, 1, peers)
 
 
-def per_sample(work, n_samples):
-    return best_time(work, budget=0.1) / n_samples
+def derivatives():
+    for sizes, target in [([3, 6, 1], None), ([5, 10, 2], None), ([10, 20, 20, 3], 3)]:
+        yield from layered(sizes, target)
+    for size in [(2, 3), (6, 10), (10, 16)]:
+        yield from state_space(*size)
 
 
 def local_recurrence():
@@ -168,7 +215,7 @@ def local_recurrence():
         for feedback in ["synapse", "activation", "output"]:
             network = networks.lrgf(1, n_hidden, feedback=feedback)
             learner = nd.Learner(network, nd.rules.Normalized(0.1), scaling=None)
-            seconds = per_sample(lambda: learner.run(x, y), len(x))  # noqa: B023
+            seconds = quickly(partial(learner.run, x, y), len(x))
             row.append(f"{duration(seconds)} ({duration(seconds / n_hidden)})")
         yield row
 
@@ -183,32 +230,19 @@ def sweep_row(n_states, n_hidden):
         lambda: loss.hessian_product(weights, weights),
         lambda: run.run(u, out=jacobian),
     ]
-    times = [duration(per_sample(sweep, len(u))) for sweep in sweeps]
-    return [n_states, n_hidden, len(weights), *times]
-
-
-def default_learning():
-    x, y = plant(20_000)
-    for name, network in [
-        ("Recurrent perceptron, 4 lags, 2 fed back", networks.recurrent_perceptron(4, 2)),
-        ("Jordan, 4 units", networks.jordan(1, 4)),
-        ("Williams–Zipser, 4 units", networks.williams_zipser(1, 4)),
-        ("Elman, 4 units", networks.elman(1, 4)),
-        ("NARX, 5 hidden units", networks.narx(1, 5)),
-        ("State space, 4 states, 10 hidden units", networks.state_space(1, 4, 10)),
-    ]:
-        learner = nd.Learner(network)
-        seconds = per_sample(lambda: learner.run(x, y), len(x))  # noqa: B023
-        held = peak_bytes(lambda: learner.run(x, y)) - y.nbytes  # noqa: B023
-        steps = latency(learner.step, np.column_stack([x, y]).tolist())
-        yield [name, network.n_weights, duration(seconds), steps, f"{held / 1024:,.0f} KiB"]
+    times = [duration(quickly(sweep, len(u))) for sweep in sweeps]
+    couplings, rows = np.ones((n_states + 1, n_states)), np.ones((n_states, len(weights)))
+    with single_threaded_blas():
+        product = quickly(partial(np.matmul, couplings, rows, out=couplings @ rows))
+    return [n_states, n_hidden, len(weights), *times, duration(product)]
 
 
 def sections():
     yield comparison_table(
         "Online RTRL of an Elman network",
         "Time a sample of `Learner.run` with the gradient rule, against the same update written "
-        "out by hand in JAX, in float64 and with compilation excluded.",
+        "out by hand in JAX, in float64 and with compilation excluded. From 16 units, both spend "
+        "most of their time in the same dense product of sensitivities.",
         elman_runs(),
     )
     yield comparison_table(
@@ -218,7 +252,9 @@ def sections():
     )
     yield comparison_table(
         "Exact derivatives",
-        "The squared error on 1000 samples, against jitted `jax.grad`, `jvp` and `hessian`.",
+        "The squared error on 1000 samples, against jitted `jax.grad`, `jvp`, `jacfwd` and "
+        "`hessian`. JAX compiles each network apart, so it wins where our tables, checks or NumPy "
+        "temporaries cost more than the arithmetic: on the smallest networks, and at one point.",
         derivatives(),
     )
     yield table(
@@ -229,14 +265,24 @@ def sections():
     )
     yield table(
         "Sweeps with frozen weights",
-        "Time a sample on a state-space network with one input and one output.",
-        ["States", "Hidden", "Weights", "Simulation", "BPTT", "Hessian product", "RTRL Jacobian"],
+        "Time a sample on a state-space network with one input and one output. The last column is "
+        "one BLAS call for the matrix product that dense RTRL needs, which sets its cost.",
+        [
+            "States",
+            "Hidden",
+            "Weights",
+            "Simulation",
+            "BPTT",
+            "Hessian product",
+            "RTRL Jacobian",
+            "Its product",
+        ],
         (sweep_row(*size) for size in [(2, 10), (3, 12), (6, 10), (8, 24), (20, 20), (40, 0)]),
     )
-    yield table(
+    yield comparison_table(
         "The default learner",
-        "`Learner(network)`: the Kalman rule with automatic scaling. Memory is the peak during "
-        "a run, less its result.",
-        ["Network", "Weights", "`run`, a sample", "`step`", "Memory"],
+        "Time a sample of `Learner(network)`, which is the Kalman rule with automatic scaling, at "
+        "2, 4 and 20 units or lags. JAX does RTRL by automatic differentiation and the same rule, "
+        "with no scaling, stability checks or correction of the state.",
         default_learning(),
     )
