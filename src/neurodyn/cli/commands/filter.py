@@ -99,12 +99,12 @@ def command(
         label = "time (s)" if recording.rate else "sample"
         save_figure(learning_curve(times, powers[0], powers[1], responses, label), plot)
 
-    speed = f"{curve.n_samples / seconds:,.0f} samples a second"
+    speed = f"in {seconds:,.2f} s"
     if recording.rate:
-        speed = f"{curve.n_samples / recording.rate / seconds:,.1f} times real time"
+        speed = f"at {curve.n_samples / recording.rate / seconds:,.1f} times real time"
     lines = [
         f"Filtered {curve.n_samples:,} samples of {', '.join(recording.desired)} from "
-        f"{', '.join(recording.inputs)}, at {speed}.",
+        f"{', '.join(recording.inputs)}, {speed}.",
         f"Filter: {describe(adaptive)}.",
         f"Attenuation: {curve.attenuation():.1f} dB overall, "
         f"{curve.attenuation(last=0.25):.1f} dB in the last quarter.",
