@@ -22,7 +22,7 @@ def rmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     2.0
     """
     targets, forecasts = _as_pair(y, y_hat)
-    return _plain(np.sqrt(_mean(abs(targets - forecasts) ** 2, ~np.isnan(targets))))
+    return _plain(np.sqrt(_mean_square(targets - forecasts, np.isnan(targets))))
 
 
 def nmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
@@ -34,11 +34,13 @@ def nmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     1.0
     """
     targets, forecasts = _as_pair(y, y_hat)
-    known = ~np.isnan(targets)
+    missing = np.isnan(targets)
     # Measuring from one of the targets gives a constant series a variance of exactly zero.
     shifted = targets - np.fmax.reduce(targets)
-    variance = _mean(abs(shifted - _mean(shifted, known)) ** 2, known)
-    return _plain(_ratio(_mean(abs(targets - forecasts) ** 2, known), variance))
+    shifted -= _mean(shifted, missing)
+    return _plain(
+        _ratio(_mean_square(targets - forecasts, missing), _mean_square(shifted, missing))
+    )
 
 
 def fit_percent(y: ArrayLike, y_hat: ArrayLike) -> Any:
@@ -62,8 +64,9 @@ def wegstrecke(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) ->
     >>> wegstrecke([0.0, 3.0, 2.0], [0.0, 1.0, 4.0])
     0.5
     """
-    moves, forecast_moves, known = _moves(y, y_hat, last)
-    return _plain(_ratio(_mean(np.sign(forecast_moves) * moves, known), _mean(abs(moves), known)))
+    moves, directions, missing = _moves(y, y_hat, last)
+    directions *= moves
+    return _plain(_ratio(_mean(directions, missing), _mean(np.abs(moves, out=moves), missing)))
 
 
 def trefferquote(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) -> Any:
@@ -76,8 +79,9 @@ def trefferquote(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) 
     >>> trefferquote([0.0, 3.0, 2.0], [0.0, 1.0, 4.0])
     50.0
     """
-    moves, forecast_moves, known = _moves(y, y_hat, last)
-    return _plain(100 - 50 * _mean(abs(np.sign(forecast_moves) - np.sign(moves)), known))
+    moves, directions, missing = _moves(y, y_hat, last)
+    directions -= np.sign(moves)
+    return _plain(100 - 50 * _mean(np.abs(directions, out=directions), missing))
 
 
 def _as_pair(
@@ -95,20 +99,34 @@ def _as_pair(
 
 
 def _moves(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None) -> tuple[Array, Array, Array]:
+    """Return the moves, the signs of those forecast, and where the former are missing."""
     targets, forecasts = _as_pair(y, y_hat, real=True)
     if last is None:
-        before = np.concatenate([np.full_like(targets[:1], np.nan), targets[:-1]])
+        targets, forecasts, before = targets[1:], forecasts[1:], targets[:-1]
     else:
         before = _as_pair(targets, last, "last", real=True)[1]
-    return targets - before, forecasts - before, ~np.isnan(targets - before)
+    moves = targets - before
+    return moves, np.sign(forecasts - before), np.isnan(moves)
 
 
-def _mean(values: Array, known: Array) -> Array:
-    return _ratio(np.where(known, values, 0).sum(axis=0), known.sum(axis=0))
+def _mean(values: Array, missing: Array) -> Array:
+    """Return the mean of the values that are not missing, and overwrite the rest with zero."""
+    np.putmask(values, missing, 0)
+    return _ratio(values.sum(axis=0), _count_known(missing))
 
 
-def _ratio(numerator: Array, denominator: Array) -> Array:
-    return np.where(denominator > 0, numerator / np.where(denominator > 0, denominator, 1), np.nan)
+def _mean_square(values: Array, missing: Array) -> Array:
+    """Like `_mean`, of the squared magnitudes."""
+    np.putmask(values, missing, 0)
+    return _ratio(np.einsum("i...,i...->...", values.conj(), values).real, _count_known(missing))
+
+
+def _count_known(missing: Array) -> Any:
+    return len(missing) - np.count_nonzero(missing, axis=0 if missing.ndim > 1 else None)
+
+
+def _ratio(numerator: Any, denominator: Any) -> Any:
+    return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
 def _plain(score: Array) -> Any:

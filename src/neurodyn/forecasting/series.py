@@ -123,8 +123,12 @@ def lagged(series: ArrayLike, lags: int | Iterable[int], horizon: int = 1) -> tu
     if not delays or (count := len(values) - max(delays) - horizon) < 1:
         raise ValueError(f"series has {len(values)} samples: too few for these lags and horizon.")
     check_fits(values.nbytes * len(delays), "The lagged inputs", "Use fewer lags, or an FIR model.")
-    inputs = [values[max(delays) - delay :][:count] for delay in delays]
-    return np.column_stack(inputs), values[-count:].copy()
+    rows = values.reshape(len(values), -1)
+    windows = np.lib.stride_tricks.sliding_window_view(rows[:-horizon], max(delays) + 1, axis=0)
+    # A slice is far quicker to copy than a list of lags.
+    chosen = slice(None) if delays == list(range(len(delays))) else delays
+    inputs = np.array(windows.swapaxes(1, 2)[:, ::-1][:, chosen], order="C")
+    return inputs.reshape(count, -1), values[-count:].copy()
 
 
 def _empty(n: int, channels: int) -> Array:
