@@ -69,6 +69,7 @@ MEANS = {
     ),
     "regular spikes": (600, 100, lambda n: 30.0 * (np.arange(n) % 50 == 7)),
     "level shift": (400, 50, lambda n: 3 * wave(n, 12) + 40 * (np.arange(n) > 300)),
+    "trend that turns": (150, 12, lambda n: 0.5 * abs(np.arange(n) - 90)),
     "after standing still": (900, 40, lambda n: 4 * wave(n, 20) * (np.arange(n) > 300)),
 }
 
@@ -97,6 +98,15 @@ def test_outliers_are_not_followed(size):
     forecaster = nd.Forecaster()
     assert np.median(abs(forecaster.run(series) - mean)[500:]) < 0.3
     assert rmse(4 * wave(1048, 24)[1000:], forecaster.forecast(48)) < 0.4
+
+
+@pytest.mark.parametrize("seed", [1, 3, 4, 7])
+def test_outliers_that_chance_to_line_up_make_no_season(seed):
+    series, forecaster = 4 * wave(200, 24) + noise(200), nd.Forecaster()
+    spikes = np.random.default_rng(seed).choice(1000, 20, replace=False)
+    series[spikes[spikes < 200]] += 100
+    forecaster.run(series)
+    assert forecaster.seasons == [24]
 
 
 def test_gaps_are_bridged():
@@ -157,7 +167,54 @@ def test_intervals_hold_at_longer_horizons(pole):
     for samples in series[1000:].reshape(-1, 20):
         hits.append(coverage(samples, *forecaster.interval(20)))
         forecaster.run(samples)
-    assert 0.86 <= np.mean(hits) <= 0.95
+    assert 0.87 <= np.mean(hits) <= 0.93
+
+
+def test_steady_growth_is_carried_on():
+    mean, forecaster = 10 * 1.04 ** np.arange(120), nd.Forecaster()
+    forecaster.run(mean[:100] * np.exp(0.03 * noise(100)))
+    np.testing.assert_allclose(forecaster.forecast(20), mean[100:], rtol=0.05)
+    lower, upper = forecaster.interval(20)
+    np.testing.assert_allclose(np.log(upper / lower), 2 * 1.645 * 0.03, rtol=0.5)
+
+
+@pytest.mark.parametrize(("season", "n"), [(4, 12), (12, 24)])
+def test_a_few_years_are_enough_to_find_a_season(season, n):
+    mean, forecaster = 50 + 5 * profile(n + season, season), nd.Forecaster()
+    forecaster.run(mean[:n] + 0.3 * noise(n))
+    assert forecaster.seasons == [season]
+    assert rmse(mean[n:], forecaster.forecast(season)) < 0.7
+
+
+@pytest.mark.parametrize("factor", [-1, 1e-6])
+def test_a_positive_series_that_collapses_explodes_no_member(factor):
+    series = (10 + 2 * profile(220, 4) + 0.1 * noise(220)) * np.where(
+        np.arange(220) < 200, 1, factor
+    )
+    forecaster = nd.Forecaster()
+    assert abs(forecaster.run(series)).max() < 50
+    assert abs(forecaster.forecast(24)).max() < 50
+
+
+def test_intervals_follow_a_level_that_sets_the_size_of_the_errors():
+    mean = np.exp(2 + 1.2 * wave(1500, 24))
+    series = mean * np.exp(0.1 * noise(1500))
+    trace = nd.Forecaster().trace(series)
+    for part in [mean < 4, mean > 14]:
+        part[:300] = False
+        assert 0.85 <= coverage(series[part], trace.lower[part], trace.upper[part]) <= 0.95
+
+
+def test_an_early_gap_leaves_the_intervals_narrow():
+    series, forecaster = 3 * profile(72, 12) + 0.2 * noise(72), nd.Forecaster(season=12)
+    series[12] = np.nan
+    forecaster.run(series)
+    assert np.ptp(forecaster.interval(12), axis=0).max() < 3
+
+
+def test_the_largest_floats_do_not_overflow():
+    series = np.tile([1.7e308, -1.7e308, 0.0], 20)
+    np.testing.assert_allclose(nd.Forecaster().run(series)[-6:], series[-6:], atol=1e306)
 
 
 def test_a_very_long_horizon_stays_bounded():

@@ -1,4 +1,7 @@
+import os
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -68,6 +71,25 @@ def test_divergence_is_raised_and_undone():
     np.testing.assert_array_equal(forecaster.forecast(5), before)
 
 
+def test_numbers_one_at_a_time_give_what_a_run_does():
+    series, forecaster = np.where(np.arange(80) == 50, np.nan, SERIES[:80]), nd.Forecaster()
+    results = [forecaster.step(sample) for sample in series.tolist()]
+    np.testing.assert_array_equal(results, nd.Forecaster().run(series))
+
+
+def test_plain_python_agrees_with_compiled_code():
+    code = (
+        "import neurodyn as nd; forecaster = nd.Forecaster(season=2); "
+        "forecaster.run([3, 5, 3.1, 5.2, float('nan'), 5.1, 2.9, 5.3, 3.2]); "
+        "print(*forecaster.interval(3).upper)"
+    )
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    forecaster = nd.Forecaster(season=2)
+    forecaster.run([3, 5, 3.1, 5.2, np.nan, 5.1, 2.9, 5.3, 3.2])
+    np.testing.assert_allclose(np.array(printed.split(), float), forecaster.interval(3).upper)
+
+
 def test_memory_is_flat():
     forecaster, sizes = nd.Forecaster(), []
     forecaster.run(RNG.normal(size=9000))
@@ -83,6 +105,7 @@ def test_memory_is_flat():
     ("mistake", "message"),
     [
         (lambda f: f.run([1.0, np.inf]), r"series\[1\] is inf"),
+        (lambda f: f.step(np.inf), "sample is inf"),
         (lambda f: f.run([1j]), "series must be real"),
         (lambda f: f.run(["a"]), "series must hold numbers"),
         (lambda f: f.run(ROUGH), "2 channels"),

@@ -36,10 +36,17 @@ def test_an_array_of_the_wrong_size_never_reaches_compiled_code(name):
             assert_array_equal(KINDS[name].feed(from_tree(tree, spoilt.pop), LATE), expected)
 
 
+# Kinds that no longer compute quite what a release did, and by how much they may differ. A
+# forecaster that had lost its state would be out by 1.
+CHANGED_SINCE = {("0.1.0", "forecaster"): 0.01}
+
+
 def resume_fixture(path):
     with np.load(path.with_name(EXPECTED)) as expected:
         # Other processors round differently.
-        assert_allclose(KINDS[path.stem].feed(nd.load(path), LATE), expected[path.stem], atol=1e-6)
+        tolerance = CHANGED_SINCE.get((path.parent.name, path.stem), 1e-6)
+        results = KINDS[path.stem].feed(nd.load(path), LATE)
+        assert_allclose(results, expected[path.stem], atol=tolerance)
 
 
 @pytest.mark.parametrize(

@@ -1,31 +1,34 @@
 """The members that one plan calls for, and the trials that score them at longer horizons."""
 
-import contextlib
-import functools
-from collections.abc import Iterator
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array, as_count
-from neurodyn._handles import handle
-from neurodyn._jit import array_type, compiled, type_of, types
-from neurodyn.forecasting import _loop
+from neurodyn.forecasting._calls import Calls
+from neurodyn.forecasting._columns import start_columns
 from neurodyn.forecasting._engines import Linked
+from neurodyn.forecasting._gains import LINE, N_PLAIN, N_SMOOTHERS, PRIORS
+from neurodyn.forecasting._loop import GOING
+from neurodyn.forecasting._margins import start_margins
 from neurodyn.forecasting._members import FIRST_NETWORK, N_LEARNERS, custom_recipes, default_recipes
+from neurodyn.forecasting._paths import State
 from neurodyn.forecasting._plan import Plan
+from neurodyn.forecasting._records import fields_of, records
 from neurodyn.forecasting._regressions import start_regressions
-from neurodyn.forecasting._scoreboard import LONGEST_TRIAL, start_scoreboard
-from neurodyn.forecasting._smoothers import N_PLAIN, N_SMOOTHERS, start_smoothers
+from neurodyn.forecasting._scoreboard import LONGEST_PIECE, LONGEST_TRIAL, start_scoreboard
+from neurodyn.forecasting._smoothers import start_smoothers
 from neurodyn.online import Model, Rule
 from neurodyn.online.contracts import call_if_present
 from neurodyn.online.memory import Memory, load_memory, memory_of
 
-_YOUTH, _YOUNG_STRIDE, _STRIDE = 256, 4, 16
-_MATURITY, _REVIEW_STRIDE = 1024, 64
-_LEARNER_PRIOR = 3.0  # a learner's, where each of the many similar smoothers has 1
+YOUTH = 256
+_MATURITY, _OLD_AGE = 1024, 4096
+_YOUNG_STRIDE, _STRIDE, _REVIEW_STRIDE = 4, 16, 64
+_YOUNG_REACH = 8  # so many young trials overlap at any length
+_LEARNER_PRIOR = 2.0  # a learner's, where each of the many similar smoothers has 1
 _UNSEASONAL_PRIOR = 0.05  # of a smoother that ignores a season that has been found
-_NO_INPUTS = np.empty((0, 0))
 
 
 class Design(NamedTuple):
@@ -39,14 +42,16 @@ class Design(NamedTuple):
     window: int  # the rows remembered, a power of two
 
 
-class Trial(NamedTuple):
-    """A forecast from `origin`, to be scored when its samples have arrived.
+@dataclasses.dataclass
+class Trial:
+    """A forecast from `origin`, of which the first `done` samples have been scored.
 
     The smoothers' paths are laid at once. The learners need the outside inputs on the way, so they
     keep their weights and state as `snapshot`, and follow in arrears.
     """
 
     origin: int
+    done: int
     paths: Array
     snapshot: list[Array]
 
@@ -70,59 +75,58 @@ class Ensemble:
         self.time = start
         self.trials: list[Trial] = []
         n_channels = design.n_channels
+        smoothers = start_smoothers(plan[:n_channels], rows, start, N_LEARNERS)
         if design.model is None:
-            self._recipes = default_recipes(plan, n_channels, design.rule, span)
+            self.recipes = default_recipes(plan, n_channels, design.rule, span)
         else:
-            self._recipes = custom_recipes(plan, n_channels, design.model, design.rule)
-        past = np.zeros((design.window, len(plan)))
+            self.recipes = custom_recipes(plan, n_channels, design.model, design.rule)
+            smoothers.states["used"] = np.arange(N_SMOOTHERS) == LINE  # it bounds the forecasts
+        priors = self._priors(smoothers.states["used"])
+        for recipe in self.recipes:
+            for target in recipe.targets:
+                smoothers.responses[
+                    target.column, N_SMOOTHERS + recipe.member
+                ].level = recipe.response
         self._linked = self._link(earlier)
-        regressions = start_regressions(self._recipes, self._linked, past, start)
-        smoothers = start_smoothers(plan[:n_channels], rows, start)
-        priors = self._priors(smoothers.counts)
-        self._state = _loop.State(
-            columns=self._start_columns(),
-            ages=np.zeros(n_channels, int),
+        past = np.zeros((design.window, len(plan)))
+        self._state = State(
+            columns=start_columns(plan, n_channels, start, default=design.model is None),
             smoothers=smoothers,
-            regressions=regressions,
+            regressions=start_regressions(self.recipes, self._linked, past, start),
             board=start_scoreboard(priors),
-            observed=np.zeros((design.window, n_channels)),
+            margins=start_margins(n_channels),
+            observed=np.zeros((4 * LONGEST_PIECE, n_channels)),
             paths=np.zeros((1, *priors.shape)),
-            bounds=np.zeros(n_channels),
-            wanted=np.zeros(n_channels, bool),
-            status=np.zeros(1, int),
+            piece=records(LONGEST_PIECE, ahead=int, truth=float, forecast=float, miss=float),
         )
-        self._held = handle(self._state)
-        self._calls = _Calls.for_handle(type_of(self._held))
+        self._calls = Calls(self._state)
         self._weights = [each.engine.weights for each in self._linked]
         self._users = [each.engine for each in self._linked if each.model is design.model]
 
     def run(
-        self, rows: Array, results: Array, level: float, n_taught: int = N_LEARNERS
+        self, rows: Array, first: int, end: int, results: Array, level: float, n_taught: int
     ) -> tuple[int, int]:
-        """Take `rows` until they end or the status changes; return their number and the status."""
-        done = 0
-        while done < len(rows):
+        """Take ``rows[first:end]`` until the status changes; return the next row and the status."""
+        status = GOING
+        while first < end and status == GOING:
             stride = self._stride(self.time)
-            end = min(len(rows), done + stride - (self.time - self.start) % stride)
-            count = self._calls.run(
-                self._held, self.time, rows[done:end], results[:, done:end], level, n_taught
+            due = first + stride - (self.time - self.start) % stride
+            reached, status = self._calls.run_rows(
+                self.time, rows, first, min(end, due), results, level, n_taught
             )
-            self.time, done = self.time + count, done + count
-            if (self.time - self.start) % stride == 0:
+            self.time, first = self.time + reached - first, reached
+            if reached == due:
                 self._tend_trials()
-            if status := self._state.status[0]:
-                return done, status
-        return done, _loop.GOING
+        return first, status
 
     def forecast(self, inputs: Array, results: Array, level: float) -> None:
         """Fill `results` for the next samples, whose outside inputs are the rows of `inputs`."""
         paths, past = self._lay_paths(len(inputs)), self._state.regressions.past
-        future = (self.time + np.arange(min(len(inputs), len(past)))) % len(past)
-        overwritten = past[future]
-        with self._keeping_state():
-            self._calls.project(self._held, self.time, paths, inputs)
+        future = (self.time + np.arange(min(inputs.size, len(inputs), len(past)))) % len(past)
+        overwritten, present = past[future], _copies(self._model_states())
+        self._calls.look_ahead(self.time, paths, inputs, results, level)
         past[future] = overwritten
-        self._calls.combine(self._held, paths, results, level)
+        _load(self._model_states(), present)
 
     def shares(self) -> dict[str, Array]:
         """Return the weight of each member in the next forecast, by channel."""
@@ -133,21 +137,18 @@ class Ensemble:
 
     def memory(self) -> Memory:
         """Return views of all that changes, other than the time and the trials."""
-        state, seen = self._state, min(self.time, self.design.window)
-        views = {f"column.{name}": state.columns[name] for name in _loop.COLUMN.names or ()}
-        views |= {"ages": state.ages, "past": state.regressions.past}
-        views |= {"observed": state.observed[:seen]}
-        for name in ["levels", "trends", "profiles", "level_ages"]:
-            views[f"smoothers.{name}"] = getattr(state.smoothers, name)
-        for name in ["losses", "weights", "counts", "sizes", "volatility", "shapes"]:
-            views[f"board.{name}"] = getattr(state.board, name)
+        state = self._state
+        views = fields_of(state.columns, "column")
+        views |= {"past": state.regressions.past, "observed": state.observed}
+        for name in ["smoothers", "board", "margins"]:
+            views |= memory_of(getattr(state, name), f"{name}.")
         for k, each in enumerate(self._linked):
             views |= memory_of(each.engine, f"learner{k}.")
         return views
 
     def forget(self, n_members: int) -> None:
         """Have the first `n_members` kinds of learner forget what they have learnt."""
-        for recipe, each in zip(self._recipes, self._linked, strict=True):
+        for recipe, each in zip(self.recipes, self._linked, strict=True):
             if recipe.member < n_members:
                 each.forget()
 
@@ -156,6 +157,7 @@ class Ensemble:
         for each in saved:
             origin = as_count(each["origin"], "origin", at_least=self.start + 1, at_most=self.time)
             trial = self._new_trial(origin)
+            trial.done = as_count(each["done"], "done", at_least=0, at_most=len(trial.paths))
             views = {"paths": trial.paths} | {str(k): v for k, v in enumerate(trial.snapshot)}
             given = {"paths": each["paths"]} | {str(k): v for k, v in enumerate(each["snapshot"])}
             load_memory(views, given)
@@ -164,7 +166,7 @@ class Ensemble:
     def _link(self, earlier: "Ensemble | None") -> list[Linked]:
         spare = dict(zip(earlier._places(), earlier._linked, strict=True)) if earlier else {}
         linked = []
-        for place, recipe in zip(self._places(), self._recipes, strict=True):
+        for place, recipe in zip(self._places(), self.recipes, strict=True):
             old = spare.get(place)
             fits = old and (
                 old.model is recipe.model
@@ -174,97 +176,77 @@ class Ensemble:
         return linked
 
     def _places(self) -> list[tuple[int, int]]:
-        return [(recipe.member, recipe.targets[0].column) for recipe in self._recipes]
+        return [(recipe.member, recipe.targets[0].column) for recipe in self.recipes]
 
-    def _priors(self, smoother_counts: Array) -> Array:
+    def _priors(self, used: Array) -> Array:
         priors = np.zeros((self.design.n_channels, N_SMOOTHERS + N_LEARNERS))
         if self.design.model is not None:
             priors[:, N_SMOOTHERS + FIRST_NETWORK] = 1.0
             return priors
-        priors[:, :N_SMOOTHERS] = np.arange(N_SMOOTHERS) < smoother_counts[:, None]
-        priors[smoother_counts > N_PLAIN, :N_PLAIN] = _UNSEASONAL_PRIOR
-        for recipe in self._recipes:
+        priors[:, :N_SMOOTHERS] = used * PRIORS
+        priors[used[:, N_PLAIN], :N_PLAIN] *= _UNSEASONAL_PRIOR
+        for recipe in self.recipes:
             priors[recipe.targets[0].column, N_SMOOTHERS + recipe.member] = _LEARNER_PRIOR
         return priors
 
-    def _start_columns(self) -> Array:
-        columns = np.zeros(len(self.plan), _loop.COLUMN).view(np.recarray)
-        columns["offset"] = [each.offset for each in self.plan]
-        columns["scale"] = [each.scale for each in self.plan]
-        columns["wary"] = [not each.sparse and self.design.model is None for each in self.plan]
-        # Seasonal members are given their first cycle, so it cannot count for them.
-        columns["scored_from"] = [self.start + each.season for each in self.plan]
-        columns["latest"], columns["trust"] = np.nan, 0.5
-        return columns
-
     def _stride(self, time: int) -> int:
-        if time < _YOUTH:
+        if time < YOUTH:
             return _YOUNG_STRIDE
         return _STRIDE if time - self.start < _MATURITY else 2 * _STRIDE
 
     def _lay_paths(self, length: int) -> Array:
         paths = np.zeros((length, *self._state.paths.shape[1:]))
-        self._calls.extrapolate(self._held, self.time, paths)
+        self._calls.lay_paths(self.time, paths)
         return paths
 
-    def _new_trial(self, origin: int) -> Trial:
+    def _trial_length(self, origin: int) -> int:
         # Like the marks of a ruler, long trials are rare, so that each length costs the same.
-        elapsed, stride = origin - self.start, self._stride(origin)
-        length = (elapsed & -elapsed) * (8 if stride == _YOUNG_STRIDE else 1)
-        length = min(length, max(elapsed // (2 * stride), 1) * stride, LONGEST_TRIAL)
-        return Trial(origin, self._lay_paths(length), [view.copy() for view in self._views()])
+        elapsed = origin - self.start
+        mark = elapsed & -elapsed
+        if origin < YOUTH:
+            return min(mark * _YOUNG_REACH, YOUTH)
+        if elapsed >= _OLD_AGE:  # by now, half as many are enough
+            mark = mark // 2 if mark > 2 * _STRIDE else 0
+        return min(mark, LONGEST_TRIAL)
+
+    def _new_trial(self, origin: int) -> Trial:
+        paths = self._lay_paths(self._trial_length(origin))
+        return Trial(origin, 0, paths, _copies(self._views()))
 
     def _tend_trials(self) -> None:
-        due = [trial for trial in self.trials if trial.origin + len(trial.paths) <= self.time]
-        self.trials = [
-            trial for trial in self.trials if trial.origin + len(trial.paths) > self.time
-        ]
-        with self._keeping_state():
-            for origin, paths, snapshot in due:
-                self._load(snapshot)
-                self._calls.project(self._held, origin, paths, _NO_INPUTS)
-                truths = np.empty(len(paths))
-                self._calls.score(self._held, origin, paths, self._stride(origin), truths)
-        if self.time < _YOUTH or (self.time - self.start) % _REVIEW_STRIDE == 0:
+        """Follow each trial that has a piece to score, and start another."""
+        present = _copies(self._views())
+        for trial in self.trials:
+            end = min(self.time - trial.origin, len(trial.paths))
+            if end >= min(2 * trial.done, trial.done + LONGEST_PIECE, len(trial.paths)):
+                self._follow(trial, end)
+        _load(self._views(), present)
+        self.trials = [trial for trial in self.trials if trial.done < len(trial.paths)]
+        if self.time < YOUTH or (self.time - self.start) % _REVIEW_STRIDE == 0:
             for engine in self._users:  # a model that grows does so now
                 call_if_present(self.design.model, "review", engine)
-        self.trials.append(self._new_trial(self.time))
+        if self._trial_length(self.time):
+            self.trials.append(self._new_trial(self.time))
+
+    def _follow(self, trial: Trial, end: int) -> None:
+        origin, paths = trial.origin, trial.paths
+        least_worth = 1 / _YOUNG_REACH if origin < YOUTH else 0.5
+        _load(self._views(), trial.snapshot)
+        self._calls.follow_trial(origin, paths, trial.done, end, self._stride(origin), least_worth)
+        trial.done, trial.snapshot[len(self._weights) :] = end, _copies(self._model_states())
+
+    def _model_states(self) -> list[Array]:
+        return [view for engine in self._users for view in memory_of(engine.model).values()]
 
     def _views(self) -> list[Array]:
         """Return views of what a forecast depends on: weights, and the state of a user's model."""
-        states = (memory_of(engine.model).values() for engine in self._users)
-        return self._weights + [view for views in states for view in views]
-
-    def _load(self, snapshot: list[Array]) -> None:
-        for view, saved in zip(self._views(), snapshot, strict=True):
-            view[...] = saved
-
-    @contextlib.contextmanager
-    def _keeping_state(self) -> Iterator[None]:
-        present = [view.copy() for view in self._views()]
-        try:
-            yield
-        finally:
-            self._load(present)
+        return self._weights + self._model_states()
 
 
-class _Calls(NamedTuple):
-    run: Any
-    extrapolate: Any
-    project: Any
-    score: Any
-    combine: Any
+def _copies(views: list[Array]) -> list[Array]:
+    return [view.copy() for view in views]
 
-    @classmethod
-    @functools.cache
-    def for_handle(cls, held: Any) -> "_Calls":
-        whole, real = types.int64, types.float64
-        vector, matrix, paths = (array_type(float, ndim) for ndim in [1, 2, 3])
-        results = array_type(float, 3, "A")
-        return cls(
-            compiled(_loop.run_rows, held, whole, matrix, results, real, whole),
-            compiled(_loop.extrapolate_paths, held, whole, paths),
-            compiled(_loop.project_paths, held, whole, paths, matrix),
-            compiled(_loop.score_paths, held, whole, paths, whole, vector),
-            compiled(_loop.combine_paths, held, paths, results, real),
-        )
+
+def _load(views: list[Array], saved: list[Array]) -> None:
+    for view, values in zip(views, saved, strict=True):
+        view[...] = values

@@ -12,8 +12,19 @@ from neurodyn.networks import Network, mlp
 from neurodyn.online import Model, Rule, Scaling
 from neurodyn.online.rules import RLS, Kalman
 
-_LINEAR_MEMBERS = "linear", "short", "changes", "agile", "tones", "tone changes", "seasonal"
-_INPUT_LAGS = 4
+# Each with its response, as in `Recipe`.
+_LINEAR_MEMBERS = {
+    "linear": 0.3,
+    "short": 0.3,
+    "changes": 0.7,
+    "agile": 0.3,
+    "tones": 0.0,
+    "tone changes": 0.7,
+    "seasonal": 0.0,
+}
+_MODEL_RESPONSE = 0.4
+_INPUT_LAGS, _MOST_INPUT_TAPS = 4, 40
+_BEND_GAIN = 0.2
 
 # Lags, hidden units and rule. A fixed noise variance gives rare large events their full weight;
 # one that follows the errors fits the usual behaviour more closely.
@@ -36,10 +47,14 @@ class Tap(NamedTuple):
     gain: float = 1.0
     shift: float = 0.0
     of_change: bool = False
+    squared: bool = False
 
 
 class Recipe(NamedTuple):
-    """One learner. Its inputs are its taps, two for each tone, and the time if it has a trend."""
+    """One learner. Its inputs are its taps, two for each tone, and the time if it has a trend.
+
+    `response` is the share of an error that is taken to stay in all its later forecasts.
+    """
 
     member: int
     model: Model
@@ -48,6 +63,7 @@ class Recipe(NamedTuple):
     targets: list[Tap]
     tones: tuple[float, ...] = ()
     trend: float = 0.0
+    response: float = 0.0
 
 
 def default_recipes(plan: Plan, n_channels: int, rule: Rule | None, span: int) -> list[Recipe]:
@@ -87,7 +103,9 @@ def custom_recipes(plan: Plan, n_channels: int, model: Model, rule: Rule | None)
             Tap(channel, 0, 1 / y_scale[k], y_shift[k]) for k, channel in enumerate(channels)
         ]
         default = RLS() if model.linear else Kalman()
-        recipes.append(Recipe(FIRST_NETWORK, model, rule or default, taps, targets))
+        recipes.append(
+            Recipe(FIRST_NETWORK, model, rule or default, taps, targets, response=_MODEL_RESPONSE)
+        )
     return recipes
 
 
@@ -120,12 +138,14 @@ def _count_lags(model: Model, n_channels: int, n_inputs: int) -> int:
 
 
 def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> list[Recipe]:
-    own = plan[channel]
+    own, inputs = plan[channel], range(n_channels, len(plan))
+    most_lags = max(_MOST_INPUT_TAPS // max(len(inputs), 1), 2)
+    extra_lags = range(2 if most_lags > _INPUT_LAGS else 0)
 
     def levels(lags: list[int] | range, outside: int) -> list[Tap]:
         taps = [Tap(channel, lag) for lag in lags]
         taps += [Tap(k, lag + 1) for k in own.leaders for lag in range(outside)]
-        return taps + [Tap(k, lag) for k in range(n_channels, len(plan)) for lag in range(outside)]
+        return taps + [Tap(k, lag) for k in inputs for lag in range(min(outside, most_lags))]
 
     def changes(lags: list[int] | range, outside: int) -> list[Tap]:
         # A lower gain is a firmer prior: the distant past must prove that it matters.
@@ -143,8 +163,19 @@ def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> lis
             target = Tap(channel, 0, 1 / own.roughness, of_change=True)
         trend = 1 / span if name in {"tones", "seasonal"} else 0.0
         model = Linear(len(taps) + 2 * len(tones) + bool(trend), bias=True)
-        return Recipe(_LINEAR_MEMBERS.index(name), model, rule, taps, [target], tones, trend)
+        return Recipe(
+            list(_LINEAR_MEMBERS).index(name),
+            model,
+            rule,
+            taps,
+            [target],
+            tones,
+            trend,
+            _LINEAR_MEMBERS[name],
+        )
 
+    # The networks would find a bent response to an input, but they know nothing of cycles.
+    bends = [Tap(k, lag, _BEND_GAIN, squared=True) for k in inputs for lag in extra_lags]
     loose, firm = Kalman(initial_covariance=1.0), Kalman(initial_covariance=0.2)
     recipes = [
         recipe("linear", RLS(), levels(range(1, 13), 2 * _INPUT_LAGS)),
@@ -153,11 +184,12 @@ def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> lis
         recipe("agile", RLS(0.98), levels(range(1, 7), 1)),
     ]
     if own.tones:
-        recipes.append(recipe("tones", loose, levels([1, 2, 3], 2), own.tones))
+        recipes.append(recipe("tones", loose, levels([1, 2, 3], 2) + bends, own.tones))
         recipes.append(recipe("tone changes", firm, changes(range(1, 7), 2), own.tones))
     if own.season:
         lags = sorted({1, 2, own.season, own.season + 1})
-        recipes.append(recipe("seasonal", loose, levels(lags, 2)))
+        echoes = [Tap(k, own.season + lag) for k in inputs for lag in extra_lags]
+        recipes.append(recipe("seasonal", loose, levels(lags, 2) + echoes))
     return recipes
 
 

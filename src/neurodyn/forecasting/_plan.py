@@ -9,10 +9,12 @@ from neurodyn.forecasting.seasons import find_season, find_tones
 
 FEW_CHANNELS = 4  # up to this many all see each other
 RANGE = 100.0  # in scaled units: past this, a new plan is due
+LARGEST = 1e6  # likewise: larger values are clipped
 _MOST_LEADERS = 3
 _LEAD_LAGS = 4
 _MAIN_TONES = 3  # changes in the fainter ones are not worth a restart
-_MOST_STEPS = 8
+_MOST_STEPS, _FEWEST_RECURRING = 8, 5
+_SAMPLES_PER_INPUT = 20
 _SPIKE = 8.0  # in median absolute deviations from the neighbours' median
 
 
@@ -31,6 +33,11 @@ class ColumnPlan(NamedTuple):
     tones: tuple[float, ...] = ()
     leaders: tuple[int, ...] = ()
 
+    @property
+    def zero(self) -> float:
+        """Where the user's zero lies in scaled units."""
+        return -self.offset / self.scale if self.scale else 0.0
+
 
 Plan = tuple[ColumnPlan, ...]
 
@@ -39,11 +46,11 @@ def make_plan(rows: Array, n_channels: int, season: int | None, longest_season: 
     """Plan for the channels and then the inputs in `rows`. A `season` of None is searched for."""
     units = [_measure(column) for column in rows.T]
     clean = np.array([cleaned(column, each) for column, each in zip(rows.T, units, strict=True)])
-    leaders = _find_leaders(clean[:n_channels])
+    leaders, inputs = _find_leaders(clean[:n_channels]), _as_regressors(clean[n_channels:])
     for k, unit in enumerate(units[:n_channels]):
         units[k] = unit._replace(leaders=leaders[k])
         if unit.scale and season != 0:
-            period, tones = _find_cycles(clean[k], rows[:, k], unit, season, longest_season)
+            period, tones = _find_cycles(clean[k], rows[:, k], inputs, unit, season, longest_season)
             units[k] = units[k]._replace(season=period, tones=tones)
     return tuple(units)
 
@@ -60,8 +67,8 @@ def units_differ(old: Plan, new: Plan, tolerance: float) -> bool:
 def structure_differs(old: Plan, new: Plan) -> bool:
     """Tell whether other members are called for, tones apart."""
     return any(
-        (before.season, before.leaders, before.sparse) != (now.season, now.leaders, now.sparse)
-        or bool(now.season and before.positive != now.positive)
+        (before.season, before.leaders, before.sparse, before.positive)
+        != (now.season, now.leaders, now.sparse, now.positive)
         for before, now in zip(old, new, strict=True)
     )
 
@@ -92,13 +99,21 @@ def scaled(column: Array, plan: ColumnPlan) -> Array:
     if not (plan.scale and known.size):
         return np.zeros(len(column))
     with np.errstate(over="ignore"):
-        values = np.clip((column[known] - plan.offset) / plan.scale, -1e6, 1e6)
+        values = np.clip((column[known] / 2 - plan.offset / 2) / plan.scale * 2, -LARGEST, LARGEST)
     return np.interp(np.arange(len(column)), known, values)
 
 
 def cleaned(column: Array, plan: ColumnPlan) -> Array:
     """Return `column` as `scaled` does, and without lone spikes."""
     return scaled(column if plan.sparse else _without_spikes(column), plan)
+
+
+def recurs(spiky: Array, clean: Array, season: int) -> Array:
+    """Tell where a sample one season away is more like the spike than like what replaced it."""
+    found, early, late = np.zeros(len(spiky), bool), slice(-season), slice(season, None)
+    for here, there in [(early, late), (late, early)]:
+        found[here] |= abs(spiky[there] - spiky[here]) < abs(spiky[there] - clean[here])
+    return found
 
 
 def without_wild_samples(rows: Array, plan: Plan) -> Array:
@@ -119,7 +134,8 @@ def _measure(column: Array) -> ColumnPlan:
         return ColumnPlan(offset=float(known[0]) if known.size else 0.0)
     sparse = bool(np.mean(known[1:] == known[:-1]) > 0.5)
     usual = known if sparse else _without_spikes(known)
-    usual = known if np.nanmin(usual) == np.nanmax(usual) else usual[~np.isnan(usual)]
+    usual = usual[~np.isnan(usual)]
+    usual = known if usual.min() == usual.max() else usual
     size = abs(usual).max()  # squares of the raw values could overflow or vanish
     usual = usual / size
     spread = usual.std()
@@ -135,32 +151,52 @@ def _without_spikes(column: Array) -> Array:
         return column
     values = column[known] / 4
     # With the ends mirrored, two last samples that agree stay: they may begin a new level.
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "reflect"), 5)
-    deviations = abs(values - np.sort(windows)[:, 2])
+    padded = np.concatenate([values[2:0:-1], values, values[-2:-4:-1]])
+    a, b, c, d = (padded[first : first + len(values)] for first in [0, 1, 3, 4])
+    # The median of five is the middle one, held between the two inner ones of the rest.
+    inner = (
+        np.maximum(np.minimum(a, b), np.minimum(c, d)),
+        np.minimum(np.maximum(a, b), np.maximum(c, d)),
+    )
+    deviations = abs(values - values.clip(np.minimum(*inner), np.maximum(*inner)))
     result = column.copy()
-    result[known[deviations / _SPIKE > np.median(abs(np.diff(values)))]] = np.nan
+    result[known[deviations / _SPIKE > _median(abs(np.diff(values)))]] = np.nan
     return result
+
+
+def _median(values: Array) -> float:
+    return np.partition(values, len(values) // 2)[len(values) // 2]
 
 
 def _without_steps(series: Array) -> Array:
     """Return `series` without its few largest jumps, if they dwarf the other changes."""
     changes = np.diff(series, prepend=series[0])
-    steps = abs(changes) > _SPIKE * np.median(abs(changes))
+    steps = abs(changes) > _SPIKE * _median(abs(changes))
     if not 0 < steps.sum() <= min(_MOST_STEPS, len(series) // 12):
         return series
     return np.cumsum(np.where(steps, 0.0, changes))
 
 
+def _as_regressors(inputs: Array) -> list[Array]:
+    """Return the inputs as they are and a sample late, if there are samples enough to fit them."""
+    if inputs.shape[1] < _SAMPLES_PER_INPUT * len(inputs):
+        return []
+    return [*inputs, *np.hstack([inputs[:, :1], inputs[:, :-1]])]
+
+
 def _find_cycles(
-    clean: Array, column: Array, plan: ColumnPlan, season: int | None, longest: int
+    clean: Array,
+    column: Array,
+    inputs: list[Array],
+    plan: ColumnPlan,
+    season: int | None,
+    longest: int,
 ) -> tuple[int, tuple[float, ...]]:
     clean = clean if plan.sparse else _without_steps(clean)
-    found = find_tones(clean)
+    found = find_tones(clean, inputs)
     if season is None:
-        # What looked like outliers may come round regularly.
-        hints, spiky = [frequency for frequency, _ in found], scaled(column, plan)
-        season = 0 if np.array_equal(spiky, clean) else find_season(spiky, longest, hints)
-        season = season or find_season(clean, longest, hints)
+        hints = [frequency for frequency, _ in found]
+        season = _find_season(scaled(column, plan), clean, longest, hints, inputs)
     elif len(column) < season + 2:
         season = 0
     tones = []
@@ -168,6 +204,19 @@ def _find_cycles(
         harmonic = round(frequency * season) / season if season else 0.0
         tones.append(harmonic if abs(frequency - harmonic) < uncertainty else frequency)
     return season, tuple(dict.fromkeys(tones))
+
+
+def _find_season(
+    spiky: Array, clean: Array, longest: int, hints: list[float], inputs: list[Array]
+) -> int:
+    """Return the season of `clean`, unless what looked like outliers comes round regularly."""
+    season = find_season(clean, longest, hints, inputs)
+    if np.array_equal(spiky, clean) or not (other := find_season(spiky, longest, hints, inputs)):
+        return season
+    recur = recurs(spiky, clean, other)[spiky != clean]
+    # A few spikes may line up by chance, so it takes more of them to overturn a season.
+    enough = _FEWEST_RECURRING if season and other % season else 0
+    return other if recur.mean() > 0.5 and recur.sum() >= enough else season
 
 
 def _find_leaders(channels: Array) -> list[tuple[int, ...]]:

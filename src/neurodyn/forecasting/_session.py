@@ -4,13 +4,14 @@ Reviews fall at fixed sample numbers, or when the data leave their range, so res
 on how the samples are split between calls.
 """
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from neurodyn._checks import Array, as_count, as_real
 from neurodyn.errors import DivergenceError
-from neurodyn.forecasting._ensemble import Design, Ensemble
+from neurodyn.forecasting._ensemble import YOUTH, Design, Ensemble
 from neurodyn.forecasting._loop import DIVERGED, OUT_OF_RANGE
 from neurodyn.forecasting._members import FIRST_NETWORK, N_LEARNERS, placed
 from neurodyn.forecasting._plan import (
@@ -23,13 +24,14 @@ from neurodyn.forecasting._plan import (
     with_units_of,
     without_wild_samples,
 )
-from neurodyn.online.memory import copy_memory, load_memory
+from neurodyn.online.memory import Memory, copy_memory, load_memory
 
-_YOUTH = 256
 _YOUNG_TOLERANCE, _TOLERANCE = 1.5, 4.0
 _REPLAYED_ROWS, _REPLAYED_CYCLES = 2048, 6
 _LONGEST_WAIT, _SECOND_LOOK = 4096, 8
 _UNDO_ROWS = 512
+# Short series tend to hold whole years of quarters or months, or whole weeks of days.
+_EARLY_REVIEWS = 2, 3, 5, 8, 12, 16, 20, 24, 28, 36, 48, 60, 72, 96, 120, 144, 192, YOUTH
 
 
 class Session:
@@ -37,7 +39,7 @@ class Session:
 
     def __init__(self, design: Design) -> None:
         n_columns = design.n_channels + design.n_inputs
-        self.design = design
+        self.design, self.takes_numbers = design, n_columns == 1
         self._ring = np.zeros((design.window, n_columns))
         self._next_review = 1
         self._checkpoint: dict[str, Any] | None = None
@@ -68,11 +70,13 @@ class Session:
         while done < len(rows):
             time = self.ensemble.time
             end = done + min(self._next_review - time, len(self._ring) - time % len(self._ring))
-            count, status = self.ensemble.run(rows[done:end], results[:, done:end], level)
-            self._ring[time % len(self._ring) :][:count] = rows[done : done + count]
-            done += count
+            first, place = done, time % len(self._ring)
+            done, status = self.ensemble.run(
+                rows, first, min(end, len(rows)), results, level, N_LEARNERS
+            )
+            self._ring[place : place + done - first] = rows[first:done]
             if status == DIVERGED and (self.design.rule or self.design.model):
-                step = time + count - 1
+                step = self.ensemble.time - 1
                 remedy = self.design.rule.remedy if self.design.rule else "Try a smaller model."
                 raise DivergenceError(f"Learning diverged at sample {step}. {remedy}", step)
             if status == OUT_OF_RANGE or self.ensemble.time == self._next_review:
@@ -90,9 +94,7 @@ class Session:
             "plan": [each._asdict() for each in ensemble.plan],
             "rows": self._recent(),
             "memory": copy_memory(ensemble.memory()),
-            "trials": [
-                trial._replace(paths=trial.paths.copy())._asdict() for trial in ensemble.trials
-            ],
+            "trials": [dataclasses.asdict(trial) for trial in ensemble.trials],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -105,11 +107,33 @@ class Session:
         design = self.design._replace(model=state["placed_model"])
         ensemble = Ensemble(design, plan, start, as_count(state["span"], "span"), self._ring[:0])
         ensemble.time = time
-        load_memory(ensemble.memory(), state["memory"])
-        ensemble.adopt_trials(state["trials"])
         self._ring[self._places(time)] = state["rows"]
         self._next_review = as_count(state["next_review"], "next_review", at_least=time + 1)
         self.ensemble = ensemble
+        if "ages" in state["memory"]:
+            self._upgrade(state["memory"])
+        else:
+            load_memory(ensemble.memory(), state["memory"])
+            ensemble.adopt_trials(state["trials"])
+
+    def _upgrade(self, saved: Memory) -> None:
+        """Go on from a state that was saved with other smoothers and scores.
+
+        Those are learnt again from the saved rows. The networks, or the user's model, may know of
+        earlier rows too, so they go on as they were saved.
+        """
+        self._restart(self.ensemble.design, self.ensemble.plan, self._recent(), N_LEARNERS)
+        kept = tuple(
+            f"learner{k}."
+            for k, recipe in enumerate(self.ensemble.recipes)
+            if recipe.member >= FIRST_NETWORK
+        )
+        load_memory(
+            *(
+                {name: part for name, part in memory.items() if name.startswith(kept)}
+                for memory in (self.ensemble.memory(), saved)
+            )
+        )
 
     def _checked(self, plan: ColumnPlan) -> ColumnPlan:
         as_count(plan.season, "season", at_least=0, at_most=self.design.window // 4)
@@ -127,13 +151,12 @@ class Session:
     def _review(self) -> None:
         design, old, rows = self.design, self.ensemble, self._recent()
         if old.time == self._next_review:
-            wait = old.time // (4 if old.time < _YOUTH else 2)
-            self._next_review += min(max(wait, 1), _LONGEST_WAIT)
+            self._next_review = _review_after(old.time, design.season)
         else:  # the data left their range, and may soon be back
             self._next_review = min(self._next_review, old.time + _SECOND_LOOK)
         season = design.season if design.model is None else 0
         plan = make_plan(rows, design.n_channels, season, design.window // 4)
-        young = old.time < _YOUTH
+        young = old.time < YOUTH
         if design.model is not None:
             model = placed(design.model, plan, design.n_channels, rows[-_REPLAYED_ROWS:])
             moved = model is not design.model and old.time < _REPLAYED_ROWS
@@ -147,7 +170,7 @@ class Session:
         ):
             # Networks do not depend on the seasons. Once they are too well taught to flatter
             # themselves on rows that they have seen, they keep their weights.
-            n_taught = FIRST_NETWORK if old.time > 2 * _YOUTH else N_LEARNERS
+            n_taught = FIRST_NETWORK if old.time > 2 * YOUTH else N_LEARNERS
             self._restart(design, with_units_of(old.plan, plan), rows, n_taught)
 
     def _restart(self, design: Design, plan: Plan, rows: Array, n_taught: int) -> None:
@@ -159,5 +182,15 @@ class Session:
         new.forget(n_taught)
         results, done = np.empty((1, length, design.n_channels)), 0
         while done < length:
-            done += new.run(rows[done:], results[:, done:], 0.0, n_taught)[0]
+            done, _ = new.run(rows, done, length, results, 0.0, n_taught)
         self.ensemble = new
+
+
+def _review_after(time: int, season: int | None) -> int:
+    """Return the time of the next review. A known season is used as soon as it can be."""
+    times = [
+        *_EARLY_REVIEWS,
+        (season or 0) + 2,
+        time + min(max(time // 2, YOUTH // 2), _LONGEST_WAIT),
+    ]
+    return min(each for each in times if each > time)

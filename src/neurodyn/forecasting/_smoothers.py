@@ -1,103 +1,123 @@
-"""A bank of exponential smoothers, with and without trend and season.
+"""A bank of exponential smoothers, with and without trend and season, of values and of logarithms.
 
 Each has fixed gains, and starts with those of least squares, so that it needs no initial guess.
 They carry short series, level shifts and long horizons, where learned weights are least sure.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn.forecasting._plan import ColumnPlan, cleaned, scaled
+from neurodyn._jit import subroutine
+from neurodyn.forecasting._gains import ADDED, GAINS, LOG_LINE, MULTIPLIED, N_PLAIN
+from neurodyn.forecasting._plan import ColumnPlan, Plan, cleaned, recurs, scaled
+from neurodyn.forecasting._records import fields_of, records
+from neurodyn.online.memory import Memory
 
-_PLAIN, _ADDED, _MULTIPLIED = range(3)
 _OLDEST = 1000  # the start-up gains stop falling at this age
+_LOCAL_REACH = 256  # further ahead, a trend that follows recent samples fades
 _LEAST_FACTOR = 1e-3
-
-# Gain of the level, gain of the trend, share of the trend that persists, gain and kind of season.
-_SETTINGS = [
-    *[(gain, 0, 0, 0, _PLAIN) for gain in [1, 0.7, 0.45, 0.25, 0.12, 0.05, 0.02, 0]],
-    *[(gain, 0, 1, 0, _PLAIN) for gain in [1, 0.5, 0.15, 0]],
-    *[(0.1, 0.003, 1, 0, _PLAIN), (0.3, 0.03, 0.98, 0, _PLAIN)],
-    *[(0.6, 0.12, 0.97, 0, _PLAIN), (1, 0.1, 0.95, 0, _PLAIN)],
-    *[(gain, 0, trend, 0.02, _ADDED) for gain in [0, 0.05, 0.2, 0.5, 0.8] for trend in [0, 1]],
-    *[(0.05, 0, 0, 0.3, _ADDED), (0.3, 0, 1, 0.4, _ADDED), (0.3, 0.03, 0.98, 0.1, _ADDED)],
-    *[(gain, 0, 1, 0.05, _MULTIPLIED) for gain in [0.05, 0.25, 0.6]],
-    *[(0.3, 0.005, 1, 0.6, _MULTIPLIED), (0.3, 0.03, 0.99, 0.1, _MULTIPLIED)],
-]
-_LEVEL_GAIN, _TREND_GAIN, _PERSISTENCE, _SEASON_GAIN, _KIND = map(
-    np.array, zip(*_SETTINGS, strict=True)
-)
-N_SMOOTHERS = len(_SETTINGS)
-STRAIGHT_LINE = _SETTINGS.index((0, 0, 1, 0, _PLAIN))
-N_PLAIN = int(np.sum(_KIND == _PLAIN))
+_LEAST_SHIFTED = 0.05  # as a share of the mean; a drop to almost nothing has no meaningful ratio
+_LEAST_RATIO, _LARGEST_LOG = 1e-9, 14.0  # of a value to the channel's mean
 
 
 class Smoothers(NamedTuple):
-    """The smoothers of all channels. A channel uses the first `counts` of them."""
+    """The smoothers of all channels.
 
-    counts: Array
-    seasons: Array
-    first_phases: Array  # each channel's first row in `profiles`
-    zeros: Array  # where the user's zero lies in scaled units
-    levels: Array  # (channels, smoothers)
-    trends: Array
+    In `channels`, ``zero`` is where the user's zero lies in scaled units, ``first_phase`` is a row
+    of `profiles`, and ``level_age`` counts the samples since the level last jumped. `responses`
+    tell how much of an error goes into the level and the trend of each member, learners included.
+    """
+
+    gains: Array
+    channels: Array
+    states: Array  # (channels, smoothers)
     profiles: Array  # (all channels' phases, seasonal smoothers)
-    level_ages: Array  # samples since the level last jumped
+    responses: Array  # (channels, members)
+
+    def memory(self) -> Memory:
+        """Return views of the state."""
+        return {
+            **fields_of(self.channels, "channel", "age", "level_age"),
+            **fields_of(self.states, "state", "level", "trend"),
+            **fields_of(self.responses, "response", "level", "trend"),
+            "profiles": self.profiles,
+        }
 
 
-def start_smoothers(plan: tuple[ColumnPlan, ...], rows: Array, start: int) -> Smoothers:
+def start_smoothers(plan: Plan, rows: Array, start: int, n_learners: int) -> Smoothers:
     """Return smoothers that are about to see `rows`, whose first cycle gives the profiles."""
-    seasons = np.array([each.season for each in plan])
-    ends = np.cumsum(seasons)
-    kinds = [_PLAIN + bool(each.season) * (1 + each.positive) for each in plan]
-    bank = Smoothers(
-        counts=np.array([np.sum(kind >= _KIND) for kind in kinds]),
-        seasons=seasons,
-        first_phases=ends - seasons,
-        zeros=np.array([-each.offset / (each.scale or 1.0) for each in plan]),
-        levels=np.zeros((len(plan), N_SMOOTHERS)),
-        trends=np.zeros((len(plan), N_SMOOTHERS)),
-        profiles=np.zeros((ends[-1], N_SMOOTHERS - N_PLAIN)),
-        level_ages=np.zeros(len(plan), int),
+    channels = records(len(plan), zero=float, season=int, first_phase=int, age=int, level_age=int)
+    seasons = channels["season"] = np.array([each.season for each in plan])
+    channels["first_phase"] = np.cumsum(seasons) - seasons
+    channels["zero"] = [each.zero for each in plan]
+    states = records((len(plan), len(GAINS)), level=float, trend=float, used=bool)
+    states["used"] = (seasons[:, None] > 0) | (np.arange(len(GAINS)) < N_PLAIN)
+    states["used"] &= np.array([[each.positive] for each in plan]) | ~GAINS["proportional"]
+    responses = records(
+        (len(plan), len(GAINS) + n_learners), level=float, trend=float, damping=float
     )
+    responses["damping"][:, : len(GAINS)] = 1 - GAINS["persistence"]
+    profiles = np.zeros((seasons.sum(), len(GAINS) - N_PLAIN))
+    bank = Smoothers(GAINS, channels, states, profiles, responses)
     for channel in np.flatnonzero(seasons).tolist() if len(rows) else []:
-        _start_seasons(bank, channel, _first_cycles(rows[:, channel], plan[channel]), start)
+        _start_seasons(bank, channel, rows[:, channel], plan[channel], start)
     return bank
 
 
 def _first_cycles(column: Array, plan: ColumnPlan) -> Array:
     """Return up to two cycles, without the spikes that do not come round again."""
     spiky, clean, season = scaled(column, plan), cleaned(column, plan), plan.season
-    later = np.roll(spiky, -season)
-    return np.where(abs(later - spiky) < abs(later - clean), spiky, clean)[: 2 * season]
+    return np.where(recurs(spiky, clean, season), spiky, clean)[: 2 * season]
 
 
-def _start_seasons(bank: Smoothers, channel: int, values: Array, start: int) -> None:
-    season, zero = bank.seasons[channel], bank.zeros[channel]
+def _start_seasons(
+    bank: Smoothers, channel: int, column: Array, plan: ColumnPlan, start: int
+) -> None:
+    gains, own, season = GAINS[N_PLAIN:], bank.channels[channel], plan.season
+    values = _first_cycles(column, plan)[:, None].repeat(len(gains), axis=1)
+    if plan.positive:
+        logs = np.log1p(np.maximum(values / -own.zero, _LEAST_RATIO - 1))
+        values = np.where(gains["logged"], logs, values)
     cycle = values[:season]
-    slope = np.mean(values[season:] - values[:-season]) / season
-    slopes = slope * (_PERSISTENCE[N_PLAIN:] > 0)
-    lines = cycle.mean() + np.outer(np.arange(season) - (season - 1) / 2, slopes)
-    ratios = (cycle[:, None] - zero) / np.maximum(lines - zero, _LEAST_FACTOR)
-    profiles = np.where(_KIND[N_PLAIN:] == _ADDED, cycle[:, None] - lines, ratios)
-    bank.profiles[bank.first_phases[channel] + (start + np.arange(season)) % season] = profiles
-    bank.levels[channel, N_PLAIN:] = lines[0] - slopes
-    bank.trends[channel, N_PLAIN:] = slopes
+    slopes = np.mean(values[season:] - values[:-season], axis=0) / season
+    slopes *= gains["persistence"] > 0
+    lines = cycle.mean(axis=0) + np.outer(np.arange(season) - (season - 1) / 2, slopes)
+    ratios = (cycle - own.zero) / np.maximum(lines - own.zero, _LEAST_FACTOR)
+    phases = own.first_phase + (start + np.arange(season)) % season
+    bank.profiles[phases] = np.where(gains["kind"] == ADDED, cycle - lines, ratios)
+    bank.states["level"][channel, N_PLAIN:] = lines[0] - slopes
+    bank.states["trend"][channel, N_PLAIN:] = slopes
 
 
 @subroutine
 def extrapolate(bank: Smoothers, origin: int, paths: Array) -> None:
     """Fill the smoothers' part of `paths`, by horizon, channel and member."""
-    for channel in range(len(bank.counts)):
-        for k in range(bank.counts[channel]):
-            level, trend = bank.levels[channel, k], bank.trends[channel, k]
-            for ahead in range(len(paths)):
-                trend *= _PERSISTENCE[k]
+    table, channels, states, profiles, _ = bank
+    for channel in range(len(channels)):
+        own, growth = channels[channel], abs(states[channel, LOG_LINE].trend)
+        first = origin % own.season if own.season else 0
+        for k in range(len(table)):
+            state, gains = states[channel, k], table[k]
+            level, trend, phase = state.level, state.trend, first
+            for ahead in range(len(paths) if state.used else 0):
+                trend *= gains.persistence
+                if gains.trend and ahead >= _LOCAL_REACH:
+                    trend *= 1 - 1 / _LOCAL_REACH
                 level += trend
-                paths[ahead, channel, k] = _with_season(bank, channel, k, origin + ahead, level)
+                if gains.logged:  # growth must not compound far beyond what has been seen
+                    most = state.level + 1 + 2 * growth * (ahead if ahead < own.age else own.age)
+                    level = level if level < most else most
+                value = level
+                if k >= N_PLAIN:
+                    entry = profiles[own.first_phase + phase, k - N_PLAIN]
+                    value = _with_season(level, entry, gains.kind, own.zero)
+                    phase = phase + 1 if phase + 1 < own.season else 0
+                if gains.logged:
+                    value = -own.zero * math.expm1(min(value, _LARGEST_LOG))
+                paths[ahead, channel, k] = value
 
 
 @subroutine
@@ -106,54 +126,72 @@ def smooth(bank: Smoothers, channel: int, time: int, value: float, age: int, gap
 
     It is the channel's sample number `age`, from 1, and comes after `gap` missing ones.
     """
-    known = value == value
-    bank.level_ages[channel] += known
-    n = min(age, _OLDEST)
-    mean_gain = 1 / min(max(bank.level_ages[channel], 1), _OLDEST)
-    for k in range(bank.counts[channel]):
-        bank.trends[channel, k] *= _PERSISTENCE[k]
-        bank.levels[channel, k] += bank.trends[channel, k]
+    table, channels, states, profiles, responses = bank
+    own, known = channels[channel], value == value
+    own.age, own.level_age = age, own.level_age + known
+    n, logarithm = float(min(own.age, _OLDEST)), _logarithm(value, own.zero)
+    mean_gain, widening = 1 / min(max(own.level_age, 1), _OLDEST), math.sqrt(1.0 + gap)
+    line_gain, slope_gain = 0.0, 0.0
+    if n > 1:
+        line_gain, slope_gain = 2 * (2 * n - 1) / (n * (n + 1)), 6 / (n * (n + 1))
+    row, cycle_gain = 0, 0.0
+    if own.season and known:
+        row = own.first_phase + time % own.season
+        cycle_gain = 1 / (1 + (own.age - 1) // own.season)
+    for k in range(len(table)):
+        state, gains = states[channel, k], table[k]
+        if not state.used:
+            continue
+        state.trend *= gains.persistence
+        state.level += state.trend
         if not known:
             continue
-        error = value - _with_season(bank, channel, k, time, bank.levels[channel, k])
-        settled = min(_LEVEL_GAIN[k] * (1 + gap) ** 0.5, 1.0) if gap else _LEVEL_GAIN[k]
+        settled = min(gains.level * widening, 1.0)
         level_gain, trend_gain = max(settled, mean_gain), 0.0
-        if _PERSISTENCE[k] > 0 and n > 1:
-            level_gain = max(level_gain, 2 * (2 * n - 1) / (n * (n + 1)))
-            trend_gain = max(_TREND_GAIN[k] / (1 + gap), settled / n, 6 / (n * (n + 1)))
-        level_error = error / _factor(bank, channel, k, time)
-        bank.levels[channel, k] += level_gain * level_error
-        bank.trends[channel, k] += trend_gain * level_error
+        if gains.persistence > 0 and n > 1:
+            level_gain = max(level_gain, line_gain)
+            trend_gain = max(max(gains.trend / (1 + gap), settled / n), slope_gain)
+        responses[channel, k].level, responses[channel, k].trend = level_gain, trend_gain
+        entry = profiles[row, k - N_PLAIN] if k >= N_PLAIN else 0.0
+        error = logarithm if gains.logged else value
+        error -= _with_season(state.level, entry, gains.kind, own.zero)
+        level_error = error / max(entry, _LEAST_FACTOR) if gains.kind == MULTIPLIED else error
+        state.level += level_gain * level_error
+        state.trend += trend_gain * level_error
+        if gains.kind == MULTIPLIED:
+            # Factors average one, so none can exceed the length of the season.
+            error /= max(
+                max(state.level - own.zero, (value - own.zero) / own.season), _LEAST_FACTOR
+            )
         if k >= N_PLAIN:
-            season_gain = max(_SEASON_GAIN[k], 1 / (1 + (age - 1) // bank.seasons[channel]))
-            if _KIND[k] == _MULTIPLIED:
-                error /= max(bank.levels[channel, k] - bank.zeros[channel], _LEAST_FACTOR)
-            change = season_gain * (1 - level_gain) * error
-            bank.profiles[_phase(bank, channel, time), k - N_PLAIN] += change
+            change = max(gains.season, cycle_gain) * (1 - level_gain) * error
+            profiles[row, k - N_PLAIN] = entry + change
 
 
 @subroutine
-def shift_levels(bank: Smoothers, channel: int, time: int, jump: float) -> None:
-    """Move all levels of a channel, so that the fit at `time` moves by `jump`."""
-    for k in range(bank.counts[channel]):
-        bank.levels[channel, k] += jump / _factor(bank, channel, k, time)
+def shift_levels(bank: Smoothers, channel: int, time: int, before: float, after: float) -> None:
+    """Move all levels of a channel, as if its value at `time` had gone from `before` to `after`."""
+    table, channels, states, profiles, _ = bank
+    own = channels[channel]
+    least = own.zero * (1 - _LEAST_SHIFTED)
+    log_jump = _logarithm(max(after, least), own.zero) - _logarithm(max(before, least), own.zero)
+    for k in range(len(table)):
+        jump = after - before
+        if not states[channel, k].used:
+            continue
+        if table[k].logged:
+            jump = log_jump
+        elif table[k].kind == MULTIPLIED:
+            row = own.first_phase + time % own.season
+            jump /= max(profiles[row, k - N_PLAIN], _LEAST_FACTOR)
+        states[channel, k].level += jump
 
 
-@kernel
-def _phase(bank: Smoothers, channel: int, time: int) -> int:
-    return bank.first_phases[channel] + time % bank.seasons[channel]
+@subroutine
+def _logarithm(value: float, zero: float) -> float:
+    return math.log1p(max(-value / zero, _LEAST_RATIO - 1)) if zero < 0 else 0.0
 
 
-@kernel
-def _factor(bank: Smoothers, channel: int, k: int, time: int) -> float:
-    if _KIND[k] != _MULTIPLIED:
-        return 1.0
-    return max(bank.profiles[_phase(bank, channel, time), k - N_PLAIN], _LEAST_FACTOR)
-
-
-@kernel
-def _with_season(bank: Smoothers, channel: int, k: int, time: int, level: float) -> float:
-    if k < N_PLAIN:
-        return level
-    entry, zero = bank.profiles[_phase(bank, channel, time), k - N_PLAIN], bank.zeros[channel]
-    return level + entry if _KIND[k] == _ADDED else zero + (level - zero) * entry
+@subroutine
+def _with_season(level: float, entry: float, kind: int, zero: float) -> float:
+    return zero + (level - zero) * entry if kind == MULTIPLIED else level + entry

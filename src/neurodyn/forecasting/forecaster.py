@@ -1,5 +1,6 @@
 """The forecaster that needs no settings."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +111,17 @@ class Forecaster:
 
         `inputs` are the outside inputs at the same time, and are used in that forecast.
         """
+        session = self._session
+        if (
+            session
+            and inputs is None
+            and isinstance(sample, float)
+            and session.takes_numbers
+            and not math.isinf(sample)
+        ):
+            results, self._flat = np.empty((1, 1, 1)), True
+            session.run(np.array([[sample]]), results, 0.0)
+            return results.item()
         sample = _in_order(sample, self._names, "sample")
         values = _as_samples(sample, "sample", most_axes=1)
         forecast = self._learn(values[None], self._as_input_row(inputs), 1, 0.0)[0, 0]
