@@ -420,12 +420,14 @@ def sections():
     )
     yield comparison_table(
         "Interlaced spectra",
-        "As above with no shift, which rules out the doubling iteration.",
+        "As above with no shift, which rules out the doubling iteration. At 900 × 7, about 85% of "
+        "the time goes to the Hessenberg reduction, which is the same LAPACK routine in Slycot.",
         interlaced_cases(),
     )
     yield comparison_table(
         "Other shapes and structures",
-        "Shifted as in the first table.",
+        "Shifted as in the first table. Symmetric coefficients are bound by LAPACK's eigensolver "
+        "and four products. A stiff equation is solved two or three times over, to refine it.",
         other_cases(),
     )
     yield comparison_table(
@@ -439,13 +441,17 @@ def sections():
         "For a generalised equation the peers invert B and C, and do not refine. Roth's baseline "
         "is the SVD of the Kronecker matrix. For a further right side, SciPy keeps both Schur "
         "forms and calls trsyl. Slycot's estimates are of the separation and the error. "
-        "NumPy's sign iteration is the textbook one, scaled by norms, with no checks.",
+        "NumPy's sign iteration is the textbook one, scaled by norms, with no checks. "
+        "neurodyn solves an unshifted generalised equation twice, for its smaller residual. Roth's "
+        "method first tries the Schur method, a report takes twelve solves, and the sign iteration "
+        "estimates four spectral radii a step. In the smallest cases, Python calls take most of "
+        "the time.",
         feature_cases(),
     )
     yield comparison_table(
         "Low rank",
         "pyMOR's ADI runs at its default tolerance. Slycot's time is for a balanced truncation to "
-        "one state.",
+        "one state. With ten states, Python calls take most of neurodyn's time.",
         low_rank_cases(),
     )
     if data_path("matrices/rail_1357.mat").exists():
@@ -457,7 +463,8 @@ def sections():
         )
     yield comparison_table(
         "The command",
-        "Whole processes, from a .npz file to a .npy file, with compiled code in the cache.",
+        "Whole processes, from a .npz file to a .npy file, with compiled code in the cache. "
+        "On small problems the difference is the time to import Numba and load that code.",
         command_cases(),
     )
     yield table(

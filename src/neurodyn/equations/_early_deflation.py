@@ -11,6 +11,8 @@ from neurodyn._fortran import fortran
 from neurodyn._jit import subroutine
 from neurodyn._simd import PANEL, copy
 
+Window = tuple[Array, Array, Array]
+
 _laqr2, _gemm = fortran("laqr2"), fortran("gemm")
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 
@@ -24,7 +26,7 @@ def window_size(n: int) -> int:
     return size if n >= _SMALLEST_ORDER else 0
 
 
-def window_workspace(n: int) -> tuple[Array, ...]:
+def window_workspace(n: int) -> Window:
     """Return the arrays that `deflate_early` needs."""
     size = window_size(n)
     return np.empty((7, size + 1, size + 1)), np.empty(size * n), np.empty((2, 1), np.int32)
@@ -32,7 +34,7 @@ def window_workspace(n: int) -> tuple[Array, ...]:
 
 @subroutine
 def deflate_early(
-    H: Array, n: int, last: int, panels: Array, shifts: Array, space: tuple[Array, ...]
+    H: Array, n: int, last: int, panels: Array, shifts: Array, space: Window
 ) -> tuple[int, int]:
     """Deflate above row `last`; return how many eigenvalues converged, and how many shifts follow.
 

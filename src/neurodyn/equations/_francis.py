@@ -13,7 +13,7 @@ from neurodyn._jit import array_type, compiled, kernel, strict_routine, subrouti
 from neurodyn._simd import LANES, PANEL, padded_zeros
 from neurodyn.equations._chasing import sweep
 from neurodyn.equations._dense import EPSILON
-from neurodyn.equations._early_deflation import deflate_early, window_size, window_workspace
+from neurodyn.equations._early_deflation import Window, deflate_early, window_size, window_workspace
 from neurodyn.equations._rows import reflect_down
 
 _gebal, _gebak = fortran("gebal"), fortran("gebak")
@@ -31,15 +31,15 @@ def real_schur(M: Array) -> tuple[Array, Array] | None:
     """Return S and U with ``M = U S Uᵀ``, or None if the iteration does not converge."""
     n = len(M)
     S, U = np.empty((n, n)), np.empty((n, n))
-    return (S, U.T) if _entry()(M, S, U, schur_workspace(n)) else None
+    return (S, U.T) if _entry()(M, S, U, schur_workspace(n), window_workspace(n)) else None
 
 
-def schur_workspace(n: int) -> tuple[Any, ...]:
+def schur_workspace(n: int) -> tuple[Array, ...]:
     """Return the arrays that `reduce_to_schur` needs, for this thread's use."""
     return _kept_workspace(n, threading.get_ident()) if n <= _KEPT_SIZE else _workspace(n)
 
 
-def _workspace(n: int) -> tuple[Any, ...]:
+def _workspace(n: int) -> tuple[Array, ...]:
     # An odd number of vectors keeps the entries of a column in different cache sets.
     count = -(-n // PANEL)
     side = count * PANEL + LANES
@@ -48,24 +48,30 @@ def _workspace(n: int) -> tuple[Any, ...]:
     sweeps = max(_LOGGED_SWEEPS, window_size(n) * 5 // 12)
     logs = np.empty((sweeps * n, 5)), np.empty((sweeps, 2), np.intp), np.empty((sweeps, 2))
     numbers, work, status = np.empty((2, n)), np.empty(64 * n + 4160), np.empty((3, 1), np.int32)
-    return *padded, *logs, window_workspace(n), numbers, work, status
+    return *padded, *logs, numbers, work, status
 
 
 @functools.lru_cache(maxsize=8)
-def _kept_workspace(n: int, thread: int) -> tuple[Any, ...]:
+def _kept_workspace(n: int, thread: int) -> tuple[Array, ...]:
     return _workspace(n)
 
 
 @functools.cache
 def _entry() -> Any:
     given, matrix = array_type(np.float64, 2, "A", readonly=True), array_type(np.float64, 2)
-    return compiled(reduce_to_schur, given, matrix, matrix, type_of(_workspace(1)), nogil=True)
+    spaces = type_of(_workspace(1)), type_of(window_workspace(1))
+    return compiled(reduce_to_schur, given, matrix, matrix, *spaces, nogil=True)
 
 
 @subroutine
-def reduce_to_schur(M: Array, S: Array, U: Array, space: tuple[Any, ...]) -> bool:
-    """Write the Schur form to S and its vectors to the rows of U; say whether that converged."""
-    H, panels, (numbers, work, status) = space[0], space[2], space[7:]
+def reduce_to_schur(
+    M: Array, S: Array, U: Array, space: tuple[Array, ...], window: Window | None
+) -> bool:
+    """Write the Schur form to S and its vectors to the rows of U; say whether that converged.
+
+    Without a `window` there is no early deflation, and none is compiled.
+    """
+    H, panels, (numbers, work, status) = space[0], space[2], space[6:]
     n = len(M)
     largest = 0.0
     for i in range(n):
@@ -87,7 +93,7 @@ def reduce_to_schur(M: Array, S: Array, U: Array, space: tuple[Any, ...]) -> boo
         for j in range(n):
             panels[j // PANEL, i, j % PANEL] = U[i, j]
 
-    converged = _iterate(n, space)
+    converged = _iterate(n, space, window)
     for i in range(n):
         for j in range(n):
             S[i, j], U[i, j] = H[i, j] * scale, panels[j // PANEL, i, j % PANEL]
@@ -103,9 +109,11 @@ def reduce_to_schur(M: Array, S: Array, U: Array, space: tuple[Any, ...]) -> boo
 
 
 @subroutine
-def _iterate(n: int, space: tuple[Any, ...]) -> bool:
-    H, turned, panels, log, spans, shifts, window = space[:7]
-    reach = window[0].shape[1] - 1
+def _iterate(n: int, space: tuple[Array, ...], window: Window | None) -> bool:
+    H, turned, panels, log, spans, shifts = space[:6]
+    reach = 0
+    if window is not None:
+        reach = window[0].shape[1] - 1
     last, rounds, logged = n - 1, 0, 0
     while last > 0 and rounds < _MOST_ROUNDS + 5 * n:
         first = _deflate(H, last)
@@ -118,7 +126,7 @@ def _iterate(n: int, space: tuple[Any, ...]) -> bool:
         if early or logged == len(spans):
             _update_vectors(panels, n, log, spans[:logged])
             logged = 0
-        if early:
+        if window is not None and early:
             converged, count = deflate_early(H, n, last, panels, shifts, window)
             last, rounds = last - converged, 0 if converged else rounds
             if converged > _WORTH_ANOTHER_WINDOW * reach:

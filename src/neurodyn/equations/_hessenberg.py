@@ -91,7 +91,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, sign: float, space: tuple[A
     for j in range(m):
         copy(H[j], M[j], step)
     _load_columns(Nt, B, right, right, 1.0)
-    if not reduce_to_schur(Nt.T, T, V, schur_space):
+    if not reduce_to_schur(Nt.T, T, V, schur_space, None):
         return 0
     if m <= _LARGEST_UNBLOCKED_SIZE:
         _reduce_columns(H, tau, tall)

@@ -39,7 +39,7 @@ def plot_solution(results: Mapping[str, Array], title: str) -> Figure:
         values = np.linalg.svdvals(results["Z"]) ** 2
     else:
         values, label = results["hankel"], "Hankel singular value"
-    values = values[values > 0]
+    values = values[values > 1e-16 * values.max(initial=0)]  # the rest are rounding errors
     panels[-1].semilogy(np.arange(1, len(values) + 1), values, ".-")
     panels[-1].set(xlabel="index", ylabel=label)
     for panel in panels:
