@@ -444,7 +444,7 @@ def sections():
         "NumPy's sign iteration is the textbook one, scaled by norms, with no checks. "
         "neurodyn solves an unshifted generalised equation twice, for its smaller residual. Roth's "
         "method first tries the Schur method, a report takes twelve solves, and the sign iteration "
-        "estimates four spectral radii a step. In the smallest cases, Python calls take most of "
+        "runs a second time to refine its answer. In the smallest cases, Python calls take most of "
         "the time.",
         feature_cases(),
     )
