@@ -20,6 +20,7 @@ docs: .venv/.installed-dev
 
 # `make bench ONLY="tracking online"` runs some of the suites.
 bench: .venv/.installed-bench
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
