@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from neurodyn._checks import Array
-from neurodyn.equations._dense import EPSILON, adjoint, norm, product
+from neurodyn._checks import EPSILON, Array
+from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._operator import Operator
 
 Inverse = Callable[[Array], Array]

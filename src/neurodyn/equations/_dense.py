@@ -15,8 +15,6 @@ from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, types
 from neurodyn.equations._parallel import both, has_spare_core
 
-EPSILON = float(np.finfo(np.float64).eps)
-
 _gemm = fortran("gemm")
 _NORMS = {"f": blas.dnrm2, "c": blas.dznrm2}
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")

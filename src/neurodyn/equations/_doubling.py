@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
 from neurodyn._simd import add_scaled
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
-from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._inversion import invert_in_place
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._structure import (

@@ -3,10 +3,9 @@
 import numpy as np
 import scipy.linalg
 
-from neurodyn._checks import Array
+from neurodyn._checks import Array, check_storable
 from neurodyn.equations._arguments import Matrix
 from neurodyn.equations._dense import adjoint, norm, product
-from neurodyn.equations._factorization import check_storable
 
 
 def narrowed(factor: Array, cutoff: float) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_finite
+from neurodyn._checks import Array, as_finite, check_storable
 from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._conditioning import (
     REFINED_CONDITION,
@@ -24,11 +24,11 @@ from neurodyn.equations._singularity import is_singular
 from neurodyn.equations._standard import Standard, StandardSolver
 from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._thin import ThinSolver, is_thin
-from neurodyn.errors import SingularEquationError, warn_caller
+from neurodyn.errors import FLAGGED_ERROR, SingularEquationError, warn_caller
 
 _CERTAINLY_REGULAR = 1e12
 # The solver answers for six digits. Rounded data may cost two more before that is worth a warning.
-_FLAGGED_ERROR, _FLAGGED_SENSITIVITY = 1e-6, 1e-4
+_FLAGGED_SENSITIVITY = 1e-4
 
 Solver = SchurSolver | ThinSolver | StandardSolver
 
@@ -57,7 +57,7 @@ class Report(NamedTuple):
 class _Assessment(NamedTuple):
     X: Array
     error: float
-    tolerated: float = _FLAGGED_ERROR
+    tolerated: float = FLAGGED_ERROR
 
     def flagged(self) -> Array:
         if self.error > self.tolerated:
@@ -203,7 +203,7 @@ class Factorization:
         """Return X, or a better solution if that is wanted and found, and its estimated error."""
         operator = self._operator_for(rhs)
         bound, row = estimate_error(operator, rhs, X, self.invert, self._invert_adjoint)
-        if bound <= _FLAGGED_ERROR or not X.any():
+        if bound <= FLAGGED_ERROR or not X.any():
             return _Assessment(X, bound)
         # That bound can be far too cautious, so the error is measured before anyone is alarmed.
         exact, found = polished(X, lambda Y: self.invert(precise_residual(operator, Y, rhs)), 0.1)
@@ -212,7 +212,7 @@ class Factorization:
         X = self._with_symmetry(rhs, exact) if improve else X
         error = float(np.abs(X - exact).max() / np.abs(X).max())
         bound = min(bound, 2 * error + estimate_sensitivity(operator, rhs, exact, row))
-        if 2 * error > _FLAGGED_ERROR:
+        if 2 * error > FLAGGED_ERROR:
             return _Assessment(X, bound)
         return _Assessment(X, bound, _FLAGGED_SENSITIVITY)
 
@@ -247,12 +247,6 @@ class Factorization:
             operator = self._operator_for(rhs)
             X, _ = polished(X, lambda Y: self.invert(operator.residual(Y, rhs)), 1e-3)
         return self._with_symmetry(rhs, X)
-
-
-def check_storable(X: Array) -> None:
-    """Raise OverflowError unless the solution is finite."""
-    if not np.isfinite(X).all():
-        raise OverflowError("The solution is too large for float64; rescale the equation.")
 
 
 def _through(solver: Solver, scaling: Scaling | None, rhs: Array) -> Array:

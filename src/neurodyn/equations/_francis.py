@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, kernel, strict_routine, subroutine, type_of
 from neurodyn._simd import LANES, PANEL, padded_zeros
 from neurodyn.equations._chasing import sweep
-from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._early_deflation import Window, deflate_early, window_size, window_workspace
 from neurodyn.equations._rows import reflect_down
 

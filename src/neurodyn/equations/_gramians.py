@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn.equations._adi import SINGULAR_MASS, adi_factor, is_sparse_enough
 from neurodyn.equations._arguments import Matrix, as_matrices
 from neurodyn.equations._balance import balancing, in_units
-from neurodyn.equations._dense import EPSILON, adjoint, product
+from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._factored import narrowed, times
 from neurodyn.equations._factored_sign import factors_by_sign
 from neurodyn.equations._hammarling import factors_by_hammarling

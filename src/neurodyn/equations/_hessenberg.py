@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, subroutine, type_of, types
 from neurodyn._simd import LANES, copy, dot, padded_zeros
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION, SUSPECT_CONDITION, probe
-from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._francis import reduce_to_schur, schur_workspace
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._rows import add_row

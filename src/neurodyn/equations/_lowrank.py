@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_real
+from neurodyn._checks import Array, as_real, check_storable
 from neurodyn.equations._adi import adi_pair
 from neurodyn.equations._arguments import (
     Matrix,
@@ -23,7 +23,7 @@ from neurodyn.equations._factored import (
     sylvester_residual,
 )
 from neurodyn.equations._factored_sign import sylvester_factors
-from neurodyn.equations._factorization import check_storable, warn_inaccurate
+from neurodyn.equations._factorization import warn_inaccurate
 from neurodyn.equations._gramians import cross_factor, reachability_factor
 
 _FLAGGED_RESIDUAL = 1e-6

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn.equations._arguments import check_dense_fits
-from neurodyn.equations._dense import EPSILON, norm
+from neurodyn.equations._dense import norm
 from neurodyn.equations._doubling import solve_by_doubling
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._hessenberg import solve_by_hessenberg

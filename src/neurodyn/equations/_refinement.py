@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn.equations._conditioning import Inverse
-from neurodyn.equations._dense import EPSILON, norm, product
+from neurodyn.equations._dense import norm, product
 from neurodyn.equations._operator import Operator
 
 _MOST_STEPS = 8

@@ -11,10 +11,10 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array, check_storable
 from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
-from neurodyn.equations._dense import EPSILON, adjoint, norm
-from neurodyn.equations._factorization import Factorization, check_storable
+from neurodyn.equations._dense import adjoint, norm
+from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._schur import mirroring
 from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian

@@ -8,9 +8,9 @@ far from singular.
 import numpy as np
 from scipy.linalg import block_diag, lapack
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
-from neurodyn.equations._dense import EPSILON, norm, product
+from neurodyn.equations._dense import norm, product
 from neurodyn.equations._doubling import LARGEST_RESIDUAL, spectral_disc
 from neurodyn.equations._inversion import determinant_sign, examined_inverse
 from neurodyn.equations._operator import Operator

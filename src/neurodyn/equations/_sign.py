@@ -11,12 +11,12 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from neurodyn._checks import Array
+from neurodyn._checks import Array, check_storable
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled
 from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import adjoint, norm, product
-from neurodyn.equations._factorization import Factorization, check_storable
+from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._inversion import examined_inverse
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._refinement import refined

@@ -8,9 +8,9 @@ errors in the *coefficients* could make an eigenvalue of one side meet one of th
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn.equations._conditioning import probe
-from neurodyn.equations._dense import EPSILON, adjoint
+from neurodyn.equations._dense import adjoint
 from neurodyn.equations._forms import Form, without_blocks
 from neurodyn.equations._schur import SchurSolver
 

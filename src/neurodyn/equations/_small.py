@@ -13,13 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
 from neurodyn._simd import padded_zeros
 from neurodyn._simd.lanes import short_loop
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION, probe
-from neurodyn.equations._dense import EPSILON
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
 from neurodyn.equations._kronecker import assemble, eliminate, eliminate_again, substitute
 from neurodyn.equations._operator import Operator

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn._jit import array_type, compiled, kernel, subroutine
-from neurodyn.equations._dense import EPSILON
 
 _ROUNDING = 16 * EPSILON
 
