@@ -429,7 +429,7 @@ def sections():
     )
     yield comparison_table(
         "Scores and test series",
-        "One target in 50 is missing. The baselines do not check their input. Both sides make a few "
-        "NumPy passes, and the checks cost some microseconds more.",
+        "One target in 50 is missing. The baselines do not check their input. Both sides make a "
+        "few NumPy passes, and the checks cost some microseconds more.",
         helper_rows(),
     )
