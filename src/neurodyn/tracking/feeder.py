@@ -1,45 +1,30 @@
-"""Feeds users' samples to the loop: in its layout, in blocks, and along the glide."""
+"""Feeds stacks of samples to the loop: in its layout, in blocks, and along the glide."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.blas import dnrm2, dznrm2
 
-from neurodyn._checks import Array, as_real, check_finite
+from neurodyn._checks import Array, check_finite
 from neurodyn._memory import check_fits
 from neurodyn.errors import SingularityWarning, warn_caller
 from neurodyn.tracking import samples
+from neurodyn.tracking.family import Family, common_type
 from neurodyn.tracking.glide import Glide, plan_glide
 from neurodyn.tracking.loop.engine import Engine, Rejected
-from neurodyn.tracking.loop.equation import Equation, Sample, residual_of
-from neurodyn.tracking.loop.kernel import WRONG_ARRAYS
+from neurodyn.tracking.loop.equation import Sample, residual_of
 from neurodyn.tracking.loop.snapshot import restore, snapshot
 from neurodyn.tracking.loop.state import LOG, new_log
 from neurodyn.tracking.refusal import refusal
 from neurodyn.zeroing import Activation
 
 _BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
-_SHUT = tuple, lambda *_: WRONG_ARRAYS, None
 
 
-class Feeder:
-    """The working part of a `Tracker`, and the places where a family may differ."""
-
-    coefficients: ClassVar[tuple[str, ...]]
-    """The names of the arguments that `step` and `run` take after the time."""
-
-    # A family gives these, and `_equation`. The right side is the coefficient that enters the
-    # residual alone, with the given sign.
-    _patterns: ClassVar[dict[str, str]]
-    _solution_pattern: ClassVar[str]
-    _right_side: ClassVar[int] = -1
-    _right_side_sign: ClassVar[float] = -1.0
-    _branch: ClassVar[str] = ""  # the name of the root that is wanted, if there are several
-
-    _door: tuple[Any, Any, Any]  # a maker of results, and the loop's entry point and handle
+class Feeder(Family):
+    """The part of a `Tracker` that builds its engine and solves many samples."""
 
     _engine: Any
     _shapes: list[tuple[int, ...]]
@@ -50,106 +35,6 @@ class Feeder:
     _activation: Activation
     _gain: float | None
     _deadline: float | None
-
-    # What a family may override.
-
-    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        raise NotImplementedError
-
-    def _names(self) -> Sequence[str]:
-        return self.coefficients
-
-    def _dtype(self, *typed: Any) -> Any:
-        """Return the number type in which the loop must work for these arrays."""
-        return common_type(*typed)
-
-    def _enter(self, coefficients: Sample) -> Sample:
-        """Return the matrices, or the stacks, that the loop takes for the user's coefficients."""
-        return coefficients
-
-    def _leave(self, X: Array, due: Array | None) -> Array:
-        """Return the user's solution, or stack of them, for the loop's."""
-        return X
-
-    def _shifted(self, times: Any, stacks: Sample, due: Array | None) -> Sample:
-        """Return the loop's stacks for the equation whose solutions have the residuals `due`."""
-        shifted = list(self._enter(stacks))
-        if due is not None:
-            side = shifted[self._right_side]
-            shifted[self._right_side] = side + due if self._right_side_sign < 0 else side - due
-        return tuple(shifted)
-
-    def _measure(self, coefficients: Sample) -> Array:
-        """Return the matrix, or the stack, whose norm residuals are measured against."""
-        return self._enter(coefficients)[self._right_side]
-
-    def _crossing(self, log: Array, k: int) -> str:
-        return (
-            f"The equation passed through a singularity just before t = {log['time'][k]:g}. Each X "
-            "solves its sample, but X is not continuous there."
-        )
-
-    # One sample.
-
-    def _step(self, t: float, coefficients: Any, sample: Any = None) -> Array:
-        """Solve one sample. Once settled, arrays go straight to the loop, which checks them."""
-        blank, entry, handle = self._door
-        X = blank()
-        try:
-            if not (status := entry(handle, t, sample or coefficients, X, None, 0)):
-                return X
-        except TypeError:
-            status = WRONG_ARRAYS
-        if status == WRONG_ARRAYS:
-            return self._checked_step(t, coefficients)
-        self._finish_step(status, t, coefficients, sample or coefficients, X)
-        return X
-
-    def _checked_step(self, t: float, coefficients: Any) -> Array:
-        """Solve a sample that needs converting, or that lies on the glide."""
-        engine, t = self._engine, t if type(t) is float else as_real(t, "t")
-        connected = self._door is not _SHUT
-        due = None if connected or not self._glide else self._glide.due_at(t)
-        sample = None
-        if connected or due is not None:
-            sample = self._converted(coefficients) or self._converted(self._as_sample(coefficients))
-        if sample is None:
-            stacks = tuple(a[None] for a in self._as_sample(coefficients))
-            return self._track(np.array([t]), stacks, False)[0]
-        X, shifted = np.empty(engine.equation.shape, engine.dtype), self._shifted(t, sample, due)
-        if status := engine.entry(engine.handle, t, shifted, X, None, 0):
-            self._finish_step(status, t, sample, shifted, X)
-        if due is None:
-            return X
-        engine.step_residual[0] += _norm(due) / (_norm(self._measure(sample)) or 1.0)
-        return np.ascontiguousarray(self._leave(X, due))
-
-    def _converted(self, arrays: Any) -> Sample | None:
-        """Return plain matrices in the loop's type and layout, or None for anything else."""
-        dtype, sample = self._engine.dtype, []
-        for a, shape in zip(arrays, self._shapes):  # noqa: B905  (strict costs a tenth of a step)
-            if type(a) is not np.ndarray or a.shape != shape:
-                return None
-            try:
-                sample.append(a.astype(dtype, "C", "safe"))
-            except TypeError:
-                return None
-        return tuple(sample)
-
-    def _finish_step(self, status: int, t: float, given: Any, sample: Sample, X: Array) -> None:
-        try:
-            crossed = self._engine.finish_step(t, sample, X, status)
-        except Rejected as rejection:
-            stacks = tuple(a[None] for a in given)
-            raise self._explain(rejection, 0, np.array([t], float), stacks, False) from None
-        if crossed:
-            self._warn(self._log)
-
-    def _as_sample(self, coefficients: Sequence[ArrayLike]) -> Sample:
-        pairs = zip(coefficients, self.coefficients, strict=True)
-        return tuple(samples.as_matrix(samples.as_array(a, name), name) for a, name in pairs)
-
-    # Many samples.
 
     def _run(self, ts: ArrayLike, coefficients: Sequence[samples.Coefficient]) -> Array:
         times = samples.as_times(ts)
@@ -180,19 +65,12 @@ class Feeder:
             self._warn(log)
         return X
 
-    @property
-    def _is_connected(self) -> bool:
-        return self._door is not _SHUT
-
     def _connect(self, time: float) -> None:
-        """Let `_step` call the loop itself, unless the glide goes on after this time."""
-        if (engine := self._engine) and self._settled_at(time):
-            X = np.zeros(engine.equation.shape, engine.dtype)
-            # For a small array, copying is the quickest way to get a new one.
-            blank = X.copy if X.size <= 256 else partial(np.empty, X.shape, X.dtype)
-            self._door = blank, engine.entry, engine.handle
-        else:
-            self._door = _SHUT
+        """Note that a run has ended at this time."""
+
+    def _as_sample(self, coefficients: Sequence[ArrayLike]) -> Sample:
+        pairs = zip(coefficients, self.coefficients, strict=True)
+        return tuple(samples.as_matrix(samples.as_array(a, name), name) for a, name in pairs)
 
     @property
     def _time(self) -> float | None:
@@ -236,7 +114,7 @@ class Feeder:
         size = count * (model.itemsize * np.prod(model.shape[1:], dtype=float) + LOG.itemsize)
         check_fits(size, f"The {count:,} solutions", "Call run on shorter stretches of ts.")
         result, log = np.empty((count, *model.shape[1:]), model.dtype), new_log(times)
-        in_place = type(self)._leave is Feeder._leave
+        in_place = type(self)._leave is Family._leave
         length = max(1, _BLOCK_ENTRIES // sum(rows * columns for rows, columns in engine.shapes))
         room = np.empty(
             (0 if in_place else min(length, count), *engine.equation.shape), engine.dtype
@@ -274,7 +152,7 @@ class Feeder:
         stacks = tuple(stack.astype(common_type(stack, self._engine)) for stack in stacks)
         residual = self._start_residual(float(time[0]), tuple(stack[0] for stack in stacks))
         check_finite(residual, "the residual of x0")
-        enough = 0.25 * self._tol * (_norm(self._measure(stacks)) or 1.0)
+        enough = 0.25 * self._tol * (frobenius(self._measure(stacks)) or 1.0)
         law = self._activation
         return plan_glide(law, residual, float(time[0]), self._gain, self._deadline, enough)
 
@@ -315,11 +193,6 @@ class Feeder:
         warn_caller(self._crossing(log, int(first)) + more, SingularityWarning)
 
 
-def common_type(*typed: Any) -> Any:
-    """Return complex128 if any of these has a complex dtype, and otherwise float64."""
-    return np.complex128 if any(each.dtype.kind == "c" for each in typed) else np.float64
-
-
 def _norms(stack: Array) -> Array:
     flat = abs(stack).reshape(len(stack), -1)
     units = _or_one(flat.max(axis=1))
@@ -327,7 +200,8 @@ def _norms(stack: Array) -> Array:
     return units * np.sqrt(np.einsum("ij,ij->i", flat, flat))
 
 
-def _norm(array: Array) -> float:
+def frobenius(array: Array) -> float:
+    """Return the norm of a float64 or complex128 array, at any scale."""
     return (dznrm2 if array.dtype.kind == "c" else dnrm2)(array.ravel())
 
 

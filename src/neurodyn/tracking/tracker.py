@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite, as_real
-from neurodyn.tracking.feeder import Feeder, common_type
+from neurodyn.tracking.family import common_type
 from neurodyn.tracking.glide import Glide
 from neurodyn.tracking.loop.snapshot import restore, snapshot
 from neurodyn.tracking.loop.state import LOG
 from neurodyn.tracking.report import Report
+from neurodyn.tracking.stepper import Stepper
 from neurodyn.zeroing import Activation, as_activation
 
 _GLIDE_STATE = "residual", "start", "gain", "duration"
 
 
-class Tracker(Feeder):
+class Tracker(Stepper):
     """Follows the solution X(t) of a moving matrix equation, sample by sample.
 
     Each sample's X is predicted from the earlier ones, and corrected with an old factorisation
