@@ -8,6 +8,7 @@ import numpy as np
 import pink
 import pinocchio as pin
 import scipy.linalg
+import scipy.signal
 import slycot
 from pink.tasks import FrameTask
 from scipy.spatial.transform import Rotation
@@ -154,10 +155,10 @@ def drifting_plant(n, m, count):
     return As, B, noise
 
 
-def by_hand(n, m, solve_riccati):
-    """Return the usual adaptive LQR: RLS in NumPy, and a Riccati equation solved at each sample."""
+def by_hand(n, m, design):
+    """Return the usual adaptive controller: RLS in NumPy, and a new design at each sample."""
     P, weights, point = 1e3 * np.eye(n + m + 1), np.zeros((n, n + m + 1)), np.zeros(n + m + 1)
-    Q, R, rng = np.eye(n), 0.1 * np.eye(m), np.random.default_rng(0)
+    identity, rng = np.eye(n), np.random.default_rng(0)
     forgetting, samples = 1 - 1 / (10 * len(point)), itertools.count()
 
     def step(x, reference):
@@ -169,14 +170,27 @@ def by_hand(n, m, solve_riccati):
         u = 0.1 * rng.uniform(-1, 1, m)
         if next(samples) > 4 * len(point):
             A, B = weights[:, :n], weights[:, n:-1]
-            BX = B.T @ solve_riccati(A, B, Q, R)
-            K = np.linalg.solve(R + BX @ B, BX @ A)
-            steady = np.linalg.solve(Q - A + B @ K, weights[:, n:])[:m]
+            K = design(A, B)
+            steady = np.linalg.solve(identity - A + B @ K, weights[:, n:])[:m]
             u += np.linalg.solve(steady[:, :m], reference - steady[:, m]) - K @ x
         point[:] = np.concatenate([x, u, [1.0]])
         return u
 
     return step
+
+
+def regulating(n, m, solve_riccati):
+    Q, R = np.eye(n), 0.1 * np.eye(m)
+
+    def design(A, B):
+        BX = B.T @ solve_riccati(A, B, Q, R)
+        return np.linalg.solve(R + BX @ B, BX @ A)
+
+    return design
+
+
+def placing(poles):
+    return lambda A, B: scipy.signal.place_poles(A, B, poles, maxiter=1).gain_matrix
 
 
 def slycot_riccati(A, B, Q, R):
@@ -201,13 +215,23 @@ def adaptive_steps():
         runs = {"neurodyn": closed_loop(controller.step, n, m, count)}
         solvers = {"SciPy": scipy.linalg.solve_discrete_are, "Slycot": slycot_riccati}
         for name, solver in solvers.items():
-            runs[name] = closed_loop(by_hand(n, m, solver), n, m, 800)
+            runs[name] = closed_loop(by_hand(n, m, regulating(n, m, solver)), n, m, 800)
         median, tail = map(duration, np.percentile(runs["neurodyn"][0], [50, 99.9]))
         lost = "".join(f"; {name} lost the sine" for name, (_, held) in runs.items() if not held)
         note = f"median {median}, 99.9% {tail}{lost}"
         peers = {name: np.mean(times) for name, (times, _) in runs.items()}
         ours = peers.pop("neurodyn")
-        yield Comparison(f"{n} states, {m} input{'s' * (m > 1)}", ours, peers, note=note)
+        memory = peak_bytes(lambda step=controller.step, n=n: step(np.zeros(n)))
+        case = f"{n} states, {m} input{'s' * (m > 1)}"
+        yield Comparison(f"LQR, {case}", ours, peers, note=note, memory=memory)
+        if n < 20:
+            poles = np.linspace(0.5, 0.8, n)
+            controller = AdaptiveController(n, m, poles=poles, tracked=range(m))
+            times, _ = closed_loop(controller.step, n, m, count)
+            theirs, _ = closed_loop(by_hand(n, m, placing(poles)), n, m, 300)
+            median, tail = map(duration, np.percentile(times, [50, 99.9]))
+            peers, note = {"SciPy": np.mean(theirs)}, f"median {median}, 99.9% {tail}"
+            yield Comparison(f"Pole placement, {case}", np.mean(times), peers, note=note)
 
 
 def sections():
@@ -226,9 +250,9 @@ def sections():
         against_pink(),
     )
     yield comparison_table(
-        "One step of adaptive LQR",
+        "One step of adaptive control",
         "Mean time while following a sine on a noisy, drifting plant, so that every sample is "
-        "learnt and needs a new gain. The peers are RLS in NumPy with a direct Riccati solve, and "
-        "have no checks, limits or safeguards.",
+        "learnt and needs a new gain. The peers are RLS in NumPy with a direct Riccati solve "
+        "or `place_poles`, and have no checks, limits or safeguards.",
         adaptive_steps(),
     )
