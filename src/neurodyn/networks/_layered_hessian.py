@@ -21,7 +21,7 @@ from neurodyn._memory import check_fits
 from neurodyn.networks._activations import derivatives
 from neurodyn.networks._wiring import Layout
 
-_BLOCK_ENTRIES = 2**16
+_BLOCK_ENTRIES = 2**18
 _REMEDY = "Use hessian_product, or fewer weights or samples."
 
 

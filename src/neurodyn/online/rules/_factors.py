@@ -36,16 +36,16 @@ def absorb(columns: Array, diagonal: Array, gradient: Array, noise: float, gain:
         short_loop()
         gain[lanes_at(at)] = 0.0 * gradient[lanes_at(at)]
     variance, reciprocal = noise, 1.0 / noise
-    length = _length(diagonal, 0)
-    projections, j = four_dots(columns, 0, gradient, length), 0
+    j, length = _next_in_use(diagonal, 0)
+    projections = four_dots(columns, j, gradient, length)
     while j < len(diagonal):
         a, variance, reciprocal = _shrink(diagonal, j, projections[0], variance, reciprocal)
         b, variance, reciprocal = _shrink(diagonal, j + 1, projections[1], variance, reciprocal)
         c, variance, reciprocal = _shrink(diagonal, j + 2, projections[2], variance, reciprocal)
         d, variance, reciprocal = _shrink(diagonal, j + 3, projections[3], variance, reciprocal)
         # The next projections give the processor work while it waits for these divisions.
-        next_length, at = _length(diagonal, j + 4), 0
-        projections = four_dots(columns, j + 4, gradient, next_length)
+        following, next_length = _next_in_use(diagonal, j + 4)
+        projections, at = four_dots(columns, following, gradient, next_length), 0
         while at < length:
             short_loop()
             part = _exchange(columns, lanes_at(j, at), a, gain[lanes_at(at)])
@@ -53,17 +53,18 @@ def absorb(columns: Array, diagonal: Array, gradient: Array, noise: float, gain:
             part = _exchange(columns, lanes_at(j + 2, at), c, part)
             gain[lanes_at(at)] = _exchange(columns, lanes_at(j + 3, at), d, part)
             at += LANES
-        j, length = j + 4, next_length
+        j, length = following, next_length
     return variance
 
 
 @kernel
-def _length(diagonal: Array, first: int) -> int:
-    """Return how far four columns reach, or zero if they are out of use."""
-    if first >= len(diagonal):
-        return 0
-    total = diagonal[first] + diagonal[first + 1] + diagonal[first + 2] + diagonal[first + 3]
-    return padded(first + 1) if total != 0 else 0
+def _next_in_use(diagonal: Array, j: int) -> tuple[int, int]:
+    """Return the next four columns from `j` with any variance, and their length; zero if none."""
+    while j < len(diagonal):
+        if diagonal[j] + diagonal[j + 1] + diagonal[j + 2] + diagonal[j + 3] != 0:
+            return j, padded(j + 1)
+        j += 4
+    return j, 0
 
 
 @kernel
