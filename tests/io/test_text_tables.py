@@ -46,6 +46,7 @@ SAVED_AS = {
     "name on two lines": '"u\n(V)",y\n' + BODY,
     "markdown": "| u | y |\n|---|---|\n| 1.5 | 1234.25 |\n| -2.25 | 2 |\n| 0.125 | 3000 |\n",
     "labels": "site,u,state,y\nA b,1.5,ok,1234.25\nc,-2.25,ok,2\nd,0.125,,3000\n",
+    "R's write.table": '"u" "y"\n"1" 1.5 1234.25\n"2" -2.25 2\n"3" 0.125 3000\n',
     "pandas index": ",u,y\n0,1.5,1234.25\n1,-2.25,2\n2,0.125,3000\n",
 }
 

@@ -87,6 +87,11 @@ def find_delimiter(lines: Sequence[str]) -> str | None:
 def find_text_layout(lines: Sequence[str], delimiter: str | None, source: str) -> Layout | None:
     """Return the layout of a text file that begins with `lines`, or None if they hold no data."""
     rows = split_lines(["" if is_remark(line) else line for line in lines], delimiter)
+    for (_, names), (number, cells) in itertools.pairwise(rows):
+        # R's write.table numbers its rows in quotes, and leaves no cell for them in the header.
+        if names and len(cells) == len(names) + 1 and lines[number - 1].startswith('"1"'):
+            names.insert(0, "")
+            break
     layout = find_layout(rows, source, strict=delimiter is not None)
     if layout is None or any(layout.headers[0]):
         return layout
