@@ -57,6 +57,7 @@ def test_cutoff_follows_the_precision_of_the_input():
     for t in range(40):
         np.testing.assert_allclose(tracker.step(t, J), exact, atol=1e-5)
     np.testing.assert_allclose(nd.PseudoInverseTracker().run([0], J)[0], exact, atol=1e-5)
+    np.testing.assert_allclose(nd.PseudoInverseTracker().run([0, 1], [J, J])[1], exact, atol=1e-5)
 
 
 @pytest.mark.parametrize("J", [[[1, 2], [3, np.inf]], [[np.inf, 1, 2], [3, 4, 5], [6, 7, 9]]])

@@ -1,5 +1,6 @@
 """Equations with several roots, and linear systems."""
 
+import math
 import warnings
 
 import numpy as np
@@ -89,6 +90,46 @@ def test_missing_principal_root_raises_with_the_time():
     with pytest.raises(nd.SingularEquationError, match="no principal square root") as caught:
         nd.SquareRootTracker().run(ts, A)
     assert caught.value.time == pytest.approx(1.002)
+
+
+@pytest.mark.parametrize("A", [[[2, 3], [-3, -4]], [[1, 1 + 1j], [1 - 1j, 1.9]]])
+def test_a_negative_eigenvalue_that_rounding_makes_complex_is_still_refused(A):
+    with pytest.raises(nd.SingularEquationError, match="no principal square root"):
+        nd.SquareRootTracker().step(0.0, A)
+
+
+def test_riccati_ignores_the_units_of_the_inputs_and_refuses_a_pole_at_zero():
+    X = nd.RiccatiTracker().step(
+        0, np.eye(2), np.diag([1, 1e-9]), 0 * np.eye(2), np.diag([1, 1e-18])
+    )
+    np.testing.assert_allclose(X, 2 * np.eye(2), atol=1e-12)
+    with pytest.raises(nd.SingularEquationError):
+        nd.RiccatiTracker().step(0, [[-3, 3], [-2, 2]], [[1], [3]], [[1, -1], [-1, 1]], 1)
+
+
+def test_own_equation_may_be_undefined_where_the_search_strays():
+    tracker = nd.EquationTracker(lambda t, x, c: math.log(x) - c, guess=1.0)
+    levels = np.array([-3.0, -4, -9, 0, -12])
+    np.testing.assert_allclose(tracker.run(range(5), levels), np.exp(levels), rtol=1e-9)
+
+
+def test_own_equation_is_unharmed_by_a_passing_failure():
+    failing = []
+
+    def cubic(t, x):
+        if failing:
+            raise OSError("The sensor is away.")
+        return x**3 - t - 1
+
+    tracker, twin = (nd.EquationTracker(cubic, guess=1.0) for _ in range(2))
+    for each in tracker, twin:
+        each.run(np.arange(20) * 0.01)
+    failing.append(True)
+    for _ in range(2):
+        with pytest.raises(OSError, match="sensor"):
+            tracker.step(0.2)
+    failing.clear()
+    np.testing.assert_array_equal(tracker.run([0.2, 0.21, 4000]), twin.run([0.2, 0.21, 4000]))
 
 
 def test_linear_system_keeps_vectors_as_vectors_and_ignores_units():

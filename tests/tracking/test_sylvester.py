@@ -310,6 +310,15 @@ def test_jump_to_a_singular_sample_that_the_old_solution_still_solves(n):
         nd.SylvesterTracker().run(np.arange(200), A, B, C)
 
 
+def test_a_small_equation_is_refused_or_flagged_as_the_static_solver_would():
+    with pytest.raises(nd.SingularEquationError):
+        nd.SylvesterTracker().step(0.0, 0.1 + 0.2, -0.3, 1.0)
+    with pytest.raises(nd.SingularEquationError):
+        nd.SteinTracker().step(0.0, np.nextafter(1, 2), 1.0)
+    with pytest.warns(nd.AccuracyWarning, match="nearly singular"):
+        nd.SylvesterTracker().step(0.0, [[1, 1], [1, 1 + 1e-13]], 0.0, [[1], [2]])
+
+
 I2, I3 = np.eye(2), np.eye(3)
 
 

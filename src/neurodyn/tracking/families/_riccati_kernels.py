@@ -32,6 +32,7 @@ from neurodyn.tracking.loop.matrices import (
 from neurodyn.tracking.loop.spectra import Spectrum, extremes, new_spectrum
 
 ASYMMETRY = 1e-12
+_MARGIN = 1e-14  # a pole this near to the stability boundary may lie on it
 _MOST_NEWTON_STEPS = 4
 _NEGLIGIBLE_STEP, _WORST_FLOOR = 1e-10, 1e-7
 
@@ -86,7 +87,7 @@ class Continuous(NamedTuple):
         _feed_back(self.room, sample, X, 1.0, self.room.doubling.A)
         return regular
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         return _differentiate(self, sample, X, matrix, weights)
 
     def solve(self, sample: Sample, X: Array) -> tuple[int, int]:
@@ -122,7 +123,7 @@ class Discrete(NamedTuple):
         multiply(room.doubling.A, B, room.tall, -1.0, 1.0, PLAIN, ADJOINT)
         return regular
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         return _differentiate(self, sample, X, matrix, weights)
 
     def solve(self, sample: Sample, X: Array) -> tuple[int, int]:
@@ -170,14 +171,14 @@ def is_stabilizing(equation: Any, sample: Sample, X: Array) -> bool:
         return False
     assign_adjoint(room.square, room.doubling.A)
     real_part, modulus = extremes(room.spectrum, room.square, 1.0)
-    return modulus < 1.0 if equation.is_discrete else real_part < 0.0
+    return modulus < 1.0 - _MARGIN if equation.is_discrete else real_part < -_MARGIN * modulus
 
 
 @kernel
-def _differentiate(equation: Any, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+def _differentiate(equation: Any, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
     room = equation.room
     if not is_stabilizing(equation, sample, X):
-        return False
+        return np.inf
     return mirrored_matrix(room.sides, room.square, equation.is_discrete, matrix, weights)
 
 

@@ -11,7 +11,7 @@ from neurodyn._calling import Callback, call_back
 from neurodyn._checks import Array, as_finite, as_numbers, as_real
 from neurodyn._memory import check_fits
 from neurodyn.tracking import samples
-from neurodyn.tracking.families.newton import difference_jacobian, newton
+from neurodyn.tracking.families.newton import difference_jacobian, newton, on_trial
 from neurodyn.tracking.loop.engine import Engine
 from neurodyn.tracking.loop.equation import Equation, Sample
 from neurodyn.tracking.loop.matrices import assign, norm
@@ -39,13 +39,13 @@ class _Exchange(NamedTuple):
         assign(E, self.e, np.nan if failed else 1.0)
         return not failed
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         assign(self.row, sample[0], 1.0)
         assign(self.x, X, 1.0)
         failed = call_back(self.jacobian_callback)
         assign(matrix, self.jacobian, 1.0)
         weights[:] = 1.0
-        return not failed
+        return np.inf if failed else 1.0
 
 
 class EquationTracker(Tracker):
@@ -213,11 +213,12 @@ class EquationTracker(Tracker):
         row = self._shifted(np.zeros(1), blank, None)[0][0]
         x, e, start = np.zeros(order), np.zeros(order), self._start.ravel().view(float)
         jacobian = np.zeros((order, order))
-        callback = Callback(lambda: np.copyto(e, self._function_of(row)(x)))
+        callback = Callback(lambda: np.copyto(e, on_trial(self._function_of(row))(x)))
 
         def fill_jacobian() -> None:
-            callback.reraise()
-            jacobian[:] = difference_jacobian(self._function_of(row), x.copy())
+            for each in callbacks:
+                each.reraise()
+            jacobian[:] = difference_jacobian(on_trial(self._function_of(row)), x.copy())
 
         def solve(rows: Array, out: Array) -> Array:
             guess, signs = out[0, :, 0] if self.direct_solves else start, []
@@ -227,7 +228,7 @@ class EquationTracker(Tracker):
                 signs.append(sign)
             return np.array(signs)
 
-        callbacks = callback, Callback(fill_jacobian)
+        callbacks: tuple[Callback, ...] = callback, Callback(fill_jacobian)
         kernels = _Exchange(callback.address, callbacks[1].address, row, x, e, jacobian)
         call = 20.0  # microseconds for the user's function, which outweighs the arithmetic
         equation = Equation(

@@ -39,12 +39,12 @@ class _LinearSystem(NamedTuple):
         add_product(E, sample[0], X, 1.0)
         return True
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         assign(matrix, sample[0], 1.0)
         even_columns(matrix, self.pivoting.columns)
         for i in range(len(weights)):
             weights[i] = self.pivoting.columns[i]
-        return True
+        return 1.0
 
     def solve(self, sample: Sample, X: Array) -> tuple[int, int]:
         inverse = self.inverse

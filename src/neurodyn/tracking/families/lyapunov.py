@@ -49,7 +49,7 @@ class _Lyapunov(NamedTuple):
         add(E, Q, 1.0)
         return True
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         return mirrored_matrix(self.sides, sample[0], False, matrix, weights)
 
 
@@ -68,7 +68,7 @@ class _Stein(NamedTuple):
         add(E, Q, 1.0)
         return True
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         return mirrored_matrix(self.sides, sample[0], True, matrix, weights)
 
 

@@ -16,6 +16,18 @@ _SHORTEST_STEP = 2.0**-30
 _NOISE = 1e-7
 
 
+def on_trial(function: Function) -> Function:
+    """Return the function for points of our choosing, where a domain error only means NaN."""
+
+    def tolerant(x: Array) -> Array:
+        try:
+            return function(x)
+        except (ValueError, ArithmeticError):
+            return np.full_like(x, np.nan)
+
+    return tolerant
+
+
 def difference_jacobian(function: Function, x: Array) -> Array:
     """Return the Jacobian by forward differences, with steps that suit each entry's size."""
     value, jacobian = function(x), np.empty((len(x), len(x)))
@@ -48,7 +60,7 @@ def newton(function: Function, x: Array) -> tuple[Array, int]:
     value = function(x)
     if not np.isfinite(value).all():
         raise ValueError("The residual function is not finite at the last solution, or the guess.")
-    reach = abs(x).max()
+    reach, function = abs(x).max(), on_trial(function)
     with np.errstate(all="ignore"):
         for _ in range(_MOST_STEPS):
             try:

@@ -81,7 +81,7 @@ class _Augmented(NamedTuple):
             return False
         return _has_full_rank(self, J, X, Y)
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         J = sample[0]
         m, n = J.shape
         weight = math.sqrt(reciprocal(norm(X[n:])))
@@ -91,7 +91,7 @@ class _Augmented(NamedTuple):
             for j in range(n):
                 matrix[j, j] = weight
                 matrix[j, n + i], matrix[n + i, j] = weight * np.conj(J[i, j]), J[i, j]
-        return True
+        return 1.0
 
     def solve(self, sample: Sample, Z: Array) -> tuple[int, int]:
         J = sample[0]
@@ -122,6 +122,13 @@ def _has_full_rank(equation: _Augmented, J: Array, X: Array, Y: Array) -> bool:
     add_identity(equation.square, 1.0 - least)
     _potrf(_LOWER, len(Y), equation.square, len(Y), equation.info)
     return equation.info[0] == 0
+
+
+def _epsilon_of(J: Any) -> float:
+    """Return the precision of the type that J came in, also inside lists."""
+    while type(J) in (list, tuple) and J:
+        J = J[0]
+    return _EPSILONS.get(getattr(J, "dtype", None), EPSILON)  # type: ignore[arg-type]
 
 
 def _is_matrix(value: object) -> TypeGuard[Array]:
@@ -193,16 +200,16 @@ class PseudoInverseTracker(Tracker):
         SingularityWarning
             If the rank has changed, or dropped between the samples, and there is no damping.
         """
-        self._epsilon[0] = _EPSILONS.get(getattr(J, "dtype", None), EPSILON)  # type: ignore[arg-type]
+        self._epsilon[0] = _epsilon_of(J)
         X = self._step(t, (J,), self._enter((J,)) if self._engine and _is_matrix(J) else None)
         # What comes straight from the loop still has Y below it.
         return self._leave(X, None).copy() if X.shape == self._engine.equation.shape else X
 
     def run(self, ts: ArrayLike, J: Coefficient) -> Array:
         """Return the pseudo-inverse at each time, like `SylvesterTracker.run`."""
-        J = samples.sampled(J, "J", samples.as_times(ts))
-        self._epsilon[0] = _EPSILONS.get(J.dtype, EPSILON)
-        return self._run(ts, (J,))
+        stack = samples.sampled(J, "J", samples.as_times(ts))
+        self._epsilon[0] = _epsilon_of(stack if callable(J) else J)
+        return self._run(ts, (stack,))
 
     @property
     def report(self) -> RankReport:

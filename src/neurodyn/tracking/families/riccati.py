@@ -88,6 +88,9 @@ def _solve(kernels: Any, *arrays: Array) -> Array:
         _check_hermitian(Q, "Q")
         _check_hermitian(R, "R")
         R, Q = (0.5 * (M + M.conj().T) for M in (R, Q))
+        # The inputs' units change neither X nor whether R is singular.
+        units = np.exp2(np.frexp(abs(R.diagonal()))[1] // 2)
+        B, R = B / units, R / units / units[:, None]
         if not kernels.is_discrete and np.linalg.matrix_rank(R) < len(R):
             raise ValueError("R is singular, but the equation needs its inverse.")
         try:

@@ -45,6 +45,7 @@ from neurodyn.tracking.samples import Coefficient
 from neurodyn.tracking.tracker import Tracker
 
 _MOST_STEPS = 12
+_WORST_RESIDUAL = 1e-6
 
 
 class _SquareRoot(NamedTuple):
@@ -62,9 +63,10 @@ class _SquareRoot(NamedTuple):
         add_product(E, X, X, 1.0)
         return True
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
-        principal = _is_principal(self, sample, X)
-        return principal and sylvester_matrix(self.sides, X, X, matrix, weights)
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
+        if not _is_principal(self, sample, X):
+            return np.inf
+        return sylvester_matrix(self.sides, X, X, matrix, weights)
 
     def solve(self, sample: Sample, X: Array) -> tuple[int, int]:
         """Run the scaled Denman-Beavers iteration, in which X² = A M while M tends to I."""
@@ -109,7 +111,9 @@ def _solve(As: Array, out: Array) -> Array:
     for k, A in enumerate(As):
         scales = balance(A)
         ratios = scales / scales[:, None]
+        hermitian = abs(A - A.conj().T).max() <= ROUNDING * abs(A).max()
         values = scipy.linalg.eigvals(A * ratios, check_finite=False)
+        values = values.real if hermitian else values
         # The distance of each eigenvalue from the closed negative real axis.
         gaps = np.where(values.real > 0, abs(values), abs(values.imag))
         if not (gaps > len(A) * ROUNDING * abs(values)).all():
@@ -121,7 +125,12 @@ def _solve(As: Array, out: Array) -> Array:
             root = scipy.linalg.sqrtm(A * ratios) / ratios
         if not np.isfinite(root).all() or root.dtype != A.dtype:
             raise SingularEquationError("A has no principal square root: it is singular.")
-        hermitian = abs(A - A.conj().T).max() <= ROUNDING * abs(A).max()
+        # Rounding splits a repeated negative eigenvalue into a complex pair, which has a vast root.
+        if ROUNDING * abs(root * ratios).max() ** 2 > _WORST_RESIDUAL * abs(A * ratios).max():
+            raise SingularEquationError(
+                "A has no principal square root, to working precision: it is too near to having an "
+                "eigenvalue that is real and not positive."
+            )
         out[k] = 0.5 * (root + root.conj().T) if hermitian else root
     out[len(As) :] = out[0]
     return np.zeros(len(out), np.int8)

@@ -29,7 +29,7 @@ class _Sylvester(NamedTuple):
         add_product(E, X, B, 1.0)
         return True
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         return sylvester_matrix(self.sides, sample[0], sample[1], matrix, weights)
 
 
@@ -96,7 +96,7 @@ class _Generalized(NamedTuple):
             add_product(E, self.partial, sample[term + 1], 1.0)
         return True
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
         return generalized_matrix(self.sides, self.pivoting, sample, matrix, weights)
 
 

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import EPSILON, Array
 from neurodyn._handles import contents
 from neurodyn._jit import kernel, subroutine
 from neurodyn._simd.lanes import short_loop
+from neurodyn.errors import FLAGGED_ERROR
 from neurodyn.tracking.loop.corrector import DENSE, DENSE_SINGLE, NEGLIGIBLE, Corrector
 from neurodyn.tracking.loop.equation import Sample, differentiate
 from neurodyn.tracking.loop.inversion import determinant_sign, invert_evenly
 from neurodyn.tracking.loop.matrices import magnitude, norm
 
-_WORST_CONDITION = 1e12  # past this, the careful direct solver should judge the sample
+_WORST_CONDITION = FLAGGED_ERROR / EPSILON  # past this, the careful solver must judge the sample
 _WORST_SINGLE_CONDITION = 3e4
 _EVEN_SCALING = 64.0
 
@@ -29,13 +30,16 @@ def _refresh(wrapped: Any, sample: Sample, X: Array) -> None:
     control, corrector, room = loop.control[0], loop.corrector, loop.pivoting
     matrix, weights = corrector.inverse, loop.weights
     loop.links[0]["answer"] = False
-    if not (norm(X) < np.inf and differentiate(loop.equation, sample, X, matrix, weights)):
+    if not norm(X) < np.inf:
+        return
+    cancellation = differentiate(loop.equation, sample, X, matrix, weights)
+    if not cancellation < _WORST_CONDITION:
         return
     for i in range(len(matrix)):
         short_loop()
         room.columns[i] = weights.flat[i * (weights.size // len(matrix))]
     condition = invert_evenly(matrix, room)
-    if not condition < _WORST_CONDITION:
+    if not condition * cancellation < _WORST_CONDITION:
         return
     control["scaled"] = normalize_weights(weights)
     control["factor_regime"] = loop.fixed_regime or determinant_sign(matrix, room)

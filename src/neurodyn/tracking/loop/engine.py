@@ -97,9 +97,8 @@ class Engine:
         """Compute the factors of the last accepted sample again, from their anchor."""
         loop, control = self.loop, self.control
         X, sample = loop.work[ANCHOR], loop.anchor
-        if control["age"] >= 0 and self.equation.dense_order:
-            compiled(dense.refresh, *self._linked)(self.handle, sample, X)
-            control["age"] = control["age"] if loop.links[0]["answer"] else -1
+        if self.equation.dense_order:  # later, as a user's function may be failing just now
+            loop.links["stale"] = True
         elif control["age"] >= 0 and not self._factorize(X, sample, control["method"]):
             control["age"] = -1
         loop.control[1] = control
@@ -114,8 +113,9 @@ class Engine:
     def _serve(self, status: int, stacks: Sample, out: Array, log: Array) -> int:
         """Do what the loop has stopped for, and return the sample at which it should go on."""
         start = int(self.control["position"])
-        for callback in filter(None, (self._schur, *self.equation.callbacks)):
-            callback.reraise()
+        errors = [each.take_error() for each in (self._schur, *self.equation.callbacks) if each]
+        if error := next(filter(None, errors), None):
+            raise error
         if status == kernel.BAD_TIME:
             raise Rejected(start)
         if status == kernel.NEEDS_FACTORS:

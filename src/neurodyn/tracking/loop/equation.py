@@ -29,11 +29,12 @@ class Residual(Protocol):
     def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
         """Fill `E`, and return False if only the direct solver can be trusted near this X."""
 
-    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> bool:
-        """Fill `matrix` with the derivative of the residual; False if X is off the wanted branch.
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
+        """Fill `matrix` with the residual's derivative, and return by how much its terms cancel.
 
-        It acts on X flattened by rows or, if it is smaller than that, on each column of X.
-        `weights` receives factors that bring the entries of X to like sizes.
+        That factor is infinite if X is off the wanted branch. The matrix acts on X flattened by
+        rows or, if it is smaller than that, on each column of X. `weights` receives factors that
+        bring the entries of X to like sizes.
         """
 
 
@@ -52,7 +53,7 @@ def residual(equation: Residual, sample: Sample, X: Array, E: Array, hermitian: 
 @generic
 def differentiate(
     equation: Residual, sample: Sample, X: Array, matrix: Array, weights: Array
-) -> bool:
+) -> float:
     """Call `Residual.differentiate` from a kernel."""
     return equation.differentiate(sample, X, matrix, weights)
 

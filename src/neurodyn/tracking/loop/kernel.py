@@ -81,6 +81,10 @@ def _advance(wrapped: Any, time: float, given: Any, any_out: Any, batch: Any, st
         fits = len(stacks[i]) == height or len(stacks[i]) == height * len(log)
         if not (fits and stacks[i].shape[1] == width):
             return WRONG_ARRAYS
+    if links["stale"] and control["age"] >= 0:
+        call_at(links["refresh"], wrapped, loop.anchor, loop.work[ANCHOR])
+        control["age"] = control["age"] if links["answer"] else -1
+    links["stale"] = False
     for k in range(max(start, 0), len(log)):
         now = time if alone else log[k]["time"]
         control["position"] = k

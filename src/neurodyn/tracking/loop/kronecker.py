@@ -8,7 +8,7 @@ from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
 from neurodyn._simd.lanes import short_loop
 from neurodyn.tracking.loop.inversion import Pivoting, invert
-from neurodyn.tracking.loop.matrices import add, assign, norm, product, reciprocal
+from neurodyn.tracking.loop.matrices import add, assign, magnitude, norm, product, reciprocal
 from neurodyn.tracking.loop.spectra import balance_in_place
 
 _MOST_UNKNOWNS = 64
@@ -38,42 +38,41 @@ def new_sides(m: int, n: int, dtype: Any) -> Sides:
 
 
 @kernel
-def sylvester_matrix(sides: Sides, A: Array, B: Array, matrix: Array, weights: Array) -> bool:
-    """Write ``H ↦ A H + H B`` and its weights; False if the coefficients are not finite."""
-    matrix[:] = 0.0
-    _add_term(matrix, 1.0, A, sides.right[_IDENTITY], False)
-    _add_term(matrix, 1.0, sides.left[_IDENTITY], B, False)
+def sylvester_matrix(sides: Sides, A: Array, B: Array, matrix: Array, weights: Array) -> float:
+    """Write ``H ↦ A H + H B`` and its weights, as `Residual.differentiate` does."""
     assign(sides.left[_BALANCED], A, 1.0)
     assign(sides.right[_BALANCED], B, 1.0)
-    return _weigh(sides, False, weights)
+    if not _weigh(sides, False, weights):
+        return np.inf
+    terms = A, sides.right[_IDENTITY], sides.left[_IDENTITY], B
+    return _assemble(matrix, terms, 1.0, False, weights)
 
 
 @kernel
-def mirrored_matrix(sides: Sides, A: Array, discrete: bool, matrix: Array, weights: Array) -> bool:
+def mirrored_matrix(sides: Sides, A: Array, discrete: bool, matrix: Array, weights: Array) -> float:
     """Likewise for ``A H + H Aᴴ`` or, if `discrete`, for ``A H Aᴴ − H``."""
-    identity = sides.left[_IDENTITY]
-    matrix[:] = 0.0
-    _add_term(matrix, 1.0, A, A if discrete else identity, True)
-    _add_term(matrix, -1.0 if discrete else 1.0, identity, identity if discrete else A, True)
     assign(sides.left[_BALANCED], A, 1.0)
-    return _weigh(sides, True, weights)
+    if not _weigh(sides, True, weights):
+        return np.inf
+    identity = sides.left[_IDENTITY]
+    terms = (A, A, identity, identity) if discrete else (A, identity, identity, A)
+    return _assemble(matrix, terms, -1.0 if discrete else 1.0, True, weights)
 
 
 @kernel
 def generalized_matrix(
     sides: Sides, room: Pivoting, terms: Any, matrix: Array, weights: Array
-) -> bool:
+) -> float:
     """Likewise for ``A H B + C H D``, with these four first in `terms`."""
     A, B, C, D = terms[:4]
-    matrix[:] = 0.0
-    _add_term(matrix, 1.0, A, B, False)
-    _add_term(matrix, 1.0, C, D, False)
     left, right = sides.left[_SPARE], sides.right[_SPARE]
     if not (_invert_mixture(left, A, C, room) and _invert_mixture(right, B, D, room)):
-        return False
+        return np.inf
     product(sides.left[_BALANCED], left, A)
     product(sides.right[_BALANCED], B, right)
-    return _weigh(sides, False, weights)
+    if not _weigh(sides, False, weights):
+        return np.inf
+    return _assemble(matrix, terms[:4], 1.0, False, weights)
 
 
 @kernel
@@ -85,17 +84,29 @@ def _invert_mixture(out: Array, first: Array, second: Array, room: Pivoting) -> 
 
 
 @subroutine
-def _add_term(matrix: Array, weight: float, left: Array, right: Array, adjoint: bool) -> None:
-    """Add ``H ↦ weight * left H right``, with `right` taken as its adjoint if so asked."""
-    m, n = np.uint64(len(left)), np.uint64(len(right))
-    for j in range(n):
-        for l in range(n):
-            factor = weight * (np.conj(right[j, l]) if adjoint else right[l, j])
-            if factor != 0:
-                for i in range(m):
-                    for k in range(m):
-                        short_loop()
-                        matrix[i * n + j, k * n + l] += factor * left[i, k]
+def _assemble(matrix: Array, terms: Any, sign: float, adjoint: bool, weights: Array) -> float:
+    """Write ``H ↦ A H B + sign * C H D``, with B and D taken as their adjoints if so asked.
+
+    Returns the largest ratio of a row's terms to their sum. Scaling the rows would hide that.
+    """
+    A, B, C, D = terms
+    m, n, worst = np.uint64(len(A)), np.uint64(len(B)), 1.0
+    for i in range(m):
+        for j in range(n):
+            row, parts, whole = matrix[i * n + j], 0.0, 0.0
+            for l in range(n):
+                b = np.conj(B[j, l]) if adjoint else B[l, j]
+                d = sign * (np.conj(D[j, l]) if adjoint else D[l, j])
+                for k in range(m):
+                    short_loop()
+                    first, second = A[i, k] * b, C[i, k] * d
+                    row[k * n + l] = first + second
+                    if first != 0 or second != 0:
+                        unit = 1.0 / weights[k, l]
+                        parts += (magnitude(first) + magnitude(second)) * unit
+                        whole += magnitude(row[k * n + l]) * unit
+            worst = max(worst, parts / whole if whole > 0 else np.inf)
+    return worst
 
 
 @subroutine

@@ -52,7 +52,8 @@ LOG = np.dtype(
     align=True,
 )
 # The addresses of the drivers that are compiled apart from the loop, or 0, and their answers.
-LINKS = np.dtype([(name, np.int64) for name in ["refresh", "solve", "answer", "regime"]])
+# Dense factors are stale if they must be rebuilt from the anchor before they are used.
+LINKS = np.dtype([(name, np.int64) for name in ["refresh", "solve", "answer", "regime", "stale"]])
 
 
 class Loop(NamedTuple):

@@ -148,7 +148,7 @@ class _Source:
         if self._function and not self._vectorized:
             value = self._function(time)
             if type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind in "fc":
-                return value
+                return value.copy()  # the function may reuse its array
         return self.values(np.array([time]))[0]
 
     def rate_at(self, time: float, spacing: float) -> Array:
