@@ -40,7 +40,7 @@ _LEAST_NOISE = 1e-12  # as a share of the largest
 _EXACT_NOISE_WIDTH = 16
 # A weight drifts less while its squared gradient is more than this many units. Otherwise the drift
 # would steer a sensitive recurrent model, which would then stray as soon as learning stopped.
-_SENSITIVE = 10.0
+_SENSITIVE = 1e3
 _HOPELESS = 1e12
 
 
