@@ -278,7 +278,11 @@ def sections():
         "C alike, with entries N(0, 1/n) and s = 1.5 (3 for n ≤ 8)."
     )
     yield comparison_table("Sylvester, random matrices", method, random_family())
-    method = "Two damped chains of masses in second-order form, whose springs vary by 30%."
+    method = (
+        "Two damped chains of masses in second-order form, whose springs vary by 30%. Light damping "
+        "wears factors out sooner, so a sample needs more corrections, and at large n those are "
+        "four fifths BLAS products."
+    )
     yield comparison_table("Sylvester, spring chains", method, spring_family())
     method = "The random family in other shapes, types and layouts, at h = 1e-3 unless stated."
     yield comparison_table("Sylvester, other inputs", method, other_inputs())
