@@ -279,9 +279,9 @@ def sections():
     )
     yield comparison_table("Sylvester, random matrices", method, random_family())
     method = (
-        "Two damped chains of masses in second-order form, whose springs vary by 30%. Light damping "
-        "wears factors out sooner, so a sample needs more corrections, and at large n those are "
-        "four fifths BLAS products."
+        "Two damped chains of masses in second-order form, whose springs vary by 30%. Light "
+        "damping wears factors out sooner, so a sample needs more corrections, and at large n "
+        "those are four fifths BLAS products."
     )
     yield comparison_table("Sylvester, spring chains", method, spring_family())
     method = "The random family in other shapes, types and layouts, at h = 1e-3 unless stated."
