@@ -11,9 +11,9 @@ from neurodyn._simd import (
     copy_after,
     dot,
     energy,
-    four_dots,
     padded_zeros,
 )
+from neurodyn._simd.lanes import lanes_at, total
 from neurodyn.equations._rows import add_row, swap_rows
 
 
@@ -46,14 +46,14 @@ def test_operations_match_numpy_and_stop_at_the_count(n, dtype):
     assert_allclose(vectors, expected)
 
 
-def project(M, x):
-    return four_dots(M, 1, x, 16)
+def project(M):
+    return total(M[lanes_at(1, 8)] * M[lanes_at(0, 0)])
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-def test_four_rows_are_projected_at_once(dtype):
-    M = random((6, 24), dtype)
-    assert_allclose(call(project, M, M[0]), M[1:5, :16] @ M[0, :16])
+def test_vectors_are_multiplied_and_summed(dtype):
+    M = random((2, 24), dtype)
+    assert_allclose(call(project, M), M[1, 8:16] @ M[0, :8])
 
 
 def eliminate(M, factor):

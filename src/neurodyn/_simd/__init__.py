@@ -17,7 +17,6 @@ from neurodyn._simd.vectors import (
     copy_scaled,
     dot,
     energy,
-    four_dots,
     squared,
 )
 
@@ -33,7 +32,6 @@ __all__ = [
     "copy_scaled",
     "dot",
     "energy",
-    "four_dots",
     "padded",
     "padded_zeros",
     "reals",

@@ -32,7 +32,7 @@ _FUSED = ("contract",)
 class _LanesType(types.Type):
     def __init__(self, width: int, dtype: Any) -> None:
         super().__init__(f"Lanes({width}, {dtype})")
-        self.is_complex = dtype == types.complex128
+        self.dtype, self.is_complex = dtype, dtype == types.complex128
         self.vector = ir.VectorType(ir.DoubleType(), width * (1 + self.is_complex))
 
 
@@ -65,10 +65,13 @@ def _compiles_to(emit: Callable[..., Any], result: Any = _LANES) -> Callable[[F]
     """Compile calls of a function to ``emit(builder, *arguments)``, in place.
 
     `emit` gets an array as the address of its data, and a float repeated in every lane.
+    `result` is a type, or a function of the arguments' types.
     """
 
     def decorate(function: F) -> F:
-        typer = functools.wraps(function)(lambda *_: result)
+        typer = functools.wraps(function)(
+            lambda *kinds: result if isinstance(result, types.Type) else result(*kinds)
+        )
         type_callable(function)(lambda _: typer)
         lower_builtin(function, types.VarArg(types.Any))(functools.partial(_lower, emit))
         return function
@@ -166,13 +169,16 @@ def gather(array: Array, indices: Array, at: int) -> Lanes:
 
 
 def _emit_total(builder: Any, lanes: Any) -> Any:
+    if (count := lanes.type.count) > LANES:  # complex, with the two parts in turns
+        parts = [_shuffle(builder, lanes, lanes, range(first, count, 2)) for first in (0, 1)]
+        return cgutils.make_anonymous_struct(builder, [_emit_total(builder, p) for p in parts])
     name, double = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()
     return _call(builder, name, double, double(-0.0), lanes, fastmath=("reassoc",))
 
 
-@_compiles_to(_emit_total, types.float64)
-def total(lanes: Lanes) -> float:
-    """Return the sum of the lanes."""
+@_compiles_to(_emit_total, lambda lanes: lanes.dtype if lanes.vector.count <= 2 * LANES else None)
+def total(lanes: Lanes) -> Any:
+    """Return the sum of the lanes of one vector."""
     return lanes.sum()
 
 
@@ -292,9 +298,14 @@ type_callable(operator.setitem)(
 )
 
 
-def _scale_complex(builder: Any, factor: Any, lanes: Any) -> Any:
+def _multiply_complex(builder: Any, factor: Any, lanes: Any) -> Any:
     count = lanes.type.count
-    real, imaginary = (_repeat(builder, builder.extract_value(factor, k), count) for k in (0, 1))
+    real, imaginary = (
+        _shuffle(builder, factor, factor, [lane & -2 | k for lane in range(count)])
+        if factor.type == lanes.type
+        else _repeat(builder, builder.extract_value(factor, k), count)
+        for k in (0, 1)
+    )
     swapped = _shuffle(builder, lanes, lanes, [lane ^ 1 for lane in range(count)])
     signed = builder.fmul(imaginary, lanes.type([-1.0, 1.0] * (count // 2)))
     terms = builder.fmul(signed, swapped, flags=_FUSED), builder.fmul(real, lanes, flags=_FUSED)
@@ -306,15 +317,17 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
         lanes, other = (right, left) if isinstance(right, _LanesType) else (left, right)
         if not isinstance(lanes, _LanesType):
             return None
-        if lanes.is_complex:  # only sums, and a number times a vector
+        if lanes.is_complex:  # no quotients, and a number only as the first factor
             scales = instruction == "fmul" and isinstance(left, types.Number)
-            return lanes if scales or (left == right and instruction in ("fadd", "fsub")) else None
+            return lanes if scales or (left == right and instruction != "fdiv") else None
         return lanes if left == right or isinstance(other, types.Float | types.Integer) else None
 
     def lower(context: Any, builder: Any, call: Any, values: Any) -> Any:
         if isinstance(call.args[0], types.Complex):
             factor = context.cast(builder, values[0], call.args[0], types.complex128)
-            return _scale_complex(builder, factor, values[1])
+            return _multiply_complex(builder, factor, values[1])
+        if instruction == "fmul" and call.args[0] == call.args[1] and call.return_type.is_complex:
+            return _multiply_complex(builder, *values)
         count = call.return_type.vector.count
         operands = [
             value

@@ -144,32 +144,6 @@ def dot(a: Array, b: Array, n: int) -> Any:
     return result
 
 
-def _four_dots_of_lanes(rows: Array, first: int, x: Array, n: int) -> tuple[Any, ...]:
-    a = b = c = d = repeat(0.0)
-    at = 0
-    while at < n:
-        short_loop()
-        shared = x[lanes_at(at)]
-        a += rows[lanes_at(first, at)] * shared
-        b += rows[lanes_at(first + 1, at)] * shared
-        c += rows[lanes_at(first + 2, at)] * shared
-        d += rows[lanes_at(first + 3, at)] * shared
-        at += LANES
-    return total(a), total(b), total(c), total(d)
-
-
-@_where_lanes_fit(_four_dots_of_lanes)
-def four_dots(rows: Array, first: int, x: Array, n: int) -> tuple[Any, ...]:
-    """Return `dot` of `x` with each of four rows from `first`. `n` must be whole vectors."""
-    a = b = c = d = 0.0
-    for i in range(n):
-        a += rows[first, i] * x[i]
-        b += rows[first + 1, i] * x[i]
-        c += rows[first + 2, i] * x[i]
-        d += rows[first + 3, i] * x[i]
-    return a, b, c, d
-
-
 @kernel
 def squared(value: Any) -> float:
     """Return the squared magnitude of a real or complex number."""

@@ -12,8 +12,10 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, add_scaled, aligned_zeros, dot, four_dots, padded, squared
-from neurodyn._simd.lanes import lanes_at, short_loop
+from neurodyn._simd import LANES, add_scaled, aligned_zeros, dot, padded, squared
+from neurodyn._simd.lanes import lanes_at, short_loop, total
+
+_SHORT = 6 * LANES
 
 
 def zero_covariances(count: int, width: int, dtype: Any) -> tuple[Array, Array]:
@@ -37,24 +39,51 @@ def absorb(columns: Array, diagonal: Array, gradient: Array, noise: float, gain:
         gain[lanes_at(at)] = 0.0 * gradient[lanes_at(at)]
     variance, reciprocal = noise, 1.0 / noise
     j, length = _next_in_use(diagonal, 0)
-    projections = four_dots(columns, j, gradient, length)
+    sums = _project(columns, j, gradient, 0, length)
     while j < len(diagonal):
-        a, variance, reciprocal = _shrink(diagonal, j, projections[0], variance, reciprocal)
-        b, variance, reciprocal = _shrink(diagonal, j + 1, projections[1], variance, reciprocal)
-        c, variance, reciprocal = _shrink(diagonal, j + 2, projections[2], variance, reciprocal)
-        d, variance, reciprocal = _shrink(diagonal, j + 3, projections[3], variance, reciprocal)
-        # The next projections give the processor work while it waits for these divisions.
+        a, variance, reciprocal = _shrink(diagonal, j, total(sums[0]), variance, reciprocal)
+        b, variance, reciprocal = _shrink(diagonal, j + 1, total(sums[1]), variance, reciprocal)
+        c, variance, reciprocal = _shrink(diagonal, j + 2, total(sums[2]), variance, reciprocal)
+        d, variance, reciprocal = _shrink(diagonal, j + 3, total(sums[3]), variance, reciprocal)
         following, next_length = _next_in_use(diagonal, j + 4)
-        projections, at = four_dots(columns, following, gradient, next_length), 0
+        # The next projections give the processor work while it waits for these divisions. Along
+        # long columns, they let it fetch the next four while it stores these.
+        together, at = length if min(length, next_length) > _SHORT else 0, 0
+        sums = _project(columns, following, gradient, together, next_length)
+        while at < together:
+            short_loop()
+            sums = _add_products(sums, columns, following, gradient, at)
+            _exchange_four(columns, j, at, (a, b, c, d), gain)
+            at += LANES
         while at < length:
             short_loop()
-            part = _exchange(columns, lanes_at(j, at), a, gain[lanes_at(at)])
-            part = _exchange(columns, lanes_at(j + 1, at), b, part)
-            part = _exchange(columns, lanes_at(j + 2, at), c, part)
-            gain[lanes_at(at)] = _exchange(columns, lanes_at(j + 3, at), d, part)
+            _exchange_four(columns, j, at, (a, b, c, d), gain)
             at += LANES
         j, length = following, next_length
     return variance
+
+
+@kernel
+def _project(columns: Array, j: int, gradient: Array, at: int, stop: int) -> Any:
+    """Return vectors whose totals are the gradient's products with parts of four columns."""
+    zero = 0.0 * gradient[lanes_at(0)]
+    sums = zero, zero, zero, zero
+    while at < stop:
+        short_loop()
+        sums = _add_products(sums, columns, j, gradient, at)
+        at += LANES
+    return sums
+
+
+@kernel
+def _add_products(sums: Any, columns: Array, j: int, gradient: Array, at: int) -> Any:
+    shared = gradient[lanes_at(at)]
+    return (
+        sums[0] + columns[lanes_at(j, at)] * shared,
+        sums[1] + columns[lanes_at(j + 1, at)] * shared,
+        sums[2] + columns[lanes_at(j + 2, at)] * shared,
+        sums[3] + columns[lanes_at(j + 3, at)] * shared,
+    )
 
 
 @kernel
@@ -78,6 +107,14 @@ def _shrink(diagonal: Array, j: int, projection: Any, variance: float, reciproca
 
 
 @kernel
+def _exchange_four(columns: Array, j: int, at: int, factors: Any, gain: Array) -> None:
+    part = _exchange(columns, lanes_at(j, at), factors[0], gain[lanes_at(at)])
+    part = _exchange(columns, lanes_at(j + 1, at), factors[1], part)
+    part = _exchange(columns, lanes_at(j + 2, at), factors[2], part)
+    gain[lanes_at(at)] = _exchange(columns, lanes_at(j + 3, at), factors[3], part)
+
+
+@kernel
 def _exchange(columns: Array, place: Any, factors: tuple[Any, Any], gain: Any) -> Any:
     """Update a vector of one column from the gain so far, and return its share added to that."""
     old = columns[place]
@@ -88,18 +125,48 @@ def _exchange(columns: Array, place: Any, factors: tuple[Any, Any], gain: Any) -
 @subroutine
 def widen(columns: Array, diagonal: Array, index: int, variance: float, work: Array) -> None:
     """Add `variance` to one diagonal entry of P."""
-    work[:] = 0.0
-    work[index] = 1.0
-    for j in range(index, -1, -1):
-        entry = work[j]
-        if entry == 0 or diagonal[j] == 0:
-            continue
-        column, length = columns[j], padded(j + 1)
-        widened = diagonal[j] + variance * squared(entry)
-        share = variance / widened
-        variance, diagonal[j] = share * diagonal[j], widened
-        add_scaled(work, -entry, column, length)
-        add_scaled(column, share * entry.conjugate(), work, length)
+    for at in range(0, index + 1, LANES):
+        short_loop()
+        work[lanes_at(at)] = 0.0 * columns[lanes_at(index, at)]
+    work[index] = dilution = 1.0
+    for j in range(index & -4, -1, -4):
+        # Each column needs an entry of what the later ones leave, and cannot wait for their loop.
+        d, dilution = _grow(diagonal, j + 3, work[j + 3], variance, dilution)
+        entry = work[j + 2] + d[0] * columns[j + 3, j + 2]
+        c, dilution = _grow(diagonal, j + 2, entry, variance, dilution)
+        entry = work[j + 1] + d[0] * columns[j + 3, j + 1] + c[0] * columns[j + 2, j + 1]
+        b, dilution = _grow(diagonal, j + 1, entry, variance, dilution)
+        entry = work[j] + d[0] * columns[j + 3, j] + c[0] * columns[j + 2, j]
+        a, dilution = _grow(diagonal, j, entry + b[0] * columns[j + 1, j], variance, dilution)
+        at = j & -LANES
+        while at >= 0:
+            short_loop()
+            part = _eliminate(columns, lanes_at(j + 3, at), d, work[lanes_at(at)])
+            part = _eliminate(columns, lanes_at(j + 2, at), c, part)
+            part = _eliminate(columns, lanes_at(j + 1, at), b, part)
+            work[lanes_at(at)] = _eliminate(columns, lanes_at(j, at), a, part)
+            at -= LANES
+
+
+@kernel
+def _grow(diagonal: Array, j: int, entry: Any, variance: float, dilution: float) -> Any:
+    """Add to D what is left, ``variance / dilution``. Return the factors for `_eliminate` too."""
+    old = diagonal[np.uint64(j)]
+    if old == 0:
+        return (0.0 * entry, 0.0 * entry), dilution
+    diagonal[np.uint64(j)] = old + variance / dilution * squared(entry)
+    ratio = variance / old
+    dilution += ratio * squared(entry)
+    return (-entry, ratio / dilution * entry.conjugate()), dilution
+
+
+@kernel
+def _eliminate(columns: Array, place: Any, factors: tuple[Any, Any], rest: Any) -> Any:
+    """Take a vector of one column out of `rest`, update it from what is left, and return that."""
+    old = columns[place]
+    rest = rest + factors[0] * old
+    columns[place] = old + factors[1] * rest
+    return rest
 
 
 @subroutine
@@ -113,10 +180,10 @@ def add_product(columns: Array, diagonal: Array, gradient: Array, factor: Any, t
 @subroutine
 def variance_of(columns: Array, diagonal: Array, index: int) -> float:
     """Return one diagonal entry of P."""
-    total = 0.0
+    variance = 0.0
     for j in range(index, len(diagonal)):
-        total += diagonal[j] * squared(columns[j, index])
-    return total
+        variance += diagonal[j] * squared(columns[j, index])
+    return variance
 
 
 def assign(columns: Array, diagonal: Array, indices: Array, root: Array) -> None:
