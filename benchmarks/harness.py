@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 RATIO_COLUMN = "Against the fastest"
+_TURNS = 5
 
 
 class Comparison(NamedTuple):
@@ -33,21 +34,38 @@ def compare(
     note: str = "",
 ) -> Comparison:
     """Time `ours` and each peer, all of which handle `samples` samples in a call."""
-    seconds = best_time(ours) / samples
-    theirs = {name: best_time(work) / samples for name, work in peers.items()}
+    seconds, *others = (each / samples for each in best_times([ours, *peers.values()]))
+    theirs = dict(zip(peers, others, strict=True))
     return Comparison(case, seconds, theirs, target, note, peak_bytes(ours))
 
 
 def best_time(work: Callable[[], object], *, budget: float = 0.3, repeats: int = 3) -> float:
     """Return the least wall time of one call, over `repeats` or more batches after a warm-up."""
-    _let_threads_sleep()
-    work()
-    first = _time_batch(work, 1)
-    calls = max(1, int(2e-3 / max(first, 1e-7)))
-    times, stop = [first], time.perf_counter() + budget
-    while len(times) < repeats or time.perf_counter() < stop:
-        times.append(_time_batch(work, calls))
-    return min(times)
+    return best_times([work], budget=budget, repeats=repeats)[0]
+
+
+def best_times(
+    works: Sequence[Callable[[], object]], *, budget: float = 0.3, repeats: int = 3
+) -> list[float]:
+    """Return `best_time` of each work. They take turns, so a drifting machine slows all alike."""
+    for work in works:
+        work()
+    least, spent = [np.inf] * len(works), [0.0] * len(works)
+    for turn in range(max(repeats, _TURNS)):
+        for k, work in enumerate(works):
+            if turn < repeats or spent[k] < budget:
+                _let_threads_sleep()
+                start = time.perf_counter()
+                least[k] = min(least[k], _least_time_until(work, start + budget / _TURNS))
+                spent[k] += time.perf_counter() - start
+    return least
+
+
+def _least_time_until(work: Callable[[], object], stop: float) -> float:
+    least = _time_batch(work, 1)
+    while time.perf_counter() < stop:
+        least = min(least, _time_batch(work, max(1, int(2e-3 / max(least, 1e-7)))))
+    return least
 
 
 def _let_threads_sleep() -> None:

@@ -150,6 +150,7 @@ def adaptation(plant, members, n):
     run = jax.jit(lambda *data: jax.lax.scan(learn, first, data)[1])
     rivals = {"JAX scan": lambda: np.asarray(run(*standardised(model, u, y)))}
     learner = model.learner()
+    learner.step(u[0], y[0])  # loads the machine code
     note = f"step: {latency(learner.step, zip(u, y, strict=True))}"
     title = f"{plant} plant, {members} members, {len(learner.weights):,} weights"
     row = compare(title, lambda: learner.run(u, y), rivals, samples=n, note=note)

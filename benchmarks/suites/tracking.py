@@ -10,7 +10,15 @@ import scipy.optimize
 import slycot
 
 import neurodyn as nd
-from benchmarks.harness import Comparison, best_time, comparison_table, latency, peak_bytes, table
+from benchmarks.harness import (
+    Comparison,
+    best_time,
+    best_times,
+    comparison_table,
+    latency,
+    peak_bytes,
+    table,
+)
 from benchmarks.moving import FAMILIES, Drift, Jumps, spring_chain
 
 
@@ -54,12 +62,12 @@ def sample_count(size):
     return 5000 if size <= 8 else 2000 if size <= 32 else 600 if size <= 128 else 200
 
 
-def per_sample(solve, stacks, every):
+def solving_each(solve, stacks, every):
+    """Return a call that solves some of the samples, or `every` one, and their number."""
     size = max(stacks[0].shape[1:])
     stride = 1 if every else len(stacks[0]) // (50 if size <= 32 else 3 if size <= 128 else 1)
     samples = list(zip(*(stack[::stride] for stack in stacks), strict=True))
-    seconds = best_time(lambda: [solve(*each) for each in samples], budget=0.05, repeats=1)
-    return seconds / len(samples)
+    return lambda: [solve(*each) for each in samples], len(samples)
 
 
 def step_through(tracker, samples):
@@ -79,7 +87,6 @@ def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=Non
     if peers is None:
         peers = {"SciPy": FAMILIES[name].solve}
         peers |= {} if np.iscomplexobj(stacks[0]) else REAL_PEERS.get(name, {})
-    times = {peer: per_sample(solve, stacks, every) for peer, solve in peers.items()}
     tracker = kind()
     kind().run(ts[:3], *(stack[:3] for stack in stacks))
     memory = peak_bytes(lambda: tracker.run(ts, *stacks))
@@ -87,7 +94,16 @@ def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=Non
         f"{tracker.corrections / count:.2f} corrections, {tracker.refactorizations} refreshes, "
         f"{tracker.direct_solves} direct, residual {tracker.report.residual.max():.0e}"
     )
-    ours = best_time(lambda: kind().run(ts, *stacks), budget=0.1, repeats=1) / count
+    samples = list(zip(ts.tolist(), *stacks, strict=True))
+    jobs = {peer: solving_each(solve, stacks, every) for peer, solve in peers.items()}
+    jobs["run"] = lambda: kind().run(ts, *stacks), count
+    if step_target or steps:
+        jobs["step"] = lambda: step_through(kind(), samples), count
+    works, counts = zip(*jobs.values(), strict=True)
+    times = dict(
+        zip(jobs, np.divide(best_times(works, budget=0.2, repeats=2), counts), strict=True)
+    )
+    ours, stepping = times.pop("run"), times.pop("step", None)
     small = stacks[-1][0].size <= 64
     if name == "sylvester" and small:
         seconds = best_time(lambda: batched_kronecker(*(s[:500] for s in stacks)), budget=0.05)
@@ -96,14 +112,12 @@ def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=Non
         seconds = best_time(lambda: peers["NumPy"](*stacks), budget=0.05)
         note += f"; {seconds / count / ours:.1f}x NumPy on the whole stack"
     yield Comparison(f"{case}, `run`", ours, times, run_target, note, memory)
-    if step_target or steps:
-        samples = list(zip(ts.tolist(), *stacks, strict=True))
-        ours = best_time(lambda: step_through(kind(), samples), budget=0.1, repeats=1) / count
+    if stepping:
         note, memory = (
             latency(kind().step, samples),
             peak_bytes(lambda: step_through(kind(), samples[:50])),
         )
-        yield Comparison(f"{case}, `step`", ours, times, step_target, note, memory)
+        yield Comparison(f"{case}, `step`", stepping, times, step_target, note, memory)
 
 
 def drifting(name, m, n, step=1e-3, **options):
@@ -209,23 +223,24 @@ def glide_and_prediction():
         _, ts, stacks = drifting("sylvester", n, n)
         ts, stacks = ts[:1000], [stack[:1000] for stack in stacks]
         samples = list(zip(ts.tolist(), *stacks, strict=True))
-        peers = {
-            "Euler and Slycot": best_time(lambda s=stacks: euler_glide(*s), repeats=1) / len(ts)
-        }
 
         def glider(n=n):
             return nd.SylvesterTracker(x0=np.zeros((n, n)), activation=law, deadline=1.0)
 
-        ours = best_time(lambda: glider().run(ts, *stacks)) / len(ts)  # noqa: B023
-        yield Comparison(f"Gliding, n = {n}, `run`", ours, peers)
-        ours = best_time(lambda: step_through(glider(), samples)) / len(ts)  # noqa: B023
-        yield Comparison(
-            f"Gliding, n = {n}, `step`", ours, peers, note=latency(glider().step, samples)
-        )
+        works = [
+            lambda: euler_glide(*stacks),  # noqa: B023
+            lambda: glider().run(ts, *stacks),  # noqa: B023
+            lambda: step_through(glider(), samples),  # noqa: B023
+        ]
+        peer, running, stepping = np.divide(best_times(works), len(ts))
+        peers, note = {"Euler and Slycot": peer}, latency(glider().step, samples)
+        yield Comparison(f"Gliding, n = {n}, `run`", running, peers)
+        yield Comparison(f"Gliding, n = {n}, `step`", stepping, peers, note=note)
         tracker = nd.SylvesterTracker()
         X = tracker.run(ts, *stacks)
-        peer = best_time(lambda X=X: 3 * (X[-1] - X[-2]) + X[-3])
-        ours = best_time(lambda tracker=tracker: tracker.predict(1.0))
+        peer, ours = best_times(
+            [lambda X=X: 3 * (X[-1] - X[-2]) + X[-3], lambda tracker=tracker: tracker.predict(1.0)]
+        )
         yield Comparison(f"`predict`, n = {n}", ours, {"NumPy, through three points": peer})
 
 
