@@ -6,9 +6,6 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
-from threadpoolctl import ThreadpoolController
-
 _lock = threading.Lock()
 _holders = 0
 _limiter: Any = None
@@ -16,6 +13,9 @@ _limiter: Any = None
 
 @functools.cache
 def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -70,6 +70,17 @@ def test_float_is_close_and_never_computes_in_double(name, source):
     assert_allclose(compiled.run(case.u, case.y), expected, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_tanh_keeps_its_digits_at_every_size(dtype, source):
+    layers = [Input("u", 1), Layer("y", 1, "tanh", bias=False)]
+    precision = "double" if dtype is np.float64 else "float"
+    export_c((Network(layers, [Link("u", "y")]), [1.0]), source, precision=precision)
+    sizes = np.r_[0, np.geomspace(1e-30, 1e30, 500), np.linspace(0.01, 3, 500)]
+    u = np.r_[sizes, -sizes].astype(dtype)[:, None]
+    found = Compiled(source, dtype=dtype).run(u)
+    assert_allclose(found, np.tanh(u.astype(float)), rtol=20 * np.finfo(dtype).eps)
+
+
 def test_a_network_with_no_inputs_or_weights_compiles(source):
     network = Network([Layer("y", 1, "linear", bias=False)], [Link("y", "y", 1, fixed=0.5)])
     export_c((network, [], [8.0]), source)

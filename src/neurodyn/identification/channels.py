@@ -50,6 +50,11 @@ class Channels:
         """Which channels never change by more than rounding."""
         return self.high - self.low <= _ROUNDING * np.abs(self.mean)
 
+    @functools.cached_property
+    def _familiar(self) -> tuple[Array, Array]:
+        margin = _RANGE_MARGIN * (self.high - self.low) + _ROUNDING * np.abs(self.mean)
+        return self.low - margin, self.high + margin
+
     def match(self, values: Any, name: str, *, missing: bool = False) -> Array:
         """Return a user's signal as these channels, picked by name if it has their names."""
         labels, wanted = labels_of(values), ", ".join(self.names)
@@ -82,8 +87,7 @@ class Channels:
 
     def warn_outside(self, values: Array, role: str) -> None:
         """Warn of the first channel that goes well beyond its range in the training data."""
-        margin = _RANGE_MARGIN * (self.high - self.low) + _ROUNDING * np.abs(self.mean)
-        outside = (values < self.low - margin) | (values > self.high + margin)
+        outside = (values < self._familiar[0]) | (values > self._familiar[1])
         if outside.any():
             sample, channel = np.unravel_index(outside.argmax(), outside.shape)
             warn_caller(

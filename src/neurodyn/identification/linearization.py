@@ -5,7 +5,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import logm
+import scipy
 
 from neurodyn._checks import Array
 
@@ -63,7 +63,7 @@ class Linearization:
             held[:n] = np.hstack([A, B])
             with warnings.catch_warnings():  # it remarks on errors as small as 1e-13
                 warnings.simplefilter("ignore", RuntimeWarning)
-                rates = logm(held).real[:n]
+                rates = scipy.linalg.logm(held).real[:n]
         A, B = np.split(rates / step, [n], axis=1)
         return dataclasses.replace(self, A=A, B=B, C=C, D=D, sample_time=0.0, dead_times=dead_times)
 

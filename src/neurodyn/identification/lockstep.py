@@ -69,10 +69,14 @@ def _pack(systems: Sequence[StateSpace], gains: Sequence[Array]) -> _Rows:
         own[np.ix_(hidden, columns)] = system.W
         own[np.ix_(rows, np.r_[columns, n + n_given + hidden])] = np.hstack([system.M, system.V])
         own[units + n + n_outputs :, first_error:][: len(gain)] = gain
+    # The inputs come first in each sum, as they need not wait for the last sample's state.
+    order = np.r_[n : n + n_given, :n, n + n_given : matrix.shape[1]]
+    matrix = matrix[:, order]
     used = np.abs(matrix).max(axis=2) > 0
     entries = aligned_zeros(LANES * int(used.sum()))
     entries[:] = matrix[used].ravel()
-    return _Rows(np.cumsum([0, *used.sum(axis=1)]), LANES * used.nonzero()[1], entries, n, units)
+    sources = LANES * order[used.nonzero()[1]]
+    return _Rows(np.cumsum([0, *used.sum(axis=1)]), sources, entries, n, units)
 
 
 @kernel

@@ -259,9 +259,10 @@ class FittedModel:
         """Return the members' mean in the user's units and container, after checking its range."""
         self.wiring.warn_of_new_inputs(inputs)
         mean, overruled = consensus(runs)
-        limit = BLOWN_UP * np.abs(drive).max(initial=1.0)
-        if (wild := ~(np.abs(mean) < limit).all(axis=1)).any():
-            step = int(wild.argmax())
+        sizes = np.abs(mean)
+        peak = sizes.max(initial=0.0)
+        if not (peak < BLOWN_UP or peak < (limit := BLOWN_UP * np.abs(drive).max(initial=1.0))):
+            step = int((sizes < limit).all(axis=1).argmin())
             raise DivergenceError(
                 f"The simulation blows up at sample {step}: the model is unstable for this input.",
                 step,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from neurodyn._checks import Array
 from neurodyn._simd import LANES, padded, padded_zeros
@@ -36,6 +36,9 @@ class GaussNewton(NamedTuple):
         reach = (inverses @ self.coupling).reshape(coupling.shape)
         reduced = self.weights - coupling.T @ reach
         reduced.ravel()[:: n_weights + 1] += damping
+        lapack = (
+            scipy.linalg.lapack
+        )  # SciPy loads it now, and a plain simulation never waits for it
         factor, failed = lapack.dpotrf(reduced.T, overwrite_a=True, clean=False)
         if failed:
             raise np.linalg.LinAlgError("The damping is below the rounding error.")

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import solve_discrete_are
+import scipy
 
 from neurodyn._checks import Array
 from neurodyn.identification.descent import descend
@@ -69,7 +69,7 @@ def _first_gains(system: StateSpace) -> list[Array]:
     gains = [np.zeros((n, outputs))]
     for ratio in (1e-3, 1.0):
         with contextlib.suppress(np.linalg.LinAlgError, ValueError):  # a mode that cannot be seen
-            P = solve_discrete_are(A.T, C.T, ratio * np.eye(n), np.eye(outputs))
+            P = scipy.linalg.solve_discrete_are(A.T, C.T, ratio * np.eye(n), np.eye(outputs))
             gains.append(A @ P @ C.T @ np.linalg.inv(C @ P @ C.T + np.eye(outputs)))
     return [np.pad(each, [(0, len(DISTURBANCE_POLES) * outputs), (0, 0)]) for each in gains]
 

@@ -1,7 +1,7 @@
 """The fixed parts of an exported C file, as templates that `c_source` fills."""
 
 FORMULAS = {
-    "tanh": "tanh$f(v[i])",
+    "tanh": "${name}_tanh(v[i])",
     "logistic": "1 / (1 + exp$f(-v[i]))",
     "relu": "v[i] < 0 ? 0 : v[i]",
     "square": "v[i] * v[i]",
@@ -55,7 +55,7 @@ DEFINITIONS = """
 
 #include <math.h>
 
-$tables$scale$vote
+$tables$scale$tanh$vote
 static inline $real ${name}_dot(const $real *a, const $real *b, long n)
 {
     $real sum = a[0] * b[0];
@@ -88,6 +88,17 @@ static $real ${name}_scale($real value, $real offset, $real scale)
 {
     const $real scaled = scale > 0 ? (value - offset) / scale : 0;
     return $limited;
+}
+"""
+
+TANH = """
+/* One exponential is several times quicker than the library's tanh, but loses digits near zero. */
+static inline $real ${name}_tanh($real x)
+{
+    $real decay;
+    if (32 * fabs$f(x) < 1) return tanh$f(x);
+    decay = exp$f(-2 * fabs$f(x));
+    return copysign$f((1 - decay) / (1 + decay), x);
 }
 """
 

@@ -87,12 +87,14 @@ class _Writer:
 
     def text(self) -> str:
         has_feedback = bool(self.layout.feedback)
+        has_tanh = any(layer.activation == "tanh" for layer in self.layout.order)
         measure = self._fill(_c_text.MEASURE, body=self._block(self._measure()))
         return self._fill(
             _c_text.DECLARATIONS + _c_text.DEFINITIONS,
             about="\n".join(f" * {_comment(line)}" for line in self._about()),
             tables="\n".join(self._tables()),
             scale="" if self.deployment.scaling is None else self._scale(),
+            tanh=self._fill(_c_text.TANH) if has_tanh else "",
             vote=self._vote(),
             init=self._block(self._init()),
             step=self._block(self._step()),
