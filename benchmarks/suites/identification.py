@@ -175,7 +175,7 @@ def speed_sections(folder):
         "Exported C",
         "Time a step, in double with `cc -O2`. The baseline has fixed loops over the same "
         "matrices, but no scaling and no guard against runaways. Memory is that of the state. "
-        "Both call the C library's `tanh` for each unit.",
+        "It calls the C library's `tanh` for each unit, where ours takes one exponential.",
         speed.c_steps(folder),
     )
     yield comparison_table(
