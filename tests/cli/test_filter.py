@@ -64,6 +64,12 @@ def test_two_files_of_unequal_length_and_missing_samples_are_reported(cli):
     assert "10 samples past" in cli("filter", "y.csv", "u.csv", "--input", "k").out
 
 
+def test_two_tables_with_the_same_columns_are_announced(cli):
+    io.write_table("again.csv", {"u": Y, "y": X})
+    assert "Both files have the columns u, y" in cli("filter", "data.csv", "again.csv").err
+    assert not cli("filter", "data.csv", "again.csv", "--input", "u", "--desired", "u").err
+
+
 def test_real_speech_in_a_real_room(cli, data):
     speech = column(data("signals/speech_xmas.wav"), "1")
     room = column(data("signals/room_impulse_response.wav"), "1")

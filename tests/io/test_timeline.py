@@ -69,6 +69,47 @@ def test_numbers_and_clock_times(timeline):
     )
 
 
+CLOCKS = {
+    "minutes": (["00:59.5", "01:00.0", "01:00.5"], [59.5, 60, 60.5]),
+    "a decimal comma": (["5:07,25", "5:07,5", "5:07,75"], [307.25, 307.5, 307.75]),
+    "a bare whole second": (["00:59.5", "01:00", "01:00.5"], [59.5, 60, 60.5]),
+    "a hundred minutes": (["99:59.5", "100:00.0", "100:00.5"], [5999.5, 6000, 6000.5]),
+    "a stopwatch's hour": (["59:59.5", "1:00:00.0", "1:00:00.5"], [3599.5, 3600, 3600.5]),
+    "a spreadsheet's hour": (["59:59.5", "00:00.0", "00:00.5"], [3599.5, 3600, 3600.5]),
+    "midnight": (["23:59:59", "00:00:00", "00:00:01"], [86399, 86400, 86401]),
+    "twelve hours": (["11:30 PM", "12:00 AM", "12:30 AM"], [84600, 86400, 88200]),
+    "three days": (["00:00", "06:00", "12:00", "18:00"] * 3, list(range(0, 259200, 21600))),
+    "hours past a day": (["23:00", "24:00", "25:00"], [82800, 86400, 90000]),
+}
+
+
+@pytest.mark.parametrize(("stamps", "seconds"), CLOCKS.values(), ids=CLOCKS)
+def test_clock_times_count_on_whole_or_in_chunks(timeline, monkeypatch, stamps, seconds):
+    assert timeline(stamps, "clock").stamps.tolist() == seconds
+    text = "clock;y\n" + "".join(f"{each};1\n" for each in stamps)
+    monkeypatch.setattr(sys, "stdin", streams.TextIOWrapper(Trickle(text.encode())))
+    assert [t for table in io.read_chunks("-") for t in table.timeline().stamps] == seconds
+
+
+def test_whole_minutes_and_seconds_need_their_format(timeline):
+    assert timeline(["00:59", "01:00"], "t").step == 60
+    assert timeline(["00:59", "01:00"], "t", choice="t:%M:%S").step == 1
+
+
+@pytest.mark.parametrize(
+    "stamps", [["10:00", "09:00"], ["12:59", "01:00"], ["17:00", "08:00"], ["50:00.0", "00:00.0"]]
+)
+def test_a_clock_that_goes_back_has_not_gone_round(timeline, stamps):
+    with pytest.raises(ValueError, match=r"row 3: .* must increase"):
+        timeline(stamps, "time", even=False)
+
+
+def test_two_time_columns_of_one_table_keep_their_own_formats(tmp_path):
+    (tmp_path / "log.csv").write_text("clock,k\n10:00,0\n10:01,1\n")
+    table = io.read_table(tmp_path / "log.csv")
+    assert (table.timeline().step, table.timeline("k").step) == (60, 1)
+
+
 def test_day_and_month_are_never_guessed(timeline):
     stamps = ["01/02/2024", "02/02/2024", "03/02/2024"]
     with pytest.raises(ValueError, match=r"row 2.*'01/02/2024' is ambiguous.*%d/%m/%Y"):

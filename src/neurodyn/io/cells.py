@@ -23,7 +23,7 @@ _NUMBER_WITH = {
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
     rf"(?:\d{{1,4}}([-/.])\d\d?\1\d|\d{{4}}[-/]\d\d?$|\d\d?[-/]\d{{4}}$|\d{{4}}[- ]?q[1-4]$"
-    rf"|(?:\d+[-. ]+)?{_MONTH}[-. ]+\d|\d\d?:\d\d|\d{{8}}t\d)",
+    rf"|(?:\d+[-. ]+)?{_MONTH}[-. ]+\d|\d+:\d\d|\d{{8}}t\d)",
     re.IGNORECASE,
 )
 

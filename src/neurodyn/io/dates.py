@@ -9,8 +9,10 @@ import numpy as np
 
 from neurodyn._checks import Array
 
+_CELLS_JUDGED = 1000
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?(?: ?([AaPp])[Mm])?"
 _TIME_OF_DAY = re.compile(_CLOCK)
+_MINUTES = re.compile(r"(\d+):([0-5]\d([.,]\d+)?)")
 _DATE_AND_TIME = re.compile(rf"(?P<day>.+?)(?:(?P<joint>,? +|T){_CLOCK}(?P<zone> ?[-+Z].*| UTC)?)?")
 _ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ].+)?)?")
 _QUARTER = re.compile(r"(\d{4})[- ]?[Qq]([1-4])")
@@ -30,15 +32,31 @@ def is_time_of_day(cell: object) -> bool:
     return isinstance(cell, str) and _TIME_OF_DAY.fullmatch(cell.strip()) is not None
 
 
-def parse_times_of_day(cells: Array, place: Callable[[int], str]) -> Array:
-    """Return the seconds since midnight."""
+def is_clock(cell: object) -> bool:
+    """Return whether `cell` is a time of day, or minutes and seconds such as ``05:07.5``."""
+    return is_time_of_day(cell) or _MINUTES.fullmatch(str(cell).strip()) is not None
+
+
+def clock_format(cells: Array) -> str:
+    """Return the format of clock times. Only a fraction makes two fields minutes and seconds."""
+    matches = (_MINUTES.fullmatch(str(cell).strip()) for cell in cells[:_CELLS_JUDGED])
+    return "%M:%S" if any(match and match[3] for match in matches) else "%H:%M:%S"
+
+
+def parse_clock(cells: Array, place: Callable[[int], str], *, minutes: bool = False) -> Array:
+    """Return the seconds that a clock shows. With `minutes`, ``05:07`` is 307 of them."""
     seconds = np.empty(len(cells))
     for row, cell in enumerate(cells):
-        if (match := _TIME_OF_DAY.fullmatch(str(cell).strip())) is None:
-            raise ValueError(f"{place(row)}: {cell!r} is not a time of day.")
-        hour, minute, second, half = match.groups()
-        hours = int(hour) % 12 + 12 * (half in "Pp") if half else int(hour)
-        seconds[row] = 3600 * hours + 60 * int(minute) + float((second or "0").replace(",", "."))
+        text = str(cell).strip()
+        if minutes and (match := _MINUTES.fullmatch(text)):
+            seconds[row] = 60 * int(match[1]) + float(match[2].replace(",", "."))
+        elif match := _TIME_OF_DAY.fullmatch(text):
+            hour, minute, second, half = match.groups("")
+            hours = int(hour) % 12 + 12 * (half in "Pp") if half else int(hour)
+            seconds[row] = 3600 * hours + 60 * int(minute) + float(second.replace(",", ".") or 0)
+        else:
+            hint = " For minutes and seconds, give --time COLUMN:%M:%S." * is_clock(text)
+            raise ValueError(f"{place(row)}: {cell!r} is not a time of day.{hint}")
     return seconds
 
 

@@ -8,18 +8,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from neurodyn.io.cells import MISSING, is_value
+from neurodyn.io.cells import MISSING, is_value, parse_number
 
 Row = tuple[int, list[str]]  # the number of its line in the file, and its cells
 
 _DELIMITERS = "\t;|,"
 _ROWS_SAMPLED = 10
+_LABVIEW = "***End_of_Header***", "X_Value"  # where its settings end and its table begins
 _WORD = re.compile(r'"([^"]*)"|([^ \t\n]+)')
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)[#%\s]*")  # but not #DIV/0! or #N/A
 _RULE = re.compile(r"[\s|+:,;]*([-=_*~]{3}[-=_*~\s|+:,;]*|```\w*\s*)")
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*")
 _UNIT = re.compile(
     r"[\[(].*[\])]|.*[/%°].*|-?|[mµukM]?(s|V|A|m|N|Nm|Pa|Hz|W|g|bar)|rad|deg.*|rpm|min.*|sec.*"
+    r"|(?i:(milli|micro)?(second|volt|amp|ampere|watt)s?)"
 )
 
 
@@ -34,11 +36,17 @@ class Layout(NamedTuple):
         The line of the first row of data.
     width : int
         The number of columns, without the empty ones that a trailing delimiter makes.
+    has_comments : bool
+        Whether a row may end in one more cell, which is ignored.
+    timebase : tuple or None
+        The time of sample 0 and the step, if the first column counts samples.
     """
 
     headers: list[list[str]]
     first_line: int
     width: int
+    has_comments: bool = False
+    timebase: tuple[float, float] | None = None
 
 
 def is_remark(line: str) -> bool:
@@ -112,6 +120,8 @@ def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Lay
     separate the cells, since then any title looks like a row.
     """
     rows = [row for row in rows if any(row[1])]
+    openings = (k for k in range(1, len(rows)) if (rows[k - 1][1][0], rows[k][1][0]) == _LABVIEW)
+    rows = rows[next(openings, 0) :]
     sample = [cells for _, cells in rows[-_ROWS_SAMPLED:] if any(map(is_value, cells))]
     if not sample:
         return None
@@ -151,7 +161,15 @@ def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Lay
 
 def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -> Layout:
     line, lower = rows[position]
-    headers = [lower]
+    headers, beyond = [lower], lower[width : _filled(lower)]
+    if beyond == ["Start", "Increment"] and position + 2 < len(rows):
+        # Rigol's oscilloscopes put these two settings at the end of the row of units.
+        units = rows[position + 1][1]
+        if _is_header(units[:width]) and _filled(units) == width + 2:
+            start, step = (parse_number(cell, ".") for cell in units[width : width + 2])
+            if isinstance(start, float) and isinstance(step, float):
+                headers = [["time", *lower[1:width]], [lower[0], *units[1:width]]]
+                return Layout(headers, rows[position + 2][0], width, timebase=(start, step))
     if position and rows[position - 1][0] == line - 1:
         upper = rows[position - 1][1]
         if len(upper) == len(lower) and _is_header(upper):
@@ -161,9 +179,11 @@ def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -
             elif len(set(upper) - {""}) >= width > len(set(lower) - {""}):
                 warnings.warn(f"{source}, row {line} was read as units.", stacklevel=2)
                 headers.reverse()
-    width = max(width, _filled(headers[0]))
+    # LabVIEW names a last column of comments, and gives it a cell only in rows that have one.
+    has_comments = beyond == ["Comment"] and any(len(c) == width for _, c in rows[position + 1 :])
+    width = width if has_comments else max(width, _filled(headers[0]))
     names = [[" ".join(cell.split()) for cell in header[:width]] for header in headers]
-    return Layout(names, rows[position + 1][0], width)
+    return Layout(names, rows[position + 1][0], width, has_comments)
 
 
 def _is_content(line: str) -> bool:

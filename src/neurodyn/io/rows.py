@@ -53,13 +53,14 @@ class RowReader:
     def read(self, rows: Sequence[Row]) -> Block | None:
         """Return the data in `rows`, or None if there is none."""
         width, kept, lines = self.layout.width, [], []
+        most = width + self.layout.has_comments
         for line, cells in rows:
             # A lone "" is how a one-column CSV file spells a missing value.
             if not any(cells) and not (width == 1 and cells == [""]):
                 if cells or width == 1:
                     self._empty_line = self._empty_line or line
                 continue
-            if len(cells) != width and (len(cells) < width or any(cells[width:])):
+            if len(cells) != width and (len(cells) < width or any(cells[most:])):
                 raise ValueError(
                     f"{self._source}, row {line} has {len(cells)} cell{'s' * (len(cells) != 1)}, "
                     f"but the table has {width} column{'s' * (width != 1)}."
@@ -81,6 +82,9 @@ class RowReader:
                     f"{self._source}, row {lines[-1]} is a summary ({last!r}), not a sample; "
                     "remove it."
                 )
+        if self.layout.timebase and columns[0].dtype.kind == "f":
+            start, step = self.layout.timebase
+            columns = [start + step * columns[0], *columns[1:]]
         return Block(self.layout.headers, columns, lines)
 
     def _warn_of_empty_rows(self) -> None:

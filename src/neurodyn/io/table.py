@@ -25,8 +25,7 @@ class _Decisions:
     positions: dict[object, list[int]]
     signals: dict[object, list[str]] = dataclasses.field(default_factory=dict)
     time_columns: list[int] | None = None
-    date_format: str | None = None
-    clock: Clock = dataclasses.field(default_factory=Clock)
+    clocks: dict[int, tuple[Clock, str | None]] = dataclasses.field(default_factory=dict)
 
 
 class Table:
@@ -127,14 +126,13 @@ class Table:
         if not positions:
             return None
         if (key := (choice, even, gaps)) not in self._timelines:
-            decided = self._decided
+            clock, known_format = self._decided.clocks.get(positions[0]) or (Clock(), None)
             columns = {self.names[k]: self._columns[k] for k in positions}
-            stamps, decided.date_format = read_stamps(
-                columns, date_format or decided.date_format, self.where
-            )
+            stamps, date_format = read_stamps(columns, date_format or known_format, self.where)
+            self._decided.clocks[positions[0]] = clock, date_format
             name = self.names[positions[0]] if len(positions) == 1 else "date"
-            self._timelines[key] = decided.clock.advance(
-                name, stamps, self._lines, self.where, even=even, gaps=gaps
+            self._timelines[key] = clock.advance(
+                name, stamps, self._lines, self.where, even=even, gaps=gaps, written_as=date_format
             )
         return self._timelines[key]
 
@@ -150,7 +148,7 @@ class Table:
         if choice is None:
             if self._decided.time_columns is None:
                 first_rows = [column[:_ROWS_JUDGED] for column in self._columns]
-                self._decided.time_columns = find_time_columns(self.names, first_rows)
+                self._decided.time_columns = find_time_columns(self._decided.headers, first_rows)
             return self._decided.time_columns, None
         if choice.casefold() == "none":
             return [], None

@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.io.cells import complaint, is_date
-from neurodyn.io.dates import is_time_of_day, parse_dates, parse_times_of_day
+from neurodyn.io.dates import clock_format, is_clock, is_time_of_day, parse_clock, parse_dates
 from neurodyn.io.names import bare
 
 _TIME_NAMES = {"time", "timestamp", "datetime", "date", "time_s", "time_sec", "time_ms", "t_s"}
@@ -19,17 +19,21 @@ _MENTIONS_TIME = re.compile(
     r"(?<![a-z])(time(stamp)?|tout|millis|micros|zeit)(?![a-z])|[(\[]([muμ]?s|sec)[)\]]$"
     r"|^t_([mu]s|sec)$|^unnamed: 0$"
 )
+_TIME_UNIT = re.compile(r"[mnuμ]?s|sec|(milli|micro)?seconds?")
+_LABVIEW_TIME = re.compile(r"X_Value_\d+")  # it can repeat the time beside each channel
 # As MATLAB writes a timetable, and pandas a Timedelta.
 _DURATION = re.compile(r"-?[\d.]+ ?(ms|s|sec|min|hr|days?)|\d+ days [\d:.]+")
 
 
 def is_time_name(name: str) -> bool:
     """Return whether a column of this name describes the time, and so is not a signal."""
-    return bare(name) in {*_TIME_NAMES, *_CALENDAR_NAMES, "index"}
+    is_repeat = _LABVIEW_TIME.fullmatch(name) is not None
+    return is_repeat or bare(name) in {*_TIME_NAMES, *_CALENDAR_NAMES, "index"}
 
 
-def find_time_columns(names: Sequence[str], columns: Sequence[Array]) -> list[int]:
+def find_time_columns(headers: Sequence[Sequence[str]], columns: Sequence[Array]) -> list[int]:
     """Return the positions of the columns that together tell the time, if any do."""
+    names = headers[0]
     first_cells = {k: column[0] for k, column in enumerate(columns) if _holds_dates(column)}
     times = [k for k, cell in first_cells.items() if is_time_of_day(cell)]
     if dates := [k for k in first_cells if k not in times]:
@@ -47,19 +51,24 @@ def find_time_columns(names: Sequence[str], columns: Sequence[Array]) -> list[in
     for k, name in enumerate(bare_names):
         if name in _TIME_NAMES or (name == "t" and names[k].startswith("t")):
             return [k]
+    # LabVIEW heads the column even when it is told to leave it empty.
+    if names[0] == "X_Value" and "Y_Value" not in names and columns[0][0] == columns[0][0]:
+        return [0]
     for k, name in enumerate(bare_names):
         if name in _COUNTER_NAMES and (_ticks(columns[k]) if len(columns[k]) > 2 else k == 0):
             return [k]
-    for k, name in enumerate(names):
-        if _MENTIONS_TIME.search(name.casefold()) and _rises_evenly(columns[k]):
-            return [k]
+    for header in headers:
+        for k, name in enumerate(map(str.casefold, header)):
+            is_unit = header is not names and _TIME_UNIT.fullmatch(name)
+            if (is_unit or _MENTIONS_TIME.search(name)) and _rises_evenly(columns[k]):
+                return [k]
     return []
 
 
 def read_stamps(
     columns: Mapping[str, Array], date_format: str | None, where: Callable[[int], str]
 ) -> tuple[Array, str | None]:
-    """Return float64 or datetime64 stamps, and the format in which their dates were written."""
+    """Return float64 or datetime64 stamps, and the format in which dates or clock times came."""
     (name, first), *others = columns.items()
 
     def place(row: int) -> str:
@@ -69,10 +78,11 @@ def read_stamps(
         stamps = first.astype("datetime64[us]")
     elif first.dtype.kind == "m":
         stamps = first / np.timedelta64(1, "s")
-    elif first.dtype.kind == "O" and is_time_of_day(first[0]):
-        stamps = parse_times_of_day(first, place)
+    elif first.dtype.kind == "O" and is_clock(first[0]):
+        date_format = date_format or clock_format(first)
+        stamps = parse_clock(first, place, minutes=date_format.startswith("%M"))
     elif _holds_dates(first) or date_format:
-        times = parse_times_of_day(others[0][1], where) if others else None
+        times = parse_clock(others[0][1], where) if others else None
         stamps, date_format = parse_dates(first, times, date_format, place)
     elif all(isinstance(cell, str) and _DURATION.fullmatch(cell) for cell in first):
         stamps = _as_seconds(first)

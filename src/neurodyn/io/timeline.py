@@ -15,6 +15,8 @@ Unit = Literal["plain", "seconds", "weekdays", "months", "month ends"]
 # Loggers jitter, and stamps are rounded when they are printed.
 _JITTER = 0.1
 _STEPS_AT_ONCE = 2**14
+# The seconds in which a clock goes round, and the longest step that is believed to cross its zero.
+_DAILY, _HOURLY = (86400, 6 * 3600), (3600, 60)
 _DAY = np.timedelta64(1, "D")
 _SECOND = np.timedelta64(1, "s")
 
@@ -75,6 +77,7 @@ class Clock:
         self._latest: Timeline | None = None
         self._latest_line = 0
         self._span = 0.0
+        self._turns = 0
 
     def advance(
         self,
@@ -85,9 +88,15 @@ class Clock:
         *,
         even: bool,
         gaps: bool,
+        written_as: str | None = None,
     ) -> Timeline:
-        """Check the stamps of the rows at `lines`, and return their timeline."""
+        """Check the stamps of the rows at `lines`, and return their timeline.
+
+        Seconds that were `written_as` clock times count on past midnight, or past the hour.
+        """
         latest = self._latest if lines[0] > self._latest_line else None
+        if written_as and stamps.dtype.kind == "f":
+            stamps = self._unwound(stamps, latest, *_HOURLY if written_as[:2] == "%M" else _DAILY)
         joined = np.concatenate([latest.stamps[-1:], stamps]) if latest else stamps
         first_slot, span = (latest._slots[-1], self._span) if latest else (0, 0.0)
 
@@ -124,6 +133,14 @@ class Clock:
         self._latest = Timeline(name, stamps, slots[-len(stamps) :], self._unit, self._stride)
         self._latest_line = lines[-1]
         return self._latest
+
+    def _unwound(self, shown: Array, latest: Timeline | None, period: int, longest: int) -> Array:
+        turns = self._turns if latest else 0
+        before = latest.stamps[-1] - turns * period if latest else shown[0]
+        onward = np.diff(shown, prepend=before) + period
+        counts = turns + np.cumsum((onward > 0) & (onward <= longest))
+        self._turns = int(counts[-1])
+        return shown + period * counts
 
 
 def _strays(ticks: Array, stride: float) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 import time as clock
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ def command(
         str | None, typer.Argument(help="The desired signal, such as the microphone's.")
     ] = None,
     input: Annotated[
-        list[str] | None, typer.Option(help="Input columns. Default: all but the desired ones.")
+        list[str] | None, typer.Option(help="Input columns. Default: all of FILE's but the desired.")
     ] = None,
     output: Annotated[
         list[str] | None,
@@ -69,6 +70,14 @@ def command(
 
         check_figure_path(plot)
     recording = Recording(file, desired_file, inputs=input, desired=output, time=time)
+    columns_match = len(recording.inputs) > 1 and recording.inputs == recording.desired
+    if columns_match and not (input or output or recording.rate):
+        warnings.warn(
+            f"Both files have the columns {', '.join(recording.inputs)}: those of {file} are the "
+            f"inputs, and those of {desired_file} are desired. Choose with --input and --desired. "
+            "For two runs of one system, filter each in turn, with --save and --resume.",
+            stacklevel=1,
+        )
     settings = {"rule": rule, "step_size": step_size, "forgetting": forgetting, "reuse": reuse}
     if resume is None:
         adaptive = make_filter(recording, taps, **settings)  # type: ignore[arg-type]
