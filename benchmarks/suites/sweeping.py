@@ -94,9 +94,10 @@ def sections():
     )
     yield comparison_table(
         "The cost of a job that does nothing",
-        "Time for each job, on two workers. Unlike its peers, a sweep copies each job's arguments, "
-        "catches its errors and warnings, and survives its worker's death. That work, and a "
-        "dict of results for each job, are the excess. Short sweeps mostly wait for joblib, which "
-        "looks for results every 10 ms.",
+        "Time for each job, on two workers. Unlike its peers, a sweep catches each job's errors "
+        "and warnings, copies any arguments that it could change, and survives its worker's death. "
+        "It sends its batches through joblib, which looks for results every 10 ms: a short sweep "
+        "takes one such wait on either side. A journal adds a line of JSON for each batch, and one "
+        "wait for the disk.",
         overhead_rows(),
     )

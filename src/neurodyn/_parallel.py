@@ -57,6 +57,13 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
+    def most_under_way(self) -> int:
+        """Return how many jobs `map` can have drawn that have not yet ended."""
+        from joblib import effective_n_jobs, parallel_config
+
+        with parallel_config(**self._settings):
+            return 3 * effective_n_jobs(self._settings["n_jobs"])
+
     def map(
         self, function: Callable[[Job], Result], jobs: Iterable[Job], *, ordered: bool = True
     ) -> Iterator[Result]:

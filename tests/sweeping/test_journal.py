@@ -63,6 +63,18 @@ def test_resumed_rows_are_exact_even_after_a_torn_write(kept, tmp_path):
         assert_frame_equal(result.table, whole.table, check_exact=True)
 
 
+def test_rows_that_arrive_in_batches_are_all_kept(kept):
+    def job(seed):
+        return {"odd": seed} if seed % 2 else {"even": seed}
+
+    first, second = (kept(job, seeds=5000, workers=2) for _ in range(2))
+    assert (second.n_resumed, second.results) == (5000, ["even", "odd"])
+    assert_frame_equal(second.table, first.table, check_exact=True)
+    assert second.table["odd"].dropna().tolist() == list(range(1, 5000, 2))
+    with pytest.raises(ValueError, match="differs in the values of seed"):
+        kept(job, seeds=range(1, 5001))
+
+
 def test_a_job_that_swallows_ctrl_c_still_stops_the_sweep_and_is_not_kept(kept, tmp_path):
     def job(k):
         with contextlib.suppress(KeyboardInterrupt):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import pickle
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -19,27 +20,29 @@ _DIED = "The worker died: a crash, or too little memory."
 
 
 class _Reply(NamedTuple):
-    outcomes: list[tuple[Any, ...]]  # plain tuples, which pickle several times quicker
+    outcomes: list[Outcome]
     rows_left: list[int]
     seconds: float
 
 
 def run_rows(
     pool: Workers, function: Callable[..., Any], grid: Grid, rows: list[int]
-) -> Generator[Outcome, None, None]:
-    """Yield an outcome for each of `rows`, in any order."""
+) -> Generator[list[Outcome], None, None]:
+    """Yield an outcome for each of `rows`, in any order, and as many at once as have arrived."""
     if pool.is_caller:
-        yield from run_jobs(function, grid.jobs(rows))
+        with contextlib.closing(run_jobs(function, grid.jobs(rows))) as running:
+            yield from ([outcome] for outcome in running)
         return
     run, groups = functools.partial(_run_batch, function), [(rows, _LARGEST_BATCH)]
     while groups:
         group, largest = groups.pop()
         if not group:
             continue
-        queue = _Queue(grid, group, largest)
+        queue = _Queue(grid, group, largest, pool.most_under_way())
         try:
             for reply in pool.map(run, queue.batches(), ordered=False):
-                yield from queue.receive(reply)
+                queue.receive(reply)
+                yield reply.outcomes
             groups.append((list(queue.waiting), largest))
         except pickle.PicklingError as error:
             raise TypeError(
@@ -54,7 +57,7 @@ def run_rows(
             suspects = named.rows if named else sorted(queue.under_way)
             groups.append((sorted(queue.unfinished.difference(suspects)), largest))
             if len(group if named else suspects) == 1:
-                yield Outcome(suspects[0], {}, failure=_DIED)
+                yield [(suspects[0], {}, "", _DIED)]
             else:
                 groups += [(suspects[1::2], 1), (suspects[::2], 1)]
 
@@ -62,26 +65,32 @@ def run_rows(
 class _Queue:
     """Rows to run, handed out in batches whose size follows the pace of the latest one."""
 
-    def __init__(self, grid: Grid, rows: list[int], largest: int) -> None:
+    def __init__(self, grid: Grid, rows: list[int], largest: int, most_under_way: int) -> None:
         self._grid, self._size, self._largest = grid, 1, largest
+        self._most_under_way, self._n_received = most_under_way, 0
         self.waiting = collections.deque(rows)
         self.under_way: set[int] = set()
         self.unfinished = set(rows)
 
     def batches(self) -> Iterator[Jobs]:
-        while count := min(self._size, len(self.waiting)):
+        for n_sent in itertools.count():
+            # joblib passes replies on only every 10 ms, but asks for a batch as soon as one ends.
+            if n_sent - self._n_received > self._most_under_way:
+                self._size = min(4 * self._size, self._largest)
+            if not (count := min(self._size, len(self.waiting))):
+                return
             rows = [self.waiting.popleft() for _ in range(count)]
             self.under_way.update(rows)
             yield self._grid.jobs(rows)
 
-    def receive(self, reply: _Reply) -> Iterator[Outcome]:
+    def receive(self, reply: _Reply) -> None:
+        self._n_received += 1
         rows = [outcome[0] for outcome in reply.outcomes]
         self.unfinished.difference_update(rows)
         self.under_way.difference_update(rows, reply.rows_left)
         fitting = int(_BATCH_SECONDS * len(rows) / max(reply.seconds, 1e-6))
         self._size = min(max(fitting, 1), self._largest)
         self.waiting.extendleft(reversed(reply.rows_left))
-        return map(Outcome._make, reply.outcomes)
 
 
 def _run_batch(function: Callable[..., Any], jobs: Jobs) -> _Reply:
@@ -89,7 +98,7 @@ def _run_batch(function: Callable[..., Any], jobs: Jobs) -> _Reply:
     outcomes, start = [], time.perf_counter()
     with contextlib.closing(run_jobs(function, jobs)) as running:
         for outcome in running:
-            outcomes.append(tuple(outcome))
+            outcomes.append(outcome)
             if time.perf_counter() - start > 4 * _BATCH_SECONDS:
                 break
     return _Reply(outcomes, jobs.rows[len(outcomes) :], time.perf_counter() - start)

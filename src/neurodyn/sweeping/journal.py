@@ -1,12 +1,14 @@
 """Finished rows on disk, so that an interrupted sweep can go on.
 
-A journal is lines of JSON: one that says which sweep it belongs to, and then one for each row.
+A journal is lines of JSON: one that says which sweep it belongs to, and then one for each batch of
+rows that arrived together, which lists the number, results and warning of each in turn.
 """
 
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from neurodyn.io.atomic import replacing
 from neurodyn.io.paths import FilePath
@@ -48,28 +50,33 @@ class Journal:
             )
 
     def finished(self) -> Iterator[Outcome]:
-        """Yield the rows that were kept. One that a crash cut short is left to be run again."""
+        """Yield the rows that were kept. Those that a crash cut short are left to be run again."""
         with self._path.open("rb") as file:
             file.readline()
             for line in file:
                 try:
-                    row, results, warning = json.loads(line)
-                    cells = {n: complex(*v) if type(v) is list else v for n, v in results.items()}
-                    outcome = Outcome(int(row), cells, warning)
-                except (ValueError, TypeError, AttributeError):
+                    entries = json.loads(line)
+                    rows = zip(entries[::3], entries[1::3], entries[2::3], strict=True)
+                    outcomes = [
+                        (int(row), _cells(results), note, "") for row, results, note in rows
+                    ]
+                except (ValueError, TypeError, LookupError, AttributeError):
                     continue
-                yield outcome
+                yield from outcomes
 
     @contextlib.contextmanager
-    def appending(self) -> Iterator[Callable[[Outcome], None]]:
-        """Yield a function that keeps a row at once. Failures are not kept, so they are retried."""
+    def appending(self) -> Iterator[Callable[[list[Outcome]], None]]:
+        """Yield a function that keeps rows at once. Failures are not kept, so they are retried."""
         encode = json.JSONEncoder(default=lambda z: [z.real, z.imag], check_circular=False).encode
         with self._path.open("ab", buffering=0) as file:
 
-            def keep(outcome: Outcome) -> None:
-                if not outcome.failure:
-                    line = encode([outcome.row, outcome.results, outcome.warning])
-                    file.write(f"{line}\n".encode())
+            def keep(outcomes: list[Outcome]) -> None:
+                if entries := [entry for each in outcomes if not each[3] for entry in each[:3]]:
+                    file.write(f"{encode(entries)}\n".encode())
 
             file.write(b"\n")  # ends a line that was cut short
             yield keep
+
+
+def _cells(results: dict[str, Any]) -> dict[str, Any]:
+    return {name: complex(*cell) if type(cell) is list else cell for name, cell in results.items()}

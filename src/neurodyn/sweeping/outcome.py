@@ -5,9 +5,10 @@ import copy
 import dataclasses
 import signal
 import threading
+import types
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from neurodyn._labels import is_labelled
 from neurodyn.sweeping.grid import Jobs
 
 _CELL_TYPES = (bool, int, float, complex, str)
+_NEVER_COPIED = {*_CELL_TYPES, types.NoneType, types.FunctionType}
 
 _lock = threading.Lock()
 _listeners = 0
@@ -22,46 +24,44 @@ _listening = contextlib.ExitStack()
 _this_thread = threading.local()  # a cluster's worker runs several jobs at once
 
 
-class Outcome(NamedTuple):
-    """What one job gave. `failure` and `warning` are empty if all went well."""
-
-    row: int
-    results: dict[str, Any]
-    warning: str = ""
-    failure: str = ""
+# A job's row, results, warning and failure; the last two are empty if all went well. A plain tuple
+# is made and pickled several times quicker than a named one.
+Outcome = tuple[int, dict[str, Any], str, str]
 
 
 def run_jobs(function: Callable[..., Any], jobs: Jobs) -> Generator[Outcome, None, None]:
     """Call `function` with each job's arguments, and report an error instead of raising it."""
+    kinds = {type(function)}.union(*(map(type, values) for values in jobs.settings.values()))
+    needs_copies, names = not kinds <= _NEVER_COPIED, list(jobs.settings)
     with _noting_interrupts() as interrupts, contextlib.ExitStack() as listening:
         filters = None
-        for position in range(len(jobs.rows)):
+        for row, values in zip(jobs.rows, zip(*jobs.settings.values(), strict=True), strict=True):
             if warnings.filters != filters:  # at first, and after a job has set filters of its own
                 listening.close()
                 listening.enter_context(_diverted_warnings())
                 filters = warnings.filters[:]
-            outcome = _run_job(function, jobs, position)
+            outcome = _run_job(row, function, dict(zip(names, values)), needs_copies)  # noqa: B905
             if interrupts:  # a job may swallow Ctrl-C, as `identify` does: half a job is not a row
                 raise KeyboardInterrupt
             yield outcome
 
 
-def _run_job(function: Callable[..., Any], jobs: Jobs, position: int) -> Outcome:
+def _run_job(
+    row: int, function: Callable[..., Any], arguments: dict[str, Any], needs_copies: bool
+) -> Outcome:
     results, failure = {}, ""
     heard: list[str] = []
     outer, _this_thread.heard = getattr(_this_thread, "heard", None), heard
     try:
         # Jobs in one process would otherwise see each other's changes to a learner or array.
-        copies: dict[int, Any] = {}
-        own = {name: copy.deepcopy(each[position], copies) for name, each in jobs.settings.items()}
-        results = _as_results(copy.deepcopy(function, copies)(**own))
+        if needs_copies:
+            arguments, function = copy.deepcopy((arguments, function))
+        results = _as_results(function(**arguments))
     except (Exception, SystemExit) as error:
         failure = " ".join(f"{type(error).__name__}: {error}".split())
     finally:
         _this_thread.heard = outer
-    return Outcome(
-        jobs.rows[position], results, " ".join(heard[0].split()) if heard else "", failure
-    )
+    return row, results, " ".join(heard[0].split()) if heard else "", failure
 
 
 def _as_results(returned: Any) -> dict[str, Any]:
@@ -69,7 +69,9 @@ def _as_results(returned: Any) -> dict[str, Any]:
         return {}
     if type(returned) in _CELL_TYPES:
         return {"result": returned}
-    if dataclasses.is_dataclass(returned):
+    if type(returned) is dict:
+        named = returned
+    elif dataclasses.is_dataclass(returned):
         named = {f.name: getattr(returned, f.name) for f in dataclasses.fields(returned)}
     elif hasattr(returned, "_asdict"):
         named = returned._asdict()

@@ -12,8 +12,7 @@ from neurodyn.io.paths import FilePath
 from neurodyn.sweeping.dispatch import run_rows
 from neurodyn.sweeping.grid import Grid
 from neurodyn.sweeping.journal import Journal
-from neurodyn.sweeping.outcome import Outcome
-from neurodyn.sweeping.result import Sweep
+from neurodyn.sweeping.result import Outcomes, Sweep
 
 
 def sweep(
@@ -60,23 +59,25 @@ def sweep(
     """
     grid, pool = Grid({} if settings is None else settings, seeds), Workers(workers, processes=True)
     _check_takes(function, grid.axes)
-    outcomes: dict[int, Outcome] = {}
+    outcomes = Outcomes(grid.size)
     with pool, contextlib.ExitStack() as stack:
         keep = None
         if journal is not None:
             book = Journal(journal, _identity(function, grid))
-            outcomes = {each.row: each for each in book.finished() if 0 <= each.row < grid.size}
+            outcomes.add(each for each in book.finished() if 0 <= each[0] < grid.size)
             keep = stack.enter_context(book.appending())
-        n_resumed = len(outcomes)
-        waiting = [row for row in range(grid.size) if row not in outcomes]
+        waiting = outcomes.missing()
+        n_done = n_resumed = grid.size - len(waiting)
         running = contextlib.closing(run_rows(pool, function, grid, waiting))
-        for outcome in stack.enter_context(running):
-            outcomes[outcome.row] = outcome
+        for batch in stack.enter_context(running):
+            outcomes.add(batch)
             if keep:
-                keep(outcome)
+                keep(batch)
             if progress:
-                progress(len(outcomes) / grid.size)
-    result = Sweep(grid.columns(), [outcomes[row] for row in range(grid.size)], n_resumed)
+                for count in range(n_done + 1, n_done + len(batch) + 1):
+                    progress(count / grid.size)
+            n_done += len(batch)
+    result = Sweep(grid.columns(), outcomes, n_resumed)
     for trouble in result.troubles():
         warn_caller(trouble, UserWarning)
     return result
