@@ -116,7 +116,8 @@ def sections():
         yield comparison_table(
             "Problem files",
             "Reading example 4.1 and evaluating its formulas, against the same matrices written "
-            "in NumPy. Parsing the file and its formulas is a fixed millisecond, and every entry "
+            "in NumPy. Parsing the file and its formulas is a fixed half millisecond. The "
+            "formulas then run as the same NumPy calls, so level is the ceiling, and every entry "
             "is checked for being finite.",
             problem_rows(folder),
         )
@@ -130,6 +131,7 @@ def sections():
             "neurodyn reproduce",
             "Against `benchmarks/scripts/data_reuse.py`, which steps all runs at once in NumPy, "
             "sums the reuses in closed form, and draws the same curves. The difference is "
-            "start-up: both spend less on the experiment than on imports and drawing.",
+            "start-up: the experiment is a fifth of the command's time, and importing Numba and "
+            "SciPy, which the script does without, takes longer.",
             reproducing_rows(folder),
         )

@@ -29,13 +29,20 @@ def all_studies() -> dict[str, Study]:
     >>> all_studies()["chattering"].run().findings[0].verdict
     'does not hold'
     """
-    found = {}
-    for entry in pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__):
-        if not entry.name.startswith("_"):
-            module = importlib.import_module(f"{_PACKAGE}.{entry.name}")
-            title = (module.__doc__ or entry.name).splitlines()[0].rstrip(".")
-            found[entry.name.replace("_", "-")] = Study(title, module.SOURCE, module.run)
-    return found
+    return {name: load_study(name) for name in study_names()}
+
+
+def study_names() -> list[str]:
+    """Return the name of every study, without importing any."""
+    entries = pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__)
+    return [entry.name.replace("_", "-") for entry in entries if not entry.name.startswith("_")]
+
+
+def load_study(name: str) -> Study:
+    """Return the study that `study_names` calls `name`."""
+    module = importlib.import_module(f"{_PACKAGE}.{name.replace('-', '_')}")
+    title = (module.__doc__ or name).splitlines()[0].rstrip(".")
+    return Study(title, module.SOURCE, module.run)
 
 
 def write_report(outcomes: Mapping[Study, Outcome], folder: str | os.PathLike[str]) -> Path:

@@ -23,7 +23,8 @@ def command(
         str | None, typer.Argument(help="The desired signal, such as the microphone's.")
     ] = None,
     input: Annotated[
-        list[str] | None, typer.Option(help="Input columns. Default: all of FILE's but the desired.")
+        list[str] | None,
+        typer.Option(help="Input columns. Default: all of FILE's but the desired."),
     ] = None,
     output: Annotated[
         list[str] | None,

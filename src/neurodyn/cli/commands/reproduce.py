@@ -22,14 +22,15 @@ def command(
     """Repeat the studies behind the methods, and set published claims beside measured values."""
     from neurodyn._checks import as_choice
     from neurodyn.io.atomic import check_writable
-    from neurodyn.reproduction import all_studies, write_report
+    from neurodyn.reproduction.report import load_study, study_names, write_report
 
-    known = all_studies()
+    known = study_names()
     if show_list:
         width = max(map(len, known))
-        print("\n".join(f"{name:{width}}  {study.title}" for name, study in known.items()))
+        print("\n".join(f"{name:{width}}  {load_study(name).title}" for name in known))
         return
-    chosen = [known[as_choice(name, "A study", known)] for name in dict.fromkeys(studies or known)]
+    names = [as_choice(name, "A study", known) for name in dict.fromkeys(studies or known)]
+    chosen = list(map(load_study, names))
     out.mkdir(parents=True, exist_ok=True)
     check_writable(out / "findings.md")
 

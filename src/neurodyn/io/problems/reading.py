@@ -70,23 +70,22 @@ def read_problem(source: str | os.PathLike[str], **overrides: Any) -> Problem:
         files.append(Path(x0.partition(":")[0]))
         settings["x0"] = io.read_matrix(x0)
 
-    def problem_at(times: Array) -> Problem:
-        tracker = {key: settings[key] for key in _TABLES["tracker"] if key in settings}
-        title, equation = settings.get("title", path.name), settings.get("equation")
-        return Problem(
-            title, times, definitions, equation, settings.get("residual"), tracker, files
-        )
-
+    start, step, count = _grid(settings) if times is None else (0.0, 0.0, 0.0)
+    problem = Problem(
+        settings.get("title", path.name),
+        np.array([start]) if times is None else times,
+        definitions,
+        settings.get("equation"),
+        settings.get("residual"),
+        {key: settings[key] for key in _TABLES["tracker"] if key in settings},
+        files,
+    )
     if times is None:
-        start, step, count = _grid(settings)
         # One sample tells what all of them will need, before any memory is spent on them.
-        check_fits(
-            count * problem_at(np.array([start])).bytes_per_sample,
-            f"{count:.4g} samples",
-            "Lengthen the step, or stop earlier.",
-        )
-        times = _even_times(start, step, int(count))
-    return problem_at(times)
+        remedy = "Lengthen the step, or stop earlier."
+        check_fits(count * problem.bytes_per_sample, f"{count:.4g} samples", remedy)
+        problem.times = _even_times(start, step, int(count))
+    return problem
 
 
 def _locate(source: str) -> Path:
@@ -181,4 +180,5 @@ def _number(settings: Mapping[str, Any], key: str) -> float:
 def _even_times(start: float, step: float, count: int) -> Array:
     # Dividing by a whole rate gives 0.07, where multiplying by the step gives 0.07000000000000001.
     whole_rate = math.isfinite(1 / step) and (1 / step).is_integer()
-    return start + (np.arange(count) / (1 / step) if whole_rate else np.arange(count) * step)
+    counts = np.arange(float(count))
+    return start + (counts / (1 / step) if whole_rate else counts * step)

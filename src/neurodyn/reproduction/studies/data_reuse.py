@@ -27,8 +27,9 @@ class _Curves(NamedTuple):
 
 def run() -> Outcome:
     """Learn eight weights from white inputs by LMS, with each sample used up to 10,000 times."""
-    curves = {reuse: _curves(rules.Gradient(_STEP), reuse) for reuse in _REUSES}
-    limit = _curves(rules.Normalized(1.0, floor=1e-12), 1)
+    runs = list(map(_draw, range(_RUNS)))
+    curves = {reuse: _curves(runs, rules.Gradient(_STEP), reuse) for reuse in _REUSES}
+    limit = _curves(runs, rules.Normalized(1.0, floor=1e-12), 1)
     waits = {n: int(np.flatnonzero(each.misalignment < 0.1)[0]) + 1 for n, each in curves.items()}
     prior = {n: each.prior[_STEADY].mean() for n, each in curves.items()}
     posterior = {n: each.posterior[_STEADY].mean() for n, each in curves.items()}
@@ -57,15 +58,21 @@ def run() -> Outcome:
     return Outcome(findings, {"data-reuse": _figure(curves, limit)})
 
 
-def _curves(rule: Rule, reuse: int) -> _Curves:
+def _draw(seed: int) -> tuple[Array, Array, Array]:
+    """Return one run's true weights, inputs and noisy targets."""
+    rng = np.random.default_rng(seed)
+    truth, xs = rng.standard_normal(_INPUTS), rng.standard_normal((_SAMPLES, _INPUTS))
+    truth /= np.linalg.norm(truth)
+    return truth, xs, xs @ truth + rng.normal(0, _NOISE, _SAMPLES)
+
+
+def _curves(runs: list[tuple[Array, Array, Array]], rule: Rule, reuse: int) -> _Curves:
     learner, sums = Learner(models.Linear(_INPUTS), rule, reuse=reuse), np.zeros((3, _SAMPLES))
-    for seed in range(_RUNS):
-        rng = np.random.default_rng(seed)
-        truth, xs = rng.standard_normal(_INPUTS), rng.standard_normal((_SAMPLES, _INPUTS))
-        truth /= np.linalg.norm(truth)
+    for truth, xs, ys in runs:
         learner.reset()
-        trace = learner.trace(xs, xs @ truth + rng.normal(0, _NOISE, _SAMPLES), weights_every=1)
-        sums[0] += ((np.asarray(trace.weights) - truth) ** 2).sum(axis=1)
+        trace = learner.trace(xs, ys, weights_every=1)
+        offsets = np.asarray(trace.weights) - truth
+        sums[0] += np.vecdot(offsets, offsets)
         sums[1:] += np.square([trace.errors, trace.posterior_errors]) / _NOISE**2
     return _Curves(*sums / _RUNS)
 
