@@ -1,7 +1,9 @@
 import io as streams
 import os
 import sys
+import threading
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -205,9 +207,30 @@ def test_a_long_file_with_labels_gaps_and_blank_last_lines(read, ending):
     assert table.where(15_000).endswith("row 15003")
 
 
+def test_blocks_that_are_read_ahead_keep_their_order_and_rows(tmp_path, monkeypatch):
+    def enter(self, usual=warnings.catch_warnings.__enter__):
+        assert threading.current_thread() is threading.main_thread(), "filters are not thread-safe"
+        return usual(self)
+
+    monkeypatch.setattr(warnings.catch_warnings, "__enter__", enter)
+    values, lines = long_file(rows=150_000)
+    lines.insert(90_000, "# a remark")
+    (tmp_path / "long.csv").write_text("\n".join(lines))
+    tables = list(io.read_chunks(tmp_path / "long.csv"))
+    np.testing.assert_array_equal(np.vstack([table.values("u,y") for table in tables]), values)
+    assert tables[-1].where(-1).endswith("row 150002")
+
+
+def test_a_late_decimal_comma_holds_for_blocks_that_were_read_ahead(tmp_path):
+    rows = ["1000;1\n"] * 300_000 + ["0,5;1\n"] + ["1.000;1\n"] * 150_000
+    (tmp_path / "long.csv").write_text("u;y\n" + "".join(rows))
+    u = np.vstack([table.values("u") for table in io.read_chunks(tmp_path / "long.csv")])
+    assert np.unique(u).tolist() == [0.5, 1000]
+
+
 def test_chunks_take_constant_memory(tmp_path):
     peaks = []
-    for rows in [300_000, 900_000]:
+    for rows in [900_000, 2_700_000]:  # both long enough to fill the read-ahead
         (tmp_path / "long.csv").write_text("u,y\n" + "0.123456789,-1.23456789\n" * rows)
         tracemalloc.start()
         assert sum(map(len, io.read_chunks(tmp_path / "long.csv"))) == rows

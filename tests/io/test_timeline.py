@@ -61,6 +61,17 @@ def test_a_long_dated_file_is_read_and_its_faults_are_placed(timeline):
             timeline([*dates[:4000], fault, *dates[4001:]])
 
 
+@pytest.mark.parametrize(("names", "joint"), [("when", "T"), ("Date,Time", ",")])
+def test_long_dates_agree_whole_in_chunks_and_from_a_pipe(tmp_path, monkeypatch, names, joint):
+    dates = np.datetime64("2024-01-01T20:00:00") + np.arange(60_000)
+    text = f"{names},y\n" + "".join(f"{each},1.5\n" for each in dates).replace("T", joint)
+    (tmp_path / "log.csv").write_text(text)
+    monkeypatch.setattr(sys, "stdin", streams.TextIOWrapper(streams.BytesIO(text.encode())))
+    wholes = [[io.read_table(source)] for source in (tmp_path / "log.csv", "-")]
+    for tables in [*wholes, io.read_chunks(tmp_path / "log.csv")]:
+        np.testing.assert_array_equal(np.hstack([each.timeline().stamps for each in tables]), dates)
+
+
 def test_numbers_and_clock_times(timeline):
     assert timeline(["0,1", "0,2", "0,3"], "Time (s)").following(2).tolist() == [0.4, 0.5]
     assert timeline(["11:59:59.5 AM", "12:00:00 PM"], "clock").step == 0.5

@@ -27,16 +27,14 @@ def read_arrays(path: str) -> dict[str, Any]:
     return arrays
 
 
-def read_wave(path: str) -> tuple[int, Array]:
+def read_wave(path: str, *, mapped: bool) -> tuple[int, Array]:
     """Return the rate of a WAV file, and its samples as stored, one column a channel."""
-    rate, samples = _attempt(_read_wave, path)
-    return rate, samples[:, None] if samples.ndim == 1 else samples
+    rate, samples = _attempt(lambda path: _read_wave(path, mapped), path)
+    return rate, np.asarray(samples[:, None] if samples.ndim == 1 else samples)
 
 
 def full_scale(samples: Array) -> Array:
-    """Return WAV samples as floats, with integers scaled to lie between -1 and 1."""
-    if samples.dtype.kind == "f":
-        return samples.astype(float)
+    """Return a WAV file's integers as floats between -1 and 1."""
     half = 2.0 ** (8 * samples.itemsize - 1)
     return samples * (1 / half) if samples.dtype.kind == "i" else samples / half - 1
 
@@ -104,13 +102,13 @@ def _read_market(path: str) -> dict[str, Any]:
     return {Path(path).stem: mmread(path, spmatrix=False)}
 
 
-def _read_wave(path: str) -> tuple[int, Array]:
+def _read_wave(path: str, mapped: bool) -> tuple[int, Array]:
     from scipy.io import wavfile
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Chunk .* not understood")  # tags, which hold no sound
         try:
-            return wavfile.read(path, mmap=True)
+            return wavfile.read(path, mmap=mapped)
         except ValueError:  # 24-bit samples and files cut short cannot be mapped
             return wavfile.read(path)
 

@@ -12,6 +12,7 @@ from neurodyn._checks import Array
 MISSING = frozenset({"", "-", "?", "nan", "nat", "na", "n/a", "#n/a", "null", "none"})
 
 _TRUTH = {"true": 1.0, "false": 0.0}
+_WORDED_VALUES = {*_TRUTH, "inf", "infinity"}
 _PLAIN_SPELLING = str.maketrans({"−": "-", "\u00a0": "'", "\u202f": "'", "’": "'"})
 _PLAIN = re.compile(r"-?\d+([.,]\d+)?(e[-+]?\d+)?")
 _NUMBER_WITH = {
@@ -60,6 +61,8 @@ def is_value(cell: str) -> bool:
     """Return whether `cell` holds a number or a date."""
     if _PLAIN.fullmatch(cell):
         return True
+    if cell.isalpha():
+        return cell.casefold() in _WORDED_VALUES
     if cell.casefold() in MISSING:
         return False
     return is_date(cell) or not isinstance(parse_number(cell, "."), str)
@@ -89,14 +92,14 @@ class NumberReader:
         self._comma_by_default = delimiter == ";"
 
     @property
-    def decimal_commas(self) -> bool:
-        """Whether any cell so far has shown a decimal comma."""
-        return any("," in marks for marks in self._marks)
+    def mark(self) -> str:
+        """A comma if any cell so far has shown a decimal comma, and otherwise a point."""
+        return "," if any("," in marks for marks in self._marks) else "."
 
     def convert(self, columns: Sequence[Sequence[str]]) -> list[Array]:
         """Return each column as numbers or, if some cell is not one, as numbers and strings."""
         joined = ["".join(cells) for cells in columns]
-        if self.decimal_commas or any("," in text for text in joined):
+        if self.mark == "," or any("," in text for text in joined):
             for marks, cells, text in zip(self._marks, columns, joined, strict=True):
                 for mark in {".", ","} - marks:
                     if mark in text and any(_shows_mark(cell, mark) for cell in cells):

@@ -8,29 +8,33 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io.cells import MISSING, NumberReader
+from neurodyn.io.cells import MISSING
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
 _MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "None"})
+# Given Python's types instead, pandas would swap the warning filters, which no thread may do.
+_FLOAT, _OBJECT = np.dtype(float), np.dtype(object)
 
 
 def parse_clean(
-    text: bytes | Path, skip: int, delimiter: str | None, like: list[Array], numbers: NumberReader
+    text: bytes | Path, skip: int, delimiter: str | None, like: list[Array], mark: str, dates: bool
 ) -> list[Array] | None:
-    """Return the columns after `skip` lines, if each line is a full row typed as in `like`."""
+    """Return the columns after `skip` lines, if each line is a full row typed as in `like`.
+
+    `mark` is the decimal mark. ISO dates are converted if `dates`, and otherwise stay text.
+    """
     import pandas as pd
 
-    numeric = [k for k, column in enumerate(like) if column.dtype.kind != "O"]
-    if not numeric or (numbers.decimal_commas and delimiter == ","):
+    numeric = [k for k, column in enumerate(like) if column.dtype.kind not in "OM"]
+    if not numeric or mark == delimiter:
         return None
-    # Blocks of one file must agree in type, so dates stay text unless this is all of it.
     words = [k for k in range(len(like)) if k not in numeric]
-    dated = [k for k in words if isinstance(text, Path) and _ISO_DATE.fullmatch(str(like[k][0]))]
+    dated = [k for k in words if dates and _ISO_DATE.fullmatch(str(like[k][0]))]
     words = [k for k in words if k not in dated]
-    by_column: dict[str, Any] = {"dtype": float, "na_values": _MISSING_SPELLINGS}
+    by_column: dict[str, Any] = {"dtype": _FLOAT, "na_values": _MISSING_SPELLINGS}
     if len(numeric) < len(like):  # pandas is slower when its settings differ between columns
         by_column = {
-            "dtype": dict.fromkeys(words, object) | dict.fromkeys(numeric, float),
+            "dtype": dict.fromkeys(words, _OBJECT) | dict.fromkeys(numeric, _FLOAT),
             "na_values": dict.fromkeys([*numeric, len(like)], _MISSING_SPELLINGS),
             "skipinitialspace": True,
         }
@@ -42,7 +46,7 @@ def parse_clean(
             skiprows=skip,
             parse_dates=dated or None,
             date_format="ISO8601" if dated else None,
-            decimal="," if numbers.decimal_commas else ".",
+            decimal=mark,
             skip_blank_lines=False,
             keep_default_na=False,
             compression=None,
@@ -50,9 +54,10 @@ def parse_clean(
         )
     except ValueError:
         return None
-    if frame.shape[1] < len(like) or frame.iloc[:, len(like) :].notna().any(axis=None):
+    every = [column.to_numpy() for _, column in frame.items()]
+    columns, surplus = every[: len(like)], every[len(like) :]
+    if len(columns) < len(like) or any(pd.notna(column).any() for column in surplus):
         return None
-    columns = [frame[k].to_numpy() for k in range(len(like))]
     if any(columns[k].dtype.kind != "M" for k in dated):
         return None
     if not (words or any(np.isnan(columns[k].min()) for k in numeric + dated)):

@@ -61,9 +61,9 @@ def parse_clock(cells: Array, place: Callable[[int], str], *, minutes: bool = Fa
 
 
 def parse_dates(
-    cells: Array, seconds: Array | None, date_format: str | None, place: Callable[[int], str]
+    cells: Array, offsets: Array | int, date_format: str | None, place: Callable[[int], str]
 ) -> tuple[Array, str]:
-    """Return `cells` as datetime64, plus `seconds` if given, and the format that they are in.
+    """Return `cells` as datetime64, plus `offsets`, and the format that they are in.
 
     Stamps with a time zone become UTC. Where day and month could be either way round, the order
     that gives steadier steps wins, and a tie is an error.
@@ -75,7 +75,6 @@ def parse_dates(
             f"{place(0)}: {texts[0]!r} is not a date in a known spelling. Write it as 2024-01-31, "
             "or give its format, as in --time COLUMN:%d/%m/%Y."
         )
-    offsets = 0 if seconds is None else np.rint(1e6 * seconds).astype("timedelta64[us]")
     if len(formats) > 1:  # a few hundred rows usually rule out one order of day and month
         spread = texts[:: 1 + len(texts) // 300]
         formats = [each for each in formats if not np.isnat(_parse(spread, each)).any()] or formats
@@ -86,6 +85,9 @@ def parse_dates(
         if texts[row] in {"", "nan"}:
             raise ValueError(f"{place(row)}: the time is missing.")
         raise ValueError(f"{place(row)}: {texts[row]!r} is not a date, or not spelled as the rest.")
+    if len(whole) == 1:
+        ((best, stamps),) = whole.items()
+        return stamps, best
     best, *rivals = sorted(whole, key=lambda each: _unsteadiness(whole[each]))
     for rival in rivals:
         if _unsteadiness(whole[rival]) == _unsteadiness(whole[best]):

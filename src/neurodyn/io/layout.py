@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from neurodyn.io.cells import MISSING, is_value, parse_number
+from neurodyn.io.numerals import are_alike
 
 Row = tuple[int, list[str]]  # the number of its line in the file, and its cells
 
 _DELIMITERS = "\t;|,"
-_ROWS_SAMPLED = 10
+_ROWS_SAMPLED, _ENOUGH = 10, 20
 _LABVIEW = "***End_of_Header***", "X_Value"  # where its settings end and its table begins
 _WORD = re.compile(r'"([^"]*)"|([^ \t\n]+)')
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)[#%\s]*")  # but not #DIV/0! or #N/A
@@ -79,21 +80,31 @@ def find_delimiter(lines: Sequence[str]) -> str | None:
         return [cells for cells in rows if any(map(is_value, cells))]
 
     present = [each for each in _DELIMITERS if any(each in line for line in sample)]
-    counts = {each: sum(len(cells) > 1 for cells in rows_at(each)) for each in present}
+    split = {each: rows_at(each) for each in present}
+    counts = {each: sum(len(cells) > 1 for cells in rows) for each, rows in split.items()}
     if not any(counts.values()):
         return None
     best = max(counts, key=counts.__getitem__)
     if best == "," and _is_one_column_of_decimal_commas(filter(_is_content, lines)):
         return ";"
+    if (is_tidy := _is_tidy(split[best])) and 2 * counts[best] >= len(sample):
+        return best
     spaced = rows_at(None)
     if counts[best] < sum(all(map(is_value, cells)) for cells in spaced) / 2:
         return None
     # Tabs may only be padding, and commas only decimal marks.
-    return None if _is_tidy(spaced) and not _is_tidy(rows_at(best)) else best
+    return None if _is_tidy(spaced) and not is_tidy else best
 
 
 def find_text_layout(lines: Sequence[str], delimiter: str | None, source: str) -> Layout | None:
     """Return the layout of a text file that begins with `lines`, or None if they hold no data."""
+    # A long run of full rows that are all alike shows no more than its beginning.
+    if (
+        len(lines) > _ENOUGH
+        and lines[_ENOUGH - 1][-2:-1].isdigit()
+        and are_alike(lines[_ENOUGH - _ROWS_SAMPLED :])
+    ):
+        lines = lines[:_ENOUGH]
     rows = split_lines(["" if is_remark(line) else line for line in lines], delimiter)
     for (_, names), (number, cells) in itertools.pairwise(rows):
         # R's write.table numbers its rows in quotes, and leaves no cell for them in the header.

@@ -4,6 +4,9 @@ Such rows are a JSON list but for their separators, and orjson converts its numb
 quicker than Python or NumPy does.
 """
 
+import struct
+from collections.abc import Sequence
+
 import numpy as np
 import orjson
 
@@ -23,12 +26,22 @@ def parse_plain(text: str, width: int, delimiter: str, mark: str) -> list[Array]
     count = len(separators) // width
     if not count or separators != f"{delimiter * (width - 1)}\n".encode() * count:
         return None
-    as_json = bytes.maketrans(f"{mark}{delimiter}\n".encode(), b".,,")
+    for ours, theirs in [(mark, "."), (delimiter, ","), ("\n", ",")]:
+        data = data if ours == theirs else data.replace(ours.encode(), theirs.encode())
     try:
-        numbers = orjson.loads(b"[%b]" % data[:-1].translate(as_json))
-        return list(np.fromiter(numbers, float, count * width).reshape(count, width).T)
-    except ValueError:  # an empty cell, or a spelling such as +1 or .5
+        numbers = orjson.loads(b"[%b]" % data[:-1])
+        packed = struct.Struct(f"{count * width}d").pack(*numbers)  # twice as quick as NumPy
+    except (ValueError, struct.error):  # an empty cell, or a spelling such as +1 or .5
         return None
+    return list(np.frombuffer(packed).reshape(count, width).T)
+
+
+def are_alike(lines: Sequence[str]) -> bool:
+    """Return whether these lines differ in nothing but their numbers."""
+    first, every = (
+        text.encode().translate(None, _NUMERAL + b".") for text in (lines[0], "".join(lines))
+    )
+    return every == first * len(lines)
 
 
 def format_plain(rows: Array, delimiter: str, gaps: list[str]) -> str:

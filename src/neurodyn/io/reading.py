@@ -10,7 +10,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.io.arrays import ARRAY_SUFFIXES, full_scale, read_arrays, read_wave
+from neurodyn.io.arrays import ARRAY_SUFFIXES, read_arrays, read_wave
 from neurodyn.io.names import find_columns, listed, numbered
 from neurodyn.io.paths import STANDARD_STREAM, FilePath, split_part, suffix_of
 from neurodyn.io.rows import Block, as_array
@@ -70,15 +70,16 @@ def _read_blocks(path: FilePath, *, whole: bool = False) -> Iterator[Block]:
     elif part is not None:
         raise ValueError(f"{file} has no parts, so {part!r} cannot be picked from it.")
     elif suffix == ".wav":
-        rate, samples = read_wave(file)
+        rate, samples = read_wave(file, mapped=not whole)
         channels = {f"channel{k + 1}": channel for k, channel in enumerate(samples.T)}
         for block in _in_pieces(channels, file, whole):
-            yield block._replace(columns=list(map(full_scale, block.columns)), rate=rate)
+            rows = samples[block.lines[0] - 1 : block.lines[-1]]
+            yield block._replace(rate=rate, sound=None if rows.dtype.kind == "f" else rows)
     elif file == STANDARD_STREAM:
-        yield from read_text(sys.stdin.buffer, source_name(path))  # type: ignore[arg-type]
+        yield from read_text(sys.stdin.buffer, source_name(path), joined=whole)  # type: ignore[arg-type]
     else:
         with open(file, "rb") as stream:
-            yield from read_text(stream, file, Path(file) if whole and stream.seekable() else None)
+            yield from read_text(stream, file, joined=whole, file=Path(file))
 
 
 def _array_columns(arrays: Mapping[str, Any], file: str, part: str | None) -> dict[str, Array]:
@@ -98,7 +99,7 @@ def _array_columns(arrays: Mapping[str, Any], file: str, part: str | None) -> di
             if hasattr(array, "toarray"):
                 check_fits(8.0 * length * min(array.shape), f"{name} in {file}", "Pick another.")
                 array = array.toarray()
-            array = np.moveaxis(array, array.shape.index(length), 0).reshape(length, -1)
+            array = array.swapaxes(0, array.shape.index(length)).reshape(length, -1)
             stem = name.rpartition(".")[2]  # a structure's field goes by its own name if it can
             labels = numbered(stem, array.shape[1])
             if columns.keys() & set(labels):

@@ -27,12 +27,15 @@ class Block(NamedTuple):
         The number of each row in its file.
     rate : int or None
         Samples a second, if the file records it.
+    sound : ndarray or None
+        A WAV file's integers, of which `columns` are views, and which are still to be scaled.
     """
 
     headers: list[list[str]]
     columns: list[Array]
     lines: Array | range
     rate: int | None = None
+    sound: Array | None = None
 
 
 def as_array(numbers: Array | range) -> Array:

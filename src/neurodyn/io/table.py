@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.io.arrays import full_scale
 from neurodyn.io.cells import complaint, parse_number
 from neurodyn.io.names import Choice, distinct, find_columns
 from neurodyn.io.rows import Block
@@ -48,7 +49,7 @@ class Table:
     def __init__(self, source: str, block: Block, after: "Table | None" = None) -> None:
         self.source = source
         self.rate = block.rate
-        self._columns, self._lines = block.columns, block.lines
+        self._columns, self._lines, self._sound = block.columns, block.lines, block.sound
         self._timelines: dict[object, Timeline] = {}
         self._decided: _Decisions = after._decided if after else _first_decisions(block)
         self.names = tuple(self._decided.headers[0])
@@ -99,7 +100,11 @@ class Table:
         real : bool
             Whether a complex number is an error.
         """
-        columns = [self._numbers(k, missing, real) for k in self._positions(choice)]
+        positions = self._positions(choice)
+        if self._sound is not None:  # integers have no faults
+            is_whole = positions == list(range(len(self.names)))
+            return full_scale(self._sound if is_whole else self._sound.take(positions, axis=1))
+        columns = [self._numbers(k, missing, real) for k in positions]
         values = np.empty((len(self), len(columns)), np.result_type(float, *columns))
         # A few rows at a time stay in the processor's cache while each column is dealt out.
         for start in range(0, len(self), rows := max(256, _CELLS_CACHED // max(len(columns), 1))):

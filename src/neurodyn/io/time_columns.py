@@ -74,16 +74,20 @@ def read_stamps(
     def place(row: int) -> str:
         return f"{where(row)}, column {name}"
 
+    def times_of_day() -> Array | int:
+        if not others:
+            return 0
+        return np.rint(1e6 * parse_clock(others[0][1], where)).astype("timedelta64[us]")
+
     if first.dtype.kind == "M":
-        stamps = first.astype("datetime64[us]")
+        stamps = first.astype("datetime64[us]", copy=False) + times_of_day()
     elif first.dtype.kind == "m":
         stamps = first / np.timedelta64(1, "s")
     elif first.dtype.kind == "O" and is_clock(first[0]):
         date_format = date_format or clock_format(first)
         stamps = parse_clock(first, place, minutes=date_format.startswith("%M"))
     elif _holds_dates(first) or date_format:
-        times = parse_clock(others[0][1], where) if others else None
-        stamps, date_format = parse_dates(first, times, date_format, place)
+        stamps, date_format = parse_dates(first, times_of_day(), date_format, place)
     elif all(isinstance(cell, str) and _DURATION.fullmatch(cell) for cell in first):
         stamps = _as_seconds(first)
     elif others:
@@ -91,7 +95,7 @@ def read_stamps(
     else:
         stamps = _as_floats(first, place)
         if bare(name) in {"date", "month"} and (compact := _compact_format(stamps[0])):
-            stamps, date_format = parse_dates(stamps, None, compact, place)
+            stamps, date_format = parse_dates(stamps, 0, compact, place)
     if not (known := np.isfinite(stamps)).all():
         raise ValueError(f"{place(int(np.argmin(known)))}: the time is missing.")
     return stamps, date_format

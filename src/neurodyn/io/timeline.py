@@ -152,6 +152,8 @@ def _strays(ticks: Array, stride: float) -> bool:
 
 def _usual(steps: Array) -> float:
     """Return the typical step, which gaps must not lengthen."""
+    if steps.max() <= (1 + _JITTER) * steps.min():
+        return float(steps.mean())
     low = np.partition(steps, rank := int(0.3 * (len(steps) - 1)))[rank]
     return float(steps[abs(steps - low) <= 2 * _JITTER * low].mean())
 

@@ -24,7 +24,7 @@ def command(
     ] = None,
     input: Annotated[
         list[str] | None,
-        typer.Option(help="Input columns. Default: all of FILE's but the desired."),
+        typer.Option(help="Input columns. Default: all but the desired ones."),
     ] = None,
     output: Annotated[
         list[str] | None,
