@@ -12,8 +12,6 @@ import numpy as np
 
 from neurodyn._labels import is_labelled
 
-_LONG_LIST = 100
-
 
 def fingerprint(value: object) -> str:
     """Return a digest of `value`'s content.
@@ -33,9 +31,7 @@ def fingerprint(value: object) -> str:
 
 
 def _tokens(value: Any, within: tuple[int, ...]) -> Iterator[str]:
-    if isinstance(value, bool | int | float | complex | str | bytes | None) or _is_long_and_plain(
-        value
-    ):
+    if isinstance(value, bool | int | float | complex | str | bytes | None):
         yield repr(value)
     elif isinstance(value, ModuleType | type):
         yield value.__name__
@@ -46,11 +42,6 @@ def _tokens(value: Any, within: tuple[int, ...]) -> Iterator[str]:
         for part in _parts(value):
             yield from _tokens(part, (*within, id(value)))
         yield ")"
-
-
-def _is_long_and_plain(value: Any) -> bool:
-    """Recognise a list such as of seeds, which is many times quicker to spell out at once."""
-    return type(value) is list and len(value) > _LONG_LIST and set(map(type, value)) <= {int, float}
 
 
 def _parts(value: Any) -> list[Any]:
