@@ -64,6 +64,15 @@ def test_two_files_of_unequal_length_and_missing_samples_are_reported(cli):
     assert "10 samples past" in cli("filter", "y.csv", "u.csv", "--input", "k").out
 
 
+def test_two_tables_must_have_the_same_sample_time(cli):
+    steps = np.arange(len(X))
+    io.write_table("quick.csv", {"time": 0.1 * steps, "u": X})
+    io.write_table("slow.csv", {"time": 0.2 * steps, "y": Y})
+    io.write_table("other_unit.csv", {"time (ms)": 100 * steps, "y": Y})
+    assert "quick.csv has 0.1, slow.csv has 0.2" in cli("filter", "quick.csv", "slow.csv").err
+    assert cli("filter", "quick.csv", "other_unit.csv").status == 0
+
+
 def test_two_tables_with_the_same_columns_are_announced(cli):
     io.write_table("again.csv", {"u": Y, "y": X})
     assert "Both files have the columns u, y" in cli("filter", "data.csv", "again.csv").err

@@ -10,6 +10,7 @@ import numpy as np
 from neurodyn import io
 from neurodyn._checks import Array, as_choice, as_count
 from neurodyn.errors import DivergenceError
+from neurodyn.io.recordings import common_sample_time
 from neurodyn.models import FIR
 from neurodyn.online import EchoCanceller, Learner, LearningCurve, rules
 
@@ -51,6 +52,10 @@ class Recording:
             raise ValueError(
                 f"{file} has {source.rate} samples a second, but {desired_file} has {target.rate}."
             )
+        first, second = source.timeline(time), target.timeline(time)
+        # Columns of different names may count in different units.
+        if first and second and first.name.casefold() == second.name.casefold():
+            common_sample_time({source.source: first.step, target.source: second.step})
         self.rate, self._time = target.rate or source.rate, time
         self.inputs = source.select(inputs) if inputs else source.signals(time)
         if desired:

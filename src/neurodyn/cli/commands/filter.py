@@ -23,8 +23,7 @@ def command(
         str | None, typer.Argument(help="The desired signal, such as the microphone's.")
     ] = None,
     input: Annotated[
-        list[str] | None,
-        typer.Option(help="Input columns. Default: all but the desired ones."),
+        list[str] | None, typer.Option(help="Input columns. Default: all but the desired ones.")
     ] = None,
     output: Annotated[
         list[str] | None,
