@@ -132,32 +132,49 @@ def _add_to_block(
     entries, offsets, couplings = rows.entries, rows.offsets, rows.couplings
     a, b = offsets[slots[first]], offsets[slots[first + 1]]
     c, d = offsets[slots[first + 2]], offsets[slots[first + 3]]
-    for column in range(start, stop, LANES):
-        sum_a, sum_b = load(entries, a + column), load(entries, b + column)
-        sum_c, sum_d = load(entries, c + column), load(entries, d + column)
+    for left in range(start, stop, 2 * LANES):
+        # Eight sums keep the multipliers busy. An odd vector at the end is done twice over.
+        right = min(left + LANES, stop - LANES)
+        a0, b0 = load(entries, a + left), load(entries, b + left)
+        c0, d0 = load(entries, c + left), load(entries, d + left)
+        a1, b1 = load(entries, a + right), load(entries, b + right)
+        c1, d1 = load(entries, c + right), load(entries, d + right)
         for k in range(n_old):
             short_loop()
-            old = load(entries, rows.old[k] + column)
-            sum_a += old * entry(couplings, at + BLOCK * k)
-            sum_b += old * entry(couplings, at + BLOCK * k + 1)
-            sum_c += old * entry(couplings, at + BLOCK * k + 2)
-            sum_d += old * entry(couplings, at + BLOCK * k + 3)
-        store(entries, a + column, sum_a)
-        store(entries, b + column, sum_b)
-        store(entries, c + column, sum_c)
-        store(entries, d + column, sum_d)
+            old0, old1 = load(entries, rows.old[k] + left), load(entries, rows.old[k] + right)
+            coupling = entry(couplings, at + BLOCK * k)
+            a0, a1 = a0 + old0 * coupling, a1 + old1 * coupling
+            coupling = entry(couplings, at + BLOCK * k + 1)
+            b0, b1 = b0 + old0 * coupling, b1 + old1 * coupling
+            coupling = entry(couplings, at + BLOCK * k + 2)
+            c0, c1 = c0 + old0 * coupling, c1 + old1 * coupling
+            coupling = entry(couplings, at + BLOCK * k + 3)
+            d0, d1 = d0 + old0 * coupling, d1 + old1 * coupling
+        _store_block(entries, (a, b, c, d), left, (a0, b0, c0, d0))
+        _store_block(entries, (a, b, c, d), right, (a1, b1, c1, d1))
+
+
+@kernel
+def _store_block(entries: Array, rows: tuple[int, ...], at: int, sums: tuple[Lanes, ...]) -> None:
+    store(entries, rows[0] + at, sums[0])
+    store(entries, rows[1] + at, sums[1])
+    store(entries, rows[2] + at, sums[2])
+    store(entries, rows[3] + at, sums[3])
 
 
 @kernel
 def _add_to_row(rows: Rows, slot: int, start: int, stop: int, n_old: int, at: int) -> None:
     """Add ``couplings @ old rows`` to some columns of one new row."""
     entries, new = rows.entries, rows.offsets[slot]
-    for column in range(start, stop, LANES):
-        sums = load(entries, new + column)
+    for left in range(start, stop, 2 * LANES):
+        right = min(left + LANES, stop - LANES)
+        sums0, sums1 = load(entries, new + left), load(entries, new + right)
         for k in range(n_old):
             short_loop()
-            sums += load(entries, rows.old[k] + column) * entry(rows.couplings, at + k)
-        store(entries, new + column, sums)
+            sums0 += load(entries, rows.old[k] + left) * entry(rows.couplings, at + k)
+            sums1 += load(entries, rows.old[k] + right) * entry(rows.couplings, at + k)
+        store(entries, new + left, sums0)
+        store(entries, new + right, sums1)
 
 
 @kernel
