@@ -66,6 +66,7 @@ class EchoCanceller:
         self._block = 1 << (max(self.n_taps // _PARTITIONS, _SHORTEST_BLOCK).bit_length() - 1)
         starts = np.arange(0, n_taps, self._block)[:, None]
         self._is_tap = np.arange(2 * self._block) < np.minimum(n_taps - starts, self._block)
+        self._lags = np.arange(len(starts))
         profile = _PRIOR_DECAY ** (starts / n_taps)
         self._prior = profile / profile.sum()
         self.reset()
@@ -167,7 +168,7 @@ class EchoCanceller:
 
     def _window(self, index: int) -> Array:
         """Return the spectra of the frames that echo in a block, newest first."""
-        return self._spectra.take(index - np.arange(len(self._prior)), axis=1, mode="wrap")
+        return self._spectra.take(index - self._lags, axis=1, mode="wrap")
 
     def _echo(self, window: Array) -> Array:
         return irfft((self._response * window).sum(axis=(1, 2)))[:, self._block :]
@@ -189,9 +190,7 @@ class EchoCanceller:
         self._target_energy += (targets**2).sum(axis=1)
         start = self._response.copy()
         self._noises[slot] = self._noises[slot - 1]
-        explained = self._update(self._window(index), errors, self._noises[slot], 1.0)
-        self._variance *= 1 - _NEW_INFORMATION * known.mean(axis=1)[:, None, None, None] * explained
-        self._reuse(index)
+        self._update(index, errors, known.mean(axis=1)[:, None, None, None])
 
         unit = self._input_energy / (self._target_energy[:, None, None, None] + _TINY)
         self._movement *= _MOVEMENT_MEMORY
@@ -201,27 +200,31 @@ class EchoCanceller:
         self._variance += movement + _DRIFT * size + _PRIOR_DRIFT * self._prior
         np.minimum(self._variance, self._prior + size, out=self._variance)
 
-    def _reuse(self, newest: int) -> None:
-        """Learn some recent blocks again. Lowering the variance too would count them twice."""
-        span = len(self._targets)
-        for turn in range(_REUSES * newest, _REUSES * (newest + 1)):
-            index = newest - int(turn * _GOLDEN % 1 * min(span, newest + 1))
-            window, targets = self._window(index), self._targets[index % span]
-            errors = np.where(np.isnan(targets), 0.0, targets - self._echo(window))
-            self._update(window, errors, self._noises[index % span], _REUSE_CAUTION)
-
-    def _update(self, window: Array, errors: Array, noise: Array, caution: float) -> Array:
-        """Move the response and the block's noise; return each weight's share of the errors."""
-        spectrum = rfft(np.concatenate([np.zeros_like(errors), errors], axis=1))
-        noise += (1 - _ERROR_MEMORY) * (_power(spectrum) - noise)
-        x_unit = np.where(self._input_energy > _TINY, self._input_energy, np.inf)
-        y_unit = self._target_energy[:, None] + _TINY
-        excitation = self._variance * (_leaked(_power(window)) / x_unit)
-        total = excitation.sum(axis=(1, 2)) + caution * noise / y_unit
-        total = np.maximum(total, 1e-30)[:, None, None]
-        change = self._variance / total * (window.conj() * (1 / x_unit)) * spectrum[:, None, None]
-        self._response += rfft(irfft(change) * self._is_tap)
-        return excitation / total
+    def _update(self, newest: int, errors: Array, share_known: Array) -> None:
+        """Learn the newest block, and then some recent ones again."""
+        span, block = len(self._targets), self._block
+        turns = range(_REUSES * newest, _REUSES * (newest + 1))
+        blocks = [newest, *(newest - int(k * _GOLDEN % 1 * min(span, newest + 1)) for k in turns)]
+        # What the response does not affect is found for all of them at once, in fewer calls.
+        lagged = np.subtract.outer(blocks, self._lags)
+        windows = self._spectra.take(lagged, axis=1, mode="wrap").swapaxes(0, 1)
+        x_share = 1 / np.where(self._input_energy > _TINY, self._input_energy, np.inf)
+        y_share = 1 / (self._target_energy[:, None] + _TINY)
+        drives, directions = _leaked(_power(windows)) * x_share, windows.conj() * x_share
+        frame = np.concatenate([np.zeros_like(errors), errors], axis=1)
+        for turn, index in enumerate(blocks):
+            if turn:
+                errors = self._targets[index % span] - self._echo(windows[turn])
+                frame[:, block:] = np.where(np.isnan(errors), 0.0, errors)
+            spectrum, noise = rfft(frame), self._noises[index % span]
+            noise += (1 - _ERROR_MEMORY) * (_power(spectrum) - noise)
+            excitation, caution = self._variance * drives[turn], _REUSE_CAUTION if turn else 1.0
+            total = np.maximum(excitation.sum(axis=(1, 2)) + caution * y_share * noise, 1e-30)
+            change = self._variance * directions[turn] * (spectrum / total)[:, None, None]
+            self._response += rfft(irfft(change) * self._is_tap)
+            if not turn:  # doing this for a reuse would count its block twice
+                explained = excitation / total[:, None, None]
+                self._variance *= 1 - _NEW_INFORMATION * share_known * explained
 
     def _memory(self) -> Memory:
         names = "count frame targets spectra noises response movement variance"
