@@ -108,7 +108,11 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
 
     def _checked(self, X: Any, y: Any, *, reset: bool) -> tuple[Array, Array, bool]:
         xs, ys = X, y
-        if reset or not (self._is_like_before(xs) and _is_clean(ys) and len(ys) == len(xs)):
+        fits = _is_clean(ys) and _is_clean(xs) and xs.ndim == 2 and len(ys) == len(xs)
+        if fits and reset:  # all that scikit-learn's checks would do, in a fraction of the time
+            self.n_features_in_ = xs.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+        elif not (fits and self._is_like_before(xs)):
             options = {"dtype": np.float64, "multi_output": True, "y_numeric": True}
             xs, ys = validate_data(self, X, y, reset=reset, **options)
         return xs, np.asarray(ys, np.float64).reshape(len(xs), -1), ys.ndim == 1

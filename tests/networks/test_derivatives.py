@@ -101,3 +101,17 @@ def test_canonical_form_repeats_the_run_and_has_exact_jacobians(case):
         A, B, C, D = form.jacobians(case.start, case.u[0], measured)
         expected = central_differences(step, np.concatenate([case.start, case.u[0]]), 1e-6)
         close(np.block([[A, B], [C, D]]), expected, 1e-8)
+
+
+def test_jacobians_at_many_points_are_those_at_each(case):
+    network, random = case.network, np.random.default_rng(0)
+    z, u, y = (
+        random.normal(size=(43, size))
+        for size in (network.n_states, network.n_inputs, network.n_outputs)
+    )
+    y[::3] = np.nan
+    form = nn.CanonicalForm(network, case.weights)
+    singly = zip(*map(form.jacobians, z, u, y), strict=True)
+    for found, expected in zip(form.jacobians(z, u, y), singly, strict=True):
+        close(found, np.array(expected))
+    close(form.next_state(z, u, y), np.array(list(map(form.next_state, z, u, y))))

@@ -59,3 +59,9 @@ def test_input_hessian_refuses_a_recurrent_network():
     network = nn.elman(1, 2)
     with pytest.raises(ValueError, match="layered network"):
         nn.Loss(network, [1.0], [1.0]).input_hessian(network.initial_weights())
+
+
+def test_hessian_of_a_long_record_is_the_sum_of_those_of_its_parts(problem):
+    weights, x, y = problem
+    whole = nn.Loss(NETWORK, np.tile(x, (11, 1)), np.tile(y, (11, 1))).hessian(weights)
+    close(whole, 11 * nn.Loss(NETWORK, x, y).hessian(weights))

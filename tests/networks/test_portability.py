@@ -11,6 +11,7 @@ case = examples.Case(examples.tangled(), n_samples=11)
 derivatives.test_rtrl_is_exact(case, "both")
 """
 THOROUGH = """
+derivatives.test_jacobians_at_many_points_are_those_at_each(case)
 derivatives.test_pull_back_covers_the_inputs_and_the_final_state(case)
 learning.test_with_its_weights_held_a_learner_simulates_and_carries_exact_sensitivities(case)
 """

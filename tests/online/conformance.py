@@ -105,6 +105,22 @@ class Conformance:
         assert same_state(asked, left_alone)
         assert_allclose(forecast, asked.run(xs[-1:], ys[-1:])[0], rtol=1e-12, atol=1e-14)
 
+    @pytest.mark.parametrize("n_rows", [0, 1, 8, 45])
+    def test_each_row_is_predicted_as_if_it_were_the_next(self, model, n_rows):
+        xs, ys = signals(model)
+        learner = nd.Learner(model, RULES["fixed-step"])
+        learner.run(xs, ys)
+        before, rows = pickle.loads(pickle.dumps(learner)), 2 * xs[:n_rows]
+        rows[3:4] *= 100  # past any clipping
+        found = learner.predict(rows)
+        expected = np.reshape(list(map(learner.predict, rows)), found.shape)
+        assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
+        assert same_state(learner, before)
+        if n_rows:
+            rows[-1, -1] = np.nan
+            with pytest.raises(ValueError, match=rf"x\[{n_rows - 1}, "):
+                learner.predict(rows)
+
     def test_a_refused_run_changes_nothing(self, model, rule):
         xs, ys = signals(model)
         learner = nd.Learner(model, rule)

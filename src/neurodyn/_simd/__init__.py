@@ -17,6 +17,7 @@ from neurodyn._simd.vectors import (
     copy_scaled,
     dot,
     energy,
+    multiply,
     squared,
 )
 
@@ -32,6 +33,7 @@ __all__ = [
     "copy_scaled",
     "dot",
     "energy",
+    "multiply",
     "padded",
     "padded_zeros",
     "reals",

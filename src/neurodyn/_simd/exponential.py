@@ -1,4 +1,4 @@
-"""The exponential of a whole vector."""
+"""The exponential of a whole vector, and functions made from it."""
 
 from neurodyn._jit import kernel
 from neurodyn._simd.lanes import Lanes, if_above, power_of_two, rounded
@@ -23,3 +23,18 @@ def exponential_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     even = 1.0 + r2 * (5 / 44 + r2 * (1 / 792 + r2 * (1 / 665280)))
     odd = r * (0.5 + r2 * (1 / 66 + r2 * (1 / 15840)))
     return power_of_two(doublings), even, odd
+
+
+@kernel
+def tanh(x: Lanes) -> Lanes:
+    """Return the hyperbolic tangent."""
+    scale, even, odd = exponential_parts(x + x)
+    above, below = scale + 1.0, scale - 1.0
+    return (below * even + above * odd) / (above * even + below * odd)
+
+
+@kernel
+def decayed(x: Lanes, far: float) -> Lanes:
+    """Return ``exp(-x)``, but zero from `far` on, so that no product with it is subnormal."""
+    scale, even, odd = exponential_parts(0.0 - x)
+    return if_above(far, x, scale * (even + odd) / (even - odd), 0.0)

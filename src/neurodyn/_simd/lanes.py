@@ -139,10 +139,14 @@ def store(array: Array, at: int, lanes: Lanes) -> None:
     array[at : at + LANES] = lanes
 
 
-def _emit_load_some(builder: Any, data: Any, at: Any, count: Any) -> Any:
+def _masked(builder: Any, data: Any, at: Any, count: Any) -> tuple[Any, ...]:
     _emit_barrier(builder)
     wanted = builder.icmp_signed("<", _INTEGERS(list(range(LANES))), _repeat(builder, count))
-    arguments = _address(builder, data, at), _INT32(8), wanted, _DOUBLES(None)
+    return _address(builder, data, at), _INT32(8), wanted
+
+
+def _emit_load_some(builder: Any, data: Any, at: Any, count: Any) -> Any:
+    arguments = *_masked(builder, data, at, count), _DOUBLES(None)
     return _call(builder, f"llvm.masked.load.v{LANES}f64.p0", _DOUBLES, *arguments)
 
 
@@ -151,6 +155,17 @@ def load_some(array: Array, at: int, count: int) -> Lanes:
     """Like `load`, but read only `count` entries, and give zero in the other lanes."""
     some = array[at : at + min(count, LANES)]
     return np.concatenate([some, np.zeros(LANES - len(some))])
+
+
+def _emit_store_some(builder: Any, data: Any, at: Any, count: Any, lanes: Any) -> None:
+    name = f"llvm.masked.store.v{LANES}f64.p0"
+    _call(builder, name, ir.VoidType(), lanes, *_masked(builder, data, at, count))
+
+
+@_compiles_to(_emit_store_some, types.none)
+def store_some(array: Array, at: int, count: int, lanes: Lanes) -> None:
+    """Like `store`, but write only `count` entries."""
+    array[at : at + min(count, LANES)] = lanes[:count]
 
 
 def _emit_gather(builder: Any, data: Any, indices: Any, at: Any) -> Any:

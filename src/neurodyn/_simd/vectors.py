@@ -85,6 +85,12 @@ def copy_scaled(at: Any, y: Array, factor: Any, x: Array) -> None:
 
 
 @_everywhere
+def multiply(at: Any, y: Array, x: Array) -> None:
+    """Do ``y *= x``."""
+    y[at] = y[at] * x[at]
+
+
+@_everywhere
 def add_difference(at: Any, y: Array, factor: Any, a: Array, b: Array) -> None:
     """Do ``y += factor * (a - b)``."""
     y[at] += factor * (a[at] - b[at])

@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodyn._checks import Array, as_count
 from neurodyn._simd import copy, copy_after, dot
-from neurodyn.models._features import weigh_features, zero_weights
+from neurodyn.models._features import weigh_features, weigh_tile, zero_weights
 from neurodyn.online._settings import as_flag, check_field
 from neurodyn.online.contracts import Model
 from neurodyn.online.memory import Memory
@@ -18,6 +18,7 @@ _LEAST_SLACK = 256
 class _InUsersUnits(Model):
     linear: ClassVar[bool] = True
     separable: ClassVar[bool] = True
+    shares_features: ClassVar[bool] = True
     allows_complex: ClassVar[bool] = True
 
     def weight_spread(self) -> None:
@@ -71,6 +72,9 @@ class _Regression(NamedTuple):
             own = weights[output * jacobian.shape[1] :]
             outputs[output] = dot(own, x, len(x)) + (own[len(x)] if self.bias else 0.0)
         return True
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        weigh_tile(weights, self.bias, xs, outputs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_count, as_real
-from neurodyn._simd import dot
-from neurodyn.models._features import zero_weights
+from neurodyn._simd import LANES, PANEL, dot
+from neurodyn._simd.exponential import tanh
+from neurodyn._simd.lanes import lanes_at
+from neurodyn.models._features import weigh_tile, zero_weights
 from neurodyn.online._settings import as_flag, check_field
 from neurodyn.online.contracts import Model
 from neurodyn.online.scaling import Scaling
@@ -106,3 +108,10 @@ class _Neurons(NamedTuple):
                 gradient[i] = slope * x[i]
             if self.bias:
                 gradient[n_inputs] = slope
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        weigh_tile(weights, self.bias, xs, outputs)
+        for output in range(len(outputs)):
+            for lane in range(0, PANEL, LANES):
+                level = tanh(self.rate * outputs[lanes_at(output, lane)])
+                outputs[lanes_at(output, lane)] = self.middle + self.radius * level

@@ -2,22 +2,23 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array, as_count, as_finite, as_real
 from neurodyn._memory import check_fits
-from neurodyn._simd import LANES, copy, padded_zeros
-from neurodyn._simd.exponential import exponential_parts
-from neurodyn._simd.lanes import if_above, lanes_at, repeat, short_loop
-from neurodyn.models._features import OnUnitBox, weigh_features, zero_weights
+from neurodyn._simd import LANES, PANEL, aligned_zeros, copy
+from neurodyn._simd.exponential import decayed
+from neurodyn._simd.lanes import lanes_at, panel_at, short_loop
+from neurodyn._simd.tiles import clip_tile, fill_row
+from neurodyn.models._features import OnUnitBox, add_feature, weigh_features, zero_weights
 from neurodyn.online._settings import check_field
 from neurodyn.online.scaling import Scaling
 
 _WIDTH_IN_SPACINGS = 2.5
 _CLUSTER_PASSES = 6
-_FAR = 200.0  # the exponent beyond which a bell counts as zero, and never as a subnormal number
+_FAR = 200.0  # the exponent beyond which a bell counts as zero
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,6 +57,7 @@ class RBF(OnUnitBox):
     width: float | None = None
     n_outputs: int = 1
     placed: Array | None = dataclasses.field(default=None, repr=False)
+    shares_features: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_field(self, "n_inputs", as_count)
@@ -105,33 +107,50 @@ class RBF(OnUnitBox):
         centres = self._known_centres()
         centres = self._scattered() if centres is None else centres
         width = self.width or _WIDTH_IN_SPACINGS * _mean_spacing(centres)
-        coordinates = padded_zeros(centres.T.shape)
-        coordinates[:, : len(centres)] = centres.T
-        bells = padded_zeros((len(centres),))
+        bells = aligned_zeros(len(centres) + -len(centres) % PANEL)
+        coordinates = aligned_zeros((len(bells) // PANEL, self.n_inputs, PANEL))
+        panel, lane = np.divmod(range(len(centres)), PANEL)
+        coordinates[panel, :, lane] = centres
         return _Bells(coordinates, bells, 1 / (2 * width**2), self.input_limit())
 
 
 class _Bells(NamedTuple):
-    coordinates: Array  # of the centres, an input to a row
+    coordinates: Array  # of the centres, in tiles
     bells: Array
     sharpness: float
     limit: float
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
-        for at in range(0, len(self.bells), LANES):
-            squares = repeat(0.0)
+        for panel in range(len(self.coordinates)):
+            tile = self.coordinates[panel]
+            squares = 0.0 * tile[panel_at(0, 0)]
             for i in range(len(x)):
                 short_loop()
-                gaps = self.coordinates[lanes_at(i, at)] - min(max(x[i], -self.limit), self.limit)
+                gaps = tile[panel_at(i, 0)] - min(max(x[i], -self.limit), self.limit)
                 squares += gaps * gaps
-            exponents = self.sharpness * squares
-            scale, even, odd = exponential_parts(0.0 - exponents)
-            bells = scale * (even + odd) / (even - odd)
-            self.bells[lanes_at(at)] = if_above(_FAR, exponents, bells, 0.0)
+            self.bells[panel_at(panel * PANEL)] = self.sharpness * squares
         n_centres = jacobian.shape[1] - 1
+        for at in range(0, n_centres, LANES):
+            self.bells[lanes_at(at)] = decayed(self.bells[lanes_at(at)], _FAR)
         copy(jacobian[0], self.bells, n_centres)
         jacobian[0, n_centres] = 1.0
         weigh_features(weights, outputs, jacobian)
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        width = len(weights) // len(outputs)
+        clip_tile(xs, self.limit)
+        for output in range(len(outputs)):
+            fill_row(outputs, output, weights[(output + 1) * width - 1])
+        for j in range(width - 1):
+            centre, squares = self.coordinates[j // PANEL, :, j % PANEL], 0.0 * xs[panel_at(0, 0)]
+            for i in range(len(xs)):
+                short_loop()
+                gaps = xs[panel_at(i, 0)] - centre[i]
+                squares += gaps * gaps
+            self.bells[panel_at(0)] = self.sharpness * squares
+            for lane in range(0, PANEL, LANES):
+                bell = decayed(self.bells[lanes_at(lane)], _FAR)
+                add_feature(outputs, lane, bell, weights[j:], width)
 
 
 def _as_centres(value: Any, name: str, n_inputs: int) -> Array:
@@ -158,7 +177,7 @@ def _far_apart(points: Array, count: int) -> Array:
     chosen: list[int] = []
     while len(chosen) < count and nearest[farthest := int(nearest.argmax())] > 0:
         gaps = coordinates - coordinates[:, farthest, None]
-        nearest = np.minimum(nearest, (gaps * gaps).sum(axis=0))
+        np.minimum(nearest, np.einsum("ij,ij->j", gaps, gaps), out=nearest)
         chosen.append(farthest)
     return points[chosen]
 
@@ -166,10 +185,10 @@ def _far_apart(points: Array, count: int) -> Array:
 def _k_means(points: Array, centres: Array) -> Array:
     origin, count = centres[0], len(centres)  # an offset would cancel badly
     points, centres = points - origin, centres - origin
+    lifted, closeness = np.c_[points, np.ones(len(points))], np.empty((len(points), count))
     for _ in range(_CLUSTER_PASSES):
-        closeness = points @ centres.T
-        closeness -= (centres**2).sum(axis=1) / 2
-        homes = closeness.argmax(axis=1)
+        planes = np.vstack([centres.T, (centres**2).sum(axis=1) / -2])
+        homes = np.matmul(lifted, planes, out=closeness).argmax(axis=1)
         sizes = np.bincount(homes, minlength=count)[:, None]
         sums = np.column_stack([np.bincount(homes, column, count) for column in points.T])
         centres = np.where(sizes, sums / np.maximum(sizes, 1), centres)

@@ -1,15 +1,17 @@
 """The wavelet neuron and the double wavelet-neuron, on the Mexican hat (1 − t²) exp(−t²/2)."""
 
 import dataclasses
-import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_count
 from neurodyn._jit import kernel
-from neurodyn._simd import dot
-from neurodyn.models._features import OnUnitBox, weigh_features, zero_weights
+from neurodyn._simd import LANES, PANEL, copy, copy_scaled, dot, padded
+from neurodyn._simd.exponential import decayed
+from neurodyn._simd.lanes import Lanes, lanes_at, load, load_some, store_some, total
+from neurodyn._simd.tiles import clip_tile, fill_row
+from neurodyn.models._features import OnUnitBox, add_feature, weigh_features, zero_weights
 from neurodyn.online._settings import as_flag, check_field
 from neurodyn.online.scaling import Scaling
 
@@ -47,6 +49,7 @@ class WaveletNeuron(OnUnitBox):
     _: dataclasses.KW_ONLY
     layout: str = "grid"
     n_outputs: int = 1
+    shares_features: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_field(self, "n_inputs", as_count)
@@ -61,9 +64,8 @@ class WaveletNeuron(OnUnitBox):
 
     def start(self, dtype: Any) -> Any:
         """Return the kernel."""
-        if self.layout == "grid":
-            return _Wavelets(np.array([self.n_wavelets]), 0.5)
-        return _Wavelets(np.array([*_COARSE_GRIDS, self.n_wavelets - sum(_COARSE_GRIDS)]), 1.0)
+        coarse, span = ((), 2.0) if self.layout == "grid" else (_COARSE_GRIDS, 1.0)
+        return _on_grids([*coarse, self.n_wavelets - sum(coarse)], span)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,21 +91,22 @@ class DoubleWaveletNeuron(WaveletNeuron):
     n_outer: int = 5
     bypass: bool = True
     linear: ClassVar[bool] = False
+    shares_features: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_field(self, "n_outer", as_count, at_least=2)
         check_field(self, "bypass", as_flag)
 
-    def _outer_stage(self) -> tuple[Array, float]:
-        return np.linspace(-1, 1, self.n_outer), (2.0 if self.bypass else 4.0) / (self.n_outer - 1)
+    def _outer_stage(self) -> "_Wavelets":
+        return _on_grids([self.n_outer], 1.0 if self.bypass else 2.0)
 
     def initial_weights(self) -> Array:
         """Return zeros inside, and an outer stage that passes u on as nearly as it can."""
         weights = zero_weights(self.n_outputs * (self.n_inputs * self.n_wavelets + self.n_outer))
         if not self.bypass:
-            (centres, width), u = self._outer_stage(), np.linspace(-1, 1, 201)
-            t = (u[:, None] - centres) / width
+            stage, u = self._outer_stage(), np.linspace(-1, 1, 201)
+            t = ((u[:, None] - stage.centres) * stage.rates)[:, : self.n_outer]
             outer = np.linalg.lstsq((1 - t**2) * np.exp(-(t**2) / 2), u, rcond=1e-6)[0]
             weights.reshape(self.n_outputs, -1)[:, -self.n_outer :] = outer
         return weights
@@ -121,62 +124,101 @@ class DoubleWaveletNeuron(WaveletNeuron):
     def start(self, dtype: Any) -> Any:
         """Return the kernel."""
         features = np.zeros((self.n_outputs, self.n_inputs * self.n_wavelets + self.n_outer))
-        return _TwoStages(super().start(dtype), *self._outer_stage(), float(self.bypass), features)
+        return _TwoStages(super().start(dtype), self._outer_stage(), float(self.bypass), features)
 
 
 class _Wavelets(NamedTuple):
-    grid_sizes: Array
-    spacing: float  # in widths
+    """The wavelets of one function."""
+
+    size: int
+    centres: Array  # padded to whole vectors
+    rates: Array  # the reciprocals of the widths
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
-        _fill_wavelets(jacobian[0], x, self.grid_sizes, self.spacing)
+        _fill_wavelets(self, x, jacobian[0])
         weigh_features(weights, outputs, jacobian)
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        _sum_wavelets(self, weights, xs, outputs)
+
+
+def _on_grids(sizes: list[int], width_in_spacings: float) -> _Wavelets:
+    centres, rates = np.zeros((2, padded(count := sum(sizes))))
+    centres[:count] = np.concatenate([np.linspace(-1, 1, size) for size in sizes])
+    rates[:count] = (np.repeat(sizes, sizes) - 1) / (2 * width_in_spacings)
+    return _Wavelets(count, centres, rates)
 
 
 @kernel
-def _fill_wavelets(features: Array, x: Array, grid_sizes: Array, spacing: float) -> None:
-    """On an even grid, the ratios of successive Gaussians fall geometrically: two exps suffice."""
-    start, decay, reach = 0, math.exp(-spacing * spacing), int(_SUPPORT / spacing)
-    features[:] = 0.0
+def _hats(x: Any, centres: Any, rates: Any) -> tuple[Lanes, Lanes]:
+    """Return values and slopes, for a vector of wavelets or a vector of inputs."""
+    t = (x - centres) * rates
+    bells = decayed(0.5 * t * t, _SUPPORT**2 / 2)
+    return (1.0 - t * t) * bells, t * (t * t - 3.0) * bells * rates
+
+
+@kernel
+def _fill_wavelets(wavelets: _Wavelets, x: Array, features: Array) -> None:
     for i in range(len(x)):
-        for size in grid_sizes:
-            place = (min(max(x[i], -1.0), 1.0) + 1) / 2 * (size - 1)
-            first, stop = max(int(place) - reach, 0), min(int(place) + reach + 1, size)
-            near, t = features[start + first : start + stop], (place - first) * spacing
-            bell, ratio = math.exp(-t * t / 2), math.exp(spacing * (t - spacing / 2))
-            for j in range(len(near)):
-                near[j] = (1 - t * t) * bell
-                t, bell, ratio = t - spacing, bell * ratio, ratio * decay
-            start += size
+        for at in range(0, wavelets.size, LANES):
+            held = min(max(x[i], -1.0), 1.0)
+            values, _ = _hats(held, load(wavelets.centres, at), load(wavelets.rates, at))
+            store_some(features, i * wavelets.size + at, wavelets.size - at, values)
+
+
+@kernel
+def _sum_wavelets(wavelets: _Wavelets, weights: Array, xs: Array, outputs: Array) -> None:
+    for output in range(len(outputs)):
+        fill_row(outputs, output, 0.0)
+    width = len(weights) // len(outputs)
+    clip_tile(xs, 1.0)
+    for i in range(len(xs)):
+        for j in range(wavelets.size):
+            centre, rate = wavelets.centres[j], wavelets.rates[j]
+            own = weights[i * wavelets.size + j :]
+            for lane in range(0, PANEL, LANES):
+                values, _ = _hats(xs[lanes_at(i, lane)], centre, rate)
+                add_feature(outputs, lane, values, own, width)
 
 
 class _TwoStages(NamedTuple):
     inner: _Wavelets
-    centres: Array
-    width: float
+    outer: _Wavelets
     bypass: float
     features: Array  # the wavelets of both stages, for each output
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
         size = jacobian.shape[1]
-        n_inner = size - len(self.centres)
-        _fill_wavelets(self.features[0], x, self.inner.grid_sizes, self.inner.spacing)
+        n_inner = size - self.outer.size
+        _fill_wavelets(self.inner, x, self.features[0])
         for output in range(len(outputs)):
             own, features = weights[output * size :], self.features[output]
-            u = dot(own, self.features[0], n_inner)
+            if output:
+                copy(features, self.features[0], n_inner)
+            u = dot(own, features, n_inner)
             outputs[output], slope = self.bypass * u, self.bypass
-            for j in range(n_inner, size):
-                t = (u - self.centres[j - n_inner]) / self.width
-                bell = math.exp(-t * t / 2)
-                jacobian[output, j] = features[j] = (1 - t * t) * bell
-                outputs[output] += own[j] * features[j]
-                slope += own[j] * t * (t * t - 3) * bell / self.width
-            for j in range(n_inner):
-                features[j] = self.features[0, j]
-                jacobian[output, j] = slope * features[j]
+            for at in range(n_inner, size, LANES):
+                j = at - n_inner
+                values, slopes = _hats(u, load(self.outer.centres, j), load(self.outer.rates, j))
+                store_some(features, at, size - at, values)
+                store_some(jacobian[output], at, size - at, values)
+                outputs[output] += total(load_some(own, at, size - at) * values)
+                slope += total(load_some(own, at, size - at) * slopes)
+            copy_scaled(jacobian[output], slope, features, n_inner)
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        _sum_wavelets(self.inner, weights, xs, outputs)
+        for output in range(len(outputs)):
+            own = weights[(output + 1) * self.features.shape[1] - self.outer.size :]
+            for lane in range(0, PANEL, LANES):
+                u = outputs[lanes_at(output, lane)]
+                sums = self.bypass * u
+                for j in range(self.outer.size):
+                    sums += own[j] * _hats(u, self.outer.centres[j], self.outer.rates[j])[0]
+                outputs[lanes_at(output, lane)] = sums
 
     def synapses(self) -> tuple[Array, Array]:
         """Return where each synapse's weights start and end, and the wavelets as last evaluated."""
         size = self.features.shape[1]
-        edges = np.arange(0, size - len(self.centres) + 1, self.inner.grid_sizes.sum())
+        edges = np.arange(0, size - self.outer.size + 1, self.inner.size)
         return np.append(edges, size), self.features

@@ -5,7 +5,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
 from neurodyn._simd import LANES, padded
-from neurodyn._simd.exponential import exponential_parts
+from neurodyn._simd.exponential import exponential_parts, tanh
 from neurodyn._simd.lanes import Lanes, if_above, load, store
 from neurodyn.networks._calls import driver
 
@@ -19,9 +19,7 @@ LARGEST_SLOPES = np.array([1.0, 1.0, 0.25, 1.0, np.inf])
 def activate(kind: int, sums: Lanes) -> tuple[Lanes, Lanes]:
     """Return the values and slopes of nonlinear units."""
     if kind == TANH:
-        scale, even, odd = exponential_parts(sums + sums)
-        above, below = scale + 1.0, scale - 1.0
-        values = (below * even + above * odd) / (above * even + below * odd)
+        values = tanh(sums)
         return values, 1.0 - values * values
     if kind == LOGISTIC:
         scale, even, odd = exponential_parts(sums)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite
-from neurodyn._jit import array_type, compiled, type_of
+from neurodyn._jit import array_type, compiled, type_of, types
 from neurodyn.errors import DivergenceError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,6 +32,8 @@ def driver(function: F) -> F:
 
 
 def _type_of_argument(value: object) -> Any:
+    if type(value) is tuple:
+        return types.Tuple(tuple(map(_type_of_argument, value)))
     return array_type(value.dtype, value.ndim) if isinstance(value, np.ndarray) else type_of(value)
 
 
@@ -55,8 +57,9 @@ def as_signal(
     if signal.ndim != 2 or signal.shape[1] != width or length not in (None, len(signal)):
         wanted = f"({'samples' if length is None else length}, {width})"
         raise ValueError(f"{name} has shape {given.shape}, but here it must be {wanted}.")
-    check_finite(given, name, allow_nan=allow_nan)
-    return np.ascontiguousarray(signal)
+    signal = np.ascontiguousarray(signal)
+    check_finite(signal.reshape(given.shape), name, allow_nan=allow_nan)
+    return signal
 
 
 def as_measured(value: ArrayLike | None, width: int, length: int) -> Array:

@@ -6,10 +6,20 @@ from typing import Any, NamedTuple
 
 from neurodyn._calling import address_of, call_at
 from neurodyn._checks import Array
-from neurodyn._handles import handle
+from neurodyn._handles import contents, handle
 from neurodyn._jit import array_type, kernel, type_of
-from neurodyn._simd import LANES, energy
-from neurodyn._simd.lanes import load, load_some, repeat, short_loop, store, total
+from neurodyn._simd import LANES, PANEL, energy
+from neurodyn._simd.lanes import (
+    if_above,
+    lanes_at,
+    load,
+    load_some,
+    repeat,
+    short_loop,
+    store,
+    total,
+)
+from neurodyn._simd.tiles import copy_rows, fill_row, new_tile
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
 from neurodyn.networks._poles import Filters, find_filters, stabilize
 from neurodyn.networks._rtrl import (
@@ -22,6 +32,7 @@ from neurodyn.networks._rtrl import (
 )
 from neurodyn.networks._rtrl_plan import Plan, planner_for
 from neurodyn.networks._tables import table, unpack
+from neurodyn.networks._tiled import forward_tile
 from neurodyn.networks._wiring import Layout, Wiring
 from neurodyn.networks.parts import Link
 
@@ -51,6 +62,7 @@ class _Tables(NamedTuple):
     rows: Rows
     moves: Array
     filters: Filters
+    tile: Array  # values, and then slopes
 
 
 class NetworkKernel(NamedTuple):
@@ -72,6 +84,10 @@ class NetworkKernel(NamedTuple):
         """Compute the outputs alone."""
         call_at(self.evaluate_at, self.tables, weights, x, outputs, jacobian[:0])
         return True
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        """Compute the outputs for a tile of inputs, each from the present state."""
+        _compute_tile(contents(self.tables), weights, xs, outputs)
 
     def advance(self, x: Array, targets: Array, outputs: Array) -> None:
         """Make the last evaluation part of the state."""
@@ -102,7 +118,8 @@ def start_kernel(layout: Layout, links: Sequence[Link], recurrent: bool) -> Netw
         for slot in reversed(range(layout.n_states))
         for start, stop in planner.columns_of(layout.origins[slot])
     ]
-    held = handle(_Tables(layout.wiring, frame, planner.plan, rows, table(Move, moves), filters))
+    parts = frame, planner.plan, rows, table(Move, moves), filters, new_tile(2 * layout.n_slots)
+    held = handle(_Tables(layout.wiring, *parts))
     tables, vector, matrix = type_of(held), array_type(float, 1), array_type(float, 2)
     first = min((move.to for move in moves), default=0)
     end = max((move.to + move.length for move in moves), default=0)
@@ -148,6 +165,23 @@ def _compute(tables: _Tables, weights: Array, x: Array, outputs: Array, jacobian
         differentiate(wiring, weights, tables.frame, tables.plan, tables.rows)
     for output in range(len(jacobian)):
         copy_row(tables.rows, wiring.output_at + output, jacobian[output])
+
+
+@kernel
+def _compute_tile(tables: _Tables, weights: Array, xs: Array, outputs: Array) -> None:
+    wiring, state, values = tables.wiring, tables.frame.values, tables.tile
+    n_states = len(wiring.successors)
+    for slot in range(n_states):
+        fill_row(values, slot, state[slot])
+    copy_rows(values, n_states, xs, 0, wiring.n_inputs)
+    forward_tile(wiring, weights, values, values[len(state) :])
+    for lane in range(0, PANEL, LANES):
+        squares = repeat(energy(state, n_states))
+        for slot in range(wiring.output_at, wiring.output_at + wiring.n_outputs):
+            squares += values[lanes_at(slot, lane)] * values[lanes_at(slot, lane)]
+        for output in range(wiring.n_outputs):
+            found = values[lanes_at(wiring.output_at + output, lane)]
+            outputs[lanes_at(output, lane)] = if_above(_STATE_LIMIT**2, squares, found, math.inf)
 
 
 @kernel

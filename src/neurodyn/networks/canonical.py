@@ -1,5 +1,6 @@
 """Any network as a state-space system, ``z⁺ = F(z, u)``, ``y = G(z, u)``, and its stability."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,19 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
 from neurodyn._memory import check_fits
-from neurodyn._simd import LANES
-from neurodyn._simd.lanes import entry, load, repeat, short_loop, store
+from neurodyn._simd import LANES, PANEL, aligned_zeros, padded
+from neurodyn._simd.lanes import Lanes, lanes_at, repeat
+from neurodyn._simd.tiles import copy_rows, read_tile, write_tile
+from neurodyn.networks._activations import LINEAR
 from neurodyn.networks._calls import as_measured, as_signal, as_vector, driver
-from neurodyn.networks._passes import Frame, advance, clear, forward, new_frame, output_share, put
+from neurodyn.networks._passes import output_share
 from neurodyn.networks._tables import unpack
+from neurodyn.networks._tiled import forward_tile, weigh_stage
 from neurodyn.networks._wiring import Wiring
 from neurodyn.networks.network import Network
 from neurodyn.networks.stability import Stability, check_stability
+
+_COLUMNS = PANEL // LANES  # a tile of derivatives holds this many, each at a vector of points
 
 
 class Jacobians(NamedTuple):
@@ -78,20 +84,24 @@ class CanonicalForm:
     def _evaluate(
         self, z: ArrayLike, u: ArrayLike, measured: ArrayLike | None, differentiate: bool
     ) -> tuple[Array, Array]:
-        network, single = self.network, np.ndim(z) < 2
+        layout, single = self.network.layout, np.ndim(z) < 2
+        wiring, n_states = layout.wiring, layout.n_states
         if single:
-            z, u = np.reshape(z, (1, -1)), np.reshape(u, (1, -1))
+            z, u = np.asanyarray(z).reshape(1, -1), np.asanyarray(u).reshape(1, -1)
             measured = None if measured is None else np.reshape(measured, (1, -1))
-        z = as_signal(z, "z", network.n_states)
-        u = as_signal(u, "u", network.n_inputs, len(z))
-        measured = as_measured(measured, network.n_outputs, len(z))
-        results = np.empty((len(z), network.n_states + network.n_outputs))
-        n_columns = (network.n_states + network.n_inputs) * differentiate
-        check_fits(8 * results.size * n_columns, "These Jacobians", "Ask for fewer points at once.")
-        jacobians = np.empty((*results.shape, n_columns))
-        layout = network.layout
-        scratch = new_frame(layout), np.empty(layout.n_slots * LANES)
-        _apply(layout.wiring, self.weights, *scratch, z, u, measured, results, jacobians)
+        z = as_signal(z, "z", n_states)
+        u = as_signal(u, "u", wiring.n_inputs, len(z))
+        measured = as_measured(measured, wiring.n_outputs, len(z))
+        n_rows, n_columns = n_states + wiring.n_outputs, layout.zero * differentiate
+        size = 8 * (len(z) + LANES) * n_rows * n_columns
+        check_fits(size, "These Jacobians", "Ask for fewer points at once.")
+        results, entries = np.empty((len(z), n_rows)), np.empty((len(z), n_rows * n_columns))
+        # Three tiles, and the entries at a vector of points, in one allocation.
+        n_tiled = 3 * (layout.n_slots + LANES) * PANEL
+        scratch = aligned_zeros(n_tiled + padded(n_rows * n_columns) * LANES)
+        views = scratch[:n_tiled].reshape(3, -1, PANEL), scratch[n_tiled:].reshape(-1, LANES)
+        _apply(wiring, self.weights, *views, z, u, measured, results, entries)
+        jacobians = entries.reshape(len(z), n_rows, n_columns)
         return (results[0], jacobians[0]) if single else (results, jacobians)
 
 
@@ -99,60 +109,72 @@ class CanonicalForm:
 def _apply(
     wiring: Wiring,
     weights: Array,
-    frame: Frame,
-    tangents: Array,
+    tiles: Array,
+    staged: Array,
     z: Array,
     u: Array,
     measured: Array,
     results: Array,
-    jacobians: Array,
+    entries: Array,
 ) -> None:
-    values, n_states = frame.values, z.shape[1]
-    for k in range(len(z)):
-        put(values, 0, z, k)
-        put(values, n_states, u, k)
-        forward(wiring, weights, frame)
-        for first in range(0, jacobians.shape[2], LANES):
-            count = min(jacobians.shape[2] - first, LANES)
-            _push_forward(wiring, weights, frame, measured[k], first, count, tangents)
-            for row in range(jacobians.shape[1]):
-                slot = (
-                    wiring.successors[row] if row < n_states else wiring.output_at + row - n_states
-                )
-                for lane in range(count):
-                    short_loop()
-                    jacobians[k, row, first + lane] = tangents[slot * LANES + lane]
-        advance(wiring, values, measured[k])
-        for slot in range(n_states):
-            results[k, slot] = values[slot]
-        for output in range(wiring.n_outputs):
-            results[k, n_states + output] = values[wiring.output_at + output]
+    values, slopes, spare, n_states = tiles[0], tiles[1], tiles[2], z.shape[1]
+    for first in range(0, len(z), PANEL):
+        count = min(len(z) - first, PANEL)
+        read_tile(values, z, first)
+        read_tile(values[n_states:], u, first)
+        forward_tile(wiring, weights, values, slopes)
+        _feed_back(wiring, values, slopes, measured[first : first + count])
+        for row in range(results.shape[1]):
+            copy_rows(spare, row, values, _slot_of(wiring, row), 1)
+        write_tile(spare, results, first)
+        for lane in range(0, count if entries.shape[1] else 0, LANES):
+            _differentiate(wiring, weights, slopes, lane, spare, staged)
+            write_tile(staged, entries[first + lane : first + lane + LANES], 0)
 
 
 @kernel
-def _push_forward(
-    wiring: Wiring,
-    weights: Array,
-    frame: Frame,
-    measured: Array,
-    first: int,
-    count: int,
-    tangents: Array,
-) -> None:
-    """Give each slot a vector of its derivatives by `count` neighbouring states and inputs."""
-    clear(tangents, 0, len(tangents))
-    for lane in range(count):
-        tangents[(first + lane) * LANES + lane] = 1.0
-    for group in range(len(wiring.groups)):
-        slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
-        matrix = wiring.constants if fixed else weights
-        for unit in range(size):
-            sums, row, at = repeat(0.0), weight_at + unit * fan_in, (slot + unit) * LANES
-            for k in range(fan_in):
-                source = wiring.sources[np.uint64(source_at + k)]
-                sums += entry(matrix, row + k) * load(tangents, source * LANES)
-            store(tangents, at, load(tangents, at) + entry(frame.slopes, slot + unit) * sums)
+def _slot_of(wiring: Wiring, row: int) -> int:
+    """Return the slot that holds an entry of the next state or, after those, of the output."""
+    n_states = len(wiring.successors)
+    return wiring.successors[row] if row < n_states else wiring.output_at + row - n_states
+
+
+@kernel
+def _feed_back(wiring: Wiring, values: Array, slopes: Array, measured: Array) -> None:
     for index in range(len(wiring.feedback)):
         slot, output, is_residual = unpack(wiring.feedback, index)
-        share = output_share(is_residual, measured[output])
-        store(tangents, slot * LANES, share * load(tangents, (wiring.output_at + output) * LANES))
+        for k in range(len(measured)):
+            slopes[slot, k] = share = output_share(is_residual, measured[k, output])
+            known = 0.0 if math.isnan(measured[k, output]) else measured[k, output]
+            values[slot, k] = known + share * values[wiring.output_at + output, k]
+
+
+@kernel
+def _differentiate(
+    wiring: Wiring, weights: Array, slopes: Array, lane: int, tangents: Array, staged: Array
+) -> None:
+    """Give `staged` a row for each entry of the Jacobian, at the vector of points from `lane`."""
+    n_columns = len(wiring.successors) + wiring.n_inputs
+    for first in range(0, n_columns, _COLUMNS):
+        for slot in range(n_columns + 2):  # the two constants come next
+            for k in range(_COLUMNS):
+                seed = 1.0 if slot == first + k < n_columns else 0.0
+                tangents[lanes_at(slot, k * LANES)] = repeat(seed)
+        for stage in range(len(wiring.stages)):
+            first_unit, n_units, activation, _, _ = unpack(wiring.stages, stage)
+            weigh_stage(wiring, weights, stage, tangents)
+            for slot in range(first_unit, first_unit + n_units * (activation != LINEAR)):
+                _pass_on(tangents, slot, slot, slopes[lanes_at(slot, lane)])
+        for index in range(len(wiring.feedback)):
+            slot, output, _ = unpack(wiring.feedback, index)
+            _pass_on(tangents, slot, wiring.output_at + output, slopes[lanes_at(slot, lane)])
+        for row in range(len(wiring.successors) + wiring.n_outputs):
+            for k in range(min(n_columns - first, _COLUMNS)):
+                found = tangents[lanes_at(_slot_of(wiring, row), k * LANES)]
+                staged[lanes_at(row * n_columns + first + k, 0)] = found
+
+
+@kernel
+def _pass_on(tangents: Array, slot: int, source: int, slope: Lanes) -> None:
+    for at in range(0, PANEL, LANES):
+        tangents[lanes_at(slot, at)] = slope * tangents[lanes_at(source, at)]

@@ -7,8 +7,19 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
+from neurodyn._simd.lanes import panel_at
+from neurodyn._simd.tiles import clip_tile
 from neurodyn.online.contracts import Model
-from neurodyn.online.engine import BAD_INPUT, LARGEST, LEARNED, STRAINED, Engine, learn, peek
+from neurodyn.online.engine import (
+    BAD_INPUT,
+    LARGEST,
+    LEARNED,
+    STRAINED,
+    Engine,
+    learn,
+    peek,
+    peek_at_tile,
+)
 from neurodyn.online.memory import Memory
 from neurodyn.online.scaling import Scaling
 
@@ -69,6 +80,17 @@ class Scaled(NamedTuple):
         _scale(self.x, x, self.x_offset, self.x_scale, self.input_limit, self.clip)
         peek(self.inner, self.x, outputs)
         _restore_units(self, outputs)
+
+    def peek_at_tile(self, xs: Array, outputs: Array) -> None:
+        """Do `peek` for a tile of inputs."""
+        for i in range(len(xs)):
+            gain = 1 / self.x_scale[i] if self.x_scale[i] > 0 else 0.0
+            xs[panel_at(i, 0)] = (xs[panel_at(i, 0)] - self.x_offset[i]) * gain
+        if self.clip < math.inf:
+            clip_tile(xs, self.clip)
+        peek_at_tile(self.inner, xs, outputs)
+        for i in range(len(self.targets)):
+            outputs[panel_at(i, 0)] = self.y_offset[i] + self.y_scale[i] * outputs[panel_at(i, 0)]
 
     def memory(self) -> Memory:
         """Return views of the engine's state and of the recent samples."""

@@ -7,31 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._simd import PANEL
 from neurodyn.online._scaled import STRAIN_LIMIT, WINDOW, with_scaling, without_glitches
+from neurodyn.online._setup import Setup
 from neurodyn.online._stream import ADAPTING, COUNTDOWN, REVIEW_DUE, Drivers, Stream
-from neurodyn.online.contracts import Model, Rule, call_if_present
+from neurodyn.online._twins import twins_of
+from neurodyn.online.contracts import call_if_present
 from neurodyn.online.engine import STRAINED, Engine, build_engine
 from neurodyn.online.memory import Memory, load_memory
 from neurodyn.online.reuse import with_reuse
 from neurodyn.online.scaling import Scaling
 
 _NEVER = 2**62
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Setup:
-    """All that is needed to build a session that has seen no sample."""
-
-    model: Model
-    rule: Rule
-    reuse: int
-    contraction: float
-    feedback: str
-    weights: Array | None
-    scaling: Scaling | None
-    automatic: bool  # the scaling is chosen from the data
-    settled_scaling: Scaling | None = None  # what the data outgrew; a new scaling must cover it
-    is_complex: bool = False
 
 
 class Record(NamedTuple):
@@ -56,6 +43,8 @@ class Session:
             corrected=setup.feedback == "corrected",
             raw=setup.scaling is None,
         )
+        if model.shares_features and model.n_outputs > 1:
+            self.engine = self.engine._replace(twins=twins_of(self.engine.rule))
         revisits = setup.reuse > 1 or setup.feedback == "posterior"
         outer: Any = self._revisiting_engine() if revisits else self.engine
         if setup.scaling is not None:
@@ -93,14 +82,23 @@ class Session:
         """Learn rows from `start`, and return `stop` or the row at which a status arose."""
         if record is None:
             return self.drivers.run(xs, ys, outputs, start, stop)
+        call_if_present(self.engine.twins, "part")
         reached = self._tracer.trace(xs, ys, outputs, *record, start, stop)
         if (scaling := self.setup.scaling) is not None:
             done = record.posterior[start : min(reached + 1, stop)]
             done[:] = scaling.y_offset + scaling.y_scale * done
         return reached
 
+    def predict(self, xs: Array, outputs: Array) -> bool:
+        """Predict each row as if it were the next, and tell whether all could be used."""
+        tiled = hasattr(self.engine.model, "respond_to_tile") and not self.setup.is_complex
+        # Turning a long row on its side costs more than one weighted sum along it.
+        tiled &= not (self.setup.model.regression and outputs.shape[1] == 1 and xs.shape[1] > PANEL)
+        return (self.drivers.predict_tiles if tiled else self.drivers.predict)(xs, outputs)
+
     def memory(self) -> Memory:
-        """Return views of all state."""
+        """Return views of all state, which hold good until the next sample."""
+        call_if_present(self.engine.twins, "part")
         return self.stream.engine.memory() | {"counts": self.stream.counts, "age": self._age}
 
     def as_complex(self) -> "Session":

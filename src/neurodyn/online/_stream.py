@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurodyn._borrowing import OBJECT, borrow
 from neurodyn._checks import Array
 from neurodyn._handles import contents, handle
 from neurodyn._jit import array_type, compiled, kernel, type_of, types
-from neurodyn._simd import copy, energy
-from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, learn, peek
+from neurodyn._simd import PANEL, copy, energy, reals
+from neurodyn._simd.tiles import new_tile, read_tile, write_tile
+from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, learn, peek, peek_at_tile
 
 # Entries of `Stream.counts`. COUNTDOWN is the samples to learn before the learner's next review.
 SAMPLES, MISSING, ADAPTING, COUNTDOWN = range(4)
@@ -94,9 +96,15 @@ def _peek_at(stream: Stream, x: Array, outputs: Array) -> bool:
 
 
 @kernel
-def _peek_at_stored(held: Any) -> bool:
+def _peek_at_sample(held: Any, number: float, vector: Any) -> Any:
     stream = contents(held)
-    return _peek_at(stream, stream.x, stream.outputs)
+    (x,) = borrow((vector,), stream.x)
+    if not 0 < len(x) == len(stream.x):
+        if len(stream.x) != 1:
+            return math.nan
+        x = stream.x
+        x[0] = number
+    return stream.outputs[0] if _peek_at(stream, x, stream.outputs) else math.nan
 
 
 @kernel
@@ -104,6 +112,18 @@ def _peek_at_rows(stream: Stream, xs: Array, outputs: Array) -> bool:
     all_usable = True
     for k in range(len(xs)):
         all_usable &= _peek_at(stream, xs[k], outputs[k])
+    return all_usable
+
+
+@kernel
+def _peek_at_tiles(held: Any, x_tile: Array, y_tile: Array, xs: Array, outputs: Array) -> bool:
+    all_usable = True
+    for first in range(0, len(xs), PANEL):
+        rows = reals(xs[first : first + PANEL])
+        all_usable &= energy(rows, len(rows)) < LARGEST**2
+        read_tile(x_tile, xs, first)
+        peek_at_tile(contents(held).engine, x_tile[: xs.shape[1]], y_tile[: outputs.shape[1]])
+        write_tile(y_tile, outputs, first)
     return all_usable
 
 
@@ -136,8 +156,12 @@ def _step_stored(held: Any) -> bool:
     return _take_stored(held)
 
 
-def _predict_stored(held: Any) -> bool:
-    return _peek_at_stored(held)
+def _predict_sample(held: Any, number: float, vector: Any) -> Any:
+    return _peek_at_sample(held, number, vector)
+
+
+def _predict_tiles(held: Any, x_tile: Array, y_tile: Array, xs: Array, outputs: Array) -> bool:
+    return _peek_at_tiles(held, x_tile, y_tile, xs, outputs)
 
 
 def _predict(held: Any, xs: Array, outputs: Array) -> bool:
@@ -148,13 +172,14 @@ class Drivers:
     """The entry points for one stream, each compiled when it is first wanted.
 
     They trust their arrays. `run` and `trace` return the row at which they stopped, and the steps
-    return NaN or False, when `Stream.status` has something to say. The predictions return False
-    for a bad input.
+    return NaN or False, when `Stream.status` has something to say. So do the predictions, for a
+    bad input.
     """
 
     def __init__(self, stream: Stream, traced: tuple[Array, Array] | None = None) -> None:
         self.held = handle(stream if traced is None else (stream, *traced))
         self._rows = array_type(stream.outputs.dtype, 2)
+        self._sizes = len(stream.x), len(stream.outputs)
 
     def _compile(self, driver: Any, *argument_types: Any, nogil: bool = False) -> Any:
         return compiled(driver, type_of(self.held), *argument_types, nogil=nogil)
@@ -194,6 +219,12 @@ class Drivers:
         return self._bind(_predict, self._rows, self._rows)
 
     @functools.cached_property
-    def predict_stored(self) -> Any:
-        """Take nothing, and work on the input that the stream holds."""
-        return self._bind(_predict_stored)
+    def predict_tiles(self) -> Any:
+        """Like `predict`, for real rows and a model that has `respond_to_tile`."""
+        entry_point = self._bind(_predict_tiles, *[self._rows] * 4)
+        return functools.partial(entry_point, *map(new_tile, self._sizes))
+
+    @functools.cached_property
+    def predict_sample(self) -> Any:
+        """Take ``(held, number, vector)``, use whichever fits, and return the first output."""
+        return self._compile(_predict_sample, types.float64, OBJECT)

@@ -22,8 +22,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Model(abc.ABC):
     """The description of something that predicts, with derivatives by its weights.
 
-    Its kernel has the method `evaluate`, and may have `respond`, `advance`, `constrain` and
-    `observe`. That of a recurrent model also has `shift`.
+    Its kernel has the method `evaluate`, and may have `respond`, `respond_to_tile`, `advance`,
+    `constrain` and `observe`. That of a recurrent model also has `shift`.
 
     Attributes
     ----------
@@ -36,6 +36,8 @@ class Model(abc.ABC):
     separable : bool
         Each output has its own consecutive, equal share of the weights, and its row of the
         Jacobian covers only that share. The cost then grows linearly with the outputs.
+    shares_features : bool
+        The model is separable, and all rows of its Jacobian are always the same.
     scaled : bool
         The model works on data of unit size, so a learner scales them by `choose_scaling`.
     allows_complex : bool
@@ -48,6 +50,7 @@ class Model(abc.ABC):
     linear: ClassVar[bool] = False
     regression: ClassVar[bool] = False
     separable: ClassVar[bool] = False
+    shares_features: ClassVar[bool] = False
     scaled: ClassVar[bool] = False
     allows_complex: ClassVar[bool] = False
     recurrent: ClassVar[bool] = False
@@ -150,6 +153,12 @@ def evaluate(model: Any, weights: Array, x: Array, outputs: Array, jacobian: Arr
 def respond(model: Any, weights: Array, x: Array, outputs: Array, jacobian: Array) -> bool:
     """Fill only `outputs`, if that is quicker than `evaluate`, and return True."""
     return call_if_present(model, "respond", weights, x, outputs, jacobian)
+
+
+@generic
+def respond_to_tile(model: Any, weights: Array, xs: Array, outputs: Array) -> None:
+    """Like `respond`, for a tile of real inputs that it may overwrite, each taken as the next."""
+    model.respond_to_tile(weights, xs, outputs)
 
 
 @optional

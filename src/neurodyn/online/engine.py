@@ -19,6 +19,7 @@ from neurodyn.online.contracts import (
     optional,
     recover,
     respond,
+    respond_to_tile,
     shift,
     update,
 )
@@ -52,6 +53,24 @@ def forecast(engine: Any, x: Array, outputs: Array) -> None:
 def peek(engine: Any, x: Array, outputs: Array) -> None:
     """Like `forecast`, but quicker, since the model will not advance."""
     engine.peek(x, outputs)
+
+
+@generic
+def peek_at_tile(engine: Any, xs: Array, outputs: Array) -> None:
+    """Do `peek` for a tile of inputs, which may be overwritten."""
+    engine.peek_at_tile(xs, outputs)
+
+
+@optional
+def join(twins: Any, rule: Any, targets: Array) -> bool:
+    """Tell whether only the first block needs a whole update."""
+    return call_if_present(twins, "join", rule, targets)
+
+
+@optional
+def catch_up(twins: Any, engine: Any, targets: Array) -> None:
+    """Update the other blocks, if so."""
+    call_if_present(twins, "catch_up", engine, targets)
 
 
 @optional
@@ -121,6 +140,7 @@ class Engine(NamedTuple):
     reuse: Any  # None, unless samples are revisited
     correction: Any  # a `Correction`, or None
     promise: Any  # `_OneOutput`, or None
+    twins: Any  # `Twins`, or None
     weights: Array
     blocks: Array  # the weights again, a block to a row
     jacobian: Array
@@ -166,10 +186,11 @@ class Engine(NamedTuple):
         if adapt:
             remember(self.correction, self.weights, self.fed_back)
             observe(self.model, targets)
-            for block in range(len(self.blocks)):
+            for block in range(1 if join(self.twins, self.rule, targets) else len(self.blocks)):
                 if measure_errors(self, block, targets):
                     jacobian, errors = self.block_jacobians[block], self.errors[block]
                     update(self.rule, block, self.blocks[block], jacobian, errors)
+            catch_up(self.twins, self, targets)
             constrain(self.model, self.weights)
             revisit(self.reuse, self, x, targets)
         advance(self.model, x, targets, self.fed_back)
@@ -185,6 +206,10 @@ class Engine(NamedTuple):
         """See `peek`."""
         if not respond(self.model, self.weights, x, outputs, self.jacobian):
             forecast(self, x, outputs)
+
+    def peek_at_tile(self, xs: Array, outputs: Array) -> None:
+        """See `peek_at_tile`."""
+        respond_to_tile(self.model, self.weights, xs, outputs)
 
     def memory(self) -> Memory:
         """Return views of the weights and of the state of the model and the rule."""
@@ -257,6 +282,7 @@ def build_engine(
         if corrected and model.recurrent
         else None,
         promise=_OneOutput() if model.n_outputs == 1 and model.linear else None,
+        twins=None,
         weights=blocks.reshape(-1),
         blocks=blocks,
         jacobian=jacobian,

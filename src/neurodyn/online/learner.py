@@ -1,12 +1,12 @@
 """The learner: a model and a rule, fed one sample at a time or in arrays."""
 
-import dataclasses
+from math import nan
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, as_real
+from neurodyn._checks import Array, as_count, as_numbers
 from neurodyn._labels import is_labelled, labelled_like
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
@@ -19,16 +19,15 @@ from neurodyn.online._samples import (
     check_values,
     put_sample,
 )
-from neurodyn.online._session import Record, Session, Setup
+from neurodyn.online._session import Record, Session
+from neurodyn.online._setup import Setup, as_weights, checked_setup
 from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES
 from neurodyn.online.contracts import Model, Rule
 from neurodyn.online.engine import BAD_INPUT, DIVERGED
 from neurodyn.online.memory import Memory, copy_memory, load_memory, memory_of
-from neurodyn.online.rules import RLS, Kalman, Normalized
 from neurodyn.online.scaling import Scaling
 
 _ROWS_BETWEEN_INTERRUPTS = 16384
-_WIDEST_COVARIANCE = 2048
 
 
 class Trace(NamedTuple):
@@ -102,33 +101,8 @@ class Learner:
         weights: ArrayLike | None = None,
         scaling: Scaling | Literal["auto"] | None = "auto",
     ) -> None:
-        if not isinstance(model, Model):
-            raise TypeError(f"model must be a model such as nd.models.FIR(32), not {model!r}.")
-        if rule is None:
-            rule = _default_rule(model)
-        if not isinstance(rule, Rule):
-            raise TypeError(f"rule must be a rule such as nd.rules.RLS(), not {rule!r}.")
-        if feedback is None:
-            feedback = "corrected" if isinstance(rule, Kalman) else "prior"
-        automatic = False
-        if isinstance(scaling, str) and scaling == "auto":
-            automatic = model.scaled and weights is None
-            scaling = Scaling(0, 0, 0, 0) if automatic else None
-        elif not isinstance(scaling, Scaling | None):
-            raise ValueError(f"scaling must be 'auto', None or a Scaling, not {scaling!r}.")
-        real = scaling is not None or not model.allows_complex
-        start = None if weights is None else _as_weights(weights, model, real)
-        self._first_setup = Setup(
-            model,
-            rule,
-            as_count(reuse, "reuse", at_most=10**9),
-            as_real(contraction, "contraction", above=0, at_most=1),
-            as_choice(feedback, "feedback", ("prior", "posterior", "corrected")),
-            start,
-            scaling,
-            automatic,
-            is_complex=start is not None and start.dtype.kind == "c",
-        )
+        options = reuse, contraction, feedback, weights, scaling
+        self._first_setup = checked_setup(model, rule, *options)
         self.reset()
 
     def reset(self) -> None:
@@ -138,12 +112,14 @@ class Learner:
     def _use(self, session: Session) -> None:
         self._session, model = session, session.setup.model
         self._real_only = session.setup.scaling is not None or not model.allows_complex
-        # There are short ways for one real output. Those of `step` are armed when first taken.
+        # There are short ways for one real output. They are armed when first taken.
         self._is_plain = model.n_outputs == 1 and not session.setup.is_complex
         self._x_shape = (model.n_inputs,)
         self._held: Any = None
         self._step_number: Any = None
         self._step_vector: Any = None
+        self._predict_sample: Any = None
+        self._outputs = session.stream.outputs if model.n_outputs > 1 else None
 
     def step(self, x: Any, y: Any) -> Any:
         """Predict `y` from `x`, then learn it, and return the prediction.
@@ -273,16 +249,26 @@ class Learner:
         Given a matrix, predict each row as if it were the next. To run a model with memory along
         a signal without learning, give `run` NaN targets, or pause `adapting`.
         """
-        stream = self._session.stream
-        if put_sample(stream.x, x) and self._session.drivers.predict_stored():
-            return stream.outputs.copy() if len(stream.outputs) > 1 else stream.outputs.item()
+        if self._predict_sample:
+            output = self._predict_sample(self._held, x if isinstance(x, float) else nan, x)
+            if output == output:
+                return output if self._outputs is None else self._outputs.copy()
+        return self._convert_and_predict(x)
+
+    def _convert_and_predict(self, x: Any) -> Any:
+        stream, drivers = self._session.stream, self._session.drivers
+        if put_sample(stream.x, x):
+            self._held, self._predict_sample = drivers.held, drivers.predict_sample
+            if (output := self._predict_sample(self._held, nan, stream.x)) == output:
+                return output if self._outputs is None else self._outputs.copy()
         model = self._session.setup.model
         array = as_numbers(() if x is None else x, "x", real=self._real_only)
         shaped = as_rows if array.ndim == 2 else as_row
         rows = shaped(array, "x", model.n_inputs, real=self._real_only)
         session = self._session_for(rows)
         outputs = np.empty((len(rows), model.n_outputs), session.dtype)
-        if not session.drivers.predict(np.ascontiguousarray(rows, session.dtype), outputs):
+        predict = session.predict if array.ndim == 2 else session.drivers.predict
+        if not predict(np.ascontiguousarray(rows, session.dtype), outputs):
             check_values(array, "x")
         if array.ndim == 2:
             return _indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
@@ -315,7 +301,7 @@ class Learner:
 
     @weights.setter
     def weights(self, weights: ArrayLike) -> None:
-        array = _as_weights(weights, self.model, self._real_only)
+        array = as_weights(weights, self.model, self._real_only)
         if self._session.setup.automatic and not self._session.stream.engine.n_recorded[0]:
             raise ValueError("No scaling has been chosen yet; give weights= to Learner instead.")
         self._use(self._session_for(array))
@@ -357,8 +343,8 @@ class Learner:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "first_setup": _fields(self._first_setup),
-            "setup": _fields(self._session.setup),
+            "first_setup": self._first_setup.fields(),
+            "setup": self._session.setup.fields(),
             "memory": copy_memory(self._session.memory()),
         }
 
@@ -371,26 +357,8 @@ class Learner:
         self._use(session)
 
 
-def _default_rule(model: Model) -> Rule:
-    width = len(model.initial_weights()) // (model.n_outputs if model.separable else 1)
-    if width > _WIDEST_COVARIANCE:
-        return Normalized()
-    return RLS() if model.linear else Kalman()
-
-
-def _fields(setup: Setup) -> dict[str, Any]:
-    return {field.name: getattr(setup, field.name) for field in dataclasses.fields(setup)}
-
-
 def _indexed_like(values: Array, inputs: Any) -> Any:
     """Give predictions the index of pandas inputs, but not their names."""
     if is_labelled(inputs):
         return labelled_like(values, inputs.index.to_frame().iloc[:, :0])
     return values
-
-
-def _as_weights(weights: ArrayLike, model: Model, real: bool) -> Array:
-    array, size = as_finite(weights, "weights", real=real), len(model.initial_weights())
-    if array.shape != (size,):
-        raise ValueError(f"weights has shape {array.shape}, but the model has {size} weights.")
-    return array.copy()

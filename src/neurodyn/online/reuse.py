@@ -139,6 +139,7 @@ def with_reuse(engine: Engine, reuse: int, contraction: float, feeds_back: bool)
     constrained = hasattr(engine.model, "constrain")
     closed_form = engine.linear and engine.errors.shape[1] == 1 and not constrained
     return engine._replace(
+        twins=None,
         reuse=Reuse(
             repeats=reuse - 1,
             contraction=contraction,
@@ -147,5 +148,5 @@ def with_reuse(engine: Engine, reuse: int, contraction: float, feeds_back: bool)
             first_weights=np.zeros_like(engine.weights),
             spare=np.zeros_like(engine.weights),
             posterior=np.zeros_like(engine.fed_back),
-        )
+        ),
     )

@@ -54,7 +54,8 @@ class Scaling:
     @classmethod
     def spanning(cls, xs: Array, ys: Array) -> "Scaling":
         """Return the scaling that puts the inputs inside [-1, 1] and standardises the targets."""
-        middle, radius = _middle_and_radius(xs.min(axis=0), xs.max(axis=0))
+        columns = np.asfortranarray(xs)  # NumPy is slow to reduce short rows
+        middle, radius = _middle_and_radius(columns.min(axis=0), columns.max(axis=0))
         return cls(middle, _RANGE_MARGIN * radius, *_mean_and_deviation(ys))
 
     def covering(self, other: "Scaling") -> "Scaling":
@@ -82,6 +83,7 @@ def _middle_and_radius(lowest: ArrayLike, highest: ArrayLike) -> tuple[Array, Ar
 
 
 def _mean_and_deviation(columns: Array) -> tuple[Array, Array]:
+    columns = np.asfortranarray(columns)
     known = ~np.isnan(columns)
     count = np.maximum(known.sum(axis=0), 1)
     # Measuring from a member of the column gives a constant one a deviation of exactly zero.

@@ -8,8 +8,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel
-from neurodyn._simd import dot, squared
-from neurodyn.online.contracts import Layout, recover, repeat, update
+from neurodyn._simd import dot, multiply, squared
+from neurodyn.online._twins import follow, must_part
+from neurodyn.online.contracts import Layout, call_if_present, recover, repeat, update
 from neurodyn.online.memory import Memory, memory_of
 
 _FEWEST_SAMPLES = 4  # a scale taken from fewer is too often far too small
@@ -29,17 +30,32 @@ class _Columns(NamedTuple):
     centres: Array
     variances: Array
     origin: Array  # `Layout.start`, shared with the inner rule and moved to the first centre
-    reciprocals: Array  # of the scales
+    scales: Array
+    reciprocals: Array
     row: Array
 
     def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         _measure(self, block, jacobian[0])
-        _enter(self, block, weights, jacobian[0])
+        _fill_row(self, block, jacobian[0])
+        _enter(self, block, weights)
         update(self.inner, block, weights, self.row, errors)
         _leave(self, block, weights)
 
+    def common(self) -> list[Array]:
+        inner = call_if_present(self.inner, "common") or []
+        return [self.counts, self.centres, self.variances, *inner]
+
+    def must_part(self) -> bool:
+        return self.counts[0] == 0 or must_part(self.inner)
+
+    def follow(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        _enter(self, 0, weights)
+        follow(self.inner, block, weights, self.row, errors)
+        _leave(self, 0, weights)
+
     def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
-        _enter(self, block, weights, jacobian[0])
+        _fill_row(self, block, jacobian[0])
+        _enter(self, block, weights)
         repeat(self.inner, block, weights, self.row, errors)
         _leave(self, block, weights)
 
@@ -131,27 +147,31 @@ def _deviation(value: Any, centre: Any) -> Any:
 
 
 @kernel
-def _enter(rule: _Columns, block: int, weights: Array, x: Array) -> None:
-    """Fill `row`, and change the weights so that they give the same output for it."""
+def _fill_row(rule: _Columns, block: int, x: Array) -> None:
     centres, variances = rule.centres[block], rule.variances[block]
-    if rule.bias:
-        weights[-1] += dot(weights, centres, len(centres))
     for j in range(len(centres)):
         rule.row[0, j] = _deviation(x[j], centres[j])
     if rule.running:
         ready = rule.counts[block] >= _FEWEST_SAMPLES
         for j in range(len(centres)):
-            scale = math.sqrt(variances[j]) if variances[j] > 0 else 1.0
+            rule.scales[j] = scale = math.sqrt(variances[j]) if variances[j] > 0 else 1.0
             rule.reciprocals[j] = reciprocal = 1.0 / scale
             rule.row[0, j] *= ready * reciprocal
-            weights[j] *= scale
+
+
+@kernel
+def _enter(rule: _Columns, block: int, weights: Array) -> None:
+    """Change the weights so that they give the same output for `row`."""
+    if rule.bias:
+        weights[-1] += dot(weights, rule.centres[block], len(rule.scales))
+    if rule.running:
+        multiply(weights, rule.scales, len(rule.scales))
 
 
 @kernel
 def _leave(rule: _Columns, block: int, weights: Array) -> None:
     if rule.running:
-        for j in range(len(rule.reciprocals)):
-            weights[j] *= rule.reciprocals[j]
+        multiply(weights, rule.reciprocals, len(rule.scales))
     if rule.bias:
         weights[-1] -= dot(weights, rule.centres[block], len(rule.reciprocals))
 
@@ -187,6 +207,7 @@ def _wrap(inner: Any, layout: Layout, *, running: bool) -> _Columns:
         centres=np.zeros(shape, layout.dtype),
         variances=np.zeros(shape),
         origin=layout.start,
+        scales=np.ones(shape[1]),
         reciprocals=np.ones(shape[1]),
         row=np.ones((1, layout.width), layout.dtype),
     )

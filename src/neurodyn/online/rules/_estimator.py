@@ -65,6 +65,7 @@ class Estimator(NamedTuple):
     silence: Array
     gradient: Array
     gain: Array
+    variance: Array  # of the last error
 
     def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         """Let time pass, then take in the rows one after another."""
@@ -84,7 +85,8 @@ class Estimator(NamedTuple):
             if noise == 0:
                 continue
             copy(self.gradient, jacobian[row], width)
-            step = errors[row] / absorb(columns, diagonal, self.gradient, noise, self.gain)
+            self.variance[0] = absorb(columns, diagonal, self.gradient, noise, self.gain)
+            step = errors[row] / self.variance[0]
             add_scaled(weights, step, self.gain, width)
             for later in range(row + 1, len(errors)):
                 errors[later] -= step * dot(jacobian[later], self.gain, width)
@@ -92,6 +94,24 @@ class Estimator(NamedTuple):
             _manage_prior(self, block, weights)
         elif self.process_noise > 0 or self.drift > 0:
             _add_process_noise(self, block)
+
+    def common(self) -> list[Array]:
+        """Return the state that outputs with the same features can share."""
+        return [self.age, self.silence, self.diagonal, self.units, self.prior, self.columns]
+
+    def must_part(self) -> bool:
+        """Tell whether P could now depend on the errors or the weights, or the gain be lost."""
+        apart = self.noise == 0 or self.process_noise + self.drift > 0 or self.age[0] <= self.youth
+        if self.ceiling == 0 and self.forgetting < 1:
+            safe = self.forgetting / (2 * _UNIT_GROWTH * _MOST_INFORMATION)  # below any ceiling
+            for j in range(self.units.shape[1]):
+                apart |= not 0 < self.diagonal[0, j] * self.units[0, j] < safe
+        return apart
+
+    def follow(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        """Apply the gain of the first block."""
+        if _measure(self, block, jacobian, errors):
+            add_scaled(weights, errors[0] / self.variance[0], self.gain, len(weights))
 
     def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         """Apply the gain again. Updating P too would count the sample twice."""
@@ -276,6 +296,7 @@ def start_estimator(
         silence=np.zeros(n_blocks, np.int64),
         gradient=aligned_zeros(padded(width), layout.dtype),
         gain=aligned_zeros(padded(width), layout.dtype),
+        variance=np.ones(1),
     )
     # A covariance or process noise that the user gives is meant for the weights as they stand.
     return on_centred_columns(estimator, layout) if managed and not process_noise else estimator
