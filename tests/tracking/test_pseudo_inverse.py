@@ -103,3 +103,16 @@ def test_glide_matches_the_reference_values_of_the_thesis_example(activation, ex
     X = nd.PseudoInverseTracker(x0=x0, activation=activation, gain=1.0).run(ts, J)
     errors = norm(X - exact, axis=(1, 2))[[25, 50, 100, 200]]
     np.testing.assert_allclose(errors, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("n_links", [2, 3])
+@pytest.mark.parametrize("tall", [False, True])
+@pytest.mark.parametrize("step", [0.001, 0.05])
+def test_an_arm_that_straightens_between_two_samples_is_flagged(n_links, tall, step):
+    bend = np.arange(-1, 1, step) + 0.37 * step
+    headings = 0.3 + bend[:, None] * np.arange(n_links)
+    J = np.stack([-np.sin(headings), np.cos(headings)], axis=1) @ np.tri(n_links)
+    tracker = nd.PseudoInverseTracker()
+    with pytest.warns(nd.SingularityWarning, match="damping would smooth it"):
+        tracker.run(bend, J.mT if tall else J)
+    assert np.flatnonzero(tracker.report.crossed).tolist() == [np.argmax(bend > 0)]

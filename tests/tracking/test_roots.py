@@ -214,3 +214,14 @@ def test_own_equation_reports_a_vanished_root_and_passes_on_its_own_errors():
     assert tracker.step(4) == pytest.approx(5)
     with pytest.raises(ValueError, match="residual has 2 entries, but X has 1"):
         nd.EquationTracker(lambda t, x: [x, x], guess=0.0).step(0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_riccati_with_one_input_for_many_unstable_modes(seed):
+    rng = np.random.default_rng(seed)
+    A, B = rng.standard_normal((18, 18)), rng.standard_normal((18, 1))
+    expected = scipy.linalg.solve_continuous_are(A, B, np.eye(18), 1.0)
+    assert norm(expected) > 1e6
+    X = nd.RiccatiTracker().run([0, 1, 2], A, B, np.eye(18), 1.0)
+    assert norm(X - expected) < 1e-4 * norm(expected)
+    assert np.linalg.eigvals(A - B @ B.T @ X[-1]).real.max() < 0

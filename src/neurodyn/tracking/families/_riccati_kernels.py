@@ -38,11 +38,12 @@ _NEGLIGIBLE_STEP, _WORST_FLOOR = 1e-10, 1e-7
 
 
 class Room(NamedTuple):
-    """Scratch for n states and p inputs. The first four are n×n, n×p, n×p and p×p."""
+    """Scratch for n states and p inputs. `square` is n×n, `small` p×p, and those between n×p."""
 
     square: Array
     tall: Array
     quotient: Array
+    gain: Array
     small: Array
     pivots: Array
     sides: Sides
@@ -52,9 +53,10 @@ class Room(NamedTuple):
 
 def new_room(n: int, p: int, dtype: Any, *, continuous: bool) -> Room:
     """Return the scratch of an equation of this size."""
-    square, tall, quotient, small = (np.zeros(s, dtype) for s in [(n, n), (n, p), (n, p), (p, p)])
+    matrices = (np.zeros(shape, dtype) for shape in [(n, n), (n, p), (n, p), (n, p), (p, p)])
+    square, tall, quotient, gain, small = matrices
     return Room(
-        square, tall, quotient, small, np.zeros(p + 1, np.int32), new_sides(n, n, dtype),
+        square, tall, quotient, gain, small, np.zeros(p + 1, np.int32), new_sides(n, n, dtype),
         new_spectrum(n, dtype), new_doubling(n, dtype, continuous=continuous),
     )  # fmt: skip
 
@@ -75,16 +77,22 @@ class Continuous(NamedTuple):
         return _scale(sample) if _divide_by_weight(self.room, sample) else np.nan, True
 
     def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
-        half_closed = self.room.square
-        _feed_back(self.room, sample, X, 0.5, half_closed)
+        room = self.room
+        # X B can be far smaller than X, so X times the closed loop would round far more coarsely.
+        product(room.tall, X, sample[1])
+        product(room.gain, X, room.quotient)
         assign(E, sample[2], 0.5)
-        add_product(E, X, half_closed, 1.0)
+        add_product(E, X, sample[0], 1.0)
+        multiply(E, room.gain, room.tall, -0.5, 1.0, PLAIN, ADJOINT)
         add_adjoint(E, 1.0)
         return True
 
     def close_loop(self, sample: Sample, X: Array) -> bool:
-        regular = _divide_by_weight(self.room, sample)
-        _feed_back(self.room, sample, X, 1.0, self.room.doubling.A)
+        room = self.room
+        regular = _divide_by_weight(room, sample)
+        product(room.tall, X, sample[1])
+        assign(room.doubling.A, sample[0], 1.0)
+        multiply(room.doubling.A, room.quotient, room.tall, -1.0, 1.0, PLAIN, ADJOINT)
         return regular
 
     def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
@@ -153,14 +161,6 @@ def _divide_by_cost(room: Room, sample: Sample, X: Array) -> bool:
     multiply(room.small, sample[1], room.tall, 1.0, 1.0, ADJOINT, PLAIN)
     assign(room.quotient, room.tall, 1.0)
     return divide_right(room.quotient, room.small, room.pivots)
-
-
-@kernel
-def _feed_back(room: Room, sample: Sample, X: Array, share: float, out: Array) -> None:
-    """Set ``out = A − share * B R⁻¹ Bᴴ X``, after `_divide_by_weight`."""
-    product(room.tall, X, sample[1])
-    assign(out, sample[0], 1.0)
-    multiply(out, room.quotient, room.tall, -share, 1.0, PLAIN, ADJOINT)
 
 
 @kernel

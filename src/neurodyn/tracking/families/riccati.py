@@ -98,8 +98,9 @@ def _solve(kernels: Any, *arrays: Array) -> Array:
                 out[k] = _polished(start(A, B, Q, R), (A, B, Q, R), kernels)
         except ValueError:  # SciPy gives this, or its subclass LinAlgError
             raise SingularEquationError(
-                "The Riccati equation has no stabilising solution: B cannot move an unstable mode "
-                "of A, or the closed loop has a mode on the stability boundary."
+                "The Riccati equation has no stabilising solution that float64 can resolve: B "
+                "moves an unstable mode of A too little or not at all, or the closed loop has a "
+                "mode on the stability boundary."
             ) from None
     return np.zeros(len(out), np.int8)
 

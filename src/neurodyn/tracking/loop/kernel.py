@@ -198,8 +198,11 @@ def _passed_a_pole(history: History, now: float, X: Array, side: Array, last_sid
     if last_side.size == 0 or history.cursor[0]["count"] < 2:
         return False
     last, before = slot(history, 0), slot(history, 1)
-    if not cosine(X, history.values[last]) < -0.7:
+    # Below a pseudo-inverse lie further rows, which grow faster and keep their sign.
+    rows = side.size // X.shape[1]
+    previous = history.values[last][:rows]
+    if not cosine(X[:rows], previous) < -0.7:
         return False
-    growth = norm(history.values[last]) * reciprocal(norm(history.values[before])) - 1.0
+    growth = norm(previous) * reciprocal(norm(history.values[before][:rows])) - 1.0
     reach = (now - history.times[last]) / (history.times[last] - history.times[before])
     return growth * reach > 0.4 and cosine(side, last_side) > 0.7
