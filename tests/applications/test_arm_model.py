@@ -47,6 +47,15 @@ def test_a_table_may_name_its_units(tmp_path):
     assert_allclose([arm.speed_max, arm.q_max], [[np.pi, np.pi / 2], [2, 2]])
 
 
+@pytest.mark.parametrize(("unit", "words"), [("deg", "joint 2 slides"), ("mm", "joint 1 turns")])
+def test_a_limit_is_not_converted_from_a_unit_that_its_joint_lacks(tmp_path, unit, words):
+    path = tmp_path / "scara.csv"
+    path.write_text(f"a,alpha,d,prismatic,q_max_{unit}\n0.3,0,0,0,130\n0,0,0,1,200\n")
+    with pytest.raises(ValueError, match=words):
+        Arm.from_table(path, convention="standard")
+    assert_allclose(Arm.from_table(path, convention="standard", q_max=[2, 0.2]).q_max, [2, 0.2])
+
+
 @pytest.mark.parametrize(
     ("header", "words"),
     [("a,alpha,d,qmax", "column 'qmax'"), ("a,alpha,theta,joint", "no column for d")],

@@ -16,6 +16,7 @@ _COLUMN = re.compile(
     r"(a|alpha|d|theta|prismatic|q_min|q_max|speed_max|qdot_max)(?:_(m|mm|rad|deg)(?:_s)?)?"
 )
 _IN_SI = {"mm": 1e-3, "deg": math.pi / 180}
+_LIMITS = ("q_min", "q_max", "speed_max")
 _LABELS = ("joint", "link", "name")
 
 
@@ -50,11 +51,11 @@ def dh_chain(
     return Chain(links, columns["prismatic"] == 1)
 
 
-def read_dh_table(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return the columns of a file as arguments for `Arm.from_dh`, in metres and radians."""
+def read_dh_table(path: str | os.PathLike[str], options: dict[str, Any]) -> dict[str, Any]:
+    """Return arguments for `Arm.from_dh`: a file's columns in metres and radians, and `options`."""
     from neurodyn.io import read_table
 
-    table, columns = read_table(path), {}
+    table, columns, limits = read_table(path), {}, {}
     for name in table.names:
         if name.lower() in _LABELS:
             continue
@@ -68,8 +69,19 @@ def read_dh_table(path: str | os.PathLike[str]) -> dict[str, Any]:
         if argument in columns:
             raise ValueError(f"{path} has two columns for {argument}.")
         columns[argument] = table.values(name)[:, 0] * _IN_SI.get(match[2], 1.0)
+        if argument in _LIMITS and argument not in options and match[2] in _IN_SI:
+            limits[name] = match[2]
     if missing := [name for name in ("a", "alpha", "d") if name not in columns]:
         raise ValueError(f"{path} has no column for {', '.join(missing)}.")
+    columns |= options
+    sliding = per_joint(columns.get("prismatic", False), "prismatic", len(table)) == 1
+    for name, unit in limits.items():
+        for k in np.flatnonzero(sliding != (unit == "mm")):
+            raise ValueError(
+                f"{path} gives {name} in {unit}, but joint {k + 1} "
+                f"{'slides' if sliding[k] else 'turns'}. Give such a column in metres and radians, "
+                "with no unit in its name."
+            )
     return columns
 
 

@@ -120,7 +120,7 @@ class Arm:
 
         A column's name may end in its unit, as in ``a_mm`` or ``speed_max_deg_s``.
         """
-        return cls.from_dh(convention=convention, **{**read_dh_table(path), **options})
+        return cls.from_dh(convention=convention, **read_dh_table(path, options))
 
     def _set_up(self, chain: Chain, q_min: Any, q_max: Any, speed_max: Any) -> None:
         self.chain, self.functions = chain, None
