@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,6 +33,19 @@ def test_identify_then_simulate(cli, tmp_path):
     assert list(pd.read_csv("run.csv")) == ["time", "Level_simulated"]
     unscored = cli("simulate", "plant.npz", "inputs.csv", "--out", "-", "--plot", "run.png")
     assert np.array(unscored.out.split()[1:], float) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("n_measured", [0, 10])
+def test_outputs_that_are_too_few_to_score_still_set_the_start(cli, linear_model, n_measured):
+    nd.save(linear_model, "plant.npz")
+    u, y = (signal[100 if n_measured else 0 :] for signal in linear_plant(300))
+    pd.DataFrame({"u": pd.Series(u), "y": pd.Series(y[:n_measured])}).to_csv(
+        "plan.csv", index=False
+    )
+    outcome = cli("simulate", "plant.npz", "plan.csv", "--out", "run.csv", "--plot", "run.svg")
+    assert f"started from {'the first measurements' if n_measured else 'rest'}" in outcome.out
+    assert pd.read_csv("run.csv")["y_simulated"].to_numpy() == pytest.approx(y, abs=1e-5)
+    assert "Free run on plan.csv" in Path("run.svg").read_text()
 
 
 def test_several_files_are_separate_experiments(cli):

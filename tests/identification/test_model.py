@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import expm
 from scipy.signal import lfilter
@@ -145,3 +146,30 @@ def test_saved_and_pickled_models_behave_the_same(duffing_model, duffing_test, t
 def test_bad_input_is_refused_with_its_cause(linear_model, call, message):
     with pytest.raises(ValueError, match=message):
         call(linear_model)
+
+
+def test_an_operating_point_is_matched_by_name():
+    u = pd.DataFrame(np.random.default_rng(0).standard_normal((200, 2)), columns=["a", "b"])
+    y = lfilter([0, 0.5], [1, -0.5], u["a"] - 2 * u["b"])
+    model = nd.identify(u, y, structure="linear", order=1, workers=1)
+    point = pd.Series({"b": 0.25, "other": 7.0, "a": 1.0})
+    for given in point, point.to_frame().T, pd.Series([1.0, 0.25]):
+        assert model.linearize(given).y == pytest.approx([0.5], abs=1e-5)
+
+
+def test_outputs_from_other_times_than_the_inputs_are_refused(linear_model):
+    u, y = map(pd.Series, linear_plant(100))
+    with pytest.raises(ValueError, match="u and y_init have different indexes"):
+        linear_model.simulate(u[20:], y[:20])
+    with pytest.raises(ValueError, match="u and y have different indexes"):
+        linear_model.predict(u[:-1], y[1:])
+    assert linear_model.simulate(u[20:], y[20:40]).to_numpy() == pytest.approx(y[20:], abs=1e-5)
+
+
+def test_an_index_that_breaks_the_sample_time_gives_a_warning(linear_model):
+    u = pd.Series(linear_plant(100)[0], pd.date_range("2025-01-01", periods=100, freq="100ms"))
+    linear_model.simulate(u)
+    with pytest.warns(nd.AccuracyWarning, match=r"moves by 0\.2, but the model"):
+        linear_model.simulate(u[::2])
+    with pytest.warns(nd.AccuracyWarning, match="must rise evenly, but at row 40"):
+        linear_model.simulate(u.drop(u.index[40]))

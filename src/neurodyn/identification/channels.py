@@ -8,8 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from neurodyn._checks import Array, as_finite
+from neurodyn._labels import is_labelled
 from neurodyn.errors import warn_caller
-from neurodyn.identification.records import Record, as_signal, check_lengths, labels_of
+from neurodyn.identification.records import (
+    Record,
+    as_signal,
+    check_indexes,
+    check_lengths,
+    labels_of,
+)
 
 # A fresh draw of the training signal passes its extremes by a little, and is no extrapolation.
 _RANGE_MARGIN = 0.1
@@ -71,7 +78,9 @@ class Channels:
         return signal
 
     def level(self, value: Any, name: str) -> Array:
-        """Return a user's constant value for each channel."""
+        """Return a user's constant value for each channel, picked by name as in `match`."""
+        if is_labelled(value):
+            value = self.match(value.to_frame().T if value.ndim == 1 else value, name)
         level = as_finite(value, name, real=True).flatten()
         if len(level) != len(self.names):
             raise ValueError(f"{name} must give one value for each of {', '.join(self.names)}.")
@@ -161,7 +170,9 @@ class Wiring:
     def match(self, u: Any, y: Any) -> Record:
         """Return a user's record as the model's channels."""
         record = Record(self.inputs.match(u, "u"), self.outputs.match(y, "y", missing=True))
-        return check_lengths(record, "u", "y")
+        check_lengths(record, "u", "y")
+        check_indexes(u, y, "u", "y")
+        return record
 
     def drive(self, u: Array) -> Array:
         """Return what the networks are fed, if the plant was at rest until now."""

@@ -19,7 +19,7 @@ from neurodyn.identification.linearization import Linearization
 from neurodyn.identification.lockstep import Lockstep
 from neurodyn.identification.members import Member, equilibrium
 from neurodyn.identification.observer import with_disturbances
-from neurodyn.identification.records import Record, is_several
+from neurodyn.identification.records import Record, check_indexes, is_several, warn_of_spacing
 from neurodyn.identification.report import Report
 from neurodyn.identification.residuals import Residuals, correlate_residuals
 from neurodyn.networks import CanonicalForm, Network
@@ -118,7 +118,8 @@ class FittedModel:
         Warns
         -----
         AccuracyWarning
-            If the input or the output leaves the range of the training data.
+            If the input or the output leaves the range of the training data, or if `u` has an
+            index of times that does not keep the model's sample time.
 
         Raises
         ------
@@ -133,6 +134,7 @@ class FittedModel:
             known = outputs.standardise(outputs.match(y_init, "y_init", missing=True))
         if len(known) > len(inputs):
             raise ValueError(f"y_init has {len(known)} samples, more than the {len(inputs)} of u.")
+        check_indexes(u, y_init, "u", "y_init")
         drive, skip = self.wiring.drive(inputs), self.wiring.unexplained(len(known))
 
         def run(first: int, last: int) -> Array:
@@ -273,6 +275,8 @@ class FittedModel:
         self.wiring.outputs.warn_outside(outputs, "simulated output")
         if not is_labelled(template):
             return outputs[:, 0] if self.flat_output else outputs
+        if self.sample_time:
+            warn_of_spacing(template, self.sample_time)
         frame = sys.modules["pandas"].DataFrame(outputs, template.index, self.output_names)
         return frame.iloc[:, 0] if self.flat_output else frame
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from neurodyn._checks import Array, as_numbers, check_finite
 from neurodyn._labels import is_labelled
+from neurodyn.errors import warn_caller
 
 # Stamps printed to a few digits are uneven by far less than a lost sample would make them.
 _STAMP_TOLERANCE = 0.25
+_SAME_STEP = 1.01
 
 
 class Record(NamedTuple):
@@ -61,8 +63,7 @@ def as_records(u: Any, y: Any) -> list[Record]:
     for (u_name, each_u), (y_name, each_y) in zip(inputs.items(), outputs.items(), strict=True):
         record = Record(as_signal(each_u, u_name), as_signal(each_y, y_name, missing=True))
         check_lengths(record, u_name, y_name)
-        if is_labelled(each_u) and is_labelled(each_y) and not each_u.index.equals(each_y.index):
-            raise ValueError(f"{u_name} and {y_name} have different indexes; align them first.")
+        check_indexes(each_u, each_y, u_name, y_name)
         records.append(record)
         for name, signal, first in zip((u_name, y_name), record, records[0], strict=True):
             if signal.shape[1] != first.shape[1]:
@@ -80,6 +81,14 @@ def check_lengths(record: Record, u_name: str, y_name: str) -> Record:
             "the same length, with samples along the first axis."
         )
     return record
+
+
+def check_indexes(u: Any, y: Any, u_name: str, y_name: str) -> None:
+    """Refuse pandas objects unless `y` stands on the first rows of `u`, or on all of them."""
+    if is_labelled(u) and is_labelled(y) and not y.index.equals(u.index[: len(y)]):
+        raise ValueError(
+            f"{u_name} and {y_name} have different indexes; align them from their first sample on."
+        )
 
 
 def channel_names(signals: Any, name: str, count: int) -> tuple[str, ...]:
@@ -106,10 +115,23 @@ def sample_time_of(signals: dict[str, Any]) -> float | None:
     steps = {name: step for name, each in signals.items() if (step := _index_step(each, name))}
     if not steps:
         return None
-    if max(steps.values()) > 1.01 * min(steps.values()):
+    if max(steps.values()) > _SAME_STEP * min(steps.values()):
         listed = ", ".join(f"{name} every {step:g}" for name, step in steps.items())
         raise ValueError(f"The experiments must share one sample time, but have {listed}.")
     return next(iter(steps.values()))
+
+
+def warn_of_spacing(u: Any, sample_time: float) -> None:
+    """Warn if `u` has a pandas index of times that a model with this sample time does not keep."""
+    try:
+        step = _index_step(u, "u")
+    except ValueError as error:
+        return warn_caller(str(error))
+    if step and max(step, sample_time) > _SAME_STEP * min(step, sample_time):
+        warn_caller(
+            f"The index of u moves by {step:g}, but the model takes each row as {sample_time:g} "
+            "later. Resample u, or give an array if only the units differ."
+        )
 
 
 def _index_step(signal: Any, name: str) -> float | None:

@@ -81,5 +81,5 @@ def _correlations(panel: Any, lags: Array, values: Array, band: float) -> None:
 
 
 def _times(count: int, sample_time: float | None, panel: Any) -> Array:
-    panel.set_xlabel("time" if sample_time else "sample")
+    panel.set_xlabel("time since the first sample" if sample_time else "sample")
     return np.arange(count) * (sample_time or 1)

@@ -29,6 +29,8 @@ def command(
     plot: Annotated[Path | None, Option(help="Draw the response, beside any measurements.")] = None,
 ) -> None:
     """Run a saved model on a table of inputs, and score it if the outputs are there too."""
+    import numpy as np
+
     from neurodyn import io
     from neurodyn.identification import FittedModel, compare
     from neurodyn.io.recordings import common_sample_time, read_recording
@@ -41,30 +43,39 @@ def command(
         canvas.check_figure_path(plot)
     fitted, table = io.load(model, expected=FittedModel), io.read_table(file)
     names, present = fitted.output_names, {name.casefold() for name in table.names}
-    if not outputs and present >= {name.casefold() for name in names}:
+    absent = [name for name in names if name.casefold() not in present]
+    if not (outputs or absent):
         outputs = list(names)
     recording = read_recording(table, inputs or fitted.input_names, outputs or [], time)
     common_sample_time({str(model): fitted.sample_time, file: recording.sample_time})
 
-    if recording.y is not None:
-        comparison = compare(fitted, recording.u, recording.y, n_init=init, horizon=horizon)
+    y, comparison = recording.y, None
+    if y is not None and (horizon is not None or np.isfinite(y[init:]).any(axis=0).all()):
+        comparison = compare(fitted, recording.u, y, n_init=init, horizon=horizon)
         response, scores = comparison.simulated, comparison.summary()
     elif horizon is not None:
         raise ValueError("--horizon needs measured outputs; name their columns with --output.")
     else:
-        response = fitted.simulate(recording.u).reshape(len(table), -1)
-        scores = "It started from rest. There are no measured outputs to score it on."
+        head = None if y is None else y[:init]
+        response = fitted.simulate(recording.u, head).reshape(len(table), -1)
+        at_rest = head is None or np.isnan(head).all()
+        lack = f"a column for {', '.join(absent)}"
+        if y is not None:
+            lack = f"measurements of every output after the first {init} samples (--init)"
+        start = "rest" if at_rest else "the first measurements"
+        scores = f"It started from {start}. A score would need {lack}."
     if out:
         suffix = "simulated" if horizon is None else "predicted"
         columns = {f"{name}_{suffix}": each for name, each in zip(names, response.T, strict=True)}
         rate = table.rate or (1 / fitted.sample_time if fitted.sample_time else None)
         io.write_table(out, recording.stamps | columns, rate=rate)
-    if plot and recording.y is not None:
-        canvas.save_figure(identification.comparison_figure(comparison), plot)
-    elif plot:
-        canvas.save_figure(
-            identification.response_figure(response, names, fitted.sample_time), plot
-        )
     kind = "Free run" if horizon is None else f"Prediction {horizon} ahead"
+    if plot:
+        if comparison:
+            figure = identification.comparison_figure(comparison)
+        else:
+            figure = identification.response_figure(response, names, fitted.sample_time)
+        figure.suptitle(canvas.plain(f"{kind} on {Path(table.source).name}"))
+        canvas.save_figure(figure, plot)
     stream = sys.stderr if out == "-" else sys.stdout
     print(f"{kind} on {len(table):,} samples of {table.source}:\n{scores}", file=stream)
