@@ -36,6 +36,8 @@ class Workers:
     """
 
     def __init__(self, workers: int | str | None = None, *, processes: bool = False) -> None:
+        if isinstance(workers, str) and ":" not in workers:
+            workers = _as_number(workers)
         if isinstance(workers, str):
             self._settings: dict[str, Any] = {"n_jobs": -1}
         else:
@@ -84,3 +86,13 @@ class Workers:
 def _run_job(function: Callable[[Job], Result], job: Job) -> Result:
     with single_threaded_blas():
         return function(job)
+
+
+def _as_number(workers: str) -> int:
+    try:
+        return int(workers)
+    except ValueError:
+        raise ValueError(
+            "workers must be a number of local cores, or a Dask scheduler's address such as "
+            f"tcp://host:8786, but it is {workers!r}."
+        ) from None

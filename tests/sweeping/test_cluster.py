@@ -10,6 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import neurodyn as nd
+from neurodyn._parallel import Workers
 
 distributed = pytest.importorskip("distributed")
 
@@ -66,6 +67,11 @@ def test_a_job_that_kills_every_worker_loses_only_its_own_row(cluster):
             workers=cluster.scheduler_address,
         )
     assert result.table["result"].dropna().tolist() == [0, 2, 3]
+
+
+def test_workers_that_are_neither_number_nor_address_are_refused_at_once():
+    with pytest.raises(ValueError, match=r"workers must be a number .* but it is 'two'"):
+        Workers("two")
 
 
 def test_an_address_where_no_scheduler_answers_is_named(cli, monkeypatch, tmp_path):

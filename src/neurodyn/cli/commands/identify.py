@@ -82,7 +82,7 @@ def command(
             members=members,
             time_budget=time_budget,
             sample_time=step if sample_time is None else sample_time,
-            workers=int(workers) if workers and workers.lstrip("-").isdigit() else workers,
+            workers=workers,
             progress=report,
         )
     # The model is safe on disk before a test record has the chance to blow it up.

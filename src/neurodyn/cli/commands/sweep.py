@@ -84,11 +84,10 @@ def command(
     if models:
         models.mkdir(parents=True, exist_ok=True)
 
-    where = int(workers) if workers and workers.lstrip("-").isdigit() else workers
     try:
         with progress("Sweeping", 1.0) as report, warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"[\d,]+ of [\d,]+ jobs")  # told below, if need be
-            result = sweep(plan.job, plan.settings, workers=where, journal=kept, progress=report)
+            result = sweep(plan.job, plan.settings, workers=workers, journal=kept, progress=report)
     except KeyboardInterrupt:
         if kept:
             print(f"The finished rows are in {kept}; run this again to go on.", file=sys.stderr)
