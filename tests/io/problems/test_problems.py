@@ -77,6 +77,13 @@ def test_every_family_from_a_file_matches_scipy(toml, equation, solve):
     assert_allclose(glide.X[10:], expected[10:], atol=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("matrices", "X"), [('q = 2\nA = "q"\nB = 1\nC = 6', 2), ("A = 2\nb = 6", 3)]
+)
+def test_a_small_letter_is_a_helper_or_a_coefficient_as_fits(toml, matrices, X):
+    assert_allclose(read_problem(toml(f"{TIME}[matrices]\n{matrices}")).track().X, X)
+
+
 def test_own_equation_follows_the_root_near_its_start(toml):
     path = toml(f'residual = "X @ X - (1 + t) * Q"\n{TIME}{MATRICES}[tracker]\nx0 = "-eye(2)"')
     track = read_problem(path, deadline=0.2).track()

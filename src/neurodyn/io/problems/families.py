@@ -43,12 +43,16 @@ def choose_family(equation: object, names: Collection[str]) -> Family:
     if equation is not None:
         name = str(equation).lower().replace("_", "-").replace("generalised", "generalized")
         return FAMILIES[as_choice(name, "equation", FAMILIES)]
-    letters = {letter for family in FAMILIES.values() for letter in family.coefficients}
-    present = {name.upper() for name in names} & letters
-    fitting = [name for name, family in FAMILIES.items() if set(family.coefficients) == present]
+    # A small letter is a coefficient, as in A x = b, unless only the capitals make an equation.
+    fitting = _families_with({name.upper() for name in names}) or _families_with(set(names))
     if len(fitting) != 1:
         raise ValueError(
             f"The matrices {', '.join(names) or '(none)'} do not say which equation to solve; "
             f"set equation (--equation) to one of {', '.join(fitting or FAMILIES)}."
         )
     return FAMILIES[fitting[0]]
+
+
+def _families_with(names: set[str]) -> list[str]:
+    present = names & {letter for family in FAMILIES.values() for letter in family.coefficients}
+    return [name for name, family in FAMILIES.items() if set(family.coefficients) == present]
