@@ -148,13 +148,14 @@ def test_bad_input_is_refused_with_its_cause(linear_model, call, message):
         call(linear_model)
 
 
-def test_an_operating_point_is_matched_by_name():
+def test_an_operating_point_and_a_learners_inputs_are_matched_by_name():
     u = pd.DataFrame(np.random.default_rng(0).standard_normal((200, 2)), columns=["a", "b"])
     y = lfilter([0, 0.5], [1, -0.5], u["a"] - 2 * u["b"])
     model = nd.identify(u, y, structure="linear", order=1, workers=1)
     point = pd.Series({"b": 0.25, "other": 7.0, "a": 1.0})
     for given in point, point.to_frame().T, pd.Series([1.0, 0.25]):
         assert model.linearize(given).y == pytest.approx([0.5], abs=1e-5)
+    assert model.learner().run(u[["b", "a"]], y).to_numpy() == pytest.approx(y, abs=1e-4)
 
 
 def test_outputs_from_other_times_than_the_inputs_are_refused(linear_model):

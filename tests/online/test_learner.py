@@ -69,6 +69,32 @@ def test_pandas_keeps_its_index_and_names():
         learner.run(xs, ys[::-1])
 
 
+@pytest.mark.parametrize("first_call", ["run", "step"])
+def test_columns_in_another_order_are_matched_by_name(first_call, tmp_path):
+    xs = pd.DataFrame(XS, columns=list("abc"))
+    ys = pd.DataFrame({"p": YS, "q": XS[:, 0]})
+    learner, plain = (nd.Learner(Linear(3, n_outputs=2)) for _ in range(2))
+    expected = plain.run(XS, ys.to_numpy())
+    with pytest.raises(ValueError, match="nan"):  # a refused call decides nothing
+        learner.run(xs[list("bca")] * np.nan, ys)
+    learner.run(xs[:1], ys[:1]) if first_call == "run" else learner.step(xs.loc[0], ys.loc[0])
+    nd.save(learner, tmp_path / "learner.npz")
+    learner, xs, ys = nd.load(tmp_path / "learner.npz"), xs[list("cab")], ys[list("qp")]
+    assert learner.step(xs.loc[1], ys.loc[1]).tolist() == expected[1].tolist()
+    assert np.array_equal(learner.run(xs[2:], ys[2:])[list("pq")], expected[2:])
+    assert np.array_equal(learner.predict(xs), plain.predict(XS))
+    assert np.array_equal(learner.predict(xs.loc[5]), plain.predict(XS[5]))
+    assert np.array_equal(learner.predict(xs.add_prefix("new_")), plain.predict(xs.to_numpy()))
+
+
+def test_given_names_outlast_a_reset():
+    learner = nd.Learner(Linear(2, bias=False), weights=[1, 10], input_names=["a", "b"])
+    learner.reset()
+    assert learner.predict(pd.Series({"b": 2.0, "a": 1.0})) == 21
+    with pytest.raises(ValueError, match="input_names has 1 names, but the model needs 2"):
+        nd.Learner(Linear(2), input_names=["a"])
+
+
 def test_learning_does_not_load_pandas_or_matplotlib():
     code = (
         "import sys, neurodyn as nd; nd.Learner(nd.models.Linear(1)).run([1], [2]);"

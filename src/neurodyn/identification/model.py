@@ -231,7 +231,14 @@ class FittedModel:
         inputs, outputs = wiring.inputs, wiring.outputs
         scaling = Scaling(inputs.mean, inputs.scale, outputs.mean, outputs.scale)
         rule = rule or rules.Kalman(initial_covariance=_ADAPTING_VARIANCE)
-        learner = Learner(whole.network, rule, weights=whole.weights, scaling=scaling)
+        learner = Learner(
+            whole.network,
+            rule,
+            weights=whole.weights,
+            scaling=scaling,
+            input_names=inputs.names,
+            output_names=outputs.names,
+        )
         learner.memory()["state"][...] = whole.state(states, history)
         return learner
 

@@ -1,5 +1,6 @@
 """The learner: a model and a rule, fed one sample at a time or in arrays."""
 
+from collections.abc import Sequence
 from math import nan
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from neurodyn._checks import Array, as_count, as_numbers
 from neurodyn._labels import is_labelled, labelled_like
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
+from neurodyn.online._names import arranged, as_names, names_in
 from neurodyn.online._samples import (
     FLOAT64,
     REAL_TYPES,
@@ -78,6 +80,9 @@ class Learner:
     scaling : "auto", Scaling or None
         How data are brought to the unit size that nonlinear models need. "auto" chooses it from
         the samples so far, unless `weights` are given; None passes the data as they are.
+    input_names, output_names : sequence of str, optional
+        The order of the channels; by default, that of the first pandas data. Later data with the
+        same names in another order are rearranged. Any other data are taken by position.
 
     Examples
     --------
@@ -100,14 +105,21 @@ class Learner:
         feedback: Literal["prior", "posterior", "corrected"] | None = None,
         weights: ArrayLike | None = None,
         scaling: Scaling | Literal["auto"] | None = "auto",
+        input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
     ) -> None:
         options = reuse, contraction, feedback, weights, scaling
         self._first_setup = checked_setup(model, rule, *options)
+        self._first_names = [
+            as_names(input_names, "input_names", model.n_inputs),
+            as_names(output_names, "output_names", model.n_outputs),
+        ]
         self.reset()
 
     def reset(self) -> None:
         """Return to the state at construction."""
         self._use(Session(self._first_setup))
+        self._names = self._first_names
 
     def _use(self, session: Session) -> None:
         self._session, model = session, session.setup.model
@@ -146,6 +158,8 @@ class Learner:
     def _convert_and_step(self, x: Any, y: Any) -> Any:
         session = self._session
         if not (put_sample(session.stream.x, x) and put_sample(session.stream.targets, y)):
+            if is_labelled(x) or is_labelled(y):
+                return self._step_by_name(x, y)
             model, real = session.setup.model, self._real_only
             row = as_row(() if x is None else x, "x", model.n_inputs, real=real)
             targets = as_row(y, "y", model.n_outputs, real=real)
@@ -165,6 +179,20 @@ class Learner:
             self._use(session)
         return stream.outputs.copy() if len(stream.outputs) > 1 else stream.outputs.item()
 
+    def _step_by_name(self, x: Any, y: Any) -> Any:
+        pair = self._arranged(x, y, one_sample=True)
+        output = self.step(*(each.to_numpy() if is_labelled(each) else each for each in pair))
+        self._note_names(*pair, one_sample=True)
+        return output
+
+    def _arranged(self, *pair: Any, one_sample: bool = False) -> list[Any]:
+        sides = zip(pair, self._names, strict=True)
+        return [arranged(values, names, one_sample=one_sample) for values, names in sides]
+
+    def _note_names(self, *pair: Any, one_sample: bool = False) -> None:
+        sides = zip(pair, self._names, strict=True)
+        self._names = [names or names_in(values, one_sample=one_sample) for values, names in sides]
+
     def _finish_step(self, x: Any, y: Any) -> float:
         output = self._session.stream.outputs.item()
         if (session := self._after_status(self._session, x, y)) is not self._session:
@@ -179,6 +207,7 @@ class Learner:
         DivergenceError
             If the outputs grow far beyond the targets. Its ``step`` is the row.
         """
+        xs, ys = self._arranged(xs, ys)
         return self._like(self._run(xs, ys, None)[0], xs, ys)
 
     def trace(
@@ -186,6 +215,7 @@ class Learner:
     ) -> Trace:
         """Do `run`, and also record errors, a posteriori values and, on request, the weights."""
         every = 0 if weights_every is None else as_count(weights_every, "weights_every")
+        xs, ys = self._arranged(xs, ys)
         outputs, targets, record = self._run(xs, ys, every)
         columns = outputs, targets - outputs, record.posterior, targets - record.posterior
         predictions, errors, posterior, residuals = (self._like(each, xs, ys) for each in columns)
@@ -216,6 +246,7 @@ class Learner:
             raise
         if session is not self._session:
             self._use(session)
+        self._note_names(xs, ys)
         return outputs, targets, record
 
     def _session_for(self, *samples: Array) -> Session:
@@ -261,7 +292,7 @@ class Learner:
             self._held, self._predict_sample = drivers.held, drivers.predict_sample
             if (output := self._predict_sample(self._held, nan, stream.x)) == output:
                 return output if self._outputs is None else self._outputs.copy()
-        model = self._session.setup.model
+        model, x = self._session.setup.model, arranged(x, self._names[0], one_sample=True)
         array = as_numbers(() if x is None else x, "x", real=self._real_only)
         shaped = as_rows if array.ndim == 2 else as_row
         rows = shaped(array, "x", model.n_inputs, real=self._real_only)
@@ -346,10 +377,12 @@ class Learner:
             "first_setup": self._first_setup.fields(),
             "setup": self._session.setup.fields(),
             "memory": copy_memory(self._session.memory()),
+            "names": [self._first_names, self._names],
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._first_setup, session = Setup(**state["first_setup"]), Session(Setup(**state["setup"]))
+        self._first_names, self._names = state.get("names", [[None, None]] * 2)
         views, saved = session.memory(), state["memory"]
         # Some files hold no measurements of a regression's columns, which then start afresh.
         columns = {name: views[name] for name in views if name.startswith("rule.standard.")}

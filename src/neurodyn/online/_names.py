@@ -1,0 +1,35 @@
+"""The order of a learner's pandas columns, so that the same names in another order still fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from neurodyn._labels import is_labelled
+
+Names = list[str] | None
+
+
+def as_names(names: Sequence[str] | None, name: str, count: int) -> Names:
+    """Return a user's names for `count` channels."""
+    if names is None:
+        return None
+    listed = [names] if isinstance(names, str) else [str(each) for each in names]
+    if len(listed) != count:
+        raise ValueError(f"{name} has {len(listed)} names, but the model needs {count}.")
+    return listed
+
+
+def names_in(values: Any, *, one_sample: bool) -> Names:
+    """Return the columns of a DataFrame, or the labels of a Series that is `one_sample`."""
+    if not is_labelled(values) or (values.ndim == 1 and not one_sample):
+        return None
+    return [str(each) for each in values.axes[-1]]
+
+
+def arranged(values: Any, names: Names, *, one_sample: bool) -> Any:
+    """Put pandas channels in the order of `names`, if they have just those names."""
+    if names is None or (own := names_in(values, one_sample=one_sample)) in (None, names):
+        return values
+    places = {name: place for place, name in enumerate(own or ())}
+    if sorted(places) != sorted(names) or len(places) != values.shape[-1]:
+        return values
+    return values.take([places[name] for name in names], axis=values.ndim - 1)
