@@ -404,6 +404,8 @@ def warm_up():
     for (m, n), shift, kind in itertools.product(shapes, (0, 2), (float, complex)):
         nd.solve_sylvester(random(1, m, shift, kind), random(2, n, shift), np.ones((m, n)))
     nd.solve_lyapunov(random(1, 30, 0), np.eye(30))
+    for method in "auto", "sign":
+        nd.solve_lyapunov(random(1, 2, -3), np.ones((2, 2, 2)), method=method)
     for n in 10, 150:
         hankel_singular_values(random(1, n, -2), np.eye(n, 1), np.eye(1, n))
 
@@ -421,13 +423,15 @@ def sections():
     yield comparison_table(
         "Interlaced spectra",
         "As above with no shift, which rules out the doubling iteration. At 900 × 7, about 85% of "
-        "the time goes to the Hessenberg reduction, which is the same LAPACK routine in Slycot.",
+        "the time goes to the Hessenberg reduction, which is the same LAPACK routine in Slycot. "
+        "At 2000 × 5, about as much goes to three LU factorisations, two of them complex.",
         interlaced_cases(),
     )
     yield comparison_table(
         "Other shapes and structures",
         "Shifted as in the first table. Symmetric coefficients are bound by LAPACK's eigensolver "
-        "and four products. A stiff equation is solved two or three times over, to refine it.",
+        "and four products. A stiff equation is solved two or three times over, to refine it; "
+        "the peers solve it once, and their QR iteration converges quickly on a graded matrix.",
         other_cases(),
     )
     yield comparison_table(
@@ -443,9 +447,8 @@ def sections():
         "forms and calls trsyl. Slycot's estimates are of the separation and the error. "
         "NumPy's sign iteration is the textbook one, scaled by norms, with no checks. "
         "neurodyn solves an unshifted generalised equation twice, for its smaller residual. Roth's "
-        "method first tries the Schur method, a report takes twelve solves, and the sign iteration "
-        "runs a second time to refine its answer. In the smallest cases, Python calls take most of "
-        "the time.",
+        "method first tries the Schur method, and a report takes eleven or twelve solves. At n = 3 "
+        "and 5, the Python calls that check, balance and choose take most of the time.",
         feature_cases(),
     )
     yield comparison_table(

@@ -109,3 +109,12 @@ def test_the_qr_iteration_gives_a_standard_schur_form(rng, kind):
         blocks = np.flatnonzero(S.diagonal(-1))
         assert 1 not in np.diff(blocks)
         assert_array_equal(S[blocks, blocks], S[blocks + 1, blocks + 1])
+
+
+@pytest.mark.parametrize("complex_", [False, True])
+@pytest.mark.parametrize("shape", [(101, 53), (49, 100)])
+def test_pencils_larger_than_one_block_are_solved(rng, shape, complex_):
+    A, B, C, D = (draw(rng, n, n, complex_=complex_) for n in shape * 2)
+    C[0], exact = 0, draw(rng, *shape)
+    X = factor_generalized_sylvester(A, B, C, D).solve(A @ exact @ B + C @ exact @ D)
+    assert error(X, exact) < 1e-9

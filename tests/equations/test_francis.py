@@ -6,7 +6,7 @@ from numpy.linalg import norm
 from scipy.linalg import block_diag
 
 from neurodyn.equations._francis import real_schur
-from tests.equations.oracles import EPS, draw, rotated
+from tests.equations.oracles import EPS, draw, error, rotated
 
 MATRICES = {
     "random": lambda rng, n: draw(rng, n, n),
@@ -27,3 +27,11 @@ def test_the_form_is_quasi_triangular_and_orthogonally_similar(rng, kind, n):
     assert not (below[1:] & below[:-1]).any()
     assert norm(U @ S @ U.T - M) < n * EPS * norm(M)
     assert np.abs(U.T @ U - np.eye(n)).max() < n * EPS
+
+
+@pytest.mark.parametrize("size", [1e-20, 1e-150, 1e-200])
+def test_a_tiny_block_keeps_its_own_eigenvalues(rng, size):
+    large, small, M = draw(rng, 5, 5), draw(rng, 6, 6), np.zeros((11, 11))
+    M[:5, :5], M[5:, 5:] = large, size * small
+    S, U = real_schur(M)
+    assert error(U[5:, 5:] @ S[5:, 5:] @ U[5:, 5:].T, size * small) < 1e-13

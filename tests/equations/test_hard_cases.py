@@ -213,3 +213,14 @@ def test_periodic_systems_on_which_partial_pivoting_fails(rng, shape, offset):
         A, B = A.T if offset else A, [[0.01]]
     exact = draw(rng, m, n)
     assert error(nd.solve_sylvester(A, B, A @ exact + exact @ B), exact) < 1e-11
+
+
+@pytest.mark.parametrize("steps", range(24, 37))
+def test_corrections_that_stall_at_rounding_raise_no_false_alarm(steps):
+    A, Q = companion(np.poly([1 - 1 / steps] * 6)), np.diag([1, 0, 0, 0, 0, 0])
+    K = mpmath.matrix(A.tolist())
+    with mpmath.workdps(60):
+        pairs = list(np.ndindex(6, 6))
+        rows = [[((i, j) == (k, l)) - K[i, k] * K[j, l] for k, l in pairs] for i, j in pairs]
+        exact = mpmath.lu_solve(mpmath.matrix(rows), Q.ravel().tolist())
+    assert error(nd.solve_stein(A, Q), np.array(exact.tolist(), float).reshape(6, 6)) < 1e-10

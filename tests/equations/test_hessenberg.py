@@ -16,7 +16,9 @@ def assert_solves(operator, exact):
     assert error(out, exact) < 1e-11
 
 
-@pytest.mark.parametrize("shape", [(16, 16), (13, 11), (5, 33), (24, 1), (27, 26), (370, 2)])
+@pytest.mark.parametrize(
+    "shape", [(16, 16), (13, 11), (5, 33), (24, 1), (27, 26), (370, 2), (610, 1)]
+)
 def test_interlaced_spectra_are_solved(rng, shape):
     operator = Operator.sylvester(*(draw(rng, n, n) for n in shape))
     assert_solves(operator, draw(rng, *shape))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite
 from neurodyn._memory import check_fits, memory_limit
+from neurodyn.equations._dense import is_finite
 
 Matrix = Any  # an array, or one of SciPy's sparse arrays
 
@@ -38,7 +39,8 @@ def as_single_matrices(names: str, *values: ArrayLike, copy: bool = False) -> li
     for name, matrix in zip(names, matrices, strict=False):
         if matrix.ndim > 2:
             raise ValueError(f"{name} has shape {matrix.shape}, but it must be one matrix here.")
-        check_finite(matrix, name)
+        if not is_finite(matrix):
+            check_finite(matrix, name)
     return [matrix.copy() for matrix in matrices] if copy else matrices
 
 

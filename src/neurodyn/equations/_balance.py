@@ -38,6 +38,19 @@ def in_units(A: Array, scales: Array) -> Array:
     return A if (scales == 1).all() else A * (scales / scales[:, None])
 
 
+def sparse_balancing(A: Any) -> Array:
+    """Do roughly as `balancing` does for a sparse matrix, by moving all scales at once."""
+    weights, scales = abs(A), np.ones(A.shape[0])
+    for _ in range(_MOST_SWEEPS):
+        rows, columns = weights @ scales / scales, weights.T @ (1 / scales) * scales
+        # Half the step that would balance one row alone keeps neighbours from overshooting.
+        gaps = np.where((rows > 0) & (columns > 0), np.frexp(rows)[1] - np.frexp(columns)[1], 0)
+        if not (steps := np.trunc(gaps / 4)).any():
+            break
+        scales = np.clip(scales * np.exp2(steps), 1 / _LARGEST_SCALE, _LARGEST_SCALE)
+    return scales
+
+
 def balance_pencil(A: Array, E: Array) -> tuple[Array, Array]:
     """Return powers of two `r`, `c` that even out ``A * c / r[:, None]`` and the same of `E`."""
     weights = np.abs(A) / (np.abs(A).max() or 1.0) + np.abs(E) / (np.abs(E).max() or 1.0)

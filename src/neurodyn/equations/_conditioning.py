@@ -15,6 +15,8 @@ Inverse = Callable[[Array], Array]
 SUSPECT_CONDITION = 1e9
 # Past this a step of refinement is worth its cost: it restores what the structure allows.
 REFINED_CONDITION = 1e4
+# The Schur method leaves a residual of up to this, relative to the sizes of the equation's terms.
+LARGEST_RESIDUAL = 12 * EPSILON
 
 _KEPT_PROBE_SIZE = 2**16
 
@@ -61,18 +63,18 @@ def estimate_error(
         return 1.0 if rhs.any() else 0.0, X
     with np.errstate(all="ignore"):
         X, rhs = X / largest, rhs / largest
-        magnitudes = operator.map(np.abs)._replace(first=1.0, second=1.0)
-        rounding = EPSILON * (magnitudes.apply(np.abs(X)) + np.abs(rhs))
-        weights = np.abs(operator.residual(X, rhs)) + 2 * rounding
-        signs = probe(*X.shape).astype(X.dtype)
-        bound = 0.0
+        magnitudes = Operator(*operator.map(np.abs)[:4])
+        rounding = magnitudes.apply(np.abs(X)) + np.abs(rhs)
+        weights = np.abs(operator.residual(X, rhs)) + 2 * EPSILON * rounding
+        signs, bounds = probe(*X.shape).astype(X.dtype), {}
         for _ in range(2):
-            chosen = np.zeros_like(X)
-            chosen.flat[np.argmax(np.abs(invert(weights * signs)))] = 1.0
+            if (place := np.abs(invert(weights * signs)).argmax()) in bounds:
+                break
+            chosen = np.zeros(X.shape, X.dtype)
+            chosen.flat[place] = 1.0
             row = invert_adjoint(chosen)
-            bound = np.maximum(bound, np.sum(weights * np.abs(row)))
-            signs = np.sign(row)
-    return float(bound) if np.isfinite(bound) else np.inf, row
+            bounds[place], signs = float((weights * np.abs(row)).sum()), np.sign(row)
+    return max(bounds.values()) if sum(bounds.values()) < np.inf else np.inf, row
 
 
 def estimate_sensitivity(operator: Operator, rhs: Array, X: Array, row: Array) -> float:

@@ -8,15 +8,17 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, types
+from neurodyn._jit import array_type, compiled, subroutine, types
 from neurodyn.equations._parallel import both, has_spare_core
 
 _gemm = fortran("gemm")
 _NORMS = {"f": blas.dnrm2, "c": blas.dznrm2}
+_SUMS = {"f": blas.dasum, "c": blas.dzasum}
+_SMALL_SIZE = 4096
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 _SHARED_WORK = 240**3
 
@@ -29,6 +31,13 @@ def adjoint(matrix: Array) -> Array:
 def norm(matrix: Array) -> float:
     """Return the Frobenius norm, without overflow or underflow on the way."""
     return _NORMS[matrix.dtype.kind](matrix.ravel("K")) if matrix.size else 0.0
+
+
+def is_finite(array: Array) -> bool:
+    """Say whether all entries are finite; for a small array, in a third of NumPy's time."""
+    if 0 < array.size <= _SMALL_SIZE and _SUMS[array.dtype.kind](array.ravel("K")) < np.inf:
+        return True
+    return bool(np.isfinite(array).all())
 
 
 def times_power_of_two(matrix: Array, exponent: Any) -> Array:
@@ -50,17 +59,27 @@ def product(left: Array | None, middle: Array, right: Array | None = None) -> Ar
 
 def add_product(out: Array, weight: float, left: Array, right: Array, keep: float = 1.0) -> None:
     """Set ``out = keep * out + weight * left @ right``. The rows of `out` must be contiguous."""
-    multiply = _multiplier(out.dtype)
-
-    def fill(part: Array, rows: Array) -> None:
-        if not multiply(part, weight, rows, right, keep):
-            multiply(part, weight, rows.copy(), right.copy(), keep)
-
     if out.size * len(right) < _SHARED_WORK or not has_spare_core():
-        fill(out, left)
+        _fill(out, weight, left, right, keep)
     else:
         half = len(out) // 2
-        both(lambda: fill(out[:half], left[:half]), lambda: fill(out[half:], left[half:]))
+        both(
+            functools.partial(_fill, out[:half], weight, left[:half], right, keep),
+            functools.partial(_fill, out[half:], weight, left[half:], right, keep),
+        )
+
+
+def reflected(reflectors: Array, tau: Array, Y: Array, *, by_adjoint: bool) -> Array:
+    """Return ``Q Y`` or ``Qᴴ Y``, for Q as LAPACK stores it."""
+    ormqr, letter = (lapack.zunmqr, "C") if tau.dtype.kind == "c" else (lapack.dormqr, "T")
+    # Without workspace LAPACK forms no block reflectors, which few columns would not repay.
+    length = Y.shape[1] if Y.shape[1] <= 16 else 64 * Y.shape[1] + 4160
+    return ormqr("L", letter if by_adjoint else "N", reflectors, tau, Y, length)[0]
+
+
+def _fill(out: Array, weight: float, left: Array, right: Array, keep: float) -> None:
+    if not _multiplier(out.dtype)(out, weight, left, right, keep):
+        _multiplier(out.dtype)(out, weight, left.copy(), right.copy(), keep)
 
 
 def _new_product(left: Array, right: Array) -> Array:
@@ -72,11 +91,12 @@ def _new_product(left: Array, right: Array) -> Array:
 @functools.cache
 def _multiplier(dtype: np.dtype[Any]) -> Any:
     out, factor = array_type(dtype, 2, "A"), array_type(dtype, 2, "A", readonly=True)
-    return compiled(_multiply, out, types.float64, factor, factor, types.float64, nogil=True)
+    return compiled(multiply, out, types.float64, factor, factor, types.float64, nogil=True)
 
 
-def _multiply(out: Array, weight: float, left: Array, right: Array, keep: float) -> bool:
-    """Call gemm, or return False if it cannot follow the strides of a factor."""
+@subroutine
+def multiply(out: Array, weight: float, left: Array, right: Array, keep: float) -> bool:
+    """Do as `add_product` in a kernel, or return False if gemm cannot follow a factor's strides."""
     size = out.itemsize
     m, n = out.shape
     k = left.shape[1]

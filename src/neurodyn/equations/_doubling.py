@@ -16,7 +16,7 @@ from neurodyn._checks import EPSILON, Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
 from neurodyn._simd import add_scaled
-from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
+from neurodyn.equations._conditioning import LARGEST_RESIDUAL, SUSPECT_CONDITION, probe
 from neurodyn.equations._inversion import invert_in_place
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._structure import (
@@ -35,7 +35,6 @@ _MOST_STEPS = 13
 _FORECAST_STEP = 3
 _FORECAST_PRODUCTS = 8
 _SLOWEST_DECAY = 0.985**64
-LARGEST_RESIDUAL = 12 * EPSILON
 _CHEAP_FORM_SIZE = 150
 _STRIP = 128
 _DECLINED = 2

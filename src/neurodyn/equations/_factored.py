@@ -2,10 +2,15 @@
 
 import numpy as np
 import scipy.linalg
+from numpy.linalg import LinAlgError
+from scipy.linalg import lapack
 
 from neurodyn._checks import Array, check_storable
 from neurodyn.equations._arguments import Matrix
 from neurodyn.equations._dense import adjoint, norm, product
+
+_SMALL_ORDER = 24
+_NEGLIGIBLE_ENTRY = 1e-20
 
 
 def narrowed(factor: Array, cutoff: float) -> Array:
@@ -24,6 +29,21 @@ def narrowed_pair(Y: Array, Z: Array, cutoff: float) -> tuple[Array, Array]:
     Z = product(R, Z)
     W = _dominant_directions(adjoint(Z), cutoff)
     return product(basis, W), product(adjoint(W), Z)
+
+
+def singular_values(M: Array) -> Array:
+    """Return the singular values, but for those that negligible rows and columns stand for."""
+    check_storable(M)
+    if min(M.shape) > _SMALL_ORDER:
+        kept = (sizes := np.abs(M)) > _NEGLIGIBLE_ENTRY * sizes.max()
+        M = M[kept.any(axis=1)][:, kept.any(axis=0)]
+    if not M.size:
+        return np.empty(0)
+    gesdd = lapack.zgesdd if M.dtype.kind == "c" else lapack.dgesdd
+    _, values, _, failed = gesdd(M, compute_uv=False, lwork=70 * sum(M.shape))
+    if failed:
+        raise LinAlgError("The singular values did not converge.")
+    return values
 
 
 def sylvester_residual(A: Matrix, B: Matrix, F: Array, G: Array, Y: Array, Z: Array) -> float:

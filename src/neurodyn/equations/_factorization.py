@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_finite, check_storable
+from neurodyn._checks import Array, as_numbers, check_finite, check_storable
 from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._conditioning import (
     REFINED_CONDITION,
@@ -16,11 +16,11 @@ from neurodyn.equations._conditioning import (
     estimate_separation,
     probe,
 )
-from neurodyn.equations._dense import norm, times_power_of_two
+from neurodyn.equations._dense import is_finite, norm, times_power_of_two
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._refinement import polished, precise_residual, refined
-from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring
-from neurodyn.equations._singularity import is_singular
+from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring, without_waking_blas
+from neurodyn.equations._singularity import is_singular, why_singular
 from neurodyn.equations._standard import Standard, StandardSolver
 from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._thin import ThinSolver, is_thin
@@ -99,7 +99,7 @@ class Factorization:
     def __init__(self, operator: Operator, *, shortcuts: bool = True) -> None:
         self.operator = operator
         self.orientation = int(operator.A.dtype.kind != "c")
-        m, n = operator.shape
+        self._shape = m, n = operator.shape
         if not (m and n):
             return
         check_dense_fits(m * m + n * n, operator.A.itemsize, "The factorisation")
@@ -111,21 +111,24 @@ class Factorization:
         self._schur: SchurSolver | None = None
         self._solver: Solver = self._quickest_solver() if shortcuts else self._schur_solver()
         noise = np.multiply(probe(m, n), size**0.5, dtype=operator.A.dtype)
-        self.orientation = self._solver.probe(noise)
+        with without_waking_blas(self._shape):
+            self.orientation = self._solver.probe(noise)
         condition = norm(noise) * size**0.5
         self._suspect = not 0 < condition < SUSPECT_CONDITION
         self._delicate = self._suspect or condition > REFINED_CONDITION * (m * n) ** 0.75
         if self._suspect:
             self._solver = self._schur_solver()
-            solves = self._solver.solve, self._adjoint_solver.solve
-            separation = estimate_separation(self._balanced, *solves, rounds=1)
+            separation = self._balanced_separation(rounds=1)
             if not size < _CERTAINLY_REGULAR * separation and is_singular(self._solver):
-                raise SingularEquationError(_why_singular(operator, mirrored=self._mirrored))
+                raise SingularEquationError(why_singular(operator, mirrored=self._mirrored))
 
     def _quickest_solver(self) -> Solver:
         if is_thin(self._balanced):
             return ThinSolver(self._balanced)
-        standard = None if self._balanced.C is None else Standard.of(self._balanced)
+        if self._balanced.C is None:
+            return self._schur_solver()
+        with without_waking_blas(self._shape):
+            standard = Standard.of(self._balanced)
         if standard and standard.is_safe:
             return StandardSolver(self._balanced, standard, mirrored=self._mirrored)
         return self._schur_solver()
@@ -134,6 +137,11 @@ class Factorization:
         if self._schur is None:
             self._schur = SchurSolver.of(self._balanced, mirrored=self._mirrored)
         return self._schur
+
+    def _balanced_separation(self, rounds: int) -> float:
+        # Unitary bases change no singular value, so the triangular equation serves.
+        solves = self._schur_solver().solve_reduced, self._adjoint_solver.solve_reduced_adjoint
+        return estimate_separation(self._balanced, *solves, rounds=rounds)
 
     def invert(self, rhs: Array) -> Array:
         """Return ``L⁻¹(rhs)`` for a matrix of the operator's dtype, with no checks at all."""
@@ -186,18 +194,29 @@ class Factorization:
         side, solution = side.astype(dtype, copy=False), solution.astype(dtype, copy=False)
         solution, error, _ = self._assessed(side, solution, improve=X is None)
         residual = norm(self._operator_for(side).residual(solution, side))
-        separation = estimate_separation(self.operator, self.invert, self._invert_adjoint, rounds=3)
+        if self._scaling is None:
+            separation = self._balanced_separation(rounds=3)
+        else:
+            solves = self.invert, self._invert_adjoint
+            separation = estimate_separation(self.operator, *solves, rounds=3)
         return Report(solution, residual / (norm(side) or 1.0), separation, error)
 
     def _checked(self, value: ArrayLike, name: str) -> Array:
-        array = as_finite(value, name)
-        if array.shape[-2:] != self.operator.shape:
-            m, n = self.operator.shape
+        if type(value) is np.ndarray and value.dtype is self.operator.A.dtype:
+            array = value
+        else:
+            array = as_numbers(value, name)
+            array = array.astype(np.result_type(array, self.operator.A), copy=False)
+        if not is_finite(array):
+            check_finite(array, name)
+        if array.shape[-2:] != self._shape:
+            m, n = self._shape
             raise ValueError(f"{name} has shape {array.shape}, but it must be {m}x{n}.")
-        return array.astype(np.result_type(array, self.operator.A), copy=False)
+        return array
 
     def _operator_for(self, rhs: Array) -> Operator:
-        return self.operator.map(lambda M: M.astype(rhs.dtype, copy=False))
+        same = rhs.dtype == self.operator.A.dtype
+        return self.operator if same else self.operator.map(lambda M: M.astype(rhs.dtype))
 
     def _assessed(self, rhs: Array, X: Array, *, improve: bool) -> _Assessment:
         """Return X, or a better solution if that is wanted and found, and its estimated error."""
@@ -234,7 +253,7 @@ class Factorization:
         if not rhs.size:
             return rhs.copy()
         X = self.invert(rhs)
-        if not np.isfinite(X).all():
+        if not is_finite(X):
             # The overflow may have been on the way only.
             exponent = int(np.frexp(max(np.abs(rhs.real).max(), np.abs(rhs.imag).max()))[1])
             X = times_power_of_two(self.invert(times_power_of_two(rhs, -exponent)), exponent)
@@ -257,18 +276,6 @@ def _through(solver: Solver, scaling: Scaling | None, rhs: Array) -> Array:
     if scaling is None:
         return solver.solve(rhs)
     return scaling.of_solution(solver.solve(scaling.of_right_side(rhs)))
-
-
-def _why_singular(operator: Operator, *, mirrored: bool) -> str:
-    if operator.C is not None:
-        cause = "the pencils on the two sides of X are singular or have opposite eigenvalues"
-    elif not operator.is_sylvester:
-        cause = "an eigenvalue of A times the conjugate of one is 1"
-    elif mirrored:
-        cause = "an eigenvalue of A plus the conjugate of one is 0"
-    else:
-        cause = "A and -B share an eigenvalue"
-    return f"The equation has no unique solution: to working precision, {cause}."
 
 
 def warn_inaccurate(evidence: str) -> None:

@@ -10,13 +10,14 @@ import numpy as np
 from neurodyn._checks import EPSILON, Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, kernel, strict_routine, subroutine, type_of
-from neurodyn._simd import LANES, PANEL, padded_zeros
+from neurodyn._simd import LANES, PANEL, copy, padded_zeros
 from neurodyn.equations._chasing import sweep
 from neurodyn.equations._early_deflation import Window, deflate_early, window_size, window_workspace
+from neurodyn.equations._reduction import reduce_columns
 from neurodyn.equations._rows import reflect_down
 
 _gebal, _gebak = fortran("gebal"), fortran("gebak")
-_gehrd, _orghr = fortran("gehrd"), fortran("orghr")
+_orghr = fortran("orghr")
 _lanv2, _rot = fortran("lanv2"), fortran("rot")
 _PERMUTE, _RIGHT = ord("P"), ord("R")
 
@@ -24,13 +25,15 @@ _LOGGED_SWEEPS = 8
 _KEPT_SIZE = 48
 _MOST_ROUNDS = 60  # for one eigenvalue, and more in proportion to the size
 _WORTH_ANOTHER_WINDOW = 0.3
+_NO_WINDOW = window_workspace(_KEPT_SIZE)  # empty, since so small a matrix has none
 
 
 def real_schur(M: Array) -> tuple[Array, Array] | None:
     """Return S and U with ``M = U S Uᵀ``, or None if the iteration does not converge."""
     n = len(M)
     S, U = np.empty((n, n)), np.empty((n, n))
-    return (S, U.T) if _entry()(M, S, U, schur_workspace(n), window_workspace(n)) else None
+    window = _NO_WINDOW if n <= _KEPT_SIZE else window_workspace(n)
+    return (S, U.T) if _entry()(M, S, U, schur_workspace(n), window) else None
 
 
 def schur_workspace(n: int) -> tuple[Array, ...]:
@@ -46,8 +49,8 @@ def _workspace(n: int) -> tuple[Array, ...]:
     padded = [padded_zeros(shape) for shape in shapes]
     sweeps = max(_LOGGED_SWEEPS, window_size(n) * 5 // 12)
     logs = np.empty((sweeps * n, 5)), np.empty((sweeps, 2), np.intp), np.empty((sweeps, 2))
-    numbers, work, status = np.empty((2, n)), np.empty(64 * n + 4160), np.empty((3, 1), np.int32)
-    return *padded, *logs, numbers, work, status
+    work, status = np.empty(64 * n + 4160), np.empty((3, 1), np.int32)
+    return *padded, *logs, padded_zeros((6, n)), work, status
 
 
 @functools.lru_cache(maxsize=8)
@@ -79,10 +82,12 @@ def reduce_to_schur(
     scale = math.ldexp(1.0, min(max(math.frexp(largest)[1], -1000), 1000))
     for i in range(n):
         for j in range(n):
-            U[j, i] = M[i, j] / scale
-    order, tau = numbers[0], numbers[1]
-    _gebal(_PERMUTE, n, U, n, status[0], status[1], order, status[2])
-    _gehrd(n, status[0], status[1], U, n, tau, work, work.size, status[2])
+            H[j, i] = M[i, j] / scale
+    order, tau = numbers[4], numbers[5]
+    _gebal(_PERMUTE, n, H, H.shape[1], status[0], status[1], order, status[2])
+    reduce_columns(H, n, tau, numbers, work, status[2])
+    for i in range(n):
+        copy(U[i], H[i], n)
     for i in range(n):
         for j in range(n):
             H[i, j] = U[j, i] if j >= i - 1 else 0.0

@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import EPSILON, Array
 from neurodyn.equations._adi import SINGULAR_MASS, adi_factor, is_sparse_enough
 from neurodyn.equations._arguments import Matrix, as_matrices
-from neurodyn.equations._balance import balancing, in_units
+from neurodyn.equations._balance import balancing, in_units, sparse_balancing
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._factored import narrowed, times
 from neurodyn.equations._factored_sign import factors_by_sign
@@ -37,6 +38,8 @@ def cross_factor(A: Matrix, B: Array, C: Array, E: Matrix | None) -> Array:
     """Return a matrix whose singular values are the Hankel singular values."""
     with _needing_stability():
         if is_sparse_enough(A, E):
+            if E is None:
+                A, B, C = _in_sparse_units(scipy.sparse.csc_array(A), B, C)
             turned = None if E is None else E.conj().T
             P, Q = both(
                 lambda: adi_factor(A, E, B, _SPARSE_HANKEL_CUTOFF),
@@ -46,6 +49,12 @@ def cross_factor(A: Matrix, B: Array, C: Array, E: Matrix | None) -> Array:
                 return product(adjoint(Q), times(E, P))
         P, Q, _ = _dense_factors(A, B, C, E, EPSILON)
     return product(adjoint(Q), P)
+
+
+def _in_sparse_units(A: Matrix, B: Array, C: Array) -> tuple[Matrix, Array, Array]:
+    """Balance a model, since the iteration would stop when its largest states had converged."""
+    scales = sparse_balancing(A)
+    return (A * scales * (1 / scales[:, None])).tocsc(), B / scales[:, None], C * scales
 
 
 def _dense_factors(

@@ -16,11 +16,12 @@ import numpy as np
 from neurodyn._checks import EPSILON, Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, subroutine, type_of, types
-from neurodyn._simd import LANES, copy, dot, padded_zeros
+from neurodyn._simd import LANES, copy, padded_zeros
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION, SUSPECT_CONDITION, probe
 from neurodyn.equations._francis import reduce_to_schur, schur_workspace
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._reduction import reduce_columns, reflect_columns
 from neurodyn.equations._rows import add_row
 from neurodyn.equations._shifted import SIDES, solve_shifted
 from neurodyn.equations._structure import (
@@ -30,24 +31,33 @@ from neurodyn.equations._structure import (
     upper_triangular,
 )
 
-_gemm, _gehrd = fortran("gemm"), fortran("gehrd")
+_gemm = fortran("gemm")
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
 
 _LARGEST_RESIDUAL = 10 * EPSILON
 # From these sizes the Schur method, which can use such structure, is the quicker.
 _CHEAP_TRIANGLE_SIZE, _CHEAP_SYMMETRY_SIZE = 32, 64
 _KEPT_SIZE = 128
-_LARGEST_UNBLOCKED_SIZE = 330
 
 
-def solve_by_hessenberg(operator: Operator, rhs: Array, out: Array) -> int | None:
-    """Solve one equation, finite or not, into `out`; return its orientation, or None to decline."""
+def solve_by_hessenberg(
+    operator: Operator, rhs: Array, out: Array, kept: list[Any] | None = None
+) -> int | None:
+    """Solve one equation, finite or not, into `out`; return its orientation, or None to decline.
+
+    An empty list `kept` receives the reductions. After an answer, it spares the very next call the
+    work of making them again for another right side.
+    """
     A, _, _, B, sign, _ = operator
     m, n = out.shape
     if m < n:
         A, B, rhs, out, m, n = operator.right.T, A.T, rhs.T, out.T, n, m
+    if kept:
+        return _entry()(A, B, rhs, out, sign, kept[0], True) or None
     space = _kept_workspace(m, n, threading.get_ident()) if m <= _KEPT_SIZE else _workspace(m, n)
-    return _entry()(A, B, rhs, out, sign, space) or None
+    if kept is not None:
+        kept.append(space)
+    return _entry()(A, B, rhs, out, sign, space, False) or None
 
 
 def _workspace(m: int, n: int) -> tuple[Any, ...]:
@@ -66,10 +76,12 @@ def _kept_workspace(m: int, n: int, thread: int) -> tuple[Any, ...]:
 def _entry() -> Any:
     given, out = array_type(np.float64, 2, "A", readonly=True), array_type(np.float64, 2, "A")
     space = type_of(_workspace(2, 2))
-    return compiled(_solve, given, given, given, out, types.float64, space, nogil=True)
+    return compiled(_solve, *[given] * 3, out, types.float64, space, types.boolean, nogil=True)
 
 
-def _solve(A: Array, B: Array, R: Array, out: Array, sign: float, space: tuple[Any, ...]) -> int:
+def _solve(
+    A: Array, B: Array, R: Array, out: Array, sign: float, space: tuple[Any, ...], reduced: bool
+) -> int:
     """Solve ``sign (A X + X B) = R``; return the sign of the determinant, or 0 to decline."""
     m, n = out.shape
     given_gain = _typical_gain(A) + _typical_gain(B)
@@ -84,19 +96,16 @@ def _solve(A: Array, B: Array, R: Array, out: Array, sign: float, space: tuple[A
     M, H, Nt, T, V = columns[:m], columns[m : 2 * m], small[0], small[1], small[2]
     X, F, sides = tall[:n], tall[n : 2 * n], tall[2 * n : 4 * n]
     left, right, tau = tall[4 * n], tall[4 * n + 1], tall[4 * n + 2]
-    find_scales(A, left)
-    find_scales(B, right)
-    _load_columns(M, A, left, left, 1.0)
-    for j in range(m):
-        copy(H[j], M[j], step)
-    _load_columns(Nt, B, right, right, 1.0)
-    if not reduce_to_schur(Nt.T, T, V, schur_space, None):
-        return 0
-    if m <= _LARGEST_UNBLOCKED_SIZE:
-        _reduce_columns(H, tau, tall)
-    else:
-        length = 64 * m + 4160
-        _gehrd(m, 1, m, H, step, tau, np.empty(length), length, np.empty(1, np.int32))
+    if not reduced:
+        find_scales(A, left)
+        find_scales(B, right)
+        _load_columns(M, A, left, left, 1.0)
+        for j in range(m):
+            copy(H[j], M[j], step)
+        _load_columns(Nt, B, right, right, 1.0)
+        if not reduce_to_schur(Nt.T, T, V, schur_space, None):
+            return 0
+        reduce_columns(H, m, tau, tall, np.empty(64 * m + 4160), np.empty(1, np.int32))
     gain = _typical_gain(M) + _typical_gain(Nt)
 
     _load_columns(F, R, left, right, sign)
@@ -105,12 +114,12 @@ def _solve(A: Array, B: Array, R: Array, out: Array, sign: float, space: tuple[A
             sides[j, i], sides[n + j, i] = 0.0, noise[j, i] if i < m else 0.0
     for attempt in range(2):
         _gemm(_PLAIN, _PLAIN, m, n, n, 1.0, F, step, V, n, 0.0, sides, step)
-        _reflect(sides[:n], H, tau, F, False)
+        reflect_columns(sides[:n], H, tau, F, False)
         orientation = _sweep(H, T, sides, work[: len(work) - 2 * attempt], swapped)
         condition = gain * _typical_gain(sides[n:]) * math.sqrt(n)
         if not condition < SUSPECT_CONDITION:
             return 0
-        _reflect(sides[:n], H, tau, F, True)
+        reflect_columns(sides[:n], H, tau, F, True)
         _gemm(_PLAIN, _TRANSPOSED, m, n, n, 1.0, sides, step, V, n, float(attempt), X, step)
         _load_columns(F, R, left, right, sign)
         _gemm(_PLAIN, _PLAIN, m, n, m, -1.0, M, step, X, step, 1.0, F, step)
@@ -150,45 +159,6 @@ def _load_columns(target: Array, source: Array, left: Array, right: Array, sign:
 
 
 @subroutine
-def _reduce_columns(H: Array, tau: Array, work: Array) -> None:
-    """Do as LAPACK's gehrd does, in two passes a step where it takes four."""
-    m, step = H.shape
-    v, image = work[0], work[1]
-    for k in range(m - 2):
-        for i in range(np.uint64(step)):
-            v[i], image[i] = H[k, i] if i > k + 1 else 0.0, 0.0
-        head, tail, tau[k] = H[k, k + 1], dot(v, v, step), 0.0
-        if tail == 0:
-            continue
-        top = -math.copysign(math.sqrt(head * head + tail), head)
-        tau[k], shrink, H[k, k + 1] = (top - head) / top, 1 / (head - top), top
-        for i in range(k + 2, m):
-            v[i] = H[k, i] = v[i] * shrink
-        v[k + 1], start = 1.0, (k + 1) & -LANES
-        for j in range(k + 1, m):
-            add_row(work, 1, tau[k] * v[j], H, j, 0)
-        overlap = dot(v, image, step)
-        for j in range(k + 1, m):
-            along = dot(v[start:], H[j, start:], step - start) - v[j] * overlap
-            add_row(H, j, -v[j], work, 1, 0)
-            add_row(H, j, -tau[k] * along, work, 0, start)
-
-
-@subroutine
-def _reflect(columns: Array, H: Array, tau: Array, work: Array, back: bool) -> None:
-    """Take the columns into the basis of the Hessenberg form, or back."""
-    m, step = H.shape
-    for count in range(m - 2):
-        k = m - 3 - count if back else count
-        start = (k + 1) & -LANES
-        for i in range(np.uint64(start), np.uint64(step)):
-            work[0, i] = H[k, i] if i > k + 1 else 1.0 if i > k else 0.0
-        for j in range(len(columns)):
-            along = dot(work[0, start:], columns[j, start:], step - start)
-            add_row(columns, j, -tau[k] * along, work, 0, start)
-
-
-@subroutine
 def _sweep(columns: Array, T: Array, sides: Array, work: Array, swapped: Array) -> int:
     """Solve ``H Y + Y T = F`` in place, for as many of the right sides as `work` has room for."""
     n, m, count = len(T), len(swapped), (len(work) - SIDES) // 2
@@ -211,7 +181,7 @@ def _sweep(columns: Array, T: Array, sides: Array, work: Array, swapped: Array) 
         for side in range(count):
             for i in range(np.uint64(m)):
                 solution = work[SIDES + 2 * side + 1, i]
-                sides[side * n + last, i] = solution.imag / ratio
+                sides[side * n + last, i] = solution.imag / (ratio or 1.0)
                 sides[side * n + j, i] = solution.real
         j = last + 1
     return sign

@@ -12,7 +12,7 @@ from neurodyn._jit import array_type, compiled, subroutine
 from neurodyn.equations._structure import size_of
 
 _getrf, _getri = fortran("getrf"), fortran("getri")
-_BLOCK = 64
+BLOCK = 64
 
 
 class Inverse(NamedTuple):
@@ -42,9 +42,9 @@ def _entry(dtype: np.dtype[Any]) -> Any:
 
 
 def _examine(M: Array) -> tuple[float, int]:
-    n, size = len(M), _largest_row_sum(M)
-    flips = invert_in_place(M, np.empty((_BLOCK, n), M.dtype), np.empty(n + 1, np.int32))
-    return size * _largest_row_sum(M), flips
+    n, size = len(M), largest_row_sum(M)
+    flips = invert_in_place(M, np.empty((BLOCK, n), M.dtype), np.empty(n + 1, np.int32))
+    return size * largest_row_sum(M), flips
 
 
 @subroutine
@@ -57,14 +57,15 @@ def invert_in_place(M: Array, work: Array, pivots: Array) -> int:
     _getrf(n, n, M, n, pivots, info)
     for i in range(n):
         flips += (pivots[i] != i + 1) != (M[i, i].real < 0)
-    _getri(n, M, n, pivots, work, min(n, _BLOCK) * n, info)
+    _getri(n, M, n, pivots, work, min(n, BLOCK) * n, info)
     if info[0]:
         M[0, 0] = np.nan
     return flips
 
 
 @subroutine
-def _largest_row_sum(M: Array) -> float:
+def largest_row_sum(M: Array) -> float:
+    """Return the infinity norm of a square matrix, or NaN if it holds one."""
     largest = 0.0
     for i in range(np.uint64(len(M))):
         total = 0.0

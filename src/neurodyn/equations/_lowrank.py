@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_real, check_storable
+from neurodyn._checks import Array, as_real
 from neurodyn.equations._adi import adi_pair
 from neurodyn.equations._arguments import (
     Matrix,
@@ -20,14 +19,18 @@ from neurodyn.equations._factor import factor_lyapunov, factor_sylvester
 from neurodyn.equations._factored import (
     lyapunov_residual,
     narrowed_pair,
+    singular_values,
     sylvester_residual,
 )
 from neurodyn.equations._factored_sign import sylvester_factors
 from neurodyn.equations._factorization import warn_inaccurate
 from neurodyn.equations._gramians import cross_factor, reachability_factor
+from neurodyn.equations._parallel import own_threads_if
 
 _FLAGGED_RESIDUAL = 1e-6
 _LARGEST_MEASURED = 1000
+# At these orders BLAS would wake its threads for work that is too small to repay them.
+_UNTHREADED_ORDERS = range(32, 200)
 
 
 def solve_sylvester_lowrank(
@@ -146,9 +149,9 @@ def hankel_singular_values(
     check_shape(c, "C", len(c), n, "A")
     values = np.zeros(n)
     if n:
-        cross = cross_factor(a, b, c, e)
-        check_storable(cross)
-        values[: min(cross.shape)] = scipy.linalg.svdvals(cross, check_finite=False)[:n]
+        with own_threads_if(n in _UNTHREADED_ORDERS):
+            found = singular_values(cross_factor(a, b, c, e))[:n]
+        values[: len(found)] = found
     return values
 
 

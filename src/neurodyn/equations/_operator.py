@@ -53,8 +53,9 @@ class Operator(NamedTuple):
 
     def map(self, change: Callable[[Array], Array]) -> "Operator":
         """Return the operator with `change` applied to each coefficient."""
-        B, C, D = (None if M is None else change(M) for M in (self.B, self.C, self.D))
-        return Operator(change(self.A), B, C, D, self.first, self.second)
+        A, B, C, D, first, second = self
+        B, C = None if B is None else change(B), None if C is None else change(C)
+        return Operator(change(A), B, C, None if D is None else change(D), first, second)
 
     def transposed(self) -> "Operator":
         """Return the operator that maps ``Xᵀ`` to ``L(X)ᵀ``."""

@@ -11,6 +11,7 @@ First = TypeVar("First")
 Second = TypeVar("Second")
 
 _here = threading.local()
+_AS_IT_IS = contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -27,6 +28,11 @@ def own_threads() -> Iterator[None]:
             yield
     finally:
         _here.spare = before
+
+
+def own_threads_if(wanted: bool) -> contextlib.AbstractContextManager[None]:
+    """Return `own_threads` if it is wanted, or else a context that costs next to nothing."""
+    return own_threads() if wanted else _AS_IT_IS
 
 
 def has_spare_core() -> bool:

@@ -11,12 +11,16 @@ from neurodyn.equations._operator import Operator
 
 _MOST_STEPS = 8
 _NEGLIGIBLE_STEP = 1e-13
+# The rounding of X alone can keep the corrections of a very ill-conditioned equation this large.
+_SETTLED_STEP = 1e-11
 
 
-def refined(operator: Operator, rhs: Array, X: Array, invert: Inverse) -> Array:
-    """Correct X for as long as its residual is above the level of rounding, and shrinks."""
+def refined(
+    operator: Operator, rhs: Array, X: Array, invert: Inverse, level: float = 2 * EPSILON
+) -> Array:
+    """Correct X for as long as its residual is above this `level` of rounding, and shrinks."""
     residual = operator.residual(X, rhs)
-    rounding = 2 * EPSILON * operator.typical_gain()
+    rounding = level * operator.typical_gain()
     for _ in range(_MOST_STEPS):
         if not rounding * norm(X) < norm(residual) < np.inf:
             break
@@ -34,7 +38,7 @@ def polished(X: Array, correction: Callable[[Array], Array], rate: float) -> tup
     The residual of a graded equation can look like rounding while X has lost half its digits. But a
     correction can also be mere magnified rounding, so each is kept only if the next is smaller.
     """
-    negligible = _NEGLIGIBLE_STEP * norm(X)
+    negligible, settled = _NEGLIGIBLE_STEP * norm(X), _SETTLED_STEP * norm(X)
     with np.errstate(all="ignore"):
         step = correction(X)
         for _ in range(_MOST_STEPS):
@@ -42,10 +46,11 @@ def polished(X: Array, correction: Callable[[Array], Array], rate: float) -> tup
                 break
             better = X + step
             following = correction(better)
-            if not norm(following) < max(rate * norm(step), negligible):
+            wanted = (0.5 if norm(step) <= settled else rate) * norm(step)
+            if not norm(following) < max(wanted, negligible):
                 break
             X, step = better, following
-    return X, norm(step) <= negligible
+    return X, norm(step) <= settled
 
 
 def precise_residual(operator: Operator, X: Array, rhs: Array) -> Array:

@@ -13,14 +13,18 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import EPSILON, Array, check_storable
 from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
-from neurodyn.equations._dense import adjoint, norm
+from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._parallel import own_threads_if
+from neurodyn.equations._qlp import SingularMatrix
 from neurodyn.equations._schur import mirroring
 from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.errors import SingularEquationError
 
 MOST_UNKNOWNS = 2500
+# For so few unknowns BLAS would wake its threads for work that is too small to repay them.
+_UNTHREADED = range(64, 300)
 
 
 class SolutionSet(NamedTuple):
@@ -95,7 +99,7 @@ def solution_set(operator: Operator, rhs: Array) -> SolutionSet:
         X = Factorization(operator).solve_checked(rhs)
         consistent, null_space = True, np.empty((0, m, n), rhs.dtype)
     except SingularEquationError:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), own_threads_if(m * n in _UNTHREADED):
             consistent, x, null_vectors = _least_squares(operator, rhs.ravel())
         X, null_space = x.reshape(m, n), null_vectors.reshape(-1, m, n)
         check_storable(X)
@@ -110,21 +114,20 @@ def _least_squares(operator: Operator, wanted: Array) -> tuple[bool, Array, Arra
     B, D = (np.eye(n) if M is None else M for M in (operator.B, operator.D))
     C = np.eye(m) if operator.C is None else operator.C
     # Each equation is measured against its own terms, before they cancel.
-    sizes = np.outer(np.abs(A).sum(axis=1), np.abs(B).sum(axis=0))
-    sizes += np.outer(np.abs(C).sum(axis=1), np.abs(D).sum(axis=0))
-    weights = 1 / np.where(sizes, sizes, np.max(sizes) or 1.0).reshape(-1, 1)
-    K = np.kron(operator.first * A, B.T) + np.kron(operator.second * C, D.T)
-    U, values, Vh = scipy.linalg.svd(weights * K, overwrite_a=True)
+    sizes = np.abs(A).sum(axis=1)[:, None] * np.abs(B).sum(axis=0)
+    sizes += np.abs(C).sum(axis=1)[:, None] * np.abs(D).sum(axis=0)
+    weights = 1 / np.where(sizes, sizes, sizes.max() or 1.0).reshape(-1, 1)
+    # This is the transpose of the Kronecker matrix, which LAPACK reads as the matrix itself.
+    K = np.multiply((operator.first * A.T)[:, None, :, None], B[:, None], order="C")
+    K += (operator.second * C.T)[:, None, :, None] * D[:, None]
     noise = 16 * EPSILON * (m + n)
-    rank = min(np.count_nonzero(values > noise), m * n - 1)
-    unreachable = scipy.linalg.qr(weights * U[:, rank:], mode="economic")[0]
-    reachable = wanted - unreachable @ (adjoint(unreachable) @ wanted)
-    weighted = weights[:, 0] * wanted
-    missed = norm(adjoint(U[:, rank:]) @ weighted)
-
-    def solve(side: Array) -> Array:
-        return adjoint(Vh[:rank]) @ (adjoint(U[:, :rank]) @ side / values[:rank])
-
-    x = solve(weighted)
+    factors = SingularMatrix(K.reshape(m * n, -1).T * weights, noise)
+    weighted = weights * wanted[:, None]
+    missed = norm(product(adjoint(factors.unreachable), weighted))
+    x = factors.solve(weighted)
     consistent = missed <= min(16 * noise * (norm(x) + norm(weighted)), 1e-6 * norm(weighted))
-    return consistent, x if consistent else solve(weights[:, 0] * reachable), Vh[rank:].conj()
+    if not consistent:
+        basis = scipy.linalg.qr(weights * factors.unreachable, mode="economic")[0]
+        outside = product(basis, product(adjoint(basis), wanted[:, None]))
+        x = factors.solve(weights * (wanted[:, None] - outside))
+    return consistent, x, factors.null_space.T

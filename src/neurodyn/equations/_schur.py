@@ -1,7 +1,7 @@
 """The Bartels-Stewart method: balance, reduce both sides, and solve the triangular equation."""
 
 import contextlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from neurodyn.equations._balance import balance_pencil, balancing
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import Form, triangular_form
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._parallel import both, own_threads
+from neurodyn.equations._parallel import both, own_threads_if
 from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 
@@ -65,8 +65,9 @@ def _scales(M: Array, N: Array | None) -> tuple[Array, Array]:
 
 def without_waking_blas(shape: tuple[int, int]) -> contextlib.AbstractContextManager[None]:
     """Return `own_threads` for a solve of medium size."""
-    medium = min(shape) >= _THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
-    return own_threads() if medium else contextlib.nullcontext()
+    return own_threads_if(
+        min(shape) >= _THREADED_SIZE and max(shape) <= _LARGEST_UNTHREADED_PRODUCT
+    )
 
 
 class SchurSolver:
@@ -79,6 +80,15 @@ class SchurSolver:
         B, D = (None, right.S) if operator.is_sylvester else (right.S, right.T)
         self.triangular = Operator(left.S, B, left.T, D, operator.first, operator.second)
         self._pivots = _pivots(self.triangular) if left.diagonal and right.diagonal else None
+        self._bases: tuple[Any, ...] = (
+            None if left.Q is None else adjoint(left.Q),
+            right.Z,
+            left.Z,
+            None if right.Q is None else adjoint(right.Q),
+        )
+        # Large products are left to `product`, which can share them between two cores.
+        dense = self._pivots is None and left.Q is not None and right.Q is not None
+        self._in_one_call = dense and min(len(left.S), len(right.S)) < _THREADED_SIZE
 
     @classmethod
     def of(cls, operator: Operator, *, mirrored: bool) -> "SchurSolver":
@@ -103,20 +113,31 @@ class SchurSolver:
 
     def solve(self, rhs: Array) -> Array:
         """Return the solution, in a new array."""
-        left, right = self.left, self.right
-        F = product(None if left.Q is None else adjoint(left.Q), rhs, right.Z)
-        F = F.copy() if F is rhs else F
+        if self._in_one_call:
+            solve_triangular(self.triangular, F := rhs.copy(), self._bases)
+            return F
+        return product(self._bases[2], self.solve_reduced(self.in_basis(rhs)), self._bases[3])
+
+    def solve_reduced(self, F: Array) -> Array:
+        """Overwrite `F` with the solution of the triangular equation, and return it."""
         self._solve_reduced(F)
-        return product(left.Z, F, None if right.Q is None else adjoint(right.Q))
+        return F
+
+    def solve_reduced_adjoint(self, F: Array) -> Array:
+        """Solve in the bases of the solver that this is the adjoint of, whose order is reversed."""
+        return self.solve_reduced(F[::-1, ::-1].copy())[::-1, ::-1].copy()
+
+    def in_basis(self, rhs: Array) -> Array:
+        """Return the right side of the triangular equation, in a new array."""
+        F = product(self._bases[0], rhs, self._bases[1])
+        return F.copy() if F is rhs else F
 
     def probe(self, noise: Array) -> int:
         """Solve in place for a random right side, which needs no change of basis.
 
         Returns the sign of the determinant of a real operator.
         """
-        m, n = noise.shape
-        with without_waking_blas((m, n)) if self._pivots is None else contextlib.nullcontext():
-            sign = self._solve_reduced(noise)
+        (m, n), sign = noise.shape, self._solve_reduced(noise)
         if noise.dtype.kind == "c":
             return 0
         return sign * self.left.orientation() ** n * self.right.orientation() ** m

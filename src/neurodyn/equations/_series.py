@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg import block_diag, lapack
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
+from neurodyn.equations._conditioning import LARGEST_RESIDUAL, SUSPECT_CONDITION, probe
 from neurodyn.equations._dense import norm, product
-from neurodyn.equations._doubling import LARGEST_RESIDUAL, spectral_disc
+from neurodyn.equations._doubling import spectral_disc
 from neurodyn.equations._inversion import determinant_sign, examined_inverse
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._structure import is_upper_triangular

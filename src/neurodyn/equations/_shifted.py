@@ -36,7 +36,7 @@ def solve_shifted(columns: Array, shift: complex, work: Array, swapped: Array) -
         pivot, kept = (new, kept) if swapped[k] else (kept, new)
         if swapped[k] != (work[pivot, k].real < 0):
             sign = -sign
-        inverse, above = _reciprocal(work[pivot, k]), work[:, :k]
+        inverse, above = _reciprocal(work[pivot, k]), work[:, : padded(k)]
         work[_FACTORS, k] = factor = work[kept, k] * inverse
         add_row(above, kept, -factor, work, pivot, 0)
         for side in range(SIDES, len(work), 2):

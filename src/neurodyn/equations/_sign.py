@@ -4,31 +4,33 @@ When A and B are both stable, ``sign([[A, C], [0, −B]]) = [[−I, −2 X], [0,
 the three blocks solves ``A X + X B = C`` with inverses and products alone.
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from neurodyn._checks import Array, check_storable
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled
-from neurodyn.equations._conditioning import SUSPECT_CONDITION, probe
-from neurodyn.equations._dense import adjoint, norm, product
+from neurodyn._checks import EPSILON, Array, check_storable
+from neurodyn.equations._conditioning import (
+    LARGEST_RESIDUAL,
+    REFINED_CONDITION,
+    SUSPECT_CONDITION,
+    probe,
+)
+from neurodyn.equations._dense import add_product, adjoint
 from neurodyn.equations._factorization import Factorization
-from neurodyn.equations._inversion import examined_inverse
+from neurodyn.equations._newton import ARRIVED, FAILED, newton_step
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._refinement import refined
+from neurodyn.equations._refinement import polished, refined
 from neurodyn.equations._schur import balanced, mirroring
 from neurodyn.equations._standard import Standard
-from neurodyn.equations._structure import are_mirrored, hermitian_part, is_nearly_hermitian, size_of
+from neurodyn.equations._structure import are_mirrored, hermitian_part, is_nearly_hermitian
 
-_gemv, _PLAIN = fortran("gemv"), ord("N")
-_TINY = float(np.finfo(np.float64).tiny)
 _MOST_STEPS = 70
 # Each further step means half the distance between an eigenvalue and the imaginary axis.
 _SUSPECT_STEPS = 25
+# Past this the slow modes can lose their digits while the residual looks like rounding.
+_STIFF_CONDITION = 1e6
 
 NOT_SEPARATED = (
     "This iteration does not apply, because the spectra are not separated: the coefficients must "
@@ -59,72 +61,35 @@ class SignIteration:
     ----------
     limit : int
         −1 if A can only be stable, and 1 if only antistable. X is ``limit * C / 2``.
+    condition : float
+        Afterwards, the largest condition number of an iterate.
     suspect : bool
         Afterwards, whether the equation may be nearly singular.
     """
 
     def __init__(self, A: Array, B: Array) -> None:
-        self._mirrored = are_mirrored(A, B)
-        self._start = [A] if self._mirrored else [A, B]
-        self.limit = 1 if np.sum(A.diagonal().real / len(A)) > 0 else -1
-        self.suspect = False
+        self._A, self._B, self._mirrored = A, B, are_mirrored(A, B)
+        self.limit = 1 if (A.diagonal().real / len(A)).sum() > 0 else -1
+        self.condition, self.suspect = 1.0, False
 
     def __iter__(self) -> Iterator[Step]:
-        iterates = [M.copy() for M in self._start]
-        formed_from = 0.0
+        A = self._A.copy()
+        B = np.empty((0, 0), A.dtype) if self._mirrored else self._B.copy()
+        formed_from, noise = 0.0, probe(1, max(len(A), len(B)))
         for count in range(_MOST_STEPS):
-            distance = max(norm(M.diagonal() - self.limit) for M in iterates)
-            if distance < 1e-8 and max(norm(self._offset(M)) for M in iterates) < 1e-8:
-                # This close to ±I the inverse is linear, and one more step reaches the limit.
-                yield self._step(1.0, [M - 2 * self._offset(M) for M in iterates])
+            left, right = np.empty_like(A), np.empty_like(B)
+            state, scale, size, inverse_size = newton_step(A, B, left, right, self.limit, noise)
+            if state == FAILED:
+                break
+            if state != ARRIVED:
+                # An iterate is as uncertain as the terms that cancelled to form it.
+                self.condition = max(self.condition, max(formed_from, size) * inverse_size)
+                self.suspect |= self.condition > SUSPECT_CONDITION or count > _SUSPECT_STEPS
+            yield Step(scale, left, adjoint(left) if self._mirrored else right)
+            if state == ARRIVED:
                 return
-            inverses = [found.matrix for M in iterates if (found := examined_inverse(M))]
-            size, inverse_size = (math.hypot(*map(norm, each)) for each in (iterates, inverses))
-            if len(inverses) < len(iterates) or not 0 < inverse_size < np.inf:
-                break
-            cancelled = max(formed_from, size) * inverse_size > SUSPECT_CONDITION
-            self.suspect |= cancelled or count > _SUSPECT_STEPS
-            # This makes the largest and smallest eigenvalues reciprocal, so that they merge.
-            scale = math.sqrt(max(map(_radius, inverses))) / math.sqrt(max(map(_radius, iterates)))
-            yield self._step(scale, inverses)
-            change, formed_from = 0.0, scale * size
-            for M, inverse in zip(iterates, inverses, strict=True):
-                inverse *= 0.5 / scale
-                M *= 0.5 * scale
-                change += norm(inverse - M)
-                M += inverse
-            # The trace of a limit counts the eigenvalues on each side of the axis.
-            wrong = any(abs(M.trace() - self.limit * len(M)) > 1 for M in iterates)
-            if wrong and change <= 1e-8 * formed_from:
-                break
+            formed_from = scale * size
         raise NotSeparatedError(NOT_SEPARATED)
-
-    def _offset(self, M: Array) -> Array:
-        return M - self.limit * np.eye(len(M))
-
-    def _step(self, scale: float, inverses: list[Array]) -> Step:
-        return Step(scale, inverses[0], adjoint(inverses[0]) if self._mirrored else inverses[1])
-
-
-def _radius(M: Array) -> float:
-    """Estimate the spectral radius of an invertible matrix by a short power iteration."""
-    vectors = probe(2, len(M)).astype(M.dtype)
-    return compiled(_power_iteration, *[array_type(M.dtype, 2)] * 2)(
-        np.ascontiguousarray(M), vectors
-    )
-
-
-def _power_iteration(M: Array, vectors: Array) -> float:
-    n, radius = len(M), 1.0
-    for count in range(8):
-        old, new, growth = vectors[count % 2], vectors[1 - count % 2], _TINY
-        _gemv(_PLAIN, n, n, 1.0, M, n, old, 1, 0.0, new, 1)
-        for i in range(n):
-            growth = max(growth, size_of(new[i]))
-        for i in range(n):
-            new[i] *= 1 / growth
-        radius *= growth**0.25 if count >= 4 else 1.0
-    return radius
 
 
 def solve_by_sign(operator: Operator, rhs: Array) -> Array:
@@ -143,10 +108,11 @@ def solve_by_sign(operator: Operator, rhs: Array) -> Array:
     def invert(C: Array) -> Array:
         C = C if scaling is None else scaling.of_right_side(C)
         C = C if standard is None else standard.right_side(C)
+        C, half = C.copy(), np.empty(C.shape, C.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             for scale, left, right in iteration:
-                root = 1 / math.sqrt(2 * scale)
-                C = (0.5 * scale) * C + product(root * left, C, root * right)
+                add_product(half, 0.5 / scale, left, C, 0.0)
+                add_product(C, 1.0, half, right, 0.5 * scale)
             X = C * (0.5 * iteration.limit / continuous.first)
         return X if scaling is None else scaling.of_solution(X)
 
@@ -157,7 +123,11 @@ def solve_by_sign(operator: Operator, rhs: Array) -> Array:
     doubtful = standard is not None and standard.left.condition * standard.right.condition > 1e10
     factors = Factorization(operator) if iteration.suspect or doubtful else None
     check_storable(X)
-    X = refined(operator, rhs, X, invert)
+    # A second run repeats all the inverses, and gains digits only on a stiff or scaled equation.
+    plain = scaling is None and standard is None and iteration.condition < REFINED_CONDITION
+    X = refined(operator, rhs, X, invert, LARGEST_RESIDUAL if plain else 2 * EPSILON)
+    if iteration.condition > _STIFF_CONDITION:
+        X, _ = polished(X, lambda Y: invert(operator.residual(Y, rhs)), 1e-3)
     if factors is not None:
         factors.flag_if_inaccurate(rhs, X)
     return hermitian_part(X) if mirrored and is_nearly_hermitian(rhs) else X

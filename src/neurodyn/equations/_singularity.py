@@ -12,6 +12,7 @@ from neurodyn._checks import EPSILON, Array
 from neurodyn.equations._conditioning import probe
 from neurodyn.equations._dense import adjoint
 from neurodyn.equations._forms import Form, without_blocks
+from neurodyn.equations._operator import Operator
 from neurodyn.equations._schur import SchurSolver
 
 _DATA_ERROR = 8 * EPSILON
@@ -35,6 +36,19 @@ def is_singular(solver: SchurSolver) -> bool:
         if B is None:
             return _meets(solver.operator.right, None, right, second * t, first * s)
         return _meets(B, D, right, first * s, second * t)
+
+
+def why_singular(operator: Operator, *, mirrored: bool) -> str:
+    """Return the message for a singular equation, in terms of its kind."""
+    if operator.C is not None:
+        cause = "the pencils on the two sides of X are singular or have opposite eigenvalues"
+    elif not operator.is_sylvester:
+        cause = "an eigenvalue of A times the conjugate of one is 1"
+    elif mirrored:
+        cause = "an eigenvalue of A plus the conjugate of one is 0"
+    else:
+        cause = "A and -B share an eigenvalue"
+    return f"The equation has no unique solution: to working precision, {cause}."
 
 
 def _diagonals(form: Form) -> tuple[Array, Array]:

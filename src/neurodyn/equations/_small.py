@@ -1,11 +1,4 @@
-"""Small equations, by Gaussian elimination on a banded Kronecker matrix.
-
-With the left coefficient in Hessenberg form, the Kronecker matrix has few diagonals below the main
-one, and eliminating them costs less than the iterations of two Schur forms. A random second right
-side measures the condition on the way. If that is large, a step of refinement follows, and measures
-the condition entry by entry, which clears a merely stiff equation. The kernel leaves the rest
-(ill-conditioned, singular, overflowing or not finite) to the Schur method.
-"""
+"""The calls of the banded elimination, for one small equation or for a stack of them."""
 
 import functools
 import threading
@@ -13,48 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import EPSILON, Array
-from neurodyn._jit import array_type, compiled, kernel, subroutine, types
+from neurodyn._calling import address_of, call_at
+from neurodyn._checks import Array
+from neurodyn._jit import array_type, compiled, type_of, types
 from neurodyn._simd import padded_zeros
-from neurodyn._simd.lanes import short_loop
-from neurodyn.equations._balance import find_scales
-from neurodyn.equations._conditioning import REFINED_CONDITION, probe
-from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
-from neurodyn.equations._kronecker import assemble, eliminate, eliminate_again, substitute
+from neurodyn.equations._banded import solve_banded
+from neurodyn.equations._conditioning import probe
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._parallel import both
-from neurodyn.equations._rows import add_row
-from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian, size_of
 
-# The mark in `orientation` of a sample that the kernel has left unsolved.
-UNSOLVED = 2
 # Up to these sizes no other method is as quick.
 SMALL_UNKNOWNS, SMALL_SIDE = 81, 28
 
-# Past this, the Schur method can be more accurate: its errors keep the equation's structure.
-_LARGEST_CONDITION = 1e7
-# No entry counts as smaller than this, so the condition in norm stays far from that of singularity.
-_LEAST_WEIGHT = 1e-4
-_LARGEST_RESIDUAL = 10 * EPSILON
 _THREADED_WORK = 200_000
-_UNREAD = np.empty(1, np.int8)
 
 
-def solve_small(
-    operator: Operator, rhs: Array, out: Array, orientation: Array, split: bool = True
-) -> int:
-    """Solve a stack into `out`, and return how many samples are marked `UNSOLVED`."""
-    count, m, n = out.shape
+def solve_small(operator: Operator, rhs: Array, out: Array) -> int | None:
+    """Solve one equation, finite or not, into `out`; return its orientation, or None to decline."""
+    m, n = out.shape
     if m < n:
-        return solve_small(operator.transposed(), rhs.mT, out.mT, orientation)
-    if split and count > 1 and count * (m * n + 2) ** 2 > _THREADED_WORK:
-        return _solve_halves(operator, rhs, out, orientation)
-    entry, identity, K, work, scales, noise = _workspace(m, n, out.dtype, threading.get_ident())
+        return solve_small(operator.transposed(), rhs.T, out.T)
+    entry, address, eye, sign, space = _workspace(m, n, 2, out.dtype, threading.get_ident())
     A, B, C, D, first, second = operator
-    return entry(
-        A, identity if B is None else B, identity if C is None else C, identity if D is None else D,
-        first, second, rhs, out, orientation, K, work, scales, noise,
-    )  # fmt: skip
+    B, C, D = eye if B is None else B, eye if C is None else C, eye if D is None else D
+    return None if entry(address, A, B, C, D, first, second, rhs, out, sign, space) else sign.item()
 
 
 def solve_small_alone(
@@ -62,202 +37,70 @@ def solve_small_alone(
 ) -> Array | None:
     """Solve ``first A X B + second X D = rhs`` for X no wider than tall, or decline.
 
-    The layers for stacks would cost more than such an equation does.
+    Building an `Operator` and choosing a solver would cost more than such an equation does.
     """
-    m, n = rhs.shape
+    m, n = shape = rhs.shape
     if not (0 < n <= m <= SMALL_SIDE and m * n <= SMALL_UNKNOWNS):
         return None
-    entry, identity, K, work, scales, noise = _workspace(m, n, rhs.dtype, threading.get_ident())
-    X = np.empty((m, n), rhs.dtype)
-    unsolved = entry(
-        A[None], identity if B is None else B[None], identity, identity if D is None else D[None],
-        first, second, rhs[None], X[None], _UNREAD, K, work, scales, noise,
-    )  # fmt: skip
-    return None if unsolved else X
+    entry, address, eye, sign, space = _workspace(m, n, 2, rhs.dtype, threading.get_ident())
+    X, B, D = np.empty(shape, rhs.dtype), eye if B is None else B, eye if D is None else D
+    return None if entry(address, A, B, eye, D, first, second, rhs, X, sign, space) else X
+
+
+def solve_small_stack(
+    operator: Operator, rhs: Array, out: Array, orientation: Array, split: bool = True
+) -> int:
+    """Solve a stack into `out`, and return how many samples are marked `UNSOLVED`."""
+    count, m, n = out.shape
+    if m < n:
+        return solve_small_stack(operator.transposed(), rhs.mT, out.mT, orientation)
+    if split and count > 1 and count * (m * n + 2) ** 2 > _THREADED_WORK:
+        return _solve_halves(operator, rhs, out, orientation)
+    entry, address, eye, _, space = _workspace(m, n, 3, out.dtype, threading.get_ident())
+    A, B, C, D, first, second = operator
+    B, C, D = eye if B is None else B, eye if C is None else C, eye if D is None else D
+    return entry(address, A, B, C, D, first, second, rhs, out, orientation, space)
 
 
 def _solve_halves(operator: Operator, rhs: Array, out: Array, orientation: Array) -> int:
     def solve_part(part: slice) -> int:
         own = operator.map(lambda stack: stack[part] if len(stack) > 1 else stack)
         side = rhs[part] if len(rhs) > 1 else rhs
-        return solve_small(own, side, out[part], orientation[part], split=False)
+        return solve_small_stack(own, side, out[part], orientation[part], split=False)
 
     half = len(out) // 2
     return sum(both(lambda: solve_part(slice(half)), lambda: solve_part(slice(half, None))))
 
 
 @functools.lru_cache(maxsize=32)
-def _workspace(m: int, n: int, dtype: np.dtype[Any], thread: int) -> tuple[Any, ...]:
-    given = array_type(dtype, 3, "A", readonly=True)
-    entry = compiled(
-        _solve_stack,
-        *[given] * 4, types.float64, types.float64, given,
-        array_type(dtype, 3, "A"), array_type(np.int8, 1, "A"),
-        array_type(dtype, 3), array_type(dtype, 3), array_type(np.float64, 2),
-        array_type(np.float64, 2, readonly=True),
-        nogil=True,
-    )  # fmt: skip
-    identity = np.empty((1, 0, 0), dtype)
-    K = padded_zeros((2, m * n + 2, m * n + 2), dtype)
-    return entry, identity, K, padded_zeros((8, m, m), dtype), np.ones((2, m)), probe(m, n)
+def _workspace(m: int, n: int, ndim: int, dtype: np.dtype[Any], thread: int) -> tuple[Any, ...]:
+    K, work = padded_zeros((2, m * n + 2, m * n + 2), dtype), padded_zeros((8, m, m), dtype)
+    space = K, work, np.ones((2, m)), probe(m, n), np.empty(1, np.intp)
+    kinds = type_of(space)
+    address = address_of(solve_banded, *_signature(dtype, 3), *(kinds or ()))
+    entry = compiled(_call, types.intp, *_signature(dtype, ndim), kinds, nogil=ndim == 3)
+    return entry, address, np.empty((1, 0, 0)[-ndim:], dtype), np.empty(1, np.int8), space
 
 
-def _solve_stack(
-    As: Array, Bs: Array, Cs: Array, Ds: Array, first: float, second: float,
-    rhs: Array, out: Array, orientation: Array, system: Array, work: Array, scales: Array,
-    noise: Array,
+def _signature(dtype: np.dtype[Any], ndim: int) -> tuple[Any, ...]:
+    given, out = array_type(dtype, ndim, "A", readonly=True), array_type(dtype, ndim, "A")
+    return *[given] * 4, types.float64, types.float64, given, out, array_type(np.int8, 1, "A")
+
+
+def _call(
+    address: int, A: Array, B: Array, C: Array, D: Array, first: float, second: float,
+    rhs: Array, out: Array, orientation: Array, space: tuple[Array, ...],
 ) -> int:  # fmt: skip
-    count, m, n = out.shape
-    left, right = scales[0], scales[1]
-    H, P, G, Q, F, reflectors = work[0], work[1], work[2], work[3], work[4], work[5]
-    probed, residual, standard = work[6], work[7], Cs.shape[1] == 0
-    K, steps = system[0], system[1]
-    reflections = m - 2 if standard else 0
-    unsolved = 0
-    for sample in range(count):
-        A, B = As[min(sample, len(As) - 1)], Bs[min(sample, len(Bs) - 1)]
-        C, D = Cs[min(sample, len(Cs) - 1)], Ds[min(sample, len(Ds) - 1)]
-        R, X = rhs[min(sample, len(rhs) - 1)], out[sample]
-        find_scales(A, left)
-        find_scales(B if len(B) else D, right)
-        size = _load(H, A, m, left) * _load(P, B, n, right)
-        size += _load(G, C, m, left) * _load(Q, D, n, right)
-        if standard:
-            reduce_to_hessenberg(H, m, reflectors)
-        band = m * n if not standard else 2 * n - 1 if len(B) else n
-        assemble(K, m, n, first, H, P, second, G, Q, len(B) == 0, band)
-        sign, good = 0, False
-        for refining in range(2):
-            for i in range(m):
-                for j in range(F.shape[1]):
-                    F[i, j] = probed[i, j] = 0.0
-                for j in range(n):
-                    F[i, j] = (residual[i, j] if refining else R[i, j]) * (right[j] / left[i])
-                    probed[i, j] = size * noise[i, j]
-            if refining:
-                _weigh(probed, A, B, C, D, X, left, right, size)
-            for k in range(reflections):
-                reflect_rows(F, m, reflectors, k)
-                if refining:
-                    reflect_rows(probed, m, reflectors, k)
-            for i in range(m):
-                for j in range(n):
-                    K[i * n + j, m * n], K[i * n + j, m * n + 1] = F[i, j], probed[i, j]
-            if refining:
-                eliminate_again(K, steps, m * n, band)
-            else:
-                sign = eliminate(K, steps, m * n, band)
-            condition = substitute(K, m * n) / m
-            good = condition < (_LARGEST_CONDITION if refining else REFINED_CONDITION)
-            for i in range(m):
-                for j in range(n):
-                    F[i, j] = K[m * n, i * n + j]
-            for k in range(reflections):
-                reflect_rows(F, m, reflectors, reflections - 1 - k)
-
-            # Partial pivoting can fail on a periodic system, and undoing the balance magnifies
-            # errors, so the residual is measured.
-            largest = 0.0
-            for i in range(m):
-                for j in range(n):
-                    step = F[i, j] * (left[i] / right[j])
-                    X[i, j] = F[i, j] = X[i, j] + step if refining else step
-                    residual[i, j], largest = R[i, j], max(largest, size_of(F[i, j]))
-            gain = _subtract_term(residual, first, A, F, B, m, n, H, P)
-            gain += _subtract_term(residual, second, C, F, D, m, n, H, P)
-            for i in range(m):
-                for j in range(n):
-                    good &= size_of(residual[i, j]) <= _LARGEST_RESIDUAL * gain * largest < np.inf
-            if good or not condition * _LEAST_WEIGHT < _LARGEST_CONDITION:
-                break
-        if good and _keeps_symmetry(A, B, C, D, first == second) and nearly_hermitian(R):
-            make_hermitian(X)
-        orientation[sample] = sign if good else UNSOLVED
-        unsolved += not good
-    return unsolved
-
-
-@kernel
-def _keeps_symmetry(A: Array, B: Array, C: Array, D: Array, equal_weights: bool) -> bool:
-    return (equal_weights and mirrors(A, D) and mirrors(C, B)) or (mirrors(A, B) and mirrors(C, D))
-
-
-@subroutine
-def _weigh(
-    probed: Array, A: Array, B: Array, C: Array, D: Array, X: Array, left: Array, right: Array,
-    size: float,
-) -> None:  # fmt: skip
-    """Scale each entry of the probe by the size of its terms, relative to the largest possible."""
-    m, n = X.shape
-    largest = 0.0
-    for i in range(m):
-        for j in range(n):
-            largest = max(largest, size_of(X[i, j]) * (right[j] / left[i]))
-    for i in range(m):
-        for j in range(n):
-            terms = _size_of_term(A, X, B, i, j) + _size_of_term(C, X, D, i, j)
-            probed[i, j] *= terms * (right[j] / left[i]) / (size * largest) + _LEAST_WEIGHT
-
-
-@kernel
-def _size_of_term(left: Array, X: Array, right: Array, i: int, j: int) -> float:
-    """Return one entry of ``|left| |X| |right|``."""
-    if len(left) == 0:
-        return _size_of_product(X, right, i, j)
-    total = 0.0
-    for k in range(np.uint64(len(left))):
-        short_loop()
-        total += size_of(left[i, k]) * _size_of_product(X, right, k, j)
-    return total
-
-
-@kernel
-def _size_of_product(X: Array, right: Array, i: int, j: int) -> float:
-    total = 0.0 if len(right) else size_of(X[i, j])
-    for k in range(np.uint64(len(right))):
-        short_loop()
-        total += size_of(X[i, k]) * size_of(right[k, j])
-    return total
-
-
-@subroutine
-def _load(target: Array, matrix: Array, n: int, scales: Array) -> float:
-    """Copy the balanced matrix, an identity if it is empty, and return its largest row sum."""
-    largest = 0.0
-    for i in range(n):
-        for j in range(target.shape[1]):
-            target[i, j] = 1.0 if i == j else 0.0
-    if len(matrix) == 0:
-        return 1.0
-    for i in range(n):
-        total, shrink = 0.0, 1.0 / scales[i]
-        for j in range(n):
-            target[i, j] = matrix[i, j] * (scales[j] * shrink)
-            total += size_of(target[i, j])
-        largest = max(largest, total)
-    return largest
-
-
-@subroutine
-def _subtract_term(
-    total: Array, weight: float, left: Array, X: Array, right: Array, m: int, n: int,
-    partial: Array, padded: Array,
-) -> float:  # fmt: skip
-    """Subtract ``weight * left X right``; return the product of the factors' largest entries."""
-    left_size = right_size = 0.0
-    for j in range(len(right)):
-        for l in range(n):
-            padded[j, l], right_size = right[j, l], max(right_size, size_of(right[j, l]))
-    for i in range(m if len(right) else 0):
-        for j in range(partial.shape[1]):
-            partial[i, j] = 0.0
-        for j in range(n):
-            add_row(partial, i, X[i, j], padded, j, 0)
-    rows = partial if len(right) else X
-    for i in range(m):
-        if len(left) == 0:
-            add_row(total, i, -weight, rows, i, 0)
-        for k in range(len(left)):
-            add_row(total, i, -weight * left[i, k], rows, k, 0)
-            left_size = max(left_size, size_of(left[i, k]))
-    return (left_size if len(left) else 1.0) * (right_size if len(right) else 1.0)
+    """Call `solve_banded`, with one equation as a stack; Python is slow to make those views."""
+    K, work, scales, noise, unsolved = space
+    if out.ndim == 2:
+        call_at(
+            address, A[None], B[None], C[None], D[None], first, second, rhs[None], out[None],
+            orientation, K, work, scales, noise, unsolved,
+        )  # fmt: skip
+    else:
+        call_at(
+            address, A, B, C, D, first, second, rhs, out,
+            orientation, K, work, scales, noise, unsolved,
+        )  # fmt: skip
+    return unsolved[0]

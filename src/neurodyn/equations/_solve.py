@@ -16,8 +16,8 @@ from neurodyn.equations._arguments import (
     square_size,
     stack_shape,
 )
-from neurodyn.equations._dense import adjoint
-from neurodyn.equations._methods import METHODS, solve_each, solve_easy
+from neurodyn.equations._dense import adjoint, is_finite
+from neurodyn.equations._methods import METHODS, solve_each, solve_easy, solve_quickly
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._small import solve_small_alone
 from neurodyn.errors import SingularEquationError
@@ -159,28 +159,35 @@ def _square_matrices(A: ArrayLike, E: ArrayLike | None, Q: ArrayLike) -> tuple[s
 
 def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], method: str) -> Array:
     """Solve for the last of the matrices, with the operator that is built from the others."""
-    stacks, count = [], 1
-    leading: tuple[int, ...] = ()
-    for M in matrices:
-        if M.ndim == 2:
-            stacks.append(M[None])
-    if len(stacks) < len(matrices):
+    *coefficients, last = matrices
+    single = last.ndim == 2
+    for M in coefficients:
+        single = single and M.ndim == 2
+    if single:
+        X = np.empty(last.shape, last.dtype)
+        if method == "auto" and solve_quickly(build(*coefficients), last, X) is not None:
+            return X
+        del X
+        leading: tuple[int, ...] = ()
+        count, stacks = 1, [M[None] for M in matrices]
+    else:
         leading = stack_shape(names, matrices)
-        count, last = math.prod(leading), matrices[-1]
+        count = math.prod(leading)
         check_fits(count * math.prod(last.shape[-2:]) * last.itemsize, "X", "Solve it in parts.")
         stacks = [as_stack(M, leading) for M in matrices]
     rhs = stacks.pop()
     operator, (_, m, n) = build(*stacks), rhs.shape
     out, orientation = np.empty((count, m, n), rhs.dtype), np.empty(count, _INT8)
     # The solvers of easy equations decline what is not finite, so only the rest need a check.
-    if method == "auto":
+    if method == "auto" and not single:
         left_over = solve_easy(operator, rhs, out, orientation)
     else:
         left_over = range(count)
         as_choice(method, "method", METHODS)
     if left_over:
         for name, matrix in zip(names, matrices, strict=True):
-            check_finite(matrix, name)
+            if not is_finite(matrix):
+                check_finite(matrix, name)
         try:
             solve_each(operator, rhs, out, orientation, left_over, method)
         except (LinAlgError, OverflowError) as error:

@@ -74,7 +74,6 @@ class StandardSolver:
         return self._solver.solve(self._standard.right_side(rhs))
 
     def probe(self, noise: Array) -> int:
-        """Overwrite a random right side by the solution, and return the orientation."""
-        sign = self._solver.probe(noise.copy())
-        noise[...] = self.solve(noise)
-        return self._standard.orientation(sign)
+        """Overwrite a random right side by the solution in its bases; return the orientation."""
+        noise[...] = self._solver.in_basis(self._standard.right_side(noise))
+        return self._standard.orientation(self._solver.probe(noise))

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled
 from neurodyn._simd import padded_zeros
-from neurodyn.equations._dense import adjoint, product
+from neurodyn.equations._dense import adjoint, product, reflected
 from neurodyn.equations._forms import triangular_form, without_blocks
 from neurodyn.equations._inversion import determinant_sign
 from neurodyn.equations._operator import Operator
@@ -111,20 +111,16 @@ def _substitute(lu: Array, pivots: Array, known: Array) -> Array:
 
 class _Hessenberg:
     def __init__(self, A: Array, T: Array) -> None:
-        self._T, self._complex = T, A.dtype.kind == "c"
-        gehrd = lapack.zgehrd if self._complex else lapack.dgehrd
+        self._T = T
+        gehrd = lapack.zgehrd if A.dtype.kind == "c" else lapack.dgehrd
         packed, self._tau, _ = gehrd(A, lwork=64 * len(A) + 4160)
         self._columns = padded_zeros(A.shape, A.dtype)
         self._columns[:, : len(A)] = packed.T
 
     def rotate(self, F: Array, *, back: bool) -> Array:
-        ormqr, letter = (lapack.zunmqr, "C") if self._complex else (lapack.dormqr, "T")
         # LAPACK writes to the reflectors while it applies them, so they are copied.
-        reflectors, columns = self._columns[:-1, 1 : len(F)].T.copy("F"), F.shape[1]
-        # Without workspace LAPACK forms no block reflectors, which few columns would not repay.
-        length = columns if columns <= 16 else 64 * columns + 4160
-        lower = ormqr("L", "N" if back else letter, reflectors, self._tau, F[1:], length)[0]
-        return np.concatenate([F[:1], lower])
+        reflectors = self._columns[:-1, 1 : len(F)].T.copy("F")
+        return np.concatenate([F[:1], reflected(reflectors, self._tau, F[1:], by_adjoint=not back)])
 
     def sweep(self, Y: Array) -> int:
         work = padded_zeros((SIDES + 2, Y.shape[1]), Y.dtype)
