@@ -6,9 +6,14 @@ from numpy.linalg import LinAlgError, norm
 from numpy.testing import assert_allclose
 
 import neurodyn as nd
-from neurodyn.equations import _gramians, hankel_singular_values, solve_lyapunov_lowrank
+from neurodyn.equations import (
+    _gramians,
+    hankel_singular_values,
+    solve_generalized_sylvester,
+    solve_lyapunov_lowrank,
+)
 from neurodyn.equations._sign import SignIteration
-from tests.equations.oracles import draw, error, stable
+from tests.equations.oracles import EPS, draw, error, stable
 
 UNSTABLE = np.array([[1.0, 1.0], [0.0, -2.0]])
 
@@ -158,3 +163,16 @@ def test_published_gramians_and_hankel_singular_values(data, name):
     published = model["hsv"].ravel()
     significant = published > 1e-6 * published[0]
     assert_allclose(values[significant], published[significant], rtol=1e-8)
+
+
+def test_slow_modes_keep_their_digits_beside_fast_ones(rng):
+    groups = np.arange(6) % 3
+    for _ in range(40):
+        A, B = (stable(rng, 6) * (groups == groups[:, None]) * 1e4**groups for _ in range(2))
+        (E, F), exact = np.eye(6) + 0.05 * draw(rng, 2, 6, 6), draw(rng, 6, 6)
+        R = A @ exact @ F + E @ exact @ B
+        X = solve_generalized_sylvester(A, F, E, B, R, method="sign")
+        K = np.kron(A, F.T) + np.kron(E, B.T)
+        # Skeel's bound, which a solver attains only if it is accurate entry by entry.
+        bound = EPS * np.max(np.abs(np.linalg.inv(K)) @ np.abs(K) @ np.abs(exact.ravel()))
+        assert np.abs(X - exact).max() < 10 * bound
