@@ -37,3 +37,13 @@ def test_lagged_pairs_the_past_with_a_later_value():
     assert_array_equal(ys[[0, -1]], [[10, 11], [18, 19]])
     with pytest.raises(ValueError, match="too few"):
         lagged([1, 2, 3], 3)
+
+
+@pytest.mark.parametrize("shape", [(9,), (9, 3), (9, 0)])
+@pytest.mark.parametrize("unit", [1.0, 1 + 2j])
+def test_a_number_of_lags_means_the_nearest(shape, unit):
+    series = np.asfortranarray(unit * np.random.default_rng(0).normal(size=shape))
+    xs, ys = lagged(series, 4, horizon=2)
+    assert_array_equal(xs, [series[k - 3 : k + 1][::-1].ravel() for k in range(3, 7)])
+    assert_array_equal(ys, series[5:])
+    assert xs.flags.c_contiguous

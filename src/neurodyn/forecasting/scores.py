@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite
 
+Places = tuple[Array, ...]
+
 
 def rmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     """Return the root mean squared error.
@@ -22,7 +24,7 @@ def rmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     2.0
     """
     targets, forecasts = _as_pair(y, y_hat)
-    return _plain(np.sqrt(_mean_square(targets - forecasts, np.isnan(targets))))
+    return _plain(np.sqrt(_mean_square(targets - forecasts, _missing(targets))))
 
 
 def nmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
@@ -34,7 +36,7 @@ def nmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     1.0
     """
     targets, forecasts = _as_pair(y, y_hat)
-    missing = np.isnan(targets)
+    missing = _missing(targets)
     # Measuring from one of the targets gives a constant series a variance of exactly zero.
     shifted = targets - np.fmax.reduce(targets)
     shifted -= _mean(shifted, missing)
@@ -65,8 +67,9 @@ def wegstrecke(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) ->
     0.5
     """
     moves, directions, missing = _moves(y, y_hat, last)
-    directions *= moves
-    return _plain(_ratio(_mean(directions, missing), _mean(np.abs(moves, out=moves), missing)))
+    moves[missing] = directions[missing] = 0
+    earned = _dot(directions, moves)
+    return _plain(_ratio(earned, np.abs(moves, out=moves).sum(axis=0)))
 
 
 def trefferquote(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) -> Any:
@@ -98,7 +101,7 @@ def _as_pair(
     return targets, others
 
 
-def _moves(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None) -> tuple[Array, Array, Array]:
+def _moves(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None) -> tuple[Array, Array, Places]:
     """Return the moves, the signs of those forecast, and where the former are missing."""
     targets, forecasts = _as_pair(y, y_hat, real=True)
     if last is None:
@@ -106,28 +109,41 @@ def _moves(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None) -> tuple[Arra
     else:
         before = _as_pair(targets, last, "last", real=True)[1]
     moves = targets - before
-    return moves, np.sign(forecasts - before), np.isnan(moves)
+    return moves, np.sign(forecasts - before), _missing(moves)
 
 
-def _mean(values: Array, missing: Array) -> Array:
+def _missing(values: Array) -> Places:
+    """Return indices, which are far quicker to write through than a mask when they are few."""
+    return np.isnan(values).nonzero()
+
+
+def _mean(values: Array, missing: Places) -> Any:
     """Return the mean of the values that are not missing, and overwrite the rest with zero."""
-    np.putmask(values, missing, 0)
-    return _ratio(values.sum(axis=0), _count_known(missing))
+    values[missing] = 0
+    return _ratio(values.sum(axis=0), _count_known(values, missing))
 
 
-def _mean_square(values: Array, missing: Array) -> Array:
+def _mean_square(values: Array, missing: Places) -> Any:
     """Like `_mean`, of the squared magnitudes."""
-    np.putmask(values, missing, 0)
-    return _ratio(np.einsum("i...,i...->...", values.conj(), values).real, _count_known(missing))
+    values[missing] = 0
+    return _ratio(_dot(values.conj(), values).real, _count_known(values, missing))
 
 
-def _count_known(missing: Array) -> Any:
-    return len(missing) - np.count_nonzero(missing, axis=0 if missing.ndim > 1 else None)
+def _dot(a: Array, b: Array) -> Any:
+    return np.einsum("i...,i...->...", a, b)  # BLAS would wake its threads
+
+
+def _count_known(values: Array, missing: Places) -> Any:
+    if values.ndim == 1:
+        return len(values) - len(missing[0])
+    return len(values) - np.bincount(missing[1], minlength=values.shape[1])
 
 
 def _ratio(numerator: Any, denominator: Any) -> Any:
-    return numerator / np.where(denominator > 0, denominator, np.nan)
+    if isinstance(denominator, np.ndarray):
+        return numerator / np.where(denominator > 0, denominator, np.nan)
+    return numerator / denominator if denominator > 0 else np.nan
 
 
-def _plain(score: Array) -> Any:
-    return score if np.ndim(score) else float(score)
+def _plain(score: Any) -> Any:
+    return score if isinstance(score, np.ndarray) else float(score)

@@ -1,6 +1,6 @@
 """Chaotic test series, and turning a series into inputs and targets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -117,17 +117,20 @@ def lagged(series: ArrayLike, lags: int | Iterable[int], horizon: int = 1) -> tu
     values, horizon = as_numbers(series, "series"), as_count(horizon, "horizon")
     if values.ndim not in (1, 2):
         raise ValueError(f"series has shape {values.shape}, but must be (samples[, channels]).")
-    if not isinstance(lags, Iterable):
-        lags = range(as_count(lags, "lags", at_most=len(values)))
-    delays = [as_count(lag, "each of lags", at_least=0) for lag in lags]
-    if not delays or (count := len(values) - max(delays) - horizon) < 1:
+    if isinstance(lags, Iterable):
+        delays: Sequence[int] = [as_count(lag, "each of lags", at_least=0) for lag in lags]
+    else:
+        delays = range(as_count(lags, "lags", at_most=len(values)))
+    if not delays or (count := len(values) - (span := max(delays) + 1) + 1 - horizon) < 1:
         raise ValueError(f"series has {len(values)} samples: too few for these lags and horizon.")
     check_fits(values.nbytes * len(delays), "The lagged inputs", "Use fewer lags, or an FIR model.")
-    rows = values.reshape(len(values), -1)
-    windows = np.lib.stride_tricks.sliding_window_view(rows[:-horizon], max(delays) + 1, axis=0)
-    # A slice is far quicker to copy than a list of lags.
-    chosen = slice(None) if delays == list(range(len(delays))) else delays
-    inputs = np.array(windows.swapaxes(1, 2)[:, ::-1][:, chosen], order="C")
+    backward = values[-horizon - 1 :: -1].copy()
+    if isinstance(delays, range) and (step := backward.nbytes // len(backward)):
+        # Here each row of inputs is one block of bytes, which is far quicker to copy.
+        blocks: Array = np.ndarray(count, f"V{span * step}", backward, (count - 1) * step, (-step,))
+        inputs = blocks.copy().view(values.dtype)
+    else:
+        inputs = np.stack([backward[lag : lag + count][::-1] for lag in delays], axis=1)
     return inputs.reshape(count, -1), values[-count:].copy()
 
 
