@@ -408,17 +408,19 @@ def sections():
         "Runs beside river",
         "Time for each sample of each channel, from a new forecaster, on a season of 24 under "
         "coloured noise. The RMSE is that of the second half, where the least possible is 1. "
-        "River's models are told the season, and each is a single model. The default forecaster "
-        "is slower because it trains up to 58: its three networks' Kalman updates take two thirds "
-        "of its compiled time. Below a few thousand samples, half the time goes on looking for "
-        "seasons and learning the past again under each new plan. With many channels the "
-        "covariances, 0.4 MB a channel, outgrow the processor's cache.",
+        "River's models are told the season, and each is a single model. Here the default "
+        "forecaster has to find the season, and trains 41 members and no networks. A sample costs "
+        "them about 2 µs, and trials at longer horizons 1 µs more. The first few hundred samples "
+        "also cost about 10 ms a channel in all, for 20 searches for seasons, about seven restarts "
+        "and dense trials. That decides the shorter rows. With 20 inputs, seven Kalman filters "
+        "have up to 71 weights each, where SNARIMAX takes one gradient step.",
         run_rows(),
     )
     yield comparison_table(
         "Single calls",
-        "On the same series, after 10,000 samples. ETS is as above. A forecast runs every member "
-        "at every horizon, and nearly all its time goes on the ten that feed on their own output.",
+        "On the same series, after 10,000 samples. ETS is as above. `predict` weighs what the last "
+        "step left ready. A forecast runs the ten or so members that have weight, of which about "
+        "three feed on their own output; HoltWinters is one member.",
         call_rows(),
     )
     yield comparison_table(
@@ -430,6 +432,6 @@ def sections():
     yield comparison_table(
         "Scores and test series",
         "One target in 50 is missing. The baselines do not check their input. Both sides make a "
-        "few NumPy passes, and the checks cost some microseconds more.",
+        "few NumPy passes.",
         helper_rows(),
     )

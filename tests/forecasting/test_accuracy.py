@@ -221,3 +221,16 @@ def test_a_very_long_horizon_stays_bounded():
     forecaster = nd.Forecaster()
     forecaster.run(rational_map(500))
     assert abs(forecaster.forecast(20_000)).max() < 5
+
+
+@pytest.mark.parametrize("season", [0, 12])
+def test_a_slope_that_wanders_is_carried_on_undamped(season):
+    ours, best = [], []
+    for seed in range(10):
+        slope = 0.5 * noise(174, seed=seed).cumsum()
+        mean = slope.cumsum() + (8 * profile(174, season) if season else 0)
+        forecaster = nd.Forecaster()
+        forecaster.run(mean[:150] + noise(150, seed=99 + seed))
+        ours.append(forecaster.forecast(24) - mean[150:])
+        best.append((slope[149] - slope[150:]).cumsum())  # from knowing the state exactly
+    assert np.linalg.norm(ours) < 1.3 * np.linalg.norm(best)

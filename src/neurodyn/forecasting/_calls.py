@@ -11,49 +11,62 @@ from neurodyn._checks import Array
 from neurodyn._handles import handle
 from neurodyn._jit import array_type, compiled, type_of, types
 from neurodyn.forecasting._loop import GOING, run_rows
-from neurodyn.forecasting._paths import State, follow_trial, lay_paths, look_ahead
+from neurodyn.forecasting._paths import (
+    State,
+    follow_trial,
+    look_ahead,
+    report_next,
+    reweigh_all,
+    start_trial,
+)
 
-_RUN, _LAY, _LOOK, _FOLLOW = range(4)
+_RUN, _NEXT, _LOOK, _START, _FOLLOW, _REWEIGH = range(6)
 _NO_ROWS, _NO_CUBE = np.empty((0, 0)), np.empty((0, 0, 0))
 _WHOLE, _CUBE = types.int64, array_type(float, 3)
 _ARGUMENTS = *[_WHOLE] * 5, types.float64, array_type(float, 2), _CUBE, _CUBE
 
 
 class Calls:
-    """The routines of the same names, on one state. All arrays must be contiguous float64."""
+    """The routines of the same names, on one state. Arrays are contiguous, and weights one row."""
 
     def __init__(self, state: State) -> None:
-        self._held = handle(state)
+        self._held, self._members = handle(state), state.paths.shape[1:]
+        self._n_weights = int(state.regressions.learners["end_weight"][-1])
         self._do = compiled(_do_task, type_of(self._held), *_ARGUMENTS)
 
     def run_rows(
-        self,
-        time: int,
-        rows: Array,
-        first: int,
-        end: int,
-        results: Array,
-        level: float,
-        n_taught: int,
+        self, time: int, rows: Array, first: int, end: int, results: Array, level: float
     ) -> tuple[int, int]:
-        return self._do(
-            self._held, _RUN, time, first, end, n_taught, level, rows, _NO_CUBE, results
-        )
+        return self._do(self._held, _RUN, time, first, end, 0, level, rows, _NO_CUBE, results)
 
-    def lay_paths(self, origin: int, paths: Array) -> None:
-        self._do(self._held, _LAY, origin, 0, 0, 0, 0.0, _NO_ROWS, paths, _NO_CUBE)
+    def report_next(self, time: int, results: Array) -> None:
+        self._do(self._held, _NEXT, time, 0, 0, 0, 0.0, _NO_ROWS, _NO_CUBE, results)
 
-    def look_ahead(
-        self, origin: int, paths: Array, inputs: Array, results: Array, level: float
-    ) -> None:
+    def look_ahead(self, origin: int, inputs: Array, results: Array, level: float) -> None:
+        paths = np.zeros((len(inputs), *self._members))
         self._do(self._held, _LOOK, origin, 0, 0, 0, level, inputs, paths, results)
 
+    def start_trial(self, origin: int, length: int) -> tuple[Array, Array]:
+        paths, weights = np.zeros((length, *self._members)), np.empty((1, self._n_weights))
+        self._do(self._held, _START, origin, 0, 0, 0, 0.0, weights, paths, _NO_CUBE)
+        return paths, weights
+
     def follow_trial(
-        self, origin: int, paths: Array, first: int, end: int, stride: int, least_worth: float
+        self,
+        origin: int,
+        paths: Array,
+        weights: Array,
+        first: int,
+        end: int,
+        stride: int,
+        least_worth: float,
     ) -> None:
         self._do(
-            self._held, _FOLLOW, origin, first, end, stride, least_worth, _NO_ROWS, paths, _NO_CUBE
+            self._held, _FOLLOW, origin, first, end, stride, least_worth, weights, paths, _NO_CUBE
         )
+
+    def reweigh_all(self) -> None:
+        self._do(self._held, _REWEIGH, 0, 0, 0, 0, 0.0, _NO_ROWS, _NO_CUBE, _NO_CUBE)
 
 
 def _do_task(
@@ -69,11 +82,15 @@ def _do_task(
     results: Array,
 ) -> tuple[int, int]:
     if task == _RUN:
-        return run_rows(held, time, rows, first, end, results, share, count)
-    if task == _LAY:
-        lay_paths(held, time, paths)
+        return run_rows(held, time, rows, first, end, results, share)
+    if task == _NEXT:
+        report_next(held, time, results, 0, share)
     elif task == _LOOK:
         look_ahead(held, time, paths, rows, results, share)
+    elif task == _START:
+        start_trial(held, time, paths, rows[0])
+    elif task == _FOLLOW:
+        follow_trial(held, time, paths, rows[0], first, end, count, share)
     else:
-        follow_trial(held, time, paths, first, end, count, share)
+        reweigh_all(held)
     return end, GOING

@@ -16,7 +16,7 @@ _FIELDS = {
     **dict.fromkeys(["offset", "scale", "zero", "latest", "peak", "bound"], float),
     **dict.fromkeys(["jump", "belief", "if_false", "if_true", "trust"], float),
     **dict.fromkeys(["age", "gap", "strays", "zeros", "verdicts", "scored_from"], int),
-    **dict.fromkeys(["wary", "positive", "wanted"], bool),
+    **dict.fromkeys(["wary", "positive", "wanted", "bends"], bool),
 }
 
 
@@ -27,12 +27,14 @@ def start_columns(plan: Plan, n_channels: int, start: int, *, default: bool) -> 
     ``jump`` is the error of a suspect last sample, or zero, and ``belief`` is the share of it that
     members now see. ``zeros`` counts exact zeros, or is -1 after a negative value. ``wanted`` says
     that the last sample is fit to learn, and ``positive`` that some members count on its sign.
+    ``bends`` says that the channel has networks, or a user's model.
     """
     columns = records(len(plan), **_FIELDS)
     columns["offset"] = [each.offset for each in plan]
     columns["scale"] = [each.scale for each in plan]
     columns["zero"] = [each.zero for each in plan]
     columns["wary"] = [default and not each.sparse for each in plan]
+    columns["bends"] = [each.bends or not default for each in plan]
     columns["positive"][:n_channels] = [default and each.positive for each in plan[:n_channels]]
     # Seasonal members are given their first cycle, so it cannot count for them.
     columns["scored_from"] = [start + each.season for each in plan]

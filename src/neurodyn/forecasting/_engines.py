@@ -23,11 +23,12 @@ from neurodyn._jit import (
     types,
 )
 from neurodyn.online.contracts import Model, Rule, advance
-from neurodyn.online.engine import build_engine, forecast, learn
-from neurodyn.online.memory import copy_memory, load_memory
+from neurodyn.online.engine import build_engine, forecast, learn, peek
+from neurodyn.online.memory import copy_memory
 
-# To forecast and change nothing; to forecast and move on; to learn as well.
-PEEK, COAST, LEARN = range(3)
+# To forecast and change nothing; to forecast and move on; to learn as well; to copy the weights
+# into `x`; and to exchange them with it.
+PEEK, COAST, LEARN, KEEP, EXCHANGE = range(5)
 
 _uncompiled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -49,7 +50,8 @@ class Linked:
 
     def forget(self) -> None:
         """Go back to having seen no sample, which is far quicker than building anew."""
-        load_memory(self.engine.memory(), self._fresh)
+        for name, view in self.engine.memory().items():
+            view[...] = self._fresh[name]
 
 
 @functools.cache
@@ -82,10 +84,15 @@ def _do_task(held: Any, task: int, x: Array, targets: Array, outputs: Array, sta
     engine = contents(held)
     if task == LEARN:
         status[0] = learn(engine, x, targets, outputs, True)
-        return
-    forecast(engine, x, outputs)
-    if task == COAST:
+    elif task == PEEK:
+        peek(engine, x, outputs)
+    elif task == COAST:
+        forecast(engine, x, outputs)
         advance(engine.model, x, targets, outputs)
+    else:
+        weights = engine.weights
+        for k in range(len(x)):
+            x[k], weights[k] = weights[k], x[k] if task == EXCHANGE else weights[k]
 
 
 def _locate(held: Any) -> int:

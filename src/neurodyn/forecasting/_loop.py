@@ -17,9 +17,8 @@ from neurodyn.forecasting._members import LINEAR
 from neurodyn.forecasting._paths import (
     LAST_VALUE,
     LINEAR_MEMBER,
-    finish_paths,
-    lay_paths,
-    report,
+    evaluate,
+    report_next,
     score_piece,
 )
 from neurodyn.forecasting._regressions import teach
@@ -41,13 +40,12 @@ def run_rows(
     end: int,
     results: Array,
     level: float,
-    n_taught: int,
 ) -> tuple[int, int]:
     """Forecast and learn ``rows[first:end]`` from `time`; return the next row and the status.
 
-    `results` is indexed by kind, row and channel. Only `n_taught` learners learn.
+    `results` is indexed by kind, row and channel.
     """
-    columns, _, regressions, _, _, _, paths, _ = contents(held)
+    columns, _, regressions, _, _, _, paths = contents(held)[:7]
     past, n_channels = regressions.past, paths.shape[1]
     for row in range(first, end):
         now, strayed, suspects = time + row - first, False, False
@@ -59,8 +57,8 @@ def run_rows(
             suspects |= columns[channel].jump != 0
         if suspects:
             _weigh_suspects(held, now)
-        _evaluate(held, now)
-        report(held, paths, 0, results, row, level)
+            evaluate(held, now)
+        report_next(held, now, results, row, level)
         for channel in range(n_channels if len(results) > LAST_VALUE else 0):
             column, linear = columns[channel], paths[0, channel, N_SMOOTHERS + LINEAR]
             results[LAST_VALUE, row, channel] = column.latest
@@ -68,22 +66,18 @@ def run_rows(
         if suspects:
             for channel in range(n_channels):
                 _judge(held, channel, now - 1, rows[row, channel])
-            teach(regressions, columns, now - 1, paths, n_taught)
-            _evaluate(held, now)
+            evaluate(held, now - 1)
+            teach(regressions, columns, now - 1)
+            evaluate(held, now)
         for channel in range(n_channels):
             strayed |= _take_sample(held, channel, now, rows[row, channel])
-        if teach(regressions, columns, now, paths, n_taught):
+        if teach(regressions, columns, now):
             return row + 1, DIVERGED
         if strayed:
             return row + 1, OUT_OF_RANGE
+    if contents(held).eager:  # the next call would begin with this, and `predict` need not wait
+        evaluate(held, time + end - first)
     return end, GOING
-
-
-@subroutine
-def _evaluate(held: Any, time: int) -> None:
-    paths = contents(held).paths
-    lay_paths(held, time, paths)
-    finish_paths(held, time, paths, 0, False)
 
 
 @subroutine
@@ -106,7 +100,7 @@ def _belief(column: Any) -> float:
 @subroutine
 def _weigh_suspects(held: Any, time: int) -> None:
     """Note what each reading of a suspect last sample would forecast, and take the likelier."""
-    columns, _, _, board, _, _, paths, _ = contents(held)
+    columns, _, _, board, _, _, paths = contents(held)[:7]
     for reading in range(3):
         for channel in range(paths.shape[1]):
             column = columns[channel]
@@ -114,7 +108,7 @@ def _weigh_suspects(held: Any, time: int) -> None:
                 belief = float(reading) if reading < 2 else _belief(column)
                 _believe(held, channel, time - 1, belief)
         if reading < 2:
-            _evaluate(held, time)
+            evaluate(held, time)
             for channel in range(paths.shape[1]):
                 column = columns[channel]
                 forecast = combine(board.weights, channel, band_of(column.gap), paths, 0)
@@ -124,7 +118,7 @@ def _weigh_suspects(held: Any, time: int) -> None:
 @subroutine
 def _judge(held: Any, channel: int, time: int, following: float) -> None:
     """Decide from the `following` sample whether a suspect at `time` was true, and so is wanted."""
-    columns, smoothers, _, board, _, observed, _, _ = contents(held)
+    columns, smoothers, _, board, _, observed = contents(held)[:6]
     column = columns[channel]
     value, column.wanted = in_scaled_units(column, following), False
     if column.jump and value == value:
@@ -144,7 +138,7 @@ def _judge(held: Any, channel: int, time: int, following: float) -> None:
 
 @subroutine
 def _is_suspect(held: Any, channel: int, value: float) -> bool:
-    columns, _, _, board, margins, _, paths, _ = contents(held)
+    columns, _, _, board, margins, _, paths = contents(held)[:7]
     column, errors, log_priors = columns[channel], board.bands[channel, 0], board.log_priors
     if not (column.wary and column.scale):
         return False
@@ -161,7 +155,7 @@ def _is_suspect(held: Any, channel: int, value: float) -> bool:
 @subroutine
 def _take_sample(held: Any, channel: int, time: int, sample: float) -> bool:
     """Score and smooth a sample, and put it in the past; tell whether it has left its range."""
-    columns, smoothers, regressions, board, _, observed, paths, _ = contents(held)
+    columns, smoothers, regressions, board, _, observed, paths, _, errors = contents(held)[:9]
     column, past = columns[channel], regressions.past
     value, band = in_scaled_units(column, sample), band_of(column.gap)
     expected, known = combine(board.weights, channel, band, paths, 0), value == value
@@ -176,6 +170,7 @@ def _take_sample(held: Any, channel: int, time: int, sample: float) -> bool:
     smooth(smoothers, channel, time, value if taken else math.nan, column.age, column.gap)
     past[time & (len(past) - 1), channel] = value if taken else expected
     column.wanted = taken and column.gap <= _LONGEST_BRIDGE
+    errors[time & (len(errors) - 1), channel] = value - expected if column.wanted else 0.0
     column.peak = max(column.peak, abs(value if taken else expected))
     column.gap = 0 if known else column.gap + 1
     if suspect:

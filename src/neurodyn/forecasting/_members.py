@@ -25,6 +25,10 @@ _LINEAR_MEMBERS = {
 _MODEL_RESPONSE = 0.4
 _INPUT_LAGS, _MOST_INPUT_TAPS = 4, 40
 _BEND_GAIN = 0.2
+_ROWS_FOR_ALL_LAGS = 200
+
+_LEAST_SQUARES, _AGILE = RLS(), RLS(0.98)
+_LOOSE, _FIRM = Kalman(initial_covariance=1.0), Kalman(initial_covariance=0.2)
 
 # Lags, hidden units and rule. A fixed noise variance gives rare large events their full weight;
 # one that follows the errors fits the usual behaviour more closely.
@@ -40,7 +44,10 @@ N_LEARNERS = FIRST_NETWORK + len(_NETWORKS)
 
 
 class Tap(NamedTuple):
-    """One input of a model: ``gain * (value - shift)``, or `gain` times the value's last change."""
+    """One input of a model: ``gain * (value - shift)``, or `gain` times the value's last change.
+
+    A change is measured against its column's usual one.
+    """
 
     column: int
     lag: int
@@ -64,6 +71,7 @@ class Recipe(NamedTuple):
     tones: tuple[float, ...] = ()
     trend: float = 0.0
     response: float = 0.0
+    users: bool = False  # a user's model may have a state of its own
 
 
 def default_recipes(plan: Plan, n_channels: int, rule: Rule | None, span: int) -> list[Recipe]:
@@ -71,17 +79,29 @@ def default_recipes(plan: Plan, n_channels: int, rule: Rule | None, span: int) -
     recipes = []
     for channel in range(n_channels):
         recipes += _linear_recipes(plan, channel, n_channels, span)
-        few = n_channels <= FEW_CHANNELS
-        outside = [Tap(k, lag) for k in plan[channel].leaders if few for lag in [1, 2]]
-        n_lags = max(1, min(_INPUT_LAGS, 8 // max(len(plan) - n_channels, 1)))
-        outside += [Tap(k, lag) for k in range(n_channels, len(plan)) for lag in range(n_lags)]
-        for k, (lags, hidden, own_rule) in enumerate(_NETWORKS):
+        outside = _outside_taps(plan, channel, n_channels)
+        for k, (lags, hidden, own_rule) in enumerate(_NETWORKS if plan[channel].bends else []):
             taps = [Tap(channel, lag) for lag in range(1, lags + 1)] + outside
             network = _network(len(taps), hidden, k)
             recipes.append(
                 Recipe(FIRST_NETWORK + k, network, rule or own_rule, taps, [Tap(channel, 0)])
             )
     return recipes
+
+
+def network_places(plan: Plan, channel: int, n_channels: int, n_rows: int) -> Array:
+    """Return the column and lag of what a channel's networks could learn from, nearest first."""
+    n_lags = _NETWORKS[0 if n_rows >= _ROWS_FOR_ALL_LAGS else -1][0]
+    own = [(channel, lag) for lag in range(1, n_lags + 1)]
+    outside = sorted(_outside_taps(plan, channel, n_channels), key=lambda tap: tap.lag)
+    return np.array([*own[:3], *(tap[:2] for tap in outside), *own[3:]])
+
+
+def _outside_taps(plan: Plan, channel: int, n_channels: int) -> list[Tap]:
+    leaders = plan[channel].leaders if n_channels <= FEW_CHANNELS else ()
+    n_lags = max(1, min(_INPUT_LAGS, 8 // max(len(plan) - n_channels, 1)))
+    taps = [Tap(k, lag) for k in leaders for lag in [1, 2]]
+    return taps + [Tap(k, lag) for k in range(n_channels, len(plan)) for lag in range(n_lags)]
 
 
 def custom_recipes(plan: Plan, n_channels: int, model: Model, rule: Rule | None) -> list[Recipe]:
@@ -102,9 +122,11 @@ def custom_recipes(plan: Plan, n_channels: int, model: Model, rule: Rule | None)
         targets = [
             Tap(channel, 0, 1 / y_scale[k], y_shift[k]) for k, channel in enumerate(channels)
         ]
-        default = RLS() if model.linear else Kalman()
+        chosen = rule or (RLS() if model.linear else Kalman())
         recipes.append(
-            Recipe(FIRST_NETWORK, model, rule or default, taps, targets, response=_MODEL_RESPONSE)
+            Recipe(
+                FIRST_NETWORK, model, chosen, taps, targets, response=_MODEL_RESPONSE, users=True
+            )
         )
     return recipes
 
@@ -139,30 +161,41 @@ def _count_lags(model: Model, n_channels: int, n_inputs: int) -> int:
 
 def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> list[Recipe]:
     own, inputs = plan[channel], range(n_channels, len(plan))
+    return [
+        each._replace(tones=own.tones if each.tones else (), trend=each.trend / span)
+        if each.tones or each.trend
+        else each
+        for each in _linear_forms(channel, own.leaders, inputs, own.season, len(own.tones))
+    ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _linear_forms(
+    channel: int, leaders: tuple[int, ...], inputs: range, season: int, n_tones: int
+) -> list[Recipe]:
+    """Return recipes that still need their tones and their trend's unit. Most plans share them."""
     most_lags = max(_MOST_INPUT_TAPS // max(len(inputs), 1), 2)
     extra_lags = range(2 if most_lags > _INPUT_LAGS else 0)
 
     def levels(lags: list[int] | range, outside: int) -> list[Tap]:
         taps = [Tap(channel, lag) for lag in lags]
-        taps += [Tap(k, lag + 1) for k in own.leaders for lag in range(outside)]
+        taps += [Tap(k, lag + 1) for k in leaders for lag in range(outside)]
         return taps + [Tap(k, lag) for k in inputs for lag in range(min(outside, most_lags))]
 
     def changes(lags: list[int] | range, outside: int) -> list[Tap]:
         # A lower gain is a firmer prior: the distant past must prove that it matters.
         return [
-            Tap(tap.column, tap.lag, doubt(tap.lag) / plan[tap.column].roughness, of_change=True)
+            Tap(tap.column, tap.lag, doubt(tap.lag), of_change=True)
             for tap in levels(lags, outside)
         ]
 
     def doubt(lag: int) -> float:
-        return 1.0 if abs(lag - own.season) <= 1 else max(lag, 1) ** -0.5
+        return 1.0 if abs(lag - season) <= 1 else max(lag, 1) ** -0.5
 
     def recipe(name: str, rule: Rule, taps: list[Tap], tones: tuple[float, ...] = ()) -> Recipe:
-        target = Tap(channel, 0)
-        if taps[0].of_change:
-            target = Tap(channel, 0, 1 / own.roughness, of_change=True)
-        trend = 1 / span if name in {"tones", "seasonal"} else 0.0
-        model = Linear(len(taps) + 2 * len(tones) + bool(trend), bias=True)
+        target = Tap(channel, 0, of_change=taps[0].of_change)
+        trend = float(name in {"tones", "seasonal"})
+        model = _linear(len(taps) + 2 * len(tones) + bool(trend))
         return Recipe(
             list(_LINEAR_MEMBERS).index(name),
             model,
@@ -176,21 +209,25 @@ def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> lis
 
     # The networks would find a bent response to an input, but they know nothing of cycles.
     bends = [Tap(k, lag, _BEND_GAIN, squared=True) for k in inputs for lag in extra_lags]
-    loose, firm = Kalman(initial_covariance=1.0), Kalman(initial_covariance=0.2)
     recipes = [
-        recipe("linear", RLS(), levels(range(1, 13), 2 * _INPUT_LAGS)),
-        recipe("short", loose, levels([1, 2], 2)),
-        recipe("changes", firm, [*changes(range(1, 31), _INPUT_LAGS), Tap(channel, 1)]),
-        recipe("agile", RLS(0.98), levels(range(1, 7), 1)),
+        recipe("linear", _LEAST_SQUARES, levels(range(1, 13), 2 * _INPUT_LAGS)),
+        recipe("short", _LOOSE, levels([1, 2], 2)),
+        recipe("changes", _FIRM, [*changes(range(1, 31), _INPUT_LAGS), Tap(channel, 1)]),
+        recipe("agile", _AGILE, levels(range(1, 7), 1)),
     ]
-    if own.tones:
-        recipes.append(recipe("tones", loose, levels([1, 2, 3], 2) + bends, own.tones))
-        recipes.append(recipe("tone changes", firm, changes(range(1, 7), 2), own.tones))
-    if own.season:
-        lags = sorted({1, 2, own.season, own.season + 1})
-        echoes = [Tap(k, own.season + lag) for k in inputs for lag in extra_lags]
-        recipes.append(recipe("seasonal", loose, levels(lags, 2) + echoes))
+    if tones := (0.0,) * n_tones:
+        recipes.append(recipe("tones", _LOOSE, levels([1, 2, 3], 2) + bends, tones))
+        recipes.append(recipe("tone changes", _FIRM, changes(range(1, 7), 2), tones))
+    if season:
+        lags = sorted({1, 2, season, season + 1})
+        echoes = [Tap(k, season + lag) for k in inputs for lag in extra_lags]
+        recipes.append(recipe("seasonal", _LOOSE, levels(lags, 2) + echoes))
     return recipes
+
+
+@functools.lru_cache(maxsize=256)
+def _linear(n_inputs: int) -> Linear:
+    return Linear(n_inputs, bias=True)
 
 
 @functools.lru_cache(maxsize=64)

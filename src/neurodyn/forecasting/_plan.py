@@ -1,10 +1,12 @@
 """What a look at the recent past decides: the units, the seasons, and which channels lead which."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.forecasting._fitting import Fit, without_season
 from neurodyn.forecasting.seasons import find_season, find_tones
 
 FEW_CHANNELS = 4  # up to this many all see each other
@@ -12,7 +14,7 @@ RANGE = 100.0  # in scaled units: past this, a new plan is due
 LARGEST = 1e6  # likewise: larger values are clipped
 _MOST_LEADERS = 3
 _LEAD_LAGS = 4
-_MAIN_TONES = 3  # changes in the fainter ones are not worth a restart
+_MAIN_TONES = 3  # changes in the fainter ones are seldom worth a restart
 _MOST_STEPS, _FEWEST_RECURRING = 8, 5
 _SAMPLES_PER_INPUT = 20
 _SPIKE = 8.0  # in median absolute deviations from the neighbours' median
@@ -32,6 +34,7 @@ class ColumnPlan(NamedTuple):
     season: int = 0
     tones: tuple[float, ...] = ()
     leaders: tuple[int, ...] = ()
+    bends: bool = False  # it has networks
 
     @property
     def zero(self) -> float:
@@ -44,14 +47,16 @@ Plan = tuple[ColumnPlan, ...]
 
 def make_plan(rows: Array, n_channels: int, season: int | None, longest_season: int) -> Plan:
     """Plan for the channels and then the inputs in `rows`. A `season` of None is searched for."""
-    units = [_measure(column) for column in rows.T]
-    clean = np.array([cleaned(column, each) for column, each in zip(rows.T, units, strict=True)])
-    leaders, inputs = _find_leaders(clean[:n_channels]), _as_regressors(clean[n_channels:])
+    columns = np.ascontiguousarray(rows.T)
+    units, usual = map(list, zip(*map(_measure, columns), strict=True))
+    clean = np.array([scaled(column, each) for column, each in zip(usual, units, strict=True)])
+    inputs = _as_regressors(clean[n_channels:])
     for k, unit in enumerate(units[:n_channels]):
-        units[k] = unit._replace(leaders=leaders[k])
         if unit.scale and season != 0:
-            period, tones = _find_cycles(clean[k], rows[:, k], inputs, unit, season, longest_season)
-            units[k] = units[k]._replace(season=period, tones=tones)
+            period, tones = _find_cycles(clean[k], columns[k], inputs, unit, season, longest_season)
+            units[k] = unit._replace(season=period, tones=tones)
+    for k, leaders in enumerate(_find_leaders(clean[:n_channels], units)):
+        units[k] = units[k]._replace(leaders=leaders)
     return tuple(units)
 
 
@@ -65,24 +70,30 @@ def units_differ(old: Plan, new: Plan, tolerance: float) -> bool:
 
 
 def structure_differs(old: Plan, new: Plan) -> bool:
-    """Tell whether other members are called for, tones apart."""
+    """Tell whether other members are called for, apart from other tones, or less to do."""
     return any(
-        (before.season, before.leaders, before.sparse, before.positive)
-        != (now.season, now.leaders, now.sparse, now.positive)
+        (before.season, before.sparse, before.positive) != (now.season, now.sparse, now.positive)
+        or now.bends > before.bends
+        or not set(now.leaders) <= set(before.leaders)
         for before, now in zip(old, new, strict=True)
     )
 
 
-def tones_differ(old: Plan, new: Plan, n_rows: int) -> bool:
-    """Tell whether many tones have come or gone, or a main one would slip over `n_rows`."""
-    return any(
-        not len(now.tones) / 1.5 < len(before.tones) + 0.1 < 3 * len(now.tones) + 1
-        or any(
-            min(abs(np.subtract(before.tones, tone)), default=1) > 0.02 / n_rows
-            for tone in now.tones[:_MAIN_TONES]
-        )
-        for before, now in zip(old, new, strict=True)
+def tones_differ(before: ColumnPlan, now: ColumnPlan, n_rows: int, *, faint: bool) -> bool:
+    """Tell whether many tones have come or gone, or one would slip over `n_rows`.
+
+    Unless `faint`, only the main ones count as slipping.
+    """
+    return not len(now.tones) / 1.5 < len(before.tones) + 0.1 < 3 * len(now.tones) + 1 or any(
+        min((abs(each - tone) for each in before.tones), default=1) > 0.02 / n_rows
+        for tone in now.tones[: None if faint else _MAIN_TONES]
     )
+
+
+def with_bends(plan: Plan, flags: list[bool]) -> Plan:
+    """Return `plan` with networks for the channels that are flagged."""
+    channels = (each._replace(bends=flag) for each, flag in zip(plan, flags, strict=False))
+    return (*channels, *plan[len(flags) :])
 
 
 def with_units_of(old: Plan, new: Plan) -> Plan:
@@ -95,12 +106,13 @@ def with_units_of(old: Plan, new: Plan) -> Plan:
 
 def scaled(column: Array, plan: ColumnPlan) -> Array:
     """Return `column` in scaled units, with straight lines across its gaps."""
-    known = np.flatnonzero(~np.isnan(column))
+    known = (column == column).nonzero()[0]
     if not (plan.scale and known.size):
         return np.zeros(len(column))
     with np.errstate(over="ignore"):
-        values = np.clip((column[known] / 2 - plan.offset / 2) / plan.scale * 2, -LARGEST, LARGEST)
-    return np.interp(np.arange(len(column)), known, values)
+        values = (column[known] / 2 - plan.offset / 2) / plan.scale * 2
+    values = np.minimum(np.maximum(values, -LARGEST), LARGEST)
+    return values if len(known) == len(column) else np.interp(np.arange(len(column)), known, values)
 
 
 def cleaned(column: Array, plan: ColumnPlan) -> Array:
@@ -128,25 +140,31 @@ def without_wild_samples(rows: Array, plan: Plan) -> Array:
     return np.where(wild.T, np.nan, rows)
 
 
-def _measure(column: Array) -> ColumnPlan:
-    known = column[~np.isnan(column)]
-    if not known.size or known.min() == known.max():
-        return ColumnPlan(offset=float(known[0]) if known.size else 0.0)
-    sparse = bool(np.mean(known[1:] == known[:-1]) > 0.5)
-    usual = known if sparse else _without_spikes(known)
-    usual = usual[~np.isnan(usual)]
-    usual = known if usual.min() == usual.max() else usual
+def _measure(column: Array) -> tuple[ColumnPlan, Array]:
+    """Return the units of `column`, and what `cleaned` would scale."""
+    known = column[column == column]
+    if not known.size or (least := known.min()) == known.max():
+        return ColumnPlan(offset=float(known[0]) if known.size else 0.0), column
+    sparse = 2 * np.count_nonzero(known[1:] == known[:-1]) > len(known) - 1
+    column = column if sparse else _without_spikes(column)
+    usual = column[column == column]
+    usual = usual if np.count_nonzero(usual != usual[0]) else known
     size = abs(usual).max()  # squares of the raw values could overflow or vanish
     usual = usual / size
-    spread = usual.std()
-    roughness = max(np.sqrt(np.mean(np.diff(usual) ** 2)) / spread, 1e-6)
-    offset, scale = float(usual.mean() * size), float(spread * size)
-    return ColumnPlan(offset, scale, float(roughness), sparse, positive=bool(known.min() > 0))
+    mean = usual.sum() / len(usual)
+    spread = _root_mean_square(usual - mean)
+    roughness = max(_root_mean_square(usual[1:] - usual[:-1]) / spread, 1e-6)
+    offset, scale = float(mean * size), float(spread * size)
+    return ColumnPlan(offset, scale, roughness, bool(sparse), positive=bool(least > 0)), column
+
+
+def _root_mean_square(values: Array) -> float:
+    return math.sqrt(values @ values / len(values))
 
 
 def _without_spikes(column: Array) -> Array:
     """Return `column` with NaN for each sample that stands far from those around it."""
-    known = np.flatnonzero(~np.isnan(column))
+    known = (column == column).nonzero()[0]
     if len(known) < 8:
         return column
     values = column[known] / 4
@@ -160,7 +178,7 @@ def _without_spikes(column: Array) -> Array:
     )
     deviations = abs(values - values.clip(np.minimum(*inner), np.maximum(*inner)))
     result = column.copy()
-    result[known[deviations / _SPIKE > _median(abs(np.diff(values)))]] = np.nan
+    result[known[deviations / _SPIKE > _median(abs(values[1:] - values[:-1]))]] = np.nan
     return result
 
 
@@ -170,16 +188,17 @@ def _median(values: Array) -> float:
 
 def _without_steps(series: Array) -> Array:
     """Return `series` without its few largest jumps, if they dwarf the other changes."""
-    changes = np.diff(series, prepend=series[0])
+    changes = np.zeros(len(series))
+    changes[1:] = series[1:] - series[:-1]
     steps = abs(changes) > _SPIKE * _median(abs(changes))
-    if not 0 < steps.sum() <= min(_MOST_STEPS, len(series) // 12):
+    if not 0 < np.count_nonzero(steps) <= min(_MOST_STEPS, len(series) // 12):
         return series
     return np.cumsum(np.where(steps, 0.0, changes))
 
 
 def _as_regressors(inputs: Array) -> list[Array]:
     """Return the inputs as they are and a sample late, if there are samples enough to fit them."""
-    if inputs.shape[1] < _SAMPLES_PER_INPUT * len(inputs):
+    if not len(inputs) or inputs.shape[1] < _SAMPLES_PER_INPUT * len(inputs):
         return []
     return [*inputs, *np.hstack([inputs[:, :1], inputs[:, :-1]])]
 
@@ -219,7 +238,7 @@ def _find_season(
     return other if recur.mean() > 0.5 and recur.sum() >= enough else season
 
 
-def _find_leaders(channels: Array) -> list[tuple[int, ...]]:
+def _find_leaders(channels: Array, units: list[ColumnPlan]) -> list[tuple[int, ...]]:
     """Return, for each channel, the others whose past may tell of its future."""
     count, n = channels.shape
     if count <= FEW_CHANNELS:
@@ -228,9 +247,11 @@ def _find_leaders(channels: Array) -> list[tuple[int, ...]]:
         return [()] * count
     news = np.empty((count, n - _LEAD_LAGS))
     for k, channel in enumerate(channels):
-        windows = np.lib.stride_tricks.sliding_window_view(channel, _LEAD_LAGS + 1)
-        past, present = windows[:, :-1], windows[:, -1]
-        news[k] = present - past @ np.linalg.lstsq(past.T @ past, present @ past)[0]
+        # Channels that only share a season would seem to lead one another.
+        season = units[k].season
+        rest = without_season(channel, season) if 0 < 2 * season <= n else channel
+        past = np.array([rest[lag : n - _LEAD_LAGS + lag] for lag in range(_LEAD_LAGS)])
+        news[k] = Fit(rest[_LEAD_LAGS:], past).left
     news /= np.maximum(np.linalg.norm(news, axis=1, keepdims=True), 1e-12)
     strength = np.zeros((count, count))
     for lag in range(1, _LEAD_LAGS + 1):

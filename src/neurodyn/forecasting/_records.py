@@ -16,7 +16,7 @@ def records(shape: int | tuple[int, ...], **fields: type) -> Array:
 
 def table(rows: Iterable[tuple[Any, ...]], **fields: type) -> Array:
     """Return a record for each of `rows`."""
-    return np.array(list(map(tuple, rows)), _dtype(*fields.items()))
+    return np.array(list(rows), _dtype(*fields.items()))
 
 
 def fields_of(array: Array, prefix: str, *names: str) -> dict[str, Array]:

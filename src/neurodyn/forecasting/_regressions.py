@@ -6,18 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
+from neurodyn._jit import kernel, subroutine
 from neurodyn.forecasting._engines import COAST, LEARN, PEEK, Linked, operate
 from neurodyn.forecasting._gains import N_SMOOTHERS
 from neurodyn.forecasting._members import FIRST_NETWORK, LINEAR, Recipe, Tap
-from neurodyn.forecasting._records import table
+from neurodyn.forecasting._plan import Plan
+from neurodyn.forecasting._records import records, table
 from neurodyn.online.engine import DIVERGED
 
 _LEARNER = {
     **dict.fromkeys(["code", "engine", "member", "reach", "epoch"], int),
     **dict.fromkeys(["first_tap", "first_target", "end", "first_tone", "end_tone"], int),
+    **dict.fromkeys(["first_weight", "end_weight"], int),
     "trend": float,
+    **dict.fromkeys(["users", "paused"], bool),
 }
+_BLOCK = 32  # samples for which a tone's phase is turned from one computed anchor
 
 
 class Regressions(NamedTuple):
@@ -26,13 +30,15 @@ class Regressions(NamedTuple):
     learners: Array
     taps: Array
     tones: Array
+    turns: Array  # how far each tone has turned at each place in a block
     past: Array
-    work: Array  # rows for a learner's inputs, targets and outputs
+    inputs: Array  # each learner's for the next sample, and then a row for any other
+    work: Array  # rows for a learner's targets and outputs
     status: Array
 
 
 def start_regressions(
-    recipes: list[Recipe], linked: list[Linked], past: Array, epoch: int
+    recipes: list[Recipe], linked: list[Linked], plan: Plan, past: Array, epoch: int
 ) -> Regressions:
     """Return the tables of `recipes`, which point to the engines in `linked`.
 
@@ -40,101 +46,148 @@ def start_regressions(
     """
     rows: list[tuple[Any, ...]] = []
     taps: list[Tap] = []
-    tones: list[float] = []
+    frequencies: list[float] = []
+    first_tones: dict[tuple[float, ...], int] = {}
+    n_weights = 0
     for recipe, link in zip(recipes, linked, strict=True):
-        reach = max((tap.lag + tap.of_change for tap in recipe.taps), default=0)
+        reach = max([tap.lag + tap.of_change for tap in recipe.taps], default=0)
         spans = [len(taps), len(taps) + len(recipe.taps)]
         taps += recipe.taps + recipe.targets
-        spans += [len(taps), len(tones), len(tones) + len(recipe.tones)]
-        tones += recipe.tones
-        rows.append((link.code, link.data, recipe.member, reach, epoch, *spans, recipe.trend))
-    width = max(max(recipe.model.n_inputs, recipe.model.n_outputs) for recipe in recipes)
+        if recipe.tones not in first_tones:
+            first_tones[recipe.tones] = len(frequencies)
+            frequencies += recipe.tones
+        first_tone = first_tones[recipe.tones]
+        spans += [len(taps), first_tone, first_tone + len(recipe.tones)]
+        spans += [n_weights, n_weights := n_weights + len(link.engine.weights)]
+        own = recipe.trend, recipe.users, False
+        rows.append((link.code, link.data, recipe.member, reach, epoch, *spans, *own))
+    all_taps = table(taps, **Tap.__annotations__)
+    roughness = np.array([each.roughness for each in plan])[all_taps["column"]]
+    all_taps["gain"] /= np.where(all_taps["of_change"], roughness, 1.0)
+    tones = records(len(frequencies), speed=float, start=int, anchor=complex)
+    tones["speed"], tones["anchor"] = 2 * np.pi * np.array(frequencies), 1.0
     return Regressions(
         table(rows, **_LEARNER),
-        table(taps, **Tap.__annotations__),
-        2 * np.pi * np.array(tones, float),
+        all_taps,
+        tones,
+        np.exp(1j * tones["speed"][:, None] * np.arange(_BLOCK)),
         past,
-        np.zeros((3, width)),
+        np.zeros((len(recipes) + 1, max(recipe.model.n_inputs for recipe in recipes))),
+        np.zeros((2, max(len(recipe.targets) for recipe in recipes))),
         np.zeros(1, int),
     )
 
 
 @subroutine
 def project(
-    bank: Regressions, columns: Array, origin: int, ahead: int, paths: Array, moving: bool
+    bank: Regressions,
+    columns: Array,
+    origin: int,
+    ahead: int,
+    paths: Array,
+    needed: Array,
+    moving: bool,
 ) -> None:
     """Fill ``paths[ahead]``, by channel and member, from the past and each member's own path.
 
-    Forecasts stay within their columns' bounds. If `moving`, models with memory move on a sample.
+    Members go only as far as they are `needed`, and stay within their columns' bounds. If `moving`,
+    models with memory move on a sample. If not, the inputs are kept for `teach`.
     """
-    learners, taps, _, past, work, _ = bank
+    learners, taps, _, _, past, inputs, work, _ = bank
     for k in range(len(learners)):
         learner = learners[k]
         member, n_outputs = N_SMOOTHERS + learner.member, learner.end - learner.first_target
+        if ahead >= needed[member]:
+            continue
         for output in range(n_outputs):
-            work[1, output] = math.nan
-        _operate(bank, learner, origin, ahead, paths, COAST if moving else PEEK)
+            work[0, output] = math.nan
+        x = inputs[len(learners) if moving else k]
+        _gather(bank, columns, learner, origin, ahead, paths, x)
+        _operate(bank, learner, x, COAST if moving and learner.users else PEEK)
         for output in range(n_outputs):
             tap = taps[learner.first_target + output]
             last = _value(past, origin, ahead - 1, tap.column, paths, member)
-            value = work[2, output] / tap.gain + (last if tap.of_change else tap.shift)
+            value = work[1, output] / tap.gain + (last if tap.of_change else tap.shift)
             bound = columns[tap.column].bound
             value = min(max(value, -bound), bound) if value == value else last
             paths[ahead, tap.column, member] = value
 
 
 @subroutine
-def teach(bank: Regressions, columns: Array, time: int, paths: Array, n_taught: int) -> bool:
+def teach(bank: Regressions, columns: Array, time: int) -> bool:
     """Learn the row of `past` at `time` in the wanted channels; tell whether any diverged.
 
-    A learner waits until its taps are full. Only the first `n_taught` members learn.
+    It must be the row last projected. A learner waits until its taps are full.
     """
-    learners, taps, _, past, work, status = bank
+    learners, taps, _, _, past, inputs, work, status = bank
     mask, diverged = len(past) - 1, False
     for k in range(len(learners)):
         learner = learners[k]
-        if learner.member >= n_taught:
+        if learner.paused:
             continue
         for output in range(learner.end - learner.first_target):
             tap = taps[learner.first_target + output]
             base = past[(time - 1) & mask, tap.column] if tap.of_change else tap.shift
             target, column = tap.gain * (past[time & mask, tap.column] - base), columns[tap.column]
-            work[1, output] = target if column.wanted and column.age > learner.reach else math.nan
-        _operate(bank, learner, time, 0, paths, LEARN)
+            work[0, output] = target if column.wanted and column.age > learner.reach else math.nan
+        _operate(bank, learner, inputs[k], LEARN)
         diverged |= status[0] == DIVERGED and learner.member >= FIRST_NETWORK
     return diverged
 
 
 @subroutine
+def move_weights(bank: Regressions, weights: Array, task: int) -> None:
+    """Have every learner KEEP its weights in its part of `weights`, or EXCHANGE them with it."""
+    learners, work = bank.learners, bank.work[0]
+    for k in range(len(learners)):
+        learner = learners[k]
+        part = weights[learner.first_weight : learner.end_weight]
+        operate(learner.code, learner.engine, task, part, work, work, bank.status)
+
+
+@kernel
 def _value(past: Array, origin: int, ahead: int, column: int, paths: Array, member: int) -> float:
+    # An unsigned index needs no test for wrapping.
     if ahead >= 0 and column < paths.shape[1]:
-        return paths[ahead, column, member]
-    return past[(origin + ahead) & (len(past) - 1), column]
+        return paths[np.uint64(ahead), np.uint64(column), np.uint64(member)]
+    return past[np.uint64((origin + ahead) & (len(past) - 1)), np.uint64(column)]
 
 
-@subroutine
-def _operate(
-    bank: Regressions, learner: Any, origin: int, ahead: int, paths: Array, task: int
+@kernel
+def _gather(
+    bank: Regressions, columns: Array, learner: Any, origin: int, ahead: int, paths: Array, x: Array
 ) -> None:
-    """Gather a learner's inputs, and have its engine do a task."""
-    _, taps, tones, past, work, status = bank
-    x, size, own = work[0], 0, taps[learner.first_target].column
+    _, taps, tones, turns, past = bank[:5]
+    own, kind, size = taps[learner.first_target].column, learner.member, 0
     for k in range(learner.first_tap, learner.first_target):
-        tap = taps[k]
-        # Other channels may lack the members for cycles, but all have the first.
-        shared = tap.column == own or learner.member >= FIRST_NETWORK
-        member = N_SMOOTHERS + (learner.member if shared else LINEAR)
-        value = _value(past, origin, ahead - tap.lag, tap.column, paths, member)
+        tap = taps[np.uint64(k)]
+        column, at, member = tap.column, ahead - tap.lag, N_SMOOTHERS + kind
+        # Other channels may lack networks and the members for cycles, but all have the first.
+        if column != own and not (kind >= FIRST_NETWORK and columns[column].bends):
+            member = N_SMOOTHERS + LINEAR
+        value = _value(past, origin, at, column, paths, member)
         if tap.of_change:
-            value -= _value(past, origin, ahead - tap.lag - 1, tap.column, paths, member)
-        x[size] = tap.gain * (value * value if tap.squared else value - tap.shift)
+            value -= _value(past, origin, at - 1, column, paths, member)
+        x[np.uint64(size)] = tap.gain * (value * value if tap.squared else value - tap.shift)
         size += 1
     elapsed = origin + ahead - learner.epoch
+    start = elapsed & -_BLOCK
     for k in range(learner.first_tone, learner.end_tone):
-        x[size], x[size + 1] = math.cos(tones[k] * elapsed), math.sin(tones[k] * elapsed)
+        tone = tones[np.uint64(k)]
+        if tone.start != start:
+            angle = tone.speed * start
+            tone.start, tone.anchor = start, complex(math.cos(angle), math.sin(angle))
+        phase = tone.anchor * turns[np.uint64(k), np.uint64(elapsed - start)]
+        x[np.uint64(size)], x[np.uint64(size + 1)] = phase.real, phase.imag
         size += 2
     if learner.trend:
         x[size] = learner.trend * elapsed
-        size += 1
-    count = learner.end - learner.first_target
-    operate(learner.code, learner.engine, task, x[:size], work[1][:count], work[2][:count], status)
+
+
+@kernel
+def _operate(bank: Regressions, learner: Any, x: Array, task: int) -> None:
+    size = learner.first_target - learner.first_tap + 2 * (learner.end_tone - learner.first_tone)
+    size += learner.trend != 0
+    count, work = learner.end - learner.first_target, bank.work
+    targets, outputs = work[0][:count], work[1][:count]
+    operate(learner.code, learner.engine, task, x[:size], targets, outputs, bank.status)

@@ -18,12 +18,14 @@ LONGEST_TRIAL = 2 ** (N_BANDS - 1)
 LONGEST_PIECE = 32  # of a path, scored at once
 SURPRISE = 6.5  # in mean absolute errors, which for Gaussian noise is five deviations
 LEAST_SIZE = 1e-14
+EVERYWHERE = 2**62
 
 _TAIL = 16.0  # the degrees of freedom of the errors' likelihood
 _BLEND, _TRIAL_BLEND = 0.4, 0.5  # how far the mixture is moved towards a member to judge it
 _TEMPER = 0.45  # members are not rival truths, so their likelihoods are trusted in part
 _LOSS_MEMORY, _TRIAL_MEMORY, _SIZE_MEMORY = 300.0, 100.0, 100.0
 _BORROWED = 8.0  # the log-odds beyond which a shorter horizon's verdict is heavily discounted
+_NEGLIGIBLE = -12.0  # the log-odds below which a member has no weight, and need not be run
 _WORST_MISS = 1e9  # a piece's worth of these can be multiplied without overflow
 
 
@@ -73,6 +75,18 @@ def combine(weights: Array, channel: int, band: int, paths: Array, ahead: int) -
     for member in range(paths.shape[2]):
         total += weights[channel, band, member] * paths[ahead, channel, member]
     return total
+
+
+@subroutine
+def find_needed(weights: Array, n_bands: int, needed: Array) -> None:
+    """Find how many samples ahead each member has weight in the first bands, in any channel."""
+    needed[:] = 0
+    for band in range(n_bands):
+        # The next band eases in from this one's weights, and the last goes on for ever.
+        reach = 2 << band if band < N_BANDS - 2 else EVERYWHERE
+        for channel in range(len(weights)):
+            for member in range(len(needed)):
+                needed[member] = reach if weights[channel, band, member] else needed[member]
 
 
 @subroutine
@@ -136,19 +150,21 @@ def reweigh(board: Scoreboard, channel: int, n_bands: int) -> None:
     """Update the weights of the first bands. Each starts from the verdict of the one before."""
     log_priors, losses, weights, bands, odds = board
     for band in range(n_bands):
+        if band and not bands[channel, band].worth:
+            for member in range(len(odds)):
+                weights[channel, band, member] = weights[channel, band - 1, member]
+            continue
         best, total = -math.inf, 0.0
         for member in range(len(odds)):
             if log_priors[channel, member] > -math.inf:
-                borrowed = odds[member] if band else 0.0
-                if band and bands[channel, band].worth:
-                    borrowed = -_BORROWED * math.log(1 - borrowed / _BORROWED)
+                borrowed = -_BORROWED * math.log(1 - odds[member] / _BORROWED) if band else 0.0
                 odds[member] = borrowed - _TEMPER * losses[channel, band, member]
                 best = max(best, odds[member])
         for member in range(len(odds)):
             weight = 0.0
             if log_priors[channel, member] > -math.inf:
                 odds[member] = min(odds[member] - best, 0.0)
-                if odds[member] > -60:
+                if odds[member] > _NEGLIGIBLE:
                     weight = math.exp(odds[member] + log_priors[channel, member])
             weights[channel, band, member] = weight
             total += weight

@@ -93,30 +93,34 @@ def _start_seasons(
 
 
 @subroutine
-def extrapolate(bank: Smoothers, origin: int, paths: Array) -> None:
-    """Fill the smoothers' part of `paths`, by horizon, channel and member."""
+def extrapolate(bank: Smoothers, origin: int, paths: Array, needed: Array) -> None:
+    """Fill the smoothers' part of `paths`, by horizon, channel and member, as far as `needed`."""
     table, channels, states, profiles, _ = bank
     for channel in range(len(channels)):
         own, growth = channels[channel], abs(states[channel, LOG_LINE].trend)
-        first = origin % own.season if own.season else 0
+        season, zero, age, first_phase = own.season, own.zero, own.age, own.first_phase
+        first = origin % season if season else 0
         for k in range(len(table)):
             state, gains = states[channel, k], table[k]
-            level, trend, phase = state.level, state.trend, first
-            for ahead in range(len(paths) if state.used else 0):
-                trend *= gains.persistence
-                if gains.trend and ahead >= _LOCAL_REACH:
-                    trend *= 1 - 1 / _LOCAL_REACH
+            # In locals, since for all the compiler knows, writing a path could change a record.
+            start, trend, phase = state.level, state.trend, first
+            level, persistence, local = start, gains.persistence, gains.trend > 0
+            logged, kind = gains.logged, gains.kind
+            for ahead in range(min(len(paths), needed[k]) if state.used else 0):
+                if local and ahead == _LOCAL_REACH:
+                    persistence *= 1 - 1 / _LOCAL_REACH
+                trend *= persistence
                 level += trend
-                if gains.logged:  # growth must not compound far beyond what has been seen
-                    most = state.level + 1 + 2 * growth * (ahead if ahead < own.age else own.age)
+                if logged:  # growth must not compound far beyond what has been seen
+                    most = start + 1 + 2 * growth * (ahead if ahead < age else age)
                     level = level if level < most else most
                 value = level
                 if k >= N_PLAIN:
-                    entry = profiles[own.first_phase + phase, k - N_PLAIN]
-                    value = _with_season(level, entry, gains.kind, own.zero)
-                    phase = phase + 1 if phase + 1 < own.season else 0
-                if gains.logged:
-                    value = -own.zero * math.expm1(min(value, _LARGEST_LOG))
+                    entry = profiles[np.uint64(first_phase + phase), k - N_PLAIN]
+                    value = _with_season(level, entry, kind, zero)
+                    phase = phase + 1 if phase + 1 < season else 0
+                if logged:
+                    value = -zero * math.expm1(min(value, _LARGEST_LOG))
                 paths[ahead, channel, k] = value
 
 

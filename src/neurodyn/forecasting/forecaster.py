@@ -38,10 +38,10 @@ class Interval(NamedTuple):
 class Forecaster:
     """Forecasts a series that it learns sample by sample, in flat memory.
 
-    By default it finds the scale, the trend and the seasons, runs exponential smoothers, linear
-    autoregressions and a committee of small networks side by side, and weighs them by their recent
-    errors at each horizon. Samples are evenly spaced; NaN marks a missing one, and so does a label
-    that a pandas index skips.
+    By default it finds the scale, the trend and the seasons, runs exponential smoothers and linear
+    autoregressions side by side, adds small networks if the series proves nonlinear, and weighs all
+    by their recent errors at each horizon. Samples are evenly spaced; NaN marks a missing one, and
+    so does a label that a pandas index skips.
 
     Parameters
     ----------
@@ -49,7 +49,7 @@ class Forecaster:
         Forecast with this model alone. Its inputs are the last samples, newest first, then the
         outside inputs, all standardised. With one output, each channel gets its own copy.
     rule : Rule, optional
-        Trains `model`, or else the default networks.
+        Trains `model`, or else the default networks, which then always run.
     season : int, optional
         The samples in a season, if you know it; 0 rules out seasons and other cycles.
 
@@ -82,6 +82,7 @@ class Forecaster:
         """Forget every sample."""
         self._session: Session | None = None
         self._flat = True
+        self._row, self._result = np.empty((1, 1)), np.empty((1, 1, 1))  # of a single number
         self._labels: Labels | None = None
         self._input_names: list[Any] | None = None
 
@@ -119,9 +120,9 @@ class Forecaster:
             and session.takes_numbers
             and not math.isinf(sample)
         ):
-            results, self._flat = np.empty((1, 1, 1)), True
-            session.run(np.array([[sample]]), results, 0.0)
-            return results.item()
+            self._row[0, 0], self._flat = sample, True
+            session.run(self._row, self._result, 0.0)
+            return self._result.item()
         sample = _in_order(sample, self._names, "sample")
         values = _as_samples(sample, "sample", most_axes=1)
         forecast = self._learn(values[None], self._as_input_row(inputs), 1, 0.0)[0, 0]
@@ -148,6 +149,11 @@ class Forecaster:
 
     def predict(self, inputs: ArrayLike | None = None) -> Any:
         """Return the forecast of the next sample, as a number or a vector, and learn nothing."""
+        session = self._session
+        if session and inputs is None and not session.design.n_inputs:
+            results = self._result if self._flat else np.empty((1, 1, session.design.n_channels))
+            session.ensemble.predict(results)
+            return results.item() if self._flat else results[0, 0]
         forecast = self._look_ahead(1, self._as_input_row(inputs), 1, 0.0)[0, 0]
         return float(forecast) if self._flat else forecast
 

@@ -12,7 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._jit import array_type, compiled
+from neurodyn._simd import copy
+from neurodyn.forecasting._fitting import MATRIX, VECTOR, Fit, centre_phases, take_out
 
+_SPECTRUM, _PERIODS = array_type(complex, 1), array_type(int, 1)
 _SHORTEST = 12
 _MOST_TONES = 10
 _FEWEST_LAGS, _MOST_LAGS = 2, 10
@@ -37,30 +41,28 @@ def find_tones(series: Array, inputs: Sequence[Array] = ()) -> list[tuple[float,
     n = len(series) - n_lags
     if n < _SHORTEST:
         return []
-    target, times = series[n_lags:], np.arange(n)
-    lags = [series[lag : lag + n] for lag in range(n_lags)]
-    columns = np.array([*lags, np.ones(n), times / n - 0.5, *(each[n_lags:] for each in inputs)])
-    innovations = _residual(columns, target)
+    target, size = series[n_lags:], 4 << (n - 1).bit_length()
+    fixed = np.array([np.ones(n), np.arange(n) / n - 0.5, *(each[n_lags:] for each in inputs)])
+    lags = np.array([series[lag : lag + n] for lag in range(n_lags)])
+    # The lags hide a slow tone, and without them a wandering level hides a fast one.
+    plain = Fit(target, fixed, 2 * _MOST_TONES)
+    full = Fit(target, np.concatenate([fixed, lags]), 2 * _MOST_TONES)
+    strongest = compiled(_strongest_tone, _SPECTRUM, MATRIX)
     tones: list[tuple[float, float]] = []
-    floor = _ROUNDING * n * target.var()
-    while (
-        len(tones) < _MOST_TONES and 2 * len(columns) + 4 < n and innovations @ innovations > floor
-    ):
-        # The lags hide a slow tone, and without them a wandering level hides a fast one.
+    floor = _ROUNDING * _scatter(target)
+    while len(tones) < _MOST_TONES and 2 * full.size + 4 < n and full.squares > floor:
         trials = []
-        unexplained = [_residual(columns[n_lags:], target), innovations]
-        for frequency in map(_strongest_frequency, unexplained):
-            angles = 2 * np.pi * frequency * times
-            extended = np.vstack([columns, np.cos(angles), np.sin(angles)])
-            left = _residual(extended, target)
-            trials.append((max(left @ left, floor), frequency, extended, left))
-        power, frequency, extended, left = min(trials, key=lambda trial: trial[0])
-        evidence = (n - len(extended)) * np.log(innovations @ innovations / power)
+        for spectrum in np.fft.rfft([plain.left, full.left], size):
+            waves = np.empty((2, n))
+            trials.append((strongest(spectrum, waves), waves, full.attempt(waves)))
+        frequency, waves, extension = min(trials, key=lambda trial: trial[2].squares)
+        evidence = (n - full.size - 2) * math.log(full.squares / max(extension.squares, floor))
         # The best of n frequencies gains 2 log n by luck, and a few slow swings gain more.
-        if evidence < 2 * np.log(n) + 9 + 16 / (frequency * n):
+        if evidence < 2 * math.log(n) + 9 + 16 / (frequency * n):
             break
-        columns, innovations = extended, left
-        tones.append((frequency, min(0.25, 1.7 / np.sqrt(evidence)) / n))
+        full.accept(extension)
+        plain.accept(plain.attempt(waves))
+        tones.append((frequency, min(0.25, 1.7 / math.sqrt(evidence)) / n))
     return tones
 
 
@@ -79,21 +81,26 @@ def find_season(
     if n < _SHORTEST:
         return 0
     line = np.arange(n) / n - 0.5
-    level = _residual(np.array([np.ones(n), line]), series)
-    floor = _ROUNDING * n * series.var()
+    level = Fit(series, np.array([np.ones(n), line])).left
+    floor = _ROUNDING * _scatter(series)
     if level @ level <= floor:
         return 0
-    peaks = [*_correlation_peaks(level, longest), *_correlation_peaks(np.diff(level), longest)]
+    peaks = _correlation_peaks(level, longest)
     periods = {round(peak / parts) for peak in peaks for parts in range(1, 7)}
     periods |= {round(cycles / frequency) for frequency in hints[:3] for cycles in range(1, 4)}
     n_lags = 1 if n < _ENOUGH_FOR_TWO_LAGS else 2
     shifted = [level[first : n - n_lags + first] for first in range(n_lags + 1)]
     rows = np.array([line[n_lags:], *(each[n_lags:] for each in inputs), *shifted])
     spare = n - n_lags - (len(rows) - 1)
+    tried = sorted(
+        each for each in {1, *periods, *_CALENDAR} if 1 <= each <= min(longest, spare - 1)
+    )
+    squares = np.empty(len(tried))
+    fit_periods = compiled(_fit_periods, MATRIX, _PERIODS, MATRIX, VECTOR, VECTOR)
+    fit_periods(rows, np.array(tried, int), np.empty_like(rows), np.empty(n), squares)
     fits = {
-        period: _Fit(period, max(_unexplained(rows, period), floor), spare - period)
-        for period in sorted({1, *periods, *_CALENDAR})
-        if 1 <= period <= min(longest, spare - 1)
+        period: _Period(period, max(left, floor), spare - period)
+        for period, left in zip(tried, squares.tolist(), strict=True)
     }
     plain = fits.pop(1)
     found = [fit for fit in fits.values() if fit.improves_on(plain)]
@@ -105,14 +112,14 @@ def find_season(
     return next(fit.period for fit in divisors if fit is best or not best.improves_on(fit))
 
 
-class _Fit(NamedTuple):
+class _Period(NamedTuple):
     """The sum of squared errors under one period, and its degrees of freedom."""
 
     period: int
     squares: float
     freedom: int
 
-    def improves_on(self, simpler: "_Fit") -> bool:
+    def improves_on(self, simpler: "_Period") -> bool:
         """Tell whether the gain is worth having and, by an F test, beyond luck."""
         left = self.squares / simpler.squares
         if left * simpler.freedom / self.freedom > 1 - _LEAST_GAIN:
@@ -130,40 +137,48 @@ class _Fit(NamedTuple):
         return log_luck < math.log(odds / simpler.freedom)
 
 
-def _residual(rows: Array, target: Array) -> Array:
-    """Return what least squares on `rows` leaves of `target`."""
-    gram = rows @ rows.T
-    gram.flat[:: len(gram) + 1] += 1e-14 * gram.trace() + 1e-300  # rows may be alike, or zero
-    return target - np.linalg.solve(gram, rows @ target) @ rows
+def _scatter(series: Array) -> float:
+    centred = series - series.sum() / len(series)
+    return float(centred @ centred)
 
 
-def _strongest_frequency(series: Array) -> float:
-    n = len(series)
-    size = 4 << (n - 1).bit_length()
-    spectrum = abs(np.fft.rfft(series, size))
+def _strongest_tone(spectrum: Array, waves: Array) -> float:
+    """Return the frequency of the highest peak, and fill `waves` with its cosine and sine."""
+    size, n = 2 * (len(spectrum) - 1), waves.shape[1]
     first = 2 * size // n  # anything slower has not been seen to repeat
-    peak = first + int(spectrum[first:].argmax())
-    if not first < peak < len(spectrum) - 1:
-        return peak / size
-    before, top, after = spectrum[peak - 1 : peak + 2]
-    return float(peak + 0.5 * (after - before) / (2 * top - before - after)) / size
+    peak, most = first, 0.0
+    for k in range(first, len(spectrum)):
+        power = spectrum[k].real * spectrum[k].real + spectrum[k].imag * spectrum[k].imag
+        if power > most:
+            peak, most = k, power
+    frequency = peak / size
+    if first < peak < len(spectrum) - 1:
+        before, top, after = abs(spectrum[peak - 1]), abs(spectrum[peak]), abs(spectrum[peak + 1])
+        frequency += 0.5 * (after - before) / (2 * top - before - after) / size
+    cos, sin = math.cos(2 * math.pi * frequency), math.sin(2 * math.pi * frequency)
+    x, y = 1.0, 0.0
+    for t in range(n):
+        waves[0, t], waves[1, t] = x, y
+        x, y = cos * x - sin * y, sin * x + cos * y
+    return frequency
 
 
 def _correlation_peaks(series: Array, longest: int) -> list[int]:
-    size = 2 << len(series).bit_length()
-    correlation = np.fft.irfft(abs(np.fft.rfft(series, size)) ** 2)[: longest + 2]
-    middle = correlation[1:-1]
-    lags = 1 + np.flatnonzero((middle > correlation[:-2]) & (middle >= correlation[2:]))
-    return lags[np.argsort(-correlation[lags])[:_PEAKS_TRIED]].tolist()
+    """Return the lags of the highest peaks in the autocorrelations of `series` and its changes."""
+    both = np.zeros((2, 1 << (len(series) + longest).bit_length()))
+    both[0, : len(series)], both[1, 1 : len(series)] = series, series[1:] - series[:-1]
+    spectra, peaks = np.fft.rfft(both), []
+    for correlation in np.fft.irfft(spectra * spectra.conj())[:, : longest + 2]:
+        middle = correlation[1:-1]
+        lags = 1 + ((middle > correlation[:-2]) & (middle >= correlation[2:])).nonzero()[0]
+        peaks += lags[correlation[lags].argsort()[-_PEAKS_TRIED:]].tolist()
+    return peaks
 
 
-def _unexplained(rows: Array, period: int) -> float:
-    """Return the squared error of the last row, given the others and a mean for each phase."""
-    count, n = rows.shape
-    cycles, spare = divmod(n, period)
-    sums = rows[:, : n - spare].reshape(count, cycles, period).sum(axis=1)
-    sums[:, :spare] += rows[:, n - spare :]
-    means = sums / (cycles + (np.arange(period) < spare))
-    centred = rows - means[:, None].repeat(cycles + 1, axis=1).reshape(count, -1)[:, :n]
-    errors = _residual(centred[:-1], centred[-1])
-    return float(errors @ errors)
+def _fit_periods(rows: Array, periods: Array, work: Array, sums: Array, squares: Array) -> None:
+    """Find the squared error of the last row, given the others and a mean for each phase."""
+    for k in range(len(periods)):
+        for row in range(len(rows)):
+            copy(work[row], rows[row], rows.shape[1])
+            centre_phases(work[row], periods[k], sums)
+        squares[k] = take_out(work[:0], work[:-1], work[-1])

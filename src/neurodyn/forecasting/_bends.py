@@ -1,0 +1,99 @@
+"""Whether a channel *bends*: whether its errors follow its past in a way that no line can.
+
+Networks cost several times as much as all the other members, so they run only where it does.
+"""
+
+import functools
+import itertools
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._jit import array_type, compiled, subroutine, types
+from neurodyn._simd import dot
+from neurodyn.forecasting._fitting import MATRIX, centre_phases, project_out, take_out
+
+_PAIRED, _TRIPLED = 6, 3  # so many leading variables are multiplied by the others
+_SIZE_MEMORY, _WORST_ERROR = 8, 2.5  # the latter in recent mean absolute errors
+_LUCK = 4.0  # the squared score that one term in twenty reaches by chance
+_LEAST_GAIN = 0.01  # as a share of the squared error
+_WHOLES = array_type(int, 2)
+
+
+def find_bend(
+    past: Array, errors: Array, channel: int, season: int, places: Array, first: int, end: int
+) -> float:
+    """Return the evidence that products of some variables explain errors from `first` to `end`.
+
+    Chance gives more than 1 once in a hundred times. `past` and `errors` are rings, and `places`
+    holds each variable's column and lag, the likeliest first.
+    """
+    n, terms = end - first, _terms(len(places))
+    if n < 4 * len(places):
+        return 0.0
+    # What is left of a season is a function of the past too, but not one for networks to learn.
+    period = season if 0 < 2 * season <= n else 1
+    weigh = compiled(_weigh, MATRIX, MATRIX, *[types.int64] * 3, _WHOLES, _WHOLES, MATRIX)
+    total = weigh(
+        past, errors, channel, period, first, places, terms, np.empty((len(places) + 3, n))
+    )
+    return (total - _LEAST_GAIN * n) / (0.8 * len(terms) ** 0.7)  # as found on linear series
+
+
+@functools.cache
+def _terms(count: int) -> Array:
+    """Return the three factors of each term. Factor 0 is the constant."""
+    variables = range(1, count + 1)
+    pairs = [(0, i, j) for i in variables for j in variables if i == j or i < min(j, _PAIRED + 1)]
+    triples = itertools.combinations_with_replacement(variables[:_TRIPLED], 3)
+    return np.array([*pairs, *triples, *((i, i, i) for i in variables[_TRIPLED:])])
+
+
+def _weigh(
+    past: Array,
+    errors: Array,
+    channel: int,
+    period: int,
+    first: int,
+    places: Array,
+    terms: Array,
+    work: Array,
+) -> float:
+    _gather(past, errors, channel, first, places, work)
+    centre_phases(work[-2], period, work[-1])
+    return _add_scores(terms, work, work.shape[1] - len(places) - period)
+
+
+@subroutine
+def _gather(
+    past: Array, errors: Array, channel: int, first: int, places: Array, work: Array
+) -> None:
+    """Fill `work` with a constant, the variables, and the errors over their size at the time."""
+    n, mask, size = work.shape[1], len(past) - 1, 0.0
+    for k in range(len(places)):
+        column, start = places[k, 0], first - places[k, 1]
+        for t in range(n):
+            work[k + 1, t] = past[(start + t) & mask, column]
+    for t in range(n):
+        error = errors[(first + t) & mask, channel]
+        size += (abs(error) - size) / min(t + 1, _SIZE_MEMORY)
+        work[0, t], work[-2, t] = (
+            1.0,
+            min(max(error / (size + 1e-100), -_WORST_ERROR), _WORST_ERROR),
+        )
+
+
+@subroutine
+def _add_scores(terms: Array, work: Array, freedom: int) -> float:
+    """Add up how far each term's squared score is beyond luck: one strong term, or many weak."""
+    basis, misses, term, n, total = work[:-2], work[-2], work[-1], work.shape[1], 0.0
+    # Neighbouring samples are alike. Made orthogonal, they are a level, a slope, a curvature...
+    variance = take_out(basis[:0], basis, misses) / max(freedom, 1)
+    for k in range(len(terms)):
+        a, b, c = basis[terms[k, 0]], basis[terms[k, 1]], basis[terms[k, 2]]
+        for t in range(n):
+            term[t] = a[t] * b[t] * c[t]
+        project_out(basis, term)
+        product = dot(term, misses, n)
+        total += max(product * product / (variance * dot(term, term, n) + 1e-20) - _LUCK, 0.0)
+    return total

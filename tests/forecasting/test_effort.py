@@ -1,0 +1,124 @@
+"""Costly members run only where they pay, and none is missing where it would."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import neurodyn as nd
+from neurodyn.forecasting import rational_map, rmse
+from neurodyn.forecasting._fitting import Fit, without_season
+from neurodyn.forecasting._plan import make_plan
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def profile(n, period, seed=1):
+    return np.resize(noise(period, seed=seed), n)
+
+
+def has_networks(forecaster):
+    return [each["bends"] for each in forecaster.__getstate__()["session"]["plan"]]
+
+
+LINEAR = {
+    "autoregression": lambda n: lfilter([1], [1, -1.5, 0.8], noise(n)),
+    "random walk": lambda n: noise(n).cumsum(),
+    "rough season": lambda n: 3 * profile(n, 24) + lfilter([1], [1, -0.7], noise(n)),
+    "errors that vary in size": lambda n: noise(n) * np.exp(np.sin(np.arange(n) / 40)),
+}
+
+
+@pytest.mark.parametrize("make", LINEAR.values(), ids=LINEAR)
+def test_a_linear_series_gets_no_networks(make):
+    forecaster = nd.Forecaster()
+    forecaster.run(make(5000))
+    assert has_networks(forecaster) == [False]
+    assert forecaster.shares["networks"] == 0
+
+
+def test_networks_that_are_given_a_rule_always_run():
+    forecaster = nd.Forecaster(rule=nd.rules.Kalman())
+    forecaster.run(noise(600))
+    assert has_networks(forecaster) == [True]
+
+
+def test_networks_come_when_the_series_turns_nonlinear_and_go_when_it_turns_back():
+    chaos, forecaster = rational_map(1500), nd.Forecaster()
+    forecaster.run(chaos.std() * noise(10_000))
+    trace = forecaster.trace(chaos)
+    errors = [rmse(chaos[400:], each[400:]) for each in (trace.forecast, trace.linear)]
+    assert errors[0] < errors[1] / 5
+    forecaster.run(chaos.std() * noise(12_000, seed=1))
+    assert has_networks(forecaster) == [False]
+
+
+def test_only_the_channel_that_bends_gets_networks():
+    leader = noise(1002)
+    series = np.c_[leader[2:], abs(leader[:-2]) + 0.1 * noise(1000, seed=1)]
+    forecaster = nd.Forecaster()
+    assert rmse(series[500:998, 1], forecaster.run(series[:998])[500:, 1]) < 0.25  # a line gets 0.6
+    assert has_networks(forecaster) == [False, True]
+    assert rmse(series[998:, 1], forecaster.forecast(2)[:, 1]) < 0.3
+
+
+def test_waking_networks_does_not_depend_on_chunks_or_saving(tmp_path):
+    series = np.r_[noise(700), rational_map(500)]
+    whole, pieces, results = nd.Forecaster(), nd.Forecaster(), []
+    expected = whole.run(series)
+    for chunk in np.split(series, 12):
+        results.extend(pieces.run(chunk[:60]))
+        nd.save(pieces, tmp_path / "saved.npz")
+        pieces = nd.load(tmp_path / "saved.npz")
+        for sample in chunk[60:].tolist():
+            forecasts = pieces.predict(), pieces.forecast(3)[0]
+            results.append(pieces.step(sample))
+            np.testing.assert_allclose(forecasts, results[-1], atol=1e-12)
+    assert has_networks(whole) == [True]
+    np.testing.assert_array_equal(results, expected)
+    np.testing.assert_array_equal(pieces.interval(40), whole.interval(40))
+
+
+@pytest.mark.parametrize("gap", [0, 5])
+def test_a_forecast_is_what_every_member_together_would_give(gap):
+    leader = noise(801)
+    series = np.c_[20 + 2 * profile(800, 7) + leader[1:], leader[:-1] ** 2, leader[1:].cumsum()]
+    forecaster = nd.Forecaster()
+    forecaster.run(np.r_[series, np.full((gap, 3), np.nan)])
+    expected = forecaster.forecast(600)
+    # With the least of weights, no member is left out, and none has any effect.
+    weights = forecaster._session.ensemble.memory()["board.weights"]
+    weights[weights == 0] = 1e-300
+    np.testing.assert_allclose(forecaster.forecast(600), expected, atol=1e-12)
+
+
+def test_a_season_that_begins_after_a_long_calm_is_found():
+    forecaster = nd.Forecaster()
+    forecaster.run(noise(20_000))
+    forecaster.run(3 * profile(9000, 60) + noise(9000, seed=1))
+    assert forecaster.seasons == [60]
+
+
+def test_channels_that_only_share_a_season_do_not_lead_one_another():
+    rows = np.array([3 * profile(1500, 24, seed) for seed in range(8)]).T + noise(1500, 8)
+    rows[1:, 0] += noise(1500, 8)[:-1, 5]
+    assert [each.leaders for each in make_plan(rows, 8, None, 500)] == [(5,), *[()] * 7]
+
+
+def test_a_growing_fit_is_least_squares_even_with_rows_that_add_nothing():
+    rows, target = noise(5, 43), noise(43, seed=1)
+    rows[3] = rows[0] - 2 * rows[1]
+    fit = Fit(target, rows[:2], spare=3)
+    fit.attempt(noise(2, 43, seed=2))
+    fit.accept(fit.attempt(rows[2:]))
+    left = target - np.linalg.lstsq(rows.T, target)[0] @ rows
+    np.testing.assert_allclose(fit.left, left, atol=1e-12)
+    assert fit.squares == pytest.approx(left @ left)
+
+
+@pytest.mark.parametrize(("n", "season"), [(9, 1), (20, 7), (101, 4), (101, 50)])
+def test_each_phase_loses_its_own_mean(n, season):
+    series = noise(n)
+    means = [series[t % season :: season].mean() for t in range(n)]
+    np.testing.assert_allclose(without_season(series, season), series - means, atol=1e-14)
