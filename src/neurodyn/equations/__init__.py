@@ -1,49 +1,32 @@
 """Static matrix equations: Sylvester, Lyapunov, Stein and their generalised forms."""
 
-from neurodyn.equations._balance import balancing
-from neurodyn.equations._factor import (
-    factor_generalized_sylvester,
-    factor_lyapunov,
-    factor_stein,
-    factor_sylvester,
-)
-from neurodyn.equations._factorization import Factorization, Report
-from neurodyn.equations._lowrank import (
-    hankel_singular_values,
-    solve_lyapunov_lowrank,
-    solve_sylvester_lowrank,
-)
-from neurodyn.equations._methods import solve_stack
-from neurodyn.equations._operator import Operator
-from neurodyn.equations._parallel import both
-from neurodyn.equations._problem import Problem
-from neurodyn.equations._roth import SolutionSet, roth
-from neurodyn.equations._solve import (
-    solve_generalized_sylvester,
-    solve_lyapunov,
-    solve_stein,
-    solve_sylvester,
-)
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Factorization",
-    "Operator",
-    "Problem",
-    "Report",
-    "SolutionSet",
-    "balancing",
-    "both",
-    "factor_generalized_sylvester",
-    "factor_lyapunov",
-    "factor_stein",
-    "factor_sylvester",
-    "hankel_singular_values",
-    "roth",
-    "solve_generalized_sylvester",
-    "solve_lyapunov",
-    "solve_lyapunov_lowrank",
-    "solve_stack",
-    "solve_stein",
-    "solve_sylvester",
-    "solve_sylvester_lowrank",
-]
+from neurodyn._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from neurodyn.equations._balance import balancing as balancing
+    from neurodyn.equations._factor import (
+        factor_generalized_sylvester as factor_generalized_sylvester,
+    )
+    from neurodyn.equations._factor import factor_lyapunov as factor_lyapunov
+    from neurodyn.equations._factor import factor_stein as factor_stein
+    from neurodyn.equations._factor import factor_sylvester as factor_sylvester
+    from neurodyn.equations._factorization import Factorization as Factorization
+    from neurodyn.equations._factorization import Report as Report
+    from neurodyn.equations._inversion import inverse_of as inverse_of
+    from neurodyn.equations._lowrank import hankel_singular_values as hankel_singular_values
+    from neurodyn.equations._lowrank import solve_lyapunov_lowrank as solve_lyapunov_lowrank
+    from neurodyn.equations._lowrank import solve_sylvester_lowrank as solve_sylvester_lowrank
+    from neurodyn.equations._methods import solve_stack as solve_stack
+    from neurodyn.equations._operator import Operator as Operator
+    from neurodyn.equations._parallel import both as both
+    from neurodyn.equations._problem import Problem as Problem
+    from neurodyn.equations._roth import SolutionSet as SolutionSet
+    from neurodyn.equations._roth import roth as roth
+    from neurodyn.equations._solve import solve_generalized_sylvester as solve_generalized_sylvester
+    from neurodyn.equations._solve import solve_lyapunov as solve_lyapunov
+    from neurodyn.equations._solve import solve_stein as solve_stein
+    from neurodyn.equations._solve import solve_sylvester as solve_sylvester
+else:
+    __getattr__, __dir__, __all__ = lazy_names(globals())

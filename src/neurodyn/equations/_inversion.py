@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
@@ -28,6 +29,16 @@ def examined_inverse(M: Array) -> Inverse | None:
     matrix = M.copy()
     condition, flips = _entry(M.dtype)(matrix)
     return None if math.isnan(condition) else Inverse(matrix, condition, 1 - 2 * (flips % 2))
+
+
+def inverse_of(matrix: Array) -> tuple[Array, int]:
+    """Return the inverse and the sign of the determinant (0 if complex), or raise LinAlgError."""
+    getrf, getri = get_lapack_funcs(("getrf", "getri"), (matrix,))
+    factors, pivots, zero_pivot = getrf(matrix)
+    if zero_pivot:
+        raise np.linalg.LinAlgError("The matrix is singular.")
+    sign = 0 if factors.dtype.kind == "c" else determinant_sign(factors, pivots)
+    return getri(factors, pivots, lwork=BLOCK * len(matrix), overwrite_lu=True)[0], sign
 
 
 def determinant_sign(lu: Array, pivots: Array) -> int:

@@ -1,23 +1,23 @@
 """Forecasting with no tuning, scores of forecasts, and series to try them on."""
 
-from neurodyn.forecasting import scores, series
-from neurodyn.forecasting.forecaster import Forecaster, Interval, Trace
-from neurodyn.forecasting.scores import fit_percent, nmse, rmse, trefferquote, wegstrecke
-from neurodyn.forecasting.series import lagged, lorenz, mackey_glass, rational_map
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Forecaster",
-    "Interval",
-    "Trace",
-    "fit_percent",
-    "lagged",
-    "lorenz",
-    "mackey_glass",
-    "nmse",
-    "rational_map",
-    "rmse",
-    "scores",
-    "series",
-    "trefferquote",
-    "wegstrecke",
-]
+from neurodyn._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from neurodyn.forecasting import scores as scores
+    from neurodyn.forecasting import series as series
+    from neurodyn.forecasting.forecaster import Forecaster as Forecaster
+    from neurodyn.forecasting.forecaster import Interval as Interval
+    from neurodyn.forecasting.forecaster import Trace as Trace
+    from neurodyn.forecasting.scores import fit_percent as fit_percent
+    from neurodyn.forecasting.scores import nmse as nmse
+    from neurodyn.forecasting.scores import rmse as rmse
+    from neurodyn.forecasting.scores import trefferquote as trefferquote
+    from neurodyn.forecasting.scores import wegstrecke as wegstrecke
+    from neurodyn.forecasting.series import lagged as lagged
+    from neurodyn.forecasting.series import lorenz as lorenz
+    from neurodyn.forecasting.series import mackey_glass as mackey_glass
+    from neurodyn.forecasting.series import rational_map as rational_map
+else:
+    __getattr__, __dir__, __all__ = lazy_names(globals())

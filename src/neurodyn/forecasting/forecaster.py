@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_count, as_numbers, as_real, check_finite
-from neurodyn._labels import is_labelled, labelled_like
+from neurodyn._labels import is_labelled, labelled_like, reordered
 from neurodyn._memory import check_fits
 from neurodyn.forecasting._calendar import Labels, find_slots, label_future, note_labels, plain_name
 from neurodyn.forecasting._ensemble import Design
@@ -316,8 +316,6 @@ def _in_order(data: Any, names: list[Any] | None, what: str, axes: int = 1) -> A
     if names is None or not is_labelled(data) or data.ndim != axes:
         return data
     given = list(map(plain_name, data.axes[-1]))
-    if given == names:
-        return data
-    if set(given) != set(names) or len(set(given)) != len(given):
+    if (ordered := reordered(data, given, names)) is None:
         raise ValueError(f"{what} has the columns {given}, but those before were {names}.")
-    return data.take([given.index(name) for name in names], axis=axes - 1)
+    return ordered

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from neurodyn._labels import is_labelled
+from neurodyn._labels import is_labelled, reordered
 
 Names = list[str] | None
 
@@ -27,9 +27,7 @@ def names_in(values: Any, *, one_sample: bool) -> Names:
 
 def arranged(values: Any, names: Names, *, one_sample: bool) -> Any:
     """Put pandas channels in the order of `names`, if they have just those names."""
-    if names is None or (own := names_in(values, one_sample=one_sample)) in (None, names):
+    if names is None or (own := names_in(values, one_sample=one_sample)) is None:
         return values
-    places = {name: place for place, name in enumerate(own or ())}
-    if sorted(places) != sorted(names) or len(places) != values.shape[-1]:
-        return values
-    return values.take([places[name] for name in names], axis=values.ndim - 1)
+    ordered = reordered(values, own, names)
+    return values if ordered is None else ordered

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array, as_finite, as_real
+from neurodyn.equations import inverse_of
 from neurodyn.errors import AccuracyWarning
 from neurodyn.tracking import DiscreteRiccatiTracker, SylvesterTracker
-from neurodyn.tracking.loop.inversion import inverse_of
 
 # An estimate is never good to more digits than this.
 _TOLERANCE = 1e-6

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.equations import inverse_of
 from neurodyn.errors import SingularEquationError
-from neurodyn.tracking.loop.inversion import inverse_of
 
 Function = Callable[[Array], Array]
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from neurodyn._calling import Callback
 from neurodyn._checks import Array
-from neurodyn.equations import Factorization, both
+from neurodyn.equations import Factorization, both, inverse_of
 from neurodyn.tracking.loop.corrector import IN_PYTHON, MODAL, NEGLIGIBLE, Corrector
-from neurodyn.tracking.loop.inversion import inverse_of
 from neurodyn.tracking.loop.linearization import Side, TwoSidedMap
 from neurodyn.tracking.loop.spectra import eigenvectors
 

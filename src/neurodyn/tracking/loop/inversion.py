@@ -1,10 +1,9 @@
-"""Inverses, inside kernels and from Python."""
+"""Inverses inside the loop, of matrices whose rows and columns may have unlike units."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
 
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
@@ -171,14 +170,3 @@ def _size(row: Array) -> float:
 @kernel
 def _power_of_two(size: float) -> float:
     return np.int64(np.float64(size).view(np.int64) & _EXPONENT_BITS).view(np.float64)
-
-
-def inverse_of(matrix: Array) -> tuple[Array, int]:
-    """Return the inverse and the sign of the determinant (0 if complex), or raise LinAlgError."""
-    getrf, getri = get_lapack_funcs(("getrf", "getri"), (matrix,))
-    factors, pivots, zero_pivot = getrf(matrix)
-    if zero_pivot:
-        raise np.linalg.LinAlgError("The matrix is singular.")
-    flips = np.count_nonzero((factors.diagonal().real < 0) != (pivots != np.arange(len(pivots))))
-    sign = 0 if factors.dtype.kind == "c" else -1 if flips % 2 else 1
-    return getri(factors, pivots, lwork=64 * len(matrix), overwrite_lu=True)[0], sign

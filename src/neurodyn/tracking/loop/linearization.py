@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.equations import Operator
-from neurodyn.tracking.loop.inversion import inverse_of
+from neurodyn.equations import Operator, inverse_of
 from neurodyn.tracking.loop.kronecker import mixing
 from neurodyn.tracking.loop.spectra import balance
 
