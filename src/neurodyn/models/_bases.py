@@ -7,6 +7,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
+from neurodyn._simd.lanes import LANES, lanes_at, short_loop
 
 _POLYNOMIAL, _HAAR, _WALSH = range(3)
 # The symbol of each family's members, and the largest input that they are given.
@@ -24,8 +25,9 @@ class Basis(NamedTuple):
 
     kind: int
     limit: float
-    # Orthonormal polynomials obey b[j + 1] p[j + 1] = x p[j] - b[j] p[j - 1]. These are the b.
-    couplings: Array
+    # Orthonormal polynomials obey b[j + 1] p[j + 1] = x p[j] - b[j] p[j - 1].
+    rises: Array  # 1 / b[j + 1]
+    falls: Array  # b[j] / b[j + 1]
 
 
 def make_basis(family: str, order: int) -> Basis:
@@ -36,29 +38,33 @@ def make_basis(family: str, order: int) -> Basis:
         "chebyshev": np.where(j == 1, math.sqrt(0.5), 0.5),
     }.get(family, np.sqrt(j))
     kind = {"haar": _HAAR, "walsh": _WALSH}.get(family, _POLYNOMIAL)
-    return Basis(kind, FAMILIES[family][1], np.r_[0.0, couplings])
+    return Basis(kind, FAMILIES[family][1], 1 / couplings, np.r_[0.0, couplings[:-1]] / couplings)
 
 
 @subroutine
 def fill_basis(basis: Basis, x: Array, values: Array) -> None:
-    """Put member j at input i, held within the family's limit, in ``values[j, i]``."""
+    """Put member j at input i, held within the family's limit, in ``values[j, i]``.
+
+    The rows must be whole vectors, and the first must hold ones.
+    """
     for i in range(len(x)):
-        values[0, i], values[1, i] = 1.0, min(max(x[i], -basis.limit), basis.limit)
+        values[1, i] = min(max(x[i], -basis.limit), basis.limit)
     if basis.kind == _POLYNOMIAL:
-        _fill_polynomials(basis.couplings, values)
+        _fill_polynomials(basis, values)
     else:
-        _fill_square_waves(basis.kind, values)
+        _fill_square_waves(basis.kind, values[:, : len(x)])
 
 
 @kernel
-def _fill_polynomials(b: Array, values: Array) -> None:
-    """Start from the inputs in row 1. Going order by order lets their recurrences overlap."""
-    for i in range(values.shape[1]):
-        values[1, i] /= b[1]
-    for j in range(2, len(values)):
-        rise, fall = b[1] / b[j], b[j - 1] / b[j]
-        for i in range(values.shape[1]):
-            values[j, i] = rise * values[1, i] * values[j - 1, i] - fall * values[j - 2, i]
+def _fill_polynomials(basis: Basis, values: Array) -> None:
+    """Start from the inputs in row 1."""
+    for at in range(0, values.shape[1], LANES):
+        x = values[lanes_at(1, at)]
+        before = latest = values[lanes_at(0, at)]
+        for j in range(len(basis.rises)):
+            short_loop()
+            before, latest = latest, basis.rises[j] * x * latest - basis.falls[j] * before
+            values[lanes_at(j + 1, at)] = latest
 
 
 @kernel

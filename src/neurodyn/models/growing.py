@@ -13,7 +13,8 @@ from neurodyn._checks import Array, as_choice, as_count, as_real
 from neurodyn._fortran import fortran
 from neurodyn._jit import subroutine
 from neurodyn._memory import check_fits
-from neurodyn._simd import aligned_zeros, copy, dot
+from neurodyn._simd import aligned_zeros, copy, copy_scaled, dot, padded, padded_zeros
+from neurodyn._simd.lanes import short_loop
 from neurodyn.models._bases import FAMILIES, Basis, fill_basis, make_basis
 from neurodyn.models._features import OnUnitBox, zero_weights
 from neurodyn.models.structure import Structure
@@ -110,8 +111,9 @@ class GrowingNetwork(OnUnitBox):
         """Return a kernel that has seen no sample."""
         factors = _pool(self.n_inputs, self.order, self.product_order, FAMILIES[self.basis][0])[1]
         size = len(factors)
-        first_order = (factors[:, 0] < 2 * self.n_inputs) & (factors[:, 1] == 0)
-        values = np.zeros((self.order + 1, self.n_inputs))
+        first_order = (factors[:, 0] < 2 * padded(self.n_inputs)) & (factors[:, 1] == 0)
+        values = padded_zeros((self.order + 1, self.n_inputs))
+        values[0] = 1.0
         return _Pool(
             basis=make_basis(self.basis, self.order),
             factors=factors,
@@ -147,7 +149,7 @@ def _pool(n: int, order: int, product_order: int, symbol: str) -> tuple[tuple[st
         pairs = itertools.combinations(range(n), 2)
         nodes += [[(j, first), (k, second)] for first, second in pairs for j, k in orders]
     names = ("*".join(f"{symbol}{j}(x{i})" for j, i in node) or "1" for node in nodes)
-    places = [[*(j * n + i for j, i in node), 0, 0][:2] for node in nodes]
+    places = [[*(j * padded(n) + i for j, i in node), 0, 0][:2] for node in nodes]
     return tuple(names), np.array(places, np.uint32)
 
 
@@ -171,6 +173,7 @@ class _Pool(NamedTuple):
         size, values = len(self.factors), self.flat_values
         fill_basis(self.basis, x, self.values)
         for j in range(size):
+            short_loop()  # the compiler's gathers are slower
             self.features[j] = values[self.factors[j, 0]] * values[self.factors[j, 1]]
         for output in range(len(outputs)):
             for j in range(size):
@@ -208,8 +211,6 @@ class _Pool(NamedTuple):
 def _add_batch(moments: Array, batch: Array, forgetting: float) -> None:
     size, discount = len(moments), 1.0
     for slot in range(_BATCH - 1, -1, -1):
-        row, root = batch[slot], math.sqrt(discount)
-        for j in range(size):
-            row[j] *= root
+        copy_scaled(batch[slot], math.sqrt(discount), batch[slot], size)
         discount *= forgetting
     _add_outer_products(_UPPER, _PLAIN, size, _BATCH, 1.0, batch, size, discount, moments, size)

@@ -3,7 +3,7 @@
 In this form P stays positive whatever the rounding, keeps its accuracy where the plain matrix
 would need twice the digits, and takes half the memory traffic. Row j of `columns` holds column j
 of U, its unit diagonal included, padded with zeros to whole vectors. The updates are Bierman's and
-Agee and Turner's. Columns are taken in fours, so their number is padded too, with zeros in D.
+Agee and Turner's. Columns are taken in fours, so one to four spares follow, with zeros in D.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ _SHORT = 6 * LANES
 
 def zero_covariances(count: int, width: int, dtype: Any) -> tuple[Array, Array]:
     """Return the columns and the diagonals of `count` matrices of zeros."""
-    n_columns = width + -width % 4
+    n_columns = (width | 3) + 1
     # An odd number of cache lines to a row spreads the triangle over all the sets of the cache.
     columns = aligned_zeros((count, n_columns, padded(width) | LANES), dtype)
     columns[:, range(width), range(width)] = 1.0
@@ -38,14 +38,14 @@ def absorb(columns: Array, diagonal: Array, gradient: Array, noise: float, gain:
         short_loop()
         gain[lanes_at(at)] = 0.0 * gradient[lanes_at(at)]
     variance, reciprocal = noise, 1.0 / noise
-    j, length = _next_in_use(diagonal, 0)
-    sums = _project(columns, j, gradient, 0, length)
-    while j < len(diagonal):
-        a, variance, reciprocal = _shrink(diagonal, j, total(sums[0]), variance, reciprocal)
-        b, variance, reciprocal = _shrink(diagonal, j + 1, total(sums[1]), variance, reciprocal)
-        c, variance, reciprocal = _shrink(diagonal, j + 2, total(sums[2]), variance, reciprocal)
-        d, variance, reciprocal = _shrink(diagonal, j + 3, total(sums[3]), variance, reciprocal)
-        following, next_length = _next_in_use(diagonal, j + 4)
+    four, length = _next_in_use(diagonal, 0, len(gain))
+    sums = _project(columns, four, gradient, 0, length)
+    while length:
+        a, variance, reciprocal = _shrink(diagonal, four[0], total(sums[0]), variance, reciprocal)
+        b, variance, reciprocal = _shrink(diagonal, four[1], total(sums[1]), variance, reciprocal)
+        c, variance, reciprocal = _shrink(diagonal, four[2], total(sums[2]), variance, reciprocal)
+        d, variance, reciprocal = _shrink(diagonal, four[3], total(sums[3]), variance, reciprocal)
+        following, next_length = _next_in_use(diagonal, four[3] + 1, len(gain))
         # The next projections give the processor work while it waits for these divisions. Along
         # long columns, they let it fetch the next four while it stores these.
         together, at = length if min(length, next_length) > _SHORT else 0, 0
@@ -53,47 +53,60 @@ def absorb(columns: Array, diagonal: Array, gradient: Array, noise: float, gain:
         while at < together:
             short_loop()
             sums = _add_products(sums, columns, following, gradient, at)
-            _exchange_four(columns, j, at, (a, b, c, d), gain)
+            _exchange_four(columns, four, at, (a, b, c, d), gain)
             at += LANES
         while at < length:
             short_loop()
-            _exchange_four(columns, j, at, (a, b, c, d), gain)
+            _exchange_four(columns, four, at, (a, b, c, d), gain)
             at += LANES
-        j, length = following, next_length
+        four, length = following, next_length
     return variance
 
 
 @kernel
-def _project(columns: Array, j: int, gradient: Array, at: int, stop: int) -> Any:
+def _next_in_use(diagonal: Array, j: int, longest: int) -> tuple[Any, int]:
+    """Return the next four columns with any variance, or spare ones, and their length if any."""
+    if j + 4 < len(diagonal):
+        own = diagonal[j:]
+        if (own[0] != 0) & (own[1] != 0) & (own[2] != 0) & (own[3] != 0):
+            return (j, j + 1, j + 2, j + 3), padded(j + 4)
+    a = _in_use_from(diagonal, j)
+    b = _in_use_from(diagonal, a + 1)
+    c = _in_use_from(diagonal, b + 1)
+    d = _in_use_from(diagonal, c + 1)
+    return (a, b, c, d), min(padded(d + 1), longest) if a < len(diagonal) - 1 else 0
+
+
+@kernel
+def _in_use_from(diagonal: Array, j: int) -> int:
+    while j < len(diagonal):
+        if diagonal[np.uint64(j)] != 0:
+            return j
+        j += 1
+    return len(diagonal) - 1
+
+
+@kernel
+def _project(columns: Array, four: Any, gradient: Array, at: int, stop: int) -> Any:
     """Return vectors whose totals are the gradient's products with parts of four columns."""
     zero = 0.0 * gradient[lanes_at(0)]
     sums = zero, zero, zero, zero
     while at < stop:
         short_loop()
-        sums = _add_products(sums, columns, j, gradient, at)
+        sums = _add_products(sums, columns, four, gradient, at)
         at += LANES
     return sums
 
 
 @kernel
-def _add_products(sums: Any, columns: Array, j: int, gradient: Array, at: int) -> Any:
+def _add_products(sums: Any, columns: Array, four: Any, gradient: Array, at: int) -> Any:
     shared = gradient[lanes_at(at)]
     return (
-        sums[0] + columns[lanes_at(j, at)] * shared,
-        sums[1] + columns[lanes_at(j + 1, at)] * shared,
-        sums[2] + columns[lanes_at(j + 2, at)] * shared,
-        sums[3] + columns[lanes_at(j + 3, at)] * shared,
+        sums[0] + columns[lanes_at(four[0], at)] * shared,
+        sums[1] + columns[lanes_at(four[1], at)] * shared,
+        sums[2] + columns[lanes_at(four[2], at)] * shared,
+        sums[3] + columns[lanes_at(four[3], at)] * shared,
     )
-
-
-@kernel
-def _next_in_use(diagonal: Array, j: int) -> tuple[int, int]:
-    """Return the next four columns from `j` with any variance, and their length; zero if none."""
-    while j < len(diagonal):
-        if diagonal[j] + diagonal[j + 1] + diagonal[j + 2] + diagonal[j + 3] != 0:
-            return j, padded(j + 1)
-        j += 4
-    return j, 0
 
 
 @kernel
@@ -107,11 +120,11 @@ def _shrink(diagonal: Array, j: int, projection: Any, variance: float, reciproca
 
 
 @kernel
-def _exchange_four(columns: Array, j: int, at: int, factors: Any, gain: Array) -> None:
-    part = _exchange(columns, lanes_at(j, at), factors[0], gain[lanes_at(at)])
-    part = _exchange(columns, lanes_at(j + 1, at), factors[1], part)
-    part = _exchange(columns, lanes_at(j + 2, at), factors[2], part)
-    gain[lanes_at(at)] = _exchange(columns, lanes_at(j + 3, at), factors[3], part)
+def _exchange_four(columns: Array, four: Any, at: int, factors: Any, gain: Array) -> None:
+    part = _exchange(columns, lanes_at(four[0], at), factors[0], gain[lanes_at(at)])
+    part = _exchange(columns, lanes_at(four[1], at), factors[1], part)
+    part = _exchange(columns, lanes_at(four[2], at), factors[2], part)
+    gain[lanes_at(at)] = _exchange(columns, lanes_at(four[3], at), factors[3], part)
 
 
 @kernel
