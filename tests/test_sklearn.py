@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 pytest.importorskip("sklearn")
@@ -72,3 +73,11 @@ def test_the_missing_extra_is_named():
     program = "import sys; sys.modules['sklearn'] = None; import neurodyn.sklearn"
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "pip install 'neurodyn[sklearn]'" in run.stderr
+
+
+def test_a_refit_on_a_plain_array_forgets_the_names_and_the_width():
+    xs = np.random.default_rng(0).normal(size=(30, 3))
+    regressor = regressors.LinearRegressor().fit(pd.DataFrame(xs, columns=list("abc")), xs[:, 0])
+    regressor.fit(xs[:, :2], xs[:, 0])
+    assert regressor.n_features_in_ == 2
+    assert not hasattr(regressor, "feature_names_in_")

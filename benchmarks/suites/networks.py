@@ -253,8 +253,9 @@ def sections():
     yield comparison_table(
         "Exact derivatives",
         "The squared error on 1000 samples, against jitted `jax.grad`, `jvp`, `jacfwd` and "
-        "`hessian`. JAX compiles each network apart, so it wins where our tables, checks or NumPy "
-        "temporaries cost more than the arithmetic: on the smallest networks, and at one point.",
+        "`hessian`. JAX compiles each network apart, so it wins on the smallest: a simulation "
+        "waits at each sample for values that our tables pass through memory, and checks and "
+        "allocation in Python take most of the time of `jacobians` at a point, and half at 1000.",
         derivatives(),
     )
     yield table(

@@ -370,8 +370,7 @@ def sections():
     yield comparison_table(
         "Nonlinear models under RLS",
         "Time for each of 100,000 samples of the rational map, including automatic scaling and "
-        "growth. The NumPy loop has neither. The growing network's nodes lie scattered in its "
-        "pool, and RLS takes columns in fours, so it pays for nearly the whole pool.",
+        "growth. The NumPy loop has neither.",
         against_numpy(xs, ys),
     )
     yield comparison_table(

@@ -140,24 +140,26 @@ def sections():
         "Linear regression",
         "Time a sample for `Linear` with a bias under the default rules, which also centre or "
         "standardise the columns. The baseline is a NumPy loop with no guards; its RLS uses BLAS "
-        "on one triangle, and its `predict` on rows checks that they are finite. It shares one "
-        "covariance among the outputs, where ours each have their own, so that they can miss "
-        "samples apart: that loses from a few dozen outputs. `predict` takes rows one at a time, "
-        "which is slower than one matrix product.",
+        "on one triangle, shared among the outputs, and its `predict` on rows checks that they are "
+        "finite. With 100 outputs, NLMS spends its time moving each one's weights into standard "
+        "units and back. On rows with one output, both sides do little but read the table twice.",
         linear(),
     )
     yield comparison_table(
         "Nonlinear models",
         "Time a sample under the default rule, with automatic scaling and growth. The baseline is "
         "the same NumPy loop on the same kind of features, with neither. At 1000 weights both wait "
-        "on the same passes over the covariance. On rows, NumPy's functions run across samples, "
-        "and ours across one sample's features, which loses where those are few.",
+        "on a covariance that outgrows the second-level cache, and `run` also copies it, to undo a "
+        "failed call. A neuron's `predict` on rows is one weighted sum, beside which transposing "
+        "and scaling the inputs cost as much again.",
         nonlinear(),
     )
     yield comparison_table(
         "The scikit-learn regressors",
         "Time a call with default settings on five features, against scikit-learn's nearest "
         "estimator. R² is on as many rows again. `fit` learns row by row, so that `partial_fit` "
-        "can go on from it, where the linear peers make one matrix product of the whole table.",
+        "can go on from it, where the linear peers make one matrix product of the whole table. "
+        "The network's `partial_fit` makes a Kalman update for each row, where the peer makes one "
+        "gradient step for 200.",
         scikit_learn(),
     )

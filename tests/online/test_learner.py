@@ -203,3 +203,24 @@ def test_a_fixed_scaling_is_a_change_of_units():
     plain = nd.Learner(WaveletNeuron(1), scaling=Scaling()).run(x, x**2)
     scaled = nd.Learner(WaveletNeuron(1), scaling=scaling).run(20 + 10 * x, 4 + 4 * x**2)
     assert_allclose(scaled, 4 + 4 * plain, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [list, lambda a: a.astype(np.int32), lambda a: a.astype(">f8"), lambda a: a.repeat(2)[::2]],
+    ids=["list", "integers", "big-endian", "strided"],
+)
+def test_samples_in_any_form_may_follow_plain_arrays(form):
+    x, y = np.array([1.0, 2.0, 3.0]), np.array([4.0, 5.0])
+    plain, mixed = (nd.Learner(nd.models.Linear(3, n_outputs=2)) for _ in range(2))
+    for learner in (plain, mixed):
+        learner.step(x[::-1].copy(), y)
+        learner.predict(x)
+    assert (mixed.predict(form(x)) == plain.predict(x)).all()
+    assert (mixed.step(form(x), form(y)) == plain.step(x, y)).all()
+    for bad, words in [(x[:2], "shape"), (x * np.inf, r"x\[0\] is inf"), (1.0, "shape")]:
+        with pytest.raises(ValueError, match=words):
+            mixed.step(bad, y)
+        with pytest.raises(ValueError, match=words):
+            mixed.predict(bad)
+    assert (mixed.weights == plain.weights).all()

@@ -253,15 +253,18 @@ def test_a_covariance_that_cannot_fit_in_memory_is_refused():
         nd.Learner(nd.models.FIR(10**6), RLS())
 
 
-@pytest.mark.parametrize("model", [Linear(9, bias=True), nd.models.FIR(5, n_inputs=9)], ids=repr)
+@pytest.mark.parametrize(
+    ("model", "unit"), [(Linear(9, bias=True), 1.0), (nd.models.FIR(5, n_inputs=9), 1 + 2j)]
+)
 @pytest.mark.parametrize(
     "rule", [RLS(), RLS(0.9), RLS(1.0), Kalman(), Normalized(), Gradient()], ids=repr
 )
-def test_outputs_with_the_same_features_learn_as_they_would_apart(model, rule):
+def test_outputs_with_the_same_features_learn_as_they_would_apart(model, rule, unit):
     rng = np.random.default_rng(0)
     xs = 3 + rng.standard_normal((1500, 9))
     xs[700:1100, 4] = 3.0  # forgetting winds up to each output's own ceiling
     ys = xs @ rng.standard_normal((9, 3)) + [1e-4, 0.1, 1] * rng.standard_normal((1500, 3))
+    xs = unit * xs
     ys[450] = ys[1300, 0] = ys[1400, 2] = np.nan
     together = nd.Learner(dataclasses.replace(model, n_outputs=3), rule)
     found = [together.run(xs[:500], ys[:500]), together.trace(xs[500:550], ys[500:550])[0]]

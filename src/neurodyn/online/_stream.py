@@ -17,6 +17,7 @@ from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, learn, peek, peek
 # Entries of `Stream.counts`. COUNTDOWN is the samples to learn before the learner's next review.
 SAMPLES, MISSING, ADAPTING, COUNTDOWN = range(4)
 REVIEW_DUE = -1  # a status beside the engine's: the sample was learnt, and the countdown ran out
+UNFIT = -1  # from a step: the sample needs converting
 
 
 class Stream(NamedTuple):
@@ -82,9 +83,12 @@ def _take_vector(held: Any, x: Array, y: float) -> float:
 
 
 @kernel
-def _take_stored(held: Any) -> bool:
+def _take_vectors(held: Any, given_x: Any, given_y: Any) -> int:
     stream = contents(held)
-    return _take(stream, stream.x, stream.targets, stream.outputs)
+    x, y = borrow((given_x, given_y), stream.x)
+    if len(x) != len(stream.x) or len(y) != len(stream.targets):
+        return UNFIT
+    return int(_take(stream, x, y, stream.outputs))
 
 
 @kernel
@@ -152,8 +156,8 @@ def _step_vector(held: Any, x: Array, y: float) -> float:
     return _take_vector(held, x, y)
 
 
-def _step_stored(held: Any) -> bool:
-    return _take_stored(held)
+def _step_vectors(held: Any, x: Any, y: Any) -> int:
+    return _take_vectors(held, x, y)
 
 
 def _predict_sample(held: Any, number: float, vector: Any) -> Any:
@@ -209,9 +213,9 @@ class Drivers:
         return self._compile(_step_vector, vector, types.float64)
 
     @functools.cached_property
-    def step_stored(self) -> Any:
-        """Take nothing, and work on the sample that the stream holds."""
-        return self._bind(_step_stored)
+    def step_vectors(self) -> Any:
+        """Take ``(held, x, y)``; return UNFIT unless both are plain arrays like the stream's."""
+        return self._compile(_step_vectors, OBJECT, OBJECT)
 
     @functools.cached_property
     def predict(self) -> Any:

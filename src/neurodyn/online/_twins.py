@@ -11,7 +11,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, specialize
-from neurodyn._simd import copy
+from neurodyn._simd.lanes import short_loop
 from neurodyn.online.contracts import call_if_present, optional
 
 
@@ -40,13 +40,11 @@ class Twins(NamedTuple):
     def join(self, rule: Any, targets: Array) -> bool:
         """Tell whether the first block will lead on this sample; if not, each has its own state."""
         allowed = not must_part(rule)
-        for target in targets:
-            allowed &= target == target
-        if self.joined[0] and not allowed:
-            for state in self.states:
-                for block in range(1, len(state)):
-                    copy(state[block], state[0], state.shape[1])
-        self.joined[0] = allowed and (self.joined[0] or _are_alike(self.states))
+        for i in range(len(targets)):
+            short_loop()
+            allowed &= targets[i] == targets[i]
+        if self.joined[0] != allowed:
+            self.joined[0] = _match(self.states, not allowed) and allowed
         return self.joined[0]
 
     def catch_up(self, engine: Any, targets: Array) -> None:
@@ -64,14 +62,17 @@ class Twins(NamedTuple):
 
 
 @kernel
-def _are_alike(states: tuple[Array, ...]) -> bool:
-    for state in states:
+def _match(states: tuple[Array, ...], by_copying: bool) -> bool:
+    """Tell whether all blocks equal the first, or make them."""
+    for index in range(len(states)):
+        state = states[index]
         for block in range(1, len(state)):
-            differences = 0
             for i in range(state.shape[1]):
-                differences |= state[block, i] ^ state[0, i]
-            if differences:
-                return False
+                short_loop()  # this seldom runs, and unrolling it would take long to compile
+                if by_copying:
+                    state[block, i] = state[0, i]
+                elif state[block, i] != state[0, i]:
+                    return False
     return True
 
 

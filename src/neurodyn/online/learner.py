@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from math import nan
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_count, as_numbers
-from neurodyn._labels import is_labelled, labelled_like
+from neurodyn._labels import is_labelled
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
 from neurodyn.online._names import arranged, as_names, names_in
+from neurodyn.online._results import Trace, as_sample, indexed_like, like_targets
 from neurodyn.online._samples import (
     FLOAT64,
     REAL_TYPES,
@@ -23,34 +24,13 @@ from neurodyn.online._samples import (
 )
 from neurodyn.online._session import Record, Session
 from neurodyn.online._setup import Setup, as_weights, checked_setup
-from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES
+from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES, UNFIT
 from neurodyn.online.contracts import Model, Rule
 from neurodyn.online.engine import BAD_INPUT, DIVERGED
 from neurodyn.online.memory import Memory, copy_memory, load_memory, memory_of
 from neurodyn.online.scaling import Scaling
 
 _ROWS_BETWEEN_INTERRUPTS = 16384
-
-
-class Trace(NamedTuple):
-    """The record of a run.
-
-    Attributes
-    ----------
-    predictions, errors
-        The forecasts, made before each target was seen, and the targets minus them.
-    posterior_outputs, posterior_errors
-        The same under the weights that each sample left behind. They have seen their target, so
-        they show how hard the rule pulls, and say nothing of how well the model forecasts.
-    weights : ndarray or None
-        Row i holds the weights after ``(i + 1) * weights_every`` samples of the run.
-    """
-
-    predictions: Any
-    errors: Any
-    posterior_outputs: Any
-    posterior_errors: Any
-    weights: Array | None
 
 
 class Learner:
@@ -124,14 +104,15 @@ class Learner:
     def _use(self, session: Session) -> None:
         self._session, model = session, session.setup.model
         self._real_only = session.setup.scaling is not None or not model.allows_complex
-        # There are short ways for one real output. They are armed when first taken.
+        # The short ways are armed when first taken.
         self._is_plain = model.n_outputs == 1 and not session.setup.is_complex
         self._x_shape = (model.n_inputs,)
         self._held: Any = None
         self._step_number: Any = None
         self._step_vector: Any = None
+        self._step_vectors: Any = None
         self._predict_sample: Any = None
-        self._outputs = session.stream.outputs if model.n_outputs > 1 else None
+        self._outputs: Any = session.stream.outputs if model.n_outputs > 1 else None
 
     def step(self, x: Any, y: Any) -> Any:
         """Predict `y` from `x`, then learn it, and return the prediction.
@@ -151,6 +132,8 @@ class Learner:
             ):
                 output = self._step_vector(self._held, x, y)
                 return output if output == output else self._finish_step(x, y)
+        elif self._step_vectors and (went_on := self._step_vectors(self._held, x, y)) != UNFIT:
+            return self._outputs.copy() if went_on else self._finish_step(x, y)
         if self._step_number and type(x) in REAL_TYPES and type(y) in REAL_TYPES:
             return self.step(float(x), float(y))
         return self._convert_and_step(x, y)
@@ -173,11 +156,13 @@ class Learner:
                 return self.step(stream.x.item(), stream.targets.item())
             self._step_vector = drivers.step_vector
             return self.step(stream.x, stream.targets.item())
-        if not drivers.step_stored():
+        if not drivers.step_vectors(drivers.held, stream.x, stream.targets):
             session = self._after_status(session, x, y)
         if session is not self._session:
             self._use(session)
-        return stream.outputs.copy() if len(stream.outputs) > 1 else stream.outputs.item()
+        elif len(stream.outputs) > 1 and len(stream.x):  # anything would pass for no inputs
+            self._held, self._step_vectors = drivers.held, drivers.step_vectors
+        return as_sample(stream.outputs)
 
     def _step_by_name(self, x: Any, y: Any) -> Any:
         pair = self._arranged(x, y, one_sample=True)
@@ -193,8 +178,8 @@ class Learner:
         sides = zip(pair, self._names, strict=True)
         self._names = [names or names_in(values, one_sample=one_sample) for values, names in sides]
 
-    def _finish_step(self, x: Any, y: Any) -> float:
-        output = self._session.stream.outputs.item()
+    def _finish_step(self, x: Any, y: Any) -> Any:
+        output = as_sample(self._session.stream.outputs)
         if (session := self._after_status(self._session, x, y)) is not self._session:
             self._use(session)
         return output
@@ -208,7 +193,7 @@ class Learner:
             If the outputs grow far beyond the targets. Its ``step`` is the row.
         """
         xs, ys = self._arranged(xs, ys)
-        return self._like(self._run(xs, ys, None)[0], xs, ys)
+        return like_targets(self._run(xs, ys, None)[0], xs, ys)
 
     def trace(
         self, xs: ArrayLike | None, ys: ArrayLike, *, weights_every: int | None = None
@@ -218,7 +203,7 @@ class Learner:
         xs, ys = self._arranged(xs, ys)
         outputs, targets, record = self._run(xs, ys, every)
         columns = outputs, targets - outputs, record.posterior, targets - record.posterior
-        predictions, errors, posterior, residuals = (self._like(each, xs, ys) for each in columns)
+        predictions, errors, posterior, residuals = (like_targets(each, xs, ys) for each in columns)
         return Trace(predictions, errors, posterior, residuals, record.weights if every else None)
 
     def _run(self, xs: Any, ys: Any, weights_every: int | None) -> tuple[Array, Array, Any]:
@@ -268,12 +253,6 @@ class Learner:
             raise DivergenceError(f"Learning diverged at sample {sample}. {remedy}", sample)
         return session.reviewed()
 
-    def _like(self, values: Array, xs: Any, ys: Any) -> Any:
-        values = values.reshape(np.shape(ys)) if len(values) or values.shape[1] == 1 else values
-        if is_labelled(ys) or not is_labelled(xs):
-            return labelled_like(values, ys)
-        return _indexed_like(values, xs)
-
     def predict(self, x: ArrayLike | None = None) -> Any:
         """Return the prediction for `x` as the next sample, and change nothing.
 
@@ -302,7 +281,7 @@ class Learner:
         if not predict(np.ascontiguousarray(rows, session.dtype), outputs):
             check_values(array, "x")
         if array.ndim == 2:
-            return _indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
+            return indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
         return outputs[0] if model.n_outputs > 1 else outputs.item()
 
     @property
@@ -388,10 +367,3 @@ class Learner:
         columns = {name: views[name] for name in views if name.startswith("rule.standard.")}
         load_memory(views, saved if columns.keys() & saved.keys() else columns | saved)
         self._use(session)
-
-
-def _indexed_like(values: Array, inputs: Any) -> Any:
-    """Give predictions the index of pandas inputs, but not their names."""
-    if is_labelled(inputs):
-        return labelled_like(values, inputs.index.to_frame().iloc[:, :0])
-    return values

@@ -14,6 +14,7 @@ from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
 from neurodyn._memory import check_fits
 from neurodyn._simd import add_scaled, aligned_zeros, copy, dot, energy, padded, squared
+from neurodyn._simd.lanes import short_loop
 from neurodyn.online.contracts import Layout
 from neurodyn.online.memory import Memory
 from neurodyn.online.rules._columns import on_centred_columns
@@ -105,6 +106,7 @@ class Estimator(NamedTuple):
         if self.ceiling == 0 and self.forgetting < 1:
             safe = self.forgetting / (2 * _UNIT_GROWTH * _MOST_INFORMATION)  # below any ceiling
             for j in range(self.units.shape[1]):
+                short_loop()
                 apart |= not 0 < self.diagonal[0, j] * self.units[0, j] < safe
         return apart
 
