@@ -412,8 +412,9 @@ def sections():
         "forecaster has to find the season, and trains 41 members and no networks. A sample costs "
         "them about 2 µs, and trials at longer horizons 1 µs more. The first few hundred samples "
         "also cost about 10 ms a channel in all, for 20 searches for seasons, about seven restarts "
-        "and dense trials. That decides the shorter rows. With 20 inputs, seven Kalman filters "
-        "have up to 71 weights each, where SNARIMAX takes one gradient step.",
+        "and dense trials. That decides the shorter rows. With 20 inputs, the searches take half "
+        "the time, since each period is fitted with all the inputs, and seven Kalman filters have "
+        "up to 70 weights each, where SNARIMAX takes one gradient step.",
         run_rows(),
     )
     yield comparison_table(

@@ -220,7 +220,8 @@ class Ensemble:
             old = spare.get(place)
             fits = old and (
                 old.model is recipe.model
-                or (recipe.member < FIRST_NETWORK and old.model == recipe.model)
+                if recipe.member >= FIRST_NETWORK
+                else (old.model, old.rule) == (recipe.model, recipe.rule)
             )
             linked.append(old if old and fits else Linked(recipe.model, recipe.rule))
         return linked

@@ -28,6 +28,8 @@ _BEND_GAIN = 0.2
 _ROWS_FOR_ALL_LAGS = 200
 
 _LEAST_SQUARES, _AGILE = RLS(), RLS(0.98)
+# A ridge steadies the first fits to a rough series, but would blur the fine detail of a smooth one.
+_ROUGH, _AGILE_WITH_RIDGE = 0.6, RLS(0.98, initial_covariance=2.0)
 _LOOSE, _FIRM = Kalman(initial_covariance=1.0), Kalman(initial_covariance=0.2)
 
 # Lags, hidden units and rule. A fixed noise variance gives rare large events their full weight;
@@ -161,17 +163,20 @@ def _count_lags(model: Model, n_channels: int, n_inputs: int) -> int:
 
 def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> list[Recipe]:
     own, inputs = plan[channel], range(n_channels, len(plan))
+    forms = _linear_forms(
+        channel, own.leaders, inputs, own.season, len(own.tones), own.roughness > _ROUGH
+    )
     return [
         each._replace(tones=own.tones if each.tones else (), trend=each.trend / span)
         if each.tones or each.trend
         else each
-        for each in _linear_forms(channel, own.leaders, inputs, own.season, len(own.tones))
+        for each in forms
     ]
 
 
 @functools.lru_cache(maxsize=1024)
 def _linear_forms(
-    channel: int, leaders: tuple[int, ...], inputs: range, season: int, n_tones: int
+    channel: int, leaders: tuple[int, ...], inputs: range, season: int, n_tones: int, rough: bool
 ) -> list[Recipe]:
     """Return recipes that still need their tones and their trend's unit. Most plans share them."""
     most_lags = max(_MOST_INPUT_TAPS // max(len(inputs), 1), 2)
@@ -213,7 +218,7 @@ def _linear_forms(
         recipe("linear", _LEAST_SQUARES, levels(range(1, 13), 2 * _INPUT_LAGS)),
         recipe("short", _LOOSE, levels([1, 2], 2)),
         recipe("changes", _FIRM, [*changes(range(1, 31), _INPUT_LAGS), Tap(channel, 1)]),
-        recipe("agile", _AGILE, levels(range(1, 7), 1)),
+        recipe("agile", _AGILE_WITH_RIDGE if rough else _AGILE, levels(range(1, 7), 1)),
     ]
     if tones := (0.0,) * n_tones:
         recipes.append(recipe("tones", _LOOSE, levels([1, 2, 3], 2) + bends, tones))
