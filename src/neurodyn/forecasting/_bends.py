@@ -1,6 +1,6 @@
 """Whether a channel *bends*: whether its errors follow its past in a way that no line can.
 
-Networks cost several times as much as all the other members, so they run only where it does.
+Networks cost about twice as much as all the other members, so they run only where it does.
 """
 
 import functools
