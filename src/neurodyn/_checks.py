@@ -72,25 +72,27 @@ def as_real(
     """Return a setting as a finite float within the given bounds."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a real number, not {value!r}.")
     number = float(value)
-    demands = {
-        "finite": math.isfinite(number),
-        f"above {above}": above is None or number > above,
-        f"at least {at_least}": at_least is None or number >= at_least,
-        f"below {below}": below is None or number < below,
-        f"at most {at_most}": at_most is None or number <= at_most,
-    }
-    for demand, met in demands.items():
-        if not met:
-            raise ValueError(f"{name} must be {demand}, but it is {value}.")
-    return number
+    if not math.isfinite(number):
+        demand = "finite"
+    elif above is not None and number <= above:
+        demand = f"above {above}"
+    elif at_least is not None and number < at_least:
+        demand = f"at least {at_least}"
+    elif below is not None and number >= below:
+        demand = f"below {below}"
+    elif at_most is not None and number > at_most:
+        demand = f"at most {at_most}"
+    else:
+        return number
+    raise ValueError(f"{name} must be {demand}, but it is {value}.")
 
 
 def as_count(value: object, name: str, *, at_least: int = 1, at_most: int | None = None) -> int:
     """Return a setting as a whole number within the given bounds."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     as_real(value, name, at_least=at_least, at_most=at_most)
     return int(value)
