@@ -78,8 +78,9 @@ class EchoCanceller:
         span = _REUSE_SPAN * len(self._prior)
         self._count = np.zeros((), np.int64)
         self._frame = np.zeros((inputs, 2 * block))  # the last block, and the one being filled
-        # Three rings, with a block in each slot.
+        # Four rings, with a block in each slot.
         self._spectra = np.zeros((inputs, span + len(self._prior), block + 1), complex)
+        self._drives = np.zeros(self._spectra.shape)  # their leaked powers, which are not saved
         self._targets = np.zeros((span, outputs, block))
         self._noises = np.zeros((span, outputs, block + 1))
         self._response = np.zeros(shape, complex)
@@ -162,7 +163,7 @@ class EchoCanceller:
                     self._learn(index, echo)
                     self._frame[:, :block], self._frame[:, block:] = self._frame[:, block:], 0.0
         except BaseException:  # an interrupt
-            load_memory(at_risk, before)
+            self._restore(at_risk, before)
             raise
         return labelled_like(outputs.reshape(np.shape(ys)), ys)
 
@@ -205,31 +206,37 @@ class EchoCanceller:
         span, block = len(self._targets), self._block
         turns = range(_REUSES * newest, _REUSES * (newest + 1))
         blocks = [newest, *(newest - int(k * _GOLDEN % 1 * min(span, newest + 1)) for k in turns)]
-        # What the response does not affect is found for all of them at once, in fewer calls.
-        lagged = np.subtract.outer(blocks, self._lags)
-        windows = self._spectra.take(lagged, axis=1, mode="wrap").swapaxes(0, 1)
+        slot = newest % self._spectra.shape[1]
+        self._drives[:, slot] = _leaked(_power(self._spectra[:, slot]))
         x_share = 1 / np.where(self._input_energy > _TINY, self._input_energy, np.inf)
         y_share = 1 / (self._target_energy[:, None] + _TINY)
-        drives, directions = _leaked(_power(windows)) * x_share, windows.conj() * x_share
+        variance = self._variance * x_share
         frame = np.concatenate([np.zeros_like(errors), errors], axis=1)
         for turn, index in enumerate(blocks):
+            window = self._window(index)
             if turn:
-                errors = self._targets[index % span] - self._echo(windows[turn])
+                errors = self._targets[index % span] - self._echo(window)
                 frame[:, block:] = np.where(np.isnan(errors), 0.0, errors)
             spectrum, noise = rfft(frame), self._noises[index % span]
             noise += (1 - _ERROR_MEMORY) * (_power(spectrum) - noise)
-            excitation, caution = self._variance * drives[turn], _REUSE_CAUTION if turn else 1.0
+            excitation = variance * self._drives.take(index - self._lags, axis=1, mode="wrap")
+            caution = _REUSE_CAUTION if turn else 1.0
             total = np.maximum(excitation.sum(axis=(1, 2)) + caution * y_share * noise, 1e-30)
-            change = self._variance * directions[turn] * (spectrum / total)[:, None, None]
+            change = variance * window.conj() * (spectrum / total)[:, None, None]
             self._response += rfft(irfft(change) * self._is_tap)
             if not turn:  # doing this for a reuse would count its block twice
                 explained = excitation / total[:, None, None]
                 self._variance *= 1 - _NEW_INFORMATION * share_known * explained
+                variance = self._variance * x_share
 
     def _memory(self) -> Memory:
         names = "count frame targets spectra noises response movement variance"
         own = [*names.split(), "input_energy", "target_energy"]
         return {name: getattr(self, f"_{name}") for name in own} | self._referee.memory()
+
+    def _restore(self, views: Memory, saved: Memory) -> None:
+        load_memory(views, saved)
+        self._drives[:] = _leaked(_power(self._spectra))
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"n_taps": self.n_taps, "n_inputs": self.n_inputs, "n_outputs": self.n_outputs}
@@ -237,7 +244,7 @@ class EchoCanceller:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         EchoCanceller.__init__(self, **state["sizes"])
-        load_memory(self._memory(), state["memory"])
+        self._restore(self._memory(), state["memory"])
 
     def __repr__(self) -> str:
         return f"<EchoCanceller of {self.n_taps} taps, after {self.n_samples} samples>"
