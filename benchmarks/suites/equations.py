@@ -17,6 +17,7 @@ from benchmarks.datasets import data_path
 from benchmarks.harness import (
     Comparison,
     best_time,
+    best_times,
     command_cost,
     comparison_table,
     peak_bytes,
@@ -37,23 +38,26 @@ norm = np.linalg.norm
 LONG_SECONDS = 0.8
 
 
-def timed(work):
-    """Return the result and the least time; long work is timed only once."""
-    best_time(int, budget=0)  # lets the BLAS threads of earlier work go to sleep
-    start = time.perf_counter()
-    result = work()
-    seconds = time.perf_counter() - start
-    if seconds < LONG_SECONDS:
-        seconds = min(seconds, best_time(work, budget=0.06, repeats=1))
-    return result, seconds
+def timed(*works):
+    """Return each result and its least time; long work is timed only once."""
+    results, seconds = [], []
+    for work in works:
+        best_time(int, budget=0)  # lets the BLAS threads of earlier work go to sleep
+        start = time.perf_counter()
+        results.append(work())
+        seconds.append(time.perf_counter() - start)
+    short = [k for k, each in enumerate(seconds) if each < LONG_SECONDS]
+    again = best_times([works[k] for k in short], budget=0.1, repeats=2)
+    for k, each in zip(short, again, strict=True):
+        seconds[k] = min(seconds[k], each)
+    return list(zip(results, seconds, strict=True))
 
 
 def compare(case, ours, peers, residual, target=None):
-    X, seconds = timed(ours)
-    results = {name: timed(work) for name, work in peers.items()}
-    best = min(residual(result) for result, _ in results.values())
+    (X, seconds), *theirs = timed(ours, *peers.values())
+    best = min(residual(result) for result, _ in theirs)
     note = f"residual {residual(X):.1e}, best peer {best:.1e}"
-    times = {name: each[1] for name, each in results.items()}
+    times = {name: each[1] for name, each in zip(peers, theirs, strict=True)}
     return Comparison(case, seconds, times, target, note, peak_bytes(ours))
 
 
@@ -324,7 +328,7 @@ def hankel(case, A, B, C, E=None):
         return hankel_singular_values(A, B, C, E=E)
 
     name, peer = ("pyMOR", by_pymor) if sparse.issparse(A) else ("Slycot", by_slycot)
-    (values, seconds), (theirs, peer_seconds) = timed(ours), timed(peer)
+    (values, seconds), (theirs, peer_seconds) = timed(ours, peer)
     note = f"the largest five differ by {np.abs(values[:5] - theirs[:5]).max() / values[0]:.0e}"
     return Comparison(case, seconds, {name: peer_seconds}, None, note, peak_bytes(ours))
 
@@ -355,7 +359,7 @@ def rail_cases():
     yield against_dense
     yield gramian("Gramian, against sparse ADI", A, B, E)
     work = functools.partial(nd.solve_sylvester_lowrank, M, M.T, -F, F.T)
-    (Y, Z), seconds = timed(work)
+    [((Y, Z), seconds)] = timed(work)
     note = (
         f"residual {norm(M @ Y @ Z + Y @ (Z @ M.T) + F @ F.T) / norm(F.T @ F):.1e}, width {len(Z)}"
     )

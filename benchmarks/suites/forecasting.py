@@ -19,6 +19,7 @@ from benchmarks.datasets import data_path
 from benchmarks.harness import (
     Comparison,
     best_time,
+    best_times,
     command_cost,
     compare,
     comparison_table,
@@ -169,12 +170,11 @@ def once(work):
 
 
 def run_row(case, series, inputs=None, peers=RIVER, **settings):
-    """Time the best of two runs, since each is long."""
     works = {"neurodyn": lambda: nd.Forecaster(**settings).run(series, inputs)}
     works |= {name: partial(river_run, make, series, inputs) for name, make in peers.items()}
-    runs = {name: [once(work) for _ in range(2)] for name, work in works.items()}
-    errors = ", ".join(f"{name} {late_error(series, each[0][0])}" for name, each in runs.items())
-    seconds = {name: min(run[1] for run in each) / series.size for name, each in runs.items()}
+    errors = ", ".join(f"{name} {late_error(series, work())}" for name, work in works.items())
+    times = best_times(list(works.values()), repeats=2)
+    seconds = {name: each / series.size for name, each in zip(works, times, strict=True)}
     ours, memory = seconds.pop("neurodyn"), peak_bytes(works["neurodyn"])
     return Comparison(case, ours, seconds, note=f"RMSE: {errors}", memory=memory)
 
@@ -323,7 +323,7 @@ def helper_rows():
             ours, theirs = (
                 partial(each, *arguments) for each in [getattr(nd.forecasting, name), peer]
             )
-            seconds = [best_time(each, budget=0.05, repeats=2) for each in [ours, theirs]]
+            seconds = best_times([ours, theirs], budget=0.05, repeats=2)
             yield Comparison(
                 f"`{name}`, {n:,} samples",
                 seconds[0],
