@@ -115,6 +115,7 @@ def test_a_live_pipe_gives_each_row_before_the_next_is_sent(monkeypatch):
         ("u,y\n1,2\n3,inf\n", "row 3, column y: the value is infinite"),
         ("u,y\n1,2\n3,1+2i\n", "row 3, column y: the value is complex"),
         ("u\ty\n1,234\t2\n5,678\t3\n", "row 2, column u: '1,234' is ambiguous"),
+        ("u;y\n1.234;2\n0.5;3\n0,5;4\n", "row 2, column u: '1.234' is ambiguous.*commas too"),
         ("id,u\na,1\nb,2\nTotal,3\n", "row 4 is a summary"),
         ('u,y,note\n1,2,"a\n3,4,b\n5,6,c\n', "row 2 opens a quote"),
         ("u\0,\0y\0", "not a table in UTF-8"),
@@ -153,6 +154,21 @@ def test_spellings_that_could_be_mistaken(read, text, expected):
 def test_an_empty_row_that_may_be_a_sample_is_announced(read, text):
     with pytest.warns(UserWarning, match="row 3 is empty"):
         assert len(read(text)) == 2
+
+
+@pytest.mark.parametrize("delimiter", ",;|\t")
+@pytest.mark.parametrize("header", ["time,site,y\n", ""])
+def test_the_space_in_a_stamp_is_no_delimiter_beside_a_column_of_words(read, delimiter, header):
+    rows = "".join(f"2024-01-13 0{hour}:00:00,north,{hour}.5\n" for hour in range(3))
+    table = read((header + rows).replace(",", delimiter))
+    assert table.values(table.signals()).tolist() == [[0.5], [1.5], [2.5]]
+    assert np.diff(table.timeline().stamps)[0] == np.timedelta64(1, "h")
+
+
+def test_a_decimal_comma_in_a_clock_is_no_delimiter(read):
+    table = read("time y\n12:00:00,0 1,5\n12:00:00,5 2,5\n12:00:01,0 3,5\n")
+    assert table.values("y").tolist() == [[1.5], [2.5], [3.5]]
+    assert table.timeline().step == 0.5
 
 
 def test_a_row_of_words_below_the_names_is_announced(read):
@@ -226,6 +242,36 @@ def test_a_late_decimal_comma_holds_for_blocks_that_were_read_ahead(tmp_path):
     (tmp_path / "long.csv").write_text("u;y\n" + "".join(rows))
     u = np.vstack([table.values("u") for table in io.read_chunks(tmp_path / "long.csv")])
     assert np.unique(u).tolist() == [0.5, 1000]
+
+
+@pytest.mark.parametrize(("usual", "other"), [("23.456", "0,5"), ("23,456", "0.5")])
+@pytest.mark.parametrize("late", ["{other};1", "{usual};{other}"])
+def test_a_late_mark_does_not_turn_decimals_into_thousands(read, usual, other, late):
+    rows = ["u;y", *[f"{usual};1"] * 20_000, late.format(usual=usual, other=other), f"{usual};1"]
+    with pytest.raises(ValueError, match=f"column u: '{usual}' is ambiguous"):
+        read("\n".join(rows) + "\n").values("u")
+
+
+def test_late_thousands_marks_leave_the_decimal_points_alone(read):
+    table = read("u\ty\n" + "999.5\t1\n" * 20_000 + "1,001\t1\n")
+    assert np.unique(table.values("u")).tolist() == [999.5, 1001]
+
+
+@pytest.mark.parametrize("label", ["site", "2024-01-31 12:00:00"])
+def test_bare_delimiters_in_a_long_file_with_words_are_no_sample(read, label):
+    values, lines = long_file()
+    lines = ["name,u,y", *(f"{label},{line}" for line in lines[1:])]
+    np.testing.assert_array_equal(read("\n".join(lines) + "\n,,\n,,\n").values("u,y"), values)
+    lines.insert(15_000, ",,")
+    with pytest.warns(UserWarning, match="row 15001 is empty"):
+        np.testing.assert_array_equal(read("\n".join(lines)).values("u,y"), values)
+
+
+def test_an_open_quote_above_many_rows_is_placed(read):
+    _, lines = long_file()
+    lines[10_000] = '"1,2'
+    with pytest.raises(ValueError, match="row 10001 opens a quote"):
+        read("\n".join(lines))
 
 
 def test_chunks_take_constant_memory(tmp_path):

@@ -80,6 +80,11 @@ def complaint(cell: object) -> str:
             f"{cell!r} is ambiguous, as its comma may mark decimals or thousands; save the numbers "
             "with decimal points and no thousands marks"
         )
+    if len(_possible_marks(str(cell))) == 2 and "." in str(cell):
+        return (
+            f"{cell!r} is ambiguous, as the file has decimal commas too, and its point may mark "
+            "thousands; save the numbers with decimal points and no thousands marks"
+        )
     return f"{str(cell)[:40]!r} is not a number"
 
 
@@ -90,11 +95,18 @@ class NumberReader:
         self._marks: list[set[str]] = [set() for _ in range(width)]
         # Those who separate cells by semicolons do so because their comma is taken.
         self._comma_by_default = delimiter == ";"
+        # The mark that each column was guessed to have, and the last numbers read on that guess.
+        self._guesses, self._guessed = ["."] * width, [np.empty(0)] * width
 
     @property
     def mark(self) -> str:
         """A comma if any cell so far has shown a decimal comma, and otherwise a point."""
         return "," if any("," in marks for marks in self._marks) else "."
+
+    def note(self, columns: list[Array]) -> None:
+        """Take note of the latest numbers, whichever parser has read them."""
+        if not any(self._marks):
+            self._guessed = columns
 
     def convert(self, columns: Sequence[Sequence[str]]) -> list[Array]:
         """Return each column as numbers or, if some cell is not one, as numbers and strings."""
@@ -106,10 +118,14 @@ class NumberReader:
                         marks.add(mark)
         everywhere = set().union(*self._marks)
         arrays = []
-        for marks, cells, text in zip(self._marks, columns, joined, strict=True):
-            known = marks or everywhere
-            if not known and ("," not in text or self._comma_by_default):
-                known = {"," if "," in text else "."}
+        for k, (cells, text) in enumerate(zip(columns, joined, strict=True)):
+            known, guess = self._marks[k] or everywhere, self._guesses[k]
+            if not known and "," not in text:
+                known = {"."}
+            elif not known and self._comma_by_default:
+                known, self._guesses[k] = {","}, ","
+            elif known and guess not in known and guess in text and _has_fraction(self._guessed[k]):
+                known = set()  # or 1.234 would turn from one into a thousand, halfway down the file
             arrays.append(_as_array(cells, text, min(known) if len(known) == 1 else None))
         return arrays
 
@@ -120,6 +136,10 @@ def _possible_marks(text: str) -> str:
 
 def _shows_mark(cell: str, mark: str) -> bool:
     return mark in cell and _possible_marks(cell.translate(_PLAIN_SPELLING)) == mark
+
+
+def _has_fraction(column: Array) -> bool:
+    return column.dtype.kind == "f" and bool((np.floor(column) < column).any())
 
 
 def _as_array(cells: Sequence[str], joined: str, mark: str | None) -> Array:

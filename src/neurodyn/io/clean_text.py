@@ -78,5 +78,7 @@ def parse_clean(
     if delimiter is None:
         return None if missing.any() or numeric[-1] < len(like) - 1 else columns
     full = np.count_nonzero(body == ord(delimiter)) == count * (frame.shape[1] - 1)
-    bare = not words and missing.all(axis=0).any()
-    return columns if full and not bare else None
+    bare = np.flatnonzero(missing.all(axis=0))
+    for k in words:
+        bare = bare[columns[k][bare] == ""]
+    return columns if full and not bare.size else None

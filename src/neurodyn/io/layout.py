@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from neurodyn.io.cells import MISSING, is_value, parse_number
+from neurodyn.io.cells import MISSING, is_date, is_value, parse_number
 from neurodyn.io.numerals import are_alike
 
 Row = tuple[int, list[str]]  # the number of its line in the file, and its cells
@@ -20,6 +20,7 @@ _WORD = re.compile(r'"([^"]*)"|([^ \t\n]+)')
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)[#%\s]*")  # but not #DIV/0! or #N/A
 _RULE = re.compile(r"[\s|+:,;]*([-=_*~]{3}[-=_*~\s|+:,;]*|```\w*\s*)")
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*")
+_SECONDS_WITH_COMMA = re.compile(r"[^,]*:\d\d,\d+(Z|[-+][\d:]+)?")
 _UNIT = re.compile(
     r"[\[(].*[\])]|.*[/%°].*|-?|[mµukM]?(s|V|A|m|N|Nm|Pa|Hz|W|g|bar)|rad|deg.*|rpm|min.*|sec.*"
     r"|(?i:(milli|micro)?(second|volt|amp|ampere|watt)s?)"
@@ -92,6 +93,10 @@ def find_delimiter(lines: Sequence[str]) -> str | None:
     spaced = rows_at(None)
     if counts[best] < sum(all(map(is_value, cells)) for cells in spaced) / 2:
         return None
+    # The space within a stamp leaves the rest of its row in a cell that only begins like a time.
+    stamps = (cell for cells in spaced for cell in cells if best in cell and is_date(cell))
+    if not all(map(_SECONDS_WITH_COMMA.fullmatch, stamps)):
+        return best
     # Tabs may only be padding, and commas only decimal marks.
     return None if _is_tidy(spaced) and not is_tidy else best
 

@@ -85,6 +85,7 @@ class RowReader:
                     f"{self._source}, row {lines[-1]} is a summary ({last!r}), not a sample; "
                     "remove it."
                 )
+        self.numbers.note(columns)
         if self.layout.timebase and columns[0].dtype.kind == "f":
             start, step = self.layout.timebase
             columns = [start + step * columns[0], *columns[1:]]

@@ -7,6 +7,7 @@ import csv
 import functools
 import io
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -164,9 +165,13 @@ def _parse_any(
     lines = text.split("\n")[:-1]
     kept = [line if line[:1].isdigit() or _has_content(line) else "" for line in lines]
     # A quote that is never closed would swallow the rows below it, the extra last line included.
-    rows = split_lines([*kept, ""], delimiter, first_line)
+    try:
+        rows = split_lines([*kept, ""], delimiter, first_line)
+    except csv.Error:  # they are too many for one cell
+        rows = []
     if len(rows) <= len(lines):
-        opened = [number for k, (number, _) in enumerate(rows) if number == first_line + k][-1]
+        counts = (len(split_lines([line, ""], delimiter)) for line in kept)
+        opened = first_line + operator.indexOf(counts, 1)
         raise ValueError(f"{source}, row {opened} opens a quote that it does not close.")
     remarks = {first_line + k for k, line in enumerate(kept) if not line and lines[k].strip()}
     return reader.read([row for row in rows[:-1] if row[0] not in remarks])
