@@ -188,3 +188,13 @@ def test_a_column_that_mentions_the_time_counts_only_if_it_rises_evenly(tmp_path
 def test_durations_count_in_seconds(tmp_path, stamps, step):
     (tmp_path / "log.csv").write_text("Time,y\n" + "".join(f"{each},1\n" for each in stamps))
     assert io.read_table(tmp_path / "log.csv").timeline().step == step
+
+
+def test_a_given_format_overrules_a_long_file_that_looks_like_iso(tmp_path):
+    stamps = pd.date_range("2024-03-01", periods=100_000, freq="5s")
+    pd.DataFrame({"when": stamps, "y": 1.5}).to_csv(
+        tmp_path / "log.csv", index=False, date_format="%Y-%d-%m %H:%M:%S"
+    )
+    for tables in [io.read_table(tmp_path / "log.csv")], io.read_chunks(tmp_path / "log.csv"):
+        found = [table.timeline("when:%Y-%d-%m %H:%M:%S").stamps for table in tables]
+        assert np.array_equal(np.concatenate(found), stamps)

@@ -79,7 +79,11 @@ def read_stamps(
             return 0
         return np.rint(1e6 * parse_clock(others[0][1], where)).astype("timedelta64[us]")
 
-    if first.dtype.kind == "M":
+    if first.dtype.kind == "M" and (date_format or "").startswith("%Y-%d"):
+        # Long text that can pass for ISO dates is read as such, before any format is known.
+        texts = np.datetime_as_string(first, "us").astype(object)
+        stamps, _ = parse_dates(texts, times_of_day(), "%Y-%d-%mT%H:%M:%S.%f", place)
+    elif first.dtype.kind == "M":
         stamps = first.astype("datetime64[us]", copy=False) + times_of_day()
     elif first.dtype.kind == "m":
         stamps = first / np.timedelta64(1, "s")
