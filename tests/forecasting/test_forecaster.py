@@ -60,6 +60,16 @@ def test_any_model_takes_the_place_of_the_default(model):
     assert rmse(1e4 + SERIES[680:], forecaster.forecast(20)) < 0.8
 
 
+def test_a_growing_network_resumes_exactly():
+    series = np.sin(np.arange(700) / 5) + 0.1 * np.random.default_rng(0).standard_normal(700)
+    forecaster = nd.Forecaster(nd.models.GrowingNetwork(3), nd.rules.RLS(0.99))
+    forecaster.run(series[:330])
+    resumed = pickle.loads(pickle.dumps(forecaster))
+    assert np.array_equal(resumed.run(series[330:]), forecaster.run(series[330:]))
+    moments = [each.__getstate__()["session"]["memory"] for each in (resumed, forecaster)]
+    assert all(np.array_equal(moments[0][k], moments[1][k], equal_nan=True) for k in moments[0])
+
+
 def test_divergence_is_raised_and_undone():
     forecaster = nd.Forecaster(nd.models.FIR(12), nd.rules.Gradient(0.05))
     for sample in SERIES[:650]:

@@ -22,7 +22,7 @@ from neurodyn._jit import (
     type_of,
     types,
 )
-from neurodyn.online.contracts import Model, Rule, advance
+from neurodyn.online.contracts import Model, Rule, advance, call_if_present
 from neurodyn.online.engine import build_engine, forecast, learn, peek
 from neurodyn.online.memory import copy_memory
 
@@ -39,6 +39,8 @@ class Linked:
     def __init__(self, model: Model, rule: Rule) -> None:
         self.model, self.rule = model, rule
         self.engine = build_engine(model, rule)
+        # A growing network reads its rule's forgetting here, which no saved state holds.
+        call_if_present(model, "review", self.engine)
         self._fresh = copy_memory(self.engine.memory())
         self._held = handle(self.engine)
         self.code, locate = _entry_points(type_of(self._held))
