@@ -80,11 +80,34 @@ def test_columns_in_another_order_are_matched_by_name(first_call, tmp_path):
     learner.run(xs[:1], ys[:1]) if first_call == "run" else learner.step(xs.loc[0], ys.loc[0])
     nd.save(learner, tmp_path / "learner.npz")
     learner, xs, ys = nd.load(tmp_path / "learner.npz"), xs[list("cab")], ys[list("qp")]
-    assert learner.step(xs.loc[1], ys.loc[1]).tolist() == expected[1].tolist()
+    assert learner.step(xs.loc[1], ys.loc[1]).tolist() == expected[1, ::-1].tolist()
     assert np.array_equal(learner.run(xs[2:], ys[2:])[list("pq")], expected[2:])
     assert np.array_equal(learner.predict(xs), plain.predict(XS))
     assert np.array_equal(learner.predict(xs.loc[5]), plain.predict(XS[5]))
     assert np.array_equal(learner.predict(xs.add_prefix("new_")), plain.predict(xs.to_numpy()))
+
+
+def test_results_and_refusals_follow_the_columns_as_given():
+    names = {"input_names": list("abc"), "output_names": list("pqr")}
+    learner = nd.Learner(Linear(3, n_outputs=3), weights=np.eye(3).ravel(), **names)
+    xs = pd.DataFrame(XS[:5], columns=list("abc"))[list("cab")]
+    ys = pd.DataFrame(XS[:5], columns=list("pqr"))[list("qrp")]
+    assert np.allclose(learner.step(xs.loc[0], ys.loc[0]), ys.loc[0])
+    for results in learner.run(xs, ys), learner.trace(xs, ys).posterior_outputs:
+        pd.testing.assert_frame_equal(results, ys)
+    xs.iloc[4, 0] = np.nan
+    with pytest.raises(ValueError, match=r"xs\[4, 0\]"):
+        learner.run(xs, ys)
+    with pytest.raises(ValueError, match=r"x\[4, 0\]"):
+        learner.predict(xs)
+    with pytest.raises(ValueError, match=r"x\[0\]"):
+        learner.step(xs.loc[4], ys.loc[4])
+
+
+@pytest.mark.parametrize("names", [5, {"a", "b"}, ["a", "a"]])
+def test_names_that_set_no_order_are_refused(names):
+    with pytest.raises((TypeError, ValueError), match="input_names must"):
+        nd.Learner(Linear(2), input_names=names)
 
 
 def test_given_names_outlast_a_reset():

@@ -11,7 +11,7 @@ from neurodyn._checks import Array, as_count, as_numbers
 from neurodyn._labels import is_labelled
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
-from neurodyn.online._names import arranged, as_names, names_in
+from neurodyn.online._names import arranged, as_names, names_in, ordered_like
 from neurodyn.online._results import Trace, as_sample, indexed_like, like_targets
 from neurodyn.online._samples import (
     FLOAT64,
@@ -62,7 +62,8 @@ class Learner:
         the samples so far, unless `weights` are given; None passes the data as they are.
     input_names, output_names : sequence of str, optional
         The order of the channels; by default, that of the first pandas data. Later data with the
-        same names in another order are rearranged. Any other data are taken by position.
+        same names in another order are matched by name, and any other data by position. Results
+        follow the order of the targets as given, and those of `predict` follow `output_names`.
 
     Examples
     --------
@@ -166,9 +167,12 @@ class Learner:
 
     def _step_by_name(self, x: Any, y: Any) -> Any:
         pair = self._arranged(x, y, one_sample=True)
+        if pair[0] is not x or pair[1] is not y:  # a refusal must point to the entry as given
+            check_values(x, "x")
+            check_values(y, "y", allow_nan=True)
         output = self.step(*(each.to_numpy() if is_labelled(each) else each for each in pair))
         self._note_names(*pair, one_sample=True)
-        return output
+        return ordered_like(output, y, self._names[1], one_sample=True)
 
     def _arranged(self, *pair: Any, one_sample: bool = False) -> list[Any]:
         sides = zip(pair, self._names, strict=True)
@@ -192,24 +196,26 @@ class Learner:
         DivergenceError
             If the outputs grow far beyond the targets. Its ``step`` is the row.
         """
-        xs, ys = self._arranged(xs, ys)
-        return like_targets(self._run(xs, ys, None)[0], xs, ys)
+        return self._like(self._run(xs, ys, None)[0], xs, ys)
 
     def trace(
         self, xs: ArrayLike | None, ys: ArrayLike, *, weights_every: int | None = None
     ) -> Trace:
         """Do `run`, and also record errors, a posteriori values and, on request, the weights."""
         every = 0 if weights_every is None else as_count(weights_every, "weights_every")
-        xs, ys = self._arranged(xs, ys)
         outputs, targets, record = self._run(xs, ys, every)
         columns = outputs, targets - outputs, record.posterior, targets - record.posterior
-        predictions, errors, posterior, residuals = (like_targets(each, xs, ys) for each in columns)
+        predictions, errors, posterior, residuals = (self._like(each, xs, ys) for each in columns)
         return Trace(predictions, errors, posterior, residuals, record.weights if every else None)
+
+    def _like(self, values: Array, xs: Any, ys: Any) -> Any:
+        return like_targets(ordered_like(values, ys, self._names[1], one_sample=False), xs, ys)
 
     def _run(self, xs: Any, ys: Any, weights_every: int | None) -> tuple[Array, Array, Any]:
         model = self._session.setup.model
         sizes = model.n_inputs, model.n_outputs
-        rows, targets = as_paired_rows(xs, ys, *sizes, real=self._real_only)
+        inputs, wanted = self._arranged(xs, ys)
+        rows, targets = as_paired_rows(inputs, wanted, *sizes, real=self._real_only)
         session = self._session_for(rows, targets)
         rows, targets = (np.ascontiguousarray(each, session.dtype) for each in (rows, targets))
         outputs, record = np.empty_like(targets), None
@@ -271,15 +277,15 @@ class Learner:
             self._held, self._predict_sample = drivers.held, drivers.predict_sample
             if (output := self._predict_sample(self._held, nan, stream.x)) == output:
                 return output if self._outputs is None else self._outputs.copy()
-        model, x = self._session.setup.model, arranged(x, self._names[0], one_sample=True)
-        array = as_numbers(() if x is None else x, "x", real=self._real_only)
+        model, inputs = self._session.setup.model, arranged(x, self._names[0], one_sample=True)
+        array = as_numbers(() if x is None else inputs, "x", real=self._real_only)
         shaped = as_rows if array.ndim == 2 else as_row
         rows = shaped(array, "x", model.n_inputs, real=self._real_only)
         session = self._session_for(rows)
         outputs = np.empty((len(rows), model.n_outputs), session.dtype)
         predict = session.predict if array.ndim == 2 else session.drivers.predict
         if not predict(np.ascontiguousarray(rows, session.dtype), outputs):
-            check_values(array, "x")
+            check_values(x, "x")
         if array.ndim == 2:
             return indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
         return outputs[0] if model.n_outputs > 1 else outputs.item()
