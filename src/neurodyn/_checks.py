@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 EPSILON = float(np.finfo(float).eps)
+_FLOAT64 = np.dtype(np.float64)
 
 
 def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
@@ -19,6 +20,8 @@ def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
     Conversion comes before any arithmetic, because narrow integers wrap around. Sparse matrices
     become dense, and masked entries become NaN.
     """
+    if type(value) is np.ndarray and value.dtype is _FLOAT64:
+        return value
     if hasattr(value, "toarray"):
         value = value.toarray()
     try:
@@ -40,7 +43,7 @@ def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
 def check_finite(array: Array, name: str, *, allow_nan: bool = False) -> None:
     """Raise ValueError, naming the first offending index, unless every entry is finite."""
     good = ~np.isinf(array) if allow_nan else np.isfinite(array)
-    if good.all():
+    if np.count_nonzero(good) == good.size:  # on a small array, `all` takes four times as long
         return
     index = np.unravel_index(np.argmin(good), array.shape)
     where = f"{name}[{', '.join(map(str, index))}]" if index else name
@@ -49,7 +52,7 @@ def check_finite(array: Array, name: str, *, allow_nan: bool = False) -> None:
 
 def check_storable(solution: Array) -> None:
     """Raise OverflowError unless a computed solution is finite."""
-    if not np.isfinite(solution).all():
+    if np.count_nonzero(np.isfinite(solution)) < solution.size:
         raise OverflowError("The solution is too large for float64; rescale the equation.")
 
 

@@ -1,5 +1,6 @@
 """Arrays that start on a cache line, so that no vector load straddles two."""
 
+import ctypes
 import itertools
 import math
 
@@ -23,7 +24,8 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -
     """Return zeros that start on a cache line."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # quicker than `memory.ctypes`
+    return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
 
 
 def padded_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
