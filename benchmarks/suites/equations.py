@@ -465,7 +465,8 @@ def sections():
         yield comparison_table(
             "Low rank: the steel rail with 1357 states",
             "The dense peers are given E⁻¹A free of charge. pyMOR's ADI uses the sparsity of A and "
-            "E, at its default tolerance.",
+            "E, at its default tolerance."
+            " From the dense E⁻¹A, two thirds of the time goes to seven inverses.",
             rail_cases(),
         )
     yield comparison_table(

@@ -24,7 +24,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -
     """Return zeros that start on a cache line."""
     size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # quicker than `memory.ctypes`
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # quicker than .ctypes
     return np.ndarray(shape, dtype, memory, -address % _CACHE_LINE)
 
 
