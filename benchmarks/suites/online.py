@@ -358,7 +358,9 @@ def sections():
         "includes making the learner, and is set against each peer's fastest way. `step` is a "
         "Python call that predicts and learns. Delay vectors and dictionaries are built for the "
         "peers beforehand. River has no NLMS and pyroomacoustics no plain LMS, so the other is "
-        "timed. None has a Kalman rule, so that is set against a NumPy loop with symmetric BLAS.",
+        "timed. None has a Kalman rule, so that is set against a NumPy loop with symmetric BLAS. "
+        "Up to 32 taps the time of NLMS hardly depends on the length: it is that of the guards, "
+        "and of each sample's wait for the last one's weights.",
         against_peers(),
     )
     yield comparison_table(
