@@ -88,19 +88,8 @@ def _mix_rows(
 ) -> None:
     block, step = M[top, start:], M.shape[1]
     _gemm(
-        _PLAIN,
-        _PLAIN,
-        width,
-        size,
-        size,
-        1.0,
-        block,
-        step,
-        V,
-        size + 1,
-        0.0,
-        scratch,
-        max(width, 1),
-    )
+        _PLAIN, _PLAIN, width, size, size,
+        1.0, block, step, V, size + 1, 0.0, scratch, max(width, 1),
+    )  # fmt: skip
     for i in range(size):
         copy(M[top + i, start:], scratch[i * width :], width)

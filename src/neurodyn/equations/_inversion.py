@@ -33,6 +33,7 @@ def examined_inverse(M: Array) -> Inverse | None:
 
 def inverse_of(matrix: Array) -> tuple[Array, int]:
     """Return the inverse and the sign of the determinant (0 if complex), or raise LinAlgError."""
+    # Unlike `examined_inverse`, this compiles nothing for each precision, and lets NaN through.
     getrf, getri = get_lapack_funcs(("getrf", "getri"), (matrix,))
     factors, pivots, zero_pivot = getrf(matrix)
     if zero_pivot:
