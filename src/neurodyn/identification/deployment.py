@@ -21,11 +21,11 @@ _LARGEST_STATE = 1e100
 def fitted_deployment(model: "FittedModel") -> Deployment:
     """Return what C code needs of a model."""
     outputs, count = model.wiring.outputs, len(model.members)
-    whole = _side_by_side(model) if count > 1 else model
+    whole = _assembled(model, apart=count > 1)
     return Deployment(
         whole.network.layout,
         whole.weights,
-        model.rest_state,
+        whole.state([each.rest for each in model.members], model.wiring.rest_input[None]),
         input_names=model.input_names,
         output_names=model.output_names,
         sample_time=model.sample_time,
@@ -35,7 +35,7 @@ def fitted_deployment(model: "FittedModel") -> Deployment:
 
 def control_system(model: "FittedModel") -> Any:
     """Return a ``NonlinearIOSystem`` whose state is that of the model's network."""
-    whole = _side_by_side(model)
+    whole = _assembled(model, apart=True)
     form = CanonicalForm(whole.network, whole.weights)
 
     def update(_time: float, state: Array, u: Array, _parameters: Any) -> Array:
@@ -54,6 +54,6 @@ def control_system(model: "FittedModel") -> Any:
     )
 
 
-def _side_by_side(model: "FittedModel") -> Assembly:
+def _assembled(model: "FittedModel", *, apart: bool) -> Assembly:
     systems = [each.system for each in model.members]
-    return Assembly(model.wiring, systems, physical=True, apart=True)
+    return Assembly(model.wiring, systems, physical=True, apart=apart)
