@@ -179,10 +179,8 @@ class Wiring:
         fed = np.empty((len(u), len(self.used)))
         for column, index in enumerate(self.used):
             signal, delay = fed[:, column], self.delays[index]
-            signal[:delay], signal[delay:] = (
-                self.rest_input[index],
-                u[: max(len(u) - delay, 0), index],
-            )
+            signal[:delay] = self.rest_input[index]
+            signal[delay:] = u[: max(len(u) - delay, 0), index]
             signal -= self.inputs.mean[index]
             signal /= self.inputs.scale[index]
         return fed

@@ -268,9 +268,8 @@ class FittedModel:
         """Return the members' mean in the user's units and container, after checking its range."""
         self.wiring.warn_of_new_inputs(inputs)
         mean, overruled = consensus(runs)
-        sizes = np.abs(mean)
-        peak = sizes.max(initial=0.0)
-        if not (peak < BLOWN_UP or peak < (limit := BLOWN_UP * np.abs(drive).max(initial=1.0))):
+        sizes, limit = np.abs(mean), BLOWN_UP * np.abs(drive).max(initial=1.0)
+        if not sizes.max(initial=0.0) < limit:
             step = int((sizes < limit).all(axis=1).argmin())
             raise DivergenceError(
                 f"The simulation blows up at sample {step}: the model is unstable for this input.",

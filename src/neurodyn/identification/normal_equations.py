@@ -36,9 +36,7 @@ class GaussNewton(NamedTuple):
         reach = (inverses @ self.coupling).reshape(coupling.shape)
         reduced = self.weights - coupling.T @ reach
         reduced.ravel()[:: n_weights + 1] += damping
-        lapack = (
-            scipy.linalg.lapack
-        )  # SciPy loads it now, and a plain simulation never waits for it
+        lapack = scipy.linalg.lapack  # loaded only now, so a plain simulation never waits for it
         factor, failed = lapack.dpotrf(reduced.T, overwrite_a=True, clean=False)
         if failed:
             raise np.linalg.LinAlgError("The damping is below the rounding error.")

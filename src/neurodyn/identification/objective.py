@@ -69,11 +69,8 @@ class Objective:
         logarithmic: bool = False,
         drift: Array | None = None,
     ) -> None:
-        self._fit, self._network, self._stretches = (
-            fit,
-            fit.network,
-            Stretches(fit.network, stretches, drift),
-        )
+        self._fit, self._network = fit, fit.network
+        self._stretches = Stretches(fit.network, stretches, drift)
         self._logarithmic = logarithmic
         self._free = np.arange(fit.network.n_states) if free is None else free
         self._n_weights = 0 if decay is None else len(fit.weights)
