@@ -10,7 +10,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, subroutine, types
-from neurodyn._simd import dot
+from neurodyn._simd import dot, energy
 from neurodyn.forecasting._fitting import MATRIX, centre_phases, project_out, take_out
 
 _PAIRED, _TRIPLED = 6, 3  # so many leading variables are multiplied by the others
@@ -95,5 +95,5 @@ def _add_scores(terms: Array, work: Array, freedom: int) -> float:
             term[t] = a[t] * b[t] * c[t]
         project_out(basis, term)
         product = dot(term, misses, n)
-        total += max(product * product / (variance * dot(term, term, n) + 1e-20) - _LUCK, 0.0)
+        total += max(product * product / (variance * energy(term, n) + 1e-20) - _LUCK, 0.0)
     return total

@@ -10,7 +10,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, subroutine, types
-from neurodyn._simd import add_scaled, copy_scaled, dot
+from neurodyn._simd import add_scaled, copy_scaled, dot, energy
 
 VECTOR, MATRIX = array_type(float, 1), array_type(float, 2)
 _DEPENDENT = 1e-14  # a row with less than this share of its energy, or of 1, left adds nothing
@@ -66,13 +66,13 @@ def take_out(basis: Array, rows: Array, target: Array) -> float:
     n = len(target)
     for k in range(len(rows)):
         row = rows[k]
-        before = max(_energy(row), 1.0)
+        before = max(energy(row, n), 1.0)
         project_out(basis, row)
         project_out(rows[:k], row)
-        after = _energy(row)
+        after = energy(row, n)
         copy_scaled(row, 1 / math.sqrt(after) if after > _DEPENDENT * before else 0.0, row, n)
     project_out(rows, target)
-    return _energy(target)
+    return energy(target, n)
 
 
 @subroutine
@@ -96,8 +96,3 @@ def centre_phases(row: Array, period: int, sums: Array) -> None:
         sums[t] = sums[t - period] if t >= period else sums[t] / ((n - 1 - t) // period + 1)
     for first in range(0, n, block):
         add_scaled(row[first:], -1.0, sums, min(block, n - first))
-
-
-@subroutine
-def _energy(row: Array) -> float:
-    return dot(row, row, len(row))
