@@ -79,30 +79,28 @@ def _linearize(kernels: Any, X: Array, *sample: Array) -> TwoSidedMap | None:
     return TwoSidedMap(operator(kernels.room.square.copy()), mirrored=True)
 
 
-def _solve(kernels: Any, *arrays: Array) -> Array:
+def _solve(kernels: Any, *arrays: Array) -> list[int]:
     """Solve what doubling has declined, by SciPy's generalised Schur method."""
-    *stacks, out = arrays
+    (A,), (B,), (Q,), (R,), out = arrays
     start = solve_discrete_are if kernels.is_discrete else solve_continuous_are
-    for k in range(len(out)):
-        A, B, Q, R = (stack[k % len(stack)] for stack in stacks)
-        _check_hermitian(Q, "Q")
-        _check_hermitian(R, "R")
-        R, Q = (0.5 * (M + M.conj().T) for M in (R, Q))
-        # The inputs' units change neither X nor whether R is singular.
-        units = np.exp2(np.frexp(abs(R.diagonal()))[1] // 2)
-        B, R = B / units, R / units / units[:, None]
-        if not kernels.is_discrete and np.linalg.matrix_rank(R) < len(R):
-            raise ValueError("R is singular, but the equation needs its inverse.")
-        try:
-            with np.errstate(all="ignore"):
-                out[k] = _polished(start(A, B, Q, R), (A, B, Q, R), kernels)
-        except ValueError:  # SciPy gives this, or its subclass LinAlgError
-            raise SingularEquationError(
-                "The Riccati equation has no stabilising solution that float64 can resolve: B "
-                "moves an unstable mode of A too little or not at all, or the closed loop has a "
-                "mode on the stability boundary."
-            ) from None
-    return np.zeros(len(out), np.int8)
+    _check_hermitian(Q, "Q")
+    _check_hermitian(R, "R")
+    R, Q = (0.5 * (M + M.conj().T) for M in (R, Q))
+    # The inputs' units change neither X nor whether R is singular.
+    units = np.exp2(np.frexp(abs(R.diagonal()))[1] // 2)
+    B, R = B / units, R / units / units[:, None]
+    if not kernels.is_discrete and np.linalg.matrix_rank(R) < len(R):
+        raise ValueError("R is singular, but the equation needs its inverse.")
+    try:
+        with np.errstate(all="ignore"):
+            out[0] = _polished(start(A, B, Q, R), (A, B, Q, R), kernels)
+    except ValueError:  # SciPy gives this, or its subclass LinAlgError
+        raise SingularEquationError(
+            "The Riccati equation has no stabilising solution that float64 can resolve: B "
+            "moves an unstable mode of A too little or not at all, or the closed loop has a "
+            "mode on the stability boundary."
+        ) from None
+    return [0]
 
 
 def _polished(X: Array, sample: Sample, kernels: Any) -> Array:

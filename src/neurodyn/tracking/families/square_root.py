@@ -107,33 +107,33 @@ def _linearize(kernels: _SquareRoot, X: Array, A: Array) -> TwoSidedMap | None:
     return TwoSidedMap(Operator.sylvester(X, X)) if principal else None
 
 
-def _solve(As: Array, out: Array) -> Array:
-    for k, A in enumerate(As):
-        scales = balance(A)
-        ratios = scales / scales[:, None]
-        hermitian = abs(A - A.conj().T).max() <= ROUNDING * abs(A).max()
-        values = scipy.linalg.eigvals(A * ratios, check_finite=False)
-        values = values.real if hermitian else values
-        # The distance of each eigenvalue from the closed negative real axis.
-        gaps = np.where(values.real > 0, abs(values), abs(values.imag))
-        if not (gaps > len(A) * ROUNDING * abs(values)).all():
-            raise SingularEquationError(
-                f"A has no principal square root: its eigenvalue {values[gaps.argmin()].real:.3g} "
-                "is real and not positive."
-            )
-        with warnings.catch_warnings(action="ignore", category=scipy.linalg.LinAlgWarning):
-            root = scipy.linalg.sqrtm(A * ratios) / ratios
-        if not np.isfinite(root).all() or root.dtype != A.dtype:
-            raise SingularEquationError("A has no principal square root: it is singular.")
-        # Rounding splits a repeated negative eigenvalue into a complex pair, which has a vast root.
-        if ROUNDING * abs(root * ratios).max() ** 2 > _WORST_RESIDUAL * abs(A * ratios).max():
-            raise SingularEquationError(
-                "A has no principal square root, to working precision: it is too near to having an "
-                "eigenvalue that is real and not positive."
-            )
-        out[k] = 0.5 * (root + root.conj().T) if hermitian else root
-    out[len(As) :] = out[0]
-    return np.zeros(len(out), np.int8)
+def _solve(As: Array, out: Array) -> list[int]:
+    (A,) = As
+    scales = balance(A)
+    ratios = scales / scales[:, None]
+    balanced = A * ratios
+    hermitian = abs(A - A.conj().T).max() <= ROUNDING * abs(A).max()
+    values = scipy.linalg.eigvals(balanced, check_finite=False)
+    values = values.real if hermitian else values
+    # The distance of each eigenvalue from the closed negative real axis.
+    gaps = np.where(values.real > 0, abs(values), abs(values.imag))
+    if not (gaps > len(A) * ROUNDING * abs(values)).all():
+        raise SingularEquationError(
+            f"A has no principal square root: its eigenvalue {values[gaps.argmin()].real:.3g} "
+            "is real and not positive."
+        )
+    with warnings.catch_warnings(action="ignore", category=scipy.linalg.LinAlgWarning):
+        root = scipy.linalg.sqrtm(balanced) / ratios
+    if not np.isfinite(root).all() or root.dtype != A.dtype:
+        raise SingularEquationError("A has no principal square root: it is singular.")
+    # Rounding splits a repeated negative eigenvalue into a complex pair, which has a vast root.
+    if ROUNDING * abs(root * ratios).max() ** 2 > _WORST_RESIDUAL * abs(balanced).max():
+        raise SingularEquationError(
+            "A has no principal square root, to working precision: it is too near to having an "
+            "eigenvalue that is real and not positive."
+        )
+    out[0] = 0.5 * (root + root.conj().T) if hermitian else root
+    return [0]
 
 
 class SquareRootTracker(Tracker):

@@ -76,7 +76,7 @@ class Equation:
     solve : callable
         The careful direct solver. ``solve(*stacks, out)`` solves or raises, and returns each
         sample's regime: a number that only a singularity can change, such as a determinant's sign;
-        0 is unknown.
+        0 is unknown. If the family `solves_quickly`, the stacks hold one sample.
     solve_cost : float
         Rough microseconds for one direct solve. Only ratios of such costs matter.
     watched : int

@@ -19,7 +19,7 @@ class Side:
     """
 
     def __init__(self, first: Array | None, second: Array | None) -> None:
-        self.first, self.second = first, second
+        self.first = first
         self.divisor_inverse: Array | None = None
         self.divisor_sign = 1
         self._mix = (0.0, 1.0)
