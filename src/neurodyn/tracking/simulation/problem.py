@@ -153,14 +153,12 @@ class _Source:
 
     def rate_at(self, time: float, spacing: float) -> Array:
         if self._function and not self._vectorized:
-            terms = [weight * self.at(time + k * spacing) for k, weight in _STENCIL.items()]
-            return sum(terms[1:], terms[0]) / spacing
+            return _central_difference(self.at, time, spacing)
         return self.rates(np.array([time]), spacing)[0]
 
     def rates(self, times: Array, spacing: float) -> Array:
         if self._function:
-            terms = (weight * self.values(times + k * spacing) for k, weight in _STENCIL.items())
-            return np.asarray(sum(terms)) / spacing
+            return _central_difference(self.values, times, spacing)
         return self._interpolate(times, 1) if self.sampled else np.zeros_like(self._stack)
 
     def _call(self, function: Callable[[Any], ArrayLike], times: Array) -> Array:
@@ -196,3 +194,8 @@ class _Source:
         from scipy.interpolate import CubicSpline
 
         return CubicSpline(self._times, self._stack)
+
+
+def _central_difference(function: Callable[[Any], Array], t: Any, spacing: float) -> Array:
+    terms = (weight * function(t + k * spacing) for k, weight in _STENCIL.items())
+    return sum(terms, next(terms)) / spacing
