@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 EPSILON = float(np.finfo(float).eps)
-_FLOAT64 = np.dtype(np.float64)
+FLOAT64 = np.dtype(np.float64)
 
 
 def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
@@ -20,7 +20,7 @@ def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
     Conversion comes before any arithmetic, because narrow integers wrap around. Sparse matrices
     become dense, and masked entries become NaN.
     """
-    if type(value) is np.ndarray and value.dtype is _FLOAT64:
+    if type(value) is np.ndarray and value.dtype is FLOAT64:
         return value
     if hasattr(value, "toarray"):
         value = value.toarray()

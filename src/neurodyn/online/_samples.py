@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_numbers, check_finite
+from neurodyn._checks import FLOAT64, Array, as_numbers, check_finite
 from neurodyn._labels import is_labelled
 from neurodyn.online.engine import LARGEST
 
 LARGEST_SAMPLE = LARGEST / 1e4
-FLOAT64 = np.dtype(np.float64)
 REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})
 _COMPLEX_TYPES = frozenset({complex, np.complex128, np.complex64})
 

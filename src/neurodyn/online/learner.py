@@ -7,14 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_count, as_numbers
+from neurodyn._checks import FLOAT64, Array, as_count, as_numbers
 from neurodyn._labels import is_labelled
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
 from neurodyn.online._names import arranged, as_names, names_in, ordered_like
 from neurodyn.online._results import Trace, as_sample, indexed_like, like_targets
 from neurodyn.online._samples import (
-    FLOAT64,
     REAL_TYPES,
     as_paired_rows,
     as_row,
