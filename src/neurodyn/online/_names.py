@@ -1,9 +1,8 @@
 """The order of a learner's pandas columns, so that the same names in another order still fit."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from neurodyn._checks import Array
 from neurodyn._labels import is_labelled, reordered
 
 Names = list[str] | None
@@ -23,24 +22,37 @@ def as_names(names: Sequence[str] | None, name: str, count: int) -> Names:
     return listed
 
 
-def names_in(values: Any, *, one_sample: bool) -> Names:
+class Order(NamedTuple):
+    """The names of the inputs and of the outputs, once known."""
+
+    inputs: Names
+    outputs: Names
+
+    def noting(self, x: Any, y: Any, *, one_sample: bool) -> "Order":
+        """Return the order with any names that it lacks taken from these data."""
+        return Order(
+            self.inputs or _names_in(x, one_sample), self.outputs or _names_in(y, one_sample)
+        )
+
+    def arranged(self, x: Any, y: Any, *, one_sample: bool) -> tuple[Any, Any]:
+        """Put pandas channels in this order, if they have just these names."""
+        return (
+            _moved(x, _names_in(x, one_sample), self.inputs),
+            _moved(y, _names_in(y, one_sample), self.outputs),
+        )
+
+    def as_given(self, results: Any, y: Any, *, one_sample: bool) -> Any:
+        """Undo `arranged` for results, so that each lies where its target was given."""
+        return _moved(results, self.outputs, _names_in(y, one_sample))
+
+
+def _names_in(values: Any, one_sample: bool) -> Names:
     """Return the columns of a DataFrame, or the labels of a Series that is `one_sample`."""
     if not is_labelled(values) or (values.ndim == 1 and not one_sample):
         return None
     return [str(each) for each in values.axes[-1]]
 
 
-def arranged(values: Any, names: Names, *, one_sample: bool) -> Any:
-    """Put pandas channels in the order of `names`, if they have just those names."""
-    if names is None or (own := names_in(values, one_sample=one_sample)) is None:
-        return values
-    ordered = reordered(values, own, names)
+def _moved(values: Any, own: Names, wanted: Names) -> Any:
+    ordered = reordered(values, own, wanted) if own and wanted else None
     return values if ordered is None else ordered
-
-
-def ordered_like(results: Array, targets: Any, names: Names, *, one_sample: bool) -> Array:
-    """Undo `arranged` for results, so that each lies where its target was given."""
-    own = names_in(targets, one_sample=one_sample)
-    if not (names and own) or arranged(targets, names, one_sample=one_sample) is targets:
-        return results
-    return results[..., [names.index(name) for name in own]]

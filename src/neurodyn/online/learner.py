@@ -11,7 +11,7 @@ from neurodyn._checks import FLOAT64, Array, as_count, as_numbers
 from neurodyn._labels import is_labelled
 from neurodyn._memory import check_fits
 from neurodyn.errors import DivergenceError
-from neurodyn.online._names import arranged, as_names, names_in, ordered_like
+from neurodyn.online._names import Order, as_names
 from neurodyn.online._results import Trace, as_sample, indexed_like, like_targets
 from neurodyn.online._samples import (
     REAL_TYPES,
@@ -90,16 +90,16 @@ class Learner:
     ) -> None:
         options = reuse, contraction, feedback, weights, scaling
         self._first_setup = checked_setup(model, rule, *options)
-        self._first_names = [
+        self._first_order = Order(
             as_names(input_names, "input_names", model.n_inputs),
             as_names(output_names, "output_names", model.n_outputs),
-        ]
+        )
         self.reset()
 
     def reset(self) -> None:
         """Return to the state at construction."""
         self._use(Session(self._first_setup))
-        self._names = self._first_names
+        self._order = self._first_order
 
     def _use(self, session: Session) -> None:
         self._session, model = session, session.setup.model
@@ -165,21 +165,13 @@ class Learner:
         return as_sample(stream.outputs)
 
     def _step_by_name(self, x: Any, y: Any) -> Any:
-        pair = self._arranged(x, y, one_sample=True)
+        pair = self._order.arranged(x, y, one_sample=True)
         if pair[0] is not x or pair[1] is not y:  # a refusal must point to the entry as given
             check_values(x, "x")
             check_values(y, "y", allow_nan=True)
         output = self.step(*(each.to_numpy() if is_labelled(each) else each for each in pair))
-        self._note_names(*pair, one_sample=True)
-        return ordered_like(output, y, self._names[1], one_sample=True)
-
-    def _arranged(self, *pair: Any, one_sample: bool = False) -> list[Any]:
-        sides = zip(pair, self._names, strict=True)
-        return [arranged(values, names, one_sample=one_sample) for values, names in sides]
-
-    def _note_names(self, *pair: Any, one_sample: bool = False) -> None:
-        sides = zip(pair, self._names, strict=True)
-        self._names = [names or names_in(values, one_sample=one_sample) for values, names in sides]
+        self._order = self._order.noting(x, y, one_sample=True)
+        return self._order.as_given(output, y, one_sample=True)
 
     def _finish_step(self, x: Any, y: Any) -> Any:
         output = as_sample(self._session.stream.outputs)
@@ -208,12 +200,12 @@ class Learner:
         return Trace(predictions, errors, posterior, residuals, record.weights if every else None)
 
     def _like(self, values: Array, xs: Any, ys: Any) -> Any:
-        return like_targets(ordered_like(values, ys, self._names[1], one_sample=False), xs, ys)
+        return like_targets(self._order.as_given(values, ys, one_sample=False), xs, ys)
 
     def _run(self, xs: Any, ys: Any, weights_every: int | None) -> tuple[Array, Array, Any]:
         model = self._session.setup.model
         sizes = model.n_inputs, model.n_outputs
-        inputs, wanted = self._arranged(xs, ys)
+        inputs, wanted = self._order.arranged(xs, ys, one_sample=False)
         rows, targets = as_paired_rows(inputs, wanted, *sizes, real=self._real_only)
         session = self._session_for(rows, targets)
         rows, targets = (np.ascontiguousarray(each, session.dtype) for each in (rows, targets))
@@ -236,7 +228,7 @@ class Learner:
             raise
         if session is not self._session:
             self._use(session)
-        self._note_names(xs, ys)
+        self._order = self._order.noting(xs, ys, one_sample=False)
         return outputs, targets, record
 
     def _session_for(self, *samples: Array) -> Session:
@@ -276,7 +268,8 @@ class Learner:
             self._held, self._predict_sample = drivers.held, drivers.predict_sample
             if (output := self._predict_sample(self._held, nan, stream.x)) == output:
                 return output if self._outputs is None else self._outputs.copy()
-        model, inputs = self._session.setup.model, arranged(x, self._names[0], one_sample=True)
+        model = self._session.setup.model
+        inputs, _ = self._order.arranged(x, None, one_sample=True)
         array = as_numbers(() if x is None else inputs, "x", real=self._real_only)
         shaped = as_rows if array.ndim == 2 else as_row
         rows = shaped(array, "x", model.n_inputs, real=self._real_only)
@@ -361,12 +354,12 @@ class Learner:
             "first_setup": self._first_setup.fields(),
             "setup": self._session.setup.fields(),
             "memory": copy_memory(self._session.memory()),
-            "names": [self._first_names, self._names],
+            "names": [list(self._first_order), list(self._order)],
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._first_setup, session = Setup(**state["first_setup"]), Session(Setup(**state["setup"]))
-        self._first_names, self._names = state.get("names", [[None, None]] * 2)
+        self._first_order, self._order = map(Order._make, state.get("names", [[None, None]] * 2))
         views, saved = session.memory(), state["memory"]
         # Some files hold no measurements of a regression's columns, which then start afresh.
         columns = {name: views[name] for name in views if name.startswith("rule.standard.")}
