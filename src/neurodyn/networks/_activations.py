@@ -41,21 +41,16 @@ def curvature(kind: int, values: Lanes, slopes: Lanes) -> Lanes:
     return 0.0 * slopes + (2.0 if kind == SQUARE else 0.0)
 
 
-def derivatives(kind: int, sums: Array) -> tuple[Array, Array, Array]:
-    """Return the values, slopes and curvatures of units, for an array of sums."""
-    if kind == LINEAR:
-        return sums, np.ones_like(sums), np.zeros_like(sums)
-    results = np.zeros((3, padded(sums.size)))
-    results[0, : sums.size] = sums.ravel()
-    _differentiate(kind, *results)
-    values, slopes, curvatures = results[:, : sums.size].reshape(3, *sums.shape)
-    return values, slopes, curvatures
+def curvatures_at(kind: int, sums: Array) -> Array:
+    """Return the second derivatives of nonlinear units, for an array of sums."""
+    entries = np.zeros(padded(sums.size))
+    entries[: sums.size] = sums.ravel()
+    _to_curvatures(kind, entries)
+    return entries[: sums.size].reshape(sums.shape)
 
 
 @driver
-def _differentiate(kind: int, values: Array, slopes: Array, curvatures: Array) -> None:
-    for at in range(0, len(values), LANES):
-        value, slope = activate(kind, load(values, at))
-        store(values, at, value)
-        store(slopes, at, slope)
-        store(curvatures, at, curvature(kind, value, slope))
+def _to_curvatures(kind: int, entries: Array) -> None:
+    for at in range(0, len(entries), LANES):
+        values, slopes = activate(kind, load(entries, at))
+        store(entries, at, curvature(kind, values, slopes))

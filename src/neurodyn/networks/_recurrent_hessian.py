@@ -16,7 +16,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.networks._activations import LINEAR, derivatives
+from neurodyn.networks._activations import LINEAR, curvatures_at
 from neurodyn.networks._wiring import Layout, Stage
 from neurodyn.networks.backpropagation import Tape
 from neurodyn.networks.network import Network
@@ -85,7 +85,7 @@ def _add_curvature(
 ) -> None:
     fixed = [each for each in layout.groups[stage.first_group : stage.end_group] if each.fixed]
     sums = [layout.sources_of(group)[0] for group in fixed]
-    _, _, bends = derivatives(stage.activation, values[:, sums])
+    bends = curvatures_at(stage.activation, values[:, sums])
     _add_squares(half, rows[:, sums], bends * adjoints[:, stage.slot : stage.slot + stage.size])
 
 
