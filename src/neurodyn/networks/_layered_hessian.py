@@ -20,7 +20,7 @@ from neurodyn._memory import check_fits
 from neurodyn._simd import LANES, PANEL, aligned_zeros
 from neurodyn._simd.tiles import new_tile
 from neurodyn.networks._second_order import by_inputs, by_sums, new_tiles
-from neurodyn.networks._wiring import Group, Layout
+from neurodyn.networks._wiring import Layout
 
 _BLOCK_ENTRIES = 2**18
 _REMEDY = "Use hessian_product, or fewer weights or samples."
@@ -85,8 +85,8 @@ def weight_hessian(
         else:
             entries = terms[0].reshape(i, k, j, r).transpose(0, 2, 1, 3)
             entries = entries + terms[1].reshape(i, r, j, k).transpose(0, 2, 3, 1)
-        hessian[_weights_of(later), _weights_of(earlier)] = entries = entries.reshape(i * j, k * r)
-        hessian[_weights_of(earlier), _weights_of(later)] = entries.T
+        hessian[later.weights, earlier.weights] = entries = entries.reshape(i * j, k * r)
+        hessian[earlier.weights, later.weights] = entries.T
     return hessian
 
 
@@ -104,10 +104,6 @@ def input_hessian(
         inputs.reshape(n_samples, n_inputs, n_inputs),
         mixed.reshape(n_samples, layout.n_weights, n_inputs),
     )
-
-
-def _weights_of(group: Group) -> slice:
-    return slice(group.weight_at, group.weight_at + group.size * group.fan_in)
 
 
 def _flat(array: Array) -> Array:

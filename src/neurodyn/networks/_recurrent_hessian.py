@@ -99,5 +99,4 @@ def _add_mixed_terms(half: Array, layout: Layout, rows: Array, adjoints: Array) 
         if group.fan_in and not group.fixed:
             deltas = adjoints[:, group.slot : group.slot + group.size]
             terms = deltas.T @ rows[:, layout.sources_of(group)].reshape(len(rows), -1)
-            own = slice(group.weight_at, group.weight_at + group.size * group.fan_in)
-            half[own] += terms.reshape(-1, len(half))
+            half[group.weights] += terms.reshape(-1, len(half))

@@ -45,6 +45,11 @@ class Group(NamedTuple):
     fixed: int
     gradient_at: int  # in the padded gradient, which holds a vector of columns at a time
 
+    @property
+    def weights(self) -> slice:
+        """Where its weights lie, or its constants if it is fixed."""
+        return slice(self.weight_at, self.weight_at + self.size * self.fan_in)
+
 
 class Feedback(NamedTuple):
     """A slot that is filled from an output and its measurement."""
@@ -118,8 +123,8 @@ class Layout:
 
     def matrix_of(self, group: Group, weights: Array) -> Array:
         """Return a view of a group's weights, or of its constants if it is fixed."""
-        entries = (self.wiring.constants if group.fixed else weights)[group.weight_at :]
-        return entries[: group.size * group.fan_in].reshape(group.size, group.fan_in)
+        entries = (self.wiring.constants if group.fixed else weights)[group.weights]
+        return entries.reshape(group.size, group.fan_in)
 
     def weight_indices(self, target: str, sources: range) -> Array:
         """Return the index of the weight from each of `sources` to each unit, or -1 for none."""
