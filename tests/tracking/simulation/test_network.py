@@ -171,3 +171,21 @@ def test_a_pole_is_flagged_between_samples_and_refused_on_one(simulate):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_coefficient_that_fails_between_outputs_is_named():
+    problem = SylvesterProblem(lambda t: np.array([[np.nan if 0.1 < t < 0.9 else 1.0]]), 1, 2)
+    with pytest.raises(ValueError, match="A is not finite at t = 0"):
+        sim.gradient_network(problem, [0, 1], x0=[[0.0]])
+    with pytest.raises(ValueError, match=r"A is not finite at t = 0\.5"):
+        sim.right_hand_side(problem)(0.5, [0.0])
+
+
+def test_single_precision_coefficients_are_widened_before_their_differences():
+    def velocity(dtype):
+        def A(t):
+            return np.array([[2 + np.sin(t)]], np.float32).astype(dtype)
+
+        return sim.right_hand_side(SylvesterProblem(A, 1, 2))(0.3, [0.7])
+
+    assert velocity(np.float32) == velocity(np.float64)

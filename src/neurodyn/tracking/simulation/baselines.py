@@ -64,8 +64,10 @@ def _integrate(velocity: Any, times: Array, start: Array, atol: float) -> Array:
     options = {"rtol": 1e-10, "atol": atol, "tcrit": times[-1:], "mxstep": _MOST_STEPS}
     with warnings.catch_warnings(action="ignore", category=ODEintWarning):
         path, report = odeint(velocity, start, times, tfirst=True, full_output=True, **options)
-    if report["message"] != "Integration successful." or not np.isfinite(path).all():
+    if report["message"] != "Integration successful.":
         raise DivergenceError(f"The gradient network could not be integrated: {report['message']}")
+    if not np.isfinite(path).all():
+        raise DivergenceError("The gradient network could not be integrated: its state overflowed.")
     return path
 
 

@@ -146,8 +146,9 @@ class _Source:
         if not (self._function or self.sampled):
             return self._stack[0]
         if self._function and not self._vectorized:
-            value = self._function(time)
-            if type(value) is np.ndarray and value.ndim == 2 and value.dtype.kind in "fc":
+            value: Any = self._function(time)
+            is_double = type(value) is np.ndarray and value.dtype.char in "dD"
+            if is_double and value.ndim == 2 and np.count_nonzero(np.isfinite(value)) == value.size:
                 return value.copy()  # the function may reuse its array
         return self.values(np.array([time]))[0]
 
