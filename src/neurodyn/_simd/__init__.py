@@ -17,6 +17,7 @@ from neurodyn._simd.vectors import (
     copy_scaled,
     dot,
     energy,
+    magnitude,
     multiply,
     squared,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "copy_scaled",
     "dot",
     "energy",
+    "magnitude",
     "multiply",
     "padded",
     "padded_zeros",

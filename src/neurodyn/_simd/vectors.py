@@ -151,6 +151,12 @@ def dot(a: Array, b: Array, n: int) -> Any:
 
 
 @kernel
+def magnitude(value: complex) -> float:
+    """Return ``|re| + |im|``, which is the modulus to within √2 and needs no square root."""
+    return abs(value.real) + abs(value.imag)
+
+
+@kernel
 def squared(value: Any) -> float:
     """Return the squared magnitude of a real or complex number."""
     return (value * value.conjugate()).real

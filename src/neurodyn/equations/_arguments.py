@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_numbers, check_finite
+from neurodyn._checks import FLOAT64, Array, as_numbers, check_finite
 from neurodyn._memory import check_fits, memory_limit
 from neurodyn.equations._dense import is_finite
 
 Matrix = Any  # an array, or one of SciPy's sparse arrays
 
-_REAL, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+_COMPLEX = np.dtype(np.complex128)
 _COPIES = 6
 _REMEDY = "Only the low-rank solvers can keep a matrix sparse."
 
@@ -23,7 +23,7 @@ def as_matrices(names: str, *values: ArrayLike) -> list[Array]:
     A scalar counts as a 1 by 1 matrix. Entries are not yet checked to be finite.
     """
     for value in values:
-        if type(value) is not np.ndarray or value.dtype is not _REAL or value.ndim < 2:
+        if type(value) is not np.ndarray or value.dtype is not FLOAT64 or value.ndim < 2:
             break
     else:
         return list(values)  # type: ignore[arg-type]
@@ -78,7 +78,7 @@ def check_dense_fits(n_entries: int, itemsize: int, what: str) -> None:
 
 def _as_matrix(value: ArrayLike, name: str) -> Array:
     if hasattr(value, "toarray"):
-        check_dense_fits(math.prod(np.shape(value)), _REAL.itemsize, f"Solving with {name}")
+        check_dense_fits(math.prod(np.shape(value)), FLOAT64.itemsize, f"Solving with {name}")
     array = as_numbers(value, name)
     if array.ndim == 1 and len(array) != 1:
         raise ValueError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, compiled, subroutine
-from neurodyn.equations._structure import size_of
+from neurodyn._simd import magnitude
 
 # Milder scaling gains nothing, and would only move the rounding errors about.
 _WORTHWHILE_SPREAD = 16.0
@@ -89,8 +89,8 @@ def find_scales(A: Array, scales: Array) -> None:
             # Counting the diagonal stops a nearly triangular matrix from being scaled without end.
             row = column = 0.0
             for k in range(n):
-                row += size_of(A[i, k]) * scales[k]
-                column += size_of(A[k, i]) / scales[k]
+                row += magnitude(A[i, k]) * scales[k]
+                column += magnitude(A[k, i]) / scales[k]
             row /= scales[i]
             column *= scales[i]
             while 0.0 < 4.0 * column < row and scales[i] < _LARGEST_SCALE:
@@ -115,11 +115,11 @@ def _is_balanced(A: Array, columns: Array) -> bool:
         columns[k] = 0.0
     for i in range(n):
         for k in range(n):
-            columns[k] += size_of(A[i, k])
+            columns[k] += magnitude(A[i, k])
     for i in range(n):
         row = 0.0
         for k in range(n):
-            row += size_of(A[i, k])
+            row += magnitude(A[i, k])
         if not (row <= 4.0 * columns[i] and columns[i] <= 4.0 * row):
             return False
     return True

@@ -11,13 +11,14 @@ import numpy as np
 
 from neurodyn._checks import EPSILON, Array
 from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import magnitude
 from neurodyn._simd.lanes import short_loop
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
 from neurodyn.equations._kronecker import assemble, eliminate, eliminate_again, substitute
 from neurodyn.equations._rows import add_row
-from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian, size_of
+from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian
 
 # The mark in `orientation` of a sample that the kernel has left unsolved.
 UNSOLVED = 2
@@ -90,12 +91,12 @@ def solve_banded(
                 for j in range(n):
                     step = F[i, j] * (left[i] / right[j])
                     X[i, j] = F[i, j] = X[i, j] + step if refining else step
-                    residual[i, j], largest = R[i, j], max(largest, size_of(F[i, j]))
+                    residual[i, j], largest = R[i, j], max(largest, magnitude(F[i, j]))
             gain = _subtract_term(residual, first, A, F, B, m, n, H, P)
             gain += _subtract_term(residual, second, C, F, D, m, n, H, P)
             for i in range(m):
                 for j in range(n):
-                    good &= size_of(residual[i, j]) <= _LARGEST_RESIDUAL * gain * largest < np.inf
+                    good &= magnitude(residual[i, j]) <= _LARGEST_RESIDUAL * gain * largest < np.inf
             if good or not condition * _LEAST_WEIGHT < _LARGEST_CONDITION:
                 break
         if good and _keeps_symmetry(A, B, C, D, first == second) and nearly_hermitian(R):
@@ -119,7 +120,7 @@ def _weigh(
     largest = 0.0
     for i in range(m):
         for j in range(n):
-            largest = max(largest, size_of(X[i, j]) * (right[j] / left[i]))
+            largest = max(largest, magnitude(X[i, j]) * (right[j] / left[i]))
     for i in range(m):
         for j in range(n):
             terms = _size_of_term(A, X, B, i, j) + _size_of_term(C, X, D, i, j)
@@ -134,16 +135,16 @@ def _size_of_term(left: Array, X: Array, right: Array, i: int, j: int) -> float:
     total = 0.0
     for k in range(np.uint64(len(left))):
         short_loop()
-        total += size_of(left[i, k]) * _size_of_product(X, right, k, j)
+        total += magnitude(left[i, k]) * _size_of_product(X, right, k, j)
     return total
 
 
 @kernel
 def _size_of_product(X: Array, right: Array, i: int, j: int) -> float:
-    total = 0.0 if len(right) else size_of(X[i, j])
+    total = 0.0 if len(right) else magnitude(X[i, j])
     for k in range(np.uint64(len(right))):
         short_loop()
-        total += size_of(X[i, k]) * size_of(right[k, j])
+        total += magnitude(X[i, k]) * magnitude(right[k, j])
     return total
 
 
@@ -160,7 +161,7 @@ def _load(target: Array, matrix: Array, n: int, scales: Array) -> float:
         total, shrink = 0.0, 1.0 / scales[i]
         for j in range(n):
             target[i, j] = matrix[i, j] * (scales[j] * shrink)
-            total += size_of(target[i, j])
+            total += magnitude(target[i, j])
         largest = max(largest, total)
     return largest
 
@@ -174,7 +175,7 @@ def _subtract_term(
     left_size = right_size = 0.0
     for j in range(len(right)):
         for l in range(n):
-            padded[j, l], right_size = right[j, l], max(right_size, size_of(right[j, l]))
+            padded[j, l], right_size = right[j, l], max(right_size, magnitude(right[j, l]))
     for i in range(m if len(right) else 0):
         for j in range(partial.shape[1]):
             partial[i, j] = 0.0
@@ -186,5 +187,5 @@ def _subtract_term(
             add_row(total, i, -weight, rows, i, 0)
         for k in range(len(left)):
             add_row(total, i, -weight * left[i, k], rows, k, 0)
-            left_size = max(left_size, size_of(left[i, k]))
+            left_size = max(left_size, magnitude(left[i, k]))
     return (left_size if len(left) else 1.0) * (right_size if len(right) else 1.0)

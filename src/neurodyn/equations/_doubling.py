@@ -15,7 +15,7 @@ import numpy as np
 from neurodyn._checks import EPSILON, Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, kernel, subroutine, types
-from neurodyn._simd import add_scaled
+from neurodyn._simd import add_scaled, magnitude
 from neurodyn.equations._conditioning import LARGEST_RESIDUAL, SUSPECT_CONDITION, probe
 from neurodyn.equations._inversion import invert_in_place
 from neurodyn.equations._operator import Operator
@@ -23,7 +23,6 @@ from neurodyn.equations._structure import (
     make_hermitian,
     mirrors,
     nearly_hermitian,
-    size_of,
     upper_triangular,
 )
 
@@ -140,7 +139,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
     missed = 0.0
     for i in range(m):
         for j in range(n):
-            missed += size_of(X[i, j] - sign * R[i, j]) ** 2
+            missed += magnitude(X[i, j] - sign * R[i, j]) ** 2
     if not (1e-140 < tolerance < 1e140 and missed**0.5 <= tolerance):
         return _DECLINED
     return 0 if A.itemsize == 16 else 1 - 2 * (flips % 2)
@@ -228,7 +227,7 @@ def _trimmed_norm(M: Array) -> float:
     """Return the norm, and zero the entries whose products would be slow subnormal numbers."""
     for i in range(np.uint64(len(M))):
         for j in range(np.uint64(len(M))):
-            M[i, j] = 0.0 if size_of(M[i, j]) < 1e-100 else M[i, j]
+            M[i, j] = 0.0 if magnitude(M[i, j]) < 1e-100 else M[i, j]
     return _squares(M) ** 0.5
 
 

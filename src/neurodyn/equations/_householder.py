@@ -4,8 +4,8 @@ import math
 
 from neurodyn._checks import Array
 from neurodyn._jit import subroutine
+from neurodyn._simd import magnitude
 from neurodyn.equations._rows import add_row
-from neurodyn.equations._structure import size_of
 
 
 @subroutine
@@ -20,10 +20,10 @@ def reduce_to_hessenberg(H: Array, n: int, reflectors: Array) -> None:
         for i in range(reflectors.shape[1]):
             reflectors[k, i] = 0.0
         for i in range(k + 2, n):
-            largest = max(largest, size_of(H[i, k]))
+            largest = max(largest, magnitude(H[i, k]))
         if largest == 0.0:
             continue
-        shrink = 1.0 / max(largest, size_of(H[k + 1, k]))
+        shrink = 1.0 / max(largest, magnitude(H[k + 1, k]))
         energy = 0.0
         for i in range(k + 1, n):
             entry = shrink * H[i, k]

@@ -10,7 +10,7 @@ from scipy.linalg import get_lapack_funcs
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, subroutine
-from neurodyn.equations._structure import size_of
+from neurodyn._simd import magnitude
 
 _getrf, _getri = fortran("getrf"), fortran("getri")
 BLOCK = 64
@@ -82,7 +82,7 @@ def largest_row_sum(M: Array) -> float:
     for i in range(np.uint64(len(M))):
         total = 0.0
         for j in range(np.uint64(len(M))):
-            total += size_of(M[i, j])
+            total += magnitude(M[i, j])
         if math.isnan(total):
             return total
         largest = max(largest, total)

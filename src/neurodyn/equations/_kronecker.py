@@ -9,10 +9,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, padded
+from neurodyn._simd import LANES, magnitude, padded
 from neurodyn._simd.lanes import short_loop
 from neurodyn.equations._rows import add_row, swap_rows
-from neurodyn.equations._structure import size_of
 
 
 @subroutine
@@ -58,10 +57,10 @@ def eliminate(K: Array, steps: Array, size: int, band: int) -> int:
     sign = 1
     for k in range(size):
         stop = min(k + band + 1, size)
-        best, largest = k, size_of(K[k, k])
+        best, largest = k, magnitude(K[k, k])
         for i in range(k + 1, stop):
-            if size_of(K[i, k]) > largest:
-                best, largest = i, size_of(K[i, k])
+            if magnitude(K[i, k]) > largest:
+                best, largest = i, magnitude(K[i, k])
         if best != k:
             sign = -sign
             swap_rows(K, k, best, k)
@@ -107,5 +106,5 @@ def substitute(K: Array, size: int) -> float:
             wanted -= K[i, k] * K[one, k]
             probed -= K[i, k] * K[other, k]
         K[one, i], K[other, i] = wanted * K[i, i], probed * K[i, i]
-        growth += size_of(K[other, i])
+        growth += magnitude(K[other, i])
     return growth

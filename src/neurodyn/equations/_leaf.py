@@ -4,8 +4,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import magnitude
 from neurodyn._simd.lanes import LANES, lanes_at, short_loop
-from neurodyn.equations._structure import size_of
 
 # The system for one block of unknowns is flat, with rows of this fixed length. The compiler then
 # knows each entry's place, and keeps them all in registers.
@@ -143,7 +143,7 @@ def _eliminate(system: Array, k: int, size: int) -> int:
     """Clear column `k` below a unit pivot, and return the sign that this gives the determinant."""
     top, flipped = _ROW * k, False
     for row in range(top + _ROW, _ROW * size, _ROW):
-        swap = size_of(system[row + k]) > size_of(system[top + k])
+        swap = magnitude(system[row + k]) > magnitude(system[top + k])
         for column in range(k, _ROW):
             x, y = system[top + column], system[row + column]
             system[top + column], system[row + column] = (y if swap else x), (x if swap else y)

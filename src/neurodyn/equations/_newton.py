@@ -9,8 +9,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, subroutine, types
+from neurodyn._simd import magnitude
 from neurodyn.equations._inversion import BLOCK, invert_in_place, largest_row_sum
-from neurodyn.equations._structure import size_of
 
 MOVING, ARRIVED, FAILED = range(3)
 
@@ -91,9 +91,9 @@ def _advance(M: Array, inverse: Array, scale: float, limit: float) -> tuple[floa
         moved = 0.0
         for j in range(np.uint64(len(M))):
             x, y = own * M[i, j], other * inverse[i, j]
-            M[i, j], moved = x + y, moved + size_of(x - y)
+            M[i, j], moved = x + y, moved + magnitude(x - y)
         change, excess = max(change, moved), excess + (M[i, i] - limit)
-    return change, size_of(excess)
+    return change, magnitude(excess)
 
 
 @subroutine
@@ -106,7 +106,7 @@ def _radius(M: Array, vectors: Array, noise: Array) -> float:
         old, new, growth = vectors[count % 2], vectors[1 - count % 2], _TINY
         _gemv(_PLAIN, n, n, 1.0, M, n, old, 1, 0.0, new, 1)
         for i in range(n):
-            growth = max(growth, size_of(new[i]))
+            growth = max(growth, magnitude(new[i]))
         for i in range(n):
             new[i] *= 1 / growth
         radius *= math.sqrt(math.sqrt(growth)) if count >= 4 else 1.0

@@ -4,9 +4,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import strict_routine, subroutine
-from neurodyn._simd import padded
+from neurodyn._simd import magnitude, padded
 from neurodyn.equations._rows import add_row
-from neurodyn.equations._structure import size_of
 
 # Rows of the workspace: two columns of the matrix, the multipliers, and then a right side and its
 # solution for each system.
@@ -32,7 +31,7 @@ def solve_shifted(columns: Array, shift: complex, work: Array, swapped: Array) -
         if k == m:
             kept = new
             continue
-        swapped[k] = k > 0 and size_of(columns[k - 1, k]) > size_of(work[kept, k])
+        swapped[k] = k > 0 and magnitude(columns[k - 1, k]) > magnitude(work[kept, k])
         pivot, kept = (new, kept) if swapped[k] else (kept, new)
         if swapped[k] != (work[pivot, k].real < 0):
             sign = -sign
@@ -54,7 +53,7 @@ def solve_shifted(columns: Array, shift: complex, work: Array, swapped: Array) -
 @strict_routine
 def _reciprocal(z: complex) -> complex:
     """Return ``1 / z``, or NaN where compiled complex division would raise."""
-    size = size_of(z)
+    size = magnitude(z)
     x, y = z.real / size, z.imag / size
     size *= x * x + y * y
     return complex(x / size, -y / size)

@@ -8,15 +8,10 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn._jit import array_type, compiled, kernel, subroutine
+from neurodyn._jit import array_type, compiled, subroutine
+from neurodyn._simd import magnitude
 
 _ROUNDING = 16 * EPSILON
-
-
-@kernel
-def size_of(number: complex) -> float:
-    """Return ``|re| + |im|``, which serves as well as the modulus and needs no square root."""
-    return abs(number.real) + abs(number.imag)
 
 
 @subroutine
@@ -36,9 +31,9 @@ def nearly_hermitian(matrix: Array) -> bool:
     """Say whether `matrix` is Hermitian but for the rounding of a product such as ``M S Mᴴ``."""
     for i in range(len(matrix)):
         for j in range(i + 1):
-            gap = size_of(matrix[i, j] - matrix[j, i].conjugate())
-            if gap > _ROUNDING * size_of(matrix[i, j]):
-                diagonal = math.sqrt(size_of(matrix[i, i])) * math.sqrt(size_of(matrix[j, j]))
+            gap = magnitude(matrix[i, j] - matrix[j, i].conjugate())
+            if gap > _ROUNDING * magnitude(matrix[i, j]):
+                diagonal = math.sqrt(magnitude(matrix[i, i])) * math.sqrt(magnitude(matrix[j, j]))
                 if gap > _ROUNDING * diagonal:
                     return False
     return True

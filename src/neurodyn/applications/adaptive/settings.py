@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_count, as_finite, as_numbers, check_finite
+from neurodyn._checks import FLOAT64, Array, as_count, as_finite, as_numbers, check_finite
 
 _PROBE_SHARE, _PROBE_WITHOUT_RANGE = 0.05, 0.1
 # Products of larger values would overflow in the learner.
 _LARGEST_SAMPLE = 1e100
-_DOUBLE = np.dtype(float)
 
 
 def as_weight(value: ArrayLike | None, name: str, size: int, *, definite: bool) -> Array:
@@ -75,7 +74,7 @@ def as_inputs(
 
 def as_sample(value: ArrayLike, name: str, size: int, *, shared: bool = False) -> Array:
     """Return `size` finite numbers; if `shared`, one number may stand for them all."""
-    ready = type(value) is np.ndarray and value.dtype == _DOUBLE and value.shape == (size,)
+    ready = type(value) is np.ndarray and value.dtype == FLOAT64 and value.shape == (size,)
     array: Any = value if ready else _as_vector(value, name, size, shared=shared)
     if not math.hypot(*array.tolist()) < _LARGEST_SAMPLE:
         check_finite(array, name)

@@ -8,9 +8,9 @@ import numpy as np
 from neurodyn._checks import EPSILON, Array, check_storable
 from neurodyn._fortran import fortran
 from neurodyn._jit import array_type, compiled, type_of
+from neurodyn._simd import magnitude
 from neurodyn.errors import FLAGGED_ERROR, SingularEquationError, warn_caller
 from neurodyn.tracking.loop.inversion import Pivoting, even_columns, even_rows, new_pivoting
-from neurodyn.tracking.loop.matrices import magnitude
 
 _ONE_NORM, _TRANSPOSED = ord("1"), ord("T")
 _SUSPICIOUS_GROWTH = 1e5

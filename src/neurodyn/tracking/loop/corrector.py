@@ -7,7 +7,8 @@ import numpy as np
 from neurodyn._calling import address_of, call_at, call_back
 from neurodyn._checks import Array
 from neurodyn._jit import array_type, kernel, type_of, types
-from neurodyn.tracking.loop.matrices import apply_flattened, magnitude, product, reciprocal
+from neurodyn._simd import magnitude
+from neurodyn.tracking.loop.matrices import apply_flattened, product, reciprocal
 
 DENSE, DENSE_SINGLE, MODAL, IN_PYTHON, BROKEN = range(5)
 _SMALLEST_SINGLE = 2**15  # multiplications; below this, converting costs more than it saves

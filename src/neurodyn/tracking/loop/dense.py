@@ -7,12 +7,13 @@ import numpy as np
 from neurodyn._checks import EPSILON, Array
 from neurodyn._handles import contents
 from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import magnitude
 from neurodyn._simd.lanes import short_loop
 from neurodyn.errors import FLAGGED_ERROR
 from neurodyn.tracking.loop.corrector import DENSE, DENSE_SINGLE, NEGLIGIBLE, Corrector
 from neurodyn.tracking.loop.equation import Sample, differentiate
 from neurodyn.tracking.loop.inversion import determinant_sign, invert_evenly
-from neurodyn.tracking.loop.matrices import magnitude, norm
+from neurodyn.tracking.loop.matrices import norm
 
 _WORST_CONDITION = FLAGGED_ERROR / EPSILON  # past this, the careful solver must judge the sample
 _WORST_SINGLE_CONDITION = 3e4

@@ -8,9 +8,9 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._fortran import fortran
 from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import add_scaled, copy_scaled
+from neurodyn._simd import add_scaled, copy_scaled, magnitude
 from neurodyn._simd.lanes import short_loop
-from neurodyn.tracking.loop.matrices import PLAIN, assign, magnitude
+from neurodyn.tracking.loop.matrices import PLAIN, assign
 
 EASY_CONDITION = 1e5  # up to here, a product with an inverse is as good as any solution
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._jit import kernel, subroutine
+from neurodyn._simd import magnitude
 from neurodyn._simd.lanes import short_loop
 from neurodyn.tracking.loop.inversion import Pivoting, invert
-from neurodyn.tracking.loop.matrices import add, assign, magnitude, norm, product, reciprocal
+from neurodyn.tracking.loop.matrices import add, assign, norm, product, reciprocal
 from neurodyn.tracking.loop.spectra import balance_in_place
 
 _MOST_UNKNOWNS = 64

@@ -153,12 +153,6 @@ def add_identity(a: Array, scale: float) -> None:
 
 
 @kernel
-def magnitude(value: complex) -> float:
-    """Return the modulus, to within a factor of √2 if the number is complex."""
-    return abs(value.real) + abs(value.imag)
-
-
-@kernel
 def reciprocal(size: float) -> float:
     """Return ``1 / size``, or 1 for a size that is too small to divide by."""
     return 1.0 / size if size > 1e-300 else 1.0
