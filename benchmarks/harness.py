@@ -176,6 +176,10 @@ def _row(cells: Sequence[object]) -> str:
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
+def verdict(target: object, met: bool) -> str:
+    return f"{target}{'' if met else ', missed'}"
+
+
 def comparison_table(title: str, method: str, comparisons: Iterable[Comparison]) -> str:
     """Return a section that sets neurodyn beside the fastest peer of each case."""
     header = ["Case", "neurodyn", "Peers", RATIO_COLUMN, "Target", "Peak memory", "Note"]
@@ -186,7 +190,7 @@ def _comparison_row(row: Comparison) -> list[str]:
     ratio = min(row.peers.values()) / row.ours
     ranked = sorted(row.peers.items(), key=lambda peer: peer[1])
     peers = ", ".join(f"{name} {duration(seconds)}" for name, seconds in ranked)
-    target = f"{row.target:g}x{'' if ratio >= row.target else ', missed'}" if row.target else ""
+    target = verdict(f"{row.target:g}x", ratio >= row.target) if row.target else ""
     memory = "" if row.memory is None else size(row.memory)
     speed = [duration(row.ours), peers, f"{_three_digits(ratio)}x"]
     return [row.case, *speed, target, memory, row.note]

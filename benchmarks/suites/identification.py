@@ -11,7 +11,7 @@ import numpy as np
 
 import neurodyn as nd
 from benchmarks import identification_speed as speed
-from benchmarks.harness import comparison_table, duration, size, table
+from benchmarks.harness import comparison_table, duration, size, table, verdict
 from benchmarks.identification_cases import HALVED_SETS, SIZES, all_seeds, result_of
 from benchmarks.plants import HARD_PLANTS
 
@@ -27,10 +27,6 @@ OFFICIAL = [
 
 def listed(numbers, unit=1.0):
     return ", ".join(f"{number / unit:.3g}" for number in numbers)
-
-
-def verdict(target, met):
-    return f"{target}{'' if met else ', missed'}"
 
 
 def official_rows():

@@ -22,6 +22,7 @@ from benchmarks.harness import (
     duration,
     peak_bytes,
     table,
+    verdict,
 )
 from neurodyn.io import read_problem
 
@@ -192,11 +193,11 @@ def start_up():
         out, plot = Path(folder) / "x.csv", Path(folder) / "x.png"
         track = ["-m", "neurodyn", "track", "example-4.1", "--out", out]
         cases = {
-            "Python, to the first `step`": (["-c", script], "15 s, 1.5 s"),
-            "`neurodyn track example-4.1 --out`": (track, "15 s, 1.5 s"),
-            "The same with `--plot`": ([*track, "--plot", plot], ""),
+            "Python, to the first `step`": (["-c", script], True),
+            "`neurodyn track example-4.1 --out`": (track, True),
+            "The same with `--plot`": ([*track, "--plot", plot], False),
         }
-        for index, (case, (arguments, target)) in enumerate(cases.items()):
+        for index, (case, (arguments, has_target)) in enumerate(cases.items()):
             environment = os.environ | {"NUMBA_CACHE_DIR": str(Path(folder) / f"cache{index}")}
             run = functools.partial(
                 subprocess.run,
@@ -205,7 +206,9 @@ def start_up():
                 check=True,
                 capture_output=True,
             )
-            yield case, duration(timed_once(run)[0]), duration(best_time(run, budget=0)), target
+            cold, warm = timed_once(run)[0], best_time(run, budget=0)
+            judged = verdict("15 s, 1.5 s", cold <= 15 and warm <= 1.5) if has_target else ""
+            yield case, duration(cold), duration(warm), judged
 
 
 def long_commands():
@@ -235,7 +238,12 @@ def sections():
         "peer is Euler's scheme alone, on `scipy.linalg.solve_sylvester`.",
         stepped_networks(),
     )
-    yield comparison_table("Baselines", "Example 4.1 from Python functions, as above.", baselines())
+    yield comparison_table(
+        "Baselines",
+        "Example 4.1 from Python functions, as above. `gradient_network` calls them from the same "
+        "integrator as its peer, and checks each value, so it is about level.",
+        baselines(),
+    )
     yield comparison_table(
         "Activations", "The tunable law; flows are over a time of 0.3.", activations()
     )
