@@ -25,8 +25,8 @@ from benchmarks.harness import (
     python_cost,
 )
 from neurodyn.identification import train
-from neurodyn.identification.observer import DISTURBANCE_POLES
-from neurodyn.identification.state_space import StateSpace
+from neurodyn.identification._observer import DISTURBANCE_POLES
+from neurodyn.identification._state_space import StateSpace
 from neurodyn.io import export_c
 
 LENGTHS = (200, 10_000, 100_000)

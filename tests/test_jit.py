@@ -13,8 +13,8 @@ import neurodyn
 DRIVER = """
 from typing import NamedTuple
 import numpy as np
-from neurodyn._fortran import fortran
-from neurodyn._jit import generic
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import generic
 from neurodyn.callee import offset
 
 scal = fortran("scal")
@@ -32,12 +32,12 @@ def drive(wrapped, factor):
     apply(wrapped.value, factor)
     return wrapped.value.values[1] + offset()
 """
-CALLEE = "from neurodyn._jit import kernel\n@kernel\ndef offset():\n    return {}\n"
+CALLEE = "from neurodyn._native.jit import kernel\n@kernel\ndef offset():\n    return {}\n"
 PROGRAM = """
 import sys
 import numpy as np
-from neurodyn import _jit
-from neurodyn._handles import handle
+from neurodyn._native import jit as _jit
+from neurodyn._native.handles import handle
 from neurodyn.driver import Scaler, drive
 class Foreign(Scaler):
     pass

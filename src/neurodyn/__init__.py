@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from neurodyn._lazy import lazy_names
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from neurodyn import applications as applications
@@ -51,4 +51,26 @@ if TYPE_CHECKING:
     from neurodyn.tracking import simulation as simulation
     from neurodyn.zeroing import activations as activations
 else:
-    __getattr__, __dir__, __all__ = lazy_names(globals())
+    __getattr__, __dir__, __all__ = lazy_names(
+        globals(),
+        public={
+            ".": (
+                "applications equations forecasting identification io models "
+                "networks online sweeping tracking zeroing"
+            ),
+            ".equations": ("solve_lyapunov solve_stein solve_sylvester solve_sylvester_lowrank"),
+            ".errors": ("AccuracyWarning DivergenceError SingularEquationError SingularityWarning"),
+            ".forecasting": "Forecaster",
+            ".identification": "identify",
+            ".io": "load save",
+            ".online": "Learner rules",
+            ".sweeping": "sweep",
+            ".tracking": (
+                "DiscreteRiccatiTracker EquationTracker "
+                "GeneralizedSylvesterTracker InverseTracker LinearSystemTracker "
+                "LyapunovTracker PseudoInverseTracker RiccatiTracker "
+                "SquareRootTracker SteinTracker SylvesterTracker simulation"
+            ),
+            ".zeroing": "activations",
+        },
+    )

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -106,3 +106,19 @@ def as_choice(value: object, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
+
+
+def as_flag(value: object, name: str) -> bool:
+    """Return a setting that must be True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def check_field(
+    description: object, name: str, check: Callable[..., Any], *arguments: Any, **limits: Any
+) -> None:
+    """Replace a field by what `check` makes of it, unless it is None and so is its default."""
+    value = getattr(description, name)
+    if value is not None or getattr(type(description), name, False) is not None:
+        object.__setattr__(description, name, check(value, name, *arguments, **limits))

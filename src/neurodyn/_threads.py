@@ -3,12 +3,17 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+First = TypeVar("First")
+Second = TypeVar("Second")
 
 _lock = threading.Lock()
 _holders = 0
 _limiter: Any = None
+_here = threading.local()
+_AS_IT_IS = contextlib.nullcontext()
 
 
 @functools.cache
@@ -43,3 +48,64 @@ def single_threaded_blas() -> Iterator[None]:
             _holders -= 1
             if _holders == 0:
                 _limiter.restore_original_limits()
+
+
+@contextlib.contextmanager
+def own_threads() -> Iterator[None]:
+    """Keep BLAS on one thread, and leave any second core that it was allowed to `both`.
+
+    BLAS's threads spin for a while after a product. They would take a core from the two reductions
+    of the next equation, which at medium sizes costs more than they save.
+    """
+    before = has_spare_core()
+    _here.spare = before or blas_threads() > 1
+    try:
+        with single_threaded_blas():
+            yield
+    finally:
+        _here.spare = before
+
+
+def own_threads_if(wanted: bool) -> contextlib.AbstractContextManager[None]:
+    """Return `own_threads` if it is wanted, or else a context that costs next to nothing."""
+    return own_threads() if wanted else _AS_IT_IS
+
+
+def has_spare_core() -> bool:
+    """Say whether this thread is within `own_threads`, and the user allows two."""
+    return getattr(_here, "spare", False)
+
+
+def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """Return the results of two jobs that release the GIL.
+
+    They run at once, on one BLAS thread each, if the user's BLAS setting allows two threads, and
+    otherwise in turn. If both fail, the error of `first` is raised.
+
+    Examples
+    --------
+    >>> both(lambda: 1, lambda: 2)
+    (1, 2)
+    """
+    if not has_spare_core() and blas_threads() < 2:
+        return first(), second()
+    results: list[Any] = []
+    errors: list[BaseException] = []
+
+    def run_second() -> None:
+        try:
+            results.append(second())
+        except BaseException as error:
+            errors.append(error)
+
+    # A pool would save a few microseconds, but its thread would not survive a fork.
+    worker = threading.Thread(target=run_second)
+    with single_threaded_blas():
+        worker.start()
+        try:
+            result = first()
+        finally:
+            worker.join()
+    if errors:
+        raise errors[0]
+    return result, results[0]

@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import neurodyn as nd
-from neurodyn.equations import Operator, both, solve_stack
+from neurodyn._threads import both
+from neurodyn.equations import Operator, solve_stack
 from tests.equations.oracles import draw, error, kronecker, stable
 
 BUILDERS = {

@@ -7,7 +7,7 @@ from scipy.linalg import expm
 from scipy.signal import lfilter
 
 import neurodyn as nd
-from neurodyn.identification.residuals import correlate_residuals
+from neurodyn.identification._residuals import correlate_residuals
 from neurodyn.networks import simulate
 from tests.identification.conftest import DENOMINATOR, NUMERATOR, linear_plant, relative_error
 

@@ -3,12 +3,12 @@ import pytest
 from scipy.signal import lfilter
 
 from benchmarks.plants import smooth_noise, twenty_modes
-from neurodyn.identification.delays import estimate_delays
-from neurodyn.identification.records import Record
-from neurodyn.identification.splits import Split
-from neurodyn.identification.state_space import StateSpace
-from neurodyn.identification.structures import as_fit, block_start, grown, narx_start, whitened
-from neurodyn.identification.subspace import (
+from neurodyn.identification._delays import estimate_delays
+from neurodyn.identification._records import Record
+from neurodyn.identification._splits import Split
+from neurodyn.identification._state_space import StateSpace
+from neurodyn.identification._structures import as_fit, block_start, grown, narx_start, whitened
+from neurodyn.identification._subspace import (
     clearest_order,
     observability_estimates,
     unforced_system,

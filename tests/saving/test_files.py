@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from neurodyn.io.saving import FORMAT_VERSION, load, save
+from neurodyn.io._saving.archive import FORMAT_VERSION, load, save
 
 
 def write_by_hand(path, tree, version=FORMAT_VERSION, **arrays):
@@ -80,7 +80,7 @@ def test_a_process_killed_while_saving_leaves_the_earlier_file_whole(path):
     save("earlier", path)
     script = """if True:
         import sys, time, numpy as np
-        from neurodyn.io.saving import save
+        from neurodyn.io._saving.archive import save
         write = np.lib.format.write_array
         def write_and_hang(file, array, **options):
             write(file, array, **options)

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import neurodyn as nd
-from neurodyn.io.saved_classes import SAVED_CLASSES, class_named, name_of
-from neurodyn.io.state_tree import from_tree, to_tree
+from neurodyn.io._saving.classes import SAVED_CLASSES, class_named, name_of
+from neurodyn.io._saving.tree import build, from_tree, to_tree
 from tests.saving.kinds import EARLY, KINDS, LATE
 from tests.saving.make_fixtures import EXPECTED, RELEASES, write_fixtures
 
@@ -29,24 +29,18 @@ def test_a_saved_run_resumes_exactly(name, tmp_path):
 def test_an_array_of_the_wrong_size_never_reaches_compiled_code(name):
     arrays = {}
     tree = to_tree(KINDS[name].used(), arrays, name)
-    expected = KINDS[name].feed(from_tree(tree, dict(arrays).pop), LATE)
+    expected = KINDS[name].feed(build(from_tree(tree, dict(arrays).pop)), LATE)
     for key in [key for key, array in arrays.items() if array.ndim]:
         spoilt = {**arrays, key: np.concatenate([arrays[key]] * 3)}
         with contextlib.suppress(ValueError):  # unless it is refused, it must be of no further use
-            assert_array_equal(KINDS[name].feed(from_tree(tree, spoilt.pop), LATE), expected)
-
-
-# Kinds that no longer compute quite what a release did, and by how much they may differ. A
-# forecaster that had lost its state would be out by 1.
-CHANGED_SINCE = {("0.1.0", "forecaster"): 0.01}
+            assert_array_equal(KINDS[name].feed(build(from_tree(tree, spoilt.pop)), LATE), expected)
 
 
 def resume_fixture(path):
     with np.load(path.with_name(EXPECTED)) as expected:
         # Other processors round differently.
-        tolerance = CHANGED_SINCE.get((path.parent.name, path.stem), 1e-6)
         results = KINDS[path.stem].feed(nd.load(path), LATE)
-        assert_allclose(results, expected[path.stem], atol=tolerance)
+        assert_allclose(results, expected[path.stem], atol=1e-6)
 
 
 @pytest.mark.parametrize(

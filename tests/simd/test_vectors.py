@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from neurodyn._jit import compiled, type_of
-from neurodyn._simd import (
+from neurodyn._native.jit import compiled, type_of
+from neurodyn._native.lanes import lanes_at, total
+from neurodyn._native.vectors import (
     add_conjugate,
     add_scaled,
     copy_after,
@@ -13,7 +14,6 @@ from neurodyn._simd import (
     energy,
     padded_zeros,
 )
-from neurodyn._simd.lanes import lanes_at, total
 from neurodyn.equations._rows import add_row, swap_rows
 
 

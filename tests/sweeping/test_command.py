@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import neurodyn as nd
-from neurodyn.sweeping import jobs
-from neurodyn.sweeping.assignments import parse_assignments
+from neurodyn.sweeping import _jobs as jobs
+from neurodyn.sweeping._assignments import parse_assignments
 
 
 @pytest.fixture

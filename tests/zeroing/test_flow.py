@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from neurodyn._jit import compiled, type_of, types
-from neurodyn.zeroing import activations, flow
+from neurodyn._native.jit import compiled, type_of, types
+from neurodyn.zeroing import _flow as flow
+from neurodyn.zeroing import activations
 
 
 def look_up_all(clock, size, elapsed):

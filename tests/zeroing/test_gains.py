@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.integrate import quad
 
-from neurodyn.zeroing.gains import PowerGain, TerminalGain, as_gain
+from neurodyn.zeroing._gains import PowerGain, TerminalGain, as_gain
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,28 @@ from typing import TYPE_CHECKING
 from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.applications.adaptive.controller import AdaptiveController as AdaptiveController
-    from neurodyn.applications.arm.controller import ArmController as ArmController
-    from neurodyn.applications.arm.controller import ArmMotion as ArmMotion
-    from neurodyn.applications.arm.frames import make_pose as make_pose
-    from neurodyn.applications.arm.law import Limit as Limit
-    from neurodyn.applications.arm.model import Arm as Arm
-    from neurodyn.applications.arm.model import JointRates as JointRates
+    from neurodyn.applications._adaptive.controller import AdaptiveController as AdaptiveController
+    from neurodyn.applications._arm.controller import ArmController as ArmController
+    from neurodyn.applications._arm.controller import ArmMotion as ArmMotion
+    from neurodyn.applications._arm.frames import make_pose as make_pose
+    from neurodyn.applications._arm.law import Limit as Limit
+    from neurodyn.applications._arm.model import Arm as Arm
+    from neurodyn.applications._arm.model import JointRates as JointRates
+    from neurodyn.applications._filtering import Recording as Recording
+    from neurodyn.applications._filtering import describe as describe
+    from neurodyn.applications._filtering import load_filter as load_filter
+    from neurodyn.applications._filtering import make_filter as make_filter
 else:
-    __getattr__, __dir__, __all__ = lazy_names(globals())
+    __getattr__, __dir__, __all__ = lazy_names(
+        globals(),
+        public={
+            "._adaptive.controller": "AdaptiveController",
+            "._arm.controller": "ArmController ArmMotion",
+            "._arm.frames": "make_pose",
+            "._arm.law": "Limit",
+            "._arm.model": "Arm JointRates",
+        },
+        shared={
+            "._filtering": "Recording describe load_filter make_filter",
+        },
+    )

@@ -16,7 +16,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from neurodyn import __version__
-from neurodyn.cli import commands
+from neurodyn.cli import _commands as commands
 
 _MISTAKES = (ValueError, TypeError, ArithmeticError, OSError, MemoryError, ModuleNotFoundError)
 _UsageError: Any = typer.BadParameter.__base__  # which Typer does not export
@@ -62,10 +62,7 @@ def _prepare_own_process() -> None:
     # again at exit, would take a third of a short command's time.
     gc.set_threshold(5000, 10, 100)
     atexit.register(gc.freeze)
-    if sys.stderr.isatty():
-        notices = logging.getLogger("neurodyn")
-        notices.setLevel(logging.INFO)
-        notices.addHandler(_EachNoticeOnce())
+    logging.getLogger("neurodyn").addHandler(_EachNoticeOnce())
 
 
 class _EachNoticeOnce(logging.Handler):

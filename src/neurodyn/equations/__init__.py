@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from neurodyn.equations._lowrank import solve_sylvester_lowrank as solve_sylvester_lowrank
     from neurodyn.equations._methods import solve_stack as solve_stack
     from neurodyn.equations._operator import Operator as Operator
-    from neurodyn.equations._parallel import both as both
     from neurodyn.equations._problem import Problem as Problem
     from neurodyn.equations._roth import SolutionSet as SolutionSet
     from neurodyn.equations._roth import roth as roth
@@ -29,4 +28,20 @@ if TYPE_CHECKING:
     from neurodyn.equations._solve import solve_stein as solve_stein
     from neurodyn.equations._solve import solve_sylvester as solve_sylvester
 else:
-    __getattr__, __dir__, __all__ = lazy_names(globals())
+    __getattr__, __dir__, __all__ = lazy_names(
+        globals(),
+        public={
+            "._balance": "balancing",
+            "._factor": (
+                "factor_generalized_sylvester factor_lyapunov factor_stein factor_sylvester"
+            ),
+            "._factorization": "Factorization Report",
+            "._inversion": "inverse_of",
+            "._lowrank": ("hankel_singular_values solve_lyapunov_lowrank solve_sylvester_lowrank"),
+            "._methods": "solve_stack",
+            "._operator": "Operator",
+            "._problem": "Problem",
+            "._roth": "SolutionSet roth",
+            "._solve": ("solve_generalized_sylvester solve_lyapunov solve_stein solve_sylvester"),
+        },
+    )

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, subroutine
-from neurodyn._simd import magnitude
+from neurodyn._native.jit import array_type, compiled, subroutine
+from neurodyn._native.vectors import magnitude
 
 # Milder scaling gains nothing, and would only move the rounding errors about.
 _WORTHWHILE_SPREAD = 16.0

@@ -10,9 +10,9 @@ the condition entry by entry, which clears a merely stiff equation. The kernel l
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import magnitude
-from neurodyn._simd.lanes import short_loop
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import short_loop
+from neurodyn._native.vectors import magnitude
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows

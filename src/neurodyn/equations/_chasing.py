@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, strict_routine, subroutine
-from neurodyn._simd import LANES, PANEL
+from neurodyn._native.jit import kernel, strict_routine, subroutine
+from neurodyn._native.lanes import LANES, PANEL
 from neurodyn.equations._rows import reflect_down, transpose_tile
 
 _STRETCH = 2 * PANEL

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from neurodyn._checks import Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, subroutine, types
-from neurodyn.equations._parallel import both, has_spare_core
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import array_type, compiled, subroutine, types
+from neurodyn._threads import both, has_spare_core
 
 _gemm = fortran("gemm")
 _NORMS = {"f": blas.dnrm2, "c": blas.dznrm2}

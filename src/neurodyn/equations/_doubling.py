@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, kernel, subroutine, types
-from neurodyn._simd import add_scaled, magnitude
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import array_type, compiled, kernel, subroutine, types
+from neurodyn._native.vectors import add_scaled, magnitude
 from neurodyn.equations._conditioning import LARGEST_RESIDUAL, SUSPECT_CONDITION, probe
 from neurodyn.equations._inversion import invert_in_place
 from neurodyn.equations._operator import Operator

@@ -7,9 +7,10 @@ that are barely coupled to the rest have converged, and the others make good shi
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import subroutine
-from neurodyn._simd import PANEL, copy
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import subroutine
+from neurodyn._native.lanes import PANEL
+from neurodyn._native.vectors import copy
 
 Window = tuple[Array, Array, Array]
 

@@ -8,8 +8,8 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import array_type, compiled
 from neurodyn.equations._dense import adjoint
 from neurodyn.equations._francis import real_schur
 from neurodyn.equations._structure import are_mirrored, is_upper_triangular

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, kernel, strict_routine, subroutine, type_of
-from neurodyn._simd import LANES, PANEL, copy, padded_zeros
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import array_type, compiled, kernel, strict_routine, subroutine, type_of
+from neurodyn._native.lanes import LANES, PANEL
+from neurodyn._native.vectors import copy, padded_zeros
 from neurodyn.equations._chasing import sweep
 from neurodyn.equations._early_deflation import Window, deflate_early, window_size, window_workspace
 from neurodyn.equations._reduction import reduce_columns

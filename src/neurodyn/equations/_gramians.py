@@ -8,6 +8,7 @@ import scipy.sparse
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._threads import both
 from neurodyn.equations._adi import SINGULAR_MASS, adi_factor, is_sparse_enough
 from neurodyn.equations._arguments import Matrix, as_matrices
 from neurodyn.equations._balance import balancing, in_units, sparse_balancing
@@ -16,7 +17,6 @@ from neurodyn.equations._factored import narrowed, times
 from neurodyn.equations._factored_sign import factors_by_sign
 from neurodyn.equations._hammarling import factors_by_hammarling
 from neurodyn.equations._inversion import examined_inverse
-from neurodyn.equations._parallel import both
 from neurodyn.equations._sign import NotSeparatedError
 from neurodyn.errors import SingularEquationError
 

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled
-from neurodyn._simd import dot, energy
+from neurodyn._native.jit import array_type, compiled
+from neurodyn._native.vectors import dot, energy
 from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._forms import Form, triangular_form, without_blocks
 

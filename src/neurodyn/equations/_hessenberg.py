@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, subroutine, type_of, types
-from neurodyn._simd import LANES, copy, padded_zeros
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import array_type, compiled, subroutine, type_of, types
+from neurodyn._native.lanes import LANES
+from neurodyn._native.vectors import copy, padded_zeros
 from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION, SUSPECT_CONDITION, probe
 from neurodyn.equations._francis import reduce_to_schur, schur_workspace

@@ -3,8 +3,8 @@
 import math
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
-from neurodyn._simd import magnitude
+from neurodyn._native.jit import subroutine
+from neurodyn._native.vectors import magnitude
 from neurodyn.equations._rows import add_row
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs
 
 from neurodyn._checks import Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, subroutine
-from neurodyn._simd import magnitude
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import array_type, compiled, subroutine
+from neurodyn._native.vectors import magnitude
 
 _getrf, _getri = fortran("getrf"), fortran("getri")
 BLOCK = 64

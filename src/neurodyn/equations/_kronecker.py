@@ -8,9 +8,9 @@ and on its diagonal the row of the pivot.
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, magnitude, padded
-from neurodyn._simd.lanes import short_loop
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, short_loop
+from neurodyn._native.vectors import magnitude, padded
 from neurodyn.equations._rows import add_row, swap_rows
 
 

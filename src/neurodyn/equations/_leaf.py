@@ -3,9 +3,9 @@
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import magnitude
-from neurodyn._simd.lanes import LANES, lanes_at, short_loop
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, lanes_at, short_loop
+from neurodyn._native.vectors import magnitude
 
 # The system for one block of unknowns is flat, with rows of this fixed length. The compiler then
 # knows each entry's place, and keeps them all in registers.

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_real
+from neurodyn._threads import own_threads_if
 from neurodyn.equations._adi import adi_pair
 from neurodyn.equations._arguments import (
     Matrix,
@@ -25,7 +26,6 @@ from neurodyn.equations._factored import (
 from neurodyn.equations._factored_sign import sylvester_factors
 from neurodyn.equations._factorization import warn_inaccurate
 from neurodyn.equations._gramians import cross_factor, reachability_factor
-from neurodyn.equations._parallel import own_threads_if
 
 _FLAGGED_RESIDUAL = 1e-6
 _LARGEST_MEASURED = 1000

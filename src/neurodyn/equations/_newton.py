@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import array_type, compiled, subroutine, types
-from neurodyn._simd import magnitude
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import array_type, compiled, subroutine, types
+from neurodyn._native.vectors import magnitude
 from neurodyn.equations._inversion import BLOCK, invert_in_place, largest_row_sum
 
 MOVING, ARRIVED, FAILED = range(3)

@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._fortran import fortran
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, dot, padded
-from neurodyn._simd.lanes import lanes_at, repeat, short_loop, total
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop, total
+from neurodyn._native.vectors import dot, padded
 from neurodyn.equations._rows import add_row
 
 _gehrd, _larfg = fortran("gehrd"), fortran("larfg")

@@ -12,11 +12,11 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import EPSILON, Array, check_storable
+from neurodyn._threads import own_threads_if
 from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
 from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._parallel import own_threads_if
 from neurodyn.equations._qlp import SingularMatrix
 from neurodyn.equations._schur import mirroring
 from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian

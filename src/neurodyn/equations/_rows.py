@@ -3,8 +3,8 @@
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
-from neurodyn._simd.lanes import LANES, lanes_at, panel_at, transposed
+from neurodyn._native.jit import kernel
+from neurodyn._native.lanes import LANES, lanes_at, panel_at, transposed
 
 
 @kernel

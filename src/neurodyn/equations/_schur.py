@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._threads import both, own_threads_if
 from neurodyn.equations._balance import balance_pencil, balancing
 from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import Form, triangular_form
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._parallel import both, own_threads_if
 from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import strict_routine, subroutine
-from neurodyn._simd import magnitude, padded
+from neurodyn._native.jit import strict_routine, subroutine
+from neurodyn._native.vectors import magnitude, padded
 from neurodyn.equations._rows import add_row
 
 # Rows of the workspace: two columns of the matrix, the multipliers, and then a right side and its

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._calling import address_of, call_at
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, type_of, types
-from neurodyn._simd import padded_zeros
+from neurodyn._native.calls import address_of, call_at
+from neurodyn._native.jit import array_type, compiled, type_of, types
+from neurodyn._native.vectors import padded_zeros
+from neurodyn._threads import both
 from neurodyn.equations._banded import solve_banded
 from neurodyn.equations._conditioning import probe
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._parallel import both
 
 # Up to these sizes no other method is as quick.
 SMALL_UNKNOWNS, SMALL_SIDE = 81, 28

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn._jit import array_type, compiled, subroutine
-from neurodyn._simd import magnitude
+from neurodyn._native.jit import array_type, compiled, subroutine
+from neurodyn._native.vectors import magnitude
 
 _ROUNDING = 16 * EPSILON
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled
-from neurodyn._simd import padded_zeros
+from neurodyn._native.jit import array_type, compiled
+from neurodyn._native.vectors import padded_zeros
 from neurodyn.equations._dense import adjoint, product, reflected
 from neurodyn.equations._forms import triangular_form, without_blocks
 from neurodyn.equations._inversion import determinant_sign

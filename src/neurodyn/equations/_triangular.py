@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, kernel, subroutine, types
-from neurodyn._simd import padded_zeros
+from neurodyn._native.jit import array_type, compiled, kernel, subroutine, types
+from neurodyn._native.vectors import padded_zeros
 from neurodyn.equations._dense import multiply
 from neurodyn.equations._leaf import SYSTEM_SIZE, is_joined, solve_leaf
 from neurodyn.equations._operator import Operator

@@ -7,9 +7,10 @@ from neurodyn._lazy import lazy_names
 if TYPE_CHECKING:
     from neurodyn.forecasting import scores as scores
     from neurodyn.forecasting import series as series
-    from neurodyn.forecasting.forecaster import Forecaster as Forecaster
-    from neurodyn.forecasting.forecaster import Interval as Interval
-    from neurodyn.forecasting.forecaster import Trace as Trace
+    from neurodyn.forecasting._forecaster import Forecaster as Forecaster
+    from neurodyn.forecasting._forecaster import Interval as Interval
+    from neurodyn.forecasting._forecaster import Trace as Trace
+    from neurodyn.forecasting._report import Tail as Tail
     from neurodyn.forecasting.scores import fit_percent as fit_percent
     from neurodyn.forecasting.scores import nmse as nmse
     from neurodyn.forecasting.scores import rmse as rmse
@@ -20,4 +21,15 @@ if TYPE_CHECKING:
     from neurodyn.forecasting.series import mackey_glass as mackey_glass
     from neurodyn.forecasting.series import rational_map as rational_map
 else:
-    __getattr__, __dir__, __all__ = lazy_names(globals())
+    __getattr__, __dir__, __all__ = lazy_names(
+        globals(),
+        public={
+            ".": "scores series",
+            "._forecaster": "Forecaster Interval Trace",
+            ".scores": "fit_percent nmse rmse trefferquote wegstrecke",
+            ".series": "lagged lorenz mackey_glass rational_map",
+        },
+        shared={
+            "._report": "Tail",
+        },
+    )

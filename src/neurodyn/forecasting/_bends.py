@@ -9,8 +9,8 @@ import itertools
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, subroutine, types
-from neurodyn._simd import dot, energy
+from neurodyn._native.jit import array_type, compiled, subroutine, types
+from neurodyn._native.vectors import dot, energy
 from neurodyn.forecasting._fitting import MATRIX, centre_phases, project_out, take_out
 
 _PAIRED, _TRIPLED = 6, 3  # so many leading variables are multiplied by the others

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._handles import handle
-from neurodyn._jit import array_type, compiled, type_of, types
+from neurodyn._native.handles import handle
+from neurodyn._native.jit import array_type, compiled, type_of, types
 from neurodyn.forecasting._loop import GOING, run_rows
 from neurodyn.forecasting._paths import (
     State,

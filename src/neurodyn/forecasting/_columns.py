@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import strict_routine, subroutine
+from neurodyn._native.jit import strict_routine, subroutine
+from neurodyn._native.tables import records
 from neurodyn.forecasting._plan import LARGEST, RANGE, Plan
-from neurodyn.forecasting._records import records
 
 _HALF = sys.float_info.max / 2
 _FIELDS = {

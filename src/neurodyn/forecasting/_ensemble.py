@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._native.tables import fields_of, records
+from neurodyn._state import Memory, load_memory, memory_of
 from neurodyn.forecasting._bends import find_bend
 from neurodyn.forecasting._calls import Calls
 from neurodyn.forecasting._columns import start_columns
@@ -21,14 +23,11 @@ from neurodyn.forecasting._members import (
 )
 from neurodyn.forecasting._paths import State
 from neurodyn.forecasting._plan import Plan
-from neurodyn.forecasting._records import fields_of, records
 from neurodyn.forecasting._regressions import start_regressions
 from neurodyn.forecasting._scoreboard import EVERYWHERE, LONGEST_PIECE, start_scoreboard
 from neurodyn.forecasting._smoothers import start_smoothers
 from neurodyn.forecasting._trials import YOUTH, ModelStates, Trials
-from neurodyn.online import Model, Rule
-from neurodyn.online.contracts import call_if_present
-from neurodyn.online.memory import Memory, load_memory, memory_of
+from neurodyn.online import Model, Rule, call_if_present
 
 _GROWTH_STRIDE = 64
 _STEADY_PARTS, _STEADY_SPREAD = 4, 1.2

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import array_type, compiled, subroutine, types
-from neurodyn._simd import add_scaled, copy_scaled, dot, energy
+from neurodyn._native.jit import array_type, compiled, subroutine, types
+from neurodyn._native.vectors import add_scaled, copy_scaled, dot, energy
 
 VECTOR, MATRIX = array_type(float, 1), array_type(float, 2)
 _DEPENDENT = 1e-14  # a row with less than this share of its energy, or of 1, left adds nothing

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from neurodyn.forecasting._records import table
+from neurodyn._native.tables import record_table
 
 PLAIN, ADDED, MULTIPLIED = range(3)
 
@@ -34,7 +34,7 @@ _ROWS: list[tuple[float, ...]] = [
     (*gains, *group) for group, members in _GROUPS.items() for gains in members
 ]
 
-GAINS = table(
+GAINS = record_table(
     [(*row, row[-1] or row[-2] == MULTIPLIED) for row in _ROWS],
     **dict.fromkeys(["level", "trend", "persistence", "season"], float),
     kind=int,

@@ -9,8 +9,8 @@ import math
 from typing import Any
 
 from neurodyn._checks import Array
-from neurodyn._handles import contents
-from neurodyn._jit import subroutine
+from neurodyn._native.handles import contents
+from neurodyn._native.jit import subroutine
 from neurodyn.forecasting._columns import in_scaled_units, in_users_units, note_value
 from neurodyn.forecasting._gains import N_SMOOTHERS
 from neurodyn.forecasting._members import LINEAR

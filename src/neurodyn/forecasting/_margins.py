@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
-from neurodyn.forecasting._records import fields_of, records
+from neurodyn._native.jit import subroutine
+from neurodyn._native.tables import fields_of, records
+from neurodyn._state import Memory
 from neurodyn.forecasting._scoreboard import (
     LEAST_SIZE,
     LONGEST_TRIAL,
@@ -20,7 +21,6 @@ from neurodyn.forecasting._scoreboard import (
     SURPRISE,
     forgetting,
 )
-from neurodyn.online.memory import Memory
 
 _VALUES, _ROOTS, _LOGS = range(3)
 _KNEE = 0.01  # as a share of the mean, added before a root or logarithm

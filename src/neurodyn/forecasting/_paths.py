@@ -8,8 +8,8 @@ import math
 from typing import Any, NamedTuple
 
 from neurodyn._checks import Array
-from neurodyn._handles import contents
-from neurodyn._jit import subroutine
+from neurodyn._native.handles import contents
+from neurodyn._native.jit import subroutine
 from neurodyn.forecasting._columns import in_scaled_units, in_users_units
 from neurodyn.forecasting._engines import EXCHANGE, KEEP
 from neurodyn.forecasting._gains import LINE, LOG_LINE, N_SMOOTHERS

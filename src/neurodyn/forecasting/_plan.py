@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.forecasting._fitting import Fit, without_season
-from neurodyn.forecasting.seasons import find_season, find_tones
+from neurodyn.forecasting._seasons import find_season, find_tones
 
 FEW_CHANNELS = 4  # up to this many all see each other
 RANGE = 100.0  # in scaled units: past this, a new plan is due

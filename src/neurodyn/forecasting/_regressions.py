@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn.forecasting._engines import COAST, LEARN, PEEK, Linked, operate
+from neurodyn._native.calls import call_bound
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.tables import record_table, records
+from neurodyn.forecasting._engines import COAST, LEARN, PEEK, Linked
 from neurodyn.forecasting._gains import N_SMOOTHERS
 from neurodyn.forecasting._members import FIRST_NETWORK, LINEAR, Recipe, Tap
 from neurodyn.forecasting._plan import Plan
-from neurodyn.forecasting._records import records, table
-from neurodyn.online.engine import DIVERGED
+from neurodyn.online import DIVERGED
 
 _LEARNER = {
-    **dict.fromkeys(["code", "engine", "member", "reach", "epoch"], int),
+    **dict.fromkeys(["engine", "member", "reach", "epoch"], int),
     **dict.fromkeys(["first_tap", "first_target", "end", "first_tone", "end_tone"], int),
     **dict.fromkeys(["first_weight", "end_weight"], int),
     "trend": float,
@@ -60,14 +61,14 @@ def start_regressions(
         spans += [len(taps), first_tone, first_tone + len(recipe.tones)]
         spans += [n_weights, n_weights := n_weights + len(link.engine.weights)]
         own = recipe.trend, recipe.users, False
-        rows.append((link.code, link.data, recipe.member, reach, epoch, *spans, *own))
-    all_taps = table(taps, **Tap.__annotations__)
+        rows.append((link.address, recipe.member, reach, epoch, *spans, *own))
+    all_taps = record_table(taps, **Tap.__annotations__)
     roughness = np.array([each.roughness for each in plan])[all_taps["column"]]
     all_taps["gain"] /= np.where(all_taps["of_change"], roughness, 1.0)
     tones = records(len(frequencies), speed=float, start=int, anchor=complex)
     tones["speed"], tones["anchor"] = 2 * np.pi * np.array(frequencies), 1.0
     return Regressions(
-        table(rows, **_LEARNER),
+        record_table(rows, **_LEARNER),
         all_taps,
         tones,
         np.exp(1j * tones["speed"][:, None] * np.arange(_BLOCK)),
@@ -142,7 +143,7 @@ def move_weights(bank: Regressions, weights: Array, task: int) -> None:
     for k in range(len(learners)):
         learner = learners[k]
         part = weights[learner.first_weight : learner.end_weight]
-        operate(learner.code, learner.engine, task, part, work, work, bank.status)
+        call_bound(learner.engine, task, part, work, work, bank.status)
 
 
 @kernel
@@ -190,4 +191,4 @@ def _operate(bank: Regressions, learner: Any, x: Array, task: int) -> None:
     size += learner.trend != 0
     count, work = learner.end - learner.first_target, bank.work
     targets, outputs = work[0][:count], work[1][:count]
-    operate(learner.code, learner.engine, task, x[:size], targets, outputs, bank.status)
+    call_bound(learner.engine, task, x[:size], targets, outputs, bank.status)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
-from neurodyn.forecasting._records import fields_of, records
-from neurodyn.online.memory import Memory
+from neurodyn._native.jit import subroutine
+from neurodyn._native.tables import fields_of, records
+from neurodyn._state import Memory
 
 N_BANDS = 10
 LONGEST_TRIAL = 2 ** (N_BANDS - 1)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array, as_count, as_real
+from neurodyn._state import Memory, copy_memory
 from neurodyn.errors import DivergenceError
 from neurodyn.forecasting._ensemble import Design, Ensemble
 from neurodyn.forecasting._loop import DIVERGED, OUT_OF_RANGE
@@ -24,7 +25,6 @@ from neurodyn.forecasting._review import (
     review_after,
 )
 from neurodyn.forecasting._trials import YOUTH
-from neurodyn.online.memory import Memory, copy_memory
 
 _REPLAYED_CYCLES = 6
 _SECOND_LOOK = 8

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import subroutine
+from neurodyn._native.jit import subroutine
+from neurodyn._native.tables import fields_of, records
+from neurodyn._state import Memory
 from neurodyn.forecasting._gains import ADDED, GAINS, LOG_LINE, MULTIPLIED, N_PLAIN
 from neurodyn.forecasting._plan import ColumnPlan, Plan, cleaned, recurs, scaled
-from neurodyn.forecasting._records import fields_of, records
-from neurodyn.online.memory import Memory
 
 _OLDEST = 1000  # the start-up gains stop falling at this age
 _LOCAL_REACH = 256  # further ahead, a trend that follows recent samples fades

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 from neurodyn._checks import Array, as_count
+from neurodyn._state import Memory, load_memory, memory_of
 from neurodyn.forecasting._calls import Calls
 from neurodyn.forecasting._scoreboard import LONGEST_PIECE, LONGEST_TRIAL
-from neurodyn.online.memory import Memory, load_memory, memory_of
 
 YOUTH = 256
 _MATURITY, _OLD_AGE = 1024, 2048

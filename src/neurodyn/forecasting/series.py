@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_count, as_numbers, as_real
-from neurodyn._jit import array_type, compiled, kernel, types
 from neurodyn._memory import check_fits
+from neurodyn._native.jit import array_type, compiled, kernel, types
 
 _VECTOR, _MATRIX = array_type(np.float64, 1), array_type(np.float64, 2)
 _MACKEY_GLASS_STEPS, _MACKEY_GLASS_TRANSIENT = 10, 500

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd.lanes import LANES, lanes_at, short_loop
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, lanes_at, short_loop
 
 _POLYNOMIAL, _HAAR, _WALSH = range(3)
 # The symbol of each family's members, and the largest input that they are given.

@@ -5,13 +5,12 @@ from typing import ClassVar
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
 from neurodyn._memory import check_fits
-from neurodyn._simd import copy, dot
-from neurodyn._simd.lanes import Lanes, lanes_at, panel_at, short_loop
-from neurodyn._simd.tiles import fill_row
-from neurodyn.online.contracts import Model
-from neurodyn.online.scaling import Scaling
+from neurodyn._native.jit import kernel
+from neurodyn._native.lanes import Lanes, lanes_at, panel_at, short_loop
+from neurodyn._native.tiles import fill_row
+from neurodyn._native.vectors import copy, dot
+from neurodyn.online import Model, Scaling
 
 
 class OnUnitBox(Model):

@@ -3,11 +3,10 @@
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
-from neurodyn._simd import LANES, padded
-from neurodyn._simd.exponential import exponential_parts, tanh
-from neurodyn._simd.lanes import Lanes, if_above, load, store
-from neurodyn.networks._calls import driver
+from neurodyn._native.exponential import exponential_parts, tanh
+from neurodyn._native.jit import driver, kernel
+from neurodyn._native.lanes import LANES, Lanes, if_above, load, store
+from neurodyn._native.vectors import padded
 
 ACTIVATIONS = ("linear", "tanh", "logistic", "relu", "square")
 LINEAR, TANH, LOGISTIC, RELU, SQUARE = range(len(ACTIVATIONS))

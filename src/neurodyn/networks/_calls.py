@@ -1,40 +1,14 @@
 """The way from Python into the compiled sweeps, which trust the arrays that they are given."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite
-from neurodyn._jit import array_type, compiled, type_of, types
+from neurodyn._native.jit import driver
 from neurodyn.errors import DivergenceError
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # No sound model returns values this many times larger than all that it was given.
 _GROWTH_LIMIT = 1e12
-
-
-def driver(function: F) -> F:
-    """Compile `function` on its first call, without the GIL. Arrays must be C-contiguous."""
-    entry_point = None
-
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        nonlocal entry_point
-        if entry_point is None:
-            entry_point = compiled(function, *map(_type_of_argument, arguments), nogil=True)
-        return entry_point(*arguments)
-
-    return cast(F, call)
-
-
-def _type_of_argument(value: object) -> Any:
-    if type(value) is tuple:
-        return types.Tuple(tuple(map(_type_of_argument, value)))
-    return array_type(value.dtype, value.ndim) if isinstance(value, np.ndarray) else type_of(value)
 
 
 def as_vector(value: ArrayLike | None, name: str, length: int) -> Array:

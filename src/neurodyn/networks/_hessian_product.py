@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
 from neurodyn._memory import check_fits
-from neurodyn._simd import LANES
-from neurodyn._simd.lanes import gather, load, load_some, repeat, store
+from neurodyn._native.jit import driver, kernel, subroutine
+from neurodyn._native.lanes import LANES, gather, load, load_some, repeat, store
+from neurodyn._native.tables import unpack
 from neurodyn.networks._activations import LINEAR, curvature
-from neurodyn.networks._calls import divergence, driver, growth_limit
+from neurodyn.networks._backpropagation import replay, seed
+from neurodyn.networks._calls import divergence, growth_limit
 from neurodyn.networks._passes import (
     Adjoint,
     Frame,
@@ -28,9 +29,7 @@ from neurodyn.networks._passes import (
     scatter,
     weigh,
 )
-from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Layout, Wiring
-from neurodyn.networks.backpropagation import replay, seed
 
 
 def hessian_product(

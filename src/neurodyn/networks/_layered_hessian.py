@@ -17,8 +17,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn._simd import LANES, PANEL, aligned_zeros
-from neurodyn._simd.tiles import new_tile
+from neurodyn._native.lanes import LANES, PANEL
+from neurodyn._native.tiles import new_tile
+from neurodyn._native.vectors import aligned_zeros
 from neurodyn.networks._second_order import by_inputs, by_sums, new_tiles
 from neurodyn.networks._wiring import Layout
 

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from neurodyn._calling import address_of, call_at
 from neurodyn._checks import Array
-from neurodyn._handles import contents, handle
-from neurodyn._jit import array_type, kernel, type_of
-from neurodyn._simd import LANES, PANEL, energy
-from neurodyn._simd.lanes import (
+from neurodyn._native.calls import address_of, call_at
+from neurodyn._native.handles import contents, handle
+from neurodyn._native.jit import array_type, kernel, type_of
+from neurodyn._native.lanes import (
+    LANES,
+    PANEL,
     if_above,
     lanes_at,
     load,
@@ -19,7 +20,10 @@ from neurodyn._simd.lanes import (
     store,
     total,
 )
-from neurodyn._simd.tiles import copy_rows, fill_row, new_tile
+from neurodyn._native.tables import table, unpack
+from neurodyn._native.tiles import copy_rows, fill_row, new_tile
+from neurodyn._native.vectors import energy
+from neurodyn.networks._parts import Link
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
 from neurodyn.networks._poles import Filters, find_filters, stabilize
 from neurodyn.networks._rtrl import (
@@ -31,10 +35,8 @@ from neurodyn.networks._rtrl import (
     without_tiny,
 )
 from neurodyn.networks._rtrl_plan import Plan, planner_for
-from neurodyn.networks._tables import table, unpack
 from neurodyn.networks._tiled import forward_tile
 from neurodyn.networks._wiring import Layout, Wiring
-from neurodyn.networks.parts import Link
 
 # A state this large counts as divergence even while a bounded activation hides it.
 _STATE_LIMIT = 1e100

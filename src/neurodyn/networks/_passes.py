@@ -4,11 +4,11 @@ import math
 from typing import NamedTuple
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, zero_arrays
-from neurodyn._simd.lanes import gather, load, load_some, repeat, short_loop, store, total
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, gather, load, load_some, repeat, short_loop, store, total
+from neurodyn._native.tables import unpack
+from neurodyn._native.vectors import zero_arrays
 from neurodyn.networks._activations import LINEAR, activate
-from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Layout, Wiring
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
-from neurodyn.networks._tables import table, unpack
+from neurodyn._native.jit import kernel
+from neurodyn._native.tables import table, unpack
+from neurodyn.networks._parts import Link
 from neurodyn.networks._wiring import Layout
-from neurodyn.networks.parts import Link
 
 LARGEST_RADIUS = 0.9999
 

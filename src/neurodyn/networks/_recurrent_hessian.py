@@ -17,11 +17,11 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
 from neurodyn.networks._activations import LINEAR, curvatures_at
+from neurodyn.networks._backpropagation import Tape
+from neurodyn.networks._network import Network
+from neurodyn.networks._parts import Layer, Link, Part
+from neurodyn.networks._sensitivities import Sensitivities
 from neurodyn.networks._wiring import Layout, Stage
-from neurodyn.networks.backpropagation import Tape
-from neurodyn.networks.network import Network
-from neurodyn.networks.parts import Layer, Link, Part
-from neurodyn.networks.sensitivities import Sensitivities
 
 _BLOCK_ENTRIES = 2**19
 _REMEDY = "Use hessian_product, or fewer weights or samples."

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
-from neurodyn._simd import LANES, padded, zero_arrays
-from neurodyn._simd.lanes import (
+from neurodyn._native.jit import kernel
+from neurodyn._native.lanes import (
+    LANES,
     Lanes,
     entry,
     gather,
@@ -18,9 +18,10 @@ from neurodyn._simd.lanes import (
     short_loop,
     store,
 )
+from neurodyn._native.tables import unpack
+from neurodyn._native.vectors import padded, zero_arrays
 from neurodyn.networks._passes import Frame, clear, output_share, scatter
 from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
-from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Layout, Wiring
 
 _PANEL = 8 * LANES  # this many columns of the old rows stay in the nearest cache

@@ -21,8 +21,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn._simd import LANES, padded
-from neurodyn.networks._tables import table
+from neurodyn._native.lanes import LANES
+from neurodyn._native.tables import table
+from neurodyn._native.vectors import padded
 from neurodyn.networks._wiring import Group, Layout
 
 BLOCK = 4  # rows that a product updates together

@@ -6,13 +6,12 @@
 from typing import Any, NamedTuple
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, PANEL, aligned_zeros
-from neurodyn._simd.lanes import lanes_at, panel_at, short_loop
-from neurodyn._simd.tiles import copy_rows, fill_row, read_tile, write_tile
+from neurodyn._native.jit import driver, kernel, subroutine
+from neurodyn._native.lanes import LANES, PANEL, lanes_at, panel_at, short_loop
+from neurodyn._native.tables import unpack
+from neurodyn._native.tiles import copy_rows, fill_row, read_tile, write_tile
+from neurodyn._native.vectors import aligned_zeros
 from neurodyn.networks._activations import curvature
-from neurodyn.networks._calls import driver
-from neurodyn.networks._tables import unpack
 from neurodyn.networks._tiled import forward_tile, weigh_stage
 from neurodyn.networks._wiring import Layout, Wiring
 

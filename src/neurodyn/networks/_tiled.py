@@ -1,12 +1,11 @@
 """A network at many independent points at once: its tables are tiles, with a row for each slot."""
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, PANEL
-from neurodyn._simd.lanes import lanes_at, panel_at, short_loop
-from neurodyn._simd.tiles import fill_row
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, PANEL, lanes_at, panel_at, short_loop
+from neurodyn._native.tables import unpack
+from neurodyn._native.tiles import fill_row
 from neurodyn.networks._activations import LINEAR, activate
-from neurodyn.networks._tables import unpack
 from neurodyn.networks._wiring import Wiring
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._memory import check_fits
-from neurodyn.networks.parts import BYTES_PER_ENTRY, Input, Layer, Link, Measured, Part, Residual
+from neurodyn.networks._parts import BYTES_PER_ENTRY, Input, Layer, Link, Measured, Part, Residual
 
 
 def check_description(layers: Sequence[Part], links: Sequence[Link], output: str) -> None:

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._simd import LANES, padded
+from neurodyn._native.lanes import LANES
+from neurodyn._native.tables import table
+from neurodyn._native.vectors import padded
 from neurodyn.networks._activations import ACTIVATIONS
-from neurodyn.networks._tables import table
+from neurodyn.networks._parts import Input, Layer, Link, Measured, Part, Residual
 from neurodyn.networks._validation import evaluation_order, sizes_of
-from neurodyn.networks.parts import Input, Layer, Link, Measured, Part, Residual
 
 
 class Stage(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from neurodyn._labels import is_labelled, reordered
+from neurodyn._signals.labels import is_labelled, reordered
 
 Names = list[str] | None
 

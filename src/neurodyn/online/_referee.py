@@ -3,7 +3,7 @@
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.online.memory import Memory
+from neurodyn._state import Memory
 
 # Errors over targets, in power. No filter gives 1, and the filter of another room gives 2.
 _SETTLED, _HARMFUL, _HOPELESS = 0.1, 2**0.5, 4.0

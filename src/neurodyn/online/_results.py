@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._labels import is_labelled, labelled_like
+from neurodyn._signals.labels import is_labelled, labelled_like
 
 
 class Trace(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import FLOAT64, Array, as_numbers, check_finite
-from neurodyn._labels import is_labelled
-from neurodyn.online.engine import LARGEST
+from neurodyn._signals.labels import is_labelled
+from neurodyn.online._engine import LARGEST
 
 LARGEST_SAMPLE = LARGEST / 1e4
 REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
-from neurodyn._simd.lanes import panel_at
-from neurodyn._simd.tiles import clip_tile
-from neurodyn.online.contracts import Model
-from neurodyn.online.engine import (
+from neurodyn._native.jit import kernel
+from neurodyn._native.lanes import panel_at
+from neurodyn._native.tiles import clip_tile
+from neurodyn._state import Memory
+from neurodyn.online._contracts import Model
+from neurodyn.online._engine import (
     BAD_INPUT,
     LARGEST,
     LEARNED,
@@ -20,8 +21,7 @@ from neurodyn.online.engine import (
     peek,
     peek_at_tile,
 )
-from neurodyn.online.memory import Memory
-from neurodyn.online.scaling import Scaling
+from neurodyn.online._scaling import Scaling
 
 WINDOW = 1024
 # The scaling is outgrown once a third of the last fifty or so samples fall outside it.

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._simd import PANEL
+from neurodyn._native.lanes import PANEL
+from neurodyn._state import Memory, load_memory
+from neurodyn.online._contracts import call_if_present
+from neurodyn.online._engine import STRAINED, Engine, build_engine
+from neurodyn.online._reuse import with_reuse
 from neurodyn.online._scaled import STRAIN_LIMIT, WINDOW, with_scaling, without_glitches
+from neurodyn.online._scaling import Scaling
 from neurodyn.online._setup import Setup
 from neurodyn.online._stream import ADAPTING, COUNTDOWN, REVIEW_DUE, Drivers, Stream
 from neurodyn.online._twins import twins_of
-from neurodyn.online.contracts import call_if_present
-from neurodyn.online.engine import STRAINED, Engine, build_engine
-from neurodyn.online.memory import Memory, load_memory
-from neurodyn.online.reuse import with_reuse
-from neurodyn.online.scaling import Scaling
 
 _NEVER = 2**62
 

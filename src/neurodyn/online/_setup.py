@@ -6,9 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, as_count, as_finite, as_real
-from neurodyn.online.contracts import Model, Rule
+from neurodyn.online._contracts import Model, Rule
+from neurodyn.online._scaling import Scaling
 from neurodyn.online.rules import RLS, Kalman, Normalized
-from neurodyn.online.scaling import Scaling
 
 _WIDEST_COVARIANCE = 2048
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._handles import contents, handle
-from neurodyn._jit import compiled, kernel, type_of, types
-from neurodyn._simd import dot
+from neurodyn._native.handles import contents, handle
+from neurodyn._native.jit import compiled, kernel, type_of, types
+from neurodyn._native.vectors import dot
 from neurodyn.online._samples import LARGEST_SAMPLE
 
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodyn._borrowing import OBJECT, borrow
 from neurodyn._checks import Array
-from neurodyn._handles import contents, handle
-from neurodyn._jit import array_type, compiled, kernel, type_of, types
-from neurodyn._simd import PANEL, copy, energy, reals
-from neurodyn._simd.tiles import new_tile, read_tile, write_tile
-from neurodyn.online.engine import LARGEST, LEARNED, STRAINED, learn, peek, peek_at_tile
+from neurodyn._native.borrow import OBJECT, borrow
+from neurodyn._native.handles import contents, handle
+from neurodyn._native.jit import array_type, compiled, kernel, type_of, types
+from neurodyn._native.lanes import PANEL, reals
+from neurodyn._native.tiles import new_tile, read_tile, write_tile
+from neurodyn._native.vectors import copy, energy
+from neurodyn.online._engine import LARGEST, LEARNED, STRAINED, learn, peek, peek_at_tile
 
 # Entries of `Stream.counts`. COUNTDOWN is the samples to learn before the learner's next review.
 SAMPLES, MISSING, ADAPTING, COUNTDOWN = range(4)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, specialize
-from neurodyn._simd.lanes import short_loop
-from neurodyn.online.contracts import call_if_present, optional
+from neurodyn._native.jit import kernel, specialize
+from neurodyn._native.lanes import short_loop
+from neurodyn.online._contracts import call_if_present, optional
 
 
 @optional

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from neurodyn.io.atomic import check_writable, replacing
+from neurodyn.io import check_writable, replacing
 
 
 def new_figure(rows: int = 1, columns: int = 1, *, share_x: bool = True) -> tuple[Figure, Any]:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import expm
 
-from neurodyn.io.problems.expressions import Expression
+from neurodyn.io.problems._expressions import Expression
 
 M = np.array([[1.0, 2.0], [0.5j, -3.0]])
 TS = np.array([0.25, 2.0])

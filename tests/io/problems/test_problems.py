@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.io import savemat
 
 from neurodyn.errors import SingularEquationError, SingularityWarning
-from neurodyn.io.problems import problem as problem_module
+from neurodyn.io.problems import _problem as problem_module
 from neurodyn.io.problems import read_problem
 from neurodyn.tracking import simulation
 from tests.tracking.simulation.examples import SOLUTIONS, VALUES

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel
-from neurodyn._simd import dot, multiply, squared
+from neurodyn._native.jit import kernel
+from neurodyn._native.vectors import dot, multiply, squared
+from neurodyn._state import Memory, memory_of
+from neurodyn.online._contracts import Layout, call_if_present, recover, repeat, update
 from neurodyn.online._twins import follow, must_part
-from neurodyn.online.contracts import Layout, call_if_present, recover, repeat, update
-from neurodyn.online.memory import Memory, memory_of
 
 _FEWEST_SAMPLES = 4  # a scale taken from fewer is too often far too small
 _VARIANCE_GROWTH = 4.0  # in one sample, so that a glitch is not taken for the column's size

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
 from neurodyn._memory import check_fits
-from neurodyn._simd import add_scaled, aligned_zeros, copy, dot, energy, padded, squared
-from neurodyn._simd.lanes import short_loop
-from neurodyn.online.contracts import Layout
-from neurodyn.online.memory import Memory
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import short_loop
+from neurodyn._native.vectors import add_scaled, aligned_zeros, copy, dot, energy, padded, squared
+from neurodyn._state import Memory
+from neurodyn.online._contracts import Layout
 from neurodyn.online.rules._columns import on_centred_columns
 from neurodyn.online.rules._factors import (
     absorb,

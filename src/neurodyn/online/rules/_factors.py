@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._jit import kernel, subroutine
-from neurodyn._simd import LANES, add_scaled, aligned_zeros, dot, padded, squared
-from neurodyn._simd.lanes import lanes_at, short_loop, total
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, lanes_at, short_loop, total
+from neurodyn._native.vectors import add_scaled, aligned_zeros, dot, padded, squared
 
 _SHORT = 6 * LANES
 

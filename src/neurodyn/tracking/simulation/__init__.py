@@ -4,14 +4,13 @@ To solve a moving equation, use a tracker. To see how a network, a scheme or an 
 behaves, state a `SylvesterProblem` and hand it to one of the functions here.
 """
 
-from neurodyn.tracking.simulation.baselines import gradient_network, solve_then_extrapolate
-from neurodyn.tracking.simulation.multistep import discrete
-from neurodyn.tracking.simulation.network import compare, continuous, right_hand_side
-from neurodyn.tracking.simulation.problem import SylvesterProblem
-from neurodyn.tracking.simulation.result import Simulation
-from neurodyn.tracking.simulation.schemes import SCHEMES, Scheme
-from neurodyn.zeroing.gains import PowerGain, TerminalGain
-from neurodyn.zeroing.noise import Noise
+from neurodyn.tracking.simulation._baselines import gradient_network, solve_then_extrapolate
+from neurodyn.tracking.simulation._multistep import discrete
+from neurodyn.tracking.simulation._network import compare, continuous, right_hand_side
+from neurodyn.tracking.simulation._problem import SylvesterProblem
+from neurodyn.tracking.simulation._result import Simulation
+from neurodyn.tracking.simulation._schemes import SCHEMES, Scheme
+from neurodyn.zeroing import Noise, PowerGain, TerminalGain
 
 __all__ = [
     "SCHEMES",

@@ -1,0 +1,1 @@
+"""Small dense linear algebra, for kernels and for Python."""

@@ -1,0 +1,195 @@
+"""Kernels on whole C-ordered matrices, real or complex."""
+
+import math
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import kernel, strict_routine, subroutine
+from neurodyn._native.lanes import reals, short_loop
+from neurodyn._native.vectors import add_scaled, copy_scaled, energy, squared
+
+PLAIN, ADJOINT = ord("N"), ord("C")
+ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
+_TRANSPOSED = ord("T")
+_TILE = 16
+# OpenBLAS neither packs nor threads a product up to this size, which at middling sizes is quicker
+# than two threads, so such products go in bands of rows.
+_UNPACKED, _NARROWEST_BAND = 100**3, 24
+_SMALLEST_LIBRARY_CALL = 12
+_SMALLEST_SUM, _LARGEST_SUM = 1e-280, 1e280
+
+_gemm, _gemv, _gesv = fortran("gemm"), fortran("gemv"), fortran("gesv")
+
+
+@subroutine
+def multiply(
+    out: Array, a: Array, b: Array, scale: float, keep: float, a_form: int, b_form: int
+) -> None:
+    """Set ``out = scale * a @ b + keep * out``, with each factor `PLAIN` or `ADJOINT`."""
+    m, n = out.shape
+    inner = a.shape[1] if a_form == PLAIN else a.shape[0]
+    if m * n * inner <= _SMALLEST_LIBRARY_CALL and a_form == PLAIN and b_form == PLAIN:
+        _multiply_tiny(out, a, b, scale, keep)
+    elif n == 1 and a_form == PLAIN and b_form == PLAIN:
+        _gemv(_TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
+    else:
+        band = m
+        if a_form == PLAIN and _NARROWEST_BAND * n * inner <= _UNPACKED < m * n * inner:
+            band = _UNPACKED // (n * inner) // 8 * 8
+        for top in range(0, m, band):
+            rows, left, target = min(band, m - top), a[top:], out[top:]
+            _gemm(
+                b_form,
+                a_form,
+                n,
+                rows,
+                inner,
+                scale,
+                b,
+                b.shape[1],
+                left,
+                a.shape[1],
+                keep,
+                target,
+                n,
+            )
+
+
+@subroutine
+def _multiply_tiny(out: Array, a: Array, b: Array, scale: float, keep: float) -> None:
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            total = a[i, 0] * b[0, j]
+            for k in range(1, len(b)):
+                short_loop()
+                total += a[i, k] * b[k, j]
+            out[i, j] = scale * total + keep * out[i, j] if keep else scale * total
+
+
+@kernel
+def apply_flattened(out: Array, matrix: Array, vector: Array) -> None:
+    """Set ``out = matrix @ vector``, with `out` and `vector` taken as flat."""
+    n = len(matrix)
+    _gemv(_TRANSPOSED, n, n, 1.0, matrix, n, vector, 1, 0.0, out, 1)
+
+
+@kernel
+def product(out: Array, a: Array, b: Array) -> None:
+    """Set ``out = a @ b``."""
+    multiply(out, a, b, 1.0, 0.0, PLAIN, PLAIN)
+
+
+@kernel
+def add_product(out: Array, a: Array, b: Array, scale: float) -> None:
+    """Add ``scale * a @ b`` to `out`."""
+    multiply(out, a, b, scale, 1.0, PLAIN, PLAIN)
+
+
+@kernel
+def divide_right(numerator: Array, divisor: Array, pivots: Array) -> bool:
+    """Replace `numerator` by ``numerator @ inv(divisor)``, spoiling `divisor`; False if singular.
+
+    `pivots` is int32 scratch, one longer than `divisor`.
+    """
+    n = len(divisor)
+    _gesv(n, len(numerator), divisor, n, pivots, numerator, n, pivots[n:])
+    return pivots[n] == 0
+
+
+@subroutine
+def assign(out: Array, source: Array, scale: float) -> None:
+    """Fill `out` with `scale` times the leading entries of `source`."""
+    copy_scaled(reals(out), scale, reals(source), len(reals(out)))
+
+
+@subroutine
+def add(out: Array, source: Array, scale: float) -> None:
+    """Add ``scale * source`` to `out`."""
+    add_scaled(reals(out), scale, reals(source), len(reals(out)))
+
+
+@subroutine
+def add_adjoint(a: Array, scale: float) -> None:
+    """Replace `a` by ``scale * (a + aᴴ)``, which is exactly Hermitian."""
+    n = len(a)
+    for top in range(0, n, _TILE):  # tiles keep the transposed reads in cache
+        for left in range(top, n, _TILE):
+            for i in range(top, min(top + _TILE, n)):
+                for j in range(max(left, i), min(left + _TILE, n)):
+                    short_loop()
+                    value = scale * (a[i, j] + np.conj(a[j, i]))
+                    a[j, i] = np.conj(value)
+                    a[i, j] = value
+
+
+@subroutine
+def is_hermitian(a: Array, size: float, tolerance: float) -> bool:
+    """Say whether ``‖a − aᴴ‖ <= tolerance * size``, roughly."""
+    n, unit, total = len(a), reciprocal(size), 0.0
+    for top in range(0, n, _TILE):
+        for left in range(top, n, _TILE):
+            for i in range(top, min(top + _TILE, n)):
+                for j in range(left, min(left + _TILE, n)):
+                    short_loop()
+                    total += squared((a[i, j] - np.conj(a[j, i])) * unit)
+    return total <= tolerance * tolerance
+
+
+@subroutine
+def assign_adjoint(out: Array, source: Array) -> None:
+    """Set ``out = sourceᴴ``."""
+    for i in range(np.uint64(out.shape[0])):
+        for j in range(np.uint64(out.shape[1])):
+            out[i, j] = np.conj(source[j, i])
+
+
+@kernel
+def add_identity(a: Array, scale: float) -> None:
+    """Add ``scale * I`` to `a`."""
+    for i in range(len(a)):
+        a[i, i] += scale
+
+
+@kernel
+def reciprocal(size: float) -> float:
+    """Return ``1 / size``, or 1 for a size that is too small to divide by."""
+    return 1.0 / size if size > 1e-300 else 1.0
+
+
+@subroutine
+def norm(a: Array) -> float:
+    """Return the Frobenius norm, at any scale; it is finite only if every entry is."""
+    values = reals(a)
+    total = energy(values, len(values))
+    return math.sqrt(total) if _SMALLEST_SUM < total < _LARGEST_SUM else _rescaled(values, total)
+
+
+@strict_routine
+def _rescaled(values: Array, plain_sum: float) -> float:
+    total, unit = 0.0, 2.0**600 if plain_sum < 1.0 else 2.0**-600
+    for value in values:
+        short_loop()
+        total += (value * unit) * (value * unit)
+    return math.sqrt(total) / unit
+
+
+@kernel
+def squared_distance(a: Array, b: Array, unit: float) -> float:
+    """Return ``‖unit * (a − b)‖²``."""
+    first, second, total = reals(a), reals(b), 0.0
+    for i in range(np.uint64(len(first))):
+        total += squared((first[i] - second[i]) * unit)
+    return total
+
+
+@subroutine
+def cosine(a: Array, b: Array) -> float:
+    """Return the cosine of the angle between two matrices, or 0 if either is zero."""
+    first, second, total = reals(a), reals(b), 0.0
+    a_unit, b_unit = reciprocal(norm(a)), reciprocal(norm(b))
+    for i in range(len(first)):
+        short_loop()
+        total += (first[i] * a_unit) * (second[i] * b_unit)
+    return total

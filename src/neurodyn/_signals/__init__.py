@@ -1,0 +1,1 @@
+"""Signals as users give them: shapes, pandas labels, scales and time grids."""

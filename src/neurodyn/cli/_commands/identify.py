@@ -1,0 +1,101 @@
+"""``neurodyn identify``: a simulation model from recordings."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+
+def command(
+    files: Annotated[list[str], typer.Argument(help="Tables of samples, one for each experiment.")],
+    inputs: Annotated[
+        list[str] | None, Option("--input", help="Input columns. Default: u, u1, u2...")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None, Option("--output", help="Output columns. Default: y, y1, y2...")
+    ] = None,
+    time: Annotated[str | None, Option(help="The time column. Default: found by name.")] = None,
+    test: Annotated[
+        list[str] | None, Option(help="A table to score the model on; it steers nothing.")
+    ] = None,
+    init: Annotated[
+        int, Option(min=0, help="Samples of a scored table that set the state, unscored.")
+    ] = 50,
+    out: Annotated[Path | None, Option(help="Save the model here, such as plant.npz.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the simulation beside the data.")] = None,
+    residual_plot: Annotated[Path | None, Option(help="Draw the tests of the residuals.")] = None,
+    structure: Annotated[str | None, Option(help="linear, state-space, narx or block.")] = None,
+    order: Annotated[int | None, Option(help="The number of states.")] = None,
+    hidden: Annotated[int | None, Option(help="The number of tanh units.")] = None,
+    delay: Annotated[
+        list[int] | None, Option(help="Dead time in samples: once, or once for each input.")
+    ] = None,
+    weight_decay: Annotated[float | None, Option(help="The penalty on hidden weights.")] = None,
+    members: Annotated[int | None, Option(help="The most fits to average.")] = None,
+    time_budget: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
+    sample_time: Annotated[float | None, Option(help="Default: from the time column.")] = None,
+    workers: Annotated[
+        str | None, Option(help="A number of cores, or a Dask scheduler's address. Default: all.")
+    ] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same model.")] = 0,
+) -> None:
+    """Find a model that simulates a plant, from recordings of its inputs and outputs.
+
+    Whatever is not given is chosen on samples held back from FILES. Ctrl-C keeps the best so far.
+    """
+    from neurodyn import io
+    from neurodyn.cli._progress import progress
+    from neurodyn.identification import compare, identify
+    from neurodyn.io import choose_columns, common_sample_time, read_recording
+
+    sources = [*files, *(test or [])]
+    io.check_outputs([out, plot, residual_plot], inputs=sources)
+    if plot or residual_plot:
+        from neurodyn.plots.canvas import check_figure_path, save_figure
+
+        for path in filter(None, [plot, residual_plot]):
+            check_figure_path(path)
+    tables = {source: io.read_table(source) for source in sources}
+    columns = choose_columns(tables[files[0]], inputs, outputs, time)
+    recordings = {name: read_recording(table, *columns, time) for name, table in tables.items()}
+    step = common_sample_time({name: each.sample_time for name, each in recordings.items()})
+    for name in test or []:
+        if len(recordings[name].u) <= init:
+            raise ValueError(f"{name} has no samples after the first {init}; lower --init.")
+    first = recordings[files[0]]
+    named = [
+        recordings[name]._replace(inputs=first.inputs, outputs=first.outputs) for name in files
+    ]
+    u, y = map(list, zip(*(each.frames() for each in named), strict=True))
+
+    with progress("Identifying", 1.0) as report:
+        model = identify(
+            u if len(u) > 1 else u[0],
+            y if len(y) > 1 else y[0],
+            seed=seed,
+            structure=structure,
+            order=order,
+            hidden=hidden,
+            delay=delay[0] if delay and len(delay) == 1 else delay or None,
+            weight_decay=weight_decay,
+            members=members,
+            time_budget=time_budget,
+            sample_time=step if sample_time is None else sample_time,
+            workers=workers,
+            progress=report,
+        )
+    # The model is safe on disk before a test record has the chance to blow it up.
+    if out:
+        io.save(model, out)
+    print(model.summary() + (f"\n\nSaved to {out}." if out else ""))
+    for name in test or []:
+        comparison = compare(model, recordings[name].u, recordings[name].y, n_init=init)
+        print(f"\nFree run on {name}:\n{comparison.summary()}")
+    shown = recordings[(test or files)[0]]
+    if plot:
+        n_init = init if test else min(init, len(shown.u) // 2)
+        save_figure(model.plot_comparison(shown.u, shown.y, n_init=n_init), plot)
+    if residual_plot:
+        lags = max(1, min(25, len(shown.u) // 8))
+        save_figure(model.plot_residuals(shown.u, shown.y, lags=lags), residual_plot)

@@ -1,0 +1,226 @@
+"""`identify`: from recordings to a simulation model, with every choice made from the data."""
+
+import dataclasses
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import Array, as_choice, as_count, as_real
+from neurodyn._parallel import Workers
+from neurodyn.errors import warn_caller
+from neurodyn.identification._channels import Channels, Wiring
+from neurodyn.identification._delays import estimate_delays
+from neurodyn.identification._ensemble import team_error, without_strays
+from neurodyn.identification._members import Handover, Member, finish_member
+from neurodyn.identification._model import FittedModel
+from neurodyn.identification._proposals import STRUCTURES, Choices
+from neurodyn.identification._records import (
+    Record,
+    as_records,
+    channel_names,
+    count_samples,
+    experiments,
+    sample_time_of,
+)
+from neurodyn.identification._report import Report
+from neurodyn.identification._search import Search
+from neurodyn.identification._splits import Split, without_gaps
+from neurodyn.identification._trials import Candidate
+
+LEAST_SAMPLES = 40
+MOST_CHANNELS = 64
+_MOST_STATES = 100
+_MOST_UNITS = 100
+_MOST_MEMBERS = 64
+_SAMPLES_PER_CHANNEL = 10
+_WHITENING_SAMPLES = 32_000
+_OBSERVER_SAMPLES = 4000
+
+
+def identify(
+    u: Any,
+    y: Any,
+    *,
+    seed: int = 0,
+    structure: str | None = None,
+    order: int | None = None,
+    hidden: int | None = None,
+    delay: int | Sequence[int] | None = None,
+    weight_decay: float | None = None,
+    members: int | None = None,
+    time_budget: float | None = None,
+    sample_time: float | None = None,
+    workers: int | str | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> FittedModel:
+    """Return a model that simulates the plant which turned the inputs `u` into the outputs `y`.
+
+    A linear model is found first. State-space, NARX and filter-nonlinearity-filter networks then
+    race from it, trained on free-run error and judged on samples held back from these data. The
+    linear model is returned if none beats it. Ctrl-C stops the search and keeps the best so far.
+
+    Parameters
+    ----------
+    u, y : array_like, shape (samples,) or (samples, channels)
+        A list holds separate experiments. NaN in `y` is a missing sample. pandas objects give the
+        model their names, and the spacing of an index of times or floats.
+    seed : int
+        The same seed gives the same model, unless `time_budget` cuts the search short.
+    structure : {"linear", "state-space", "narx", "block"}, optional
+        Try this one only.
+    order : int, optional
+        The number of states; for NARX, of lags; for "block", of states in the larger filter.
+    hidden : int, optional
+        The number of tanh units.
+    delay : int or sequence of int, optional
+        The dead time of each input, in samples. Zero allows direct feedthrough; 1 rules it out.
+    weight_decay : float, optional
+        The precision of a normal prior on the hidden units' weights, for standardised data.
+    members : int, optional
+        The most fits to average.
+    time_budget : float, optional
+        Seconds after which to return the best model so far.
+    sample_time : float, optional
+    workers : int or str, optional
+        How many cores to use (default: all), or the address of a Dask scheduler.
+    progress : callable, optional
+        Called now and then with the share of the work that is done.
+
+    Examples
+    --------
+    >>> u = np.random.default_rng(0).standard_normal(1000)
+    >>> y = np.tanh(np.convolve(u, [0, 1, 0.5])[:1000])
+    >>> model = identify(u, y, structure="block", order=2, hidden=2, weight_decay=1.0)
+    >>> model.simulate([1, 1, 1]).round(2) + 0
+    array([0.  , 0.76, 0.91])
+    """
+    started = time.time()
+    choices = Choices(
+        None if structure is None else as_choice(structure, "structure", STRUCTURES),
+        None if order is None else as_count(order, "order", at_most=_MOST_STATES),
+        None if hidden is None else as_count(hidden, "hidden", at_least=0, at_most=_MOST_UNITS),
+        None if weight_decay is None else as_real(weight_decay, "weight_decay", at_least=0),
+        None if members is None else as_count(members, "members", at_most=_MOST_MEMBERS),
+    )
+    seed = as_count(seed, "seed", at_least=0)
+    budget = math.inf if time_budget is None else as_real(time_budget, "time_budget", above=0)
+    records = as_records(u, y)
+    if sample_time is None:
+        sample_time = sample_time_of(experiments(u, "u") | experiments(y, "y"))
+    else:
+        sample_time = as_real(sample_time, "sample_time", above=0)
+    wiring = _wire(records, u, y, delay)
+    prepared = [each for each in map(wiring.prepare, records) if np.isfinite(each.y).any()]
+    _check_enough(prepared, wiring, choices.order or 1)
+    for note in wiring.notes():
+        warn_caller(note)
+
+    n_missing = sum(int(np.isnan(each.y).sum()) for each in records)
+    counts = count_samples(records), len(records), n_missing
+    flat = np.ndim(next(iter(experiments(y, "y").values()))) == 1
+
+    def model_of(team: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
+        chosen, errors = tuple(e.attempt for e in team), (team_error(team), search.baseline.error)
+        drifts = search.split.drift is not None
+        report = Report(tuple(search.arena.attempts), chosen, *errors, *counts, stop, drifts)
+        fitted = _members(team, search.split, wiring, pool, choices.members)
+        return FittedModel(wiring, fitted, flat, sample_time, report, baseline)
+
+    def best_so_far(stop: str) -> FittedModel:
+        team, linear = search.team(), model_of([search.baseline], None, stop)
+        return linear if team[0].is_linear else model_of(team, linear, stop)
+
+    with Workers(workers) as pool:
+        search = Search(prepared, choices, seed, pool, progress or (lambda _: None))
+        try:
+            search.run(started, budget)
+            return best_so_far("the time budget" if search.arena.ran_late else "")
+        except KeyboardInterrupt:
+            if not search.has_model:
+                raise
+            warnings.warn("Interrupted: this is the best model found so far.", stacklevel=2)
+            return best_so_far("an interruption")
+
+
+def _wire(records: Sequence[Record], u: Any, y: Any, delay: Any) -> Wiring:
+    n_inputs, n_outputs = (each.shape[1] for each in records[0])
+    if max(n_inputs, n_outputs) > MOST_CHANNELS:
+        raise ValueError(
+            f"u has {n_inputs} channels and y has {n_outputs}, but the limit is {MOST_CHANNELS}. "
+            "Are they transposed? Samples go along the first axis."
+        )
+    names = channel_names(u, "u", n_inputs), channel_names(y, "y", n_outputs)
+    _check_measured(records, names[1], LEAST_SAMPLES)
+    inputs = Channels.of([each.u for each in records], names[0])
+    outputs = Channels.of([each.y for each in records], names[1])
+    if outputs.constant.any():
+        name = outputs.names[outputs.constant.argmax()]
+        raise ValueError(f"The output {name} is constant, so there is nothing to identify.")
+    if inputs.constant.all():
+        raise ValueError(
+            "Every input is constant, so its effect cannot be told. For a step response, include "
+            "some samples from before the step."
+        )
+    wiring = Wiring.of(records, inputs, outputs)
+    delays = np.zeros(n_inputs, dtype=np.int64)
+    if delay is None:
+        delays[wiring.used] = estimate_delays(
+            [without_gaps(wiring.prepare(e)) for e in _longer(records)]
+        )
+    else:
+        delays[wiring.used] = _as_delays(delay, n_inputs, records)[wiring.used]
+    return dataclasses.replace(wiring, delays=delays)
+
+
+def _longer(records: Sequence[Record]) -> list[Record]:
+    """Leave out experiments so short that they would hide a dead time from the others."""
+    longest = max(len(each.u) for each in records)
+    return [each for each in records if 4 * len(each.u) >= longest]
+
+
+def _as_delays(delay: Any, n_inputs: int, records: Sequence[Record]) -> Array:
+    given = list(delay) if np.iterable(delay) else [delay] * n_inputs
+    if len(given) != n_inputs:
+        raise ValueError(f"delay has {len(given)} entries, but there are {n_inputs} inputs.")
+    longest = max(len(each.u) for each in records)
+    return np.array([as_count(each, "delay", at_least=0, at_most=longest) for each in given])
+
+
+def _check_enough(records: Sequence[Record], wiring: Wiring, order: int) -> None:
+    names = wiring.outputs.names
+    _check_measured(
+        records, names, max(LEAST_SAMPLES, _SAMPLES_PER_CHANNEL * (len(wiring.used) + order))
+    )
+    longest, needed = max(len(each.u) for each in records), 2 * order + 8
+    if not any((np.isfinite(each.y).sum(axis=0) > 1).any() for each in records):
+        raise ValueError("Too few samples: no experiment has more than one measured output.")
+    if longest < needed:
+        raise ValueError(
+            f"Too few samples: the longest of {len(records)} experiments has {longest}, and "
+            f"{needed} are needed. A list holds separate experiments; give one as an array."
+        )
+
+
+def _check_measured(records: Sequence[Record], names: Sequence[str], needed: int) -> None:
+    counts = sum((np.isfinite(each.y).sum(axis=0) for each in records), np.zeros(len(names), int))
+    if counts.min() < needed:
+        raise ValueError(
+            f"Too few samples: the output {names[int(counts.argmin())]} has {counts.min()} usable "
+            f"ones, and at least {needed} are needed."
+        )
+
+
+def _members(
+    team: Sequence[Candidate], split: Split, wiring: Wiring, pool: Workers, most: int | None
+) -> tuple[Member, ...]:
+    rest = wiring.inputs.standardise(wiring.rest_input)[wiring.used]
+    stretches = split.leading(min(team[0].n_samples, _WHITENING_SAMPLES))
+    observed = split.leading(min(team[0].n_samples, _OBSERVER_SAMPLES))
+    if split.is_unstable:  # its pieces are too short to show whether an observer is stable
+        observed = [split.records[0].part(0, _OBSERVER_SAMPLES)]
+    jobs = [Handover(f, stretches, observed, e.error**2, rest) for e in team for f in e.fits]
+    return without_strays(list(pool.map(finish_member, jobs[:most])), stretches[0].u)

@@ -1,0 +1,95 @@
+"""The account of a search: what was tried, and what was chosen."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from neurodyn.identification._channels import Wiring
+from neurodyn.identification._trials import Attempt
+
+_TITLES = {
+    "linear": "linear state space",
+    "state-space": "state-space network",
+    "narx": "NARX network",
+    "block": "filter-nonlinearity-filter",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What a search did. Errors are root mean squares over the outputs' standard deviations.
+
+    Attributes
+    ----------
+    attempts : tuple of Attempt
+        Every training run, in order.
+    chosen : tuple of Attempt
+        The candidates whose mean is the model.
+    held_back_error, linear_error : float
+        Of the model and of the linear baseline, before the held-back samples joined the training.
+    n_samples, n_experiments, n_missing : int
+    stopped_by : str
+        "the time budget" or "an interruption" if the search was cut short, and else empty.
+    drifts : bool
+        Whether the outputs drift for no cause among the inputs. All errors then leave that out.
+    """
+
+    attempts: tuple[Attempt, ...]
+    chosen: tuple[Attempt, ...]
+    held_back_error: float
+    linear_error: float
+    n_samples: int
+    n_experiments: int
+    n_missing: int
+    stopped_by: str
+    drifts: bool = False
+
+    def describe(self, wiring: Wiring, n_members: int, sample_time: float | None) -> str:
+        """Return the account as text."""
+        inputs, outputs = wiring.inputs.names, wiring.outputs.names
+        # One output's errors read best in its own units.
+        unit = float(wiring.outputs.scale[0]) if len(outputs) == 1 else 1.0
+        measure = "RMSE" if len(outputs) == 1 else "RMSE/spread"
+        data = f"{self.n_samples:,} samples"
+        data += f" in {self.n_experiments} experiments" if self.n_experiments > 1 else ""
+        data += f", sample time {sample_time:.6g}" if sample_time else ""
+        data += f", {self.n_missing:,} outputs missing" if self.n_missing else ""
+        kinds = "; ".join(dict.fromkeys(map(_phrase, self.chosen)))
+        lines = [
+            f"Model of {', '.join(outputs)} from {', '.join(inputs)} ({data})",
+            f"Chosen: {f'mean of {n_members} fits: ' if n_members > 1 else ''}{kinds}",
+            f"Held-back free-run {measure}: {self.held_back_error * unit:.4g} "
+            f"(linear baseline {self.linear_error * unit:.4g})",
+        ]
+        if wiring.delays.any():
+            delays = ", ".join(f"{inputs[k]} {wiring.delays[k]}" for k in wiring.used)
+            lines.append(f"Dead time in samples: {delays}")
+        lines += wiring.notes()
+        if self.drifts:
+            lines.append("The outputs drift for a cause that is not among the inputs.")
+            lines.append("The fit looks past the drift, and these errors leave it out.")
+        if self.stopped_by:
+            lines.append(f"The search was cut short by {self.stopped_by}.")
+        return "\n".join([*lines, "", *self._table(unit, measure)])
+
+    def _table(self, unit: float, measure: str) -> list[str]:
+        row = "{:<28}{:>5}{:>8}{:>8}{:>9}{:>10}  {}".format
+        lines = [
+            row("Best of each structure", "runs", "states", "units", "decay", "samples", measure)
+        ]
+        for structure, title in _TITLES.items():
+            if runs := [each for each in self.attempts if each.structure == structure]:
+                best = _best(runs)
+                sizes = (best.order, best.hidden, f"{best.weight_decay:.3g}", f"{best.samples:,}")
+                lines.append(row(title, len(runs), *sizes, f"{best.held_back_error * unit:.4g}"))
+        return lines
+
+
+def _best(runs: Sequence[Attempt]) -> Attempt:
+    """Return the best of the runs that were judged on the most samples."""
+    return min(runs, key=lambda each: (-each.samples, each.held_back_error))
+
+
+def _phrase(attempt: Attempt) -> str:
+    units = f" and {attempt.hidden} tanh units" if attempt.hidden else ""
+    plural = "s" * (attempt.order > 1)
+    return f"{_TITLES[attempt.structure]} with {attempt.order} state{plural}{units}"

@@ -1,0 +1,217 @@
+"""The one way out for tables: whole or a chunk at a time, and never half written."""
+
+import contextlib
+import itertools
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array
+from neurodyn.io._arrays import write_arrays, write_wave
+from neurodyn.io._atomic import replacing
+from neurodyn.io._names import distinct, numbered
+from neurodyn.io._numerals import format_plain
+from neurodyn.io._paths import STANDARD_STREAM, FilePath, check_suffix, suffix_of
+
+Columns = Mapping[str, ArrayLike]
+
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".dat": " ", ".txt": " ", "": ","}
+
+_CELLS_AT_ONCE = 2**16
+_PLAIN = {"f": np.float64, "b": np.int64, "i": np.int64, "u": np.uint64}
+_NEEDS_QUOTES = re.compile(r'[,;|"#% ]|^$')
+
+
+def check_table_path(path: FilePath | None) -> None:
+    """Raise ValueError unless `path` is None or names a format in which tables can be written."""
+    if path is not None:
+        check_suffix(path, [*DELIMITERS, ".npz", ".npy", ".mat", ".wav"], "a table")
+
+
+def write_table(path: FilePath, columns: Columns, *, rate: int | None = None) -> None:
+    """Write a table in the format that the suffix of `path` names, replacing any old file whole.
+
+    Parameters
+    ----------
+    path : str or path
+        Ending in .csv, .tsv, .dat, .txt, .npz, .npy, .mat or .wav; or ``"-"``, for CSV on standard
+        output. Text keeps every digit, and its names cannot act as spreadsheet formulas.
+    columns : dict of array_like
+        Numbers, dates or strings, all of one length. A value ``u`` of shape (rows, k) gives the
+        columns ``u1`` to ``uk``.
+    rate : int, optional
+        Samples a second, for a WAV file.
+    """
+    if suffix_of(path) in DELIMITERS:
+        with table_writer(path) as write:
+            write(columns)
+    else:
+        check_table_path(path)
+        _check_rate(path, rate)
+        _write_stored(path, _as_stored(path, columns), rate)
+
+
+@contextlib.contextmanager
+def table_writer(
+    path: FilePath | None, *, rate: int | None = None
+) -> Iterator[Callable[[Columns], None]]:
+    """Yield a function that appends rows to the table that `write_table` would write.
+
+    The file appears only if the block ends without an error. If `path` is None, rows are dropped.
+    """
+    check_table_path(path)
+    if path is None:
+        yield lambda columns: None
+    elif os.fspath(path) == STANDARD_STREAM:
+        yield _TextWriter(sys.stdout, ",").write
+    elif (suffix := suffix_of(path)) in DELIMITERS:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            yield _TextWriter(file, DELIMITERS[suffix]).write
+    else:
+        _check_rate(path, rate)
+        # These formats begin with their length, so the rows wait on disk until it is known.
+        with tempfile.TemporaryFile(dir=Path(path).parent) as file:
+            spool = _Spool(file, path, rate)
+            yield spool.write
+            spool.finish()
+
+
+def write_rows(file: IO[str], columns: list[Array], delimiter: str) -> None:
+    """Write columns as lines of text, with the shortest digits that read back exactly."""
+    # An empty first cell could make an empty row, and between spaces it would vanish.
+    gaps = ["nan", *["nan" * (delimiter == " ")] * (len(columns) - 1)]
+    kinds = itertools.groupby(range(len(columns)), lambda k: _PLAIN.get(columns[k].dtype.kind))
+    runs = [(dtype, list(positions)) for dtype, positions in kinds]
+    size = max(1, _CELLS_AT_ONCE // len(columns))
+    for start in range(0, len(columns[0]), size):
+        texts = []
+        for dtype, positions in runs:
+            parts = [columns[k][start : start + size] for k in positions]
+            if dtype:
+                rows = np.ascontiguousarray(np.array(parts, dtype).T)
+                texts.append(format_plain(rows, delimiter, [gaps[k] for k in positions]))
+            else:
+                texts += ["\n".join(_cells(part)) + "\n" for part in parts]
+        if len(texts) > 1:
+            lines = zip(*(text[:-1].split("\n") for text in texts), strict=True)
+            texts = ["\n".join(map(delimiter.join, lines)) + "\n"]
+        file.write(texts[0])
+
+
+class _TextWriter:
+    def __init__(self, file: IO[str], delimiter: str) -> None:
+        self._file, self._delimiter = file, delimiter
+        self._names: tuple[str, ...] | None = None
+
+    def write(self, columns: Columns) -> None:
+        flat = _flatten(_as_arrays(columns))
+        if self._names is None:
+            self._names = tuple(flat)
+            self._file.write(self._delimiter.join(map(_harmless, flat)) + "\n")
+        _check_same(self._names, tuple(flat))
+        write_rows(self._file, list(flat.values()), self._delimiter)
+        self._file.flush()
+
+
+class _Spool:
+    def __init__(self, file: IO[bytes], path: FilePath, rate: int | None) -> None:
+        self._file, self._path, self._rate = file, path, rate
+        self._row: np.dtype[Any] | None = None
+
+    def write(self, columns: Columns) -> None:
+        arrays = _as_stored(self._path, columns)
+        if self._row is None:
+            self._row = np.dtype([(name, a.dtype, a.shape[1:]) for name, a in arrays.items()])
+        _check_same(self._row.names or (), tuple(arrays))
+        rows = np.empty(len(next(iter(arrays.values()))), self._row)
+        for name, array in arrays.items():
+            np.copyto(rows[name], array, casting="safe")
+        self._file.write(rows.view(np.uint8).data)
+
+    def finish(self) -> None:
+        if self._row is None:
+            raise ValueError(f"There are no rows to write to {self._path}.")
+        self._file.flush()
+        rows = (
+            np.memmap(self._file, self._row, "r") if self._file.tell() else np.empty(0, self._row)
+        )
+        _write_stored(self._path, {name: rows[name] for name in self._row.names or ()}, self._rate)
+
+
+def _check_rate(path: FilePath, rate: int | None) -> None:
+    if suffix_of(path) == ".wav" and not rate:
+        raise ValueError(f"Cannot write {path}: only a WAV input gives the sampling rate.")
+
+
+def _as_stored(path: FilePath, columns: Columns) -> dict[str, Array]:
+    """Return the variables of a binary file; .npy and WAV hold all columns in one."""
+    arrays, suffix = _as_arrays(columns), suffix_of(path)
+    if suffix not in {".npy", ".wav"}:
+        return arrays
+    flat = _flatten(arrays)
+    for name, column in flat.items():
+        if column.dtype.kind not in ("biuf" if suffix == ".wav" else "biufc"):
+            raise ValueError(f"{path} cannot hold the column {name}; write a .csv file.")
+    dtype = np.float32 if suffix == ".wav" else None
+    return {"table": np.stack(list(flat.values()), axis=1, dtype=dtype)}
+
+
+def _write_stored(path: FilePath, arrays: Mapping[str, Array], rate: int | None) -> None:
+    if rate and suffix_of(path) == ".wav":
+        write_wave(path, rate, arrays["table"])
+    else:
+        write_arrays(path, arrays)
+
+
+def _as_arrays(columns: Columns) -> dict[str, Array]:
+    arrays = {str(name): np.asarray(value) for name, value in columns.items()}
+    shapes = {name: array.shape for name, array in arrays.items()}
+    if len({shape[:1] for shape in shapes.values()}) != 1 or not all(
+        len(shape) in {1, 2} for shape in shapes.values()
+    ):
+        raise ValueError(f"A table needs columns of one length, but their shapes are {shapes}.")
+    return {name: a.astype(str) if a.dtype.kind == "O" else a for name, a in arrays.items()}
+
+
+def _flatten(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    names, columns = [], []
+    for name, array in arrays.items():
+        parts = [array] if array.ndim == 1 else list(array.T)
+        names += numbered(name, len(parts))
+        columns += parts
+    return dict(zip(distinct(names), columns, strict=True))
+
+
+def _check_same(first: tuple[str, ...], now: tuple[str, ...]) -> None:
+    if now != first:
+        raise ValueError(f"The columns of a table changed from {first} to {now}.")
+
+
+def _cells(column: Array) -> list[str]:
+    kind = column.dtype.kind
+    if kind == "M":
+        exact = (
+            unit for unit in ["D", "s", "ms"] if (column == column.astype(f"M8[{unit}]")).all()
+        )
+        return np.datetime_as_string(column, unit=next(exact, None)).tolist()  # type: ignore[arg-type]
+    if kind == "c":
+        parts = np.stack([column.real, column.imag], axis=1, dtype=float)
+        return (
+            format_plain(parts, "+", ["nan", "nan"]).replace("+-", "-").replace("\n", "j ").split()
+        )
+    return [_harmless(text) for text in column.astype(str).tolist()]
+
+
+def _harmless(text: str) -> str:
+    """Return `text` as one cell that a spreadsheet will show, and not evaluate."""
+    text = " ".join(text.split())
+    # A spreadsheet that expects semicolons would begin a new cell after one, quotes or no quotes.
+    text = re.sub(r'(^|;)(?=[\s"]*[-=+@])', r"\1'", text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

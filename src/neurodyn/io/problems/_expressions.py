@@ -1,0 +1,152 @@
+"""Matrix expressions, in Python's notation but never run as Python.
+
+The text is only parsed. Each node of its tree is then matched against the tables of
+`operations`, and anything else is refused.
+"""
+
+import ast
+import difflib
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.io.problems._operations import FUNCTIONS, OPERATORS, TRANSPOSES, blocks
+
+_LONGEST = 100_000
+
+Scope = Mapping[str, Array]
+_Term = Callable[[Scope], Array]
+
+
+class Expression:
+    """A formula, a number, or a matrix of them as a list of rows; a flat list is a column.
+
+    Attributes
+    ----------
+    names : list of str
+        The names that it uses, in order of first appearance.
+
+    Examples
+    --------
+    >>> Expression([["2 * t", 0], [1, "t^2"]], "A")({"t": np.array([[3.0]])})
+    array([[6., 0.],
+           [1., 9.]])
+    """
+
+    def __init__(self, source: object, where: str) -> None:
+        self.where = where
+        self.names: list[str] = []
+        try:
+            self._term = self._read(source)
+        except (RecursionError, MemoryError):
+            raise ValueError(f"{where} is nested too deeply; name some of its parts.") from None
+
+    def __call__(self, scope: Scope) -> Array:
+        """Return the value, given those of `names`. It may hold NaN or infinity."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._term(scope)
+        except RecursionError:
+            raise ValueError(
+                f"{self.where} is nested too deeply; name some of its parts."
+            ) from None
+        except ValueError as error:
+            raise ValueError(f"{self.where}: {str(error).rstrip('. ')}.") from None
+
+    def _read(self, source: object) -> _Term:
+        if isinstance(source, list):
+            rows = [row if isinstance(row, list) else [row] for row in source]
+            if len({len(row) for row in rows}) == 1 and rows[0] and all(map(_all_numbers, rows)):
+                return self._constant(rows)
+            return self._matrix([[self._read(entry) for entry in row] for row in rows])
+        if _all_numbers([source]):
+            return self._constant([[source]])
+        if not isinstance(source, str):
+            raise ValueError(f"{self.where} must hold numbers and formulas, not {source!r}.")
+        if len(source) > _LONGEST:
+            raise ValueError(f"{self.where} is longer than {_LONGEST:,} characters.")
+        text = " ".join(source.replace("^", "**").split())
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(text, mode="eval")
+        except (SyntaxError, ValueError):
+            raise ValueError(f"{self.where}: {_shortened(source)} is not a formula.") from None
+        return self._translate(tree.body)
+
+    def _translate(self, node: ast.expr) -> _Term:
+        match node:
+            case ast.Constant(value) if type(value) in (int, float, complex):
+                return self._constant([[value]])
+            case ast.Name(name):
+                self.names += [name] if name not in self.names else []
+                return lambda scope: scope[name]
+            case ast.UnaryOp(operator, operand) if type(operator) in OPERATORS:
+                return self._apply(OPERATORS[type(operator)], node, operand)
+            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                return self._apply(OPERATORS[type(operator)], node, left, right)
+            case ast.Compare(left, [comparison], [right]) if type(comparison) in OPERATORS:
+                return self._apply(OPERATORS[type(comparison)], node, left, right)
+            case ast.IfExp(test, body, otherwise):
+                return self._apply(FUNCTIONS["where"], node, test, body, otherwise)
+            case ast.Attribute(value, name) if name in TRANSPOSES:
+                return self._apply(TRANSPOSES[name], node, value)
+            case ast.Call(ast.Name(name), arguments, []):
+                if name not in FUNCTIONS:
+                    raise ValueError(
+                        f"{self.where}: there is no function {name}.{suggestion(name, FUNCTIONS)}"
+                    )
+                return self._apply(FUNCTIONS[name], node, *arguments)
+            case ast.List(items):
+                rows = [item.elts if isinstance(item, ast.List) else [item] for item in items]
+                return self._matrix([list(map(self._translate, row)) for row in rows])
+        raise ValueError(f"{self.where}: {_quoted(node)} is not allowed in a formula.")
+
+    def _apply(self, function: Callable[..., Array], node: ast.expr, *operands: ast.expr) -> _Term:
+        terms = list(map(self._translate, operands))
+
+        def evaluate(scope: Scope) -> Array:
+            values = [term(scope) for term in terms]
+            try:
+                return function(*values)
+            except TypeError:
+                raise ValueError(f"{_quoted(node)} has the wrong arguments") from None
+            except ValueError as error:
+                reason = str(error)
+                raise ValueError(f"in {_quoted(node)}, {reason[0].lower()}{reason[1:]}") from None
+
+        return evaluate
+
+    def _matrix(self, rows: list[list[_Term]]) -> _Term:
+        if not (rows and all(rows)):
+            raise ValueError(f"{self.where} holds an empty matrix or row.")
+        return lambda scope: blocks([[term(scope) for term in row] for row in rows])
+
+    def _constant(self, rows: list[list[Any]]) -> _Term:
+        # Whole numbers become floats, so that 9**9**9 overflows instead of filling the memory.
+        try:
+            value = np.array(rows, np.complex128 if type(rows[0][0]) is complex else np.float64)
+        except OverflowError:
+            raise ValueError(f"{self.where} holds a number that is too large.") from None
+        return lambda scope: value
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known name, or nothing."""
+    by_case = {each.lower(): each for each in known}
+    near = difflib.get_close_matches(name.lower(), by_case, n=1)
+    return f" Did you mean {by_case[near[0]]}?" if near else ""
+
+
+def _all_numbers(row: list[Any]) -> bool:
+    return all(type(entry) in (int, float) for entry in row)
+
+
+def _quoted(node: ast.expr) -> str:
+    return _shortened(ast.unparse(node))
+
+
+def _shortened(text: str) -> str:
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")

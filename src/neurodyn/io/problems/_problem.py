@@ -1,0 +1,257 @@
+"""A moving equation with its sample times and tracker settings, ready to be tracked."""
+
+import contextlib
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neurodyn import io, tracking
+from neurodyn._checks import Array
+from neurodyn._memory import check_fits
+from neurodyn.io.problems._definitions import Definitions
+from neurodyn.io.problems._expressions import Expression
+from neurodyn.io.problems._families import FAMILIES, choose_family
+from neurodyn.io.problems._track import Track
+from neurodyn.zeroing import matched_gain
+from neurodyn.zeroing.activations import COMPARED, ActivationLike, by_label, label
+
+if TYPE_CHECKING:
+    from neurodyn.tracking.simulation import SylvesterProblem
+
+_CHUNK_ENTRIES = 2**20
+_WARM_UP = 16  # samples that are not timed, since code is compiled or loaded during them
+_REPORTED = ("residual", "corrections", "refactorized", "direct", "crossed")
+_GLIDE_SETTINGS = {"activation", "gain", "deadline"}
+
+Progress = Callable[[float], None]
+
+
+class Problem:
+    """What `read_problem` returns.
+
+    Attributes
+    ----------
+    title, formula : str
+    times : ndarray
+    shape : tuple
+        The shape of X.
+    files : list of path
+        The files that it was read from.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        times: Array,
+        definitions: Definitions,
+        equation: str | None,
+        residual: str | None,
+        settings: Mapping[str, Any],
+        files: Sequence[os.PathLike[str]],
+    ) -> None:
+        self.title, self.times, self.files = title, times, list(files)
+        self._definitions, self._settings = definitions, dict(settings)
+        self._residual = None if residual is None else Expression(residual, "residual")
+        self._family = None if self._residual else choose_family(equation, definitions.names)
+        if self._family:
+            self.formula, names = self._family.formula, list(self._family.coefficients)
+        else:
+            self.formula, names = f"{residual} = 0", self._residual_coefficients()
+        # Recorded names often differ in case alone, as in a table headed a_1_1.
+        spelling = {name.upper(): name for name in definitions.names} if self._family else {}
+        spelled = [
+            name if name in definitions.names else spelling.get(name, name) for name in names
+        ]
+        self._coefficients = [Expression(name, name) for name in spelled]
+        if missing := [n for n in spelled if self._family and n not in definitions.names]:
+            raise ValueError(
+                f"The equation {self.formula} needs {missing[0]}, but {title} has only "
+                f"{', '.join(definitions.names) or 'settings'}."
+            )
+        self._first = {
+            name: each[0] for name, each in zip(names, self.stacks(slice(1)), strict=True)
+        }
+        self._guess, self._x0 = self._read_start("guess"), self._read_start("x0")
+        self.shape = self._solution_shape()
+
+    @property
+    def bytes_per_sample(self) -> int:
+        """The memory that each sample of the result takes, with room to write and plot it."""
+        return 128 + 32 * self.shape[0] * self.shape[1]
+
+    def stacks(self, rows: slice = slice(None)) -> list[Array]:
+        """Return the coefficients at these rows of `times`; a constant is a stack of one."""
+        return self._evaluate(self._coefficients, rows)
+
+    def tracker(self, **changes: Any) -> Any:
+        """Return a new tracker with the problem's settings, and these changes to them."""
+        settings = self._settings | changes
+        if self._x0 is not None or settings.keys() & _GLIDE_SETTINGS:
+            settings["x0"] = self._start()
+        if "damping" in settings and self._family != FAMILIES["pseudo-inverse"]:
+            raise ValueError("damping applies only to the pseudo-inverse.")
+        if self._family:
+            return getattr(tracking, self._family.tracker)(**settings)
+        guess = None if "x0" in settings else self._start()
+        return tracking.EquationTracker(self._own_residual, guess=guess, **settings)
+
+    def resume(self, path: str | os.PathLike[str]) -> Any:
+        """Return the tracker that was saved at `path`, if it solves this kind of equation."""
+        return io.load(path, expected=self.savable_tracker())
+
+    def savable_tracker(self) -> type:
+        """Return the class of the problem's tracker; raise ValueError if it cannot be saved."""
+        if not self._family:
+            raise ValueError("The tracker of a residual of your own cannot be saved or resumed.")
+        return getattr(tracking, self._family.tracker)
+
+    def track(self, tracker: Any = None, progress: Progress | None = None) -> Track:
+        """Run a tracker, by default the problem's own, over the samples that it has not yet passed.
+
+        The coefficients are evaluated a chunk at a time. `progress` is told the share done.
+        """
+        tracker, stop = tracker or self.tracker(), len(self.times)
+        start = 0 if tracker.time is None else int(self.times.searchsorted(tracker.time, "right"))
+        if start == stop:
+            raise ValueError(f"The tracker is at t = {tracker.time:g}, and no sample is later.")
+        self._check_memory(stop - start)
+        # A resumed glide began before these samples.
+        glide = tracker.time is not None and tracker.__getstate__()["glide"]
+        spent = self.times[start] - glide["start"] if glide else 0.0
+
+        length = max(1, _CHUNK_ENTRIES // sum(each.size for each in self._first.values()))
+        warm = min(start + _WARM_UP, stop)
+        cuts = sorted({*range(start, stop, min(length, 2**14)), warm, stop})
+        solutions, reports, seconds = [], [], 0.0
+        for first, last in itertools.pairwise(cuts):
+            stacks, began = self.stacks(slice(first, last)), time.perf_counter()
+            with _counting_from(first):
+                solutions.append(tracker.run(self.times[first:last], *stacks))
+            seconds += time.perf_counter() - began if first >= warm else 0.0
+            reports.append(tracker.report)
+            if progress:
+                progress((last - start) / (stop - start))
+        settling_time = max((tracker.settling_time or 0.0) - spent, 0.0)
+        return Track(
+            self.times[start:].copy(),
+            np.concatenate(solutions),
+            **{key: np.concatenate([getattr(each, key) for each in reports]) for key in _REPORTED},
+            activation=label(tracker.activation) if settling_time else None,
+            gain=tracker.gain or 0.0,
+            settling_time=settling_time,
+            seconds_per_sample=seconds / (stop - warm) if stop > warm else None,
+            measure="relative residual" if self._family else "residual",
+        )
+
+    def compare(
+        self,
+        activations: Iterable[ActivationLike] = COMPARED,
+        match: str = "gain",
+        progress: Progress | None = None,
+    ) -> dict[str, Track]:
+        """Track from one start with each activation, at equal gain, effort or deadline.
+
+        `match` is as for `neurodyn.zeroing.matched_gain`. `progress` is told the share done.
+        """
+        laws, tracks = by_label(activations), dict[str, Track]()
+        self._check_memory(len(laws) * len(self.times))
+        if match != "gain" and "deadline" in self._settings:
+            raise ValueError("A deadline decides each gain, so give a gain to match the effort.")
+
+        def report(done: float) -> None:
+            if progress:
+                progress((len(tracks) + done) / len(laws))
+
+        for name, law in laws.items():
+            tracker = self.tracker(activation=law)
+            if match != "gain":
+                now = [] if self._family else [self.times[0]]
+                E0 = tracker.residual_matrix(self._start(), *now, *self._first.values())
+                gain = matched_gain(law, match, gain=self._settings.get("gain", 1.0), e0=E0)
+                tracker = self.tracker(activation=law, gain=gain)
+            tracks[name] = self.track(tracker, report)
+        return tracks
+
+    def for_simulation(self) -> "SylvesterProblem":
+        """Return a Sylvester equation in the form that `neurodyn.simulation` takes."""
+        from neurodyn.tracking.simulation import SylvesterProblem
+
+        if self._family != FAMILIES["sylvester"]:
+            raise ValueError(f"Only A X + X B = C can be simulated, not {self.formula}.")
+        if self._definitions.sampled:
+            A, B, C = (stack[0] if len(stack) == 1 else stack for stack in self.stacks())
+            return SylvesterProblem(A, B, C, ts=self.times)
+
+        def function_of_times(formula: Expression) -> Callable[[Array], Array]:
+            return lambda times: self._definitions.evaluate([formula], times, slice(None))[0]
+
+        functions = map(function_of_times, self._coefficients)
+        return SylvesterProblem(*functions, ts=self.times, vectorized=True)
+
+    def glide_settings(self) -> dict[str, Any]:
+        """Return the start, law and gain as keywords for `neurodyn.simulation`."""
+        glide = {name: value for name, value in self._settings.items() if name in _GLIDE_SETTINGS}
+        return {"x0": None if self._x0 is None else self._start(), **glide}
+
+    def _check_memory(self, count: int) -> None:
+        check_fits(count * self.bytes_per_sample, f"{count:,} solutions", "Use fewer samples.")
+
+    def _evaluate(self, formulas: Iterable[Expression], rows: slice) -> list[Array]:
+        values = self._definitions.evaluate(formulas, self.times[rows], rows)
+        return [value if value.ndim == 3 else value[None] for value in values]
+
+    def _residual_coefficients(self) -> list[str]:
+        names = self._residual.names if self._residual else []
+        if "X" not in names:
+            raise ValueError("residual must be a formula in the unknown X, such as 'X @ X - A'.")
+        return [name for name in names if name != "X"] or ["t"]
+
+    def _own_residual(self, t: float, X: Array, *coefficients: Array) -> Array:
+        return self._residual({"X": X, **dict(zip(self._first, coefficients, strict=True))})  # type: ignore[misc]
+
+    def _read_start(self, name: str) -> Array | None:
+        start = self._settings.pop(name, None)
+        if isinstance(start, str) and start.lower() == "none":
+            self._settings = {k: v for k, v in self._settings.items() if k not in _GLIDE_SETTINGS}
+            return None
+        if start is None:
+            return None
+        formula = Expression(start.tolist() if isinstance(start, np.ndarray) else start, name)
+        return self._evaluate([formula], slice(1))[0][0]
+
+    def _solution_shape(self) -> tuple[int, ...]:
+        if not self._family:
+            return self._start().shape
+        if self._guess is not None:
+            raise ValueError(f"guess is for a residual of your own; {self.formula} needs none.")
+        return Expression(self._family.shaped_like, "X")(self._first).shape
+
+    def _start(self) -> Array:
+        start = self._guess if self._x0 is None else self._x0
+        if not self._family:
+            if start is None:
+                raise ValueError(
+                    "A residual needs a matrix of X's shape near the root: guess, or x0 to glide."
+                )
+            E = self._own_residual(self.times[0], start, *self._first.values())
+            return start.astype(np.result_type(start, E))
+        if start is None and not self._family.linear:
+            raise ValueError(f"A glide needs x0, since {self.formula} has several roots.")
+        start = np.zeros((1, 1)) if start is None else start
+        return np.full(self.shape, start) if start.size == 1 else start
+
+
+@contextlib.contextmanager
+def _counting_from(first: int) -> Iterator[None]:
+    """Make a chunk's errors count samples from the problem's first."""
+    try:
+        yield
+    except (ValueError, ArithmeticError) as error:
+        renumbered = re.sub(r"(?<=\(sample )\d+", lambda k: str(first + int(k[0])), str(error))
+        error.args = (renumbered,)
+        raise

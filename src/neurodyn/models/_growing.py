@@ -1,0 +1,214 @@
+"""The growing network on orthogonal functions."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array, as_choice, as_count, as_flag, as_real, check_field
+from neurodyn._memory import check_fits
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import subroutine
+from neurodyn._native.lanes import short_loop
+from neurodyn._native.vectors import aligned_zeros, copy, copy_scaled, dot, padded, padded_zeros
+from neurodyn._state import Memory
+from neurodyn.models._bases import FAMILIES, Basis, fill_basis, make_basis
+from neurodyn.models._features import OnUnitBox, zero_weights
+from neurodyn.models._structure import Structure
+from neurodyn.online import Engine, Scaling
+
+_LARGEST_POOL = 2048
+_BATCH = 32  # samples that enter the moments together, which saves passes over memory
+_add_outer_products = fortran("syrk")
+_UPPER, _PLAIN = ord("U"), ord("N")  # Fortran's upper triangle is our lower one
+
+
+@dataclasses.dataclass(frozen=True)
+class GrowingNetwork(OnUnitBox):
+    """A weighted sum of nodes, chosen online from a pool of orthonormal functions of the inputs.
+
+    Sums of products are kept for the whole pool, so a node is added or deleted exactly, with no
+    retraining: with `RLS` the weights are always those of ridge regression on the active nodes.
+    There is a weight for every node of the pool, zero if it is not active. A sample costs
+    O(pool²). Beyond the range of its scaling, an input is held at the edge.
+
+    `Learner.structure` shows the nodes and changes them. The network starts with the constant and
+    the first-order nodes.
+
+    Parameters
+    ----------
+    basis : {"legendre", "chebyshev", "hermite", "haar", "walsh"}
+    order : int
+        The pool holds the members 1 to `order` of the basis for each input.
+    product_order : int
+        It also holds products for two inputs, of members whose orders add up to at most this.
+        The pool can have 2048 nodes at most.
+    automatic : bool
+        Add and delete nodes by their worth, as samples arrive.
+    ridge : float
+        The penalty on the squared weights.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.uniform(-1, 1, (2000, 3))
+    >>> learner = nd.Learner(GrowingNetwork(3, product_order=2), scaling=None)
+    >>> _ = learner.run(x, x[:, 0] * x[:, 1] + x[:, 2] ** 2 + 0.1 * rng.standard_normal(2000))
+    >>> [node.name for node in learner.structure.nodes()]
+    ['1', 'P2(x2)', 'P1(x0)*P1(x1)']
+    """
+
+    n_inputs: int
+    _: dataclasses.KW_ONLY
+    basis: str = "legendre"
+    order: int = 8
+    product_order: int = 0
+    automatic: bool = True
+    ridge: float = 1e-3
+    n_outputs: int = 1
+
+    def __post_init__(self) -> None:
+        check_field(self, "n_inputs", as_count)
+        check_field(self, "basis", as_choice, FAMILIES)
+        check_field(self, "order", as_count)
+        check_field(self, "product_order", as_count, at_least=0, at_most=self.order + 1)
+        check_field(self, "automatic", as_flag)
+        check_field(self, "ridge", as_real, above=0)
+        check_field(self, "n_outputs", as_count)
+        products = math.comb(self.n_inputs, 2) * math.comb(self.product_order, 2)
+        if (size := 1 + self.n_inputs * self.order + products) > _LARGEST_POOL:
+            raise ValueError(
+                f"The pool would have {size:,} nodes, and the limit is {_LARGEST_POOL:,}. "
+                "Lower order or product_order."
+            )
+        check_fits(16.0 * self.n_outputs * size**2, "The pools", "Use fewer nodes or outputs.")
+
+    @property
+    def pool(self) -> tuple[str, ...]:
+        """The names of all nodes, in the order of the weights."""
+        return _pool(self.n_inputs, self.order, self.product_order, FAMILIES[self.basis][0])[0]
+
+    def initial_weights(self) -> Array:
+        """Return zeros."""
+        return zero_weights(self.n_outputs * len(self.pool))
+
+    def input_limit(self) -> float:
+        """Return the size at which the basis holds its input."""
+        return FAMILIES[self.basis][1]
+
+    def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
+        """Standardise for Hermite's polynomials, and span the inputs for the other bases."""
+        return (Scaling.standardizing if self.basis == "hermite" else Scaling.spanning)(xs, ys)
+
+    def start(self, dtype: Any) -> Any:
+        """Return a kernel that has seen no sample."""
+        factors = _pool(self.n_inputs, self.order, self.product_order, FAMILIES[self.basis][0])[1]
+        size = len(factors)
+        first_order = (factors[:, 0] < 2 * padded(self.n_inputs)) & (factors[:, 1] == 0)
+        values = padded_zeros((self.order + 1, self.n_inputs))
+        values[0] = 1.0
+        return _Pool(
+            basis=make_basis(self.basis, self.order),
+            factors=factors,
+            values=values,
+            flat_values=values.reshape(-1),
+            features=aligned_zeros(size),
+            active=np.tile(first_order.astype(float), (self.n_outputs, 1)),
+            pinned=np.tile(np.arange(size) == 0, (self.n_outputs, 1)),
+            moments=np.zeros((self.n_outputs, size + 1, size + 1)),
+            batch=aligned_zeros((self.n_outputs, _BATCH, size + 1)),
+            n_batched=np.zeros(self.n_outputs, np.int64),
+            ridge=np.full(self.n_outputs, self.ridge),
+            forgetting=np.ones(1),
+        )
+
+    def structure(self, engine: Callable[[], Engine]) -> Structure:
+        """Return the view of the nodes, given a way to get the engine now in use."""
+        return Structure(self.pool, engine)
+
+    def review(self, engine: Engine) -> int:
+        """Bring the nodes up to date, and return the number of samples until the next review."""
+        engine.model.forgetting[0] = getattr(engine.rule, "forgetting", 1.0)
+        return self.structure(lambda: engine).review(self.automatic)
+
+
+@functools.lru_cache(maxsize=16)
+def _pool(n: int, order: int, product_order: int, symbol: str) -> tuple[tuple[str, ...], Array]:
+    """Return the names, and for each node the places of its two factors in the table of values."""
+    nodes: list[list[tuple[int, int]]] = [[]]
+    nodes += [[(j, i)] for i in range(n) for j in range(1, order + 1)]
+    orders = [(j, total - j) for total in range(2, product_order + 1) for j in range(1, total)]
+    if orders:
+        pairs = itertools.combinations(range(n), 2)
+        nodes += [[(j, first), (k, second)] for first, second in pairs for j, k in orders]
+    names = ("*".join(f"{symbol}{j}(x{i})" for j, i in node) or "1" for node in nodes)
+    places = [[*(j * padded(n) + i for j, i in node), 0, 0][:2] for node in nodes]
+    return tuple(names), np.array(places, np.uint32)
+
+
+class _Pool(NamedTuple):
+    """Every node of the pool, and the discounted sums from which any set of them can be fitted."""
+
+    basis: Basis
+    factors: Array
+    values: Array
+    flat_values: Array
+    features: Array
+    active: Array  # ones and zeros, for each output
+    pinned: Array  # nodes that reviews leave as they are
+    moments: Array  # in its lower triangle, the sum of outer products of [features, target]
+    batch: Array
+    n_batched: Array
+    ridge: Array
+    forgetting: Array
+
+    def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
+        size, values = len(self.factors), self.flat_values
+        fill_basis(self.basis, x, self.values)
+        for j in range(size):
+            short_loop()  # the compiler's gathers are slower
+            self.features[j] = values[self.factors[j, 0]] * values[self.factors[j, 1]]
+        for output in range(len(outputs)):
+            for j in range(size):
+                jacobian[output, j] = self.active[output, j] * self.features[j]
+            outputs[output] = dot(jacobian[output], weights[output * size :], size)
+
+    def observe(self, targets: Array) -> None:
+        size = len(self.factors)
+        for output in range(len(targets)):
+            if math.isnan(targets[output]):
+                continue
+            batch, slot = self.batch[output], self.n_batched[output] % _BATCH
+            copy(batch[slot], self.features, size)
+            batch[slot, size] = targets[output]
+            self.n_batched[output] = (slot + 1) % _BATCH
+            self.ridge[output] = max(self.forgetting[0] * self.ridge[output], 1e-100)
+            if slot == _BATCH - 1:
+                _add_batch(self.moments[output], batch, self.forgetting[0])
+
+    def sums(self, output: int) -> Array:
+        """Return the moments of all samples so far, those still in the batch included."""
+        count, kept = self.n_batched[output], self.forgetting[0]
+        batch = self.batch[output, :count] * np.sqrt(kept) ** np.arange(count)[::-1, None]
+        return kept**count * self.moments[output] + batch.T @ batch
+
+    def inherit(self, earlier: "_Pool") -> None:
+        self.active[:], self.pinned[:] = earlier.active, earlier.pinned
+
+    def memory(self) -> Memory:
+        names = "moments", "batch", "n_batched", "ridge", "active", "pinned"
+        return {name: getattr(self, name) for name in names}
+
+
+@subroutine
+def _add_batch(moments: Array, batch: Array, forgetting: float) -> None:
+    size, discount = len(moments), 1.0
+    for slot in range(_BATCH - 1, -1, -1):
+        copy_scaled(batch[slot], math.sqrt(discount), batch[slot], size)
+        discount *= forgetting
+    _add_outer_products(_UPPER, _PLAIN, size, _BATCH, 1.0, batch, size, discount, moments, size)

@@ -1,0 +1,223 @@
+"""The wavelet neuron and the double wavelet-neuron, on the Mexican hat (1 − t²) exp(−t²/2)."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array, as_choice, as_count, as_flag, check_field
+from neurodyn._native.exponential import decayed
+from neurodyn._native.jit import kernel
+from neurodyn._native.lanes import LANES, PANEL, Lanes, lanes_at, load, load_some, store_some, total
+from neurodyn._native.tiles import clip_tile, fill_row
+from neurodyn._native.vectors import copy, copy_scaled, dot, padded
+from neurodyn.models._features import OnUnitBox, add_feature, weigh_features, zero_weights
+from neurodyn.online import Scaling
+
+_COARSE_GRIDS = (2, 3, 5)
+_SUPPORT = 10.0  # widths from its centre, beyond which a wavelet is below 1e-19
+_OUTER_SPREAD = 0.03
+
+
+@dataclasses.dataclass(frozen=True)
+class WaveletNeuron(OnUnitBox):
+    """A sum of one learnt function for each input, each made of wavelets at fixed places.
+
+    Beyond the range of its scaling, an input is held at the edge. The weights go input by input.
+
+    Parameters
+    ----------
+    n_wavelets : int
+        For each input.
+    layout : {"grid", "multiscale"}
+        One even grid of wavelets twice as wide as their spacing; or grids of 2, 3, 5 and the rest,
+        each as wide as its spacing, which first-order rules learn sooner.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> x = np.random.default_rng(0).uniform(0, 100, 500)
+    >>> learner = nd.Learner(WaveletNeuron(1))
+    >>> _ = learner.run(x, x**2)
+    >>> round(learner.predict(70.0), -2)
+    4900.0
+    """
+
+    n_inputs: int
+    n_wavelets: int = 20
+    _: dataclasses.KW_ONLY
+    layout: str = "grid"
+    n_outputs: int = 1
+    shares_features: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_field(self, "n_inputs", as_count)
+        check_field(self, "layout", as_choice, ("grid", "multiscale"))
+        coarse = 0 if self.layout == "grid" else sum(_COARSE_GRIDS)
+        check_field(self, "n_wavelets", as_count, at_least=coarse + 2)
+        check_field(self, "n_outputs", as_count)
+
+    def initial_weights(self) -> Array:
+        """Return zeros."""
+        return zero_weights(self.n_outputs * self.n_inputs * self.n_wavelets)
+
+    def start(self, dtype: Any) -> Any:
+        """Return the kernel."""
+        coarse, span = ((), 2.0) if self.layout == "grid" else (_COARSE_GRIDS, 1.0)
+        return _on_grids([*coarse, self.n_wavelets - sum(coarse)], span)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DoubleWaveletNeuron(WaveletNeuron):
+    """A wavelet neuron whose sum u passes through one more learnt function of wavelets.
+
+    The outer stage pays where the target is a function of a sum. Its weights come last.
+
+    Parameters
+    ----------
+    n_outer : int
+        The wavelets of the outer stage.
+    bypass : bool
+        Add u itself to the output, so that the model starts as a wavelet neuron and keeps a
+        gradient everywhere. False gives the published form, whose rule is `rules.PerSynapse`.
+
+    Examples
+    --------
+    >>> len(DoubleWaveletNeuron(5).initial_weights())
+    105
+    """
+
+    n_outer: int = 5
+    bypass: bool = True
+    linear: ClassVar[bool] = False
+    shares_features: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_field(self, "n_outer", as_count, at_least=2)
+        check_field(self, "bypass", as_flag)
+
+    def _outer_stage(self) -> "_Wavelets":
+        return _on_grids([self.n_outer], 1.0 if self.bypass else 2.0)
+
+    def initial_weights(self) -> Array:
+        """Return zeros inside, and an outer stage that passes u on as nearly as it can."""
+        weights = zero_weights(self.n_outputs * (self.n_inputs * self.n_wavelets + self.n_outer))
+        if not self.bypass:
+            stage, u = self._outer_stage(), np.linspace(-1, 1, 201)
+            t = ((u[:, None] - stage.centres) * stage.rates)[:, : self.n_outer]
+            outer = np.linalg.lstsq((1 - t**2) * np.exp(-(t**2) / 2), u, rcond=1e-6)[0]
+            weights.reshape(self.n_outputs, -1)[:, -self.n_outer :] = outer
+        return weights
+
+    def weight_spread(self) -> Array:
+        """Hold the outer stage back, so that it bends only once the inner sum means something."""
+        inner = np.ones(self.n_inputs * self.n_wavelets)
+        return np.tile(np.r_[inner, np.full(self.n_outer, _OUTER_SPREAD)], self.n_outputs)
+
+    def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
+        """Also bring most targets into [-1, 1], where the outer wavelets are."""
+        scaling = super().choose_scaling(xs, ys)
+        return dataclasses.replace(scaling, y_scale=2 * scaling.y_scale)
+
+    def start(self, dtype: Any) -> Any:
+        """Return the kernel."""
+        features = np.zeros((self.n_outputs, self.n_inputs * self.n_wavelets + self.n_outer))
+        return _TwoStages(super().start(dtype), self._outer_stage(), float(self.bypass), features)
+
+
+class _Wavelets(NamedTuple):
+    """The wavelets of one function."""
+
+    size: int
+    centres: Array  # padded to whole vectors
+    rates: Array  # the reciprocals of the widths
+
+    def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
+        _fill_wavelets(self, x, jacobian[0])
+        weigh_features(weights, outputs, jacobian)
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        _sum_wavelets(self, weights, xs, outputs)
+
+
+def _on_grids(sizes: list[int], width_in_spacings: float) -> _Wavelets:
+    centres, rates = np.zeros((2, padded(count := sum(sizes))))
+    centres[:count] = np.concatenate([np.linspace(-1, 1, size) for size in sizes])
+    rates[:count] = (np.repeat(sizes, sizes) - 1) / (2 * width_in_spacings)
+    return _Wavelets(count, centres, rates)
+
+
+@kernel
+def _hats(x: Any, centres: Any, rates: Any) -> tuple[Lanes, Lanes]:
+    """Return values and slopes, for a vector of wavelets or a vector of inputs."""
+    t = (x - centres) * rates
+    bells = decayed(0.5 * t * t, _SUPPORT**2 / 2)
+    return (1.0 - t * t) * bells, t * (t * t - 3.0) * bells * rates
+
+
+@kernel
+def _fill_wavelets(wavelets: _Wavelets, x: Array, features: Array) -> None:
+    for i in range(len(x)):
+        for at in range(0, wavelets.size, LANES):
+            held = min(max(x[i], -1.0), 1.0)
+            values, _ = _hats(held, load(wavelets.centres, at), load(wavelets.rates, at))
+            store_some(features, i * wavelets.size + at, wavelets.size - at, values)
+
+
+@kernel
+def _sum_wavelets(wavelets: _Wavelets, weights: Array, xs: Array, outputs: Array) -> None:
+    for output in range(len(outputs)):
+        fill_row(outputs, output, 0.0)
+    width = len(weights) // len(outputs)
+    clip_tile(xs, 1.0)
+    for i in range(len(xs)):
+        for j in range(wavelets.size):
+            centre, rate = wavelets.centres[j], wavelets.rates[j]
+            own = weights[i * wavelets.size + j :]
+            for lane in range(0, PANEL, LANES):
+                values, _ = _hats(xs[lanes_at(i, lane)], centre, rate)
+                add_feature(outputs, lane, values, own, width)
+
+
+class _TwoStages(NamedTuple):
+    inner: _Wavelets
+    outer: _Wavelets
+    bypass: float
+    features: Array  # the wavelets of both stages, for each output
+
+    def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
+        size = jacobian.shape[1]
+        n_inner = size - self.outer.size
+        _fill_wavelets(self.inner, x, self.features[0])
+        for output in range(len(outputs)):
+            own, features = weights[output * size :], self.features[output]
+            if output:
+                copy(features, self.features[0], n_inner)
+            u = dot(own, features, n_inner)
+            outputs[output], slope = self.bypass * u, self.bypass
+            for at in range(n_inner, size, LANES):
+                j = at - n_inner
+                values, slopes = _hats(u, load(self.outer.centres, j), load(self.outer.rates, j))
+                store_some(features, at, size - at, values)
+                store_some(jacobian[output], at, size - at, values)
+                outputs[output] += total(load_some(own, at, size - at) * values)
+                slope += total(load_some(own, at, size - at) * slopes)
+            copy_scaled(jacobian[output], slope, features, n_inner)
+
+    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
+        _sum_wavelets(self.inner, weights, xs, outputs)
+        for output in range(len(outputs)):
+            own = weights[(output + 1) * self.features.shape[1] - self.outer.size :]
+            for lane in range(0, PANEL, LANES):
+                u = outputs[lanes_at(output, lane)]
+                sums = self.bypass * u
+                for j in range(self.outer.size):
+                    sums += own[j] * _hats(u, self.outer.centres[j], self.outer.rates[j])[0]
+                outputs[lanes_at(output, lane)] = sums
+
+    def synapses(self) -> tuple[Array, Array]:
+        """Return where each synapse's weights start and end, and the wavelets as last evaluated."""
+        size = self.features.shape[1]
+        edges = np.arange(0, size - self.outer.size + 1, self.inner.size)
+        return np.append(edges, size), self.features

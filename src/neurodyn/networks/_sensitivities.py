@@ -1,0 +1,193 @@
+"""Jacobians of a network's outputs by real-time recurrent learning (RTRL), with frozen weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_choice
+from neurodyn._memory import check_fits
+from neurodyn._native.jit import driver
+from neurodyn.networks._calls import as_measured, as_signal, as_vector, divergence, growth_limit
+from neurodyn.networks._network import Network
+from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame, put
+from neurodyn.networks._rtrl import (
+    Rows,
+    copy_row,
+    differentiate,
+    feed_rows_back,
+    flush_tiny,
+    new_rows,
+    rotate_rows,
+    state_rows,
+)
+from neurodyn.networks._rtrl_plan import Plan, planner_for
+from neurodyn.networks._wiring import Wiring
+
+PARAMETERS = ("weights", "start", "both")
+
+_FLUSH_PERIOD = 64
+
+
+class Sensitivities:
+    """A run that carries the derivatives of its state along, block after block.
+
+    It follows ``S⁺ = A S + B`` and ``J = C S + D``, where S and J are the derivatives of the state
+    and of the output with respect to the parameters. A sample costs O(states² x parameters) at
+    most, and only what the links make non-zero is computed. Memory does not grow with time.
+
+    Parameters
+    ----------
+    network : Network
+    weights : array_like, shape (n_weights,)
+    start : array_like, shape (n_states,), optional
+        The state before the first sample. By default, zeros.
+    wrt : {"weights", "start", "both"}
+        The parameters. With both, the weights come first.
+
+    Attributes
+    ----------
+    n_columns : int
+        The number of parameters.
+
+    Examples
+    --------
+    >>> from neurodyn.networks import narx
+    >>> network = narx(1, 0, input_delays=[1], output_delays=[1])
+    >>> outputs, jacobian = Sensitivities(network, [1.0, 0.5, 0.0]).run([1, 1, 1])
+    >>> jacobian[-1]
+    array([[1.5 , 1.  , 1.75]])
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        weights: ArrayLike,
+        start: ArrayLike | None = None,
+        *,
+        wrt: str = "weights",
+    ) -> None:
+        self._layout = network.layout
+        watched = self._watched_slots()
+        self._planner = planner_for(self._layout, watched, as_choice(wrt, "wrt", PARAMETERS))
+        self.n_columns = self._planner.n_columns
+        self._watched = np.array(watched, np.uint32)
+        self._frame = new_frame(self._layout)
+        self._rows = new_rows(self._layout, self._planner)
+        self._weights = as_vector(weights, "weights", network.n_weights).copy()
+        self.restart(start=start)
+
+    def restart(self, weights: ArrayLike | None = None, start: ArrayLike | None = None) -> None:
+        """Begin a new run from `start`, with other `weights` if they are given."""
+        n_states = self._layout.n_states
+        start = as_vector(start, "start", n_states)
+        if weights is not None:
+            self._weights[:] = as_vector(weights, "weights", len(self._weights))
+        self._frame.values[:] = self._rows.entries[:] = 0.0
+        self._frame.values[:n_states] = start
+        self._frame.values[self._layout.one] = 1.0
+        first = self._planner.n_weight_columns
+        if self.n_columns > first:
+            self._rows.entries[self._rows.offsets[:n_states] + first + np.arange(n_states)] = 1.0
+        self._limit = growth_limit(start)
+        self._n_samples = 0
+
+    @property
+    def state(self) -> Array:
+        """The state before the next sample."""
+        return self._frame.values[: self._layout.n_states].copy()
+
+    @property
+    def state_jacobian(self) -> Array:
+        """The derivative of `state`, with shape (n_states, n_columns)."""
+        jacobian = np.zeros((self._layout.n_states, self.n_columns))
+        for slot, row in state_rows(self._planner, self._rows).items():
+            columns = jacobian[slot, self._planner.hulls[slot].start :][: len(row)]
+            columns[:] = row[: len(columns)]
+        return jacobian
+
+    def run(
+        self, u: ArrayLike, measured: ArrayLike | None = None, *, out: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Go on through the samples `u`; see `simulate` for `measured`.
+
+        Returns
+        -------
+        outputs : ndarray, shape (samples, n_outputs)
+        jacobian : ndarray, shape (samples, n_outputs, n_columns)
+            Written into the first samples of `out`, if that is given.
+
+        Raises
+        ------
+        DivergenceError
+            If the run or its derivatives blow up. The state stays as it was before the call.
+        """
+        wiring = self._layout.wiring
+        u = as_signal(u, "u", wiring.n_inputs)
+        measured = as_measured(measured, wiring.n_outputs, len(u))
+        outputs = np.empty((len(u), len(self._watched)))
+        jacobian = _as_buffer(out, (*outputs.shape, self.n_columns))
+        changing = self._frame.values, self._rows.entries, self._rows.offsets
+        before, limit = (
+            [each.copy() for each in changing],
+            max(self._limit, growth_limit(u, measured)),
+        )
+        network = wiring, self._weights, self._frame, self._planner.plan, self._rows
+        done = _differentiate(
+            *network, u, measured, limit, self._watched, outputs, jacobian, self._n_samples
+        )
+        if done < len(u) or not np.isfinite(jacobian[-1:]).all():
+            for each, old in zip(changing, before, strict=True):
+                each[:] = old
+            if done < len(u):
+                raise divergence(self._n_samples + done)
+            first = int(np.argmin(np.isfinite(jacobian).all(axis=(1, 2))))
+            raise divergence(self._n_samples + first, "network's Jacobian")
+        self._n_samples, self._limit = self._n_samples + done, limit
+        return outputs, jacobian
+
+    def _watched_slots(self) -> Sequence[int]:
+        return self._layout.output_slots
+
+
+def _as_buffer(out: Array | None, shape: tuple[int, ...]) -> Array:
+    if out is None:
+        check_fits(8 * shape[0] * shape[1] * shape[2], "This Jacobian", "Run it in shorter blocks.")
+        return np.empty(shape)
+    usable = isinstance(out, np.ndarray) and out.dtype == np.float64 and out.flags.carray
+    if not usable or out.shape[1:] != shape[1:] or len(out) < shape[0]:
+        raise ValueError(f"out must be a writable C-ordered float64 array of shape {shape}.")
+    return out[: shape[0]]
+
+
+@driver
+def _differentiate(
+    wiring: Wiring,
+    weights: Array,
+    frame: Frame,
+    plan: Plan,
+    rows: Rows,
+    u: Array,
+    measured: Array,
+    limit: float,
+    watched: Array,
+    outputs: Array,
+    jacobian: Array,
+    n_before: int,
+) -> int:
+    values = frame.values
+    for k in range(len(u)):
+        put(values, len(wiring.successors), u, k)
+        forward(wiring, weights, frame)
+        if not is_bounded(wiring, values, limit):
+            return k
+        differentiate(wiring, weights, frame, plan, rows)
+        for i in range(len(watched)):
+            outputs[k, i] = values[watched[i]]
+            copy_row(rows, watched[i], jacobian[k, i])
+        feed_rows_back(wiring, rows, measured[k], jacobian.shape[2])
+        rotate_rows(wiring, rows)
+        advance(wiring, values, measured[k])
+        if (n_before + k + 1) % _FLUSH_PERIOD == 0:
+            flush_tiny(rows)
+    return len(u)

@@ -1,0 +1,260 @@
+"""Filters of thousands of taps, learnt a block at a time in the frequency domain."""
+
+from typing import Any
+
+import numpy as np
+from numpy.fft import irfft, rfft
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_count
+from neurodyn._memory import check_fits
+from neurodyn._signals.labels import labelled_like
+from neurodyn._state import Memory, copy_memory, load_memory
+from neurodyn.online._referee import Referee
+from neurodyn.online._samples import as_paired_rows, as_row, check_values, put_sample
+from neurodyn.online._stepper import entry_point, new_stepper
+
+# These settings come from synthetic rooms, voices and noises alone. They count in blocks, so that
+# a filter behaves alike at any sampling rate.
+_PARTITIONS = 4  # at least; long blocks resolve a voice's harmonics, and add no delay
+_SHORTEST_BLOCK = 128
+_PRIOR_DECAY = 1e-2  # of expected power along the taps; a steeper fall would miss late echoes
+_NEW_INFORMATION = 0.5  # only half of each frame is new
+_ERROR_MEMORY = 0.7  # about a syllable, for half a second of taps
+# Frequencies and partitions are taken to be independent, so an update leaves much of what a block
+# can teach. Old blocks are therefore learnt again; twice as many reuses would gain under 1 dB.
+_REUSES, _REUSE_SPAN = 4, 8  # for each new block, from this many filter lengths
+_REUSE_CAUTION = 3.0  # a reused block's errors have been fitted, and understate its noise
+# Process noise. A weight that keeps moving one way is uncertain, which finds late echoes; a little
+# more, from the response and from the prior, keeps a settled filter from freezing.
+_MOVEMENT_MEMORY, _DRIFT, _PRIOR_DRIFT = 0.9, 3e-5, 3e-7
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over any span
+_TINY = 1e-290
+
+
+class EchoCanceller:
+    """A long FIR filter for echo and noise cancellation, with nothing to tune.
+
+    It is a partitioned frequency-domain Kalman filter, in which each frequency has its own step
+    size. That shrinks by itself while the target holds something else, such as a second voice,
+    where NLMS would lose its way. Recent blocks are reused to converge sooner. Outputs have no
+    delay and never depend on their own targets. A sample costs O(log taps) in long runs, and
+    every run costs a few transforms. `step` needs none, except that the last of each block does
+    all of that block's learning.
+
+    Parameters
+    ----------
+    n_taps, n_inputs, n_outputs : int
+        As for `neurodyn.models.FIR`.
+
+    Examples
+    --------
+    >>> far_end = np.random.default_rng(0).standard_normal(20_000)
+    >>> microphone = 0.5 * np.r_[np.zeros(300), far_end[:-300]]
+    >>> canceller = EchoCanceller(1024)
+    >>> cleaned = microphone - canceller.run(far_end, microphone)
+    >>> print(canceller.weights[300].round(3))
+    0.5
+    """
+
+    def __init__(self, n_taps: int, *, n_inputs: int = 1, n_outputs: int = 1) -> None:
+        self.n_taps = as_count(n_taps, "n_taps")
+        self.n_inputs = as_count(n_inputs, "n_inputs")
+        self.n_outputs = as_count(n_outputs, "n_outputs")
+        size = 1000.0 * n_taps * n_inputs * n_outputs
+        check_fits(size, f"A filter of {n_taps:,} taps", "Use fewer taps or channels.")
+        self._block = 1 << (max(self.n_taps // _PARTITIONS, _SHORTEST_BLOCK).bit_length() - 1)
+        starts = np.arange(0, n_taps, self._block)[:, None]
+        self._is_tap = np.arange(2 * self._block) < np.minimum(n_taps - starts, self._block)
+        self._lags = np.arange(len(starts))
+        profile = _PRIOR_DECAY ** (starts / n_taps)
+        self._prior = profile / profile.sum()
+        self.reset()
+
+    def reset(self) -> None:
+        """Return to the state at construction."""
+        inputs, outputs, block = self.n_inputs, self.n_outputs, self._block
+        shape = outputs, inputs, len(self._prior), block + 1
+        span = _REUSE_SPAN * len(self._prior)
+        self._count = np.zeros((), np.int64)
+        self._frame = np.zeros((inputs, 2 * block))  # the last block, and the one being filled
+        # Four rings, with a block in each slot.
+        self._spectra = np.zeros((inputs, span + len(self._prior), block + 1), complex)
+        self._drives = np.zeros(self._spectra.shape)  # their leaked powers, which are not saved
+        self._targets = np.zeros((span, outputs, block))
+        self._noises = np.zeros((span, outputs, block + 1))
+        self._response = np.zeros(shape, complex)
+        self._movement = np.zeros(shape, complex)
+        self._variance = np.broadcast_to(self._prior, shape).copy()  # over the energy gain
+        self._input_energy, self._target_energy = np.zeros((inputs, 1, 1)), np.zeros(outputs)
+        self._referee = Referee(outputs)
+        self._stepper = new_stepper(self._count, self._frame, self._targets)
+        self._take: Any = lambda commit: False  # compiled when a single sample first comes
+
+    @property
+    def n_samples(self) -> int:
+        """How many samples have been taken."""
+        return int(self._count)
+
+    @property
+    def weights(self) -> Array:
+        """The impulse responses behind the outputs, in the order of `neurodyn.models.FIR`."""
+        taps = irfft(self._response)[..., self._is_tap]
+        return (self._referee.trusted[:, None, None] * taps).ravel()
+
+    def step(self, x: ArrayLike, y: ArrayLike) -> Any:
+        """Do `run` for one sample."""
+        stepper = self._stepper
+        if not (put_sample(stepper.x, x) and put_sample(stepper.y, y) and self._take(True)):
+            stepper.y[:] = as_row(y, "y", self.n_outputs, real=True)
+            check_values(y, "y", allow_nan=True)
+            self._prepare(x)
+            if not self._take(True):
+                stepper.outputs[:] = self.run(stepper.x[None], stepper.y[None])
+        return stepper.outputs.copy() if self.n_outputs > 1 else stepper.outputs.item()
+
+    def predict(self, x: ArrayLike) -> Any:
+        """Return the prediction for `x` as the next sample, and change nothing."""
+        stepper = self._stepper
+        if not (put_sample(stepper.x, x) and self._take(False)):
+            self._prepare(x)
+            self._take(False)
+        return stepper.outputs.copy() if self.n_outputs > 1 else stepper.outputs.item()
+
+    def _prepare(self, x: ArrayLike) -> None:
+        """Check an input and give it to the stepper, with what that needs for the present block."""
+        stepper, block = self._stepper, self._block
+        stepper.x[:] = as_row(x, "x", self.n_inputs, real=True)
+        check_values(x, "x")
+        if stepper.prepared[0] < 0:
+            self._take = entry_point(stepper)
+        if stepper.prepared[0] != (index := self.n_samples // block):
+            window, trusted = self._window(index), self._referee.trusted[:, None]
+            window[:, 0] = rfft(self._frame[:, :block], 2 * block)
+            stepper.earlier_echo[:] = trusted * self._echo(window)
+            stepper.taps[:] = (
+                trusted[:, None] * irfft(self._response[:, :, 0])[..., :block][..., ::-1]
+            )
+            stepper.prepared[0] = index
+
+    def run(self, xs: ArrayLike, ys: ArrayLike) -> Any:
+        """Return the part of `ys` that is predicted from `xs`. A NaN target is a missing sample."""
+        rows, targets = as_paired_rows(xs, ys, self.n_inputs, self.n_outputs, real=True)
+        check_values(xs, "xs")
+        check_values(ys, "ys", allow_nan=True)
+        outputs, done, block = np.empty_like(targets), 0, self._block
+        # Short of a block's end, only the count makes a sample take effect.
+        at_risk = self._memory() if self.n_samples % block + len(rows) >= block else {}
+        before = copy_memory(at_risk)
+        try:
+            while done < len(rows):
+                index, first = divmod(self.n_samples, block)
+                count = min(block - first, len(rows) - done)
+                given, place = slice(done, done + count), slice(first, first + count)
+                self._frame[:, block:][:, place] = rows[given].T
+                self._targets[index % len(self._targets), :, place] = targets[given].T
+                # The rest of the block is still zero, which cannot matter to a causal filter.
+                self._spectra[:, index % self._spectra.shape[1]] = rfft(self._frame)
+                echo = self._echo(self._window(index))
+                outputs[given] = self._referee.trusted * echo[:, place].T
+                self._count += count
+                done += count
+                if place.stop == block:
+                    self._learn(index, echo)
+                    self._frame[:, :block], self._frame[:, block:] = self._frame[:, block:], 0.0
+        except BaseException:  # an interrupt
+            self._restore(at_risk, before)
+            raise
+        return labelled_like(outputs.reshape(np.shape(ys)), ys)
+
+    def _window(self, index: int) -> Array:
+        """Return the spectra of the frames that echo in a block, newest first."""
+        return self._spectra.take(index - self._lags, axis=1, mode="wrap")
+
+    def _echo(self, window: Array) -> Array:
+        return irfft((self._response * window).sum(axis=(1, 2)))[:, self._block :]
+
+    def _learn(self, index: int, echo: Array) -> None:
+        slot = index % len(self._targets)
+        known = ~np.isnan(self._targets[slot])
+        targets = np.where(known, self._targets[slot], 0.0)
+        errors = known * (targets - echo)
+        failed = self._referee.failed(targets, errors)
+        if (doubted := failed | self._referee.outdated(known * echo, errors)).any():
+            self._variance[doubted] = self._prior
+            self._targets[:slot, doubted] = self._targets[slot + 1 :, doubted] = np.nan
+            self._response[failed] = self._movement[failed] = 0.0
+            errors[failed] = targets[failed]
+
+        # Measuring each input and output against its own energy makes the units irrelevant.
+        self._input_energy[:, 0, 0] += (self._frame[:, self._block :] ** 2).sum(axis=1)
+        self._target_energy += (targets**2).sum(axis=1)
+        start = self._response.copy()
+        self._noises[slot] = self._noises[slot - 1]
+        self._update(index, errors, known.mean(axis=1)[:, None, None, None])
+
+        unit = self._input_energy / (self._target_energy[:, None, None, None] + _TINY)
+        self._movement *= _MOVEMENT_MEMORY
+        self._movement += self._response - start
+        movement = (1 - _MOVEMENT_MEMORY**2) * unit * _power(self._movement)
+        size = unit * _power(self._response)
+        self._variance += movement + _DRIFT * size + _PRIOR_DRIFT * self._prior
+        np.minimum(self._variance, self._prior + size, out=self._variance)
+
+    def _update(self, newest: int, errors: Array, share_known: Array) -> None:
+        """Learn the newest block, and then some recent ones again."""
+        span, block = len(self._targets), self._block
+        turns = range(_REUSES * newest, _REUSES * (newest + 1))
+        blocks = [newest, *(newest - int(k * _GOLDEN % 1 * min(span, newest + 1)) for k in turns)]
+        slot = newest % self._spectra.shape[1]
+        self._drives[:, slot] = _leaked(_power(self._spectra[:, slot]))
+        x_share = 1 / np.where(self._input_energy > _TINY, self._input_energy, np.inf)
+        y_share = 1 / (self._target_energy[:, None] + _TINY)
+        variance = self._variance * x_share
+        frame = np.concatenate([np.zeros_like(errors), errors], axis=1)
+        for turn, index in enumerate(blocks):
+            window = self._window(index)
+            if turn:
+                errors = self._targets[index % span] - self._echo(window)
+                frame[:, block:] = np.where(np.isnan(errors), 0.0, errors)
+            spectrum, noise = rfft(frame), self._noises[index % span]
+            noise += (1 - _ERROR_MEMORY) * (_power(spectrum) - noise)
+            excitation = variance * self._drives.take(index - self._lags, axis=1, mode="wrap")
+            caution = _REUSE_CAUTION if turn else 1.0
+            total = np.maximum(excitation.sum(axis=(1, 2)) + caution * y_share * noise, 1e-30)
+            change = variance * window.conj() * (spectrum / total)[:, None, None]
+            self._response += rfft(irfft(change) * self._is_tap)
+            if not turn:  # doing this for a reuse would count its block twice
+                explained = excitation / total[:, None, None]
+                self._variance *= 1 - _NEW_INFORMATION * share_known * explained
+                variance = self._variance * x_share
+
+    def _memory(self) -> Memory:
+        names = "count frame targets spectra noises response movement variance"
+        own = [*names.split(), "input_energy", "target_energy"]
+        return {name: getattr(self, f"_{name}") for name in own} | self._referee.memory()
+
+    def _restore(self, views: Memory, saved: Memory) -> None:
+        load_memory(views, saved)
+        self._drives[:] = _leaked(_power(self._spectra))
+
+    def __getstate__(self) -> dict[str, Any]:
+        sizes = {"n_taps": self.n_taps, "n_inputs": self.n_inputs, "n_outputs": self.n_outputs}
+        return {"sizes": sizes, "memory": copy_memory(self._memory())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        EchoCanceller.__init__(self, **state["sizes"])
+        self._restore(self._memory(), state["memory"])
+
+    def __repr__(self) -> str:
+        return f"<EchoCanceller of {self.n_taps} taps, after {self.n_samples} samples>"
+
+
+def _leaked(power: Array) -> Array:
+    """Share power with the next frequencies, which an update moves once cut back to its taps."""
+    mirrored = np.concatenate([power[..., 1:2], power, power[..., -2:-1]], axis=-1)
+    return 0.5 * power + 0.25 * (mirrored[..., :-2] + mirrored[..., 2:])
+
+
+def _power(spectrum: Array) -> Array:
+    return spectrum.real**2 + spectrum.imag**2

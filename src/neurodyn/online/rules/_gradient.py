@@ -1,0 +1,244 @@
+"""First-order rules, which step along the gradient and cost O(weights) a sample."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array, as_real, check_field
+from neurodyn._native.jit import kernel
+from neurodyn._native.vectors import add_conjugate, add_scaled, energy
+from neurodyn._state import Memory
+from neurodyn.online._contracts import Layout, Rule
+from neurodyn.online.rules._columns import on_standard_columns, on_standard_columns_if_unlike
+
+_TINY = 1e-290
+_QUIET = 1e-3  # a gradient with more than this share of the largest power is never held back
+_SAFE_SIGNAL_TO_NOISE = 100.0  # nor is one whose output would stand this far above the errors
+_GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, can raise that power
+_FLOOR_PERIOD = 32
+_ENVELOPE_DECAY = 0.999
+_USUAL_STEP = 0.5
+
+_LEVELS = np.dtype(
+    [
+        ("power", float),  # of the gradient: smoothed, or its envelope
+        ("peak_power", float),
+        ("error_sum", float),
+        ("error_power", float),
+        ("peak_weight_power", float),
+        ("safe_power", float),
+        ("count", np.int64),
+    ]
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gradient(Rule):
+    """The gradient rule, or LMS: ``w = (1 - leakage) * w + step_size * error * conj(gradient)``.
+
+    Parameters
+    ----------
+    step_size : float, optional
+        See `neurodyn.online.step_size_bound`. By default it is the reciprocal of the largest
+        recent squared norm of the gradient, which is stable in any units, and the columns of
+        `Linear` are standardised for the step.
+    leakage : float
+        The share of the weights that is lost at each sample.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> learner = nd.Learner(nd.models.Linear(1), Gradient(step_size=0.1))
+    >>> learner.step(2.0, 1.0), learner.weights
+    (0.0, array([0.2]))
+    """
+
+    step_size: float | None = None
+    _: dataclasses.KW_ONLY
+    leakage: float = 0.0
+    remedy: ClassVar[str] = "Lower step_size, leave it to be chosen, or use the Normalized rule."
+
+    def __post_init__(self) -> None:
+        check_field(self, "step_size", as_real, above=0)
+        check_field(self, "leakage", as_real, at_least=0, below=1)
+
+    def is_bounded(self) -> bool:
+        """Tell whether the step size follows the data."""
+        return self.step_size is None
+
+    def start(self, layout: Layout) -> Any:
+        """Return a kernel that has seen no sample."""
+        if self.step_size is not None:
+            return _FixedStep(self.step_size, self.leakage)
+        rule = _start_scaled_step(layout, 1.0, self.leakage, 0.0, _ENVELOPE_DECAY, None)
+        return on_standard_columns(rule, layout)
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalized(Rule):
+    """The normalised rule, or NLMS: ``w += step_size * error * conj(gradient) / power``.
+
+    Here ``power = smoothing * power + |gradient|**2``, but no less than `floor`.
+
+    Parameters
+    ----------
+    step_size : float, optional
+        Between 0 and 2, by default 0.5. With no smoothing, it is the share of each error that is
+        removed. Unless `floor` is given, the columns of `Linear` are standardised for the step:
+        always by default, and with a given step size once their sizes or offsets would slow
+        learning thirtyfold.
+    smoothing : float
+        From 0 to 1. Larger values give smaller, steadier steps; 1 gives stochastic approximation.
+    floor : float, optional
+        By default it follows the signal, and acts only in quiet passages, where a full step
+        would fit the noise.
+    leakage : float
+        The share of the weights that is lost at each sample.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> learner = nd.Learner(nd.models.Linear(1), Normalized(step_size=1.0))
+    >>> learner.step(200.0, 600.0), learner.weights
+    (0.0, array([3.]))
+    """
+
+    step_size: float | None = None
+    _: dataclasses.KW_ONLY
+    smoothing: float = 0.0
+    floor: float | None = None
+    leakage: float = 0.0
+    remedy: ClassVar[str] = "Lower step_size or raise smoothing."
+
+    def __post_init__(self) -> None:
+        check_field(self, "step_size", as_real, above=0, below=2)
+        check_field(self, "smoothing", as_real, at_least=0, at_most=1)
+        check_field(self, "floor", as_real, above=0)
+        check_field(self, "leakage", as_real, at_least=0, below=1)
+
+    def is_bounded(self) -> bool:
+        """Return True: no step removes twice its error."""
+        return True
+
+    def start(self, layout: Layout) -> Any:
+        """Return a kernel that has seen no sample."""
+        settings = self.step_size or _USUAL_STEP, self.leakage, self.smoothing, 0.0, self.floor
+        start = functools.partial(_start_scaled_step, layout, *settings)
+        if self.floor is not None:
+            return start()
+        if self.step_size is None:
+            return on_standard_columns(start(), layout)
+        return on_standard_columns_if_unlike(start, layout)
+
+
+@kernel
+def _descend(weights: Array, step: float, jacobian: Array, errors: Array) -> None:
+    for row in range(len(errors)):
+        add_conjugate(weights, step * errors[row], jacobian[row], jacobian.shape[1])
+
+
+@kernel
+def _leak(weights: Array, leakage: float) -> None:
+    if leakage > 0:
+        add_scaled(weights, -leakage, weights, len(weights))
+
+
+@kernel
+def _power(jacobian: Array) -> float:
+    total = 0.0
+    for row in range(len(jacobian)):
+        total += energy(jacobian[row], jacobian.shape[1])
+    return total
+
+
+class _FixedStep(NamedTuple):
+    step_size: float
+    leakage: float
+
+    def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        _leak(weights, self.leakage)
+        _descend(weights, self.step_size, jacobian, errors)
+
+    def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        _descend(weights, self.step_size, jacobian, errors)
+
+
+class _ScaledStep(NamedTuple):
+    step_size: float
+    leakage: float
+    smoothing: float
+    hold: float  # how much of the last power is kept as a lower limit
+    fixed_floor: float  # zero if the floor follows the signal
+    peak_growth: float  # in one sample
+    levels: Array
+
+    def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        level, power = self.levels[block], _power(jacobian)
+        if power > level.peak_power:
+            limit = self.peak_growth * level.peak_power
+            level.peak_power = min(power, limit) if limit > 0 else power
+        power = max(self.smoothing * level.power + power, self.hold * level.power, _TINY)
+        level.power = power
+        level.error_sum += energy(errors, len(errors))
+        level.count += 1
+        _leak(weights, self.leakage)
+        if power > _TINY:  # else a large error would overflow on its way to a zero step
+            _descend(weights, self.step_size / max(power, _floor(self, level)), jacobian, errors)
+        if level.count % _FLOOR_PERIOD == 0:
+            _measure_safe_power(level, weights)
+
+    def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        level = self.levels[block]
+        power = max(level.power, _power(jacobian), _floor(self, level))
+        if power > _TINY:
+            _descend(weights, self.step_size / power, jacobian, errors)
+
+    def recover(self, excess: float) -> bool:
+        for block in range(len(self.levels)):
+            self.levels[block].peak_weight_power = 0.0
+            self.levels[block].safe_power = math.inf
+        return True
+
+    def memory(self) -> Memory:
+        levels = np.asarray(self.levels)  # a record array is slow to index
+        return {name: levels[name] for name in _LEVELS.names or ()}
+
+
+@kernel
+def _floor(rule: _ScaledStep, level: Any) -> float:
+    if rule.fixed_floor > 0:
+        return rule.fixed_floor
+    return min(_QUIET * level.peak_power, level.safe_power)
+
+
+@kernel
+def _measure_safe_power(level: Any, weights: Array) -> None:
+    """Find the gradient power at which errors of the present size would do the weights no harm.
+
+    This lets the floor fall when the whole signal, noise included, has become fainter for good.
+    """
+    level.error_power = max(
+        0.75 * level.error_power + 0.25 * level.error_sum / _FLOOR_PERIOD, _TINY
+    )
+    level.error_sum = 0.0
+    level.peak_weight_power = max(level.peak_weight_power, energy(weights, len(weights)))
+    if level.peak_weight_power > 0:
+        noise = len(weights) * level.error_power / level.peak_weight_power
+        level.safe_power = _SAFE_SIGNAL_TO_NOISE * noise
+
+
+def _start_scaled_step(
+    layout: Layout,
+    step_size: float,
+    leakage: float,
+    smoothing: float,
+    hold: float,
+    floor: float | None,
+) -> _ScaledStep:
+    levels = np.zeros(layout.n_blocks, _LEVELS).view(np.recarray)
+    levels.safe_power = math.inf
+    growth = _GLITCH_RISE ** (1 / layout.width)
+    return _ScaledStep(step_size, leakage, smoothing, hold, floor or 0.0, growth, levels)

@@ -1,0 +1,181 @@
+"""The jobs of ``neurodyn sweep``: each runs one of the library's tasks on a file, and scores it."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn import io
+from neurodyn._checks import Array
+from neurodyn._memory import check_fits
+from neurodyn.sweeping._sources import Source
+
+Scores = dict[str, Any]
+
+_NOISES = ("white", "bias", "measurement", "coefficients")
+
+
+class Options(NamedTuple):
+    """What is the same in every job on tables: the columns, a test record, a folder for models."""
+
+    inputs: list[str] | None = None
+    outputs: list[str] | None = None
+    time: str | None = None
+    test: Source | None = None
+    models: str | None = None
+
+
+def _track(options: Options, file: Source, **settings: Any) -> Scores:
+    track = io.read_problem(file.path, **settings).track()
+    settled = track.residual[track.times - track.times[0] >= track.settling_time]
+    return {
+        "settling_time": track.settling_time,
+        "final_residual": track.residual[-1],
+        "worst_settled_residual": settled.max() if len(settled) else None,
+        "corrections": track.corrections.sum(),
+        "factorisations": track.refactorized.sum(),
+        "direct_solves": track.direct.sum(),
+    }
+
+
+def _zeroing(
+    options: Options,
+    file: Source,
+    scheme: str = "continuous",
+    integral: float = 0.0,
+    seed: int = 0,
+    **settings: Any,
+) -> Scores:
+    from neurodyn.tracking.simulation import Noise, continuous, discrete
+
+    noise = Noise(seed=seed, **{name: settings.pop(name) for name in _NOISES if name in settings})
+    problem = io.read_problem(file.path, **settings)
+    law = {**problem.glide_settings(), "integral": integral, "noise": noise}
+    if scheme == "continuous":
+        run = continuous(problem.for_simulation(), **law)
+    elif "deadline" in law:
+        raise ValueError("A discrete scheme takes a gain, not a deadline.")
+    else:
+        run = discrete(problem.for_simulation(), scheme=scheme, **law)
+    late = run.times >= (run.times[0] + run.times[-1]) / 2
+    return {
+        "steady_residual": np.sqrt(np.mean(run.residual[late] ** 2)),
+        "steady_error": np.sqrt(np.mean(run.error[late] ** 2)),
+        "settling_time": run.settling_time,
+    }
+
+
+def _filter(options: Options, file: Source, column: str | None = None, **settings: Any) -> Scores:
+    from neurodyn.applications import Recording, make_filter
+    from neurodyn.online import LearningCurve
+
+    desired = [column] if column else options.outputs
+    recording = Recording(file.path, inputs=options.inputs, desired=desired, time=options.time)
+    adaptive = make_filter(recording, **({"taps": None, "rule": None} | settings))
+    curve = LearningCurve()
+    for _ in recording.filtered(adaptive, curve):
+        pass
+    scores = {
+        "final_attenuation_db": curve.attenuation(0.25),
+        "attenuation_db": curve.attenuation(),
+    }
+    return scores | _saved(adaptive, options, file, column, settings)
+
+
+def _forecast(options: Options, file: Source, column: str, **settings: Any) -> Scores:
+    from neurodyn.forecasting import Forecaster, Tail
+
+    table = file.table()
+    rows = table.values([column, *table.select(options.inputs or [])], missing=True)
+    if line := table.timeline(options.time, gaps=True):
+        rows = _with_gaps(rows, line.slots)
+    if np.isnan(rows[:, 0]).all():
+        raise ValueError(f"There is no sample of {column} to learn from.")
+    forecaster, tail, samples = Forecaster(**settings), Tail(), rows[:, :1]
+    trace = forecaster.trace(samples, rows[:, 1:] if options.inputs else None)
+    tail.add(np.arange(len(rows)), samples, trace)
+    scores = tail.scores(len(rows))
+    return {
+        "rmse": scores.forecast,
+        "last_value_rmse": scores.last_value,
+        "linear_rmse": scores.linear,
+        "coverage": scores.coverage,
+        "season_used": forecaster.seasons[0] or 0,
+    } | _saved(forecaster, options, file, column, settings)
+
+
+def _with_gaps(rows: Array, slots: Array) -> Array:
+    check_fits(64.0 * rows.shape[1] * slots[-1], "The gaps in time", "Check the time stamps.")
+    filled = np.full((slots[-1] + 1, rows.shape[1]), np.nan)
+    filled[slots] = rows
+    return filled
+
+
+def _identify(options: Options, file: Source, column: str | None = None, **settings: Any) -> Scores:
+    from neurodyn.identification import compare, identify
+    from neurodyn.io import choose_columns, common_sample_time, read_recording
+
+    outputs = [column] if column else options.outputs
+    columns = choose_columns(file.table(), options.inputs, outputs, options.time)
+    recording = read_recording(file.table(), *columns, options.time)
+    test = options.test and read_recording(options.test.table(), *columns, options.time)
+    step = common_sample_time(
+        {file.path: recording.sample_time, "the test record": test.sample_time if test else None}
+    )
+    model = identify(*recording.frames(), sample_time=step, workers=1, **settings)
+    saved = _saved(model, options, file, column, settings)
+    scores: Scores = {
+        "held_back_error": model.report.held_back_error,
+        "linear_error": model.report.linear_error,
+    }
+    if test:
+        errors = compare(model, test.u, test.y).rmse()
+        names = [""] if len(errors) == 1 else [f"_{name}" for name in test.outputs]
+        scores |= {f"test_rmse{name}": error for name, error in zip(names, errors, strict=True)}
+    best = model.report.chosen[0]
+    return scores | {"chosen": best.structure, "states": best.order, "units": best.hidden} | saved
+
+
+def _saved(
+    model: object, options: Options, file: Source, column: str | None, settings: Mapping[str, Any]
+) -> Scores:
+    """Save a job's model if that was asked for, under a name that no other job's can have."""
+    from neurodyn.sweeping._identity import fingerprint
+
+    if options.models is None:
+        return {}
+    words = [Path(file.path).stem, column, *(f"{name}={value}" for name, value in settings.items())]
+    stem = re.sub(r"[^\w.=]+", "-", "-".join(filter(None, words)), flags=re.ASCII)[:120]
+    name = f"{stem}-{fingerprint([options, file, column, settings])[:8]}.npz"
+    io.save(model, Path(options.models) / name)
+    return {"model": name}
+
+
+class Job(NamedTuple):
+    """A function to sweep, with the type of each of its settings."""
+
+    run: Callable[..., Scores]
+    settings: dict[str, type]
+    on_tables: bool = True
+
+
+_GLIDE = {"activation": str, "x0": str} | dict.fromkeys(["gain", "deadline", "step", "stop"], float)
+JOBS = {
+    "track": Job(_track, _GLIDE | {"tol": float, "damping": float}, on_tables=False),
+    "zeroing": Job(
+        _zeroing,
+        _GLIDE | {"scheme": str, "seed": int} | dict.fromkeys(["integral", *_NOISES], float),
+        on_tables=False,
+    ),
+    "filter": Job(
+        _filter, {"taps": int, "rule": str, "step_size": float, "forgetting": float, "reuse": int}
+    ),
+    "forecast": Job(_forecast, {"season": int}),
+    "identify": Job(
+        _identify,
+        {"structure": str, "weight_decay": float}
+        | dict.fromkeys(["order", "hidden", "delay", "members", "seed"], int),
+    ),
+}

@@ -1,0 +1,154 @@
+"""What a sweep returns."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from neurodyn._checks import as_choice
+from neurodyn.sweeping._grid import FAILURE, SEED, WARNING
+from neurodyn.sweeping._outcome import Outcome
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PANELS = 4
+
+
+class Outcomes:
+    """The outcomes of a sweep's jobs, dealt into columns in whatever order they arrive."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._is_missing = size, [True] * size
+        self._columns: dict[str, list[Any]] = {}
+        self._first_rows: dict[tuple[str, ...], int] = {}  # with each set of names
+        self.warnings: dict[int, str] = {}
+        self.failures: dict[int, str] = {}
+
+    def add(self, outcomes: Iterable[Outcome]) -> None:
+        """Enter these outcomes."""
+        columns, first_rows = self._columns, self._first_rows
+        for row, results, warning, failure in outcomes:
+            if row < first_rows.get(names := tuple(results), self._size):
+                first_rows[names] = row
+                columns |= {name: [None] * self._size for name in names if name not in columns}
+            for name in names:
+                columns[name][row] = results[name]
+            self._is_missing[row] = False
+            if warning:
+                self.warnings[row] = warning
+            if failure:
+                self.failures[row] = failure
+
+    def missing(self) -> list[int]:
+        """Return the rows that have no outcome yet."""
+        return list(itertools.compress(range(self._size), self._is_missing))
+
+    def columns(self) -> dict[str, list[Any]]:
+        """Return each result in every row, in the order in which the rows first name them."""
+        in_order = sorted(self._first_rows, key=self._first_rows.__getitem__)
+        return {name: self._columns[name] for names in in_order for name in names}
+
+    def notes(self) -> dict[str, list[str]]:
+        """Return the columns of warnings and failures, as far as there were any."""
+        kinds = {WARNING: self.warnings, FAILURE: self.failures}
+        rows = range(self._size)
+        return {name: [some.get(row, "") for row in rows] for name, some in kinds.items() if some}
+
+
+class Sweep:
+    """The rows of a sweep, in the order of its grid.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each job: its settings, then its results. If any job warned or failed, the columns
+        ``warning`` and ``failure`` say how; they are empty in the other rows.
+    settings, results : list of str
+        The names of those columns. A result that shares a setting's name ends in ``_result``.
+    n_failed, n_resumed : int
+        How many jobs failed, and how many rows came from the journal.
+    """
+
+    def __init__(
+        self, settings: Mapping[str, list[Any]], outcomes: Outcomes, n_resumed: int = 0
+    ) -> None:
+        import pandas
+
+        columns, self.settings = dict(settings), list(settings)
+        for name, cells in outcomes.columns().items():
+            column = name
+            while column in columns or column in (WARNING, FAILURE):
+                column += "_result"
+            columns[column] = cells
+        self.results = list(columns)[len(settings) :]
+        self.table = pandas.DataFrame(columns | outcomes.notes())
+        self.n_failed, self.n_resumed = len(outcomes.failures), n_resumed
+
+    def troubles(self) -> Iterator[str]:
+        """Yield a sentence on the jobs that warned, and one on those that failed, if any did."""
+        for column, verb in ((WARNING, "warned"), (FAILURE, "failed")):
+            if column in self.table:
+                rows = self.table[self.table[column] != ""]
+                first = ", ".join(f"{name}={rows[name].iloc[0]}" for name in self.settings)
+                count = f"{len(rows):,} of {len(self.table):,}"
+                yield f"{count} jobs {verb}. The first, with {first}: {rows[column].iloc[0]}"
+
+    def summary(self) -> Any:
+        """Return a DataFrame of each result's mean and standard deviation over the seeds.
+
+        It has a row for each combination of the other settings. ``runs`` counts the jobs that did
+        not fail, which are the only ones averaged.
+        """
+        import pandas
+
+        names = [name for name in self.settings if name != SEED]
+        keys = [self.table[name] for name in names] or [pandas.Series(0, self.table.index)]
+        numbers = self._numbers()
+        worked = self.table.get(FAILURE, pandas.Series("", self.table.index)) == ""
+        groups = numbers.groupby(keys, sort=False, dropna=False)
+        columns = {"runs": worked.groupby(keys, sort=False, dropna=False).sum()}
+        for name in numbers:
+            columns |= {f"{name}_mean": groups[name].mean(), f"{name}_std": groups[name].std()}
+        return pandas.DataFrame(columns).reset_index(drop=not names)
+
+    def plot(self, y: str | Sequence[str] | None = None, x: str | None = None) -> "Figure":
+        """Draw results against a setting, with a line for each combination of the others.
+
+        Over several seeds, a line is the median and its band runs from the 10th to the 90th
+        percentile.
+
+        Parameters
+        ----------
+        y : str or list of str, optional
+            The results to draw. By default, the first four that are numbers.
+        x : str, optional
+            By default the setting with the most values, and one of numbers if there is one.
+        """
+        from neurodyn.plots import plot_sweep
+
+        numbers = self._numbers()
+        if numbers.columns.empty:
+            raise ValueError("No result is a real number, so there is nothing to draw.")
+        wanted = [y] if isinstance(y, str) else y or numbers.columns[:_MOST_PANELS]
+        shown = [as_choice(name, "y", list(numbers)) for name in wanted]
+        counts = {name: self.table[name].nunique(dropna=False) for name in self.settings}
+        varied = [name for name in self.settings if name != SEED and counts[name] > 1]
+        if x is None:
+            x = max(
+                varied or self.settings[-1:],
+                key=lambda name: (self.table[name].dtype.kind in "iuf", counts[name]),
+            )
+        others = [name for name in varied if name != x]
+        return plot_sweep(self.table[as_choice(x, "x", counts)], numbers[shown], self.table[others])
+
+    def _numbers(self) -> Any:
+        results = self.table[self.results]
+        real = [
+            name
+            for name, column in results.items()
+            if column.dtype.kind in "biuf" or set(map(type, column.dropna())) == {bool}
+        ]
+        return results[real].astype(float)
+
+    def __repr__(self) -> str:
+        return repr(self.table)

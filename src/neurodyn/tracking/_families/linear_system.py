@@ -1,0 +1,167 @@
+"""Linear systems and inverses."""
+
+import functools
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array
+from neurodyn._linalg.inverse import (
+    EASY_CONDITION,
+    Pivoting,
+    determinant_sign,
+    even_columns,
+    invert_evenly,
+    new_pivoting,
+)
+from neurodyn._linalg.matrices import add_product, assign, norm, product
+from neurodyn._native.jit import kernel
+from neurodyn.tracking import _samples as samples
+from neurodyn.tracking._families.lu import solve_systems
+from neurodyn.tracking._loop.equation import DECLINED, TENTATIVE, Equation, Sample
+from neurodyn.tracking._loop.renewal import inverse_cost
+from neurodyn.tracking._samples import Coefficient
+from neurodyn.tracking._tracker import Tracker
+
+_LARGEST_INVERTED = 64  # past this, an LU factorisation is quicker for a few right sides
+
+
+class _LinearSystem(NamedTuple):
+    inverse: Array
+    pivoting: Pivoting
+
+    def prepare(self, sample: Sample) -> tuple[float, bool]:
+        return norm(sample[1]), False
+
+    def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
+        assign(E, sample[1], -1.0)
+        add_product(E, sample[0], X, 1.0)
+        return True
+
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
+        assign(matrix, sample[0], 1.0)
+        even_columns(matrix, self.pivoting.columns)
+        for i in range(len(weights)):
+            weights[i] = self.pivoting.columns[i]
+        return 1.0
+
+    def solve(self, sample: Sample, X: Array) -> tuple[int, int]:
+        inverse = self.inverse
+        assign(inverse, sample[0], 1.0)
+        even_columns(inverse, self.pivoting.columns)
+        if not invert_evenly(inverse, self.pivoting) < EASY_CONDITION:
+            return DECLINED, 0
+        if _is_identity(sample[1]):
+            assign(X, inverse, 1.0)
+        else:
+            product(X, inverse, sample[1])
+        return TENTATIVE, determinant_sign(inverse, self.pivoting)
+
+
+@kernel
+def _is_identity(B: Array) -> bool:
+    differences = B.shape[0] != B.shape[1]
+    for i in range(np.uint64(0 if differences else len(B))):
+        for j in range(np.uint64(len(B))):
+            differences |= B[i, j] != (1.0 if i == j else 0.0)
+    return not differences
+
+
+def _equation(m: int, n: int, dtype: Any) -> Equation:
+    inverted = m <= _LARGEST_INVERTED or m <= 4 * n
+    kernels = _LinearSystem(np.zeros((m * inverted,) * 2, dtype), new_pivoting(m, dtype))
+    cost = 0.1 + inverse_cost(m) * (1.0 if inverted else 0.6) + m * m * (0.001 + n * 3e-5)
+    return Equation(
+        kernels, (m, n), solve_systems, cost, 1, m, solves_quickly=inverted, is_linear=True
+    )
+
+
+class LinearSystemTracker(Tracker):
+    """Tracks the solution of ``A X = B`` for a square A. The options are those of `Tracker`.
+
+    B is a matrix or a vector, and X has its shape.
+
+    Examples
+    --------
+    >>> LinearSystemTracker().step(0.0, [[2.0, 0.0], [0.0, 4.0]], [1.0, 1.0])
+    array([0.5 , 0.25])
+    """
+
+    _patterns: ClassVar = {"A": "mm", "B": "mn"}
+    _solution_pattern = "mn"
+    _vectors = False
+
+    def step(self, t: float, A: ArrayLike, B: ArrayLike) -> Array:
+        """Return X for one sample, like `SylvesterTracker.step`."""
+        if type(B) is not np.ndarray:
+            B = samples.as_array(B, "B")
+        vectors = B.ndim == 1
+        X = self._step(t, (A, B[:, None] if vectors else B))
+        self._vectors = vectors
+        return X.ravel() if vectors else X
+
+    def run(self, ts: ArrayLike, A: Coefficient, B: Coefficient) -> Array:
+        """Return X at each time, like `SylvesterTracker.run`.
+
+        A 2-D `B` holds one vector for each time. Pass a constant matrix as ``B[None]``.
+        """
+        B = samples.sampled(B, "B", samples.as_times(ts))
+        vectors = B.ndim in (1, 2)
+        X = self._run(ts, (A, np.atleast_2d(B)[:, :, None] if vectors else B))
+        self._vectors = vectors
+        return X[:, :, 0] if vectors else X
+
+    def predict(self, t: ArrayLike) -> Array:
+        """Return X extrapolated to `t`, as a vector if the last B was one."""
+        X = super().predict(t)
+        return X[..., 0] if self._vectors else X
+
+    def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
+        """Return ``A X − B``."""
+        A, B = coefficients[0], samples.as_array(coefficients[1], "B")
+        return super().residual_matrix(X, A, B[:, None] if B.ndim == 1 else B).reshape(B.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "vectors": self._vectors}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._vectors = bool(state["vectors"])
+
+    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
+        return _equation(sizes["m"], sizes["n"], dtype)
+
+
+class InverseTracker(Tracker):
+    """Tracks the inverse, which solves ``A X = I``. The options are those of `Tracker`.
+
+    Examples
+    --------
+    >>> InverseTracker().step(0.0, [[4.0]])
+    array([[0.25]])
+    """
+
+    _patterns: ClassVar = {"A": "nn"}
+    _solution_pattern = "nn"
+
+    def step(self, t: float, A: ArrayLike) -> Array:
+        """Return the inverse for one sample, like `SylvesterTracker.step`."""
+        engine = self._engine
+        return self._step(t, (A,), engine and (A, _identity(engine.shapes[0][0], 2, engine.dtype)))
+
+    def run(self, ts: ArrayLike, A: Coefficient) -> Array:
+        """Return the inverse at each time, like `SylvesterTracker.run`."""
+        return self._run(ts, (A,))
+
+    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
+        return _equation(sizes["n"], sizes["n"], dtype)
+
+    def _enter(self, coefficients: Sample) -> Sample:
+        (A,) = coefficients
+        return A, _identity(A.shape[-1], A.ndim, A.dtype)
+
+
+@functools.lru_cache(maxsize=4)
+def _identity(order: int, ndim: int, dtype: Any) -> Array:
+    return np.array(np.eye(order, dtype=dtype), ndmin=ndim)

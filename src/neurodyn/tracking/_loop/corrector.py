@@ -1,0 +1,113 @@
+"""Applies an old inverse of the equation's linearisation, to turn a residual into an error."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._linalg.matrices import apply_flattened, product, reciprocal
+from neurodyn._native.calls import address_of, call_at, call_back
+from neurodyn._native.jit import array_type, kernel, type_of, types
+from neurodyn._native.vectors import magnitude
+
+DENSE, DENSE_SINGLE, MODAL, IN_PYTHON, BROKEN = range(5)
+_SMALLEST_SINGLE = 2**15  # multiplications; below this, converting costs more than it saves
+# Smaller entries of a residual and of a factor would make slow subnormals in single precision.
+_NEGLIGIBLE_RESIDUAL, NEGLIGIBLE = 1e-30, 1e-12
+
+FORM = np.dtype(
+    [("kind", np.int64), ("gain", np.float64), ("callback", np.int64), ("single", np.int64)]
+)
+
+
+class Corrector(NamedTuple):
+    """One of four forms of an inverse, chosen by ``form["kind"]``.
+
+    `DENSE` multiplies by `inverse`, and `DENSE_SINGLE` by its copy in ``left[0]``. `MODAL` changes
+    to the eigenvector bases `left` and `right`, divides there by `stencil`, and changes back, all
+    in single precision: a correction needs few digits. Real equations keep to real arithmetic, by
+    storing each complex pair of eigenvectors as two real `partners`. `IN_PYTHON` calls a Schur
+    factorisation, and turns to `BROKEN` if that raises.
+    """
+
+    form: Array
+    inverse: Array
+    left: Array
+    right: Array
+    stencil: Array
+    left_partners: Array
+    right_partners: Array
+    work: Array
+
+
+def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corrector:
+    """Return room for a dense inverse of this order or, if that is 0, for modal factors."""
+    large = dense_order == shape[0] and dense_order**2 * shape[1] >= _SMALLEST_SINGLE
+    m, n = shape if large or not dense_order else (0, 0)
+    bases, modal_n = (1, 0) if dense_order else (2, n)
+    is_complex = np.dtype(dtype).kind == "c"
+    single = np.complex64 if is_complex else np.float32
+    corrector = Corrector(
+        form=np.zeros(1, FORM),
+        inverse=np.zeros((dense_order, dense_order), dtype),
+        left=np.zeros((bases, m, m), single),
+        right=np.zeros((2, modal_n, modal_n), single),
+        stencil=np.zeros((1 if is_complex else 4, m, modal_n), single),
+        left_partners=np.zeros(m, np.uint32),
+        right_partners=np.zeros(n, np.uint32),
+        work=np.zeros((2, m, n), single),
+    )
+    if m:  # compiled apart, so that all families share it and small equations never wait for it
+        matrix = array_type(dtype, 2)
+        arguments = type_of(corrector), matrix, types.float64, matrix
+        corrector.form["single"] = address_of(_correct_in_single, *arguments)
+    return corrector
+
+
+@kernel
+def correct(corrector: Corrector, E: Array, size: float, error: Array) -> bool:
+    """Fill `error` from the residual `E` of norm `size`; False if that could not be done."""
+    form = corrector.form[0]
+    if form["kind"] == DENSE and len(corrector.inverse) == E.size:
+        apply_flattened(error, corrector.inverse, E)
+    elif form["kind"] == DENSE:
+        product(error, corrector.inverse, E)
+    elif form["kind"] != IN_PYTHON:
+        call_at(form["single"], corrector, E, size, error)
+    elif call_back(form["callback"]):
+        form["kind"] = BROKEN
+    return form["kind"] != BROKEN
+
+
+def _correct_in_single(corrector: Corrector, E: Array, size: float, error: Array) -> None:
+    first, second, unit = corrector.work[0], corrector.work[1], reciprocal(size)
+    narrow, residual, target = first.flat, E.flat, error.flat
+    for i in range(E.size):
+        value = residual[i] * unit
+        narrow[i] = value if magnitude(value) > _NEGLIGIBLE_RESIDUAL else 0.0
+    product(second, corrector.left[0], first)
+    if corrector.form[0]["kind"] == MODAL:
+        product(first, second, corrector.right[0])
+        _divide_modes(corrector, first, second)
+        product(first, corrector.left[1], second)
+        product(second, first, corrector.right[1])
+    narrow, gain = second.flat, corrector.form[0]["gain"] / unit
+    for i in range(E.size):
+        target[i] = narrow[i] * gain
+
+
+@kernel
+def _divide_modes(corrector: Corrector, modes: Array, out: Array) -> None:
+    stencil = corrector.stencil
+    for i in range(modes.shape[0]):
+        for j in range(modes.shape[1]):
+            out[i, j] = stencil[0, i, j] * modes[i, j]
+        if len(stencil) > 1:
+            row = corrector.left_partners[i]
+            for j in range(modes.shape[1]):
+                column = corrector.right_partners[j]
+                out[i, j] += (
+                    stencil[1, i, j] * modes[row, j]
+                    + stencil[2, i, j] * modes[i, column]
+                    + stencil[3, i, j] * modes[row, column]
+                )

@@ -1,0 +1,140 @@
+"""What a family of equations gives to the loop: a residual, and its linearisation."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._native.calls import Callback
+from neurodyn._native.jit import array_type, compiled, generic, type_of, types
+from neurodyn.tracking._loop.linearization import TwoSidedMap
+
+Sample = tuple[Array, ...]
+
+# The answers of a compiled direct solver. The loop takes a TENTATIVE X if its residual is small.
+DECLINED, TENTATIVE, FINAL = range(3)
+
+
+class Residual(Protocol):
+    """The compiled half of a family: a NamedTuple of scratch arrays with these kernels."""
+
+    def prepare(self, sample: Sample) -> tuple[float, bool]:
+        """Do what a sample needs once; return the scale of its residual, and if X is Hermitian.
+
+        The scale is NaN if the sample is invalid, or if its right side is not finite.
+        """
+
+    def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
+        """Fill `E`, and return False if only the direct solver can be trusted near this X."""
+
+    def differentiate(self, sample: Sample, X: Array, matrix: Array, weights: Array) -> float:
+        """Fill `matrix` with the residual's derivative, and return by how much its terms cancel.
+
+        That factor is infinite if X is off the wanted branch. The matrix acts on X flattened by
+        rows or, if it is smaller than that, on each column of X. `weights` receives factors that
+        bring the entries of X to like sizes.
+        """
+
+
+@generic
+def prepare(equation: Residual, sample: Sample) -> tuple[float, bool]:
+    """Call `Residual.prepare` from a kernel."""
+    return equation.prepare(sample)
+
+
+@generic
+def residual(equation: Residual, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
+    """Call `Residual.residual` from a kernel."""
+    return equation.residual(sample, X, E, hermitian)
+
+
+@generic
+def differentiate(
+    equation: Residual, sample: Sample, X: Array, matrix: Array, weights: Array
+) -> float:
+    """Call `Residual.differentiate` from a kernel."""
+    return equation.differentiate(sample, X, matrix, weights)
+
+
+@generic
+def solve(equation: Any, sample: Sample, X: Array) -> tuple[int, int]:
+    """Call a family's optional solver of easy samples, which returns an answer and the regime."""
+    return equation.solve(sample, X)
+
+
+@dataclass(frozen=True)
+class Equation:
+    """A family of equations at one size and number type.
+
+    Attributes
+    ----------
+    kernels : Residual
+    shape : tuple of int
+        The shape of the unknown, and of the residual.
+    solve : callable
+        The careful direct solver. ``solve(*stacks, out)`` solves or raises, and returns each
+        sample's regime: a number that only a singularity can change, such as a determinant's sign;
+        0 is unknown. If the family `solves_quickly`, the stacks hold one sample.
+    solve_cost : float
+        Rough microseconds for one direct solve. Only ratios of such costs matter.
+    watched : int
+        How many of the leading coefficients bear on the linearisation.
+    dense_order : int
+        The order of the matrix of `Residual.differentiate`, or 0 to use `linearize`.
+    linearize : callable, optional
+        ``linearize(X, *sample)`` gives the derivative of the residual, or None for an X that is
+        not on the wanted branch.
+    solves_quickly : bool
+        Whether the kernels include a `solve`, to try before the careful one.
+    is_linear : bool
+        Whether the equation is linear, so that X passes through a pole at a singularity.
+    fixed_regime : int
+        The regime of any sample that dense factors can solve; 0 takes their determinant's sign.
+    needs_guess : bool
+        Whether `solve` wants the last solution in ``out[0]``. It is zero if there is none.
+    starts_from_zero : bool
+        Whether the first sample is corrected from X = 0, in place of a direct solve.
+    residual_cost, derivative_cost : float
+        Rough microseconds for these, beyond those of a Sylvester equation.
+    callbacks : tuple of Callback
+        Those through which the kernels call Python.
+    """
+
+    kernels: Any
+    shape: tuple[int, int]
+    solve: Callable[..., Any]
+    solve_cost: float
+    watched: int
+    dense_order: int
+    _: KW_ONLY
+    linearize: Callable[..., TwoSidedMap | None] | None = None
+    solves_quickly: bool = False
+    is_linear: bool = False
+    fixed_regime: int = 0
+    needs_guess: bool = False
+    starts_from_zero: bool = False
+    residual_cost: float = 0.0
+    derivative_cost: float = 0.0
+    callbacks: tuple[Callback, ...] = ()
+
+
+def call_driver(driver: Callable[..., Any], kernels: Any, sample: Sample, *matrices: Array) -> Any:
+    """Return ``driver(kernels, sample, *matrices)``, compiled; `matrices` are C-ordered."""
+    matrix = array_type(sample[0].dtype, 2)
+    signature = type_of(kernels), types.UniTuple(matrix, len(sample)), *[matrix] * len(matrices)
+    sample = tuple(map(np.ascontiguousarray, sample))
+    return compiled(driver, *signature)(kernels, sample, *matrices)
+
+
+def residual_of(equation: Residual, sample: Sample, X: Array) -> Array:
+    """Return the residual of any X."""
+    E = np.empty_like(X)
+    call_driver(_measure, equation, sample, X, E)
+    return E
+
+
+def _measure(equation: Residual, sample: Sample, X: Array, E: Array) -> None:
+    prepare(equation, sample)
+    residual(equation, sample, X, E, False)

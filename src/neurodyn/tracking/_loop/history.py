@@ -1,0 +1,150 @@
+"""The latest solutions, and polynomial extrapolation from them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._linalg.matrices import add, assign, norm
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import reals, short_loop
+from neurodyn._native.vectors import add_difference, copy
+
+MAX_POINTS = 8
+SLOTS = MAX_POINTS + 1  # judging a prediction takes its points and the outcome
+_WATCHED_ENTRIES = 64
+_CACHED_ENTRIES = 1024
+_REVIEW_INTERVAL = 32
+_LARGEST_AMPLIFICATION = 1e8
+_GAIN_PER_POINT = 1.25  # how much better a longer predictor must be to be worth its noise
+
+CURSOR = np.dtype([(name, np.int64) for name in ["newest", "count", "points", "review_in"]])
+
+
+class History(NamedTuple):
+    """A ring of solutions. The predictor passes through the newest ``cursor["points"]``."""
+
+    times: Array
+    values: Array
+    cursor: Array
+    scratch_times: Array
+    scratch_values: Array
+
+
+def new_history(shape: tuple[int, int], dtype: Any) -> History:
+    """Return an empty history of solutions of this shape."""
+    values = np.zeros((SLOTS, *shape), dtype)
+    scratch = np.zeros((3, SLOTS)), np.zeros((SLOTS, min(values[0].size, _WATCHED_ENTRIES)), dtype)
+    return History(np.zeros(SLOTS), values, np.zeros(1, CURSOR), *scratch)
+
+
+@kernel
+def slot(history: History, age: int) -> int:
+    """Return where the solution of `age` samples before the newest is kept."""
+    index = history.cursor[0]["newest"] - age
+    return index + SLOTS if index < 0 else index
+
+
+@kernel
+def extrapolate(history: History, time: float, out: Array) -> None:
+    """Fill `out` with the prediction for `time`."""
+    points = _points_that_reach(history, time)
+    offsets = history.scratch_times[0]
+    # Times in units of the history's span, so that their products cannot overflow.
+    unit = 1.0 / (
+        history.times[slot(history, 0)] - history.times[slot(history, points - 1)] + 1e-300
+    )
+    for age in range(points):
+        short_loop()
+        offsets[age] = (time - history.times[slot(history, age)]) * unit
+    weights = history.scratch_times[1]
+    for age in range(1, points):
+        above, below = 1.0, 1.0
+        for other in range(points):
+            short_loop()
+            if other != age:
+                above *= offsets[other]
+                below *= offsets[other] - offsets[age]
+        weights[age] = above / below
+    # Adding differences from the newest solution keeps constants exact, and the rounding small.
+    values, size = reals(history.values), len(reals(out))
+    for start in range(0, size, _CACHED_ENTRIES):
+        band, newest = reals(out)[start:], values[slot(history, 0) * size + start :]
+        count = min(size - start, _CACHED_ENTRIES)
+        copy(band, newest, count)
+        for age in range(1, points):
+            older = values[slot(history, age) * size + start :]
+            add_difference(band, weights[age], older, newest, count)
+
+
+@kernel
+def _points_that_reach(history: History, time: float) -> int:
+    """Return the usual number of points, or fewer if `time` is so far off that noise would rule."""
+    points, now = history.cursor[0]["points"], history.times[slot(history, 0)]
+    span = now - history.times[slot(history, points - 1)]
+    if abs(time - now) > 2.0 * span:
+        amplification = 1.0
+        for fewer in range(1, points):
+            short_loop()
+            amplification *= 2.0 * abs(time - now) * (points - 1) / (span * fewer)
+            if amplification > _LARGEST_AMPLIFICATION:
+                return fewer
+    return points
+
+
+@kernel
+def push(history: History, time: float, X: Array, error: Array, surprised: bool) -> None:
+    """Append the solution ``X − error``, and now and then review the number of points."""
+    cursor = history.cursor[0]
+    cursor["newest"] = slot(history, SLOTS - 1)
+    cursor["count"] = min(cursor["count"] + 1, SLOTS)
+    history.times[cursor["newest"]] = time
+    assign(history.values[cursor["newest"]], X, 1.0)
+    add(history.values[cursor["newest"]], error, -1.0)
+    cursor["review_in"] -= 1
+    if surprised or cursor["review_in"] <= 0:
+        points = _best_points(history)
+        # After a start or a jump, the best number rises by one with each sample.
+        settled = points <= cursor["points"] and not surprised and cursor["count"] == SLOTS
+        cursor["review_in"] = _REVIEW_INTERVAL if settled else 1
+        cursor["points"] = points
+
+
+@subroutine
+def _best_points(history: History) -> int:
+    """Return the number of points that would have predicted the newest solution best.
+
+    Few points suit noise and jumps, and many suit smooth motion. The error of each candidate is
+    a term of Newton's interpolation formula, taken over a spread of entries.
+    """
+    count = history.cursor[0]["count"]
+    if count < 4:
+        return count if count < 3 else 2
+    lags, errors = history.scratch_times[0], history.scratch_times[1]
+    reach, differences = history.scratch_times[2], history.scratch_values
+    now = history.times[slot(history, 0)]
+    unit = 1.0 / (now - history.times[slot(history, 1)])
+    for age in range(count):
+        short_loop()
+        lags[age] = (now - history.times[slot(history, age)]) * unit
+        reach[age] = reach[age - 1] * lags[age] if age else 1.0
+    values, size = history.values.flat, history.values[0].size
+    watched = differences.shape[1]
+    stride = max(size // watched - 1, 0) | 1
+    for age in range(count):
+        for i in range(watched):
+            short_loop()
+            differences[age, i] = values[slot(history, age) * size + i * stride]
+    for points in range(1, count):
+        for age in range(count - points):
+            inverse_gap = 1.0 / (lags[age + points] - lags[age])
+            add(differences[age], differences[age + 1], -1.0)
+            assign(differences[age], differences[age], inverse_gap)
+        errors[points] = norm(differences[0])
+    best, least, handicap = 1, np.inf, 1.0
+    for points in range(1, count):
+        short_loop()
+        handicap *= _GAIN_PER_POINT
+        if errors[points] * reach[points] * handicap < least:
+            best, least = points, errors[points] * reach[points] * handicap
+    return best

@@ -1,0 +1,233 @@
+"""The discrete zeroing network: each X is computed before its sample arrives."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_choice, as_count
+from neurodyn._native.fortran import fortran
+from neurodyn._native.handles import handle
+from neurodyn._native.jit import array_type, compiled, kernel, subroutine, type_of, types
+from neurodyn.tracking.simulation._network import gain_and_settling_time
+from neurodyn.tracking.simulation._problem import SylvesterProblem
+from neurodyn.tracking.simulation._result import Simulation, divergence
+from neurodyn.tracking.simulation._samples import exact_tracker
+from neurodyn.tracking.simulation._schemes import SCHEMES, Scheme, backward_differences
+from neurodyn.zeroing import (
+    Activation,
+    Clock,
+    Gain,
+    Integral,
+    Noise,
+    as_activation,
+    as_gain,
+    as_integral,
+    as_noise,
+    secant_slope,
+)
+from neurodyn.zeroing.activations import ActivationLike, label
+
+_CHATTER = 0.01  # the share of the problem's scale up to which a finite-time law may chatter
+_RUNAWAY = 1e6
+_gemm = fortran("gemm")
+
+
+class _Network(NamedTuple):
+    clock: Clock
+    a: Array
+    b: Array
+    step: float
+    k1: float
+    k2: float
+    limit: float  # the residual at which the network has diverged
+    gains: Array  # (samples,)
+    values: tuple[Array, ...]  # A, B, C: (samples or 1, rows, columns)
+    rates: tuple[Array, ...]  # their derivatives
+    forces: Array  # (samples - 1, m, n)
+    misreadings: Array  # (samples - 1, m, n)
+    X: Array  # (samples, m, n)
+    velocities: Array  # (len(b), m, n) ring buffer
+    sums: Array  # (2, m, n) ∫E and ∫∫E
+    E: Array  # (m, n)
+    demand: Array  # (m, n) the right side of the equation for the velocity
+
+
+def discrete(
+    problem: SylvesterProblem,
+    ts: ArrayLike | None = None,
+    *,
+    x0: ArrayLike | None = 0.0,
+    scheme: Scheme | str = "euler",
+    activation: ActivationLike = "linear",
+    gain: Gain = 1.0,
+    differences: int | None = None,
+    integral: Integral = 0.0,
+    noise: Noise | None = None,
+) -> Simulation:
+    """Simulate a causal discrete network at the evenly spaced times `ts`; Euler steps start it.
+
+    Parameters
+    ----------
+    scheme : str or Scheme
+        A name in `SCHEMES`, or a formula of your own.
+    differences : int, optional
+        Take the derivatives of the coefficients from backward differences of this order. By
+        default they are exact if the problem knows them, and otherwise of the scheme's order.
+    x0, activation, gain, integral, noise
+        As for `continuous`.
+
+    Raises
+    ------
+    ValueError
+        If the scheme is unstable at this step, gain and start. A finite-time law always chatters
+        near zero; that is refused only when it would pass 1% of C and of the starting residual.
+
+    Examples
+    --------
+    >>> problem = SylvesterProblem(lambda t: 2 + np.sin(t), 0.0, 1.0)
+    >>> print(discrete(problem, np.linspace(0, 1, 101), gain=100.0).X[-1].round(6))
+    [[0.351924]]
+    """
+    if not isinstance(scheme, Scheme):
+        scheme = SCHEMES[as_choice(scheme, "scheme", SCHEMES)]
+    law, gain, noise = as_activation(activation), as_gain(gain), as_noise(noise)
+    samples = problem.sample(ts)
+    step, seen, start = _even_step(samples.times), samples.measured(noise), samples.start(x0)
+    E0, gains = seen.residuals(start[None])[0], gain(seen.elapsed)
+    scale = max(np.abs(E0).max(), np.abs(samples.C).max()) or 1.0
+    _check_stable(scheme, law, step, gains[:-1].max(), integral, np.abs(E0).max(), scale)
+
+    values = (seen.A, seen.B, seen.C)
+    if differences is None and problem.differentiable and not noise.coefficients:
+        rates = problem.rates(seen.times[:-1], step / 64, earliest=seen.times[0])
+    else:
+        order = scheme.order if differences is None else differences
+        order = as_count(order, "differences", at_most=16)
+        rates = [backward_differences(stack, step, order) for stack in values]
+    forces = noise.forces(seen.elapsed, E0) + noise.biases(seen.elapsed[:-1], E0)
+    disturbance = np.abs(forces).max() * seen.elapsed[-1] + noise.measurement + noise.coefficients
+    dtype = np.result_type(start, *rates)
+    network = _Network(
+        *(law.clock, np.array(scheme.a), np.array(scheme.b), step, *as_integral(integral)),
+        limit=float(_RUNAWAY * (scale + disturbance)),
+        gains=gains,
+        values=tuple(np.require(stack, dtype, ["C", "W"]) for stack in values),
+        rates=tuple(np.require(stack, dtype, ["C", "W"]) for stack in rates),
+        forces=np.require(forces, dtype, ["C", "W"]),
+        misreadings=np.require(noise.misreadings(len(forces), E0), dtype, ["C", "W"]),
+        X=np.full((len(gains), *start.shape), start, dtype),
+        velocities=np.zeros((len(scheme.b), *start.shape), dtype),
+        sums=np.zeros((2, *start.shape), dtype),
+        E=np.zeros(start.shape, dtype),
+        demand=np.zeros(start.shape, dtype),
+    )
+    _ = samples.exact  # a singularity is the equation's fault: report it before any divergence
+    _run(network, seen.times)
+    prediction = gain_and_settling_time(samples, E0, law, gain, integral)
+    return Simulation.measure(samples, network.X, *prediction)
+
+
+def _even_step(times: Array) -> float:
+    if len(times) < 2:
+        raise ValueError("ts must hold at least two samples.")
+    steps, step = np.diff(times), float(times[-1] - times[0]) / (len(times) - 1)
+    if np.abs(steps - step).max() > 1e-6 * step + 4 * np.spacing(np.abs(times).max()):
+        raise ValueError(
+            f"ts must be evenly spaced for a discrete scheme, but its steps range from "
+            f"{steps.min():g} to {steps.max():g}. The continuous network takes any times."
+        )
+    return step
+
+
+def _check_stable(
+    scheme: Scheme,
+    law: Activation,
+    step: float,
+    gain: float,
+    integral: Integral,
+    e0: float,
+    scale: float,
+) -> None:
+    # A nonlinear law acts as the linear one with its gain times F(e) / e, at each e on the way.
+    smallest = scale * (_CHATTER if law.finite_time else 1e-12)
+    sizes = np.geomspace(smallest, max(e0, smallest), 200)
+    with np.errstate(over="ignore"):
+        slopes = law.rate(sizes) / sizes
+    h, (k1, k2) = gain * step * slopes.max(), as_integral(integral)
+    if h and not (h < scheme.stability_limit):
+        raise ValueError(
+            f"gain * step is {gain * step:g}, but with the {label(law)} activation and this start "
+            f"the scheme is stable only below {scheme.stability_limit / slopes.max():.4g}. Lower "
+            "the gain, shorten the step, or use the continuous network, which has no limit."
+        )
+    if (k1 or k2) and not scheme.is_stable(h, k1 * step**2, k2 * step**3):
+        raise ValueError(
+            f"integral={integral} is unstable at gain {gain:g} and step {step:g}. Lower it, or "
+            "shorten the step."
+        )
+
+
+def _run(network: _Network, times: Array) -> None:
+    state, demand = handle(network), network.demand
+    velocity_type = array_type(demand.dtype, 2, "A", readonly=True)
+    advance = compiled(_advance, type_of(state), types.intp, velocity_type)
+    A, B = (s if len(s) > 1 else itertools.repeat(s[0]) for s in network.values[:2])
+    advance(state, -1, demand)
+    with exact_tracker() as tracker:
+        for k, sample in enumerate(zip(times[:-1].tolist(), A, B, strict=False)):
+            if not advance(state, k, tracker.step(*sample, demand)):
+                raise divergence(times, k + 1)
+
+
+@subroutine
+def _apply(stacks: tuple[Array, ...], k: int, X: Array, out: Array) -> None:
+    """Set ``out = A X + X B - C`` at sample k."""
+    A, B, C = stacks
+    m, n = X.shape
+    for i in range(m):
+        for j in range(n):
+            out[i, j] = -C[min(k, len(C) - 1), i, j]
+    plain = ord("N")
+    _gemm(plain, plain, n, m, m, 1.0, X, n, A[min(k, len(A) - 1)], m, 1.0, out, n)
+    _gemm(plain, plain, n, m, n, 1.0, B[min(k, len(B) - 1)], n, X, n, 1.0, out, n)
+
+
+@kernel
+def _take_step(net: _Network, k: int, velocity: Array) -> None:
+    depth = len(net.b)
+    started = k + 1 >= max(len(net.a), depth)
+    for i in range(velocity.shape[0]):
+        for j in range(velocity.shape[1]):
+            net.velocities[k % depth, i, j] = velocity[i, j]
+            following = net.X[k, i, j] + net.step * velocity[i, j]
+            if started:
+                following = 0.0
+                for back in range(len(net.a)):
+                    following += net.a[back] * net.X[k - back, i, j]
+                for back in range(depth):
+                    following += net.step * net.b[back] * net.velocities[(k - back) % depth, i, j]
+            net.X[k + 1, i, j] = following
+
+
+def _advance(state: Any, k: int, velocity: Array) -> bool:
+    """Take step k, and state the equation for the next velocity. Return False on divergence."""
+    net = state.value
+    if k >= 0:
+        _take_step(net, k, velocity)
+    k += 1
+    _apply(net.values, k, net.X[k], net.E)
+    _apply(net.rates, k, net.X[k], net.demand)
+    drawn = min(k, len(net.forces) - 1)
+    for i in range(net.E.shape[0]):
+        for j in range(net.E.shape[1]):
+            e = net.E[i, j] + net.misreadings[drawn, i, j]
+            pull = net.gains[k] * secant_slope(net.clock, abs(e)) * e
+            if not (abs(e) < net.limit and (drawn < k or abs(pull) < 1e300)):
+                return False
+            pull += net.k1 * net.sums[0, i, j] + net.k2 * net.sums[1, i, j]
+            net.demand[i, j] = net.forces[drawn, i, j] - pull - net.demand[i, j]
+            net.sums[1, i, j] += net.step * net.sums[0, i, j]
+            net.sums[0, i, j] += net.step * e
+    return True

@@ -1,0 +1,80 @@
+"""What a simulation returns."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.errors import DivergenceError
+from neurodyn.tracking.simulation._samples import Samples
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Simulation:
+    """The path of a network, beside the true solution. Arrays have time on axis 0.
+
+    Attributes
+    ----------
+    times, X, exact : ndarray
+    E : ndarray
+        The residual ``A X + X B - C``, measured on the true coefficients.
+    crossed : ndarray of bool
+        Where the equation passed through a singularity since the sample before. No network
+        survives that, so what follows describes the method and not the equation.
+    gain : float or None
+        The gain, if it was constant.
+    settling_time : float
+        How long after the start the undisturbed law reaches zero; infinite if it never does.
+    """
+
+    times: Array
+    X: Array
+    exact: Array
+    E: Array
+    crossed: Array
+    gain: float | None = None
+    settling_time: float = math.inf
+
+    @classmethod
+    def measure(
+        cls, samples: Samples, X: Array, gain: float | None = None, settling_time: float = math.inf
+    ) -> Self:
+        """Set a path beside the equation that it was meant to solve."""
+        exact, crossed = samples.exact.copy(), samples.crossed.copy()
+        return cls(
+            samples.times.copy(), X, exact, samples.residuals(X), crossed, gain, settling_time
+        )
+
+    @property
+    def residual(self) -> Array:
+        """The Frobenius norm of `E` at each time."""
+        return np.linalg.norm(self.E, axis=(1, 2))
+
+    @property
+    def error(self) -> Array:
+        """The Frobenius norm of ``X - exact`` at each time."""
+        return np.linalg.norm(self.X - self.exact, axis=(1, 2))
+
+    def plot(self, title: str = "") -> "Figure":
+        """Draw the entries of X beside the true ones, and the residual on a log scale."""
+        from neurodyn.plots.zeroing import plot_path
+
+        return plot_path(self, title, exact=self.exact)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Simulation of a {self.X.shape[1]} x {self.X.shape[2]} X from t = {self.times[0]:g} "
+            f"to {self.times[-1]:g}; final error {self.error[-1]:.3g}>"
+        )
+
+
+def divergence(times: Array, k: int) -> DivergenceError:
+    """Return the error for a network that has run away at sample `k`."""
+    return DivergenceError(
+        f"The network diverged at t = {times[k]:g}. Lower the gains, or shorten the step.", step=k
+    )

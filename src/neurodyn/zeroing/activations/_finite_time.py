@@ -1,0 +1,220 @@
+"""Activations that bring the residual to exactly zero. ``sig^p(e)`` is ``sign(e) |e|**p``."""
+
+import abc
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_real
+from neurodyn.zeroing.activations._base import Activation, as_sizes
+
+
+@dataclasses.dataclass(frozen=True)
+class _PowerSum(Activation):
+    @property
+    @abc.abstractmethod
+    def _terms(self) -> list[tuple[float, float]]:
+        """The weight and the power of each term, by rising power."""
+
+    @property
+    def orders(self) -> tuple[float, float]:
+        """The powers of e that F resembles near zero and towards infinity."""
+        powers = [power for weight, power in self._terms if weight]
+        return powers[0], powers[-1]
+
+    def rate(self, magnitude: Array) -> Array:
+        """Return F at residuals that are real and not negative."""
+        return np.asarray(sum(k * magnitude**power for k, power in self._terms if k))
+
+    def _slowness(self, u: Array) -> Array:
+        return 1 / np.asarray(sum(k * np.exp((power - 1) * u) for k, power in self._terms if k))
+
+
+@dataclasses.dataclass(frozen=True)
+class _BiPower(_PowerSum):
+    """Weighted ``sig^r(e)``, ``e`` and ``sig^(1/r)(e)``."""
+
+    r: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._check("r", above=0, below=1)
+
+    @property
+    @abc.abstractmethod
+    def _weights(self) -> tuple[float, float, float]: ...
+
+    @property
+    def _terms(self) -> list[tuple[float, float]]:
+        return list(zip(self._weights, (self.r, 1.0, 1 / self.r), strict=True))
+
+    def settling_bound(
+        self, e0: ArrayLike = math.inf, gain: float = 1.0, *, sharp: bool = True
+    ) -> Any:
+        """Return the closed-form upper bound on the settling time; without `e0`, for any start.
+
+        These are the bounds of Zhang (2017), corrected: they drop the highest power below
+        ``|e| = 1`` and the lowest above it. With ``sharp=False`` the highest is dropped throughout.
+        The bound at unit gain, divided by a deadline, is a gain that meets it.
+
+        Examples
+        --------
+        >>> round(Tunable().settling_bound(0.25), 6), round(Tunable().settling_bound(), 6)
+        (0.716704, 1.438737)
+        """
+        sizes, gain, r = as_sizes(e0), as_real(gain, "gain", above=0), self.r
+        low, linear, high = self._weights
+
+        def leg(weight: float, v: ArrayLike) -> Array:
+            # Time for dv/ds = -(weight + linear * v) to bring v to zero.
+            scaled = np.asarray(v) / weight
+            return np.log1p(linear * scaled) / linear if linear else scaled
+
+        bound = leg(low, sizes ** (1 - r))
+        if sharp and high:
+            descent = leg(high, 1.0) - leg(high, np.maximum(sizes, 1.0) ** (1 - 1 / r))
+            bound = np.minimum(bound, r * descent + leg(low, 1.0))
+        bound = bound / (gain * (1 - r))
+        return bound if bound.ndim else float(bound)
+
+
+@dataclasses.dataclass(frozen=True)
+class SignPower(_BiPower):
+    """``F(e) = k1 sig^r(e) + k2 e``: settles in a time that grows with the start.
+
+    Examples
+    --------
+    >>> round(SignPower(r=0.5).settling_time(4.0), 12)
+    4.0
+    """
+
+    k1: float = 1.0
+    k2: float = 0.0
+
+    name = "sign_power"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check("k1", above=0)
+        self._check("k2", at_least=0)
+
+    @property
+    def _weights(self) -> tuple[float, float, float]:
+        return self.k1, self.k2, 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class SignBiPower(_BiPower):
+    """``F(e) = (sig^r(e) + sig^(1/r)(e)) / 2``: settles within one time from every start.
+
+    Examples
+    --------
+    >>> round(SignBiPower(r=0.5).settling_time(math.inf), 7)
+    4.8367983
+    """
+
+    name = "sign_bi_power"
+    _weights = (0.5, 0.0, 0.5)
+
+
+@dataclasses.dataclass(frozen=True)
+class SignBiPowerLinear(_BiPower):
+    """``F(e) = (sig^r(e) + e + sig^(1/r)(e)) / 2``.
+
+    Examples
+    --------
+    >>> round(SignBiPowerLinear(r=0.5).settling_time(1.0), 7)
+    2.5212773
+    """
+
+    name = "sign_bi_power_linear"
+    _weights = (0.5, 0.5, 0.5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tunable(_BiPower):
+    """``F(e) = (k1 sig^r(e) + k2 e + k3 sig^(1/r)(e)) / 2``, after Zhang (2017).
+
+    Parameters
+    ----------
+    r : float
+        Between 0 and 1.
+    k1, k2, k3 : float
+        Positive weights, which rule small, middling and large residuals in turn.
+
+    Examples
+    --------
+    >>> law = Tunable(r=0.5, k1=1, k2=10, k3=1)
+    >>> round(law.settling_time(3.0, gain=1.0), 6)
+    1.120042
+    """
+
+    k1: float = 1.0
+    k2: float = 10.0
+    k3: float = 1.0
+
+    name = "tunable"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for weight in ("k1", "k2", "k3"):
+            self._check(weight, above=0)
+
+    @property
+    def _weights(self) -> tuple[float, float, float]:
+        return self.k1 / 2, self.k2 / 2, self.k3 / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class PredefinedPower(_PowerSum):
+    """``F(e) = pi / (2 a) (sig^(1-a)(e) + sig^(1+a)(e))``: settles before ``1 / gain``.
+
+    Examples
+    --------
+    >>> round(PredefinedPower(a=0.5).settling_time(math.inf, gain=4.0), 12)
+    0.25
+    """
+
+    a: float = 0.5
+
+    name = "predefined_power"
+
+    def __post_init__(self) -> None:
+        self._check("a", above=0, below=1)
+
+    @property
+    def _terms(self) -> list[tuple[float, float]]:
+        weight = math.pi / (2 * self.a)
+        return [(weight, 1 - self.a), (weight, 1 + self.a)]
+
+
+@dataclasses.dataclass(frozen=True)
+class PredefinedExponential(Activation):
+    """``F(e) = exp(|e|**a) sig^(1-a)(e) / a``: settles before ``1 / gain``.
+
+    Examples
+    --------
+    >>> round(PredefinedExponential(a=0.5).settling_time(math.inf, gain=4.0), 12)
+    0.25
+    """
+
+    a: float = 0.5
+
+    name = "predefined_exponential"
+
+    def __post_init__(self) -> None:
+        self._check("a", above=0, below=1)
+
+    @property
+    def orders(self) -> tuple[float, float]:
+        """The powers of e that F resembles near zero and towards infinity."""
+        return 1 - self.a, math.inf
+
+    def rate(self, magnitude: Array) -> Array:
+        """Return F at residuals that are real and not negative."""
+        return np.exp(magnitude**self.a) * magnitude ** (1 - self.a) / self.a
+
+    def _slowness(self, u: Array) -> Array:
+        return self.a * np.exp(self.a * u - np.exp(self.a * u))
