@@ -11,8 +11,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.io._atomic import replacing
-from neurodyn.io._names import distinct
 from neurodyn.io._paths import FilePath, suffix_of
+from neurodyn.io._tables.names import distinct
 
 ARRAY_SUFFIXES = (".npz", ".npy", ".mat", ".mtx")
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._arrays import full_scale
-from neurodyn.io._cells import complaint, parse_number
-from neurodyn.io._names import Choice, distinct, find_columns
-from neurodyn.io._rows import Block
-from neurodyn.io._time_columns import find_time_columns, is_time_name, read_stamps
-from neurodyn.io._timeline import Clock, Timeline
+from neurodyn.io._tables.arrays import full_scale
+from neurodyn.io._tables.cells import complaint, parse_number
+from neurodyn.io._tables.names import Choice, distinct, find_columns
+from neurodyn.io._tables.rows import Block
+from neurodyn.io._tables.time_columns import find_time_columns, is_time_name, read_stamps
+from neurodyn.io._tables.timeline import Clock, Timeline
 
 _ROWS_JUDGED = 1000
 _CELLS_CACHED = 2**16

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._rows import as_array
+from neurodyn.io._tables.rows import as_array
 
 Unit = Literal["plain", "seconds", "weekdays", "months", "month ends"]
 

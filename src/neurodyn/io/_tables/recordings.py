@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from neurodyn._checks import Array
-from neurodyn.io._table import Table
+from neurodyn.io._tables.table import Table
 
 # The stamps of a short record, printed to a few digits, give its spacing only roughly.
 _SAME_STEP = 0.01

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn.io._layout import Row, find_layout
-from neurodyn.io._names import find_name, listed
-from neurodyn.io._rows import Block, RowReader
+from neurodyn.io._tables.layout import Row, find_layout
+from neurodyn.io._tables.names import find_name, listed
+from neurodyn.io._tables.rows import Block, RowReader
 
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from neurodyn.io._cells import MISSING, is_date, is_value, parse_number
-from neurodyn.io._numerals import are_alike
+from neurodyn.io._tables.cells import MISSING, is_date, is_value, parse_number
+from neurodyn.io._tables.numerals import are_alike
 
 Row = tuple[int, list[str]]  # the number of its line in the file, and its cells
 

@@ -6,9 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._cells import complaint, is_date
-from neurodyn.io._dates import clock_format, is_clock, is_time_of_day, parse_clock, parse_dates
-from neurodyn.io._names import bare
+from neurodyn.io._tables.cells import complaint, is_date
+from neurodyn.io._tables.dates import (
+    clock_format,
+    is_clock,
+    is_time_of_day,
+    parse_clock,
+    parse_dates,
+)
+from neurodyn.io._tables.names import bare
 
 _TIME_NAMES = {"time", "timestamp", "datetime", "date", "time_s", "time_sec", "time_ms", "t_s"}
 _CALENDAR_NAMES = ["year", "month", "day", "hour", "minute", "second"]

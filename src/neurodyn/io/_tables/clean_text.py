@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._cells import MISSING
+from neurodyn.io._tables.cells import MISSING
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
 _MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "None"})

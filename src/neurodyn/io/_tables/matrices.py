@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn.io._arrays import ARRAY_SUFFIXES, read_arrays, write_arrays
 from neurodyn.io._atomic import replacing
-from neurodyn.io._names import find_name, listed
 from neurodyn.io._paths import STANDARD_STREAM, FilePath, check_suffix, split_part, suffix_of
-from neurodyn.io._reading import read_table
-from neurodyn.io._writing import DELIMITERS, write_rows
+from neurodyn.io._tables.arrays import ARRAY_SUFFIXES, read_arrays, write_arrays
+from neurodyn.io._tables.names import find_name, listed
+from neurodyn.io._tables.reading import read_table
+from neurodyn.io._tables.writing import DELIMITERS, write_rows
 
 _HOLD_SEVERAL = (".npz", ".mat")
 

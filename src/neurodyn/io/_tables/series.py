@@ -8,9 +8,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.io._paths import FilePath
-from neurodyn.io._reading import read_chunks
-from neurodyn.io._table import Table
-from neurodyn.io._timeline import Timeline
+from neurodyn.io._tables.reading import read_chunks
+from neurodyn.io._tables.table import Table
+from neurodyn.io._tables.timeline import Timeline
 
 _LONGEST_GAP = 10**6
 

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
-from neurodyn.io._arrays import write_arrays, write_wave
 from neurodyn.io._atomic import replacing
-from neurodyn.io._names import distinct, numbered
-from neurodyn.io._numerals import format_plain
 from neurodyn.io._paths import STANDARD_STREAM, FilePath, check_suffix, suffix_of
+from neurodyn.io._tables.arrays import write_arrays, write_wave
+from neurodyn.io._tables.names import distinct, numbered
+from neurodyn.io._tables.numerals import format_plain
 
 Columns = Mapping[str, ArrayLike]
 

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite, as_numbers
-from neurodyn.io._arrays import ARRAY_SUFFIXES, write_arrays
-from neurodyn.io._matrices import pick, read_matrices
-from neurodyn.io._names import listed
 from neurodyn.io._paths import FilePath, split_part, suffix_of
-from neurodyn.io._reading import read_chunks
-from neurodyn.io._table import Table
-from neurodyn.io._writing import write_table
+from neurodyn.io._tables.arrays import ARRAY_SUFFIXES, write_arrays
+from neurodyn.io._tables.matrices import pick, read_matrices
+from neurodyn.io._tables.names import listed
+from neurodyn.io._tables.reading import read_chunks
+from neurodyn.io._tables.table import Table
+from neurodyn.io._tables.writing import write_table
 
 Stacks = dict[str, Array]
 

@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from neurodyn._checks import Array
-from neurodyn.io._cells import is_value
-from neurodyn.io._clean_text import parse_clean
-from neurodyn.io._layout import find_delimiter, find_text_layout, is_remark, split_lines
-from neurodyn.io._numerals import parse_plain
-from neurodyn.io._rows import Block, RowReader
+from neurodyn.io._tables.cells import is_value
+from neurodyn.io._tables.clean_text import parse_clean
+from neurodyn.io._tables.layout import find_delimiter, find_text_layout, is_remark, split_lines
+from neurodyn.io._tables.numerals import parse_plain
+from neurodyn.io._tables.rows import Block, RowReader
 
 _SAMPLE_BYTES = 2**13  # enough to show the layout
 _FIRST_BYTES = 2**16  # enough, in a chunk, to show the spacing and the order of day and month

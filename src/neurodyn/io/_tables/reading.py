@@ -10,13 +10,13 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.io._arrays import ARRAY_SUFFIXES, read_arrays, read_wave
-from neurodyn.io._names import find_columns, listed, numbered
 from neurodyn.io._paths import STANDARD_STREAM, FilePath, split_part, suffix_of
-from neurodyn.io._rows import Block, as_array
-from neurodyn.io._sheets import SHEET_SUFFIXES, read_sheet
-from neurodyn.io._table import Table
-from neurodyn.io._text import read_text
+from neurodyn.io._tables.arrays import ARRAY_SUFFIXES, read_arrays, read_wave
+from neurodyn.io._tables.names import find_columns, listed, numbered
+from neurodyn.io._tables.rows import Block, as_array
+from neurodyn.io._tables.sheets import SHEET_SUFFIXES, read_sheet
+from neurodyn.io._tables.table import Table
+from neurodyn.io._tables.text import read_text
 
 _CELLS_PER_BLOCK = 2**18
 

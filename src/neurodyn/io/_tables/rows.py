@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._cells import NumberReader
-from neurodyn.io._layout import Layout, Row
+from neurodyn.io._tables.cells import NumberReader
+from neurodyn.io._tables.layout import Layout, Row
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average):?", re.IGNORECASE)
 
