@@ -1,7 +1,8 @@
 """pandas in, pandas out, without importing pandas for users who have not."""
 
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from neurodyn._checks import Array
 
@@ -10,6 +11,53 @@ def is_labelled(value: object) -> bool:
     """Tell whether `value` is a pandas Series or DataFrame."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def column_names(data: Any, *, one_sample: bool = False) -> list[str] | None:
+    """Return as text the columns of a DataFrame, or the labels of a Series that is `one_sample`."""
+    if not is_labelled(data) or (data.ndim == 1 and not one_sample):
+        return None
+    return [str(each) for each in data.axes[-1]]
+
+
+def match_columns(
+    data: Any,
+    names: Sequence[Any] | None,
+    name: str,
+    *,
+    one_sample: bool = False,
+    otherwise: Literal["keep", "select", "refuse"],
+) -> Any:
+    """Return `data` with its channels in the order of `names`, which are compared as text.
+
+    It comes back as it is if it has no `column_names`, if they are in order, or if `names` is None.
+
+    Parameters
+    ----------
+    otherwise : {"keep", "select", "refuse"}
+        What to do if it has not just those names: keep it, to be matched by position; select the
+        named channels, or keep it if it has none of them; or raise ValueError.
+    """
+    own = column_names(data, one_sample=one_sample)
+    if own is None or names is None or own == (wanted := [str(each) for each in names]):
+        return data
+    places = column_places(own, wanted)
+    if places is not None and (len(own) == len(wanted) or otherwise == "select"):
+        return data.take(places, axis=data.ndim - 1)
+    if otherwise == "keep" or (otherwise == "select" and set(own).isdisjoint(wanted)):
+        return data
+    absent = [each for each in wanted if each not in own]
+    found = f"no column {absent[0]!r}" if absent else f"the columns {', '.join(own)}"
+    raise ValueError(f"{name} has {found}, but needs the columns {', '.join(wanted)}.")
+
+
+def column_places(own: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """Return where each of `wanted` is in `own`, or None unless each stands once in both."""
+    chosen = set(wanted)
+    places = {each: place for place, each in enumerate(own) if each in chosen}
+    if not len(places) == len(wanted) == sum(each in chosen for each in own):
+        return None
+    return [places[each] for each in wanted]
 
 
 def reordered(data: Any, own: list[Any], names: list[Any]) -> Any:
