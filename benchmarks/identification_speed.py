@@ -26,7 +26,7 @@ from benchmarks.harness import (
 )
 from neurodyn.identification import train
 from neurodyn.identification._observer import DISTURBANCE_POLES
-from neurodyn.identification._state_space import StateSpace
+from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.io import export_c
 
 LENGTHS = (200, 10_000, 100_000)

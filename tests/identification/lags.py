@@ -3,10 +3,10 @@
 import numpy as np
 
 from neurodyn.identification import FittedModel
-from neurodyn.identification._channels import Channels, Wiring
-from neurodyn.identification._members import Member
+from neurodyn.identification._data.preprocessing import Channels, Wiring
 from neurodyn.identification._report import Report
-from neurodyn.identification._state_space import StateSpace
+from neurodyn.identification._runtime.member import Member
+from neurodyn.identification._structures.state_space import StateSpace
 
 
 def lag(pole, n_outputs=1):

@@ -4,7 +4,7 @@ from scipy.linalg import toeplitz
 
 import neurodyn as nd
 from benchmarks import plants
-from neurodyn.identification._drift import DriftFilter, estimate_drift
+from neurodyn.identification._data.drift import DriftFilter, estimate_drift
 
 
 def test_the_filter_is_generalised_least_squares_across_gaps_and_stretches():

@@ -3,9 +3,9 @@ import pytest
 from scipy.signal import lfilter
 
 import neurodyn as nd
-from neurodyn.identification._ensemble import without_strays
-from neurodyn.identification._lockstep import Lockstep
-from neurodyn.identification._state_space import StateSpace
+from neurodyn.identification._runtime.ensemble_kernel import Lockstep
+from neurodyn.identification._search.ensemble import without_strays
+from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.networks import simulate
 from tests.identification.lags import lag, model_of_lags
 

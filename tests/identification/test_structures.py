@@ -3,16 +3,16 @@ import pytest
 from scipy.signal import lfilter
 
 from benchmarks.plants import smooth_noise, twenty_modes
-from neurodyn.identification._delays import estimate_delays
+from neurodyn.identification._data.delays import estimate_delays
+from neurodyn.identification._data.splits import Split
 from neurodyn.identification._records import Record
-from neurodyn.identification._splits import Split
-from neurodyn.identification._state_space import StateSpace
-from neurodyn.identification._structures import as_fit, block_start, grown, narx_start, whitened
-from neurodyn.identification._subspace import (
+from neurodyn.identification._starts import as_fit, block_start, grown, narx_start, whitened
+from neurodyn.identification._structures.linear import (
     clearest_order,
     observability_estimates,
     unforced_system,
 )
+from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.networks import simulate
 
 

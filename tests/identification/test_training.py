@@ -8,8 +8,8 @@ from scipy.signal import lfilter
 import neurodyn as nd
 from benchmarks.plants import unstable_under_feedback
 from neurodyn.identification import train
-from neurodyn.identification._objective import Fit, Objective
-from neurodyn.identification._optimisers import OPTIMISERS
+from neurodyn.identification._fitting.objective import Fit, Objective
+from neurodyn.identification._fitting.optimisers import OPTIMISERS
 from neurodyn.identification._records import Record
 from neurodyn.networks import elman, mlp, narx, simulate, state_space
 
@@ -47,7 +47,7 @@ def test_eliminating_the_starts_solves_the_whole_system(objective):
 @pytest.mark.parametrize("hidden", [2, 30], ids=["narrow", "wide"])
 @pytest.mark.parametrize("most_kept", [0, 10**6])
 def test_the_gauss_newton_matrix_is_that_of_differenced_errors(hidden, most_kept, monkeypatch):
-    monkeypatch.setattr("neurodyn.identification._stretches._MOST_KEPT_ENTRIES", most_kept)
+    monkeypatch.setattr("neurodyn.identification._fitting.network._MOST_KEPT_ENTRIES", most_kept)
     rng, network = np.random.default_rng(0), state_space(2, 3, hidden, 2)
     stretches = [Record(*rng.standard_normal((2, n, 2))) for n in (150, 17)]
     stretches[0].y[3:9, 1] = np.nan

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._assembly import Assembly
 from neurodyn.identification._consensus import ASTRAY, BLOWN_UP, consensus
-from neurodyn.identification._linearization import import_control, signal_names
+from neurodyn.identification._runtime.export import Assembly
+from neurodyn.identification._runtime.linearization import import_control, signal_names
 from neurodyn.networks import CanonicalForm, Deployment, Vote
 
 if TYPE_CHECKING:

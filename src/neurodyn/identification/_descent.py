@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from neurodyn.identification._objective import Fit, Objective, Point
-from neurodyn.identification._optimisers import Optimiser, levenberg_marquardt
+from neurodyn.identification._fitting.objective import Fit, Objective, Point
+from neurodyn.identification._fitting.optimisers import Optimiser, levenberg_marquardt
 from neurodyn.identification._records import Record, count_measured, cut
 
 HORIZON_GROWTH = 4

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._drift import DriftFilter, estimate_drift
-from neurodyn.identification._splits import Fold
-from neurodyn.identification._trials import Candidate
+from neurodyn.identification._data.drift import DriftFilter, estimate_drift
+from neurodyn.identification._data.splits import Fold
+from neurodyn.identification._search.trainer import Candidate
 
 # Of the linear model's error: what a filter may leave of one that drifts, and what a network must
 # leave of the filtered one to have found a cause.

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.splits import Fold
 from neurodyn.identification._descent import (
     descend,
     estimate_starts,
     growing_horizons,
     through_horizons,
 )
-from neurodyn.identification._objective import Fit, Objective
+from neurodyn.identification._fitting.objective import Fit, Objective
 from neurodyn.identification._records import Record, count_measured, count_samples, cut
-from neurodyn.identification._splits import Fold
 from neurodyn.networks import Network
 
 _TOLERANCE = 2e-4

@@ -10,18 +10,18 @@ import numpy as np
 from neurodyn._checks import Array, as_count
 from neurodyn._signals.labels import is_labelled
 from neurodyn.errors import DivergenceError, warn_caller
-from neurodyn.identification._assembly import Assembly
-from neurodyn.identification._channels import Wiring
-from neurodyn.identification._comparison import compare
 from neurodyn.identification._consensus import BLOWN_UP, consensus
+from neurodyn.identification._data.preprocessing import Wiring
 from neurodyn.identification._deployment import control_system
-from neurodyn.identification._linearization import Linearization
-from neurodyn.identification._lockstep import Lockstep
-from neurodyn.identification._members import Member, equilibrium
+from neurodyn.identification._diagnostics import compare
 from neurodyn.identification._observer import with_disturbances
 from neurodyn.identification._records import Record, check_indexes, is_several, warn_of_spacing
 from neurodyn.identification._report import Report
 from neurodyn.identification._residuals import Residuals, correlate_residuals
+from neurodyn.identification._runtime.ensemble_kernel import Lockstep
+from neurodyn.identification._runtime.export import Assembly
+from neurodyn.identification._runtime.linearization import Linearization
+from neurodyn.identification._runtime.member import Member, equilibrium
 from neurodyn.networks import CanonicalForm, Network
 from neurodyn.online import Learner, Rule, Scaling, rules
 

@@ -12,9 +12,9 @@ import scipy
 
 from neurodyn._checks import Array
 from neurodyn.identification._descent import descend
-from neurodyn.identification._objective import Fit, Objective
+from neurodyn.identification._fitting.objective import Fit, Objective
 from neurodyn.identification._records import Record
-from neurodyn.identification._state_space import StateSpace, link, weights_from
+from neurodyn.identification._structures.state_space import StateSpace, link, weights_from
 from neurodyn.networks import Input, Layer, Link, Network, Residual
 
 DISTURBANCE_POLES = (0.0, 0.6, 0.95)

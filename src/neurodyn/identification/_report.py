@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from neurodyn.identification._channels import Wiring
-from neurodyn.identification._trials import Attempt
+from neurodyn.identification._data.preprocessing import Wiring
+from neurodyn.identification._search.trainer import Attempt
 
 _TITLES = {
     "linear": "linear state space",

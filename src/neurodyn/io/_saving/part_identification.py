@@ -7,12 +7,12 @@ from neurodyn.io._saving.saved import Saved
 
 CLASSES = {
     "FittedModel": "identification.FittedModel",
-    "identification.Attempt": "identification._trials.Attempt",
-    "identification.Channels": "identification._channels.Channels",
-    "identification.Member": "identification._members.Member",
+    "identification.Attempt": "identification._search.trainer.Attempt",
+    "identification.Channels": "identification._data.preprocessing.Channels",
+    "identification.Member": "identification._runtime.member.Member",
     "identification.Report": "identification._report.Report",
-    "identification.StateSpace": "identification._state_space.StateSpace",
-    "identification.Wiring": "identification._channels.Wiring",
+    "identification.StateSpace": "identification._structures.state_space.StateSpace",
+    "identification.Wiring": "identification._data.preprocessing.Wiring",
 }
 
 FROM_1: dict[str, Callable[[Saved], Any]] = {}

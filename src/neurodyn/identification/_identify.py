@@ -12,12 +12,10 @@ import numpy as np
 from neurodyn._checks import Array, as_choice, as_count, as_real
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
-from neurodyn.identification._channels import Channels, Wiring
-from neurodyn.identification._delays import estimate_delays
-from neurodyn.identification._ensemble import team_error, without_strays
-from neurodyn.identification._members import Handover, Member, finish_member
+from neurodyn.identification._data.delays import estimate_delays
+from neurodyn.identification._data.preprocessing import Channels, Wiring
+from neurodyn.identification._data.splits import Split, without_gaps
 from neurodyn.identification._model import FittedModel
-from neurodyn.identification._proposals import STRUCTURES, Choices
 from neurodyn.identification._records import (
     Record,
     as_records,
@@ -27,9 +25,11 @@ from neurodyn.identification._records import (
     sample_time_of,
 )
 from neurodyn.identification._report import Report
-from neurodyn.identification._search import Search
-from neurodyn.identification._splits import Split, without_gaps
-from neurodyn.identification._trials import Candidate
+from neurodyn.identification._runtime.member import Handover, Member, finish_member
+from neurodyn.identification._search.ensemble import team_error, without_strays
+from neurodyn.identification._search.proposals import STRUCTURES, Choices
+from neurodyn.identification._search.search import Search
+from neurodyn.identification._search.trainer import Candidate
 
 LEAST_SAMPLES = 40
 MOST_CHANNELS = 64

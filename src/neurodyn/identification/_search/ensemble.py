@@ -9,8 +9,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
-from neurodyn.identification._members import Member
-from neurodyn.identification._trials import Candidate
+from neurodyn.identification._runtime.member import Member
+from neurodyn.identification._search.trainer import Candidate
 from neurodyn.networks import simulate
 
 _CLOSE = 2.0

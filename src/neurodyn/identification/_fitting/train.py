@@ -10,11 +10,11 @@ from neurodyn._checks import Array, as_choice, as_count, as_finite, as_real
 from neurodyn._memory import check_fits
 from neurodyn._threads import single_threaded_blas
 from neurodyn.errors import DivergenceError
+from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._descent import descend, growing_horizons, through_horizons
-from neurodyn.identification._objective import Fit, Objective
-from neurodyn.identification._optimisers import OPTIMISERS
+from neurodyn.identification._fitting.objective import Fit, Objective
+from neurodyn.identification._fitting.optimisers import OPTIMISERS
 from neurodyn.identification._records import Record, as_records, cut
-from neurodyn.identification._splits import without_gaps
 from neurodyn.networks import Input, Layer, Measured, Network
 
 _SHORTEST_HORIZON = 8

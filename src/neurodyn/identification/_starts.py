@@ -10,11 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._descent import descend
-from neurodyn.identification._objective import Fit, Objective
+from neurodyn.identification._fitting.objective import Fit, Objective
 from neurodyn.identification._records import Record
-from neurodyn.identification._splits import without_gaps
-from neurodyn.identification._state_space import StateSpace, link, random_units, weights_from
+from neurodyn.identification._structures.state_space import (
+    StateSpace,
+    link,
+    random_units,
+    weights_from,
+)
 from neurodyn.networks import Input, Layer, Link, Network, simulate
 
 _ONE_STEP_ITERATIONS = 25

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from neurodyn._checks import Array
 from neurodyn.identification._records import Record
-from neurodyn.identification._state_space import MOST_DENSE_STATES, StateSpace
+from neurodyn.identification._structures.state_space import MOST_DENSE_STATES, StateSpace
 
 _MOST_COLUMNS = 440
 _LONGEST_WINDOW = 80

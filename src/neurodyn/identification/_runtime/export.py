@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._channels import Wiring
-from neurodyn.identification._state_space import StateSpace, link, weights_from
+from neurodyn.identification._data.preprocessing import Wiring
+from neurodyn.identification._structures.state_space import StateSpace, link, weights_from
 from neurodyn.networks import Input, Layer, Link, Network, Part
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._parallel import Workers
+from neurodyn.identification._data.splits import Fold
+from neurodyn.identification._fitting.objective import Fit
 from neurodyn.identification._jobs import Job, Outcome, iteration_work, run_job
-from neurodyn.identification._objective import Fit
 from neurodyn.identification._records import count_samples
-from neurodyn.identification._splits import Fold
 
 # Far enough apart that a slow error changes by more than the noise does.
 _LUCK_LAG = 16

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._normal_equations import GaussNewton
+from neurodyn.identification._fitting.network import Jacobian, Stretches
+from neurodyn.identification._fitting.normal_equations import GaussNewton
 from neurodyn.identification._records import Record
-from neurodyn.identification._stretches import Jacobian, Stretches
 from neurodyn.networks import Loss, Network
 
 # Errors below this, on standardised data, are not worth any growth in the weights.

@@ -9,8 +9,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._native.jit import driver
 from neurodyn._native.lanes import LANES, short_loop
-from neurodyn.identification._drift import DriftFilter
-from neurodyn.identification._normal_equations import Products
+from neurodyn.identification._data.drift import DriftFilter
+from neurodyn.identification._fitting.normal_equations import Products
 from neurodyn.identification._records import Record
 from neurodyn.networks import (
     Frame,

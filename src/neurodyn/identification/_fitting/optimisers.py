@@ -9,8 +9,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
-from neurodyn.identification._normal_equations import GaussNewton
-from neurodyn.identification._objective import Objective, Point
+from neurodyn.identification._fitting.normal_equations import GaussNewton
+from neurodyn.identification._fitting.objective import Objective, Point
 
 Optimiser = Callable[[Objective, Point], Iterator[Point]]
 

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.splits import PIECE_LENGTH, Split, without_gaps
 from neurodyn.identification._records import Record, count_measured
-from neurodyn.identification._splits import PIECE_LENGTH, Split, without_gaps
-from neurodyn.identification._state_space import MOST_DENSE_STATES, StateSpace
-from neurodyn.identification._structures import as_fit
-from neurodyn.identification._subspace import (
+from neurodyn.identification._search.trainer import Arena, Candidate, ranked
+from neurodyn.identification._starts import as_fit
+from neurodyn.identification._structures.linear import (
     clearest_order,
     observability_estimates,
     unforced_system,
 )
-from neurodyn.identification._trials import Arena, Candidate, ranked
+from neurodyn.identification._structures.state_space import MOST_DENSE_STATES, StateSpace
 
 EXACT = 1e-7
 

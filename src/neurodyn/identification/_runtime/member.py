@@ -11,11 +11,11 @@ import numpy as np
 from neurodyn._checks import Array, as_finite, as_real
 from neurodyn.errors import DivergenceError
 from neurodyn.identification._descent import estimate_starts
-from neurodyn.identification._objective import Fit
+from neurodyn.identification._fitting.objective import Fit
 from neurodyn.identification._observer import DISTURBANCE_POLES, fit_gain
 from neurodyn.identification._records import Record
-from neurodyn.identification._state_space import StateSpace
-from neurodyn.identification._structures import whitened
+from neurodyn.identification._starts import whitened
+from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.networks import simulate
 
 _START_ERROR = 3.0

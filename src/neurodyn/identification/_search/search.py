@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from neurodyn._parallel import Workers
+from neurodyn.identification._data.splits import Fold, Split
 from neurodyn.identification._diagnosis import unexplained_drift
-from neurodyn.identification._ensemble import choose_team
 from neurodyn.identification._jobs import held_back_errors, iteration_work, with_starts
-from neurodyn.identification._linear_search import EXACT, LinearSearch, is_slow
-from neurodyn.identification._proposals import OVERFITTED, Choices, Proposer
 from neurodyn.identification._records import Record
-from neurodyn.identification._splits import Fold, Split
-from neurodyn.identification._trials import Arena, Candidate, ranked
+from neurodyn.identification._search.ensemble import choose_team
+from neurodyn.identification._search.linear import EXACT, LinearSearch, is_slow
+from neurodyn.identification._search.proposals import OVERFITTED, Choices, Proposer
+from neurodyn.identification._search.trainer import Arena, Candidate, ranked
 
 _FIRST_SAMPLES = 6000
 _MOST_SEARCH_SAMPLES = 40_000

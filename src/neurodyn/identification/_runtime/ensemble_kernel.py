@@ -12,7 +12,7 @@ from neurodyn._checks import Array
 from neurodyn._native.jit import driver, kernel
 from neurodyn._native.lanes import LANES, Lanes, load, repeat, short_loop, store
 from neurodyn._native.vectors import aligned_zeros
-from neurodyn.identification._state_space import StateSpace
+from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.networks import TANH, activate
 
 

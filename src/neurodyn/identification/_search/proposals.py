@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurodyn.identification._linear_search import LinearSearch
-from neurodyn.identification._objective import Fit
+from neurodyn.identification._data.splits import Fold
+from neurodyn.identification._fitting.objective import Fit
 from neurodyn.identification._records import Record
-from neurodyn.identification._splits import Fold
-from neurodyn.identification._state_space import MOST_DENSE_STATES
-from neurodyn.identification._structures import block_start, grown, narx_start
-from neurodyn.identification._trials import Candidate
+from neurodyn.identification._search.linear import LinearSearch
+from neurodyn.identification._search.trainer import Candidate
+from neurodyn.identification._starts import block_start, grown, narx_start
+from neurodyn.identification._structures.state_space import MOST_DENSE_STATES
 
 STRUCTURES = ("linear", "state-space", "narx", "block")
 OVERFITTED = 1.15

@@ -1,0 +1,1 @@
+"""Fitting the parameters of any simulator to segments of data."""

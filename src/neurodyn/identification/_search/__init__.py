@@ -1,0 +1,1 @@
+"""Choosing among structures, sizes and penalties by their validation error."""
