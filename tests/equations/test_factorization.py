@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from neurodyn._linalg.balance import balancing
 from neurodyn.equations import (
-    balancing,
     factor_generalized_sylvester,
     factor_lyapunov,
     factor_stein,

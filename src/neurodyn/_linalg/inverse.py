@@ -1,9 +1,14 @@
-"""Inverses inside the loop, of matrices whose rows and columns may have unlike units."""
+"""Inverses, LU factors and the signs of determinants.
+
+Kernels invert by Gauss-Jordan elimination, after scaling if rows and columns may have unlike units.
+Python goes through LAPACK, which needs no compiling.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 
 from neurodyn._checks import Array
 from neurodyn._linalg.matrices import PLAIN, assign
@@ -16,7 +21,7 @@ EASY_CONDITION = 1e5  # up to here, a product with an inverse is as good as any 
 
 _EXPONENT_BITS = 0x7FF << 52
 
-_gemm = fortran("gemm")
+_gemm, _getrf = fortran("gemm"), fortran("getrf")
 
 
 class Pivoting(NamedTuple):
@@ -29,9 +34,15 @@ class Pivoting(NamedTuple):
     columns: Array
 
 
+@kernel
+def panel_width(order: int) -> int:
+    """Return how many rows `invert` should eliminate at a time."""
+    return 8 if order <= 128 else 32
+
+
 def new_pivoting(order: int, dtype: Any) -> Pivoting:
     """Return room for matrices up to this order."""
-    panel = np.zeros((order, 8 if order <= 128 else 32), dtype)
+    panel = np.zeros((order, panel_width(order)), dtype)
     return Pivoting(panel, np.zeros(order, np.uint64), *np.ones((3, order)))
 
 
@@ -39,8 +50,8 @@ def new_pivoting(order: int, dtype: Any) -> Pivoting:
 def invert(a: Array, room: Pivoting) -> bool:
     """Invert `a` in place, by Gauss-Jordan elimination with column pivoting; False if singular.
 
-    A few rows are eliminated among themselves, and then from all others by one product. At the
-    orders that a tracker meets, this is several times quicker than LAPACK's getrf and getri.
+    A few rows are eliminated among themselves, and then from all others by one product. Up to
+    an order of several hundred, this is quicker than LAPACK's getrf and getri.
     """
     n, width = len(a), room.panel.shape[1]
     for top in range(0, n, width):
@@ -170,3 +181,37 @@ def _size(row: Array) -> float:
 @kernel
 def _power_of_two(size: float) -> float:
     return np.int64(np.float64(size).view(np.int64) & _EXPONENT_BITS).view(np.float64)
+
+
+@subroutine
+def factorize_lu(a: Array, pivots: Array) -> tuple[bool, int]:
+    """Overwrite `a` by LAPACK's LU factors of its transpose; `pivots` is int32, and one longer.
+
+    Returns whether no pivot is zero, and the sign of the determinant, which is 0 if it is complex.
+    """
+    n, sign = len(a), 0 if a.itemsize == 16 else 1
+    _getrf(n, n, a, n, pivots, pivots[n:])
+    for i in range(n):
+        sign = -sign if (a[i, i].real < 0) != (pivots[i] != i + 1) else sign
+    return pivots[n] == 0, sign
+
+
+def lu_sign(factors: Array, pivots: Array) -> int:
+    """Return the sign of the determinant from SciPy's LU factors, or 0 if it is complex."""
+    if factors.dtype.kind == "c":
+        return 0
+    flips = np.count_nonzero((factors.diagonal() < 0) != (pivots != np.arange(len(factors))))
+    return -1 if flips % 2 else 1
+
+
+def inverse_of(matrix: Array) -> tuple[Array, int]:
+    """Return the inverse and the sign of the determinant (0 if complex), or raise LinAlgError.
+
+    Any precision will do, and NaN is let through.
+    """
+    getrf, getri = get_lapack_funcs(("getrf", "getri"), (matrix,))
+    factors, pivots, zero_pivot = getrf(matrix)
+    if zero_pivot:
+        raise np.linalg.LinAlgError("The matrix is singular.")
+    sign = lu_sign(factors, pivots)
+    return getri(factors, pivots, lwork=64 * len(matrix), overwrite_lu=True)[0], sign

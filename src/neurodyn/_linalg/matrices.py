@@ -8,12 +8,10 @@ from neurodyn._checks import Array
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import kernel, strict_routine, subroutine
 from neurodyn._native.lanes import reals, short_loop
-from neurodyn._native.vectors import add_scaled, copy_scaled, energy, squared
+from neurodyn._native.vectors import add_scaled, copy_scaled, energy, magnitude, squared
 
-PLAIN, ADJOINT = ord("N"), ord("C")
-ROUNDING = 1e-15  # a relative asymmetry that products such as T @ Q @ T.T leave behind
-_TRANSPOSED = ord("T")
-_TILE = 16
+PLAIN, TRANSPOSED, ADJOINT = ord("N"), ord("T"), ord("C")
+
 # OpenBLAS neither packs nor threads a product up to this size, which at middling sizes is quicker
 # than two threads, so such products go in bands of rows.
 _UNPACKED, _NARROWEST_BAND = 100**3, 24
@@ -33,7 +31,7 @@ def multiply(
     if m * n * inner <= _SMALLEST_LIBRARY_CALL and a_form == PLAIN and b_form == PLAIN:
         _multiply_tiny(out, a, b, scale, keep)
     elif n == 1 and a_form == PLAIN and b_form == PLAIN:
-        _gemv(_TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
+        _gemv(TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
     else:
         band = m
         if a_form == PLAIN and _NARROWEST_BAND * n * inner <= _UNPACKED < m * n * inner:
@@ -41,20 +39,9 @@ def multiply(
         for top in range(0, m, band):
             rows, left, target = min(band, m - top), a[top:], out[top:]
             _gemm(
-                b_form,
-                a_form,
-                n,
-                rows,
-                inner,
-                scale,
-                b,
-                b.shape[1],
-                left,
-                a.shape[1],
-                keep,
-                target,
-                n,
-            )
+                b_form, a_form, n, rows, inner,
+                scale, b, b.shape[1], left, a.shape[1], keep, target, n,
+            )  # fmt: skip
 
 
 @subroutine
@@ -72,7 +59,7 @@ def _multiply_tiny(out: Array, a: Array, b: Array, scale: float, keep: float) ->
 def apply_flattened(out: Array, matrix: Array, vector: Array) -> None:
     """Set ``out = matrix @ vector``, with `out` and `vector` taken as flat."""
     n = len(matrix)
-    _gemv(_TRANSPOSED, n, n, 1.0, matrix, n, vector, 1, 0.0, out, 1)
+    _gemv(TRANSPOSED, n, n, 1.0, matrix, n, vector, 1, 0.0, out, 1)
 
 
 @kernel
@@ -105,48 +92,21 @@ def assign(out: Array, source: Array, scale: float) -> None:
 
 
 @subroutine
+def assign_strided(out: Array, source: Array, scale: complex) -> None:
+    """Set ``out = scale * source``, for matrices with any strides and a scale of their dtype."""
+    for i in range(np.uint64(out.shape[0])):
+        for j in range(np.uint64(out.shape[1])):
+            out[i, j] = scale * source[i, j]
+
+
+@subroutine
 def add(out: Array, source: Array, scale: float) -> None:
     """Add ``scale * source`` to `out`."""
     add_scaled(reals(out), scale, reals(source), len(reals(out)))
 
 
-@subroutine
-def add_adjoint(a: Array, scale: float) -> None:
-    """Replace `a` by ``scale * (a + aᴴ)``, which is exactly Hermitian."""
-    n = len(a)
-    for top in range(0, n, _TILE):  # tiles keep the transposed reads in cache
-        for left in range(top, n, _TILE):
-            for i in range(top, min(top + _TILE, n)):
-                for j in range(max(left, i), min(left + _TILE, n)):
-                    short_loop()
-                    value = scale * (a[i, j] + np.conj(a[j, i]))
-                    a[j, i] = np.conj(value)
-                    a[i, j] = value
-
-
-@subroutine
-def is_hermitian(a: Array, size: float, tolerance: float) -> bool:
-    """Say whether ``‖a − aᴴ‖ <= tolerance * size``, roughly."""
-    n, unit, total = len(a), reciprocal(size), 0.0
-    for top in range(0, n, _TILE):
-        for left in range(top, n, _TILE):
-            for i in range(top, min(top + _TILE, n)):
-                for j in range(left, min(left + _TILE, n)):
-                    short_loop()
-                    total += squared((a[i, j] - np.conj(a[j, i])) * unit)
-    return total <= tolerance * tolerance
-
-
-@subroutine
-def assign_adjoint(out: Array, source: Array) -> None:
-    """Set ``out = sourceᴴ``."""
-    for i in range(np.uint64(out.shape[0])):
-        for j in range(np.uint64(out.shape[1])):
-            out[i, j] = np.conj(source[j, i])
-
-
 @kernel
-def add_identity(a: Array, scale: float) -> None:
+def add_identity(a: Array, scale: complex) -> None:
     """Add ``scale * I`` to `a`."""
     for i in range(len(a)):
         a[i, i] += scale
@@ -173,6 +133,20 @@ def _rescaled(values: Array, plain_sum: float) -> float:
         short_loop()
         total += (value * unit) * (value * unit)
     return math.sqrt(total) / unit
+
+
+@subroutine
+def largest_row_sum(a: Array) -> float:
+    """Return the infinity norm of a square matrix, or NaN if it holds one."""
+    largest = 0.0
+    for i in range(np.uint64(len(a))):
+        total = 0.0
+        for j in range(np.uint64(len(a))):
+            total += magnitude(a[i, j])
+        if math.isnan(total):
+            return total
+        largest = max(largest, total)
+    return largest
 
 
 @kernel

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.equations._balance import balancing as balancing
     from neurodyn.equations._factor import (
         factor_generalized_sylvester as factor_generalized_sylvester,
     )
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
     from neurodyn.equations._factor import factor_sylvester as factor_sylvester
     from neurodyn.equations._factorization import Factorization as Factorization
     from neurodyn.equations._factorization import Report as Report
-    from neurodyn.equations._inversion import inverse_of as inverse_of
     from neurodyn.equations._lowrank import hankel_singular_values as hankel_singular_values
     from neurodyn.equations._lowrank import solve_lyapunov_lowrank as solve_lyapunov_lowrank
     from neurodyn.equations._lowrank import solve_sylvester_lowrank as solve_sylvester_lowrank
@@ -31,12 +29,10 @@ else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
         public={
-            "._balance": "balancing",
             "._factor": (
                 "factor_generalized_sylvester factor_lyapunov factor_stein factor_sylvester"
             ),
             "._factorization": "Factorization Report",
-            "._inversion": "inverse_of",
             "._lowrank": ("hankel_singular_values solve_lyapunov_lowrank solve_sylvester_lowrank"),
             "._methods": "solve_stack",
             "._operator": "Operator",

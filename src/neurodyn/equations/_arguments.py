@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import FLOAT64, Array, as_numbers, check_finite
+from neurodyn._linalg.blas import is_finite
 from neurodyn._memory import check_fits, memory_limit
-from neurodyn.equations._dense import is_finite
 
 Matrix = Any  # an array, or one of SciPy's sparse arrays
 

@@ -10,15 +10,15 @@ the condition entry by entry, which clears a merely stiff equation. The kernel l
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.balance import find_scales
+from neurodyn._linalg.hermitian import add_adjoint, equals_adjoint, nearly_hermitian
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import magnitude
-from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION
 from neurodyn.equations._householder import reduce_to_hessenberg, reflect_rows
 from neurodyn.equations._kronecker import assemble, eliminate, eliminate_again, substitute
 from neurodyn.equations._rows import add_row
-from neurodyn.equations._structure import make_hermitian, mirrors, nearly_hermitian
 
 # The mark in `orientation` of a sample that the kernel has left unsolved.
 UNSOLVED = 2
@@ -100,14 +100,16 @@ def solve_banded(
             if good or not condition * _LEAST_WEIGHT < _LARGEST_CONDITION:
                 break
         if good and _keeps_symmetry(A, B, C, D, first == second) and nearly_hermitian(R):
-            make_hermitian(X)
+            add_adjoint(X, 0.5)
         orientation[sample] = sign if good else UNSOLVED
         unsolved[0] += not good
 
 
 @kernel
 def _keeps_symmetry(A: Array, B: Array, C: Array, D: Array, equal_weights: bool) -> bool:
-    return (equal_weights and mirrors(A, D) and mirrors(C, B)) or (mirrors(A, B) and mirrors(C, D))
+    return (equal_weights and equals_adjoint(A, D) and equals_adjoint(C, B)) or (
+        equals_adjoint(A, B) and equals_adjoint(C, D)
+    )
 
 
 @subroutine

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
-from neurodyn.equations._dense import adjoint, norm, product
+from neurodyn._linalg.blas import adjoint, frobenius, matmul
 from neurodyn.equations._operator import Operator
 
 Inverse = Callable[[Array], Array]
@@ -41,10 +41,10 @@ def estimate_separation(
 ) -> float:
     """Return the smallest singular value of the operator, from above, by inverse iteration."""
     X = probe(*operator.shape).astype(operator.A.dtype)
-    growth = norm(X)
+    growth = frobenius(X)
     for step in (invert, invert_adjoint) * rounds:
         X = step(X / growth)
-        growth = norm(X)
+        growth = frobenius(X)
         if not 0 < growth < np.inf:
             return 0.0
     return 1 / growth
@@ -88,7 +88,7 @@ def estimate_sensitivity(operator: Operator, rhs: Array, X: Array, row: Array) -
         X, total = X / largest, np.sum(np.abs(row) * np.abs(rhs / largest))
         for left, right in operator[:2], operator[2:4]:
             if left is not None:
-                total += np.sum(np.abs(left.T * product(None, product(None, X, right), turned)))
+                total += np.sum(np.abs(left.T * matmul(None, matmul(None, X, right), turned)))
             if right is not None:
-                total += np.sum(np.abs(right.T * product(turned, product(left, X))))
+                total += np.sum(np.abs(right.T * matmul(turned, matmul(left, X))))
     return float(EPSILON * total)

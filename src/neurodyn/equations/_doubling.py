@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.hermitian import (
+    add_adjoint,
+    equals_adjoint,
+    nearly_hermitian,
+    upper_triangular,
+)
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import array_type, compiled, kernel, subroutine, types
 from neurodyn._native.vectors import add_scaled, magnitude
 from neurodyn.equations._conditioning import LARGEST_RESIDUAL, SUSPECT_CONDITION, probe
 from neurodyn.equations._inversion import invert_in_place
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._structure import (
-    make_hermitian,
-    mirrors,
-    nearly_hermitian,
-    upper_triangular,
-)
 
 _gemm, _gemv = fortran("gemm"), fortran("gemv")
 _PLAIN = ord("N")
@@ -79,7 +79,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
     Q, Q_next = np.empty((n, n), A.dtype), np.empty((n, n), A.dtype)
     X, W = np.empty((m, n), A.dtype), np.empty((m, n), A.dtype)
     vectors, pivots = np.empty((2, max(m, n)), A.dtype), np.empty(max(m, n) + 1, np.int32)
-    mirrored, flips = mirrors(A, B), m * n * (sign * distance.real < 0)
+    mirrored, flips = equals_adjoint(A, B), m * n * (sign * distance.real < 0)
     hermitian = mirrored and nearly_hermitian(R)
     _copy(X, R, sign / distance)
     _copy(P, A, 1 / distance)
@@ -120,7 +120,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
         return _DECLINED
 
     if hermitian:
-        make_hermitian(X)
+        add_adjoint(X, 0.5)
     _copy(out, X, 1.0)
     tolerance = LARGEST_RESIDUAL * gain * _squares(X) ** 0.5
     _copy(P, A, -1.0 if stein else 1.0)
@@ -148,7 +148,7 @@ def _solve(A: Array, B: Array, R: Array, out: Array, stein: bool, sign: float, n
 @subroutine
 def _reduces_cheaply(M: Array) -> bool:
     """Say whether the Schur method would find the form of M for less than the products cost."""
-    return len(M) >= _CHEAP_FORM_SIZE and (upper_triangular(M) or mirrors(M, M))
+    return len(M) >= _CHEAP_FORM_SIZE and (upper_triangular(M) or equals_adjoint(M, M))
 
 
 @subroutine

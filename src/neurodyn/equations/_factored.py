@@ -6,8 +6,8 @@ from numpy.linalg import LinAlgError
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array, check_storable
+from neurodyn._linalg.blas import adjoint, frobenius, matmul
 from neurodyn.equations._arguments import Matrix
-from neurodyn.equations._dense import adjoint, norm, product
 
 _SMALL_ORDER = 24
 _NEGLIGIBLE_ENTRY = 1e-20
@@ -15,7 +15,7 @@ _NEGLIGIBLE_ENTRY = 1e-20
 
 def narrowed(factor: Array, cutoff: float) -> Array:
     """Return a factor with fewer columns and the same ``factor @ factorᴴ``."""
-    return product(factor, _dominant_directions(factor, cutoff)) if factor.size else factor
+    return matmul(factor, _dominant_directions(factor, cutoff)) if factor.size else factor
 
 
 def narrowed_pair(Y: Array, Z: Array, cutoff: float) -> tuple[Array, Array]:
@@ -26,9 +26,9 @@ def narrowed_pair(Y: Array, Z: Array, cutoff: float) -> tuple[Array, Array]:
     if not Y.size:
         return Y, Z
     basis, R = scipy.linalg.qr(Y, mode="economic", check_finite=False)
-    Z = product(R, Z)
+    Z = matmul(R, Z)
     W = _dominant_directions(adjoint(Z), cutoff)
-    return product(basis, W), product(adjoint(W), Z)
+    return matmul(basis, W), matmul(adjoint(W), Z)
 
 
 def singular_values(M: Array) -> Array:
@@ -56,20 +56,20 @@ def lyapunov_residual(A: Matrix, F: Array, E: Matrix | None, Z: Array) -> float:
     width = Z.shape[1]
     R = _triangle(np.hstack([times(A, Z), times(E, Z), F]))
     AZ, EZ, F = R[:, :width], R[:, width : 2 * width], R[:, 2 * width :]
-    half, given = product(AZ, adjoint(EZ)), product(F, adjoint(F))
-    return norm(half + adjoint(half) + given) / (norm(given) or 1.0)
+    half, given = matmul(AZ, adjoint(EZ)), matmul(F, adjoint(F))
+    return frobenius(half + adjoint(half) + given) / (frobenius(given) or 1.0)
 
 
 def times(M: Matrix | None, factor: Array) -> Array:
     """Return ``M @ factor``, where M is dense, sparse, or None for an identity."""
-    return product(M, factor) if M is None or isinstance(M, np.ndarray) else M @ factor
+    return matmul(M, factor) if M is None or isinstance(M, np.ndarray) else M @ factor
 
 
 def _relative_sum(lefts: list[Array], rights: list[Array]) -> float:
     """Return the norm of a sum of products, over that of the last."""
     R = _triangle(np.hstack(lefts))
-    given = product(_triangle(lefts[-1]), rights[-1])
-    return norm(product(R, np.vstack(rights))) / (norm(given) or 1.0)
+    given = matmul(_triangle(lefts[-1]), rights[-1])
+    return frobenius(matmul(R, np.vstack(rights))) / (frobenius(given) or 1.0)
 
 
 def _dominant_directions(factor: Array, cutoff: float) -> Array:

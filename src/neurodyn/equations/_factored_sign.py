@@ -10,19 +10,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.equations._balance import balancing, in_units
-from neurodyn.equations._dense import adjoint, product
+from neurodyn._linalg.balance import balancing, in_units
+from neurodyn._linalg.blas import adjoint, matmul
+from neurodyn._linalg.hermitian import are_adjoint
 from neurodyn.equations._factored import narrowed, narrowed_pair
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._sign import NotSeparatedError, SignIteration, explain
-from neurodyn.equations._structure import are_mirrored
 
 
 def sylvester_factors(A: Array, B: Array, F: Array, G: Array, cutoff: float) -> tuple[Array, Array]:
     """Return Y and Z with ``A Y Z + Y Z B ≈ F G``."""
     rows = balancing(A)
-    columns = 1 / rows if are_mirrored(A, B) else balancing(B)
+    columns = 1 / rows if are_adjoint(A, B) else balancing(B)
     iteration = SignIteration(in_units(A, rows), in_units(B, columns))
     Y, Z = F / rows[:, None], G * columns
     with _diagnosed(iteration, Operator.sylvester(A, B)):
@@ -59,4 +59,4 @@ def _diagnosed(iteration: SignIteration, operator: Operator) -> Iterator[None]:
 
 def _widened(factor: Array, inverse: Array, scale: float) -> Array:
     root = math.sqrt(scale / 2)
-    return np.hstack([root * factor, product(inverse, factor * (0.5 / root))])
+    return np.hstack([root * factor, matmul(inverse, factor * (0.5 / root))])

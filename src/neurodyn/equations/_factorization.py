@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite, check_storable
+from neurodyn._linalg.blas import frobenius, is_finite, times_power_of_two
+from neurodyn._linalg.hermitian import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._conditioning import (
     REFINED_CONDITION,
@@ -16,13 +18,11 @@ from neurodyn.equations._conditioning import (
     estimate_separation,
     probe,
 )
-from neurodyn.equations._dense import is_finite, norm, times_power_of_two
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._refinement import polished, precise_residual, refined
 from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring, without_waking_blas
 from neurodyn.equations._singularity import is_singular, why_singular
 from neurodyn.equations._standard import Standard, StandardSolver
-from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._thin import ThinSolver, is_thin
 from neurodyn.errors import FLAGGED_ERROR, SingularEquationError, warn_caller
 
@@ -113,7 +113,7 @@ class Factorization:
         noise = np.multiply(probe(m, n), size**0.5, dtype=operator.A.dtype)
         with without_waking_blas(self._shape):
             self.orientation = self._solver.probe(noise)
-        condition = norm(noise) * size**0.5
+        condition = frobenius(noise) * size**0.5
         self._suspect = not 0 < condition < SUSPECT_CONDITION
         self._delicate = self._suspect or condition > REFINED_CONDITION * (m * n) ** 0.75
         if self._suspect:
@@ -193,13 +193,13 @@ class Factorization:
         dtype = np.result_type(side, solution)
         side, solution = side.astype(dtype, copy=False), solution.astype(dtype, copy=False)
         solution, error, _ = self._assessed(side, solution, improve=X is None)
-        residual = norm(self._operator_for(side).residual(solution, side))
+        residual = frobenius(self._operator_for(side).residual(solution, side))
         if self._scaling is None:
             separation = self._balanced_separation(rounds=3)
         else:
             solves = self.invert, self._invert_adjoint
             separation = estimate_separation(self.operator, *solves, rounds=3)
-        return Report(solution, residual / (norm(side) or 1.0), separation, error)
+        return Report(solution, residual / (frobenius(side) or 1.0), separation, error)
 
     def _checked(self, value: ArrayLike, name: str) -> Array:
         if type(value) is np.ndarray and value.dtype is self.operator.A.dtype:

@@ -8,11 +8,11 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
+from neurodyn._linalg.blas import adjoint
+from neurodyn._linalg.hermitian import are_adjoint, is_upper_triangular
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import array_type, compiled
-from neurodyn.equations._dense import adjoint
 from neurodyn.equations._francis import real_schur
-from neurodyn.equations._structure import are_mirrored, is_upper_triangular
 
 _gees = fortran("gees")
 _gges = fortran("gges")
@@ -66,7 +66,7 @@ def triangular_form(M: Array, N: Array | None = None) -> Form:
         reversal = _reversed_columns(None, M)
         return Form(_flipped(M), None, reversal, reversal)
     real = M.dtype.kind != "c"
-    if (len(M) >= _SMALLEST_SPECTRAL or not real) and are_mirrored(M, M):
+    if (len(M) >= _SMALLEST_SPECTRAL or not real) and are_adjoint(M, M):
         return _spectral(M)
     if real and len(M) <= _LARGEST_FRANCIS and (factors := real_schur(M)):
         return Form(factors[0], None, factors[1], factors[1])

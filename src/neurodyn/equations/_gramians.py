@@ -8,11 +8,11 @@ import scipy.sparse
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.balance import balancing, in_units, sparse_balancing
+from neurodyn._linalg.blas import adjoint, matmul
 from neurodyn._threads import both
 from neurodyn.equations._adi import SINGULAR_MASS, adi_factor, is_sparse_enough
 from neurodyn.equations._arguments import Matrix, as_matrices
-from neurodyn.equations._balance import balancing, in_units, sparse_balancing
-from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._factored import narrowed, times
 from neurodyn.equations._factored_sign import factors_by_sign
 from neurodyn.equations._hammarling import factors_by_hammarling
@@ -46,9 +46,9 @@ def cross_factor(A: Matrix, B: Array, C: Array, E: Matrix | None) -> Array:
                 lambda: adi_factor(A.conj().T, turned, adjoint(C), _SPARSE_HANKEL_CUTOFF),
             )
             if P is not None and Q is not None:
-                return product(adjoint(Q), times(E, P))
+                return matmul(adjoint(Q), times(E, P))
         P, Q, _ = _dense_factors(A, B, C, E, EPSILON)
-    return product(adjoint(Q), P)
+    return matmul(adjoint(Q), P)
 
 
 def _in_sparse_units(A: Matrix, B: Array, C: Array) -> tuple[Matrix, Array, Array]:
@@ -74,7 +74,7 @@ def _without_mass(A: Array, B: Array, E: Array) -> tuple[Array, Array]:
     inverse = examined_inverse(E / rows) if rows.all() else None
     if inverse is None or not inverse.condition * EPSILON < 1:
         raise LinAlgError(SINGULAR_MASS)
-    return product(inverse.matrix, A / rows), product(inverse.matrix, B / rows)
+    return matmul(inverse.matrix, A / rows), matmul(inverse.matrix, B / rows)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._linalg.blas import adjoint, frobenius, matmul
 from neurodyn._native.jit import array_type, compiled
 from neurodyn._native.vectors import dot, energy
-from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._forms import Form, triangular_form, without_blocks
 
 # The Schur form blurs a slower decay than this, beside the norm of A; the sign iteration does not.
@@ -22,19 +22,19 @@ _MATRIX = array_type(np.complex128, 2)
 def factors_by_hammarling(A: Array, B: Array, C: Array) -> tuple[Array, Array] | None:
     """Return complex factors of both Gramians, or None unless A is plainly stable."""
     form = without_blocks(triangular_form(A))
-    if not 1e-140 < _LEAST_DAMPING * norm(A) < -form.S.diagonal().real.max() < 1e140:
+    if not 1e-140 < _LEAST_DAMPING * frobenius(A) < -form.S.diagonal().real.max() < 1e140:
         return None
     return _factor(form, B), _factor(form.adjoint(), adjoint(C))
 
 
 def _factor(form: Form, B: Array) -> Array:
-    if not (size := norm(B)):
+    if not (size := frobenius(B)):
         return B[:, :0].astype(np.complex128)
     T, basis = (None if M is None else M.astype(np.complex128, "C") for M in (form.S, form.Q))
-    F = product(None if basis is None else adjoint(basis), (B / size).astype(np.complex128, "C"))
+    F = matmul(None if basis is None else adjoint(basis), (B / size).astype(np.complex128, "C"))
     columns = np.zeros((len(B), len(B)), np.complex128)
     compiled(_peel, _MATRIX, _MATRIX, _MATRIX, nogil=True)(T, F, columns)
-    return product(basis, columns.T) * size
+    return matmul(basis, columns.T) * size
 
 
 def _peel(T: Array, F: Array, columns: Array) -> None:

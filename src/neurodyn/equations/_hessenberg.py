@@ -14,23 +14,23 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.balance import find_scales
+from neurodyn._linalg.hermitian import (
+    add_adjoint,
+    equals_adjoint,
+    nearly_hermitian,
+    upper_triangular,
+)
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import array_type, compiled, subroutine, type_of, types
 from neurodyn._native.lanes import LANES
 from neurodyn._native.vectors import copy, padded_zeros
-from neurodyn.equations._balance import find_scales
 from neurodyn.equations._conditioning import REFINED_CONDITION, SUSPECT_CONDITION, probe
 from neurodyn.equations._francis import reduce_to_schur, schur_workspace
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._reduction import reduce_columns, reflect_columns
 from neurodyn.equations._rows import add_row
 from neurodyn.equations._shifted import SIDES, solve_shifted
-from neurodyn.equations._structure import (
-    make_hermitian,
-    mirrors,
-    nearly_hermitian,
-    upper_triangular,
-)
 
 _gemm = fortran("gemm")
 _PLAIN, _TRANSPOSED = ord("N"), ord("T")
@@ -90,7 +90,9 @@ def _solve(
         return 0
     if m >= _CHEAP_TRIANGLE_SIZE and (upper_triangular(A) or upper_triangular(A.T)):
         return 0
-    if n >= _CHEAP_SYMMETRY_SIZE and (mirrors(A, B) or (mirrors(A, A) and mirrors(B, B))):
+    if n >= _CHEAP_SYMMETRY_SIZE and (
+        equals_adjoint(A, B) or (equals_adjoint(A, A) and equals_adjoint(B, B))
+    ):
         return 0
     columns, work, small, swapped, noise, schur_space = space
     step, tall = columns.shape[1], columns[2 * m :]
@@ -134,8 +136,8 @@ def _solve(
         tolerance = _LARGEST_RESIDUAL * given_gain * _typical_gain(out) * math.sqrt(m)
         fits = 1e-140 < tolerance < 1e140 and math.sqrt(missed) <= tolerance
         if fits and (attempt or condition < REFINED_CONDITION * (m * n) ** 0.75):
-            if mirrors(A, B) and nearly_hermitian(R):
-                make_hermitian(out)
+            if equals_adjoint(A, B) and nearly_hermitian(R):
+                add_adjoint(out, 0.5)
             return -orientation if sign < 0 and m * n % 2 else orientation
     return 0
 

@@ -5,12 +5,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
 
 from neurodyn._checks import Array
+from neurodyn._linalg.matrices import largest_row_sum
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import array_type, compiled, subroutine
-from neurodyn._native.vectors import magnitude
 
 _getrf, _getri = fortran("getrf"), fortran("getri")
 BLOCK = 64
@@ -29,17 +28,6 @@ def examined_inverse(M: Array) -> Inverse | None:
     matrix = M.copy()
     condition, flips = _entry(M.dtype)(matrix)
     return None if math.isnan(condition) else Inverse(matrix, condition, 1 - 2 * (flips % 2))
-
-
-def inverse_of(matrix: Array) -> tuple[Array, int]:
-    """Return the inverse and the sign of the determinant (0 if complex), or raise LinAlgError."""
-    # Unlike `examined_inverse`, this compiles nothing for each precision, and lets NaN through.
-    getrf, getri = get_lapack_funcs(("getrf", "getri"), (matrix,))
-    factors, pivots, zero_pivot = getrf(matrix)
-    if zero_pivot:
-        raise np.linalg.LinAlgError("The matrix is singular.")
-    sign = 0 if factors.dtype.kind == "c" else determinant_sign(factors, pivots)
-    return getri(factors, pivots, lwork=BLOCK * len(matrix), overwrite_lu=True)[0], sign
 
 
 def determinant_sign(lu: Array, pivots: Array) -> int:
@@ -73,17 +61,3 @@ def invert_in_place(M: Array, work: Array, pivots: Array) -> int:
     if info[0]:
         M[0, 0] = np.nan
     return flips
-
-
-@subroutine
-def largest_row_sum(M: Array) -> float:
-    """Return the infinity norm of a square matrix, or NaN if it holds one."""
-    largest = 0.0
-    for i in range(np.uint64(len(M))):
-        total = 0.0
-        for j in range(np.uint64(len(M))):
-            total += magnitude(M[i, j])
-        if math.isnan(total):
-            return total
-        largest = max(largest, total)
-    return largest

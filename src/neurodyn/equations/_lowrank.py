@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_real
+from neurodyn._linalg.blas import adjoint, matmul
 from neurodyn._threads import own_threads_if
 from neurodyn.equations._adi import adi_pair
 from neurodyn.equations._arguments import (
@@ -15,7 +16,6 @@ from neurodyn.equations._arguments import (
     check_shape,
     square_size,
 )
-from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._factor import factor_lyapunov, factor_sylvester
 from neurodyn.equations._factored import (
     lyapunov_residual,
@@ -80,7 +80,7 @@ def solve_sylvester_lowrank(
         found = sylvester_factors(left, right, f, g, tol)
     Y, Z = narrowed_pair(*found, tol)
     if _in_doubt(sylvester_residual(a, b, f, g, Y, Z), tol, max(m, n)):
-        factor_sylvester(a, b).flag_if_inaccurate(product(f, g), product(Y, Z))
+        factor_sylvester(a, b).flag_if_inaccurate(matmul(f, g), matmul(Y, Z))
     return Y, Z
 
 
@@ -121,7 +121,7 @@ def solve_lyapunov_lowrank(
         return f[:, :0].copy()
     Z = reachability_factor(a, f, e, math.sqrt(tol))
     if _in_doubt(lyapunov_residual(a, f, e, Z), tol, len(f)):
-        factor_lyapunov(a, E=e).flag_if_inaccurate(product(f, adjoint(f)), product(Z, adjoint(Z)))
+        factor_lyapunov(a, E=e).flag_if_inaccurate(matmul(f, adjoint(f)), matmul(Z, adjoint(Z)))
     return Z
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
+from neurodyn._linalg.blas import frobenius
+from neurodyn._linalg.hermitian import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._banded import UNSOLVED
 from neurodyn.equations._conditioning import LARGEST_RESIDUAL
-from neurodyn.equations._dense import norm
 from neurodyn.equations._doubling import solve_by_doubling, spectral_disc
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._hessenberg import solve_by_hessenberg
@@ -22,7 +23,6 @@ from neurodyn.equations._series import solve_by_series
 from neurodyn.equations._sign import solve_by_sign
 from neurodyn.equations._small import SMALL_SIDE, SMALL_UNKNOWNS, solve_small, solve_small_stack
 from neurodyn.equations._standard import Standard
-from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._thin import MOST_LU_COLUMNS
 
 METHODS = ("auto", "schur", "sign", "roth")
@@ -132,10 +132,10 @@ def _solve_standardized(operator: Operator, rhs: Array, out: Array) -> int | Non
             return None
         residual, rounding = operator.residual(out, rhs), LARGEST_RESIDUAL * operator.typical_gain()
         # Doubling accepts no stiff equation, so only there does a small residual settle it.
-        if solver is not solve_by_doubling or not norm(residual) <= rounding * norm(out):
+        if solver is not solve_by_doubling or not frobenius(residual) <= rounding * frobenius(out):
             step = np.empty_like(residual)
             solved = solve(inner, standard.right_side(residual), step) is not None
-            if not (solved and norm(step) <= _TRUSTED_STEP * norm(out)):
+            if not (solved and frobenius(step) <= _TRUSTED_STEP * frobenius(out)):
                 return None
             out += step
     if mirroring(operator) and is_nearly_hermitian(rhs):

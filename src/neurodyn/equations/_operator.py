@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.equations._dense import add_product, adjoint, norm, product
+from neurodyn._linalg.blas import add_matmul, adjoint, frobenius, matmul
 
 
 class Operator(NamedTuple):
@@ -84,7 +84,7 @@ class Operator(NamedTuple):
 
     def typical_gain(self) -> float:
         """Return the size that the two terms have for a random X of unit norm."""
-        a, b, c, d = (1.0 if M is None else norm(M) / len(M) ** 0.5 for M in self[:4])
+        a, b, c, d = (1.0 if M is None else frobenius(M) / len(M) ** 0.5 for M in self[:4])
         return abs(self.first) * a * b + abs(self.second) * c * d
 
     def apply(self, X: Array) -> Array:
@@ -98,9 +98,9 @@ class Operator(NamedTuple):
     def _add_to(self, out: Array, sign: float, X: Array) -> Array:
         for weight, left, right in (self.first, self.A, self.B), (self.second, self.C, self.D):
             if left is not None:
-                add_product(out, sign * weight, left, product(None, X, right))
+                add_matmul(out, sign * weight, left, matmul(None, X, right))
             elif right is not None:
-                add_product(out, sign * weight, X, right)
+                add_matmul(out, sign * weight, X, right)
             else:
                 out += sign * weight * X
         return out

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_numbers
+from neurodyn._linalg.blas import adjoint, frobenius
 from neurodyn.equations import _factor, _lowrank, _solve
 from neurodyn.equations._arguments import as_sparse_or_dense
-from neurodyn.equations._dense import adjoint, norm
 from neurodyn.equations._factored import lyapunov_residual, sylvester_residual
 from neurodyn.equations._factorization import Factorization, Report
 
@@ -123,7 +123,7 @@ class Problem(NamedTuple):
                 terms = between(A, A), -between(E, E), given["Q"]
             case _:
                 terms = A @ X, X @ given["B"], -given["C"]
-        return norm(terms[0] + terms[1] + terms[2]) / (norm(terms[2]) or 1.0)
+        return frobenius(terms[0] + terms[1] + terms[2]) / (frobenius(terms[2]) or 1.0)
 
     def _checked(self, square: str) -> list[Any]:
         return as_sparse_or_dense("".join(self.matrices), square, *self.matrices.values())

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from neurodyn._checks import Array
-from neurodyn.equations._dense import adjoint, product, reflected
+from neurodyn._linalg.blas import adjoint, matmul, reflected
 
 
 class SingularMatrix:
@@ -34,7 +34,7 @@ class SingularMatrix:
 
     def solve(self, sides: Array) -> Array:
         """Return the least-squares solution of least norm for each column."""
-        sides = sides - product(self.unreachable, product(adjoint(self.unreachable), sides))
+        sides = sides - matmul(self.unreachable, matmul(adjoint(self.unreachable), sides))
         Y = self._left.times(sides, back=True)[self._right.order]
         Y[: self._rank], Y[self._rank :] = self._substitute(Y[: self._rank], 2), 0.0
         return self._left.unpivoted(self._right.times(Y))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.blas import frobenius, matmul
 from neurodyn.equations._conditioning import Inverse
-from neurodyn.equations._dense import norm, product
 from neurodyn.equations._operator import Operator
 
 _MOST_STEPS = 8
@@ -22,11 +22,11 @@ def refined(
     residual = operator.residual(X, rhs)
     rounding = level * operator.typical_gain()
     for _ in range(_MOST_STEPS):
-        if not rounding * norm(X) < norm(residual) < np.inf:
+        if not rounding * frobenius(X) < frobenius(residual) < np.inf:
             break
         better = X + invert(residual)
         smaller = operator.residual(better, rhs)
-        if not norm(smaller) < 0.5 * norm(residual):
+        if not frobenius(smaller) < 0.5 * frobenius(residual):
             break
         X, residual = better, smaller
     return X
@@ -38,19 +38,19 @@ def polished(X: Array, correction: Callable[[Array], Array], rate: float) -> tup
     The residual of a graded equation can look like rounding while X has lost half its digits. But a
     correction can also be mere magnified rounding, so each is kept only if the next is smaller.
     """
-    negligible, settled = _NEGLIGIBLE_STEP * norm(X), _SETTLED_STEP * norm(X)
+    negligible, settled = _NEGLIGIBLE_STEP * frobenius(X), _SETTLED_STEP * frobenius(X)
     with np.errstate(all="ignore"):
         step = correction(X)
         for _ in range(_MOST_STEPS):
-            if not norm(step) > negligible:
+            if not frobenius(step) > negligible:
                 break
             better = X + step
             following = correction(better)
-            wanted = (0.5 if norm(step) <= settled else rate) * norm(step)
-            if not norm(following) < max(wanted, negligible):
+            wanted = (0.5 if frobenius(step) <= settled else rate) * frobenius(step)
+            if not frobenius(following) < max(wanted, negligible):
                 break
             X, step = better, following
-    return X, norm(step) <= settled
+    return X, frobenius(step) <= settled
 
 
 def precise_residual(operator: Operator, X: Array, rhs: Array) -> Array:
@@ -80,8 +80,8 @@ def _product_parts(left: Array, right: Array) -> list[Array]:
     left_middle, left_low = _split(left_rest, 1, bits)
     right_middle, right_low = _split(right_rest, 0, bits)
     pairs = (left_high, right_high), (left_high, right_middle), (left_middle, right_high)
-    rest = product(left_high, right_low) + product(left_low, right_high)
-    return [*(product(*pair) for pair in pairs), rest + product(left_rest, right_rest)]
+    rest = matmul(left_high, right_low) + matmul(left_low, right_high)
+    return [*(matmul(*pair) for pair in pairs), rest + matmul(left_rest, right_rest)]
 
 
 def _split(M: Array, axis: int, bits: int) -> tuple[Array, Array]:

@@ -12,14 +12,14 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import EPSILON, Array, check_storable
+from neurodyn._linalg.blas import adjoint, frobenius, matmul
+from neurodyn._linalg.hermitian import hermitian_part, is_nearly_hermitian
 from neurodyn._threads import own_threads_if
 from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
-from neurodyn.equations._dense import adjoint, norm, product
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._qlp import SingularMatrix
 from neurodyn.equations._schur import mirroring
-from neurodyn.equations._structure import hermitian_part, is_nearly_hermitian
 from neurodyn.errors import SingularEquationError
 
 MOST_UNKNOWNS = 2500
@@ -105,7 +105,7 @@ def solution_set(operator: Operator, rhs: Array) -> SolutionSet:
         check_storable(X)
         if mirroring(operator) and is_nearly_hermitian(rhs):
             hermitian_part(X)
-    return SolutionSet(consistent, X, null_space, norm(operator.residual(X, rhs)))
+    return SolutionSet(consistent, X, null_space, frobenius(operator.residual(X, rhs)))
 
 
 def _least_squares(operator: Operator, wanted: Array) -> tuple[bool, Array, Array]:
@@ -123,11 +123,13 @@ def _least_squares(operator: Operator, wanted: Array) -> tuple[bool, Array, Arra
     noise = 16 * EPSILON * (m + n)
     factors = SingularMatrix(K.reshape(m * n, -1).T * weights, noise)
     weighted = weights * wanted[:, None]
-    missed = norm(product(adjoint(factors.unreachable), weighted))
+    missed = frobenius(matmul(adjoint(factors.unreachable), weighted))
     x = factors.solve(weighted)
-    consistent = missed <= min(16 * noise * (norm(x) + norm(weighted)), 1e-6 * norm(weighted))
+    consistent = missed <= min(
+        16 * noise * (frobenius(x) + frobenius(weighted)), 1e-6 * frobenius(weighted)
+    )
     if not consistent:
         basis = scipy.linalg.qr(weights * factors.unreachable, mode="economic")[0]
-        outside = product(basis, product(adjoint(basis), wanted[:, None]))
+        outside = matmul(basis, matmul(adjoint(basis), wanted[:, None]))
         x = factors.solve(weights * (wanted[:, None] - outside))
     return consistent, x, factors.null_space.T

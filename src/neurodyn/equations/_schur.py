@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._linalg.balance import balance_pencil, balancing
+from neurodyn._linalg.blas import adjoint, matmul
+from neurodyn._linalg.hermitian import are_adjoint
 from neurodyn._threads import both, own_threads_if
-from neurodyn.equations._balance import balance_pencil, balancing
-from neurodyn.equations._dense import adjoint, product
 from neurodyn.equations._forms import Form, triangular_form
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._structure import are_mirrored
 from neurodyn.equations._triangular import solve_triangular
 
 _THREADED_SIZE = 90
@@ -39,8 +39,8 @@ class Scaling(NamedTuple):
 def mirroring(operator: Operator) -> bool:
     """Say whether the coefficients on the right are the adjoints of those on the left."""
     A, B, C, D, first, second = operator
-    crossed = first == second and are_mirrored(A, D) and are_mirrored(C, B)
-    return crossed or (are_mirrored(A, B) and are_mirrored(C, D))
+    crossed = first == second and are_adjoint(A, D) and are_adjoint(C, B)
+    return crossed or (are_adjoint(A, B) and are_adjoint(C, D))
 
 
 def balanced(operator: Operator, *, mirrored: bool) -> tuple[Operator, Scaling | None]:
@@ -103,7 +103,7 @@ class SchurSolver:
             return cls(operator, *(both(*sides) if threaded else (sides[0](), sides[1]())))
         left = sides[0]()
         right = left.adjoint()
-        if right.T is not None and not are_mirrored(A, B):
+        if right.T is not None and not are_adjoint(A, B):
             right = right._replace(S=right.T, T=right.S)
         return cls(operator, left, right)
 
@@ -116,7 +116,7 @@ class SchurSolver:
         if self._in_one_call:
             solve_triangular(self.triangular, F := rhs.copy(), self._bases)
             return F
-        return product(self._bases[2], self.solve_reduced(self.in_basis(rhs)), self._bases[3])
+        return matmul(self._bases[2], self.solve_reduced(self.in_basis(rhs)), self._bases[3])
 
     def solve_reduced(self, F: Array) -> Array:
         """Overwrite `F` with the solution of the triangular equation, and return it."""
@@ -129,7 +129,7 @@ class SchurSolver:
 
     def in_basis(self, rhs: Array) -> Array:
         """Return the right side of the triangular equation, in a new array."""
-        F = product(self._bases[0], rhs, self._bases[1])
+        F = matmul(self._bases[0], rhs, self._bases[1])
         return F.copy() if F is rhs else F
 
     def probe(self, noise: Array) -> int:

@@ -9,12 +9,12 @@ import numpy as np
 from scipy.linalg import block_diag, lapack
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.blas import frobenius, matmul
+from neurodyn._linalg.hermitian import is_upper_triangular
 from neurodyn.equations._conditioning import LARGEST_RESIDUAL, SUSPECT_CONDITION, probe
-from neurodyn.equations._dense import norm, product
 from neurodyn.equations._doubling import spectral_disc
 from neurodyn.equations._inversion import determinant_sign, examined_inverse
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._structure import is_upper_triangular
 
 _MOST_TERMS = 60
 _FORECAST_TERM = 8
@@ -43,21 +43,21 @@ def solve_by_series(operator: Operator, rhs: Array, out: Array) -> int | None:
     inverse = block_diag(small.matrix, small.matrix)
     Q = inverse - np.eye(2 * n)
     with np.errstate(all="ignore"):
-        term = product(getrs(lu, pivots, np.hstack([rhs, probe(m, n)]), trans=1)[0], inverse)
-        total, start = term.copy(), norm(term[:, n:])
+        term = matmul(getrs(lu, pivots, np.hstack([rhs, probe(m, n)]), trans=1)[0], inverse)
+        total, start = term.copy(), frobenius(term[:, n:])
         for count in range(1, _MOST_TERMS + 1):
-            term = product(distance * getrs(lu, pivots, term, trans=1)[0] - term, Q)
+            term = matmul(distance * getrs(lu, pivots, term, trans=1)[0] - term, Q)
             total += term
-            decay = norm(term[:, n:]) / start
-            if decay < 1e-12 and norm(term[:, :n]) <= EPSILON * norm(total[:, :n]):
+            decay = frobenius(term[:, n:]) / start
+            if decay < 1e-12 and frobenius(term[:, :n]) <= EPSILON * frobenius(total[:, :n]):
                 break
             if count >= _FORECAST_TERM and not decay < EPSILON ** (count / _MOST_TERMS):
                 return None
         out[...] = operator.first * total[:, :n]
     gain = abs(alpha) + abs(beta) + left_radius + right_radius
-    regular = decay < 1e-12 and gain * norm(total[:, n:]) < SUSPECT_CONDITION
-    missed = norm(operator.residual(out, rhs))
-    if not (regular and missed <= LARGEST_RESIDUAL * gain * norm(out) < np.inf):
+    regular = decay < 1e-12 and gain * frobenius(total[:, n:]) < SUSPECT_CONDITION
+    missed = frobenius(operator.residual(out, rhs))
+    if not (regular and missed <= LARGEST_RESIDUAL * gain * frobenius(out) < np.inf):
         return None
     return (
         0

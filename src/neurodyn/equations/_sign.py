@@ -11,20 +11,20 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import EPSILON, Array, check_storable
+from neurodyn._linalg.blas import add_matmul, adjoint
+from neurodyn._linalg.hermitian import are_adjoint, hermitian_part, is_nearly_hermitian
 from neurodyn.equations._conditioning import (
     LARGEST_RESIDUAL,
     REFINED_CONDITION,
     SUSPECT_CONDITION,
     probe,
 )
-from neurodyn.equations._dense import add_product, adjoint
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._newton import ARRIVED, FAILED, newton_step
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._refinement import polished, refined
 from neurodyn.equations._schur import balanced, mirroring
 from neurodyn.equations._standard import Standard
-from neurodyn.equations._structure import are_mirrored, hermitian_part, is_nearly_hermitian
 
 _MOST_STEPS = 70
 # Each further step means half the distance between an eigenvalue and the imaginary axis.
@@ -68,7 +68,7 @@ class SignIteration:
     """
 
     def __init__(self, A: Array, B: Array) -> None:
-        self._A, self._B, self._mirrored = A, B, are_mirrored(A, B)
+        self._A, self._B, self._mirrored = A, B, are_adjoint(A, B)
         self.limit = 1 if (A.diagonal().real / len(A)).sum() > 0 else -1
         self.condition, self.suspect = 1.0, False
 
@@ -111,8 +111,8 @@ def solve_by_sign(operator: Operator, rhs: Array) -> Array:
         C, half = C.copy(), np.empty(C.shape, C.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             for scale, left, right in iteration:
-                add_product(half, 0.5 / scale, left, C, 0.0)
-                add_product(C, 1.0, half, right, 0.5 * scale)
+                add_matmul(half, 0.5 / scale, left, C, 0.0)
+                add_matmul(C, 1.0, half, right, 0.5 * scale)
             X = C * (0.5 * iteration.limit / continuous.first)
         return X if scaling is None else scaling.of_solution(X)
 

@@ -9,8 +9,8 @@ errors in the *coefficients* could make an eigenvalue of one side meet one of th
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.blas import adjoint
 from neurodyn.equations._conditioning import probe
-from neurodyn.equations._dense import adjoint
 from neurodyn.equations._forms import Form, without_blocks
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._schur import SchurSolver

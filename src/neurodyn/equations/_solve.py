@@ -8,6 +8,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, check_finite
+from neurodyn._linalg.blas import adjoint, is_finite
 from neurodyn._memory import check_fits
 from neurodyn.equations._arguments import (
     as_matrices,
@@ -16,7 +17,6 @@ from neurodyn.equations._arguments import (
     square_size,
     stack_shape,
 )
-from neurodyn.equations._dense import adjoint, is_finite
 from neurodyn.equations._methods import METHODS, solve_each, solve_easy, solve_quickly
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._small import solve_small_alone

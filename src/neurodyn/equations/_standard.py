@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from neurodyn._checks import Array
-from neurodyn.equations._dense import adjoint, product
+from neurodyn._linalg.blas import adjoint, matmul
+from neurodyn._linalg.hermitian import are_adjoint
 from neurodyn.equations._inversion import Inverse, examined_inverse
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._schur import SchurSolver
-from neurodyn.equations._structure import are_mirrored
 
 # Past this condition number of a divisor, refinement would not recover the digits it costs.
 _SAFE_TO_INVERT = 1e5
@@ -31,14 +31,14 @@ class Standard(NamedTuple):
         divisor, other = (D, B) if stein else (B, D)
         if (left := examined_inverse(C)) is None:
             return None
-        mirrored = are_mirrored(C, divisor)
+        mirrored = are_adjoint(C, divisor)
         right = (
             left._replace(matrix=adjoint(left.matrix)) if mirrored else examined_inverse(divisor)
         )
         if right is None:
             return None
-        M = product(left.matrix, A)
-        N = adjoint(M) if mirrored and are_mirrored(A, other) else product(other, right.matrix)
+        M = matmul(left.matrix, A)
+        N = adjoint(M) if mirrored and are_adjoint(A, other) else matmul(other, right.matrix)
         B, D = (N, None) if stein else (None, N)
         return cls(Operator(M, B, None, D, first, second), left, right)
 
@@ -54,7 +54,7 @@ class Standard(NamedTuple):
 
     def right_side(self, rhs: Array) -> Array:
         """Return the right side of the standard equation."""
-        return product(self.left.matrix, rhs, self.right.matrix)
+        return matmul(self.left.matrix, rhs, self.right.matrix)
 
 
 class StandardSolver:

@@ -11,14 +11,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array
+from neurodyn._linalg.blas import adjoint, matmul, reflected
+from neurodyn._linalg.hermitian import is_upper_triangular
 from neurodyn._native.jit import array_type, compiled
 from neurodyn._native.vectors import padded_zeros
-from neurodyn.equations._dense import adjoint, product, reflected
 from neurodyn.equations._forms import triangular_form, without_blocks
 from neurodyn.equations._inversion import determinant_sign
 from neurodyn.equations._operator import Operator
 from neurodyn.equations._shifted import SIDES, solve_shifted
-from neurodyn.equations._structure import is_upper_triangular
 
 _LEAST_RATIO = 3
 _SHORTEST_LONG_SIDE = 24
@@ -55,9 +55,9 @@ class ThinSolver:
         V, large = self._V, self._large
         F = large.rotate(rhs.T if self._transposed else rhs, back=False)
         # The columns of the solution are kept in rows.
-        Y = product(None if V is None else V.T, np.array(F.T, np.complex128, order="C"))
+        Y = matmul(None if V is None else V.T, np.array(F.T, np.complex128, order="C"))
         large.sweep(Y)
-        X = product(None, Y.T, None if V is None else adjoint(V))
+        X = matmul(None, Y.T, None if V is None else adjoint(V))
         X = large.rotate(X if rhs.dtype.kind == "c" else X.real, back=True)
         return np.multiply(X.T if self._transposed else X, self.operator.first, order="C")
 
@@ -85,7 +85,7 @@ class _ShiftedLU:
 
     def sweep(self, Y: Array) -> int:
         for j, shift in enumerate(self._T.diagonal().tolist()):
-            known = Y[j] - product(None, self._T[None, :j, j], Y[:j])[0] if j else Y[j]
+            known = Y[j] - matmul(None, self._T[None, :j, j], Y[:j])[0] if j else Y[j]
             if shift in self._factors:
                 Y[j] = _substitute(*self._factors[shift], known)
             else:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._linalg.blas import multiply_blocks
 from neurodyn._native.jit import array_type, compiled, kernel, subroutine, types
 from neurodyn._native.vectors import padded_zeros
-from neurodyn.equations._dense import multiply
 from neurodyn.equations._leaf import SYSTEM_SIZE, is_joined, solve_leaf
 from neurodyn.equations._operator import Operator
 
@@ -102,10 +102,12 @@ def _add_term(
     """Set ``out = keep * out + weight * left middle right``, where one factor may be empty."""
     if len(left) and len(right):
         partial = scratch[0 : len(middle), 0 : out.shape[1]]
-        multiply(partial, 1.0, middle, right, 0.0)
-        multiply(out, weight, left, partial, keep)
+        multiply_blocks(partial, 1.0, middle, right, 0.0)
+        multiply_blocks(out, weight, left, partial, keep)
     else:
-        multiply(out, weight, left if len(left) else middle, middle if len(left) else right, keep)
+        multiply_blocks(
+            out, weight, left if len(left) else middle, middle if len(left) else right, keep
+        )
 
 
 @kernel

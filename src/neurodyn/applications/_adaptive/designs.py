@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array, as_finite, as_real
-from neurodyn.equations import inverse_of
+from neurodyn._linalg.inverse import inverse_of
 from neurodyn.errors import AccuracyWarning
 from neurodyn.tracking import DiscreteRiccatiTracker, SylvesterTracker
 

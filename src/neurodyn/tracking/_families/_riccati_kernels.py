@@ -5,16 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._linalg.hermitian import add_adjoint, assign_adjoint, is_hermitian
 from neurodyn._linalg.matrices import (
     ADJOINT,
     PLAIN,
     add,
-    add_adjoint,
     add_product,
     assign,
-    assign_adjoint,
     divide_right,
-    is_hermitian,
     multiply,
     norm,
     product,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._linalg.hermitian import assign_adjoint
 from neurodyn._linalg.inverse import Pivoting, invert, new_pivoting, typical_eigenvalue
 from neurodyn._linalg.matrices import (
     ADJOINT,
@@ -16,7 +17,6 @@ from neurodyn._linalg.matrices import (
     add_identity,
     add_product,
     assign,
-    assign_adjoint,
     multiply,
     norm,
     product,

@@ -6,18 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import (
-    ADJOINT,
-    PLAIN,
-    ROUNDING,
-    add,
-    add_adjoint,
-    assign,
-    is_hermitian,
-    multiply,
-    norm,
-    product,
-)
+from neurodyn._linalg.hermitian import ROUNDING, add_adjoint, is_hermitian
+from neurodyn._linalg.matrices import ADJOINT, PLAIN, add, assign, multiply, norm, product
 from neurodyn._native.jit import kernel
 from neurodyn.equations import Operator
 from neurodyn.tracking._families.two_sided import two_sided_equation

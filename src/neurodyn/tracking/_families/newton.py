@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.equations import inverse_of
+from neurodyn._linalg.inverse import inverse_of
 from neurodyn.errors import SingularEquationError
 
 Function = Callable[[Array], Array]

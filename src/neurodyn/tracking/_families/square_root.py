@@ -10,6 +10,7 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
+from neurodyn._linalg.hermitian import ROUNDING, is_hermitian
 from neurodyn._linalg.inverse import (
     EASY_CONDITION,
     Pivoting,
@@ -17,16 +18,7 @@ from neurodyn._linalg.inverse import (
     new_pivoting,
     typical_eigenvalue,
 )
-from neurodyn._linalg.matrices import (
-    ROUNDING,
-    add,
-    add_identity,
-    add_product,
-    assign,
-    is_hermitian,
-    norm,
-    product,
-)
+from neurodyn._linalg.matrices import add, add_identity, add_product, assign, norm, product
 from neurodyn._native.jit import kernel
 from neurodyn.equations import Operator
 from neurodyn.errors import SingularEquationError

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._linalg.inverse import inverse_of
 from neurodyn._native.calls import Callback
 from neurodyn._threads import both
-from neurodyn.equations import Factorization, inverse_of
+from neurodyn.equations import Factorization
 from neurodyn.tracking._loop.corrector import IN_PYTHON, MODAL, NEGLIGIBLE, Corrector
 from neurodyn.tracking._loop.linearization import Side, TwoSidedMap
 from neurodyn.tracking._loop.spectra import eigenvectors

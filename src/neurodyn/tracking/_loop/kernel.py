@@ -10,14 +10,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import (
-    add_adjoint,
-    assign,
-    cosine,
-    norm,
-    reciprocal,
-    squared_distance,
-)
+from neurodyn._linalg.hermitian import add_adjoint
+from neurodyn._linalg.matrices import assign, cosine, norm, reciprocal, squared_distance
 from neurodyn._native.borrow import borrow
 from neurodyn._native.calls import call_at
 from neurodyn._native.handles import contents

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.equations import Operator, inverse_of
+from neurodyn._linalg.inverse import inverse_of
+from neurodyn.equations import Operator
 from neurodyn.tracking._loop.kronecker import mixing
 from neurodyn.tracking._loop.spectra import balance
 

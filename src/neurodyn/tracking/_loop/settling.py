@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import add, add_adjoint, assign, norm, reciprocal
+from neurodyn._linalg.hermitian import add_adjoint
+from neurodyn._linalg.matrices import add, assign, norm, reciprocal
 from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import short_loop

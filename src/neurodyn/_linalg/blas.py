@@ -1,4 +1,4 @@
-"""Products and norms on SciPy's BLAS.
+"""Products and norms for Python, on SciPy's BLAS.
 
 NumPy bundles a second BLAS, and its idle threads spin while LAPACK's work. So the solvers keep to
 SciPy's, which can also accumulate into a block of a matrix without a temporary.
@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from neurodyn._checks import Array
+from neurodyn._linalg.matrices import PLAIN, TRANSPOSED
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import array_type, compiled, subroutine, types
 from neurodyn._threads import both, has_spare_core
@@ -19,7 +20,6 @@ _gemm = fortran("gemm")
 _NORMS = {"f": blas.dnrm2, "c": blas.dznrm2}
 _SUMS = {"f": blas.dasum, "c": blas.dzasum}
 _SMALL_SIZE = 4096
-_PLAIN, _TRANSPOSED = ord("N"), ord("T")
 _SHARED_WORK = 240**3
 
 
@@ -28,7 +28,7 @@ def adjoint(matrix: Array) -> Array:
     return matrix.mT.conj() if matrix.dtype.kind == "c" else matrix.mT
 
 
-def norm(matrix: Array) -> float:
+def frobenius(matrix: Array) -> float:
     """Return the Frobenius norm, without overflow or underflow on the way."""
     return _NORMS[matrix.dtype.kind](matrix.ravel("K")) if matrix.size else 0.0
 
@@ -50,14 +50,14 @@ def times_power_of_two(matrix: Array, exponent: Any) -> Array:
         return scaled
 
 
-def product(left: Array | None, middle: Array, right: Array | None = None) -> Array:
+def matmul(left: Array | None, middle: Array, right: Array | None = None) -> Array:
     """Return the product of matrices of one dtype. None is an identity, and causes no copy."""
     if left is not None:
-        middle = _new_product(left, middle)
-    return middle if right is None else _new_product(middle, right)
+        middle = _new_matmul(left, middle)
+    return middle if right is None else _new_matmul(middle, right)
 
 
-def add_product(out: Array, weight: float, left: Array, right: Array, keep: float = 1.0) -> None:
+def add_matmul(out: Array, weight: float, left: Array, right: Array, keep: float = 1.0) -> None:
     """Set ``out = keep * out + weight * left @ right``. The rows of `out` must be contiguous."""
     if out.size * len(right) < _SHARED_WORK or not has_spare_core():
         _fill(out, weight, left, right, keep)
@@ -82,21 +82,21 @@ def _fill(out: Array, weight: float, left: Array, right: Array, keep: float) -> 
         _multiplier(out.dtype)(out, weight, left.copy(), right.copy(), keep)
 
 
-def _new_product(left: Array, right: Array) -> Array:
+def _new_matmul(left: Array, right: Array) -> Array:
     out = np.empty((left.shape[0], right.shape[1]), left.dtype)
-    add_product(out, 1.0, left, right, 0.0)
+    add_matmul(out, 1.0, left, right, 0.0)
     return out
 
 
 @functools.cache
 def _multiplier(dtype: np.dtype[Any]) -> Any:
     out, factor = array_type(dtype, 2, "A"), array_type(dtype, 2, "A", readonly=True)
-    return compiled(multiply, out, types.float64, factor, factor, types.float64, nogil=True)
+    return compiled(multiply_blocks, out, types.float64, factor, factor, types.float64, nogil=True)
 
 
 @subroutine
-def multiply(out: Array, weight: float, left: Array, right: Array, keep: float) -> bool:
-    """Do as `add_product` in a kernel, or return False if gemm cannot follow a factor's strides."""
+def multiply_blocks(out: Array, weight: float, left: Array, right: Array, keep: float) -> bool:
+    """Do as `add_matmul` in a kernel, or return False if gemm cannot follow a factor's strides."""
     size = out.itemsize
     m, n = out.shape
     k = left.shape[1]
@@ -112,8 +112,8 @@ def multiply(out: Array, weight: float, left: Array, right: Array, keep: float) 
     if m and n:
         # Fortran sees each matrix transposed, so the factors change places.
         _gemm(
-            _PLAIN if right_plain else _TRANSPOSED,
-            _PLAIN if left_plain else _TRANSPOSED,
+            PLAIN if right_plain else TRANSPOSED,
+            PLAIN if left_plain else TRANSPOSED,
             n, m, k,
             weight, right, max(right_step // size, 1), left, max(left_step // size, 1),
             keep, out, max(out.strides[0] // size, n),
