@@ -1,9 +1,7 @@
 """Every object with state meets the same trials: Ctrl-C, a copy, two threads, and resuming."""
 
 import copy
-import gc
 import hashlib
-import itertools
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +14,7 @@ import neurodyn as nd
 from neurodyn._state import Stateful
 from neurodyn.io._saving.classes import SAVED_CLASSES, class_named
 from neurodyn.io._saving.tree import to_tree
+from tests.interrupts import interrupted
 from tests.saving.kinds import EARLY, KINDS, LATE, signal
 
 MOMENTS = 12
@@ -65,26 +64,6 @@ def state(obj):
     arrays = {}
     text = repr(to_tree(obj, arrays, "obj")).encode()
     return hashlib.sha256(text + b"".join(a.tobytes() for a in arrays.values())).hexdigest()
-
-
-def interrupted(call, moment):
-    """Raise KeyboardInterrupt at one of the moments when Python looks for signals; count them."""
-    count = itertools.count()
-
-    def watch(frame, event, _):
-        if event in ("call", "c_return") and next(count) == moment:
-            raise KeyboardInterrupt
-
-    gc.disable()  # Python drops what a finaliser raises
-    try:
-        sys.setprofile(watch)
-        call()
-    except KeyboardInterrupt:
-        pass
-    finally:
-        sys.setprofile(None)
-        gc.enable()
-    return next(count)
 
 
 def try_interrupts(start, call, later):

@@ -25,7 +25,7 @@ def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
     if hasattr(value, "toarray"):
         value = value.toarray()
     try:
-        array = np.asarray(value)
+        array = np.asarray(_unmasked(value))
         if array.dtype.kind == "O":
             array = np.array(array.tolist())
     except (TypeError, ValueError) as error:
@@ -34,10 +34,18 @@ def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
         raise TypeError(f"{name} must hold numbers, not {array.dtype.name} values.")
     if real and array.dtype.kind == "c":
         raise TypeError(f"{name} must be real, but it is complex.")
-    array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
-    if isinstance(value, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(value), np.nan, array)
-    return array
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def _unmasked(value: Any) -> Any:
+    """Put NaN for masked entries, which NumPy would take as data, at any depth of lists."""
+    if isinstance(value, list | tuple):
+        containers = list, tuple, np.ma.MaskedArray
+        may_hide = any(issubclass(kind, containers) for kind in set(map(type, value)))
+        return list(map(_unmasked, value)) if may_hide else value
+    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biufcO":
+        return np.where(np.ma.getmaskarray(value), np.nan, value.data)
+    return value
 
 
 def check_finite(array: Array, name: str, *, allow_nan: bool = False) -> None:

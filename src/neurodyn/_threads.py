@@ -1,4 +1,4 @@
-"""Temporary single-threaded BLAS that is safe to ask for from several threads at once."""
+"""Who gets the cores: BLAS's own threads, or two of ours with one BLAS thread each."""
 
 import contextlib
 import functools
@@ -10,8 +10,6 @@ First = TypeVar("First")
 Second = TypeVar("Second")
 
 _lock = threading.Lock()
-_holders = 0
-_limiter: Any = None
 _here = threading.local()
 _AS_IT_IS = contextlib.nullcontext()
 
@@ -31,23 +29,20 @@ def blas_threads() -> int:
 
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Limit BLAS to one thread, and restore its setting when the last holder leaves.
+    """Limit BLAS to one thread, and then restore its setting.
 
-    The setting belongs to the whole process, so holders are counted: restoring it one by one
-    would leave the limit in place whenever two of them overlap.
+    The setting belongs to the process with some libraries, and to the thread with others. Both
+    come out right if a thread undoes only its own change, and makes none while it sees a limit.
     """
-    global _holders, _limiter
-    with _lock:
-        if _holders == 0:
-            _limiter = _blas().limit(limits=1)
-        _holders += 1
+    changes = contextlib.ExitStack()
     try:
+        with _lock:
+            if blas_threads() > 1:
+                changes.enter_context(_blas().limit(limits=1))
         yield
     finally:
         with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limiter.restore_original_limits()
+            changes.close()
 
 
 @contextlib.contextmanager
@@ -94,7 +89,8 @@ def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[Firs
 
     def run_second() -> None:
         try:
-            results.append(second())
+            with single_threaded_blas():
+                results.append(second())
         except BaseException as error:
             errors.append(error)
 

@@ -73,11 +73,13 @@ def borrow(values: tuple[Any, ...], model: Array) -> tuple[Array, ...]:
     Any other value gives an empty array in its place. The caller must keep the values alive, and
     record types are taken on trust.
     """
-    empty, kind = np.empty((0,) * model.ndim, model.dtype), (model.dtype, model.ndim, True)
-    return tuple(
-        a if type(a) is np.ndarray and (a.dtype, a.ndim, a.flags.c_contiguous) == kind else empty
-        for a in values
-    )
+
+    def fits(a: Array) -> bool:
+        is_plain = a.flags.c_contiguous and a.flags.aligned
+        return is_plain and a.dtype == model.dtype and a.ndim == model.ndim
+
+    empty = np.empty((0,) * model.ndim, model.dtype)
+    return tuple(a if type(a) is np.ndarray and fits(a) else empty for a in values)
 
 
 specialize(borrow)(lambda values, model: lambda values, model: _borrow(values, model))

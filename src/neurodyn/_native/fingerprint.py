@@ -21,7 +21,7 @@ from llvmlite import binding
 from neurodyn import __version__
 from neurodyn._native import shortcuts
 
-_SETTINGS = "CPU_NAME", "CPU_FEATURES", "ENABLE_AVX", "BOUNDSCHECK", "OPT", "DEBUGINFO_DEFAULT"
+_SETTINGS = "ENABLE_AVX", "BOUNDSCHECK", "OPT", "DEBUGINFO_DEFAULT"
 _PLAIN = int, float, complex, str, bytes, slice, range, np.generic, np.dtype, numba.types.Type
 
 
@@ -47,13 +47,21 @@ def is_ours(definition: Any) -> bool:
 
 
 @functools.cache
+def processor() -> tuple[str, str]:
+    """Return the name and the features of the processor that Numba compiles for."""
+    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES
+    if features is None:
+        try:
+            features = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot list them on every system
+            features = ""
+    return name or binding.get_host_cpu_name(), features
+
+
+@functools.cache
 def _toolchain() -> bytes:
     """Describe the processor, the compiler, and this folder, which emits code in many ways."""
-    try:
-        features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list them on every system
-        features = ""
-    facts = [binding.get_process_triple(), binding.get_host_cpu_name(), features]
+    facts: list[Any] = [binding.get_process_triple(), *processor()]
     facts += [sys.version, np.__version__, numba.__version__, llvmlite.__version__, __version__]
     facts += [shortcuts.ENABLED, *(getattr(numba.config, name, None) for name in _SETTINGS)]
     files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)

@@ -18,20 +18,6 @@ _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"
 _HOMES = {name: home for home in (cython_blas, cython_lapack) for name in home.__pyx_capi__}
 
 
-def _check_integers() -> None:
-    """Refuse a SciPy whose routines would read 64 bits from each of our 32-bit integers."""
-    # A capsule is named after the C signature of its function, and its repr gives that name.
-    for name in "dscal", "dlaswp":
-        if '"void (int *, ' not in (capsule := repr(_HOMES[name].__pyx_capi__[name])):
-            raise ImportError(
-                "neurodyn needs a SciPy whose BLAS and LAPACK take 32-bit integers, as the one on "
-                f"PyPI does, but this one's {name} is {capsule}."
-            )
-
-
-_check_integers()
-
-
 def fortran(real_name: str, complex_name: str | None = None) -> Callable[..., None]:
     """Return the subroutine of this name, given without its precision letter.
 
@@ -110,3 +96,18 @@ def _emit_call(
     prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
     symbol = f"neurodyn_{names[dtype.name]}"
     builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), pointers)
+
+
+def _check_integers() -> None:
+    """Refuse a SciPy whose routines would read 64 bits from each of our 32-bit integers."""
+    # Read as 64 bits, this count is negative, and the routine does nothing.
+    count, stride, x = np.array([1, -1], np.int32), np.array([1, 0], np.int32), np.ones(1)
+    fortran("scal")(count, 2.0, x, stride)
+    if x[0] != 2.0:
+        raise ImportError(
+            "neurodyn needs a SciPy whose BLAS and LAPACK take 32-bit integers, as the one on PyPI "
+            "does, but this one's take 64-bit integers."
+        )
+
+
+_check_integers()

@@ -18,7 +18,7 @@ from numba.extending import overload, register_jitable
 from numpy.typing import DTypeLike
 
 from neurodyn._native import cache, shortcuts
-from neurodyn._native.fingerprint import fingerprint, is_ours
+from neurodyn._native.fingerprint import fingerprint, is_ours, processor
 
 __all__ = [
     "DISABLED",
@@ -26,6 +26,7 @@ __all__ = [
     "compiled",
     "driver",
     "generic",
+    "has_wide_vectors",
     "kernel",
     "literal_unroll",
     "specialize",
@@ -92,6 +93,11 @@ def generic(stub: F) -> F:
     """
     specialize(stub)(lambda obj, *rest: getattr(obj.instance_class, stub.__name__))
     return stub
+
+
+def has_wide_vectors() -> bool:
+    """Tell whether code is compiled for AVX-512, where a vector of eight lanes is one register."""
+    return not DISABLED and bool(numba.config.ENABLE_AVX) and "+avx512f" in processor()[1]
 
 
 def array_type(dtype: DTypeLike, ndim: int, layout: str = "C", *, readonly: bool = False) -> Any:

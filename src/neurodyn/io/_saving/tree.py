@@ -31,6 +31,8 @@ def to_tree(value: object, arrays: dict[str, Array], where: str) -> Any:
         return value if math.isfinite(value) else {"float": repr(value)}
     if type(value) is complex:
         return {"complex": to_tree([value.real, value.imag], arrays, where)}
+    if isinstance(value, np.memmap):  # which is how a sweep's workers get large arrays
+        value = np.asarray(value)
     if type(value) is np.ndarray and value.dtype.kind in _NUMERIC_KINDS:
         name = f"array_{len(arrays)}"
         arrays[name] = value
