@@ -1,14 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest -n auto --dist loadfile
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test test-kernels test-lowest lint docs bench clean
 
 demo: .venv/.installed
 	@mkdir -p build
 	$(BIN)/neurodyn track example-4.1 --out build/demo.csv --plot build/demo.png
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n auto --dist loadfile
+	$(BIN)/python $(PYTEST)
+
+# Plain Python checks every index. A generic processor has no wide vectors, and the stock way is
+# what an unknown release of Numba gets.
+test-kernels: .venv/.installed-dev
+	NUMBA_DISABLE_JIT=1 $(BIN)/python $(PYTEST) -m kernels
+	NUMBA_CPU_NAME=generic $(BIN)/python $(PYTEST) -m kernels
+	NEURODYN_STOCK_NUMBA=1 $(BIN)/python $(PYTEST) -m kernels tests/native tests/online
+
+# The oldest version of each dependency that pyproject.toml allows. They need Python 3.11 or 3.12.
+test-lowest: build/lowest/.installed
+	build/lowest/bin/python $(PYTEST) -m kernels
+	build/lowest/bin/python $(PYTEST) tests/io tests/signals tests/cli/test_frame.py tests/test_resources.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -33,4 +46,11 @@ clean:
 
 .venv/.installed-%: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+build/lowest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear build/lowest
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml > build/lowest/pins.txt
+	build/lowest/bin/python -m pip install --quiet --no-compile -r build/lowest/pins.txt \
+		--editable . hypothesis mpmath openpyxl pytest pytest-xdist
 	@touch $@

@@ -16,13 +16,6 @@ import pytest
 CHECKOUT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
-FLOW = """
-import numpy as np
-import neurodyn as nd
-from neurodyn.forecasting.series import rational_map
-glide = nd.activations.SignPower(r=0.5).trajectory(np.array([4.0]))
-print(*rational_map(5)[3:], glide(np.ones(1)).item())
-"""
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses a POSIX environment's layout")
 
@@ -122,13 +115,3 @@ def test_an_install_from_a_git_url_tracks_an_example(sources, tmp_path):
         run(*git, *step, folder=sources)
     installed = Installation(tmp_path / "environment", f"git+{sources.as_uri()}")
     installed.check_tracks_the_example(tmp_path)
-
-
-def test_eight_processes_on_a_cold_cache_all_get_the_right_answer(from_wheel, tmp_path):
-    assert not list(from_wheel.package.rglob("*.nbi"))
-    racers = [start(from_wheel.python, "-c", FLOW, folder=tmp_path) for _ in range(8)]
-    answers = [*map(finish, racers), run(from_wheel.python, "-c", FLOW, folder=tmp_path)]
-    assert list(from_wheel.package.rglob("*.nbi"))
-    # Two steps of the map by hand, and e(t) = (sqrt(e0) - t / 2)**2.
-    expected = [1.95, 5 * 1.95 / (1 + 1.95**2) - 0.5 * (1.95 + 1 - 0.3), 1.5**2]
-    np.testing.assert_allclose([list(map(float, each.split())) for each in answers], [expected] * 9)

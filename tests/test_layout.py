@@ -1,6 +1,7 @@
 """Imports point down the layout that docs/architecture.md draws."""
 
 import ast
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,16 @@ WINGS = [
     ["online", "networks", "models", "forecasting", "identification"],
 ]
 TOP = ["io", "plots", "applications", "sklearn", "sweeping", "reproduction", "cli", "__main__"]
+PUBLIC_MODULES = {
+    "forecasting.scores",
+    "forecasting.series",
+    "io.problems",
+    "online.rules",
+    "plots.canvas",
+    "plots.zeroing",
+    "tracking.simulation",
+    "zeroing.activations",
+}
 SOURCES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 
 
@@ -59,9 +70,49 @@ def test_imports_point_down():
     assert not upward
 
 
-def test_only_one_module_imports_numba():
-    users = {path.name for path in SOURCES for name, _ in imports(path) if name.startswith("numba")}
-    assert users == {"_jit.py"}
+def test_only_the_native_folder_knows_the_compiler():
+    native = {"numba", "llvmlite", "ctypes"}
+    users = {path for path in SOURCES for name, _ in imports(path) if name.split(".")[0] in native}
+    assert {part_of(path) for path in users} == {"_native"}
+
+
+def module_of(path):
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
+
+
+def is_private(module):
+    return any(name.startswith("_") for name in module.split("."))
+
+
+def test_every_other_module_is_private():
+    inner = {module_of(path) for path in SOURCES if "." in module_of(path)}
+    assert {module for module in inner if not is_private(module)} == PUBLIC_MODULES
+
+
+def test_a_package_takes_nothing_private_from_another():
+    taken = [
+        f"{path.relative_to(PACKAGE)} imports {name}"
+        for path in SOURCES
+        for name, _ in imports(path)
+        if name.startswith("neurodyn.") and (other := name.split(".")[1]) != part_of(path)
+        if is_private(name) and not is_ground(other)
+    ]
+    assert not taken
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in PACKAGE.rglob("__init__.py") if "lazy_names(" in path.read_text("utf-8")],
+    ids=lambda path: path.parent.name,
+)
+def test_a_lazy_package_has_the_names_that_type_checkers_see(path):
+    package = importlib.import_module(f"neurodyn.{module_of(path)}".removesuffix(".__init__"))
+    block = next(node for node in ast.parse(path.read_text("utf-8")).body if type(node) is ast.If)
+    seen = {}
+    exec(compile(ast.Module(block.body, []), path, "exec"), {}, seen)
+    tables = [ast.literal_eval(table.value) for table in block.orelse[0].value.keywords]
+    names = " ".join(names for table in tables for names in table.values()).split()
+    assert {name: package.__getattr__(name) for name in names} == seen
 
 
 def test_the_library_loads_no_heavy_or_optional_package():
