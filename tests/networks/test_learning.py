@@ -146,7 +146,7 @@ def test_the_corrected_state_is_that_of_the_new_weights_to_first_order(case):
     assert gap("corrected") <= 0.01 * gap("prior")
 
 
-def test_a_chaotic_spell_does_not_overflow_the_sensitivities():
+def test_chaos_does_not_overflow_the_sensitivities():
     layers = [nn.Input("x", 1), nn.Layer("y", 1, "square")]
     network = nn.Network(layers, [nn.Link("x", "y"), nn.Link("y", "y", 1)])
     rule = Kalman(noise=1e100, process_noise=0.0)  # too sure of its weights to leave the chaos
@@ -252,3 +252,20 @@ def test_a_saved_learner_resumes_exactly(tmp_path):
     nd.save(learner, tmp_path / "learner.npz")
     resumed = nd.load(tmp_path / "learner.npz")
     assert_array_equal(resumed.run(X[300:], PLANT[300:]), learner.run(X[300:], PLANT[300:]))
+
+
+def test_the_saved_sensitivities_are_the_entries_of_their_matrix_with_no_padding(case):
+    learner = nd.Learner(case.network, Gradient(1e-3), weights=case.weights)
+    learner.adapting = False
+    learner.run(case.u, case.y)
+    run = nn.Sensitivities(case.network, case.weights)
+    run.run(case.u, case.y)
+    kept, matrix = np.asarray(learner.memory()["sensitivities"]), run.state_jacobian
+    assert_allclose(kept[kept != 0], matrix[matrix != 0], atol=1e-14)
+    assert kept.size <= matrix.size
+    assert_allclose(learner.memory()["state"], run.state, atol=1e-14)
+
+
+def test_a_locally_recurrent_unit_keeps_sensitivities_to_its_own_weights_only():
+    network = nn.lrgf(1, 50, n_taps=3, n_feedback=2, feedback="output")
+    assert nd.Learner(network).memory()["sensitivities"].shape == (50 * 2 * (3 + 2 + 1),)

@@ -5,7 +5,7 @@ import neurodyn as nd
 from neurodyn import _memory
 from neurodyn import networks as nn
 from neurodyn.networks import Input, Layer, Link, Measured, Network
-from neurodyn.networks._rtrl_plan import Planner
+from neurodyn.networks._rtrl_plan import RtrlPlanner
 
 LAYERS = [Input("x", 2), Layer("a", 3), Layer("y", 1), Measured("m")]
 
@@ -100,14 +100,14 @@ def test_a_saved_description_comes_back_equal(case, tmp_path):
 def test_rtrl_work_is_linear_in_the_units_of_a_locally_recurrent_network(feedback):
     def work(n_hidden):
         layout = nn.lrgf(2, n_hidden, feedback=feedback).layout
-        plan = Planner(layout, layout.output_slots, "weights").plan
-        products, spans, segments = plan.products, plan.spans, plan.segments
+        plan = RtrlPlanner(layout, layout.output_slots, "weights").plan
+        products, spans, cone_groups = plan.products, plan.spans, plan.cone_groups
         tiles = products["stop"] - products["start"]
         return np.array(
             [
                 np.sum(tiles * products["n_new"] * products["n_old"]),
                 np.sum(spans["stop"] - spans["start"]),
-                np.sum(segments["size"] * segments["fan_in"]),
+                np.sum(cone_groups["size"] * cone_groups["fan_in"]),
             ]
         )
 

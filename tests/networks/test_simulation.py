@@ -140,7 +140,7 @@ def test_threads_and_copies_can_share_a_network():
         ({"u": np.ones((5, 2))}, r"u has shape \(5, 2\)"),
         ({"u": [0, 1, np.inf]}, r"u\[2\] is inf"),
         ({"start": [0.0]}, "start has shape"),
-        ({"measured": [0.0]}, r"measured has shape \(1,\).*\(20, 1\)"),
+        ({"measured": [0.0]}, r"measured has shape \(1,\).*\(20,\)"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
@@ -155,3 +155,21 @@ def test_a_buffer_for_the_jacobian_is_checked_and_filled():
             run.run(SINE, out=bad)
     assert_array_equal(run.run(SINE, out=buffer)[1], buffer[:20])
     assert buffer[:20].any()
+
+
+def test_each_segment_of_a_record_runs_from_its_own_start(case):
+    network, starts = case.network, np.outer([1, 0, -1], case.start)
+    found = nn.SegmentedRun(network, case.u, case.y, [0, 5, 5, 14]).outputs(case.weights, starts)
+    for span, start in [(slice(5), starts[0]), (slice(5, 14), starts[2])]:
+        alone = nn.simulate(network, case.weights, case.u[span], start, case.y[span])
+        np.testing.assert_array_equal(found[span], alone.outputs)
+
+
+def test_a_segmented_run_reports_divergence_and_refuses_what_does_not_fit():
+    network, ones = nn.narx(1, 0, input_delays=[0], output_delays=[1]), np.ones((100, 1))
+    run = nn.SegmentedRun(network, ones, ones, [0, 2, 100])
+    assert run.outputs(np.array([1.0, 2.0, 0.0]), np.zeros((2, 1))) is None
+    with pytest.raises(ValueError, match="must have the shapes"):
+        run.outputs(np.zeros(3), np.zeros((3, 1)))
+    with pytest.raises(ValueError, match="bounds must rise from 0 to 100"):
+        nn.SegmentedRun(network, ones, ones, [0, 101])

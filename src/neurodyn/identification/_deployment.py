@@ -8,7 +8,7 @@ from neurodyn._checks import Array
 from neurodyn.identification._consensus import ASTRAY, BLOWN_UP, consensus
 from neurodyn.identification._runtime.export import Assembly
 from neurodyn.identification._runtime.linearization import import_control, signal_names
-from neurodyn.networks import CanonicalForm, Deployment, Vote
+from neurodyn.networks import CanonicalForm, Deployment, RobustMean
 
 if TYPE_CHECKING:
     from neurodyn.identification._model import FittedModel
@@ -22,13 +22,15 @@ def fitted_deployment(model: "FittedModel") -> Deployment:
     outputs, count = model.wiring.outputs, len(model.members)
     whole = _assembled(model, apart=count > 1)
     return Deployment(
-        whole.network.layout,
+        whole.network,
         whole.weights,
         whole.state([each.rest for each in model.members], model.wiring.rest_input[None]),
         input_names=model.input_names,
         output_names=model.output_names,
         sample_time=model.sample_time,
-        vote=Vote(count, ASTRAY, BLOWN_UP, outputs.mean, outputs.scale) if count > 1 else None,
+        robust_mean=RobustMean(count, ASTRAY, BLOWN_UP, outputs.mean, outputs.scale)
+        if count > 1
+        else None,
     )
 
 

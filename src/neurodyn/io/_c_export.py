@@ -1,13 +1,12 @@
 """Export of a fitted model, a learner or a network with weights as a C file."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from neurodyn.identification import FittedModel, fitted_deployment
 from neurodyn.io._atomic import replacing
 from neurodyn.io._paths import FilePath, check_suffix
-from neurodyn.networks import LONGEST_NAME, Deployment, Network, as_vector, c_source
+from neurodyn.networks import Deployment, Network, c_name, c_source
 from neurodyn.online import Learner
 
 
@@ -47,19 +46,18 @@ def export_c(
 
 def default_name(path: FilePath) -> str:
     """Return the C identifier nearest to a file's name."""
-    stem = re.sub(r"[^A-Za-z0-9]+", "_", Path(path).stem).strip("_")
-    return (stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_"))[:LONGEST_NAME]
+    return c_name(Path(path).stem)
 
 
 def deployment_of(model: Any) -> Deployment:
     """Return what C code needs of a model, or raise TypeError if it is not built on a network."""
     match model:
         case (Network() as network, weights):
-            return _deploy(network, weights, None)
+            return Deployment(network, weights)
         case (Network() as network, weights, start):
-            return _deploy(network, weights, start)
+            return Deployment(network, weights, start)
         case Learner(model=Network() as network):
-            deployment = _deploy(network, model.weights, model.memory()["state"])
+            deployment = Deployment(network, model.weights, model.memory()["state"])
             if model.scaling is None:
                 return deployment
             scaling = model.scaling.per_channel(network.n_inputs, network.n_outputs)
@@ -75,8 +73,3 @@ def deployment_of(model: Any) -> Deployment:
         f"Cannot export a {kind} to C; give a fitted model, a Learner on a network, or "
         "(network, weights)."
     )
-
-
-def _deploy(network: Network, weights: Any, start: Any) -> Deployment:
-    weights = as_vector(weights, "weights", network.n_weights)
-    return Deployment(network.layout, weights, as_vector(start, "start", network.n_states))

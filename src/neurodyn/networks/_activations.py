@@ -40,16 +40,19 @@ def curvature(kind: int, values: Lanes, slopes: Lanes) -> Lanes:
     return 0.0 * slopes + (2.0 if kind == SQUARE else 0.0)
 
 
-def curvatures_at(kind: int, sums: Array) -> Array:
-    """Return the second derivatives of nonlinear units, for an array of sums."""
-    entries = np.zeros(padded(sums.size))
-    entries[: sums.size] = sums.ravel()
-    _to_curvatures(kind, entries)
-    return entries[: sums.size].reshape(sums.shape)
+def with_derivatives(kind: int, sums: Array) -> Array:
+    """Return the values, slopes and curvatures of units with these sums, stacked on axis 0."""
+    table = np.zeros((3, padded(sums.size)))
+    table[0, : sums.size], table[1] = sums.ravel(), 1.0
+    if kind != LINEAR:
+        _differentiate(kind, *table)
+    return table[:, : sums.size].reshape(3, *sums.shape)
 
 
 @driver
-def _to_curvatures(kind: int, entries: Array) -> None:
-    for at in range(0, len(entries), LANES):
-        values, slopes = activate(kind, load(entries, at))
-        store(entries, at, curvature(kind, values, slopes))
+def _differentiate(kind: int, sums: Array, slopes: Array, curvatures: Array) -> None:
+    for at in range(0, len(sums), LANES):
+        value, slope = activate(kind, load(sums, at))
+        store(sums, at, value)
+        store(slopes, at, slope)
+        store(curvatures, at, curvature(kind, value, slope))

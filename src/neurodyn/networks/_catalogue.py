@@ -1,15 +1,21 @@
-"""Layered and globally recurrent architectures. Each is only a description.
+"""The architectures by name. Each is only a description.
 
 Every function also takes the `activation` of its nonlinear units and the `seed` of its start
 weights. Online learning keeps each linear feedback path stable.
+
+Where feedback stays within a neuron or a synapse, `n_taps` counts the input's samples, the present
+one included, and `n_feedback` the delays fed back. The cost of such a network, RTRL included, grows
+in proportion to its units.
 """
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
-from neurodyn._checks import as_count, as_real
+import numpy as np
+
+from neurodyn._checks import as_choice, as_count, as_real
+from neurodyn.networks._description import Input, Layer, Link, Measured, Part, Residual
 from neurodyn.networks._network import Network
-from neurodyn.networks._parts import Input, Layer, Link, Measured, Part, Residual
 
 
 def mlp(
@@ -92,7 +98,7 @@ def narma(
     >>> narma(4, 2, 0).n_weights
     7
     """
-    taps = {"x": latest(n_lags, "n_lags"), "error": past(n_errors, "n_errors")}
+    taps = {"x": _latest(n_lags, "n_lags"), "error": _past(n_errors, "n_errors")}
     n_channels = as_count(n_channels, "n_channels")
     layers = [*_three_layers("x", n_channels, n_hidden, n_channels, activation), Residual("error")]
     return Network(layers, _tapped_links(taps, bypass), "y", seed)
@@ -168,7 +174,7 @@ def williams_zipser(
         Layer("y", n_outputs, activation),
         Layer("hidden", n_hidden, activation),
     ]
-    taps = {"x": latest(n_lags, "n_lags"), "y": [1], "hidden": [1]}
+    taps = {"x": _latest(n_lags, "n_lags"), "y": [1], "hidden": [1]}
     links = [Link(source, target, taps[source]) for target in ["y", "hidden"] for source in taps]
     return Network(layers, links, "y", seed)
 
@@ -208,12 +214,167 @@ def state_space(
     return Network([u, hidden, z, readout, y], [*links, Link("readout", "y")], "y", seed)
 
 
-def latest(count: int, name: str) -> range:
+def output_feedback_neuron(
+    n_taps: int,
+    n_feedback: int,
+    *,
+    n_inputs: int = 1,
+    bias: bool = False,
+    activation: str = "tanh",
+    seed: int = 0,
+) -> Network:
+    """Describe ``y(k) = Φ(Σ b_i x(k−i) + Σ a_j y(k−j))``. The weights are b, a and the bias.
+
+    Examples
+    --------
+    >>> output_feedback_neuron(3, 2).n_weights
+    5
+    """
+    layers = [_input(n_inputs), Layer("y", 1, activation, bias)]
+    links = [Link("x", "y", _latest(n_taps, "n_taps")), _loop("y", n_feedback)]
+    return Network(layers, links, "y", seed)
+
+
+def activation_feedback_neuron(
+    n_taps: int,
+    n_feedback: int,
+    *,
+    n_inputs: int = 1,
+    bias: bool = False,
+    activation: str = "tanh",
+    seed: int = 0,
+) -> Network:
+    """Describe ``v(k) = Σ b_i x(k−i) + Σ a_j v(k−j)``, ``y(k) = Φ(v(k))``.
+
+    The weights are b, a and the bias. Online learning keeps the filter stable.
+
+    Examples
+    --------
+    >>> activation_feedback_neuron(3, 2).n_weights
+    5
+    """
+    layers = [_input(n_inputs), Layer("v", 1, "linear", bias), Layer("y", 1, activation, False)]
+    links = [
+        Link("x", "v", _latest(n_taps, "n_taps")),
+        _loop("v", n_feedback, stable=True),
+        Link("v", "y", fixed=1.0),
+    ]
+    return Network(layers, links, "y", seed)
+
+
+def recurrent_perceptron(
+    n_lags: int, n_feedback: int, *, activation: str = "tanh", seed: int = 0
+) -> Network:
+    """Describe the NARMA perceptron ``y(k) = Φ(w · [s(k−1..k−n_lags), y(k−1..k−n_feedback), 1])``.
+
+    Its input is the latest sample s(k−1) and its target the next, s(k).
+
+    Examples
+    --------
+    >>> recurrent_perceptron(4, 2).n_weights
+    7
+    """
+    n_taps = as_count(n_lags, "n_lags")
+    return output_feedback_neuron(n_taps, n_feedback, bias=True, activation=activation, seed=seed)
+
+
+def nonlinear_iir(
+    n_taps: int,
+    n_feedback: int,
+    *,
+    form: str = "neuron",
+    n_inputs: int = 1,
+    activation: str = "tanh",
+    seed: int = 0,
+) -> Network:
+    """Describe a nonlinear IIR filter.
+
+    The form "neuron" is the output-feedback neuron with a bias. The form "parallel" adds two
+    branches, ``y = linear + v · nonlinear``: a linear IIR filter, and such a neuron.
+
+    Examples
+    --------
+    >>> nonlinear_iir(3, 2, form="parallel").n_weights
+    12
+    """
+    if as_choice(form, "form", ["neuron", "parallel"]) == "neuron":
+        return output_feedback_neuron(
+            n_taps, n_feedback, n_inputs=n_inputs, bias=True, activation=activation, seed=seed
+        )
+    layers = [
+        _input(n_inputs),
+        Layer("linear", 1, "linear", bias=False),
+        Layer("nonlinear", 1, activation),
+        Layer("y", 1, "linear", bias=False),
+    ]
+    links = [Link("x", branch, _latest(n_taps, "n_taps")) for branch in ["linear", "nonlinear"]]
+    links += [_loop("linear", n_feedback, stable=True), _loop("nonlinear", n_feedback)]
+    links += [Link("linear", "y", fixed=1.0), Link("nonlinear", "y")]
+    return Network(layers, links, "y", seed)
+
+
+def lrgf(
+    n_inputs: int,
+    n_hidden: int,
+    n_outputs: int = 1,
+    *,
+    n_taps: int = 2,
+    n_feedback: int = 1,
+    feedback: str = "synapse",
+    activation: str = "tanh",
+    seed: int = 0,
+) -> Network:
+    """Describe a locally recurrent, globally feedforward network with a linear output layer.
+
+    Each hidden unit is ``Φ(Σ_i H_i x_i + H_fb hidden + bias)``. With ``n_feedback=0`` all its
+    synapses are FIR filters. Otherwise `feedback` says where the loops lie:
+
+    - "synapse": each H_i is an IIR filter with its own poles. Layers "synapses1", ... hold
+      those of each input.
+    - "activation": the synapses are FIR, and each unit feeds back its sum, layer "v".
+    - "output": the synapses are FIR, and each unit feeds back its output.
+
+    Online learning keeps the IIR filters stable.
+
+    Examples
+    --------
+    >>> lrgf(1, 4, n_taps=3, n_feedback=1, feedback="output").n_weights
+    25
+    """
+    as_choice(feedback, "feedback", ["synapse", "activation", "output"])
+    n_hidden, taps = as_count(n_hidden, "n_hidden"), _latest(n_taps, "n_taps")
+    layers: list[Part] = [_input(n_inputs)]
+    if feedback == "synapse":
+        links = []
+        for channel in range(n_inputs):
+            name = f"synapses{channel + 1}"
+            layers.append(Layer(name, n_hidden, "linear", bias=False))
+            only_this_input = np.tile(np.arange(n_inputs) == channel, (n_hidden, 1))
+            links += [
+                Link("x", name, taps, mask=only_this_input),
+                _loop(name, n_feedback, stable=True),
+                Link(name, "hidden", fixed=1.0),
+            ]
+    elif feedback == "activation":
+        layers.append(Layer("v", n_hidden, "linear"))
+        links = [
+            Link("x", "v", taps),
+            _loop("v", n_feedback, stable=True),
+            Link("v", "hidden", fixed=1.0),
+        ]
+    else:
+        links = [Link("x", "hidden", taps), _loop("hidden", n_feedback)]
+    layers.append(Layer("hidden", n_hidden, activation, bias=feedback != "activation"))
+    layers.append(Layer("y", as_count(n_outputs, "n_outputs"), "linear"))
+    return Network(layers, [*links, Link("hidden", "y")], "y", seed)
+
+
+def _latest(count: int, name: str) -> range:
     """Return the delays of the latest `count` samples, the present one included."""
     return range(as_count(count, name))
 
 
-def past(count: int, name: str) -> range:
+def _past(count: int, name: str) -> range:
     """Return the delays of the last `count` samples before the present one."""
     return range(1, as_count(count, name, at_least=0) + 1)
 
@@ -236,3 +397,11 @@ def _tapped_links(taps: Mapping[str, Sequence[int]], bypass: bool) -> list[Link]
         for source in taps
     ]
     return [*links, Link("hidden", "y")]
+
+
+def _input(n_inputs: int) -> Input:
+    return Input("x", as_count(n_inputs, "n_inputs"))
+
+
+def _loop(layer: str, n_feedback: int, *, stable: bool = False) -> Link:
+    return Link(layer, layer, _past(n_feedback, "n_feedback"), mask="diagonal", stable=stable)

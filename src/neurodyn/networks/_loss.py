@@ -4,19 +4,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, as_finite
-from neurodyn.networks._backpropagation import Gradient, Tape
-from neurodyn.networks._calls import as_signal, as_vector
-from neurodyn.networks._hessian_product import hessian_product
-from neurodyn.networks._layered_hessian import (
+from neurodyn._signals.shapes import as_signal
+from neurodyn.networks._bptt import Gradient, Tape
+from neurodyn.networks._hessians.layered import (
     InputHessian,
     input_hessian,
     is_layered,
     weight_hessian,
 )
+from neurodyn.networks._hessians.product import hessian_product
+from neurodyn.networks._hessians.recurrent import recurrent_hessian, with_sums_exposed
 from neurodyn.networks._network import Network
-from neurodyn.networks._recurrent_hessian import recurrent_hessian, with_sums_exposed
 from neurodyn.networks._sensitivities import PARAMETERS
-from neurodyn.networks._simulation import run_forward
+from neurodyn.networks._simulation import as_vector, run_forward
 
 
 class Loss:

@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from neurodyn._checks import Array, as_count
-from neurodyn.networks._learning import NetworkKernel, start_kernel
-from neurodyn.networks._parts import Input, Link, Measured, Part
-from neurodyn.networks._validation import check_description, find
-from neurodyn.networks._wiring import Layout
+from neurodyn.networks._description import Input, Link, Measured, Part, check_description, find
+from neurodyn.networks._lowering import NetworkLayout
+from neurodyn.networks._online_model import NetworkKernel, start_kernel
 from neurodyn.online import Model, Scaling
 
 # Where a learner puts the targets of an output unit that cannot reach every value.
@@ -68,9 +67,9 @@ class Network(Model):
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> NetworkLayout:
         """The tables that the engine runs."""
-        return Layout(self.layers, self.links, self.output)
+        return NetworkLayout(self.layers, self.links, self.output)
 
     @property
     def n_inputs(self) -> int:  # type: ignore[override]
@@ -97,6 +96,11 @@ class Network(Model):
     def n_weights(self) -> int:
         """The number of trained weights, biases included."""
         return self.layout.n_weights
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The size of each layer, by name."""
+        return dict(self.layout.sizes)
 
     def index(self, source: str, target: str, delay: int | None = None) -> Array:
         """Return where a link's matrix lies in the weight vector; -1 marks a masked entry.
@@ -182,12 +186,12 @@ class Network(Model):
         return find({part.name: part for part in self.layers}, name, "layer")
 
 
-def _initial_ranges(layout: Layout) -> Array:
+def _initial_ranges(layout: NetworkLayout) -> Array:
     ranges = [np.zeros(0)]
     is_recurrent = np.zeros(layout.n_slots, bool)
     is_recurrent[: layout.n_states] = np.array(layout.origins) > layout.one
     for stage, layer in zip(layout.stages, layout.order, strict=True):
-        for group in layout.groups[stage.first_group : stage.end_group]:
+        for group in layout.groups_of(stage):
             if group.fixed or not group.fan_in:
                 continue
             sources = np.array(layout.sources_of(group))

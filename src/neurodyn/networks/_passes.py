@@ -9,7 +9,7 @@ from neurodyn._native.lanes import LANES, gather, load, load_some, repeat, short
 from neurodyn._native.tables import unpack
 from neurodyn._native.vectors import zero_arrays
 from neurodyn.networks._activations import LINEAR, activate
-from neurodyn.networks._wiring import Layout, Wiring
+from neurodyn.networks._lowering import NetworkLayout, Wiring
 
 
 class Frame(NamedTuple):
@@ -24,24 +24,24 @@ class Adjoint(NamedTuple):
     """The derivatives of one number with respect to a frame's values and to the weights."""
 
     values: Array
-    gradient: Array  # padded: see `Layout.gradient_places`
+    gradient: Array  # padded: see `NetworkLayout.gradient_places`
     spare: Array  # one vector
 
 
-def new_frame(layout: Layout) -> Frame:
+def new_frame(layout: NetworkLayout) -> Frame:
     """Return the frame of a network at rest."""
     frame = new_tangent(layout)
     frame.values[layout.one] = frame.slopes[:] = 1.0
     return frame
 
 
-def new_tangent(layout: Layout) -> Frame:
+def new_tangent(layout: NetworkLayout) -> Frame:
     """Return a frame of zeros."""
     sizes = layout.n_slots, layout.n_slots, len(layout.wiring.sources)
     return Frame(*zero_arrays(*sizes))
 
 
-def new_adjoint(layout: Layout) -> Adjoint:
+def new_adjoint(layout: NetworkLayout) -> Adjoint:
     """Return an adjoint of zeros."""
     return Adjoint(*zero_arrays(layout.n_slots, layout.n_padded, LANES))
 
@@ -52,6 +52,14 @@ def put(values: Array, at: int, signal: Array, k: int) -> None:
     for channel in range(signal.shape[1]):
         short_loop()
         values[at + channel] = signal[k, channel]
+
+
+@kernel
+def replay(wiring: Wiring, values: Array, record: Array, u: Array, k: int) -> None:
+    """Put the state and the input of sample `k` into a frame."""
+    for entry in range(len(wiring.successors)):
+        values[entry] = record[k, entry]
+    put(values, len(wiring.successors), u, k)
 
 
 @kernel
@@ -73,24 +81,31 @@ def weigh(weights: Array, weight_at: int, gathered: Array, source_at: int, fan_i
 
 
 @kernel
+def weigh_stage(wiring: Wiring, weights: Array, stage: int, frame: Frame) -> None:
+    """Put the weighted sums of a layer's units in their slots."""
+    values, _, gathered = frame
+    _, _, _, first_group, end_group = unpack(wiring.stages, stage)
+    for group in range(first_group, end_group):
+        slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
+        for at in range(source_at, source_at + fan_in, LANES):
+            store(gathered, at, gather(values, wiring.sources, at))
+        matrix = wiring.constants if fixed else weights
+        for unit in range(size):
+            part = weigh(matrix, weight_at + unit * fan_in, gathered, source_at, fan_in)
+            values[slot + unit] = values[slot + unit] + part if fixed else part
+
+
+@kernel
 def forward(wiring: Wiring, weights: Array, frame: Frame) -> None:
     """Compute every unit from the state and the inputs in the frame."""
-    values, slopes, gathered = frame
     for stage in range(len(wiring.stages)):
-        first, n_units, activation, first_group, end_group = unpack(wiring.stages, stage)
-        for group in range(first_group, end_group):
-            slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
-            for at in range(source_at, source_at + fan_in, LANES):
-                store(gathered, at, gather(values, wiring.sources, at))
-            matrix = wiring.constants if fixed else weights
-            for unit in range(size):
-                part = weigh(matrix, weight_at + unit * fan_in, gathered, source_at, fan_in)
-                values[slot + unit] = values[slot + unit] + part if fixed else part
+        first, n_units, activation, _, _ = unpack(wiring.stages, stage)
+        weigh_stage(wiring, weights, stage, frame)
         if activation != LINEAR:
             for at in range(first, first + n_units, LANES):
-                outputs, derivatives = activate(activation, load(values, at))
-                store(values, at, outputs)
-                store(slopes, at, derivatives)
+                outputs, slopes = activate(activation, load(frame.values, at))
+                store(frame.values, at, outputs)
+                store(frame.slopes, at, slopes)
 
 
 @kernel
@@ -112,7 +127,7 @@ def output_share(is_residual: int, measurement: float) -> float:
 
 @kernel
 def advance(wiring: Wiring, values: Array, measured: Array) -> None:
-    """Move the state on by one sample, after a forward pass."""
+    """RowMove the state on by one sample, after a forward pass."""
     for entry in range(len(wiring.feedback)):
         slot, output, is_residual = unpack(wiring.feedback, entry)
         share = output_share(is_residual, measured[output])
@@ -123,7 +138,7 @@ def advance(wiring: Wiring, values: Array, measured: Array) -> None:
 
 @kernel
 def shift(wiring: Wiring, values: Array) -> None:
-    """Move every delay line along, oldest value first."""
+    """RowMove every delay line along, oldest value first."""
     for entry in range(len(wiring.successors) - 1, -1, -1):
         short_loop()
         values[entry] = values[wiring.successors[entry]]
@@ -142,6 +157,14 @@ def retreat(wiring: Wiring, adjoints: Array, measured: Array) -> None:
         slot, output, is_residual = unpack(wiring.feedback, entry)
         share = output_share(is_residual, measured[output])
         adjoints[wiring.output_at + output] += share * adjoints[slot]
+
+
+@kernel
+def step_back(wiring: Wiring, adjoints: Array, measured: Array, seeds: Array, k: int) -> None:
+    """Take the adjoints back into sample `k`, and add those of its outputs."""
+    retreat(wiring, adjoints, measured[k])
+    for output in range(wiring.n_outputs):
+        adjoints[wiring.output_at + output] += seeds[k, output]
 
 
 @kernel

@@ -10,8 +10,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._native.jit import kernel
 from neurodyn._native.tables import table, unpack
-from neurodyn.networks._parts import Link
-from neurodyn.networks._wiring import Layout
+from neurodyn.networks._description import Link
+from neurodyn.networks._lowering import NetworkLayout
 
 LARGEST_RADIUS = 0.9999
 
@@ -21,7 +21,7 @@ _MOST_SQUARINGS = 20
 _EXPLODED = 1e100
 
 
-class Filter(NamedTuple):
+class IirFilter(NamedTuple):
     """A loop ``v(k) = ... + Σ A_delay v(k − delay)`` on `size` units, and its terms."""
 
     first_term: int
@@ -30,7 +30,7 @@ class Filter(NamedTuple):
     order: int
 
 
-class Term(NamedTuple):
+class FilterTerm(NamedTuple):
     """One entry of one of a filter's matrices."""
 
     weight: int
@@ -40,7 +40,7 @@ class Term(NamedTuple):
     negated: int  # a fed-back residual holds minus the output
 
 
-class Filters(NamedTuple):
+class IirFilters(NamedTuple):
     """The loops of a network that must stay stable."""
 
     filters: Array
@@ -48,22 +48,22 @@ class Filters(NamedTuple):
     powers: Array  # room for two companion matrices; a filter on one unit needs only a row
 
 
-def find_filters(layout: Layout, links: Sequence[Link]) -> Filters:
+def find_filters(layout: NetworkLayout, links: Sequence[Link]) -> IirFilters:
     """Return the loops that links mark as stable. A diagonal link makes one for each unit."""
-    filters: list[Filter] = []
-    terms: list[Term] = []
+    filters: list[IirFilter] = []
+    terms: list[FilterTerm] = []
     for link in links:
         if link.stable:
             size = 1 if link.is_diagonal else layout.sizes[link.target]
             for own in _terms_of(layout, link, size):
-                filters.append(Filter(len(terms), len(terms) + len(own), size, max(link.delays)))
+                filters.append(IirFilter(len(terms), len(terms) + len(own), size, max(link.delays)))
                 terms += own
     height = max((each.size * each.order for each in filters if each.size > 1), default=1)
     powers = np.zeros((2, height, max((each.size * each.order for each in filters), default=1)))
-    return Filters(table(Filter, filters), table(Term, terms), powers)
+    return IirFilters(table(IirFilter, filters), table(FilterTerm, terms), powers)
 
 
-def _terms_of(layout: Layout, link: Link, size: int) -> list[list[Term]]:
+def _terms_of(layout: NetworkLayout, link: Link, size: int) -> list[list[FilterTerm]]:
     units, negated = layout.slots_of(link.target), link.source != link.target
     places = {
         slot: (delay, column % size)
@@ -79,12 +79,14 @@ def _terms_of(layout: Layout, link: Link, size: int) -> list[list[Term]]:
                 if slot in places:
                     index, row = divmod(group.slot - units.start + member, size)
                     weight, (delay, column) = group.weight_at + member * group.fan_in, places[slot]
-                    by_filter[index].append(Term(weight + position, delay, row, column, negated))
+                    by_filter[index].append(
+                        FilterTerm(weight + position, delay, row, column, negated)
+                    )
     return list(by_filter.values())
 
 
 @kernel
-def stabilize(filters: Filters, weights: Array) -> None:
+def stabilize(filters: IirFilters, weights: Array) -> None:
     """Contract the poles of each filter, keeping their angles, until all are within the limit."""
     for index in range(len(filters.filters)):
         first, end, size, order = unpack(filters.filters, index)
@@ -100,7 +102,7 @@ def stabilize(filters: Filters, weights: Array) -> None:
 
 @kernel
 def _is_stable(
-    filters: Filters, weights: Array, first: int, end: int, size: int, order: int
+    filters: IirFilters, weights: Array, first: int, end: int, size: int, order: int
 ) -> bool:
     companion, side = filters.powers[0], size * order
     for row in range(side if size > 1 else 1):

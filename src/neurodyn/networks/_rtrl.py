@@ -20,9 +20,9 @@ from neurodyn._native.lanes import (
 )
 from neurodyn._native.tables import unpack
 from neurodyn._native.vectors import padded, zero_arrays
+from neurodyn.networks._lowering import NetworkLayout, Wiring
 from neurodyn.networks._passes import Frame, clear, output_share, scatter
-from neurodyn.networks._rtrl_plan import BLOCK, Plan, Planner
-from neurodyn.networks._wiring import Layout, Wiring
+from neurodyn.networks._rtrl_plan import BLOCK, RtrlPlan, RtrlPlanner
 
 _PANEL = 8 * LANES  # this many columns of the old rows stay in the nearest cache
 _TINY = 1e-100
@@ -39,28 +39,28 @@ class Rows(NamedTuple):
     spare: Array
 
 
-def new_rows(layout: Layout, planner: Planner) -> Rows:
+def new_rows(layout: NetworkLayout, planner: RtrlPlanner) -> Rows:
     """Return rows of zeros. Slots with none of their own share one that stays zero."""
     offsets = np.zeros(layout.n_slots, np.int64)
     used = padded(planner.n_columns) + LANES
-    for slot, hull in planner.hulls.items():
-        offsets[slot] = used - hull.start
-        used += len(hull) + LANES  # the last vector of a unit's weights may run over
+    for slot, extent in planner.extents.items():
+        offsets[slot] = used - extent.start
+        used += len(extent) + LANES  # the last vector of a unit's weights may run over
     entries, *scratch = zero_arrays(used, planner.n_cells, len(planner.plan.coupling_cells), LANES)
     return Rows(entries, offsets, offsets.copy(), *scratch)
 
 
-def state_rows(planner: Planner, rows: Rows) -> dict[int, Array]:
+def state_rows(planner: RtrlPlanner, rows: Rows) -> dict[int, Array]:
     """Return a view of the stored columns of each entry of the state that has a row."""
     return {
-        slot: rows.entries[rows.offsets[slot] + hull.start : rows.offsets[slot] + hull.stop]
-        for slot, hull in planner.hulls.items()
+        slot: rows.entries[rows.offsets[slot] + extent.start : rows.offsets[slot] + extent.stop]
+        for slot, extent in planner.extents.items()
         if slot < len(planner.origins)
     }
 
 
 @kernel
-def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: Plan, rows: Rows) -> None:
+def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, rows: Rows) -> None:
     """After a forward pass, compute the new rows. Those of the state do not change."""
     _backward_through_cones(wiring, weights, frame, plan, rows)
     for index in range(len(plan.spans)):
@@ -86,16 +86,16 @@ def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: Plan, rows
 
 @kernel
 def _backward_through_cones(
-    wiring: Wiring, weights: Array, frame: Frame, plan: Plan, rows: Rows
+    wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, rows: Rows
 ) -> None:
     cells = rows.cells
     clear(cells, 0, len(cells))
     for cone in range(len(plan.seeds)):
         short_loop()
         cells[plan.seeds[cone]] = 1.0
-    for index in range(len(plan.segments)):
+    for index in range(len(plan.cone_groups)):
         cell, slot, size, _, fan_in, weight_at, fixed, reach, listed_at, _ = unpack(
-            plan.segments, index
+            plan.cone_groups, index
         )
         matrix = wiring.constants if fixed else weights
         for done in range(0, reach, LANES):
@@ -108,11 +108,11 @@ def _backward_through_cones(
 
 
 @kernel
-def _write_direct_terms(frame: Frame, plan: Plan, rows: Rows) -> None:
+def _write_direct_terms(frame: Frame, plan: RtrlPlan, rows: Rows) -> None:
     # Columns are written in rising order, so the zeros that pad a unit's sources do no harm.
-    for index in range(len(plan.segments) - 1, -1, -1):
+    for index in range(len(plan.cone_groups) - 1, -1, -1):
         cell, slot, size, source_at, fan_in, weight_at, fixed, _, _, owner = unpack(
-            plan.segments, index
+            plan.cone_groups, index
         )
         if fixed:
             continue
@@ -192,7 +192,7 @@ def feed_rows_back(wiring: Wiring, rows: Rows, measured: Array, n_columns: int) 
 
 @kernel
 def rotate_rows(wiring: Wiring, rows: Rows) -> None:
-    """Move the rows along their delay lines by exchanging their places."""
+    """RowMove the rows along their delay lines by exchanging their places."""
     offsets = rows.offsets
     for slot in range(len(wiring.successors) - 1, -1, -1):
         short_loop()

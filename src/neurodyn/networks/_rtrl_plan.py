@@ -6,9 +6,9 @@ Only watched units (the outputs) and units that are read with a delay have them.
     row = (d unit / d state) @ (rows of the state) + (d unit / d weights)
 
 Both derivatives come from a backward pass over the unit's *cone*: the units that it depends on
-within the sample. Columns are handled in *tiles* of one vector, and only the tiles that can be
+within the sample. Columns are handled a vector at a time, and only the vectors that can be
 non-zero are touched, so that a locally recurrent network costs in proportion to its size.
-Sets of tiles are held as the bits of an integer.
+Sets of columns are held as the bits of an integer.
 """
 
 import functools
@@ -24,14 +24,14 @@ from neurodyn._memory import check_fits
 from neurodyn._native.lanes import LANES
 from neurodyn._native.tables import table
 from neurodyn._native.vectors import padded
-from neurodyn.networks._wiring import Group, Layout
+from neurodyn.networks._lowering import Group, NetworkLayout
 
 BLOCK = 4  # rows that a product updates together
 
 _REMEDY = "Use fewer recurrent units, or sparser links between them."
 
 
-class Segment(NamedTuple):
+class ConeGroup(NamedTuple):
     """Neighbouring units of one group in one cone. Each cone has its own *cells* for adjoints."""
 
     cell: int
@@ -46,7 +46,7 @@ class Segment(NamedTuple):
     owner: int  # the slot whose cone this is
 
 
-class Span(NamedTuple):
+class RowSpan(NamedTuple):
     """Columns of a slot's row that can be non-zero."""
 
     slot: int
@@ -54,7 +54,7 @@ class Span(NamedTuple):
     stop: int
 
 
-class Product(NamedTuple):
+class RowProduct(NamedTuple):
     """Some columns of ``new rows += couplings @ state rows``; both kinds of row are listed."""
 
     start: int
@@ -66,11 +66,11 @@ class Product(NamedTuple):
     coupling_at: int
 
 
-class Plan(NamedTuple):
+class RtrlPlan(NamedTuple):
     """The tables of one sample of RTRL."""
 
     seeds: Array  # the cell of each cone's own unit
-    segments: Array  # later units first
+    cone_groups: Array  # later units first
     cell_lists: Array
     coupling_cells: Array
     spans: Array
@@ -79,17 +79,17 @@ class Plan(NamedTuple):
     n_weight_columns: int
 
 
-class Planner:
+class RtrlPlanner:
     """Works out the plan for some watched slots, and where each row is stored.
 
     Attributes
     ----------
-    plan : Plan
-    hulls : dict
+    plan : RtrlPlan
+    extents : dict
         For each slot that has a row, the range of columns that is stored.
     """
 
-    def __init__(self, layout: Layout, watched: Sequence[int], wrt: str) -> None:
+    def __init__(self, layout: NetworkLayout, watched: Sequence[int], wrt: str) -> None:
         self._layout = layout
         self.n_weight_columns = 0 if wrt == "start" else layout.n_weights
         self.n_columns = self.n_weight_columns + (0 if wrt == "weights" else layout.n_states)
@@ -101,21 +101,28 @@ class Planner:
         owners = sorted({*watched, *self.origins} & self._groups_of.keys())
         self._check_size()
         self._cones = {owner: self._cone(owner) for owner in owners}
-        self._tiles = self._find_tiles(watched)
-        self.hulls = {
-            slot: range(_lowest(tiles) * LANES, tiles.bit_length() * LANES)
-            for slot in [*range(layout.n_states), *self._tiles]
-            if (tiles := self._tiles[self.origins[slot] if slot < layout.n_states else slot])
+        self._patterns = self._find_patterns(watched)
+        self._columns = {slot: _whole_vectors(bits) for slot, bits in self._patterns.items()}
+        self.extents = {
+            slot: range(runs[0][0], runs[-1][1])
+            for slot in [*range(layout.n_states), *self._columns]
+            if (runs := self._columns[self.origins[slot] if slot < layout.n_states else slot])
         }
-        stored = sum(map(len, self.hulls.values()))
+        stored = sum(map(len, self.extents.values()))
         check_fits(8 * stored, "The sensitivities of this network", _REMEDY)
         self._cells: dict[tuple[int, int], int] = {}  # by (owner, slot); cell 0 stays zero
         self.plan = self._make_plan()
         self.n_cells = padded(len(self._cells) + 1)
 
     def columns_of(self, slot: int) -> list[tuple[int, int]]:
-        """Return the runs of columns that can be non-zero in a row, in whole tiles."""
-        return [(start * LANES, stop * LANES) for start, stop in _runs(self._tiles[slot])]
+        """Return the runs of columns that can be non-zero in a row, in whole vectors."""
+        return self._columns[slot]
+
+    def state_pattern(self) -> Iterator[tuple[int, int, int]]:
+        """Yield each entry of the state with the start and stop of each run of its own columns."""
+        for entry, origin in enumerate(self.origins):
+            for start, stop in _runs(self._patterns[origin]):
+                yield entry, start, stop
 
     def _check_size(self) -> None:
         """Refuse early, before the work of planning, where dense recurrence settles the matter."""
@@ -142,16 +149,16 @@ class Planner:
                     waiting += fresh
         return sorted(found)
 
-    def _find_tiles(self, watched: Sequence[int]) -> dict[int, int]:
-        """Return the tiles that the rows of each slot and of its past values can fill."""
-        everything = _tiles_of(0, self.n_columns)
-        tiles = dict.fromkeys([*self._cones, *self.origins], 0)
+    def _find_patterns(self, watched: Sequence[int]) -> dict[int, int]:
+        """Return the columns that the rows of each slot and of its past values can fill."""
+        everything = _bits(0, self.n_columns)
+        patterns = dict.fromkeys([*self._cones, *self.origins], 0)
         for slot in [*watched, *(entry.slot for entry in self._layout.feedback)]:
-            if slot in tiles:
-                tiles[slot] = everything
+            if slot in patterns:
+                patterns[slot] = everything
         if self.n_columns > self.n_weight_columns:
             for entry, origin in enumerate(self.origins):
-                tiles[origin] |= _tiles_of(self.n_weight_columns + entry, 1)
+                patterns[origin] |= _bits(self.n_weight_columns + entry, 1)
         readers = defaultdict(set)
         for owner, cone in self._cones.items():
             for slot in cone:
@@ -160,60 +167,64 @@ class Planner:
                 elif self.n_weight_columns and slot in self._groups_of:
                     group = self._groups_of[slot][0]
                     first = group.weight_at + (slot - group.slot) * group.fan_in
-                    tiles[owner] |= _tiles_of(first, group.fan_in)
-        changed = set(tiles)
+                    patterns[owner] |= _bits(first, group.fan_in)
+        changed = set(patterns)
         while changed:
             origin = changed.pop()
             for reader in readers[origin]:
-                if tiles[origin] & ~tiles[reader]:
-                    tiles[reader] |= tiles[origin]
+                if patterns[origin] & ~patterns[reader]:
+                    patterns[reader] |= patterns[origin]
                     changed.add(reader)
-        return tiles
+        return patterns
 
-    def _make_plan(self) -> Plan:
+    def _make_plan(self) -> RtrlPlan:
         for owner, cone in self._cones.items():
             for slot in cone:
                 self._cells[owner, slot] = len(self._cells) + 1
         cell_lists: list[int] = []
-        segments = [each for owner in self._cones for each in self._segments(owner, cell_lists)]
-        segments.sort(key=lambda segment: -segment.slot)
-        spans = [Span(slot, *run) for slot in self._tiles for run in self.columns_of(slot)]
+        cone_groups = [
+            each for owner in self._cones for each in self._cone_groups(owner, cell_lists)
+        ]
+        cone_groups.sort(key=lambda each: -each.slot)
+        spans = [RowSpan(slot, *run) for slot in self._columns for run in self.columns_of(slot)]
         coupling_cells: list[int] = []
         row_lists: list[int] = []
         products = list(self._products(row_lists, coupling_cells))
         coupling_cells += [0] * (-len(coupling_cells) % LANES)
-        return Plan(
+        return RtrlPlan(
             np.array([self._cells[owner, owner] for owner in self._cones], np.uint32),
-            table(Segment, segments),
+            table(ConeGroup, cone_groups),
             np.array(cell_lists, np.uint32),
             np.array(coupling_cells, np.uint32),
-            table(Span, spans),
-            table(Product, products),
+            table(RowSpan, spans),
+            table(RowProduct, products),
             np.array(row_lists, np.uint32),
             self.n_weight_columns,
         )
 
-    def _segments(self, owner: int, cell_lists: list[int]) -> Iterator[Segment]:
+    def _cone_groups(self, owner: int, cell_lists: list[int]) -> Iterator[ConeGroup]:
         members = defaultdict(list)
         for slot in self._cones[owner]:
             for group in self._groups_of.get(slot, []):
                 members[group].append(slot)
         for group, slots in members.items():
             sources = self._layout.sources_of(group)
-            while sources and sources[-1] not in self.hulls and sources[-1] not in self._groups_of:
+            while (
+                sources and sources[-1] not in self.extents and sources[-1] not in self._groups_of
+            ):
                 sources.pop()
             listed_at = len(cell_lists)
             cell_lists += [self._cells[owner, source] for source in sources]
             for _, pairs in itertools.groupby(enumerate(slots), lambda pair: pair[1] - pair[0]):
                 first, *rest = [slot for _, slot in pairs]
                 weight_at = group.weight_at + (first - group.slot) * group.fan_in
-                yield Segment(
+                yield ConeGroup(
                     *(self._cells[owner, first], first, 1 + len(rest)),
                     *(group.source_at, group.fan_in, weight_at, group.fixed),
                     *(len(sources), listed_at, owner),
                 )
 
-    def _products(self, row_lists: list[int], coupling_cells: list[int]) -> Iterator[Product]:
+    def _products(self, row_lists: list[int], coupling_cells: list[int]) -> Iterator[RowProduct]:
         readers = defaultdict(list)
         for owner, cone in self._cones.items():
             for slot in cone:
@@ -233,7 +244,7 @@ class Planner:
             if len(new) % BLOCK > 1:  # a spare row is cheaper than rows taken singly
                 new += [self._layout.zero] * (-len(new) % BLOCK)
             rows_at = len(row_lists)
-            yield Product(
+            yield RowProduct(
                 start, stop, rows_at, len(new), rows_at + len(new), len(old), len(coupling_cells)
             )
             row_lists += new + old
@@ -242,11 +253,20 @@ class Planner:
                 coupling_cells += [self._cells.get((row, e), 0) for e in old for row in block]
 
 
-planner_for = functools.lru_cache(maxsize=64)(Planner)
+planner_for = functools.lru_cache(maxsize=64)(RtrlPlanner)
 
 
-def _tiles_of(first: int, count: int) -> int:
-    return (1 << padded(first + count) // LANES) - (1 << first // LANES) if count else 0
+def _bits(first: int, count: int) -> int:
+    return ((1 << count) - 1) << first
+
+
+def _whole_vectors(bits: int) -> list[tuple[int, int]]:
+    """Return the runs of set bits, widened to whole vectors and joined where they then meet."""
+    widened = 0
+    for start, stop in _runs(bits):
+        first = start - start % LANES
+        widened |= _bits(first, padded(stop) - first)
+    return list(_runs(widened))
 
 
 def _lowest(bits: int) -> int:

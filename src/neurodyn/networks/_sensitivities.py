@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_choice
 from neurodyn._memory import check_fits
 from neurodyn._native.jit import driver
-from neurodyn.networks._calls import as_measured, as_signal, as_vector, divergence, growth_limit
+from neurodyn._signals.shapes import as_signal
+from neurodyn.networks._lowering import Wiring
 from neurodyn.networks._network import Network
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame, put
 from neurodyn.networks._rtrl import (
@@ -21,8 +22,8 @@ from neurodyn.networks._rtrl import (
     rotate_rows,
     state_rows,
 )
-from neurodyn.networks._rtrl_plan import Plan, planner_for
-from neurodyn.networks._wiring import Wiring
+from neurodyn.networks._rtrl_plan import RtrlPlan, planner_for
+from neurodyn.networks._simulation import as_measured, as_vector, divergence, growth_limit
 
 PARAMETERS = ("weights", "start", "both")
 
@@ -102,7 +103,7 @@ class Sensitivities:
         """The derivative of `state`, with shape (n_states, n_columns)."""
         jacobian = np.zeros((self._layout.n_states, self.n_columns))
         for slot, row in state_rows(self._planner, self._rows).items():
-            columns = jacobian[slot, self._planner.hulls[slot].start :][: len(row)]
+            columns = jacobian[slot, self._planner.extents[slot].start :][: len(row)]
             columns[:] = row[: len(columns)]
         return jacobian
 
@@ -127,22 +128,23 @@ class Sensitivities:
         measured = as_measured(measured, wiring.n_outputs, len(u))
         outputs = np.empty((len(u), len(self._watched)))
         jacobian = _as_buffer(out, (*outputs.shape, self.n_columns))
+        limit = max(self._limit, growth_limit(u, measured))
         changing = self._frame.values, self._rows.entries, self._rows.offsets
-        before, limit = (
-            [each.copy() for each in changing],
-            max(self._limit, growth_limit(u, measured)),
-        )
+        before = [each.copy() for each in changing]
         network = wiring, self._weights, self._frame, self._planner.plan, self._rows
-        done = _differentiate(
-            *network, u, measured, limit, self._watched, outputs, jacobian, self._n_samples
-        )
-        if done < len(u) or not np.isfinite(jacobian[-1:]).all():
-            for each, old in zip(changing, before, strict=True):
-                each[:] = old
+        try:
+            done = _differentiate(
+                *network, u, measured, limit, self._watched, outputs, jacobian, self._n_samples
+            )
             if done < len(u):
                 raise divergence(self._n_samples + done)
-            first = int(np.argmin(np.isfinite(jacobian).all(axis=(1, 2))))
-            raise divergence(self._n_samples + first, "network's Jacobian")
+            if not np.isfinite(jacobian[-1:]).all():
+                first = int(np.argmin(np.isfinite(jacobian).all(axis=(1, 2))))
+                raise divergence(self._n_samples + first, "network's Jacobian")
+        except BaseException:
+            for each, old in zip(changing, before, strict=True):
+                each[:] = old
+            raise
         self._n_samples, self._limit = self._n_samples + done, limit
         return outputs, jacobian
 
@@ -165,7 +167,7 @@ def _differentiate(
     wiring: Wiring,
     weights: Array,
     frame: Frame,
-    plan: Plan,
+    plan: RtrlPlan,
     rows: Rows,
     u: Array,
     measured: Array,

@@ -1,18 +1,23 @@
-"""Running a network over a signal with frozen weights."""
+"""Running a network over signals with frozen weights, and the checks that all such runs share."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array
+from neurodyn._checks import Array, as_numbers, check_finite
 from neurodyn._memory import check_fits
 from neurodyn._native.jit import driver
-from neurodyn.networks._calls import as_measured, as_signal, as_vector, divergence, growth_limit
+from neurodyn._native.lanes import short_loop
+from neurodyn._signals.shapes import as_signal
+from neurodyn.errors import DivergenceError
+from neurodyn.networks._description import Layer
+from neurodyn.networks._lowering import NetworkLayout, Wiring
 from neurodyn.networks._network import Network
-from neurodyn.networks._parts import Layer
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame, put
-from neurodyn.networks._wiring import Layout, Wiring
+
+# No sound model returns values this many times larger than all that it was given.
+_GROWTH_LIMIT = 1e12
 
 
 class Simulation(NamedTuple):
@@ -88,16 +93,43 @@ def simulate(
     return Simulation(layers[network.output].copy(), final_state, states, layers)
 
 
+class SegmentedRun:
+    """Runs of a network over the segments of one record, each from its own start state.
+
+    Segment i is the samples from ``bounds[i]`` to ``bounds[i + 1]``. This serves an optimiser's
+    inner loop, so the data are checked only once.
+    """
+
+    def __init__(self, network: Network, u: Array, measured: Array, bounds: ArrayLike) -> None:
+        self._layout, self._bounds = network.layout, np.array(bounds, np.int64)
+        self._u = as_signal(u, "u", network.n_inputs)
+        self._measured = as_measured(measured, network.n_outputs, len(self._u))
+        if self._bounds[0] or self._bounds[-1] != len(u) or (np.diff(self._bounds) < 0).any():
+            raise ValueError(f"bounds must rise from 0 to {len(u)}, but they are {bounds}.")
+        self._limit = growth_limit(self._u, self._measured)
+
+    def outputs(self, weights: Array, starts: Array) -> Array | None:
+        """Return the outputs of all the segments, or None if a run diverges."""
+        layout, starts = self._layout, np.ascontiguousarray(starts)
+        shapes = (layout.n_weights,), (len(self._bounds) - 1, layout.n_states)
+        if (weights.shape, starts.shape) != shapes:
+            raise ValueError(f"weights and starts must have the shapes {shapes}.")
+        outputs, limit = np.empty_like(self._measured), max(self._limit, growth_limit(starts))
+        network, data = (layout.wiring, weights, new_frame(layout)), (self._u, self._measured)
+        kept = np.array(layout.output_slots, np.uint32)
+        done = _simulate(*network, *data, self._bounds, starts, limit, kept, outputs)
+        return outputs if done == len(outputs) else None
+
+
 def run_forward(
-    layout: Layout, weights: Array, u: Array, start: Array, measured: Array, kept: ArrayLike
+    layout: NetworkLayout, weights: Array, u: Array, start: Array, measured: Array, kept: ArrayLike
 ) -> tuple[Array, Array]:
     """Return the values of the `kept` slots at each sample, and the final state."""
     slots = np.array(kept, np.uint32)
-    check_fits(8 * len(u) * len(slots), "The record of this run", "Run it in shorter pieces.")
+    check_fits(8 * len(u) * len(slots), "The record of this run", "Run it in shorter blocks.")
     frame, tape = new_frame(layout), np.empty((len(u), len(slots)))
-    frame.values[: layout.n_states] = start
-    limit = growth_limit(u, start, measured)
-    done = _simulate(layout.wiring, weights, frame, u, measured, limit, slots, tape)
+    segment, limit = (np.array([0, len(u)]), start[None]), growth_limit(u, start, measured)
+    done = _simulate(layout.wiring, weights, frame, u, measured, *segment, limit, slots, tape)
     if done < len(u):
         raise divergence(done)
     return tape, frame.values[: layout.n_states].copy()
@@ -110,17 +142,62 @@ def _simulate(
     frame: Frame,
     u: Array,
     measured: Array,
+    bounds: Array,
+    starts: Array,
     limit: float,
     kept: Array,
     tape: Array,
 ) -> int:
     values = frame.values
-    for k in range(len(u)):
-        put(values, len(wiring.successors), u, k)
-        forward(wiring, weights, frame)
-        if not is_bounded(wiring, values, limit):
-            return k
-        for column in range(len(kept)):
-            tape[k, column] = values[kept[column]]
-        advance(wiring, values, measured[k])
+    for segment in range(len(starts)):
+        put(values, 0, starts, segment)
+        for k in range(bounds[segment], bounds[segment + 1]):
+            put(values, len(wiring.successors), u, k)
+            forward(wiring, weights, frame)
+            if not is_bounded(wiring, values, limit):
+                return k
+            for column in range(len(kept)):
+                short_loop()
+                tape[k, column] = values[kept[column]]
+            advance(wiring, values, measured[k])
     return len(u)
+
+
+def as_vector(value: ArrayLike | None, name: str, length: int) -> Array:
+    """Return a finite contiguous vector of this length; None stands for zeros."""
+    if value is None:
+        return np.zeros(length)
+    vector = np.ascontiguousarray(as_numbers(value, name, real=True))
+    if vector.shape != (length,):
+        raise ValueError(f"{name} has shape {vector.shape}, but this network needs ({length},).")
+    check_finite(vector, name)
+    return vector
+
+
+def as_measured(value: ArrayLike | None, width: int, length: int) -> Array:
+    """Return measured outputs, of which those not given are missing."""
+    if value is None:
+        return np.full((length, width), np.nan)
+    return as_signal(value, "measured", width, length, allow_nan=True)
+
+
+def growth_limit(*data: Array) -> float:
+    """Return the size past which a run that was given `data` counts as diverging."""
+    return _GROWTH_LIMIT * max(_peak(array.ravel()) for array in data)
+
+
+@driver
+def _peak(values: Array) -> float:
+    peak = 1.0
+    for value in values:
+        peak = abs(value) if abs(value) > peak else peak  # NaN is passed over
+    return peak
+
+
+def divergence(step: int, what: str = "network") -> DivergenceError:
+    """Return the error for a run that blew up."""
+    return DivergenceError(
+        f"The {what} diverged at sample {step}: with these weights and this input, the feedback "
+        "is unstable.",
+        step,
+    )

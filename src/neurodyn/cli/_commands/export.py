@@ -31,7 +31,7 @@ def command(
     name = default_name(out) if name is None else name
     io.export_c(loaded, out, name=name, precision=precision)
     deployment = deployment_of(loaded)
-    layout = deployment.layout
+    layout = deployment.network.layout
     functions = ["init", "step", "measure"] if layout.feedback else ["init", "step"]
     print(f"Wrote {out}: {', '.join(f'{name}_{each}' for each in functions)}, in {precision}.")
     print(
@@ -39,6 +39,6 @@ def command(
         f"states: {layout.n_states}, "
         f"multiplications a sample: {layout.n_weights + len(layout.wiring.constants)}."
     )
-    if deployment.vote:
-        count = deployment.vote.n_members
+    if deployment.robust_mean:
+        count = deployment.robust_mean.n_members
         print(f"It is the mean of {count} networks; identify with members=1 for a smaller file.")

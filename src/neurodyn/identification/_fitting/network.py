@@ -7,24 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._native.jit import driver
-from neurodyn._native.lanes import LANES, short_loop
+from neurodyn._native.lanes import LANES
 from neurodyn.identification._data.drift import DriftFilter
 from neurodyn.identification._fitting.normal_equations import Products
 from neurodyn.identification._records import Record
-from neurodyn.networks import (
-    Frame,
-    Network,
-    Sensitivities,
-    Wiring,
-    advance,
-    forward,
-    growth_limit,
-    is_bounded,
-    new_frame,
-    pull_back,
-    put,
-)
+from neurodyn.networks import Network, SegmentedRun, Sensitivities, pull_back
 
 # Jacobian entries made at once, which are few enough for the cache, and the most that are kept.
 _BLOCK_ENTRIES = 2**16
@@ -38,12 +25,12 @@ class Stretches:
     def __init__(
         self, network: Network, records: Sequence[Record], drift: Array | None = None
     ) -> None:
-        self.network, self._frame = network, new_frame(network.layout)
+        self.network = network
         self._u, self._y = (np.ascontiguousarray(np.vstack(e)) for e in zip(*records, strict=True))
         self.bounds = np.cumsum([0, *(len(each.u) for each in records)])
         self.spans = list(itertools.starmap(slice, itertools.pairwise(self.bounds.tolist())))
         self.missing = np.isnan(self._y)
-        self._limit = growth_limit(self._u, self._y)
+        self._run = SegmentedRun(network, self._u, self._y, self.bounds)
         self.filter = None if drift is None else DriftFilter(drift, self.missing, self.bounds)
 
     def __iter__(self) -> Iterator[Record]:
@@ -54,12 +41,10 @@ class Stretches:
 
         The sum is infinite if a run blows up.
         """
-        errors, limit = np.empty_like(self._y), max(self._limit, growth_limit(starts))
-        network, data = (self.network.layout.wiring, weights, self._frame), (self._u, self._y)
-        squares = _run_all(*network, *data, self.bounds, starts, limit, errors)
-        if self.filter is None or squares == math.inf:
-            return errors, squares
-        errors = self.filter.apply(errors)
+        if (outputs := self._run.outputs(weights, starts)) is None:
+            return np.zeros_like(self._y), math.inf
+        errors = np.where(self.missing, 0.0, outputs - self._y)
+        errors = errors if self.filter is None else self.filter.apply(errors)
         return errors, float(np.vdot(errors, errors))
 
     def pull_back(self, weights: Array, starts: Array, errors: Array) -> Array:
@@ -112,32 +97,3 @@ class Jacobian:
 
 def _times(errors: Array, rows: Array) -> Array:
     return errors.ravel() @ rows.reshape(errors.size, rows.shape[2])
-
-
-@driver
-def _run_all(
-    wiring: Wiring,
-    weights: Array,
-    frame: Frame,
-    u: Array,
-    y: Array,
-    bounds: Array,
-    starts: Array,
-    limit: float,
-    errors: Array,
-) -> float:
-    values, squares = frame.values, 0.0
-    for stretch in range(len(starts)):
-        put(values, 0, starts, stretch)
-        for k in range(bounds[stretch], bounds[stretch + 1]):
-            put(values, len(wiring.successors), u, k)
-            forward(wiring, weights, frame)
-            if not is_bounded(wiring, values, limit):
-                return math.inf
-            for output in range(wiring.n_outputs):
-                short_loop()
-                error = values[wiring.output_at + output] - y[k, output]
-                errors[k, output] = 0.0 if math.isnan(error) else error
-                squares += errors[k, output] ** 2
-            advance(wiring, values, y[k])
-    return squares

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._native.exponential import tanh
 from neurodyn._native.jit import driver, kernel
 from neurodyn._native.lanes import LANES, Lanes, load, repeat, short_loop, store
 from neurodyn._native.vectors import aligned_zeros
 from neurodyn.identification._structures.state_space import StateSpace
-from neurodyn.networks import TANH, activate
 
 
 class _Rows(NamedTuple):
@@ -107,7 +107,7 @@ def _run(rows: _Rows, values: Array, u: Array, y: Array, horizon: int, outputs: 
                 store(values, LANES * (n + channel), repeat(u[k + ahead, channel]))
             for row in range(units):
                 sums = _row(rows, row, values)
-                store(values, LANES * (hidden_at + row), activate(TANH, sums)[0])
+                store(values, LANES * (hidden_at + row), tanh(sums))
             for row in range(units, units + n + n_outputs):
                 store(values, LANES * (hidden_at + row), _row(rows, row, values))
             if k == 0 or ahead == horizon - 1:

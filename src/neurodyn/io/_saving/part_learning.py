@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from neurodyn.io._saving.part_networks import networks_sensitivities_from_1
 from neurodyn.io._saving.saved import Saved
 
 CLASSES = {
@@ -23,4 +24,12 @@ CLASSES = {
     "models.GrowingNetwork": "models.GrowingNetwork",
 }
 
-FROM_1: dict[str, Callable[[Saved], Any]] = {}
+
+def _learner_from_1(saved: Saved) -> Saved:
+    model, memory = saved.state["setup"]["model"], saved.state["memory"]
+    if (key := "model.sensitivities") in memory:
+        memory[key] = networks_sensitivities_from_1(model, memory[key])
+    return saved
+
+
+FROM_1: dict[str, Callable[[Saved], Any]] = {"Learner": _learner_from_1}

@@ -16,12 +16,12 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.networks._activations import LINEAR, curvatures_at
-from neurodyn.networks._backpropagation import Tape
+from neurodyn.networks._activations import LINEAR, with_derivatives
+from neurodyn.networks._bptt import Tape
+from neurodyn.networks._description import Layer, Link, Part
+from neurodyn.networks._lowering import NetworkLayout, Stage
 from neurodyn.networks._network import Network
-from neurodyn.networks._parts import Layer, Link, Part
 from neurodyn.networks._sensitivities import Sensitivities
-from neurodyn.networks._wiring import Layout, Stage
 
 _BLOCK_ENTRIES = 2**19
 _REMEDY = "Use hessian_product, or fewer weights or samples."
@@ -81,12 +81,12 @@ def recurrent_hessian(
 
 
 def _add_curvature(
-    half: Array, layout: Layout, stage: Stage, values: Array, rows: Array, adjoints: Array
+    half: Array, layout: NetworkLayout, stage: Stage, values: Array, rows: Array, adjoints: Array
 ) -> None:
-    fixed = [each for each in layout.groups[stage.first_group : stage.end_group] if each.fixed]
+    fixed = [each for each in layout.groups_of(stage) if each.fixed]
     sums = [layout.sources_of(group)[0] for group in fixed]
-    bends = curvatures_at(stage.activation, values[:, sums])
-    _add_squares(half, rows[:, sums], bends * adjoints[:, stage.slot : stage.slot + stage.size])
+    curvatures = with_derivatives(stage.activation, values[:, sums])[2]
+    _add_squares(half, rows[:, sums], curvatures * adjoints[:, stage.units])
 
 
 def _add_squares(half: Array, rows: Array, factors: Array) -> None:
@@ -94,9 +94,9 @@ def _add_squares(half: Array, rows: Array, factors: Array) -> None:
     half += (flat * (0.5 * factors.reshape(-1, 1))).T @ flat
 
 
-def _add_mixed_terms(half: Array, layout: Layout, rows: Array, adjoints: Array) -> None:
+def _add_mixed_terms(half: Array, layout: NetworkLayout, rows: Array, adjoints: Array) -> None:
     for group in layout.groups:
         if group.fan_in and not group.fixed:
-            deltas = adjoints[:, group.slot : group.slot + group.size]
+            deltas = adjoints[:, group.units]
             terms = deltas.T @ rows[:, layout.sources_of(group)].reshape(len(rows), -1)
             half[group.weights] += terms.reshape(-1, len(half))

@@ -11,11 +11,10 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
 from neurodyn._native.jit import driver, kernel, subroutine
-from neurodyn._native.lanes import LANES, gather, load, load_some, repeat, store
+from neurodyn._native.lanes import LANES, load, load_some, repeat, store
 from neurodyn._native.tables import unpack
 from neurodyn.networks._activations import LINEAR, curvature
-from neurodyn.networks._backpropagation import replay, seed
-from neurodyn.networks._calls import divergence, growth_limit
+from neurodyn.networks._lowering import NetworkLayout, Wiring
 from neurodyn.networks._passes import (
     Adjoint,
     Frame,
@@ -26,14 +25,17 @@ from neurodyn.networks._passes import (
     new_frame,
     new_tangent,
     put,
+    replay,
     scatter,
+    step_back,
     weigh,
+    weigh_stage,
 )
-from neurodyn.networks._wiring import Layout, Wiring
+from neurodyn.networks._simulation import divergence, growth_limit
 
 
 def hessian_product(
-    layout: Layout, point: Array, direction: Array, u: Array, y: Array, importance: Array
+    layout: NetworkLayout, point: Array, direction: Array, u: Array, y: Array, importance: Array
 ) -> Array:
     """Return the change of the loss's gradient; all three vectors cover (weights, start state)."""
     n_weights, n_states = layout.n_weights, layout.n_states
@@ -41,8 +43,8 @@ def hessian_product(
     frame, tangent = new_frame(layout), new_tangent(layout)
     frame.values[:n_states], tangent.values[:n_states] = point[n_weights:], direction[n_weights:]
     limit, change = growth_limit(u, point[n_weights:], y), new_adjoint(layout)
-    run = _new_run(frame, new_adjoint(layout), u, y, n_states)
-    moved = _new_run(tangent, change, np.zeros_like(u), 0.0 * y, n_states)
+    run = _new_sweep(frame, new_adjoint(layout), u, y, n_states)
+    moved = _new_sweep(tangent, change, np.zeros_like(u), 0.0 * y, n_states)
     done = _multiply(layout.wiring, point, direction, run, moved, importance, limit)
     product = np.concatenate([change.gradient[layout.gradient_places], change.values[:n_states]])
     if done < len(u):
@@ -52,7 +54,7 @@ def hessian_product(
     return product
 
 
-class _Run(NamedTuple):
+class _Sweep(NamedTuple):
     """A run, or its derivative in the given direction."""
 
     frame: Frame
@@ -63,9 +65,11 @@ class _Run(NamedTuple):
     seeds: Array
 
 
-def _new_run(frame: Frame, adjoint: Adjoint, u: Array, y: Array, n_states: int) -> _Run:
+def _new_sweep(frame: Frame, adjoint: Adjoint, u: Array, y: Array, n_states: int) -> _Sweep:
     # Copies give the arrays one compiled type, whether or not the user's are read-only.
-    return _Run(frame, adjoint, u.copy(), y.copy(), np.empty((len(u), n_states)), np.empty_like(y))
+    return _Sweep(
+        frame, adjoint, u.copy(), y.copy(), np.empty((len(u), n_states)), np.empty_like(y)
+    )
 
 
 @driver
@@ -73,8 +77,8 @@ def _multiply(
     wiring: Wiring,
     weights: Array,
     direction: Array,
-    run: _Run,
-    moved: _Run,
+    run: _Sweep,
+    moved: _Sweep,
     importance: Array,
     limit: float,
 ) -> int:
@@ -89,8 +93,8 @@ def _multiply(
         replay(wiring, run.frame.values, run.states, run.u, k)
         replay(wiring, moved.frame.values, moved.states, moved.u, k)
         _forward_with_tangent(wiring, weights, direction, run.frame, moved.frame)
-        seed(wiring, run.adjoint.values, run.y, run.seeds, k)
-        seed(wiring, moved.adjoint.values, run.y, moved.seeds, k)
+        step_back(wiring, run.adjoint.values, run.y, run.seeds, k)
+        step_back(wiring, moved.adjoint.values, run.y, moved.seeds, k)
         _backward_with_tangent(
             wiring, weights, direction, run.frame, moved.frame, run.adjoint, moved.adjoint
         )
@@ -98,7 +102,7 @@ def _multiply(
 
 
 @kernel
-def _record_and_advance(wiring: Wiring, run: _Run, importance: Array, k: int) -> None:
+def _record_and_advance(wiring: Wiring, run: _Sweep, importance: Array, k: int) -> None:
     values = run.frame.values
     for entry in range(len(wiring.successors)):
         run.states[k, entry] = values[entry]
@@ -115,25 +119,19 @@ def _forward_with_tangent(
     forward(wiring, weights, frame)
     for stage in range(len(wiring.stages)):
         first, n_units, activation, first_group, end_group = unpack(wiring.stages, stage)
+        weigh_stage(wiring, weights, stage, tangent)
         for group in range(first_group, end_group):
             slot, size, source_at, fan_in, weight_at, fixed, _ = unpack(wiring.groups, group)
-            for at in range(source_at, source_at + fan_in, LANES):
-                store(tangent.gathered, at, gather(tangent.values, wiring.sources, at))
-            matrix = wiring.constants if fixed else weights
-            for unit in range(size):
+            for unit in range(0 if fixed else size):
                 row = weight_at + unit * fan_in
-                part = weigh(matrix, row, tangent.gathered, source_at, fan_in)
-                if fixed:
-                    tangent.values[slot + unit] += part
-                else:
-                    direct = weigh(direction, row, frame.gathered, source_at, fan_in)
-                    tangent.values[slot + unit] = part + direct
+                direct = weigh(direction, row, frame.gathered, source_at, fan_in)
+                tangent.values[slot + unit] += direct
         if activation != LINEAR:
             for at in range(first, first + n_units, LANES):
                 sums, slopes = load(tangent.values, at), load(frame.slopes, at)
-                bends = curvature(activation, load(frame.values, at), slopes)
+                curvatures = curvature(activation, load(frame.values, at), slopes)
                 store(tangent.values, at, slopes * sums)
-                store(tangent.slopes, at, bends * sums)
+                store(tangent.slopes, at, curvatures * sums)
 
 
 @subroutine

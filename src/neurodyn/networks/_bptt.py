@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
-from neurodyn._native.jit import driver, kernel
-from neurodyn.networks._calls import as_measured, as_signal, as_vector, divergence
+from neurodyn._native.jit import driver
+from neurodyn._signals.shapes import as_signal
+from neurodyn.networks._lowering import NetworkLayout, Wiring
 from neurodyn.networks._network import Network
 from neurodyn.networks._passes import (
     Adjoint,
@@ -20,11 +21,10 @@ from neurodyn.networks._passes import (
     forward,
     new_adjoint,
     new_frame,
-    put,
-    retreat,
+    replay,
+    step_back,
 )
-from neurodyn.networks._simulation import run_forward
-from neurodyn.networks._wiring import Layout, Wiring
+from neurodyn.networks._simulation import as_measured, as_vector, divergence, run_forward
 
 
 class Gradient(NamedTuple):
@@ -48,7 +48,7 @@ class Tape:
     """A finished run, kept so that derivatives can be taken back through it."""
 
     def __init__(
-        self, layout: Layout, weights: Array, u: Array, start: Array, measured: Array
+        self, layout: NetworkLayout, weights: Array, u: Array, start: Array, measured: Array
     ) -> None:
         self.layout, self.weights, self.u, self.measured = layout, weights, u, measured
         kept = [*range(layout.n_states), *layout.output_slots]
@@ -129,23 +129,7 @@ def _backpropagate(
     for k in range(len(u) - 1, -1, -1):
         replay(wiring, frame.values, record, u, k)
         forward(wiring, weights, frame)
-        seed(wiring, adjoint.values, measured, seeds, k)
+        step_back(wiring, adjoint.values, measured, seeds, k)
         backward(wiring, weights, frame, adjoint)
         for column in range(kept.shape[1]):
             kept[k, column] = adjoint.values[first_kept + column]
-
-
-@kernel
-def replay(wiring: Wiring, values: Array, record: Array, u: Array, k: int) -> None:
-    """Put the state and the input of sample `k` into a frame."""
-    for entry in range(len(wiring.successors)):
-        values[entry] = record[k, entry]
-    put(values, len(wiring.successors), u, k)
-
-
-@kernel
-def seed(wiring: Wiring, adjoints: Array, measured: Array, seeds: Array, k: int) -> None:
-    """Take the adjoints back into sample `k`, and add those of its outputs."""
-    retreat(wiring, adjoints, measured[k])
-    for output in range(wiring.n_outputs):
-        adjoints[wiring.output_at + output] += seeds[k, output]

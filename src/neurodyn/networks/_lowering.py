@@ -18,8 +18,16 @@ from neurodyn._native.lanes import LANES
 from neurodyn._native.tables import table
 from neurodyn._native.vectors import padded
 from neurodyn.networks._activations import ACTIVATIONS
-from neurodyn.networks._parts import Input, Layer, Link, Measured, Part, Residual
-from neurodyn.networks._validation import evaluation_order, sizes_of
+from neurodyn.networks._description import (
+    Input,
+    Layer,
+    Link,
+    Measured,
+    Part,
+    Residual,
+    evaluation_order,
+    sizes_of,
+)
 
 
 class Stage(NamedTuple):
@@ -30,6 +38,11 @@ class Stage(NamedTuple):
     activation: int
     first_group: int
     end_group: int
+
+    @property
+    def units(self) -> slice:
+        """The slots of its units."""
+        return slice(self.slot, self.slot + self.size)
 
 
 class Group(NamedTuple):
@@ -47,12 +60,17 @@ class Group(NamedTuple):
     gradient_at: int  # in the padded gradient, which holds a vector of columns at a time
 
     @property
+    def units(self) -> slice:
+        """The slots of its units."""
+        return slice(self.slot, self.slot + self.size)
+
+    @property
     def weights(self) -> slice:
         """Where its weights lie, or its constants if it is fixed."""
         return slice(self.weight_at, self.weight_at + self.size * self.fan_in)
 
 
-class Feedback(NamedTuple):
+class FedBackSlot(NamedTuple):
     """A slot that is filled from an output and its measurement."""
 
     slot: int
@@ -74,7 +92,7 @@ class Wiring(NamedTuple):
     n_outputs: int
 
 
-class Layout:
+class NetworkLayout:
     """Where each layer, delayed value and weight of a description lies."""
 
     def __init__(self, layers: Sequence[Part], links: Sequence[Link], output: str) -> None:
@@ -90,7 +108,7 @@ class Layout:
         for layer in self.order:
             self._wire(layer, [link for link in links if link.target == layer.name])
         self.feedback = [
-            Feedback(self.slots[part.name, 0] + unit, unit, isinstance(part, Residual))
+            FedBackSlot(self.slots[part.name, 0] + unit, unit, isinstance(part, Residual))
             for part in layers
             if isinstance(part, Measured | Residual) and (part.name, 1) in self.slots
             for unit in range(self.sizes[output])
@@ -107,7 +125,7 @@ class Layout:
             table(Group, self.groups),
             np.array(self._sources, np.uint32),
             np.array(self._constants, np.float64),
-            table(Feedback, self.feedback),
+            table(FedBackSlot, self.feedback),
             np.array(successors, np.uint32),
             self.zero - self.n_states,
             self.slots[output, 0],
@@ -117,6 +135,10 @@ class Layout:
     def slots_of(self, name: str, delay: int = 0) -> range:
         """Return the slots that hold a layer's values of `delay` samples ago."""
         return range(self.slots[name, delay], self.slots[name, delay] + self.sizes[name])
+
+    def groups_of(self, stage: Stage) -> list[Group]:
+        """Return the groups of one layer."""
+        return self.groups[stage.first_group : stage.end_group]
 
     def sources_of(self, group: Group) -> list[int]:
         """Return the slots that a group reads, in the order of its weights."""

@@ -4,28 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from neurodyn._checks import Array
 from neurodyn._native.calls import address_of, call_at
-from neurodyn._native.handles import contents, handle
+from neurodyn._native.handles import handle
 from neurodyn._native.jit import array_type, kernel, type_of
-from neurodyn._native.lanes import (
-    LANES,
-    PANEL,
-    if_above,
-    lanes_at,
-    load,
-    load_some,
-    repeat,
-    short_loop,
-    store,
-    total,
-)
+from neurodyn._native.lanes import LANES, load, load_some, repeat, short_loop, store, total
 from neurodyn._native.tables import table, unpack
-from neurodyn._native.tiles import copy_rows, fill_row, new_tile
 from neurodyn._native.vectors import energy
-from neurodyn.networks._parts import Link
+from neurodyn.networks._description import Link
+from neurodyn.networks._lowering import NetworkLayout, Wiring
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
-from neurodyn.networks._poles import Filters, find_filters, stabilize
+from neurodyn.networks._poles import IirFilters, find_filters, stabilize
 from neurodyn.networks._rtrl import (
     Rows,
     copy_row,
@@ -34,18 +25,16 @@ from neurodyn.networks._rtrl import (
     new_rows,
     without_tiny,
 )
-from neurodyn.networks._rtrl_plan import Plan, planner_for
-from neurodyn.networks._tiled import forward_tile
-from neurodyn.networks._wiring import Layout, Wiring
+from neurodyn.networks._rtrl_plan import RtrlPlan, planner_for
 
 # A state this large counts as divergence even while a bounded activation hides it.
 _STATE_LIMIT = 1e100
-# Over the size of the network's values. In an unstable spell sensitivities grow without end. Tiny
-# changes of the weights could then steer the state, and the weights would never leave that spell.
+# Relative to the size of the network's values. While a network is unstable its sensitivities grow
+# without end. Tiny changes of the weights could then steer the state, and it would stay unstable.
 _SENSITIVITY_LIMIT = 1e4
 
 
-class Move(NamedTuple):
+class RowMove(NamedTuple):
     """Entries of the sensitivities that pass one place along a delay line."""
 
     to: int
@@ -55,16 +44,15 @@ class Move(NamedTuple):
     column: int
 
 
-class _Tables(NamedTuple):
-    """A running network. Rows stay in place, so that they can be saved as they lie."""
+class _RunningNetwork(NamedTuple):
+    """A running network. Its rows of sensitivities stay in place, and their entries move."""
 
     wiring: Wiring
     frame: Frame
-    plan: Plan
+    plan: RtrlPlan
     rows: Rows
     moves: Array
-    filters: Filters
-    tile: Array  # values, and then slopes
+    filters: IirFilters
 
 
 class NetworkKernel(NamedTuple):
@@ -75,8 +63,7 @@ class NetworkKernel(NamedTuple):
     advance_at: int  # zero where there is nothing to do
     constrain_at: int
     shift_at: int
-    state: Array
-    sensitivities: Array
+    places: Array  # where the sensitivities of the state that can be non-zero lie in the rows
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
         """Compute the outputs and their Jacobian, leaving the state as it is."""
@@ -86,10 +73,6 @@ class NetworkKernel(NamedTuple):
         """Compute the outputs alone."""
         call_at(self.evaluate_at, self.tables, weights, x, outputs, jacobian[:0])
         return True
-
-    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
-        """Compute the outputs for a tile of inputs, each from the present state."""
-        _compute_tile(contents(self.tables), weights, xs, outputs)
 
     def advance(self, x: Array, targets: Array, outputs: Array) -> None:
         """Make the last evaluation part of the state."""
@@ -102,37 +85,64 @@ class NetworkKernel(NamedTuple):
             call_at(self.constrain_at, self.tables, weights)
 
     def shift(self, change: Array) -> None:
-        """Move the state by its sensitivities times this change of the weights."""
+        """RowMove the state by its sensitivities times this change of the weights."""
         call_at(self.shift_at, self.tables, change)
 
-    def memory(self) -> dict[str, Array]:
-        """Return views of the state and of its sensitivities."""
-        return {"state": self.state, "sensitivities": self.sensitivities}
+    def memory(self) -> dict[str, Any]:
+        """Return views of the state and of its sensitivities to the weights.
+
+        The latter are the rows of that matrix, end to end, less the entries that the links make
+        zero. A past output, measurement or residual counts as depending on every weight.
+        """
+        network = self.tables.value
+        entries = network.rows.entries
+        return {
+            "state": network.frame.values[: len(network.wiring.successors)],
+            "sensitivities": IndexedView(entries, self.places) if len(self.places) else entries[:0],
+        }
 
 
-def start_kernel(layout: Layout, links: Sequence[Link], recurrent: bool) -> NetworkKernel:
+class IndexedView:
+    """Scattered entries of a vector, which are read and written as if they were a view of it."""
+
+    def __init__(self, vector: Array, places: Array) -> None:
+        self._vector, self._places = vector, places
+        self.shape, self.dtype = places.shape, vector.dtype
+
+    def copy(self) -> Array:
+        """Return the entries."""
+        return self._vector[self._places]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.copy(), dtype)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self._vector[self._places[index]] = values
+
+
+def start_kernel(layout: NetworkLayout, links: Sequence[Link], recurrent: bool) -> NetworkKernel:
     """Return the kernel of a network at rest."""
     planner = planner_for(layout, layout.output_slots, "weights")
     frame, rows, filters = new_frame(layout), new_rows(layout, planner), find_filters(layout, links)
     sources = rows.offsets[layout.wiring.successors]
     moves = [
-        Move(rows.offsets[slot] + start, sources[slot] + start, stop - start, slot, start)
+        RowMove(rows.offsets[slot] + start, sources[slot] + start, stop - start, slot, start)
         for slot in reversed(range(layout.n_states))
         for start, stop in planner.columns_of(layout.origins[slot])
     ]
-    parts = frame, planner.plan, rows, table(Move, moves), filters, new_tile(2 * layout.n_slots)
-    held = handle(_Tables(layout.wiring, *parts))
+    held = handle(
+        _RunningNetwork(layout.wiring, frame, planner.plan, rows, table(RowMove, moves), filters)
+    )
     tables, vector, matrix = type_of(held), array_type(float, 1), array_type(float, 2)
-    first = min((move.to for move in moves), default=0)
-    end = max((move.to + move.length for move in moves), default=0)
+    runs = planner.state_pattern()
+    places = [rows.offsets[entry] + np.arange(start, stop) for entry, start, stop in runs]
     return NetworkKernel(
         held,
         address_of(_evaluate, tables, vector, vector, vector, matrix),
         address_of(_advance, tables, vector) if layout.n_states else 0,
         address_of(_constrain, tables, vector) if len(filters.terms) else 0,
         address_of(_shift, tables, vector) if recurrent else 0,
-        frame.values[: layout.n_states],
-        rows.entries[first:end],
+        np.concatenate([np.zeros(0, np.intp), *places]),
     )
 
 
@@ -153,7 +163,9 @@ def _shift(held: Any, change: Array) -> None:
 
 
 @kernel
-def _compute(tables: _Tables, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
+def _compute(
+    tables: _RunningNetwork, weights: Array, x: Array, outputs: Array, jacobian: Array
+) -> None:
     wiring, values = tables.wiring, tables.frame.values
     for channel in range(wiring.n_inputs):
         short_loop()
@@ -170,24 +182,7 @@ def _compute(tables: _Tables, weights: Array, x: Array, outputs: Array, jacobian
 
 
 @kernel
-def _compute_tile(tables: _Tables, weights: Array, xs: Array, outputs: Array) -> None:
-    wiring, state, values = tables.wiring, tables.frame.values, tables.tile
-    n_states = len(wiring.successors)
-    for slot in range(n_states):
-        fill_row(values, slot, state[slot])
-    copy_rows(values, n_states, xs, 0, wiring.n_inputs)
-    forward_tile(wiring, weights, values, values[len(state) :])
-    for lane in range(0, PANEL, LANES):
-        squares = repeat(energy(state, n_states))
-        for slot in range(wiring.output_at, wiring.output_at + wiring.n_outputs):
-            squares += values[lanes_at(slot, lane)] * values[lanes_at(slot, lane)]
-        for output in range(wiring.n_outputs):
-            found = values[lanes_at(wiring.output_at + output, lane)]
-            outputs[lanes_at(output, lane)] = if_above(_STATE_LIMIT**2, squares, found, math.inf)
-
-
-@kernel
-def _commit(tables: _Tables, targets: Array) -> None:
+def _commit(tables: _RunningNetwork, targets: Array) -> None:
     entries = tables.rows.entries
     feed_rows_back(tables.wiring, tables.rows, targets, tables.plan.n_weight_columns)
     for move in range(len(tables.moves)):
@@ -198,7 +193,7 @@ def _commit(tables: _Tables, targets: Array) -> None:
 
 
 @kernel
-def _shift_state(tables: _Tables, change: Array) -> None:
+def _shift_state(tables: _RunningNetwork, change: Array) -> None:
     entries, squares = tables.rows.entries, repeat(0.0)
     for move in range(len(tables.moves)):
         to, _, length, slot, first = unpack(tables.moves, move)

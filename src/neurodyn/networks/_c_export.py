@@ -8,30 +8,32 @@ from string import Template
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neurodyn import __version__
 from neurodyn._checks import Array, as_choice
-from neurodyn.networks import _c_text
-from neurodyn.networks._wiring import Group, Layout
+from neurodyn.networks._lowering import Group
+from neurodyn.networks._network import Network
+from neurodyn.networks._simulation import as_vector
 
 # With the longest suffix, this stays within the 63 characters that C99 tells apart.
-LONGEST_NAME = 45
+_LONGEST_NAME = 45
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # What is left can neither end a comment nor form a trigraph or a line splice.
 _UNSAFE_IN_COMMENTS = re.compile(r"[^A-Za-z0-9 _.,:;()\[\]%+=-]")
 
 
-class Vote(NamedTuple):
+class RobustMean(NamedTuple):
     """How to join the outputs of several members, which a network gives one member after another.
 
-    A value is left out from the size `blown_up`, and gives way to the median if it is further than
-    `astray` from it. The output is then ``mean * scale + offset``.
+    A value whose size reaches `divergence_limit` is left out, and one that is further than
+    `outlier_distance` from the median gives way to it. The output is ``mean * scale + offset``.
     """
 
     n_members: int
-    astray: float
-    blown_up: float
+    outlier_distance: float
+    divergence_limit: float
     offset: Array
     scale: Array
 
@@ -39,35 +41,41 @@ class Vote(NamedTuple):
 class Deployment(NamedTuple):
     """All that a C file needs. The network sees ``(value − offset) / scale`` of each signal."""
 
-    layout: Layout
-    weights: Array
-    start: Array
+    network: Network
+    weights: ArrayLike
+    start: ArrayLike | None = None
     scaling: Sequence[Array] | None = None  # offset and scale of u, then of y
     clip: float = np.inf  # scaled inputs and measurements are limited to this size
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     sample_time: float | None = None
-    vote: Vote | None = None
+    robust_mean: RobustMean | None = None
 
     @property
     def n_outputs(self) -> int:
         """The number of outputs that the C code gives."""
-        return self.layout.wiring.n_outputs // (self.vote.n_members if self.vote else 1)
+        return self.network.n_outputs // (self.robust_mean.n_members if self.robust_mean else 1)
+
+
+def c_name(text: str) -> str:
+    """Return the prefix for C identifiers that is nearest to `text`."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    return (name if name[:1].isalpha() else f"model_{name}".rstrip("_"))[:_LONGEST_NAME]
 
 
 def c_source(deployment: Deployment, name: str, precision: str) -> str:
     """Return the text of the C file, whose identifiers begin with `name`."""
-    if not isinstance(name, str) or not _NAME.fullmatch(name) or len(name) > LONGEST_NAME:
+    if not isinstance(name, str) or not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
         raise ValueError(
-            f"name must begin with a letter and hold at most {LONGEST_NAME} letters, digits and "
+            f"name must begin with a letter and hold at most {_LONGEST_NAME} letters, digits and "
             f"underscores, but it is {name!r}."
         )
-    return _Writer(deployment, name, as_choice(precision, "precision", ["double", "float"])).text()
+    return _CWriter(deployment, name, as_choice(precision, "precision", ["double", "float"])).text()
 
 
-class _Writer:
+class _CWriter:
     def __init__(self, deployment: Deployment, name: str, real: str) -> None:
-        self.deployment, self.layout, self.real = deployment, deployment.layout, real
+        self.deployment, self.layout, self.real = deployment, deployment.network.layout, real
         layout = self.layout
         used = sorted({layout.one}.union(*(layout.slots_of(*key) for key in layout.slots)))
         # The engine pads its slots to whole vectors; a small processor has no memory for that.
@@ -88,17 +96,17 @@ class _Writer:
     def text(self) -> str:
         has_feedback = bool(self.layout.feedback)
         has_tanh = any(layer.activation == "tanh" for layer in self.layout.order)
-        measure = self._fill(_c_text.MEASURE, body=self._block(self._measure()))
+        measure = self._fill(_MEASURE, body=self._block(self._measure()))
         return self._fill(
-            _c_text.DECLARATIONS + _c_text.DEFINITIONS,
+            _DECLARATIONS + _DEFINITIONS,
             about="\n".join(f" * {_comment(line)}" for line in self._about()),
             tables="\n".join(self._tables()),
             scale="" if self.deployment.scaling is None else self._scale(),
-            tanh=self._fill(_c_text.TANH) if has_tanh else "",
-            vote=self._vote(),
+            tanh=self._fill(_TANH) if has_tanh else "",
+            robust_mean=self._robust_mean(),
             init=self._block(self._init()),
             step=self._block(self._step()),
-            measure_declaration=self._fill(_c_text.MEASURE_DECLARATION) if has_feedback else "",
+            measure_declaration=self._fill(_MEASURE_DECLARATION) if has_feedback else "",
             measure=measure if has_feedback else "",
         )
 
@@ -118,13 +126,17 @@ class _Writer:
 
     def _tables(self) -> Iterator[str]:
         layout, deployment = self.layout, self.deployment
-        matrices = [layout.matrix_of(group, deployment.weights).ravel() for group in layout.groups]
-        numbers = {"weights": np.concatenate(matrices), "start": deployment.start}
+        weights = as_vector(deployment.weights, "weights", layout.n_weights)
+        matrices = [layout.matrix_of(group, weights).ravel() for group in layout.groups]
+        start = as_vector(deployment.start, "start", layout.n_states)
+        numbers = {"weights": np.concatenate(matrices), "start": start}
         if deployment.scaling is not None:
             names = ["u_offset", "u_scale", "y_offset", "y_scale"]
             numbers.update(zip(names, deployment.scaling, strict=True))
-        if deployment.vote is not None:
-            numbers.update(y_offset=deployment.vote.offset, y_scale=deployment.vote.scale)
+        if deployment.robust_mean is not None:
+            numbers.update(
+                y_offset=deployment.robust_mean.offset, y_scale=deployment.robust_mean.scale
+            )
         for table, values in numbers.items():
             yield self._array("$real", table, self._literals(values, table))
         successors = [str(self.place[slot]) for slot in layout.wiring.successors.tolist()]
@@ -145,17 +157,21 @@ class _Writer:
 
     def _scale(self) -> str:
         if np.isinf(self.deployment.clip):
-            return self._fill(_c_text.SCALE, limited="scaled")
+            return self._fill(_SCALE, limited="scaled")
         (clip,) = self._literals(np.array([self.deployment.clip]), "clip")
         limited = f"scaled > {clip} ? {clip} : scaled < -{clip} ? -{clip} : scaled"
-        return self._fill(_c_text.SCALE, limited=limited)
+        return self._fill(_SCALE, limited=limited)
 
-    def _vote(self) -> str:
-        if (vote := self.deployment.vote) is None:
+    def _robust_mean(self) -> str:
+        if (mean := self.deployment.robust_mean) is None:
             return ""
-        astray, blown_up = self._literals(np.array([vote.astray, vote.blown_up]), "limit")
+        limits = np.array([mean.outlier_distance, mean.divergence_limit])
+        distance, limit = self._literals(limits, "limit")
         return self._fill(
-            _c_text.VOTE, n_members=str(vote.n_members), astray=astray, blown_up=blown_up
+            _ROBUST_MEAN,
+            n_members=str(mean.n_members),
+            outlier_distance=distance,
+            divergence_limit=limit,
         )
 
     def _init(self) -> Iterator[str]:
@@ -170,20 +186,20 @@ class _Writer:
         n_weights = 0
         for stage, layer in zip(layout.stages, layout.order, strict=True):
             yield f"\n/* Layer {_comment(layer.name)} */"
-            for group in layout.groups[stage.first_group : stage.end_group]:
+            for group in layout.groups_of(stage):
                 yield from self._weigh(group, n_weights)
                 n_weights += group.size * group.fan_in
             if layer.activation != "linear":
-                first, formula = place[stage.slot], _c_text.FORMULAS[layer.activation]
+                first, formula = place[stage.slot], _FORMULAS[layer.activation]
                 yield f"for (long i = {first}; i < {first + stage.size}; ++i) v[i] = {formula};"
         output = f"v[{place[layout.wiring.output_at]} + i]"
-        if self.deployment.vote is not None:
-            output = f"${{name}}_vote(&{output})"
-        if self.deployment.scaling is not None or self.deployment.vote is not None:
+        if self.deployment.robust_mean is not None:
+            output = f"${{name}}_robust_mean(&{output})"
+        if self.deployment.scaling is not None or self.deployment.robust_mean is not None:
             output += " * ${name}_y_scale[i] + ${name}_y_offset[i]"
         yield "\nfor (long i = 0; i < $n_outputs; ++i) {"
         yield f"    y[i] = {output};\n    if (!isfinite(y[i])) status = 1;\n}}"
-        yield "\n/* Move every delay line along, oldest value first. */"
+        yield "\n/* RowMove every delay line along, oldest value first. */"
         for slot, channel, is_residual in layout.feedback:
             if not is_residual:
                 yield f"v[{place[slot]}] = v[{place[layout.output_slots[channel]]}];"
@@ -221,3 +237,139 @@ class _Writer:
 
 def _comment(text: str) -> str:
     return _UNSAFE_IN_COMMENTS.sub("_", text)[:200]
+
+
+# The fixed parts of the file, as templates.
+
+_FORMULAS = {
+    "tanh": "${name}_tanh(v[i])",
+    "logistic": "1 / (1 + exp$f(-v[i]))",
+    "relu": "v[i] < 0 ? 0 : v[i]",
+    "square": "v[i] * v[i]",
+}
+
+_DECLARATIONS = """\
+/* $name: a network exported by neurodyn $version. C99, with no allocation; link with -lm.
+ *
+$about
+ *
+ * Compile this file, or include it in one of yours. For the declarations alone, define
+ * ${NAME}_DECLARATIONS_ONLY before including it.
+ */
+#ifndef ${NAME}_DECLARED
+#define ${NAME}_DECLARED
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ${NAME}_N_INPUTS $n_inputs
+#define ${NAME}_N_OUTPUTS $n_outputs
+
+/* One running copy of the network. The first $n_states values are its state. */
+typedef struct {
+    $real values[$n_values];
+} ${name}_state;
+
+/* Put the network in its start state. Call this first. */
+void ${name}_init(${name}_state *state);
+
+/* Take one sample of the inputs u and write the outputs y. Returns 0, or 1 if an output is not
+ * finite. */
+int ${name}_step(${name}_state *state, const $real *u, $real *y);
+$measure_declaration
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+"""
+
+_MEASURE_DECLARATION = """
+/* After a step, feed back the outputs that were measured for that sample. Without this call, or
+ * where a measurement is NaN, the network runs on its own outputs. */
+void ${name}_measure(${name}_state *state, const $real *measured);
+"""
+
+_DEFINITIONS = """
+#ifndef ${NAME}_DECLARATIONS_ONLY
+
+#include <math.h>
+
+$tables$scale$tanh$robust_mean
+static inline $real ${name}_dot(const $real *a, const $real *b, long n)
+{
+    $real sum = a[0] * b[0];
+    for (long j = 1; j < n; ++j) sum += a[j] * b[j];
+    return sum;
+}
+
+void ${name}_init(${name}_state *state)
+{
+    $real *const v = state->values;
+    for (long i = 0; i < $n_values; ++i) v[i] = 0;
+$init
+}
+
+int ${name}_step(${name}_state *state, const $real *u, $real *y)
+{
+    $real *const v = state->values;
+    int status = 0;
+
+$step
+    return status;
+}
+$measure
+#endif
+"""
+
+_SCALE = """
+/* Bring a signal to the network's own units. A scale of zero marks a constant channel. */
+static $real ${name}_scale($real value, $real offset, $real scale)
+{
+    const $real scaled = scale > 0 ? (value - offset) / scale : 0;
+    return $limited;
+}
+"""
+
+_TANH = """
+/* One exponential is several times quicker than the library's tanh, but loses digits near zero. */
+static inline $real ${name}_tanh($real x)
+{
+    $real decay;
+    if (32 * fabs$f(x) < 1) return tanh$f(x);
+    decay = exp$f(-2 * fabs$f(x));
+    return copysign$f((1 - decay) / (1 + decay), x);
+}
+"""
+
+_ROBUST_MEAN = """
+/* The mean of the members' values of one output, unspoilt by a minority that diverges. A value
+ * that has diverged is left out, and an outlier gives way to the median of the rest. */
+static $real ${name}_robust_mean(const $real *values)
+{
+    $real kept[$n_members], median, sum = 0;
+    int count = 0;
+    for (int member = 0; member < $n_members; ++member) {
+        const $real value = values[member * $n_outputs];
+        int place = count;
+        if (!(fabs$f(value) < $divergence_limit)) continue;
+        for (++count; place > 0 && kept[place - 1] > value; --place)
+            kept[place] = kept[place - 1];
+        kept[place] = value;
+    }
+    if (2 * count <= $n_members) return ($real)NAN;
+    median = (kept[(count - 1) / 2] + kept[count / 2]) / 2;
+    for (int i = 0; i < count; ++i)
+        sum += fabs$f(kept[i] - median) > $outlier_distance ? median : kept[i];
+    return sum / ($real)count;
+}
+"""
+
+_MEASURE = """
+void ${name}_measure(${name}_state *state, const $real *measured)
+{
+    $real *const v = state->values;
+$body
+}
+"""

@@ -1,0 +1,1 @@
+"""Exact second derivatives of a `Loss`: products, and full matrices by two methods."""
