@@ -17,6 +17,7 @@ from neurodyn._linalg.matrices import (
     norm,
     product,
 )
+from neurodyn._linalg.spectra import Spectrum, extremes, new_spectrum
 from neurodyn._native.jit import generic, kernel, subroutine
 from neurodyn.tracking._families.doubling import (
     Doubling,
@@ -27,7 +28,6 @@ from neurodyn.tracking._families.doubling import (
 )
 from neurodyn.tracking._loop.equation import DECLINED, FINAL, Sample, residual
 from neurodyn.tracking._loop.kronecker import Sides, mirrored_matrix, new_sides
-from neurodyn.tracking._loop.spectra import Spectrum, extremes, new_spectrum
 
 ASYMMETRY = 1e-12
 _MARGIN = 1e-14  # a pole this near to the stability boundary may lie on it

@@ -27,6 +27,7 @@ from neurodyn._linalg.matrices import (
     norm,
     reciprocal,
 )
+from neurodyn._linalg.spectra import SingularValues, decompose, new_singular_values
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import kernel
 from neurodyn.tracking import _samples as samples
@@ -39,7 +40,6 @@ from neurodyn.tracking._loop.equation import (
     call_driver,
 )
 from neurodyn.tracking._loop.renewal import inverse_cost
-from neurodyn.tracking._loop.spectra import SingularValues, decompose, new_singular_values
 from neurodyn.tracking._report import RankReport
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker

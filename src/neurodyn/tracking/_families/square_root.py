@@ -19,6 +19,13 @@ from neurodyn._linalg.inverse import (
     typical_eigenvalue,
 )
 from neurodyn._linalg.matrices import add, add_identity, add_product, assign, norm, product
+from neurodyn._linalg.spectra import (
+    Spectrum,
+    balance,
+    balance_in_place,
+    extremes,
+    new_spectrum,
+)
 from neurodyn._native.jit import kernel
 from neurodyn.equations import Operator
 from neurodyn.errors import SingularEquationError
@@ -26,13 +33,6 @@ from neurodyn.tracking._loop.equation import DECLINED, TENTATIVE, Equation, Samp
 from neurodyn.tracking._loop.kronecker import Sides, dense_order, new_sides, sylvester_matrix
 from neurodyn.tracking._loop.linearization import TwoSidedMap
 from neurodyn.tracking._loop.renewal import inverse_cost, product_cost, schur_cost
-from neurodyn.tracking._loop.spectra import (
-    Spectrum,
-    balance,
-    balance_in_place,
-    extremes,
-    new_spectrum,
-)
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker
 

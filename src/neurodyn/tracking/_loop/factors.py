@@ -7,12 +7,12 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._linalg.inverse import inverse_of
+from neurodyn._linalg.spectra import eigenvectors
 from neurodyn._native.calls import Callback
 from neurodyn._threads import both
 from neurodyn.equations import Factorization
 from neurodyn.tracking._loop.corrector import IN_PYTHON, MODAL, NEGLIGIBLE, Corrector
 from neurodyn.tracking._loop.linearization import Side, TwoSidedMap
-from neurodyn.tracking._loop.spectra import eigenvectors
 
 # Eigenvectors fail on defective and highly non-normal matrices; Schur factors never do.
 SINGLE_MODES, DOUBLE_MODES, SCHUR = range(3)

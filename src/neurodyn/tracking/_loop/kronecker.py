@@ -7,10 +7,10 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._linalg.inverse import Pivoting, invert
 from neurodyn._linalg.matrices import add, assign, norm, product, reciprocal
+from neurodyn._linalg.spectra import balance_in_place
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import magnitude
-from neurodyn.tracking._loop.spectra import balance_in_place
 
 _MOST_UNKNOWNS = 64
 _IDENTITY, _BALANCED, _SPARE = range(3)

@@ -7,9 +7,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._linalg.inverse import inverse_of
+from neurodyn._linalg.spectra import balance
 from neurodyn.equations import Operator
 from neurodyn.tracking._loop.kronecker import mixing
-from neurodyn.tracking._loop.spectra import balance
 
 
 class Side:
