@@ -27,7 +27,7 @@ def time_between(law, low, high):
 
 
 @every_law
-def test_settling_time_is_the_integral_of_the_slowness(law):
+def test_settling_time_is_the_integral_of_the_time_constant(law):
     for low, high in [(1e-6, 3.0), (1e-12, 1e-9), (0.2, 0.9), (50.0, 400.0)]:
         expected = time_between(law, low, high) / 2.5
         assert law.settling_time(high, 2.5, low) == pytest.approx(expected, rel=1e-12, abs=0)

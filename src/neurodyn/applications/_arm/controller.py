@@ -108,7 +108,7 @@ class ArmController:
         search = Search(self._task.code, tip, new_allocation(n), weights, units, *np.zeros((3, n)))
         self._law = law.Law(
             search,
-            self._activation.clock,
+            self._activation.flow_table,
             rows=np.array(self._task.rows),
             limits=np.array([arm.q_min, arm.q_max, arm.speed_max]),
             posture=self._settings["posture"],

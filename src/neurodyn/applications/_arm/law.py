@@ -24,7 +24,7 @@ from neurodyn.applications._arm.reaching import (
     start_from,
 )
 from neurodyn.applications._arm.tasks import frame_of_target, is_target
-from neurodyn.zeroing import Clock, flow_size
+from neurodyn.zeroing import FlowTable, flow_size
 
 
 class Limit(enum.IntEnum):
@@ -55,7 +55,7 @@ class Law(NamedTuple):
     """The settings and the state of a controller."""
 
     search: Search
-    clock: Clock
+    flow_table: FlowTable
     rows: Array  # of the twist that the task controls
     limits: Array  # (3, n) least position, greatest position, greatest speed
     posture: Array  # (n,) NaN for a joint with no preferred position
@@ -148,8 +148,8 @@ def _set_bounds(law: Law, h: float) -> None:
 def _due(law: Law, frame: Frame, aim: Frame, h: float) -> Frame:
     shift, turn = difference(frame, frame_of_target(law.search.task, law.target))
     elapsed = law.progress[0]["gain"] * h
-    distance = flow_size(law.clock, length(shift), elapsed)
-    return displaced(aim, shift, distance, turn, flow_size(law.clock, length(turn), elapsed))
+    distance = flow_size(law.flow_table, length(shift), elapsed)
+    return displaced(aim, shift, distance, turn, flow_size(law.flow_table, length(turn), elapsed))
 
 
 @subroutine

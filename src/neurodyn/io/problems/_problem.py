@@ -13,8 +13,7 @@ import numpy as np
 from neurodyn import io, tracking
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.io.problems._definitions import Definitions
-from neurodyn.io.problems._expressions import Expression
+from neurodyn.io.problems._expressions import Definitions, Expression
 from neurodyn.io.problems._families import FAMILIES, choose_family
 from neurodyn.io.problems._track import Track
 from neurodyn.zeroing import matched_gain
@@ -118,7 +117,7 @@ class Problem:
         tracker, stop = tracker or self.tracker(), len(self.times)
         start = 0 if tracker.time is None else int(self.times.searchsorted(tracker.time, "right"))
         if start == stop:
-            raise ValueError(f"The tracker is at t = {tracker.time:g}, and no sample is later.")
+            raise ValueError(f"The tracker is at t = {tracker.time:.15g}, and no sample is later.")
         self._check_memory(stop - start)
         # A resumed glide began before these samples.
         glide = tracker.time is not None and tracker.__getstate__()["glide"]

@@ -13,8 +13,7 @@ import numpy as np
 from neurodyn import io
 from neurodyn._checks import Array, as_count, as_real
 from neurodyn._memory import check_fits
-from neurodyn.io.problems._definitions import Definitions
-from neurodyn.io.problems._expressions import Expression, suggestion
+from neurodyn.io.problems._expressions import Definitions, Expression, suggestion
 from neurodyn.io.problems._problem import Problem
 
 _EXAMPLES = Path(__file__).parent / "examples"

@@ -5,11 +5,10 @@ behaves, state a `SylvesterProblem` and hand it to one of the functions here.
 """
 
 from neurodyn.tracking.simulation._baselines import gradient_network, solve_then_extrapolate
-from neurodyn.tracking.simulation._multistep import discrete
-from neurodyn.tracking.simulation._network import compare, continuous, right_hand_side
+from neurodyn.tracking.simulation._continuous import compare, continuous, right_hand_side
+from neurodyn.tracking.simulation._discrete import SCHEMES, Scheme, discrete
 from neurodyn.tracking.simulation._problem import SylvesterProblem
 from neurodyn.tracking.simulation._result import Simulation
-from neurodyn.tracking.simulation._schemes import SCHEMES, Scheme
 from neurodyn.zeroing import Noise, PowerGain, TerminalGain
 
 __all__ = [

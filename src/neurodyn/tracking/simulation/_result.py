@@ -8,7 +8,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
-from neurodyn.tracking.simulation._samples import Samples
+from neurodyn.tracking.simulation._problem import Samples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,13 +68,14 @@ class Simulation:
 
     def __repr__(self) -> str:
         return (
-            f"<Simulation of a {self.X.shape[1]} x {self.X.shape[2]} X from t = {self.times[0]:g} "
-            f"to {self.times[-1]:g}; final error {self.error[-1]:.3g}>"
+            f"<Simulation of a {self.X.shape[1]} x {self.X.shape[2]} X from "
+            f"t = {self.times[0]:.15g} to {self.times[-1]:.15g}; final error {self.error[-1]:.3g}>"
         )
 
 
 def divergence(times: Array, k: int) -> DivergenceError:
     """Return the error for a network that has run away at sample `k`."""
     return DivergenceError(
-        f"The network diverged at t = {times[k]:g}. Lower the gains, or shorten the step.", step=k
+        f"The network diverged at t = {times[k]:.15g}. Lower the gains, or shorten the step.",
+        step=k,
     )

@@ -1,22 +1,16 @@
 """Activations F for the zeroing law ``de/dt = -gain * F(e)``, each with its exact flow."""
 
-from neurodyn.zeroing.activations._base import Activation
-from neurodyn.zeroing.activations._catalogue import (
-    BY_NAME,
-    as_activation,
-)
+from neurodyn.zeroing.activations._base import Activation, Custom
+from neurodyn.zeroing.activations._catalogue import BY_NAME, as_activation
 from neurodyn.zeroing.activations._catalogue import COMPARED as COMPARED
 from neurodyn.zeroing.activations._catalogue import ActivationLike as ActivationLike
 from neurodyn.zeroing.activations._catalogue import by_label as by_label
 from neurodyn.zeroing.activations._catalogue import label as label
-from neurodyn.zeroing.activations._custom import Custom
-from neurodyn.zeroing.activations._exponential import (
+from neurodyn.zeroing.activations._published import (
     BipolarSigmoid,
     Linear,
     PiecewisePowerSigmoid,
     PowerSigmoid,
-)
-from neurodyn.zeroing.activations._finite_time import (
     PredefinedExponential,
     PredefinedPower,
     SignBiPower,

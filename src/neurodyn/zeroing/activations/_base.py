@@ -4,14 +4,19 @@ import abc
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite, as_numbers, as_real
-from neurodyn.zeroing._clock import Clock, build_clock
-from neurodyn.zeroing._flow import Trajectory
+from neurodyn.zeroing._flow_table import FlowTable, Trajectory, build_flow_table
+
+# Logarithms of the residuals at which a function is examined; offset to miss a corner at 1.
+_PROBES = np.arange(-400, 400) / 2 + 0.123
+_CORE = np.abs(_PROBES) < 4
+_NOISE = 1e-9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +74,7 @@ class Activation(abc.ABC):
 
         This is `flow` for a start that is used again and again.
         """
-        return Trajectory(self.clock, as_finite(start, "start"))
+        return Trajectory(self.flow_table, as_finite(start, "start"))
 
     def settling_time(self, e0: ArrayLike, gain: float = 1.0, tolerance: float = 0.0) -> Any:
         """Return the exact time that each residual in `e0` takes to shrink to `tolerance`.
@@ -87,8 +92,8 @@ class Activation(abc.ABC):
         sizes = as_sizes(e0)
         gain = as_real(gain, "gain", above=0)
         tolerance = as_real(tolerance, "tolerance", at_least=0)
-        readings = self.clock.read(np.append(sizes, tolerance))
-        starts, end = readings[:, :-1], readings[:, -1:]
+        tabulated = self.flow_table.times_at(np.append(sizes, tolerance))
+        starts, end = tabulated[:, :-1], tabulated[:, -1:]
         origins = np.maximum(np.abs(starts), np.abs(end)).argmin(axis=0)
         times = np.choose(origins if tolerance else 0 * origins, starts - end).reshape(sizes.shape)
         endless = (tolerance == 0 and not self.finite_time) | (
@@ -117,7 +122,7 @@ class Activation(abc.ABC):
             raise ValueError(f"No gain makes {self} settle by a deadline; give {remedy}.")
         return time / deadline
 
-    def _slowness(self, u: Array) -> Array:
+    def _time_constant(self, u: Array) -> Array:
         """Return ``e / F(e)`` at ``e = exp(u)``, also where e itself would overflow."""
         inner = np.clip(u, *self._reach)
         e = np.exp(inner)
@@ -130,13 +135,13 @@ class Activation(abc.ABC):
         return -200.0, 200.0
 
     @property
-    def clock(self) -> Clock:
+    def flow_table(self) -> FlowTable:
         """The table through which compiled code uses this law; one type serves every law."""
-        return _shared_clock(self)
+        return _shared_flow_table(self)
 
-    def _build_clock(self) -> Clock:
-        return build_clock(
-            self._slowness, reaches_zero=self.finite_time, leaves_infinity=self.orders[1] > 1
+    def _build_flow_table(self) -> FlowTable:
+        return build_flow_table(
+            self._time_constant, reaches_zero=self.finite_time, leaves_infinity=self.orders[1] > 1
         )
 
     def _check(self, name: str, **bounds: float) -> None:
@@ -145,8 +150,8 @@ class Activation(abc.ABC):
 
 
 @functools.lru_cache(maxsize=32)
-def _shared_clock(activation: Activation) -> Clock:
-    return activation._build_clock()
+def _shared_flow_table(activation: Activation) -> FlowTable:
+    return activation._build_flow_table()
 
 
 def as_sizes(e0: ArrayLike) -> Array:
@@ -155,3 +160,95 @@ def as_sizes(e0: ArrayLike) -> Array:
     if np.isnan(sizes).any():
         raise ValueError("e0 holds NaN; it must be a residual, or inf for the worst start.")
     return sizes
+
+
+@dataclasses.dataclass(frozen=True)
+class Custom(Activation):
+    """Any odd, increasing function, with the same exact flow and settling time as the others.
+
+    Corners and saturation are fine. Where the formula stops being accurate, as ``1 - exp(-e)``
+    does near zero, it is continued as a power of e.
+
+    Parameters
+    ----------
+    function : callable
+        Takes a real array, or one real number at a time.
+
+    Examples
+    --------
+    >>> round(Custom(np.cbrt).settling_time(8.0), 10)
+    6.0
+    """
+
+    function: Callable[[Any], Any]
+
+    name = "custom"
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"function must be callable, not {self.function!r}.")
+        e = np.exp(_PROBES[_CORE])
+        values = self.rate(e)
+        if not np.all(values > 0):
+            where = e[np.argmin(values > 0)]
+            raise ValueError(f"activation must be positive above 0, but is not at {where:.3g}.")
+        if not (
+            np.allclose(self.rate(-e), -values, rtol=1e-6, atol=0) and self.rate(0 * e)[0] == 0
+        ):
+            raise ValueError("activation must be odd: F(-e) = -F(e), and F(0) = 0.")
+        probes, logs = self._survey
+        if (falls := np.diff(logs) < -1e-6).any():
+            where = math.exp(probes[falls.argmax()])
+            raise ValueError(f"activation must be increasing, but it falls after {where:.3g}.")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"function": self.function}
+
+    def rate(self, magnitude: Array) -> Array:
+        """Return F at residuals that are real and not negative."""
+        with np.errstate(all="ignore"):
+            try:
+                values = np.asarray(self.function(magnitude.copy()), np.float64)
+                if values.shape == magnitude.shape:
+                    return values
+            except (TypeError, ValueError):  # written for one number at a time
+                pass
+            return np.vectorize(self._one_value, otypes=[np.float64])(magnitude)
+
+    def _one_value(self, e: float) -> float:
+        try:
+            return self.function(e)
+        except OverflowError:
+            return math.inf
+
+    @functools.cached_property
+    def _survey(self) -> tuple[Array, Array]:
+        """The stretch of probes around e = 1 on which the formula is accurate, and log F there."""
+        with np.errstate(all="ignore"):
+            logs = np.log(self.rate(np.exp(_PROBES[:, None] + 1e-6 * np.arange(6))))
+            smooth = np.abs(np.diff(logs, 2)).max(axis=1) < _NOISE
+        smooth |= _CORE & np.isfinite(logs[:, 0])
+        middle = len(_PROBES) // 2
+        first = middle - np.logical_and.accumulate(smooth[middle - 1 :: -1]).sum()
+        last = middle + np.logical_and.accumulate(smooth[middle:]).sum()
+        if last - first < 2:
+            raise ValueError("activation must be finite near 1.")
+        return _PROBES[first:last], logs[first:last, 0]
+
+    @property
+    def orders(self) -> tuple[float, float]:
+        """The powers of e that F resembles near zero and towards infinity."""
+        probes, logs = self._survey
+        slopes = np.diff(logs) / np.diff(probes)
+        slopes[np.abs(slopes - 1) < 1e-5] = 1.0
+        return float(slopes[0]), float(slopes[-1])
+
+    @property
+    def _reach(self) -> tuple[float, float]:
+        probes, _ = self._survey
+        return probes[0], probes[-1]
+
+    @functools.cached_property
+    def flow_table(self) -> FlowTable:
+        """A table for this instance alone: the function may read variables that change later."""
+        return self._build_flow_table()

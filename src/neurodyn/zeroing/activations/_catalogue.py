@@ -5,22 +5,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from neurodyn._checks import as_choice
-from neurodyn.zeroing.activations import _exponential as exponential
-from neurodyn.zeroing.activations import _finite_time as finite_time
-from neurodyn.zeroing.activations._base import Activation
-from neurodyn.zeroing.activations._custom import Custom
+from neurodyn.zeroing.activations import _published as published
+from neurodyn.zeroing.activations._base import Activation, Custom
 
 _KINDS: list[type[Activation]] = [
-    exponential.Linear,
-    exponential.BipolarSigmoid,
-    exponential.PowerSigmoid,
-    exponential.PiecewisePowerSigmoid,
-    finite_time.SignPower,
-    finite_time.SignBiPower,
-    finite_time.SignBiPowerLinear,
-    finite_time.Tunable,
-    finite_time.PredefinedPower,
-    finite_time.PredefinedExponential,
+    published.Linear,
+    published.BipolarSigmoid,
+    published.PowerSigmoid,
+    published.PiecewisePowerSigmoid,
+    published.SignPower,
+    published.SignBiPower,
+    published.SignBiPowerLinear,
+    published.Tunable,
+    published.PredefinedPower,
+    published.PredefinedExponential,
 ]
 BY_NAME = {kind.name: kind for kind in _KINDS}
 _ABBREVIATIONS = {"sbp": "sign_bi_power", "sbp_linear": "sign_bi_power_linear"}

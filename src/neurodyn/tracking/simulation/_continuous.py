@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite
 from neurodyn.equations import solve_sylvester
-from neurodyn.tracking.simulation._problem import SylvesterProblem
+from neurodyn.tracking.simulation._problem import Samples, SylvesterProblem
 from neurodyn.tracking.simulation._result import Simulation, divergence
-from neurodyn.tracking.simulation._samples import Samples
 from neurodyn.zeroing import (
     Activation,
     ConstantGain,

@@ -1,4 +1,4 @@
-"""The residual under noise or integral action, where no exact flow exists.
+"""Noise, and the residual under noise or integral action, where no exact flow exists.
 
 Each entry obeys ``de/dt = v - gain F(y) - k1 ∫y - k2 ∫∫y``, with ``y = e + measurement error``.
 It is integrated by extrapolated implicit Euler steps with error control. Being implicit, they
@@ -6,20 +6,23 @@ neither chatter nor stall where a finite-time F is infinitely steep, and no gain
 Where noise hides its error, a cheaper explicit step is taken instead.
 """
 
+import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_real
+from neurodyn._checks import Array, as_count, as_finite, as_real
 from neurodyn._native.jit import compiled, kernel, subroutine, type_of
-from neurodyn.zeroing._clock import Clock
 from neurodyn.zeroing._effort import noise_scale
-from neurodyn.zeroing._flow import implicit_share, secant_slope
+from neurodyn.zeroing._flow_table import FlowTable, implicit_share, secant_slope
 from neurodyn.zeroing._gains import GainLaw
-from neurodyn.zeroing._noise import Noise
 from neurodyn.zeroing.activations import Activation
+
+_STREAMS = ("white", "bridge", "measurement", "A", "B", "C")
 
 Integral = float | tuple[float, float]
 
@@ -30,8 +33,96 @@ _GRADING = 1.1
 _HIGHEST_GAIN = 1e100
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Noise:
+    """What disturbs the law: ``dE = (bias - gain F(E + measurement)) dt + white dW``.
+
+    Every entry has noise of its own, which is complex if the problem is. One seed gives every
+    activation and every scheme the same noise, so that they can be compared run for run.
+
+    Parameters
+    ----------
+    white : float
+        Strength of white noise: a step h adds a standard deviation of ``white * sqrt(h)``.
+    bias : array_like or callable
+        A number or a matrix, or a function of the time since the start that returns one.
+    measurement : float
+        Standard deviation of the error in the measured residual, drawn afresh at each sample.
+    coefficients : float
+        Standard deviation of the error in each entry of each sample of A, B and C.
+    seed : int
+
+    Examples
+    --------
+    >>> Noise(white=0.1, bias=lambda t: 0.5 * t, seed=3).disturbs_law
+    True
+    """
+
+    white: float = 0.0
+    bias: ArrayLike | Callable[[float], ArrayLike] = 0.0
+    measurement: float = 0.0
+    coefficients: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("white", "measurement", "coefficients"):
+            as_real(getattr(self, name), name, at_least=0)
+        as_count(self.seed, "seed", at_least=0)
+        if not callable(self.bias):
+            as_finite(self.bias, "bias")
+
+    @property
+    def disturbs_law(self) -> bool:
+        """Whether the residual that the network sees leaves its exact flow."""
+        return bool(self.white or self.measurement or callable(self.bias) or np.any(self.bias))
+
+    def normal(self, stream: str, like: Array) -> Callable[..., Array]:
+        """Return a function that draws unit noise in the given leading shape, times `like`'s."""
+        generator = np.random.default_rng([self.seed, _STREAMS.index(stream)])
+
+        def draw(*leading: int) -> Array:
+            if like.dtype.kind != "c":
+                return generator.standard_normal((*leading, *like.shape))
+            pairs = generator.standard_normal((*leading, *like.shape, 2))
+            return pairs.view(np.complex128)[..., 0] / np.sqrt(2)
+
+        return draw
+
+    def biases(self, elapsed: Array, like: Array) -> Array:
+        """Return the bias on a residual such as `like`, at each of these times since the start."""
+        values = [self.bias(t) for t in elapsed.tolist()] if callable(self.bias) else [self.bias]
+        stacked = as_finite(values, "bias", real=like.dtype.kind != "c")  # type: ignore[arg-type]
+        if stacked.ndim == 1:
+            stacked = stacked[:, None, None]
+        elif stacked.shape[1:] != like.shape:
+            raise ValueError(
+                f"bias has shape {stacked.shape[1:]}; it must be a number, or {like.shape}."
+            )
+        return np.broadcast_to(stacked, (len(elapsed), *like.shape))
+
+    def forces(self, elapsed: Array, like: Array) -> Array:
+        """Return the mean of the white noise over each step between these times."""
+        steps = np.diff(elapsed)[:, None, None]
+        if not self.white:
+            return np.zeros((len(steps), *like.shape), like.dtype)
+        return self.white / np.sqrt(steps) * self.normal("white", like)(len(steps))
+
+    def misreadings(self, n_steps: int, like: Array) -> Array:
+        """Return the error in the measured residual during each step."""
+        if not self.measurement:
+            return np.zeros((n_steps, *like.shape), like.dtype)
+        return self.measurement * self.normal("measurement", like)(n_steps)
+
+
+def as_noise(noise: Noise | None) -> Noise:
+    """Return the noise that an optional argument stands for."""
+    if not isinstance(noise, Noise | None):
+        raise TypeError(f"noise must be a Noise, such as Noise(white=0.1), not {noise!r}.")
+    return noise or Noise()
+
+
 class _Law(NamedTuple):
-    clock: Clock
+    flow_table: FlowTable
     k1: float
     k2: float
     slack: float  # the absolute error allowed in one step
@@ -75,7 +166,7 @@ def disturbed_residuals(
     forces, misreadings = noise.forces(elapsed, start), noise.misreadings(len(lengths), start)
     shares = _substep_shares(law, noise.white, gains, lengths)
     slack = _slack(law, noise, gains, lengths * shares[-1], np.abs(start).max())
-    settings = _Law(law.clock, k1, k2, slack, bool(noise.white or noise.measurement))
+    settings = _Law(law.flow_table, k1, k2, slack, bool(noise.white or noise.measurement))
     states = np.zeros((start.size, 3), start.dtype)
     states[:, 0] = start.ravel()
     trials, table = np.full(start.size, lengths[0]), np.empty((_MAX_ORDER, 3), start.dtype)
@@ -129,10 +220,10 @@ def _heun_step(law: _Law, steps: _Steps, k: int, j: int, states: Array) -> bool:
     """Take the whole of step k explicitly, unless that would be too inexact."""
     h, gain = steps.lengths[k], steps.gains[k]
     y, once, twice = states[j, 0] + steps.misreadings[k, j], states[j, 1], states[j, 2]
-    pull = gain * secant_slope(law.clock, abs(y)) * y + law.k1 * once + law.k2 * twice
+    pull = gain * secant_slope(law.flow_table, abs(y)) * y + law.k1 * once + law.k2 * twice
     force = steps.forces[k, j] + h / 2 * steps.ramps[k, j]
     ahead = y + h * (force - pull)
-    later = gain * secant_slope(law.clock, abs(ahead)) * ahead
+    later = gain * secant_slope(law.flow_table, abs(ahead)) * ahead
     later += law.k1 * (once + h * y) + law.k2 * (twice + h * once)
     correction = h / 2 * (pull - later)
     if not abs(correction) + h * h * (law.k1 + h * law.k2) * abs(ahead - y) < law.slack:
@@ -153,7 +244,7 @@ def _euler_steps(
     for i in range(count):
         force = steps.forces[k, j] + steps.ramps[k, j] * (begin + (i + 1) * h)
         y = (y + h * (force - law.k1 * once - law.k2 * (twice + h * once))) / damping
-        y *= implicit_share(law.clock, abs(y), h * steps.gains[k] / damping)
+        y *= implicit_share(law.flow_table, abs(y), h * steps.gains[k] / damping)
         once += h * y
         twice += h * once
     return y - steps.misreadings[k, j], once, twice
