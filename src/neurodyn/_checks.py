@@ -18,7 +18,7 @@ def as_numbers(value: ArrayLike, name: str, *, real: bool = False) -> Array:
     """Return `value` as float64 or complex128, copying only to convert.
 
     Conversion comes before any arithmetic, because narrow integers wrap around. Sparse matrices
-    become dense, and masked entries become NaN.
+    become dense, and masked entries and pandas' NA become NaN.
     """
     if type(value) is np.ndarray and value.dtype is FLOAT64:
         return value
@@ -45,6 +45,10 @@ def _unmasked(value: Any) -> Any:
         return list(map(_unmasked, value)) if may_hide else value
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biufcO":
         return np.where(np.ma.getmaskarray(value), np.nan, value.data)
+    if hasattr(value, "iloc"):  # pandas, whose nullable columns mark gaps with NA
+        kinds = [value.dtype] if value.ndim == 1 else list(value.dtypes)
+        if all(each.kind in "biuf" for each in kinds):
+            return value.to_numpy(dtype=float, na_value=np.nan)
     return value
 
 

@@ -1,12 +1,10 @@
 """Signals as users give them, as arrays with a sample in each row and a channel in each column."""
 
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite
-from neurodyn._signals.labels import is_labelled
 
 
 def as_signal(
@@ -25,7 +23,7 @@ def as_signal(
     >>> as_signal([1, 2], "u").shape
     (2, 1)
     """
-    array = _as_values(values, name, real=True)
+    array = as_numbers(values, name, real=True)
     rows = as_rows(array, name, width, length)
     check_finite(array, name, allow_nan=allow_nan)
     return np.ascontiguousarray(rows)
@@ -35,7 +33,7 @@ def as_sample(
     value: ArrayLike, name: str, width: int | None = None, *, allow_nan: bool = False
 ) -> Array:
     """Like `as_signal`, for one sample, which comes back as a vector."""
-    array = _as_values(value, name, real=True)
+    array = as_numbers(value, name, real=True)
     row = as_row(array, name, width)
     check_finite(array, name, allow_nan=allow_nan)
     return np.ascontiguousarray(row)
@@ -50,7 +48,7 @@ def as_rows(
     real: bool = True,
 ) -> Array:
     """Check only the shape of a signal, for a caller whose compiled loop checks the values."""
-    rows = array = _as_values(values, name, real=real)
+    rows = array = as_numbers(values, name, real=real)
     if array.ndim == 1 and (width in (None, 1) or len(array) == 0):
         rows = array.reshape(len(array), 1 if width is None else width)
     has_width = rows.ndim == 2 and (rows.shape[1] > 0 if width is None else rows.shape[1] == width)
@@ -68,22 +66,10 @@ def as_rows(
 
 def as_row(value: ArrayLike, name: str, width: int | None = None, *, real: bool = True) -> Array:
     """Like `as_rows`, for one sample, which comes back as a vector."""
-    array = _as_values(value, name, real=real)
+    array = as_numbers(value, name, real=real)
     if array.ndim <= 1 and width in (None, array.size):
         return array.reshape(array.size)
     wanted = {None: "a number or a vector", 1: "one number"}.get(
         width, f"a vector of {width} numbers"
     )
     raise ValueError(f"{name} has shape {array.shape}, but must be {wanted}.")
-
-
-def _as_values(values: Any, name: str, *, real: bool) -> Array:
-    """Do `as_numbers`, with NaN for the gaps that nullable columns and masked rows mark."""
-    if isinstance(values, list | tuple):
-        if any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))):
-            values = [as_numbers(row, name) for row in values]
-    elif is_labelled(values):
-        dtypes = [values.dtype] if values.ndim == 1 else list(values.dtypes)
-        if all(each.kind in "biuf" for each in dtypes):
-            values = values.to_numpy(dtype=float, na_value=np.nan)
-    return as_numbers(values, name, real=real)
