@@ -24,7 +24,7 @@ def stacked(model):
     """Return the matrices of all members, and their states at rest."""
     systems = [each.system for each in model.members]
     matrices = tuple(np.array([getattr(each, name) for each in systems]) for name in "MWV")
-    return matrices, np.array([each.rest for each in model.members])
+    return matrices, np.array([each.rest_state for each in model.members])
 
 
 def step(matrices, z, u, xp=jnp):

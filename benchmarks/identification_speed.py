@@ -25,7 +25,6 @@ from benchmarks.harness import (
     python_cost,
 )
 from neurodyn.identification import train
-from neurodyn.identification._observer import DISTURBANCE_POLES
 from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.io import export_c
 
@@ -53,7 +52,7 @@ def model_of(plant, members):
 
 
 def standardised(model, u, y):
-    return model.wiring.inputs.standardise(u), model.wiring.outputs.standardise(y)
+    return model.preprocessing.inputs.standardise(u), model.preprocessing.outputs.standardise(y)
 
 
 def cases():
@@ -70,7 +69,7 @@ def cases():
 def simulation(title, model, u, y):
     (matrices, z), (inputs, outputs) = (
         peers.stacked(model),
-        (model.wiring.inputs, model.wiring.outputs),
+        (model.preprocessing.inputs, model.preprocessing.outputs),
     )
 
     def by(simulate):
@@ -100,12 +99,13 @@ def simulations():
 
 
 def prediction(title, model, u, y, horizon):
-    (matrices, z), gains = peers.stacked(model), np.array([each.gain for each in model.members])
-    observer = matrices, gains, np.array(DISTURBANCE_POLES), z
+    matrices, z = peers.stacked(model)
+    gains = np.array([each.observer_gain for each in model.members])
+    observer = matrices, gains, model.members[0].disturbance_poles, z
 
     def rival():
         found = peers.jax_predict(*observer, *standardised(model, u, y), horizon=horizon)
-        return model.wiring.outputs.restore(np.asarray(found))
+        return model.preprocessing.outputs.restore(np.asarray(found))
 
     ours = functools.partial(model.predict, u, y, horizon)
     assert_allclose(rival(), ours()[horizon - 1 :], atol=1e-8)
@@ -121,7 +121,7 @@ def predictions():
 def linearization(plant, members):
     model = model_of(plant, members)
     (matrices, z), u = peers.stacked(model), np.full(len(model.input_names), 0.3)
-    level = model.wiring.inputs.standardise(u)
+    level = model.preprocessing.inputs.standardise(u)
     system = control.nlsys(
         lambda _t, x, u, _p: peers.step(matrices, x.reshape(z.shape), u, np)[0].ravel(),
         lambda _t, x, u, _p: peers.step(matrices, x.reshape(z.shape), u, np)[1].mean(axis=0),
@@ -220,10 +220,10 @@ def c_steps(folder):
         dense.write_text(peers.dense_c(*peers.stacked(model)))
         found, expected = np.empty((2, *y.shape))
         ours, memory = c_runner(exported, u, found)
-        rival, _ = c_runner(dense, model.wiring.inputs.standardise(u), expected)
+        rival, _ = c_runner(dense, model.preprocessing.inputs.standardise(u), expected)
         title = "{} plant, {} members".format(*case)
         row = compare(title, ours, {"plain C loops": rival}, samples=len(u))
-        assert_allclose(found, model.wiring.outputs.restore(expected), atol=1e-9)
+        assert_allclose(found, model.preprocessing.outputs.restore(expected), atol=1e-9)
         yield row._replace(memory=memory)
 
 

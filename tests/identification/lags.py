@@ -3,7 +3,7 @@
 import numpy as np
 
 from neurodyn.identification import FittedModel
-from neurodyn.identification._data.preprocessing import Channels, Wiring
+from neurodyn.identification._data.preprocessing import Channels, Preprocessing
 from neurodyn.identification._report import Report
 from neurodyn.identification._runtime.member import Member
 from neurodyn.identification._structures.state_space import StateSpace
@@ -12,7 +12,7 @@ from neurodyn.identification._structures.state_space import StateSpace
 def lag(pole, n_outputs=1):
     M = np.array([[pole, 0.5, 0.0], *([1.0 + k, 0.0, 0.0] for k in range(n_outputs))])
     gain = np.zeros((1 + 3 * n_outputs, n_outputs))
-    return Member(StateSpace.linear(M, 1), np.zeros(1), gain, 0.01)
+    return Member(StateSpace.linear(M, 1), np.zeros(1), gain, np.array([0.0, 0.6, 0.95]), 0.01)
 
 
 def model_of_lags(poles, outputs=("y",), source="u"):
@@ -20,7 +20,7 @@ def model_of_lags(poles, outputs=("y",), source="u"):
         return Channels(names, *np.outer([mean, scale, -9.0, 9.0], np.ones(len(names))))
 
     sides = channels((source,), 0.0, 1.0), channels(outputs, 2.0, 0.5)
-    wiring = Wiring(*sides, twins=np.array([0]), delays=np.array([2]))
+    preprocessing = Preprocessing(*sides, originals=np.array([0]), delays=np.array([2]))
     members = tuple(lag(pole, len(outputs)) for pole in poles)
     report = Report((), (), 0.1, 0.1, 100, 1, 0, "")
-    return FittedModel(wiring, members, len(outputs) == 1, None, report, None)
+    return FittedModel(preprocessing, members, len(outputs) == 1, None, report, None)

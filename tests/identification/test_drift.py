@@ -7,7 +7,7 @@ from benchmarks import plants
 from neurodyn.identification._data.drift import DriftFilter, estimate_drift
 
 
-def test_the_filter_is_generalised_least_squares_across_gaps_and_stretches():
+def test_the_filter_is_generalised_least_squares_across_gaps_and_segments():
     errors, missing = np.random.default_rng(0).standard_normal((50, 1)), np.zeros((50, 1), bool)
     missing[10:17] = True
     filtered = DriftFilter(np.array([0.01]), missing, np.array([0, 30, 50])).apply(errors)

@@ -3,8 +3,8 @@ import pytest
 from scipy.signal import lfilter
 
 import neurodyn as nd
-from neurodyn.identification._runtime.ensemble_kernel import Lockstep
-from neurodyn.identification._search.ensemble import without_strays
+from neurodyn.identification._search.ensemble import without_outliers
+from neurodyn.identification._search.policy import LONG
 from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.networks import simulate
 from tests.identification.lags import lag, model_of_lags
@@ -29,6 +29,7 @@ def test_one_runaway_member_does_not_spoil_the_mean(pole):
     assert outputs[200:] == pytest.approx(alone(0.5)[200:])
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("horizon", [1, 4])
 def test_members_of_unequal_sizes_predict_as_each_would_alone(horizon):
     rng, systems, gains = np.random.default_rng(0), [], []
@@ -39,7 +40,7 @@ def test_members_of_unequal_sizes_predict_as_each_would_alone(horizon):
         gains.append(gain)
     starts, (u, y) = [np.ones(e.n_states) for e in systems], rng.standard_normal((2, 30, 2))
     y[10:13, 0] = np.nan
-    found = Lockstep(systems, gains).run(starts, u, y, horizon)
+    found = StateSpace.side_by_side(systems, gains).run(starts, u, y, horizon)
     for system, gain, state, own in zip(systems, gains, starts, found, strict=True):
         expected = simulate(*system.lowered, u, state).outputs
         for k in range(len(u) - horizon + 1):
@@ -80,6 +81,6 @@ def test_a_learner_reins_in_a_runaway_member(pole):
     assert errors[-200:].max() < 0.05
 
 
-def test_strays_are_found_by_probing():
+def test_outliers_are_found_by_probing():
     sound = [lag(pole) for pole in np.linspace(0.5, 0.6, 7)]
-    assert without_strays([lag(0.95), *sound, lag(2.0)], U) == tuple(sound)
+    assert without_outliers([lag(0.95), *sound, lag(2.0)], U, LONG) == tuple(sound)

@@ -56,6 +56,16 @@ def test_hard_plants_are_simulated_far_better_than_linearly(plant, choices):
     assert (comparison.rmse() < 0.4 * comparison.rmse(comparison.linear)).all()
 
 
+def test_a_measured_plant_is_simulated_far_better_than_linearly(data):
+    def read(name, n):
+        path = data(f"sysid/silverbox_{name}.csv")
+        return np.loadtxt(path, delimiter=",", skiprows=1, max_rows=n).T
+
+    model = nd.identify(*read("train", 8000), structure="state-space", order=3, hidden=6)
+    comparison = nd.identification.compare(model, *read("test_multisine", 5000))
+    assert comparison.rmse() < 1e-3 < 5e-3 < comparison.rmse(comparison.linear)  # volts
+
+
 @pytest.mark.parametrize("order", [None, 1])
 def test_an_unstable_plant_is_predicted_well_and_its_free_run_raises(order):
     rng = np.random.default_rng(0)

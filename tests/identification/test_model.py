@@ -1,4 +1,6 @@
 import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -7,8 +9,8 @@ from scipy.linalg import expm
 from scipy.signal import lfilter
 
 import neurodyn as nd
-from neurodyn.identification._residuals import correlate_residuals
-from neurodyn.networks import simulate
+from neurodyn.identification._diagnostics import correlate_residuals
+from neurodyn.networks import CanonicalForm, simulate
 from tests.identification.conftest import DENOMINATOR, NUMERATOR, linear_plant, relative_error
 
 
@@ -98,6 +100,34 @@ def test_the_linearisation_has_the_local_gain_of_the_simulation(duffing_model, c
     assert linear.y == pytest.approx((low + high) / 2, abs=1e-6)
     assert linear.dead_times == [3 * continuous]
     assert linear.to_control().dcgain() == pytest.approx((high - low) / 0.002, rel=1e-4)
+
+
+def test_the_linearisation_is_that_of_the_single_network_with_its_dead_times():
+    u = np.random.default_rng(0).standard_normal((300, 3)) * [1, 0, 5] + [0, 2, 1]
+    y = lfilter([0.5], [1, -0.5], np.c_[np.roll(u[:, 0], 3), 7 * np.roll(u[:, 2], 1)], axis=0)
+    with pytest.warns(nd.AccuracyWarning, match="constant"):
+        model = nd.identify(u, y + u[:, :1] ** 2, structure="linear", order=2, delay=[3, 0, 1])
+    linear, form = model.linearize(), CanonicalForm(model.network, model.weights)
+    for found, expected in zip(linear, form.jacobians(model.rest_state, linear.u), strict=True):
+        assert found == pytest.approx(expected, abs=1e-12)
+    assert linear.y == pytest.approx(form.output(model.rest_state, linear.u))
+
+
+def test_threads_can_share_a_model(duffing_model, duffing_test):
+    def use(model, scale):
+        u, y = (scale * each for each in duffing_test)
+        rates = model.linearize(scale, continuous=True)
+        compared = nd.identification.compare(model, u, y)
+        copied = pickle.loads(pickle.dumps(model))
+        runs = [copied.simulate(u), model.predict(u, y, 3), compared.simulated, compared.linear]
+        return np.concatenate([each.ravel() for each in [*runs, rates.A, model.weights]])
+
+    scales, filters = np.linspace(0.3, 0.9, 24), list(warnings.filters)
+    unused = pickle.loads(pickle.dumps(duffing_model))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(use, [unused] * len(scales), scales))
+    assert warnings.filters == filters
+    assert np.array(found) == pytest.approx(np.array([use(duffing_model, k) for k in scales]))
 
 
 def test_the_single_network_and_python_control_simulate_alike(duffing_model, duffing_test):

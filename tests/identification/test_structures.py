@@ -4,20 +4,25 @@ from scipy.signal import lfilter
 
 from benchmarks.plants import smooth_noise, twenty_modes
 from neurodyn.identification._data.delays import estimate_delays
-from neurodyn.identification._data.splits import Split
 from neurodyn.identification._records import Record
-from neurodyn.identification._starts import as_fit, block_start, grown, narx_start, whitened
+from neurodyn.identification._search.policy import policy_for
+from neurodyn.identification._structures import STRUCTURES
 from neurodyn.identification._structures.linear import (
     clearest_order,
     observability_estimates,
     unforced_system,
 )
 from neurodyn.identification._structures.state_space import StateSpace
+from neurodyn.identification._structures.structure import Recipe
 from neurodyn.networks import simulate
 
 
 def run(fit, record):
-    return simulate(fit.network, fit.weights, record.u, fit.starts[0]).outputs
+    return simulate(fit.simulator.network, fit.parameters, record.u, fit.starts[0]).outputs
+
+
+def recipe(linear, record, variant=0):
+    return Recipe(linear, [record], variant, None, 3, 10.0, 1.0, may_add_states=True)
 
 
 @pytest.fixture
@@ -32,9 +37,8 @@ def record(rng):
 
 @pytest.fixture
 def linear(rng):
-    return as_fit(
-        StateSpace.linear(0.3 * rng.standard_normal((5, 5)), 2), rng.standard_normal((1, 2))
-    )
+    system = StateSpace.linear(0.3 * rng.standard_normal((5, 5)), 2)
+    return system.as_fit(rng.standard_normal((1, 2)))
 
 
 def test_the_engine_runs_the_stated_equation(rng, record):
@@ -44,26 +48,35 @@ def test_the_engine_runs_the_stated_equation(rng, record):
         x = np.concatenate([state, u, [1]])
         state, y = np.split(system.M @ x + system.V @ np.tanh(system.W @ x), [2])
         expected.append(y)
-    assert run(as_fit(system, np.zeros((1, 2))), record) == pytest.approx(np.array(expected))
+    assert run(system.as_fit(np.zeros((1, 2))), record) == pytest.approx(np.array(expected))
 
 
-@pytest.mark.parametrize("wiener", [True, False])
-def test_a_block_start_behaves_as_its_linear_model(linear, record, rng, wiener):
-    assert run(block_start(linear, [record], 3, wiener, rng), record) == pytest.approx(
-        run(linear, record)
-    )
+@pytest.mark.parametrize("variant", [0, 1])
+@pytest.mark.parametrize("name", ["state-space", "block"])
+def test_a_start_behaves_as_its_linear_model(linear, record, rng, name, variant):
+    start = STRUCTURES[name].start(recipe(linear, record, variant), rng)
+    assert STRUCTURES[name].n_units(start) == 3
+    assert run(start, record) == pytest.approx(run(linear, record))
 
 
-@pytest.mark.parametrize("structure", ["linear", "narx", "block"])
-def test_growing_and_whitening_keep_the_behaviour(linear, record, rng, structure):
-    fit = {
-        "linear": lambda: linear,
-        "narx": lambda: narx_start([record], 2, 3, 10.0, rng),
-        "block": lambda: block_start(linear, [record], 3, True, rng),
-    }[structure]()
-    fit = fit._replace(weights=fit.weights + 0.01 * rng.standard_normal(len(fit.weights)))
-    assert run(grown(fit, [record], 2, 1, rng), record) == pytest.approx(run(fit, record))
-    assert run(as_fit(*whitened(fit, [record])), record) == pytest.approx(run(fit, record))
+@pytest.mark.parametrize("structure", STRUCTURES.values(), ids=STRUCTURES)
+def test_growing_and_finishing_keep_the_behaviour(linear, record, rng, structure):
+    fit = structure.start(recipe(linear, record), rng)
+    fit = fit._replace(parameters=fit.parameters + 0.01 * rng.standard_normal(len(fit.parameters)))
+    grown = structure.grow(fit, [record], 2, 1, rng)
+    assert structure.grows_into.n_units(grown) == structure.n_units(fit) + 2
+    assert run(grown, record) == pytest.approx(run(fit, record))
+    system, starts = structure.finish(fit, [record])
+    assert system.run(record.u, starts[0]).outputs == pytest.approx(run(fit, record))
+
+
+@pytest.mark.parametrize("structure", STRUCTURES.values(), ids=STRUCTURES)
+def test_without_its_penalised_weights_a_network_is_linear(linear, record, rng, structure):
+    fit = structure.start(recipe(linear, record), rng)
+    weights = fit.parameters + 0.01 * rng.standard_normal(len(fit.parameters))
+    system = StateSpace.of(fit._replace(parameters=weights * (1 - structure.penalised(fit))))
+    assert not system.V.any()
+    assert system.M.any()
 
 
 def test_the_subspace_start_finds_twenty_modes(rng):
@@ -99,10 +112,11 @@ def test_an_input_without_effect_gets_no_dead_time(rng):
 
 
 @pytest.mark.parametrize("length", [500, 9000])
-def test_no_sample_both_trains_and_judges(rng, length):
-    split = Split([Record(*rng.standard_normal((2, length, 1)))])
-    for training, held_back, _ in split.folds(length):
-        for trained, held, whole in zip(training, held_back, split.pieces, strict=True):
+def test_no_sample_both_trains_and_validates(rng, length):
+    records = [Record(*rng.standard_normal((2, length, 1)))]
+    split = policy_for(records).split(records)
+    for training, validation, _ in split.folds(length):
+        for trained, held, whole in zip(training, validation, split.segments, strict=True):
             used = np.pad(np.isfinite(trained.y[:, 0]), (0, len(held.y) - len(trained.y)))
             assert (used ^ np.isfinite(held.y[:, 0])).all()
             assert 0.15 < np.isfinite(held.y).sum() / len(whole.y) < 0.3

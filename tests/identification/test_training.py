@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,8 +10,9 @@ from scipy.signal import lfilter
 import neurodyn as nd
 from benchmarks.plants import unstable_under_feedback
 from neurodyn.identification import train
-from neurodyn.identification._fitting.objective import Fit, Objective
-from neurodyn.identification._fitting.optimisers import OPTIMISERS
+from neurodyn.identification._fitting.objective import Objective
+from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator
+from neurodyn.identification._fitting.train import METHODS, segment_hessian
 from neurodyn.identification._records import Record
 from neurodyn.networks import elman, mlp, narx, simulate, state_space
 
@@ -22,11 +25,24 @@ VARIANTS = {"plain": {}, "log": {"logarithmic": True}, "drift": {"drift": np.arr
 @pytest.fixture(params=VARIANTS)
 def objective(request):
     rng, network = np.random.default_rng(0), state_space(2, 3, 2, 2)
-    stretches = [Record(*rng.standard_normal((2, n, 2))) for n in (30, 17)]
-    stretches[0].y[3:9, 1] = np.nan
-    fit = Fit(network, network.initial_weights(), rng.standard_normal((2, 3)))
+    segments = [Record(*rng.standard_normal((2, n, 2))) for n in (30, 17)]
+    segments[0].y[3:9, 1] = np.nan
+    fit = Fit(NetworkSimulator(network), network.initial_weights(), rng.standard_normal((2, 3)))
     settings = {"decay": 0.01, "start_decay": 0.02, "free": np.array([0, 2])}
-    return Objective(fit, stretches, **VARIANTS[request.param], **settings)
+    return Objective(fit, segments, **VARIANTS[request.param], **settings)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("objective", ["drift"], indirect=True)
+def test_the_kernels_sum_the_products_of_the_jacobian(objective):
+    point = objective.evaluate(objective.initial)
+    direction = np.zeros(len(point.unknowns))
+    system = objective.gauss_newton(point)
+    n = len(system.parameters)
+    direction[:n] = np.cos(np.arange(n))
+    change = (objective.evaluate(point.unknowns + 1e-7 * direction).errors - point.errors) / 1e-7
+    expected = np.sum(change**2) / np.sum(~objective.missing) + 0.01 * direction @ direction
+    assert direction[:n] @ system.parameters @ direction[:n] == pytest.approx(expected, rel=1e-4)
 
 
 def test_both_gradients_match_finite_differences(objective):
@@ -40,24 +56,24 @@ def test_eliminating_the_starts_solves_the_whole_system(objective):
     system = objective.gauss_newton(objective.evaluate(objective.initial))
     step = system.solver(0.3)(system.gradient)
     coupling = np.concatenate(system.coupling)
-    whole = np.block([[system.weights, coupling.T], [coupling, block_diag(*system.starts)]])
+    whole = np.block([[system.parameters, coupling.T], [coupling, block_diag(*system.starts)]])
     assert whole @ step + 0.3 * step == pytest.approx(system.gradient, abs=1e-12)
 
 
 @pytest.mark.parametrize("hidden", [2, 30], ids=["narrow", "wide"])
 @pytest.mark.parametrize("most_kept", [0, 10**6])
 def test_the_gauss_newton_matrix_is_that_of_differenced_errors(hidden, most_kept, monkeypatch):
-    monkeypatch.setattr("neurodyn.identification._fitting.network._MOST_KEPT_ENTRIES", most_kept)
+    monkeypatch.setattr("neurodyn.identification._fitting.objective._MOST_KEPT_ENTRIES", most_kept)
     rng, network = np.random.default_rng(0), state_space(2, 3, hidden, 2)
-    stretches = [Record(*rng.standard_normal((2, n, 2))) for n in (150, 17)]
-    stretches[0].y[3:9, 1] = np.nan
-    fit = Fit(network, network.initial_weights(), rng.standard_normal((2, 3)))
-    objective = Objective(fit, stretches, drift=np.array([0.01, 0.0]))
+    segments = [Record(*rng.standard_normal((2, n, 2))) for n in (150, 17)]
+    segments[0].y[3:9, 1] = np.nan
+    fit = Fit(NetworkSimulator(network), network.initial_weights(), rng.standard_normal((2, 3)))
+    objective = Objective(fit, segments, drift=np.array([0.01, 0.0]))
     point, other = (objective.evaluate(k * objective.initial) for k in (1.0, 0.9))
     J = approx_fprime(point.unknowns, lambda x: objective.evaluate(x).errors.ravel(), 1e-7)
-    system, count = objective.gauss_newton(point), objective.measured.sum()
+    system, count = objective.gauss_newton(point), np.sum(~objective.missing)
     coupling = np.concatenate(system.coupling)
-    whole = np.block([[system.weights, coupling.T], [coupling, block_diag(*system.starts)]])
+    whole = np.block([[system.parameters, coupling.T], [coupling, block_diag(*system.starts)]])
     assert_allclose(count * whole, J.T @ J, atol=1e-3)
     assert_allclose(count * objective.gradient(point, other), other.errors.ravel() @ J, atol=1e-3)
 
@@ -67,11 +83,12 @@ def test_the_hessian_matches_differences_of_the_gradient(objective):
     expected = approx_fprime(
         objective.initial, lambda x: objective.gradient(objective.evaluate(x)), 1e-7
     )
-    hessian = objective.hessian(objective.evaluate(objective.initial))
+    of_segment = functools.partial(segment_hessian, state_space(2, 3, 2, 2))
+    hessian = objective.hessian(objective.evaluate(objective.initial), of_segment)
     assert hessian == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("method", OPTIMISERS)
+@pytest.mark.parametrize("method", METHODS)
 def test_weight_decay_on_a_linear_network_is_ridge_regression(method):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((50, 3)), rng.standard_normal(50)
@@ -81,7 +98,7 @@ def test_weight_decay_on_a_linear_network_is_ridge_regression(method):
     assert result.weights == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("method", OPTIMISERS)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_recurrent_network_and_its_starting_states_are_recovered(method):
     rng, network = np.random.default_rng(0), elman(1, 2)
     true = network.initial_weights(1)
@@ -93,6 +110,30 @@ def test_a_recurrent_network_and_its_starting_states_are_recovered(method):
     assert simulate(network, result.weights, us[1], result.starts[1]).outputs == pytest.approx(
         ys[1], abs=1e-3
     )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_trial_steps_that_blow_up_do_not_end_the_training(method):
+    u = np.random.default_rng(0).standard_normal(2000)
+    y = lfilter([0, 0.1], [1, -0.99], u)
+    result = train(FIRST_ORDER, u, y, weights=[0.05, 0.9, 0.0], method=method, iterations=300)
+    assert result.weights == pytest.approx([0.1, 0.99, 0.0], abs=1e-4)
+    assert (np.diff(result.history) <= 0).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_weights_that_the_data_leave_open_do_not_stall_the_training(method):
+    x, y = np.random.default_rng(0).standard_normal((2, 50))
+    inputs = np.column_stack([x, x, 0 * x])
+    first = train(mlp(3, hidden=()), inputs, y, method=method, tolerance=0)
+    again = train(first.network, inputs, y, weights=first.weights, method=method, tolerance=0)
+    assert again.weights[:2].sum() == pytest.approx(np.polyfit(x, y, 1)[0], abs=1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_history_has_an_entry_for_each_iteration(method):
+    u = np.random.default_rng(0).standard_normal(100)
+    assert len(train(elman(1, 2), u, np.tanh(u), method=method, iterations=3).history) == 4
 
 
 def test_output_noise_biases_one_step_training_but_less_so_at_longer_horizons():

@@ -1,11 +1,10 @@
 """Identification: simulation models of plants from recordings, and batch training of networks."""
 
-from neurodyn.identification._deployment import fitted_deployment as fitted_deployment
-from neurodyn.identification._diagnostics import Comparison, compare
+from neurodyn.identification._diagnostics import Comparison, Residuals
 from neurodyn.identification._fitting.train import Training, train
 from neurodyn.identification._identify import identify
-from neurodyn.identification._model import FittedModel
-from neurodyn.identification._residuals import Residuals
+from neurodyn.identification._model import FittedModel, compare
+from neurodyn.identification._model import fitted_deployment as fitted_deployment
 from neurodyn.identification._runtime.linearization import Linearization
 
 __all__ = [

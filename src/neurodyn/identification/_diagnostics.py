@@ -1,17 +1,13 @@
-"""A model's simulation beside the measurements and the linear baseline's."""
+"""How a model does on a record: its errors, and whether they hold anything more to learn."""
 
-import contextlib
-import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from neurodyn._checks import Array, as_count
-from neurodyn.errors import DivergenceError
+from neurodyn._checks import Array
 from neurodyn.forecasting.scores import fit_percent, rmse
 
-if TYPE_CHECKING:
-    from neurodyn.identification._model import FittedModel
+_NORMAL_99 = 2.576
 
 
 class Comparison(NamedTuple):
@@ -47,34 +43,44 @@ class Comparison(NamedTuple):
         return "\n".join(lines)
 
 
-def compare(
-    model: "FittedModel", u: Any, y: Any, *, n_init: int = 50, horizon: int | None = None
-) -> Comparison:
-    """Run a model and its linear baseline on one record.
+class Residuals(NamedTuple):
+    """Correlations of the residuals, and the bands that hold 99% of those that are chance.
 
-    Parameters
+    Attributes
     ----------
-    model : FittedModel
-    u, y : array_like
-    n_init : int
-        How many of the first outputs set the starting state, and go unscored.
-    horizon : int, optional
-        Predict this far ahead, in place of a free run.
+    autocorrelation : ndarray, shape (lags + 1, outputs)
+    whiteness_band : ndarray, shape (outputs,)
+    input_correlation : ndarray, shape (2 lags + 1, inputs, outputs)
+        Of the residual at k with the input at ``k - lag``, for lags from ``-lags`` to ``lags``.
+        Positive lags point to dynamics that the model missed, and negative ones to feedback.
+    input_band : ndarray, shape (inputs, outputs)
+        By Bartlett's formula, which allows for colour in both signals.
     """
-    inputs, measured = model.wiring.match(u, y)
-    n_init = as_count(n_init, "n_init", at_least=0)
-    if not np.isfinite(measured[n_init:]).any(axis=0).all():
-        raise ValueError(
-            f"No measured outputs are left after the first {n_init}, which set the state."
+
+    autocorrelation: Array
+    whiteness_band: Array
+    input_correlation: Array
+    input_band: Array
+
+
+def correlate_residuals(u: Array, errors: Array, lags: int) -> Residuals:
+    """Return the correlations of `errors`, in which NaN marks a missing sample."""
+    counts = np.isfinite(errors).sum(axis=0)
+    inputs, errors = _unit_length(u), _unit_length(errors)
+
+    def own(signal: Array) -> Array:
+        return np.array(
+            [(signal[lag:] * signal[: len(u) - lag]).sum(axis=0) for lag in range(lags + 1)]
         )
 
-    def run(each: "FittedModel") -> Array:
-        if horizon is None:
-            return each.simulate(inputs, measured[:n_init]).reshape(measured.shape)
-        return each.predict(inputs, measured, horizon).reshape(measured.shape)
+    earlier = [inputs[: len(u) - lag].T @ errors[lag:] for lag in range(lags + 1)]
+    later = [inputs[lag:].T @ errors[: len(u) - lag] for lag in range(lags, 0, -1)]
+    spread = (1 + 2 * own(inputs)[1:].T @ own(errors)[1:]).clip(0) / len(u)
+    bands = _NORMAL_99 / np.sqrt(counts), _NORMAL_99 * np.sqrt(spread)
+    return Residuals(own(errors), bands[0], np.array(later + earlier), bands[1])
 
-    simulated, linear = run(model), None
-    if model.baseline is not None:
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(DivergenceError):
-            linear = run(model.baseline)
-    return Comparison(model.output_names, model.sample_time, n_init, measured, simulated, linear)
+
+def _unit_length(signal: Array) -> Array:
+    centred = np.nan_to_num(signal - np.nanmean(signal, axis=0))
+    lengths = np.linalg.norm(centred, axis=0)
+    return centred / np.where(lengths > 0, lengths, 1.0)

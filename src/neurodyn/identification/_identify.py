@@ -13,8 +13,8 @@ from neurodyn._checks import Array, as_choice, as_count, as_real
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
 from neurodyn.identification._data.delays import estimate_delays
-from neurodyn.identification._data.preprocessing import Channels, Wiring
-from neurodyn.identification._data.splits import Split, without_gaps
+from neurodyn.identification._data.preprocessing import Channels, Preprocessing
+from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._model import FittedModel
 from neurodyn.identification._records import (
     Record,
@@ -25,20 +25,21 @@ from neurodyn.identification._records import (
     sample_time_of,
 )
 from neurodyn.identification._report import Report
-from neurodyn.identification._runtime.member import Handover, Member, finish_member
-from neurodyn.identification._search.ensemble import team_error, without_strays
-from neurodyn.identification._search.proposals import STRUCTURES, Choices
+from neurodyn.identification._search.ensemble import ensemble_error, finished_members
+from neurodyn.identification._search.policy import policy_for
+from neurodyn.identification._search.proposals import Choices
 from neurodyn.identification._search.search import Search
 from neurodyn.identification._search.trainer import Candidate
+from neurodyn.identification._structures import STRUCTURES
 
-LEAST_SAMPLES = 40
-MOST_CHANNELS = 64
+_LEAST_SAMPLES = 40
+_SAMPLES_PER_CHANNEL = 10
+_MOST_CHANNELS = 64
 _MOST_STATES = 100
 _MOST_UNITS = 100
 _MOST_MEMBERS = 64
-_SAMPLES_PER_CHANNEL = 10
-_WHITENING_SAMPLES = 32_000
-_OBSERVER_SAMPLES = 4000
+
+_Names = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def identify(
@@ -60,8 +61,9 @@ def identify(
     """Return a model that simulates the plant which turned the inputs `u` into the outputs `y`.
 
     A linear model is found first. State-space, NARX and filter-nonlinearity-filter networks then
-    race from it, trained on free-run error and judged on samples held back from these data. The
-    linear model is returned if none beats it. Ctrl-C stops the search and keeps the best so far.
+    start from it, are trained on free-run error, and are validated on samples held back from these
+    data. The linear model is returned if none beats it. Ctrl-C stops the search and keeps the best
+    so far.
 
     Parameters
     ----------
@@ -100,7 +102,7 @@ def identify(
     """
     started = time.time()
     choices = Choices(
-        None if structure is None else as_choice(structure, "structure", STRUCTURES),
+        None if structure is None else STRUCTURES[as_choice(structure, "structure", STRUCTURES)],
         None if order is None else as_count(order, "order", at_most=_MOST_STATES),
         None if hidden is None else as_count(hidden, "hidden", at_least=0, at_most=_MOST_UNITS),
         None if weight_decay is None else as_real(weight_decay, "weight_decay", at_least=0),
@@ -108,37 +110,33 @@ def identify(
     )
     seed = as_count(seed, "seed", at_least=0)
     budget = math.inf if time_budget is None else as_real(time_budget, "time_budget", above=0)
-    records = as_records(u, y)
-    if sample_time is None:
-        sample_time = sample_time_of(experiments(u, "u") | experiments(y, "y"))
-    else:
-        sample_time = as_real(sample_time, "sample_time", above=0)
-    wiring = _wire(records, u, y, delay)
-    prepared = [each for each in map(wiring.prepare, records) if np.isfinite(each.y).any()]
-    _check_enough(prepared, wiring, choices.order or 1)
-    for note in wiring.notes():
+    records, names, is_flat, sample_time = _read(u, y, sample_time)
+    preprocessing = _preprocessing(records, names, delay)
+    prepared = [each for each in map(preprocessing.prepare, records) if np.isfinite(each.y).any()]
+    _check_enough(prepared, preprocessing, choices.order or 1)
+    for note in preprocessing.notes():
         warn_caller(note)
 
+    policy, rest = policy_for(prepared), preprocessing.held(preprocessing.rest_input)
     n_missing = sum(int(np.isnan(each.y).sum()) for each in records)
     counts = count_samples(records), len(records), n_missing
-    flat = np.ndim(next(iter(experiments(y, "y").values()))) == 1
 
-    def model_of(team: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
-        chosen, errors = tuple(e.attempt for e in team), (team_error(team), search.baseline.error)
-        drifts = search.split.drift is not None
-        report = Report(tuple(search.arena.attempts), chosen, *errors, *counts, stop, drifts)
-        fitted = _members(team, search.split, wiring, pool, choices.members)
-        return FittedModel(wiring, fitted, flat, sample_time, report, baseline)
+    def model_of(chosen: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
+        attempts = tuple(search.trainer.attempts), tuple(each.attempt for each in chosen)
+        errors, split = (ensemble_error(chosen), search.baseline.error), search.split
+        report = Report(*attempts, *errors, *counts, stop, drifts=split.drift is not None)
+        fitted = finished_members(chosen, split, rest, choices.members, policy, pool)
+        return FittedModel(preprocessing, fitted, is_flat, sample_time, report, baseline)
 
     def best_so_far(stop: str) -> FittedModel:
-        team, linear = search.team(), model_of([search.baseline], None, stop)
-        return linear if team[0].is_linear else model_of(team, linear, stop)
+        chosen, linear = search.ensemble(), model_of([search.baseline], None, stop)
+        return linear if chosen[0].is_linear else model_of(chosen, linear, stop)
 
     with Workers(workers) as pool:
-        search = Search(prepared, choices, seed, pool, progress or (lambda _: None))
+        search = Search(prepared, choices, policy, seed, pool, progress)
         try:
             search.run(started, budget)
-            return best_so_far("the time budget" if search.arena.ran_late else "")
+            return best_so_far("the time budget" if search.trainer.ran_late else "")
         except KeyboardInterrupt:
             if not search.has_model:
                 raise
@@ -146,15 +144,28 @@ def identify(
             return best_so_far("an interruption")
 
 
-def _wire(records: Sequence[Record], u: Any, y: Any, delay: Any) -> Wiring:
+def _read(
+    u: Any, y: Any, sample_time: float | None
+) -> tuple[list[Record], _Names, bool, float | None]:
+    """Return the experiments, the names in them, whether y is a vector, and the sample time."""
+    records = as_records(u, y)
+    if sample_time is None:
+        sample_time = sample_time_of(experiments(u, "u") | experiments(y, "y"))
+    else:
+        sample_time = as_real(sample_time, "sample_time", above=0)
     n_inputs, n_outputs = (each.shape[1] for each in records[0])
-    if max(n_inputs, n_outputs) > MOST_CHANNELS:
+    names = channel_names(u, "u", n_inputs), channel_names(y, "y", n_outputs)
+    return records, names, np.ndim(next(iter(experiments(y, "y").values()))) == 1, sample_time
+
+
+def _preprocessing(records: Sequence[Record], names: _Names, delay: Any) -> Preprocessing:
+    n_inputs, n_outputs = (each.shape[1] for each in records[0])
+    if max(n_inputs, n_outputs) > _MOST_CHANNELS:
         raise ValueError(
-            f"u has {n_inputs} channels and y has {n_outputs}, but the limit is {MOST_CHANNELS}. "
+            f"u has {n_inputs} channels and y has {n_outputs}, but the limit is {_MOST_CHANNELS}. "
             "Are they transposed? Samples go along the first axis."
         )
-    names = channel_names(u, "u", n_inputs), channel_names(y, "y", n_outputs)
-    _check_measured(records, names[1], LEAST_SAMPLES)
+    _check_measured(records, names[1], _LEAST_SAMPLES)
     inputs = Channels.of([each.u for each in records], names[0])
     outputs = Channels.of([each.y for each in records], names[1])
     if outputs.constant.any():
@@ -165,15 +176,15 @@ def _wire(records: Sequence[Record], u: Any, y: Any, delay: Any) -> Wiring:
             "Every input is constant, so its effect cannot be told. For a step response, include "
             "some samples from before the step."
         )
-    wiring = Wiring.of(records, inputs, outputs)
+    preprocessing = Preprocessing.of(records, inputs, outputs)
     delays = np.zeros(n_inputs, dtype=np.int64)
     if delay is None:
-        delays[wiring.used] = estimate_delays(
-            [without_gaps(wiring.prepare(e)) for e in _longer(records)]
+        delays[preprocessing.used] = estimate_delays(
+            [without_gaps(preprocessing.prepare(e)) for e in _longer(records)]
         )
     else:
-        delays[wiring.used] = _as_delays(delay, n_inputs, records)[wiring.used]
-    return dataclasses.replace(wiring, delays=delays)
+        delays[preprocessing.used] = _as_delays(delay, n_inputs, records)[preprocessing.used]
+    return dataclasses.replace(preprocessing, delays=delays)
 
 
 def _longer(records: Sequence[Record]) -> list[Record]:
@@ -190,10 +201,12 @@ def _as_delays(delay: Any, n_inputs: int, records: Sequence[Record]) -> Array:
     return np.array([as_count(each, "delay", at_least=0, at_most=longest) for each in given])
 
 
-def _check_enough(records: Sequence[Record], wiring: Wiring, order: int) -> None:
-    names = wiring.outputs.names
+def _check_enough(records: Sequence[Record], preprocessing: Preprocessing, order: int) -> None:
+    names = preprocessing.outputs.names
     _check_measured(
-        records, names, max(LEAST_SAMPLES, _SAMPLES_PER_CHANNEL * (len(wiring.used) + order))
+        records,
+        names,
+        max(_LEAST_SAMPLES, _SAMPLES_PER_CHANNEL * (len(preprocessing.used) + order)),
     )
     longest, needed = max(len(each.u) for each in records), 2 * order + 8
     if not any((np.isfinite(each.y).sum(axis=0) > 1).any() for each in records):
@@ -212,15 +225,3 @@ def _check_measured(records: Sequence[Record], names: Sequence[str], needed: int
             f"Too few samples: the output {names[int(counts.argmin())]} has {counts.min()} usable "
             f"ones, and at least {needed} are needed."
         )
-
-
-def _members(
-    team: Sequence[Candidate], split: Split, wiring: Wiring, pool: Workers, most: int | None
-) -> tuple[Member, ...]:
-    rest = wiring.inputs.standardise(wiring.rest_input)[wiring.used]
-    stretches = split.leading(min(team[0].n_samples, _WHITENING_SAMPLES))
-    observed = split.leading(min(team[0].n_samples, _OBSERVER_SAMPLES))
-    if split.is_unstable:  # its pieces are too short to show whether an observer is stable
-        observed = [split.records[0].part(0, _OBSERVER_SAMPLES)]
-    jobs = [Handover(f, stretches, observed, e.error**2, rest) for e in team for f in e.fits]
-    return without_strays(list(pool.map(finish_member, jobs[:most])), stretches[0].u)

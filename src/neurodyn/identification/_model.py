@@ -1,5 +1,6 @@
 """The model that `identify` returns."""
 
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -10,19 +11,26 @@ import numpy as np
 from neurodyn._checks import Array, as_count
 from neurodyn._signals.labels import is_labelled
 from neurodyn.errors import DivergenceError, warn_caller
-from neurodyn.identification._consensus import BLOWN_UP, consensus
-from neurodyn.identification._data.preprocessing import Wiring
-from neurodyn.identification._deployment import control_system
-from neurodyn.identification._diagnostics import compare
-from neurodyn.identification._observer import with_disturbances
-from neurodyn.identification._records import Record, check_indexes, is_several, warn_of_spacing
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._diagnostics import Comparison, Residuals, correlate_residuals
+from neurodyn.identification._records import (
+    Record,
+    check_indexes,
+    check_lengths,
+    is_several,
+    warn_of_spacing,
+)
 from neurodyn.identification._report import Report
-from neurodyn.identification._residuals import Residuals, correlate_residuals
-from neurodyn.identification._runtime.ensemble_kernel import Lockstep
-from neurodyn.identification._runtime.export import Assembly
-from neurodyn.identification._runtime.linearization import Linearization
-from neurodyn.identification._runtime.member import Member, equilibrium
-from neurodyn.networks import CanonicalForm, Network
+from neurodyn.identification._runtime.export import (
+    BLOWN_UP,
+    EnsembleNetwork,
+    c_deployment,
+    control_system,
+    robust_mean,
+)
+from neurodyn.identification._runtime.linearization import Linearization, linearize
+from neurodyn.identification._runtime.member import Member, Runner
+from neurodyn.networks import Deployment, Network
 from neurodyn.online import Learner, Rule, Scaling, rules
 
 if TYPE_CHECKING:
@@ -36,7 +44,7 @@ class FittedModel:
     """A simulation model of a plant: the mean of one or more state-space networks.
 
     Signals are (samples,) or (samples, channels), and a list holds separate experiments. pandas in
-    gives pandas out, and columns are matched by name.
+    gives pandas out, and columns are matched by name. No call changes it, so threads may share one.
 
     Attributes
     ----------
@@ -55,7 +63,7 @@ class FittedModel:
     array([0. , 1. , 1.5, 1.5])
     """
 
-    wiring: Wiring
+    preprocessing: Preprocessing
     members: tuple[Member, ...]
     flat_output: bool
     sample_time: float | None
@@ -63,9 +71,13 @@ class FittedModel:
     baseline: "FittedModel | None"
 
     def __post_init__(self) -> None:
-        sizes = {(each.system.n_inputs, each.system.n_outputs) for each in self.members}
-        if sizes != {(len(self.wiring.used), len(self.output_names))}:
-            raise ValueError("A model needs members that fit its inputs and outputs.")
+        kinds = {(type(e.system), e.system.n_inputs, e.system.n_outputs) for e in self.members}
+        sizes = len(self.preprocessing.used), len(self.output_names)
+        if [each[1:] for each in kinds] != [sizes]:
+            raise ValueError("A model needs members of one kind that fit its inputs and outputs.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __repr__(self) -> str:
         return self.summary()
@@ -73,36 +85,36 @@ class FittedModel:
     @property
     def input_names(self) -> tuple[str, ...]:
         """The names of the inputs."""
-        return self.wiring.inputs.names
+        return self.preprocessing.inputs.names
 
     @property
     def output_names(self) -> tuple[str, ...]:
         """The names of the outputs."""
-        return self.wiring.outputs.names
+        return self.preprocessing.outputs.names
 
     @property
     def is_linear(self) -> bool:
-        """Whether no member has hidden units."""
-        return not any(each.system.n_hidden for each in self.members)
+        """Whether every member is linear."""
+        return all(each.system.is_linear for each in self.members)
 
     @property
     def network(self) -> Network:
         """The members' plain mean as one network, with the user's units and the dead times."""
-        return self._assembly.network
+        return self._whole.network
 
     @property
     def weights(self) -> Array:
         """The weights of `network`."""
-        return self._assembly.weights.copy()
+        return self._whole.weights.copy()
 
     @property
     def rest_state(self) -> Array:
         """The state of `network` at rest."""
-        return self._assembly.state([e.rest for e in self.members], self.wiring.rest_input[None])
+        return self._whole.rest_state()
 
     def summary(self) -> str:
         """Return an account of what was tried and what was chosen."""
-        return self.report.describe(self.wiring, len(self.members), self.sample_time)
+        return self.report.describe(self.preprocessing, len(self.members), self.sample_time)
 
     def simulate(self, u: Any, y_init: Any = None) -> Any:
         """Return the free-run response to `u`, as long as `u`.
@@ -128,22 +140,7 @@ class FittedModel:
         """
         if is_several(u):
             return [self.simulate(*pair) for pair in _paired(u, y_init, "y_init")]
-        inputs, outputs = self.wiring.inputs.match(u, "u"), self.wiring.outputs
-        known = np.empty((0, len(outputs.names)))
-        if y_init is not None:
-            known = outputs.standardise(outputs.match(y_init, "y_init", missing=True))
-        if len(known) > len(inputs):
-            raise ValueError(f"y_init has {len(known)} samples, more than the {len(inputs)} of u.")
-        check_indexes(u, y_init, "u", "y_init")
-        drive, skip = self.wiring.drive(inputs), self.wiring.unexplained(len(known))
-
-        def run(first: int, last: int) -> Array:
-            measured = known[first:last]
-            head = Record(drive[first : first + len(measured)], measured)
-            return self._plants.run([each.start(head) for each in self.members], drive[first:last])
-
-        runs = np.hstack([run(0, skip), run(skip, len(drive))]) if skip else run(0, len(drive))
-        return self._respond(runs, inputs, drive, u)
+        return self._as_given(self._outputs(self._read(u, y_init, is_start=True)), u)
 
     def predict(self, u: Any, y: Any, horizon: int = 1) -> Any:
         """Return predictions of which entry k uses `y` up to ``k - horizon``, and `u` up to k.
@@ -154,21 +151,18 @@ class FittedModel:
         horizon = as_count(horizon, "horizon")
         if is_several(u):
             return [self.predict(*pair, horizon) for pair in _paired(u, y, "y")]
-        inputs, measured = self._record(u, y)
-        drive, starts = self.wiring.drive(inputs), [each.rest for each in self.members]
-        runs = self._observers.run(starts, drive, measured, horizon)
-        return self._respond(runs, inputs, drive, u)
+        return self._as_given(self._outputs(self._read(u, y), horizon), u)
 
     def residuals(self, u: Any, y: Any, *, lags: int = 25) -> Residuals:
         """Return the whiteness and input-correlation tests of the one-step errors on one record."""
-        inputs, measured = self._record(u, y)
+        inputs, measured = record = self._read(u, y)
         # The observer needs some samples to forget its start.
-        skip = min(50, len(inputs) // 10) + self.wiring.delays.max()
+        skip = min(50, len(inputs) // 10) + self.preprocessing.delays.max()
         lags = as_count(lags, "lags")
         if np.isfinite(measured[skip:]).sum(axis=0).min() < 2 * lags:
             raise ValueError(f"y has too few measured samples for correlations at {lags} lags.")
-        predicted = self._record(u, self.predict(u, y)).y
-        return correlate_residuals(inputs[skip:], (measured - predicted)[skip:], lags)
+        errors = (measured - self._outputs(record, horizon=1)) / self.preprocessing.outputs.scale
+        return correlate_residuals(inputs[skip:], errors[skip:], lags)
 
     def plot_comparison(self, u: Any, y: Any, *, n_init: int = 50) -> "Figure":
         """Draw `y`, its simulation and the linear baseline's; `n_init` samples set the state."""
@@ -188,27 +182,19 @@ class FittedModel:
         Give `y` as well where one input has several equilibria, as with an integrator. Continuous
         time is in the unit of `sample_time`, or in samples if there is none.
         """
-        wiring = self.wiring
-        level = wiring.rest_input.copy() if u is None else wiring.inputs.level(u, "u")
-        wanted = None if y is None else wiring.outputs.standardise(wiring.outputs.level(y, "y"))
-        wiring.warn_of_new_inputs(level[None])
-        drive, states = wiring.inputs.standardise(level)[wiring.used], []
-        for each in self.members:
-            state = equilibrium(each.system, drive, each.rest, y=wanted)
-            if state is None and not self.is_linear:
-                raise ValueError(f"The model has no equilibrium for u = {level}.")
-            states.append(each.rest if state is None else state)
-        whole = self._undelayed if continuous and wiring.delays.any() else self._assembly
-        form, point = CanonicalForm(whole.network, whole.weights), whole.state(states, level[None])
-        names = self.input_names, self.output_names
-        facts = (level, form.output(point, level), self.sample_time, np.zeros(len(level)))
-        discrete = Linearization(*form.jacobians(point, level), *facts, *names)
-        dead_times = self.wiring.delays * (self.sample_time or 1.0)
-        return discrete.in_continuous_time(dead_times) if continuous else discrete
+        preprocessing = self.preprocessing
+        level = preprocessing.rest_input.copy() if u is None else preprocessing.inputs.level(u, "u")
+        wanted = None if y is None else preprocessing.outputs.level(y, "y")
+        preprocessing.warn_of_new_inputs(level[None])
+        if not continuous:
+            return linearize(preprocessing, self.members, level, wanted, self.sample_time)
+        undelayed = dataclasses.replace(preprocessing, delays=0 * preprocessing.delays)
+        discrete = linearize(undelayed, self.members, level, wanted, self.sample_time)
+        return discrete.in_continuous_time(preprocessing.delays * (self.sample_time or 1.0))
 
     def to_control(self) -> Any:
         """Return a python-control ``NonlinearIOSystem``, to be started from `rest_state`."""
-        return control_system(self)
+        return control_system(self.preprocessing, self.members, self.sample_time)
 
     def learner(
         self, rule: Rule | None = None, *, u_init: Any = None, y_init: Any = None
@@ -218,17 +204,19 @@ class FittedModel:
         It starts at rest, or in the state that the samples `u_init` and `y_init` leave. The
         default rule is a Kalman filter that begins confident of the weights.
         """
-        wiring, states = self.wiring, [each.rest for each in self.members]
-        history = wiring.rest_input[None]
+        preprocessing, states = self.preprocessing, [each.rest_state for each in self.members]
+        history = preprocessing.rest_input[None]
         if (u_init is None) != (y_init is None):
             raise ValueError("Give both u_init and y_init, or neither.")
         if u_init is not None:
-            history, measured = self._record(u_init, y_init)
-            first = wiring.unexplained(len(history))
-            record = Record(wiring.drive(history), measured).part(first, len(history))
-            states = [each.state_after(record) for each in self.members]
-        whole = Assembly(wiring, [each.system for each in self.members], physical=False)
-        inputs, outputs = wiring.inputs, wiring.outputs
+            history, measured = self._read(u_init, y_init)
+            first = preprocessing.unexplained(len(history))
+            record = Record(
+                preprocessing.drive(history), preprocessing.outputs.standardise(measured)
+            )
+            states = [each.state_after(record.part(first, len(history))) for each in self.members]
+        whole = EnsembleNetwork(preprocessing, self.members, physical=False)
+        inputs, outputs = preprocessing.inputs, preprocessing.outputs
         scaling = Scaling(inputs.mean, inputs.scale, outputs.mean, outputs.scale)
         rule = rule or rules.Kalman(initial_covariance=_ADAPTING_VARIANCE)
         learner = Learner(
@@ -243,31 +231,55 @@ class FittedModel:
         return learner
 
     @functools.cached_property
-    def _assembly(self) -> Assembly:
-        return Assembly(self.wiring, [each.system for each in self.members], physical=True)
+    def _whole(self) -> EnsembleNetwork:
+        return EnsembleNetwork(self.preprocessing, self.members)
 
     @functools.cached_property
-    def _undelayed(self) -> Assembly:
-        wiring = dataclasses.replace(self.wiring, delays=0 * self.wiring.delays)
-        return Assembly(wiring, [each.system for each in self.members], physical=True)
+    def _plants(self) -> Runner:
+        systems = [each.system for each in self.members]
+        return systems[0].side_by_side(systems)
 
     @functools.cached_property
-    def _plants(self) -> Lockstep:
-        return Lockstep([each.system for each in self.members])
+    def _observers(self) -> Runner:
+        systems = [each.system.with_disturbances(each.disturbance_poles) for each in self.members]
+        return systems[0].side_by_side(systems, [each.observer_gain for each in self.members])
 
-    @functools.cached_property
-    def _observers(self) -> Lockstep:
-        systems = [with_disturbances(each.system) for each in self.members]
-        return Lockstep(systems, [each.gain for each in self.members])
+    def _read(self, u: Any, y: Any, *, is_start: bool = False) -> Record:
+        """Return a user's record as the model's channels. A start's `y` may be short, or None."""
+        inputs, outputs = self.preprocessing.inputs.match(u, "u"), self.preprocessing.outputs
+        name, measured = "y_init" if is_start else "y", np.empty((0, len(outputs.names)))
+        if y is not None or not is_start:
+            measured = outputs.match(y, name, missing=True)
+        if not is_start:
+            check_lengths(Record(inputs, measured), "u", name)
+        elif len(measured) > len(inputs):
+            raise ValueError(
+                f"y_init has {len(measured)} samples, more than the {len(inputs)} of u."
+            )
+        check_indexes(u, y, "u", name)
+        return Record(inputs, measured)
 
-    def _record(self, u: Any, y: Any) -> Record:
-        inputs, measured = self.wiring.match(u, y)
-        return Record(inputs, self.wiring.outputs.standardise(measured))
+    def _as_given(self, outputs: Array, u: Any) -> Any:
+        """Return outputs in the kind of container that `u` came in."""
+        if not is_labelled(u):
+            return outputs[:, 0] if self.flat_output else outputs
+        if self.sample_time:
+            warn_of_spacing(u, self.sample_time)
+        frame = sys.modules["pandas"].DataFrame(outputs, u.index, self.output_names)
+        return frame.iloc[:, 0] if self.flat_output else frame
 
-    def _respond(self, runs: Array, inputs: Array, drive: Array, template: Any) -> Any:
-        """Return the members' mean in the user's units and container, after checking its range."""
-        self.wiring.warn_of_new_inputs(inputs)
-        mean, overruled = consensus(runs)
+    def _outputs(self, record: Record, horizon: int | None = None, *, warn: bool = True) -> Array:
+        """Return predictions at `horizon`, or else a free run from the start that `record` has."""
+        preprocessing = self.preprocessing
+        drive, measured = preprocessing.drive(record.u), preprocessing.outputs.standardise(record.y)
+        if warn:
+            preprocessing.warn_of_new_inputs(record.u)
+        if horizon is None:
+            runs = self._free_runs(drive, measured)
+        else:
+            starts = [each.rest_state for each in self.members]
+            runs = self._observers.run(starts, drive, measured, horizon)
+        mean, overruled = robust_mean(runs)
         sizes, limit = np.abs(mean), BLOWN_UP * np.abs(drive).max(initial=1.0)
         if not sizes.max(initial=0.0) < limit:
             step = int((sizes < limit).all(axis=1).argmin())
@@ -275,16 +287,57 @@ class FittedModel:
                 f"The simulation blows up at sample {step}: the model is unstable for this input.",
                 step,
             )
-        if overruled:
+        outputs = preprocessing.outputs.restore(mean)
+        if warn and overruled:
             warn_caller("Some of the model's members run away on this input, and were overruled.")
-        outputs = self.wiring.outputs.restore(mean)
-        self.wiring.outputs.warn_outside(outputs, "simulated output")
-        if not is_labelled(template):
-            return outputs[:, 0] if self.flat_output else outputs
-        if self.sample_time:
-            warn_of_spacing(template, self.sample_time)
-        frame = sys.modules["pandas"].DataFrame(outputs, template.index, self.output_names)
-        return frame.iloc[:, 0] if self.flat_output else frame
+        if warn:
+            preprocessing.outputs.warn_outside(outputs, "simulated output")
+        return outputs
+
+    def _free_runs(self, drive: Array, known: Array) -> Array:
+        """Return each member's run. It starts afresh where the recorded inputs begin to act."""
+
+        def run(first: int, last: int) -> Array:
+            measured = known[first:last]
+            start = Record(drive[first : first + len(measured)], measured)
+            return self._plants.run([each.start(start) for each in self.members], drive[first:last])
+
+        skip = self.preprocessing.unexplained(len(known))
+        return np.hstack([run(0, skip), run(skip, len(drive))]) if skip else run(0, len(drive))
+
+
+def compare(
+    model: FittedModel, u: Any, y: Any, *, n_init: int = 50, horizon: int | None = None
+) -> Comparison:
+    """Run a model and its linear baseline on one record.
+
+    Parameters
+    ----------
+    model : FittedModel
+    u, y : array_like
+    n_init : int
+        How many of the first outputs set the starting state, and go unscored.
+    horizon : int, optional
+        Predict this far ahead, in place of a free run.
+    """
+    inputs, measured = model._read(u, y)
+    n_init = as_count(n_init, "n_init", at_least=0)
+    if not np.isfinite(measured[n_init:]).any(axis=0).all():
+        raise ValueError(
+            f"No measured outputs are left after the first {n_init}, which set the state."
+        )
+    horizon = None if horizon is None else as_count(horizon, "horizon")
+    record = Record(inputs, measured if horizon else measured[:n_init])
+    simulated, linear = model._outputs(record, horizon), None
+    if model.baseline is not None:
+        with contextlib.suppress(DivergenceError):
+            linear = model.baseline._outputs(record, horizon, warn=False)
+    return Comparison(model.output_names, model.sample_time, n_init, measured, simulated, linear)
+
+
+def fitted_deployment(model: FittedModel) -> Deployment:
+    """Return what C code needs of a model."""
+    return c_deployment(model.preprocessing, model.members, model.sample_time)
 
 
 def _paired(u: Any, y: Any, name: str) -> list[tuple[Any, Any]]:

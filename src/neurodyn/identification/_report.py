@@ -2,16 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from neurodyn.identification._data.preprocessing import Wiring
-from neurodyn.identification._search.trainer import Attempt
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._structures import STRUCTURES
 
-_TITLES = {
-    "linear": "linear state space",
-    "state-space": "state-space network",
-    "narx": "NARX network",
-    "block": "filter-nonlinearity-filter",
-}
+
+class Attempt(NamedTuple):
+    """One line of the account of a search. Errors are relative to the outputs' spread."""
+
+    structure: str
+    order: int
+    hidden: int
+    weight_decay: float
+    samples: int
+    training_error: float
+    held_back_error: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +31,8 @@ class Report:
     chosen : tuple of Attempt
         The candidates whose mean is the model.
     held_back_error, linear_error : float
-        Of the model and of the linear baseline, before the held-back samples joined the training.
+        The validation errors of the model and of the linear baseline, before the samples that were
+        held back joined the training.
     n_samples, n_experiments, n_missing : int
     stopped_by : str
         "the time budget" or "an interruption" if the search was cut short, and else empty.
@@ -43,11 +50,13 @@ class Report:
     stopped_by: str
     drifts: bool = False
 
-    def describe(self, wiring: Wiring, n_members: int, sample_time: float | None) -> str:
+    def describe(
+        self, preprocessing: Preprocessing, n_members: int, sample_time: float | None
+    ) -> str:
         """Return the account as text."""
-        inputs, outputs = wiring.inputs.names, wiring.outputs.names
+        inputs, outputs = preprocessing.inputs.names, preprocessing.outputs.names
         # One output's errors read best in its own units.
-        unit = float(wiring.outputs.scale[0]) if len(outputs) == 1 else 1.0
+        unit = float(preprocessing.outputs.scale[0]) if len(outputs) == 1 else 1.0
         measure = "RMSE" if len(outputs) == 1 else "RMSE/spread"
         data = f"{self.n_samples:,} samples"
         data += f" in {self.n_experiments} experiments" if self.n_experiments > 1 else ""
@@ -60,10 +69,10 @@ class Report:
             f"Held-back free-run {measure}: {self.held_back_error * unit:.4g} "
             f"(linear baseline {self.linear_error * unit:.4g})",
         ]
-        if wiring.delays.any():
-            delays = ", ".join(f"{inputs[k]} {wiring.delays[k]}" for k in wiring.used)
+        if preprocessing.delays.any():
+            delays = ", ".join(f"{inputs[k]} {preprocessing.delays[k]}" for k in preprocessing.used)
             lines.append(f"Dead time in samples: {delays}")
-        lines += wiring.notes()
+        lines += preprocessing.notes()
         if self.drifts:
             lines.append("The outputs drift for a cause that is not among the inputs.")
             lines.append("The fit looks past the drift, and these errors leave it out.")
@@ -76,11 +85,11 @@ class Report:
         lines = [
             row("Best of each structure", "runs", "states", "units", "decay", "samples", measure)
         ]
-        for structure, title in _TITLES.items():
-            if runs := [each for each in self.attempts if each.structure == structure]:
-                best = _best(runs)
-                sizes = (best.order, best.hidden, f"{best.weight_decay:.3g}", f"{best.samples:,}")
-                lines.append(row(title, len(runs), *sizes, f"{best.held_back_error * unit:.4g}"))
+        for structure in dict.fromkeys(each.structure for each in self.attempts):
+            runs = [each for each in self.attempts if each.structure == structure]
+            best = _best(runs)
+            sizes = (best.order, best.hidden, f"{best.weight_decay:.3g}", f"{best.samples:,}")
+            lines.append(row(_title(best), len(runs), *sizes, f"{best.held_back_error * unit:.4g}"))
         return lines
 
 
@@ -89,7 +98,12 @@ def _best(runs: Sequence[Attempt]) -> Attempt:
     return min(runs, key=lambda each: (-each.samples, each.held_back_error))
 
 
+def _title(attempt: Attempt) -> str:
+    known = STRUCTURES.get(attempt.structure)
+    return known.title if known else attempt.structure
+
+
 def _phrase(attempt: Attempt) -> str:
     units = f" and {attempt.hidden} tanh units" if attempt.hidden else ""
     plural = "s" * (attempt.order > 1)
-    return f"{_TITLES[attempt.structure]} with {attempt.order} state{plural}{units}"
+    return f"{_title(attempt)} with {attempt.order} state{plural}{units}"

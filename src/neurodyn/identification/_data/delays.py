@@ -7,7 +7,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn.identification._records import Record
 
-LONGEST_DELAY = 2000
+_LONGEST_DELAY = 2000
 _OUTPUT_LAGS = 8
 _MOST_ROWS = 8192
 _MOST_COLUMNS = 400
@@ -24,7 +24,7 @@ def estimate_delays(records: Sequence[Record]) -> Array:
     towards the shorter. The records must have no missing outputs.
     """
     n_inputs, n_outputs = records[0].u.shape[1], records[0].y.shape[1]
-    longest = min(LONGEST_DELAY, min(len(each.u) for each in records) // 4)
+    longest = min(_LONGEST_DELAY, min(len(each.u) for each in records) // 4)
     rows = min(_MOST_ROWS, sum(len(each.u) - longest for each in records))
     width = min(longest, min(_MOST_COLUMNS, rows // 6) // n_inputs, 96)
     output_lags = np.arange(1, min(_OUTPUT_LAGS, width // 2) + 1)
@@ -70,7 +70,7 @@ def _lagged(signal: Array, lags: Array, first: int, last: int) -> Array:
     return signal[np.arange(first, last)[:, None] - lags].reshape(last - first, -1)
 
 
-def _surprises(signal: Array, lags: Array) -> Array:
+def _innovations(signal: Array, lags: Array) -> Array:
     """Return what the signal's own past does not explain."""
     past, present = _lagged(signal, lags, lags[-1], len(signal)), signal[lags[-1] :]
     return present - past @ np.linalg.lstsq(past, present, rcond=1e-3)[0]
@@ -80,7 +80,7 @@ def _strongest_lags(records: Sequence[Record], lags: Array, longest: int) -> Arr
     """Return where each input correlates most with the outputs, both roughly whitened."""
     record = max(records, key=lambda each: len(each.u)).part(0, _MOST_ROWS + longest)
     size = len(record.u) + longest
-    inputs, outputs = (np.fft.rfft(_surprises(each, lags), size, axis=0) for each in record)
+    inputs, outputs = (np.fft.rfft(_innovations(each, lags), size, axis=0) for each in record)
     correlations = np.fft.irfft(inputs.conj()[:, :, None] * outputs[:, None], size, axis=0)
     return (correlations[:longest] ** 2).sum(axis=2).argmax(axis=0)
 

@@ -22,7 +22,7 @@ _SCALE, _READ, _KEEP, _WRITE = range(4)
 
 
 class DriftFilter:
-    """A linear map of the errors of stretches that are joined at the samples `bounds`."""
+    """A linear map of the errors of segments that are joined at the samples `bounds`."""
 
     def __init__(self, drift: Array, missing: Array, bounds: Array) -> None:
         self._steps = np.ones((*missing.shape, 4))
@@ -64,11 +64,11 @@ def _filtered(errors: Array, steps: Array) -> Array:
 @driver
 def _schedule(drift: Array, missing: Array, bounds: Array, steps: Array) -> None:
     for output in range(len(drift)):
-        for stretch in range(len(bounds) - 1):
+        for segment in range(len(bounds) - 1):
             variance = drift[output] / (1 - _POLE**2)
-            for k in range(bounds[stretch], bounds[stretch + 1]):
+            for k in range(bounds[segment], bounds[segment + 1]):
                 scale = 0.0 if missing[k, output] else 1 / math.sqrt(1 + variance)
-                pole = _POLE if k + 1 < bounds[stretch + 1] else 0.0
+                pole = _POLE if k + 1 < bounds[segment + 1] else 0.0
                 steps[k, output, _SCALE], steps[k, output, _KEEP] = scale, pole
                 steps[k, output, _WRITE] = pole * variance * scale
                 variance = _POLE**2 * (variance - (variance * scale) ** 2) + drift[output]
@@ -81,6 +81,6 @@ def _filter(values: Array, steps: Array, levels: Array) -> None:
             scale, read = steps[k, output, _SCALE], steps[k, output, _READ]
             keep, write = steps[k, output, _KEEP], steps[k, output, _WRITE]
             for column in range(levels.shape[1]):
-                surprise = scale * (values[k, output, column] - read * levels[output, column])
-                values[k, output, column] = surprise
-                levels[output, column] = keep * levels[output, column] + write * surprise
+                innovation = scale * (values[k, output, column] - read * levels[output, column])
+                values[k, output, column] = innovation
+                levels[output, column] = keep * levels[output, column] + write * innovation

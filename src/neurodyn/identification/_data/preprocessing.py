@@ -1,4 +1,4 @@
-"""The way from a user's channels to the standardised, delayed ones that the networks see."""
+"""The way from a user's channels to the standardised, delayed ones that a model sees."""
 
 import dataclasses
 import functools
@@ -8,15 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from neurodyn._checks import Array, as_finite
-from neurodyn._signals.labels import is_labelled
+from neurodyn._signals.labels import is_labelled, match_columns
+from neurodyn._signals.scaling import mean_and_deviation
+from neurodyn._signals.shapes import as_signal
 from neurodyn.errors import warn_caller
-from neurodyn.identification._records import (
-    Record,
-    as_signal,
-    check_indexes,
-    check_lengths,
-    labels_of,
-)
+from neurodyn.identification._records import Record
 
 # A fresh draw of the training signal passes its extremes by a little, and is no extrapolation.
 _RANGE_MARGIN = 0.1
@@ -43,14 +39,9 @@ class Channels:
     def of(cls, signals: Sequence[Array], names: tuple[str, ...]) -> Self:
         """Return the statistics of these experiments' signals, skipping NaN."""
         values = np.concatenate(signals)
-        low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
-        # Working relative to the peak keeps squares of huge or tiny units from overflowing.
-        peak = np.maximum(-low, high)
-        peak[peak == 0] = 1.0
-        values /= peak
-        scale = np.nanstd(values, axis=0)
-        scale[scale == 0] = 1.0
-        return cls(names, np.nanmean(values, axis=0) * peak, scale * peak, low, high)
+        mean, deviation = mean_and_deviation(values)
+        scale = np.where(deviation > 0, deviation, 1.0)
+        return cls(names, mean, scale, np.nanmin(values, axis=0), np.nanmax(values, axis=0))
 
     @property
     def constant(self) -> Array:
@@ -58,22 +49,18 @@ class Channels:
         return self.high - self.low <= _ROUNDING * np.abs(self.mean)
 
     @functools.cached_property
-    def _familiar(self) -> tuple[Array, Array]:
+    def _allowed_range(self) -> tuple[Array, Array]:
         margin = _RANGE_MARGIN * (self.high - self.low) + _ROUNDING * np.abs(self.mean)
         return self.low - margin, self.high + margin
 
     def match(self, values: Any, name: str, *, missing: bool = False) -> Array:
         """Return a user's signal as these channels, picked by name if it has their names."""
-        labels, wanted = labels_of(values), ", ".join(self.names)
-        if set(labels) & set(self.names) and values.ndim == 2 and labels != self.names:
-            if absent := [each for each in self.names if each not in labels]:
-                raise ValueError(f"{name} has no column {absent[0]!r}; the model needs {wanted}.")
-            values = values.iloc[:, [labels.index(each) for each in self.names]]
-        signal = as_signal(values, name, missing=missing)
+        selected = match_columns(values, self.names, name, otherwise="select")
+        signal = as_signal(selected, name, allow_nan=missing)
         if signal.shape[1] != len(self.names):
             raise ValueError(
                 f"{name} has shape {np.shape(values)}, but the model needs "
-                f"(samples, {len(self.names)}) for {wanted}."
+                f"(samples, {len(self.names)}) for {', '.join(self.names)}."
             )
         return signal
 
@@ -96,7 +83,7 @@ class Channels:
 
     def warn_outside(self, values: Array, role: str) -> None:
         """Warn of the first channel that goes well beyond its range in the training data."""
-        outside = (values < self._familiar[0]) | (values > self._familiar[1])
+        outside = (values < self._allowed_range[0]) | (values > self._allowed_range[1])
         if outside.any():
             sample, channel = np.unravel_index(outside.argmax(), outside.shape)
             warn_caller(
@@ -107,12 +94,12 @@ class Channels:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Wiring:
-    """Which inputs reach the networks, and after what dead times.
+class Preprocessing:
+    """The scaling of all channels, which inputs reach the members, and after what dead times.
 
     Attributes
     ----------
-    twins : array of int
+    originals : array of int
         For each input: its own index if it is used, that of the input it repeats, or -1 if it is
         constant.
     delays : array of int
@@ -121,33 +108,35 @@ class Wiring:
 
     inputs: Channels
     outputs: Channels
-    twins: Array
+    originals: Array
     delays: Array
 
     def __post_init__(self) -> None:
         count = len(self.inputs.names)
-        whole = all(e.shape == (count,) and e.dtype.kind == "i" for e in (self.twins, self.delays))
+        arrays = self.originals, self.delays
         if (
-            not whole
+            not all(each.shape == (count,) and each.dtype.kind == "i" for each in arrays)
             or self.delays.min() < 0
-            or not -1 <= min(self.twins) <= max(self.twins) < count
+            or not -1 <= min(self.originals) <= max(self.originals) < count
         ):
-            raise ValueError("Each input needs a twin among the inputs, and a delay from 0 up.")
+            raise ValueError(
+                "Each input needs an original among the inputs, and a delay from 0 up."
+            )
 
     @classmethod
     def of(cls, records: Sequence[Record], inputs: Channels, outputs: Channels) -> Self:
-        """Return the wiring, with no delays yet, that leaves out inputs which add nothing."""
+        """Leave out the inputs that add nothing. There are no delays yet."""
         values = inputs.standardise(np.concatenate([each.u for each in records]))
         correlations = np.abs(values.T @ values) / len(values)
         same = correlations > 1 - _DUPLICATE_DISTANCE**2
         same = (same | np.eye(len(same), dtype=bool)) & ~inputs.constant
-        twins = np.where(inputs.constant, -1, same.argmax(axis=1))
-        return cls(inputs, outputs, twins, np.zeros_like(twins))
+        originals = np.where(inputs.constant, -1, same.argmax(axis=1))
+        return cls(inputs, outputs, originals, np.zeros_like(originals))
 
     @functools.cached_property
     def used(self) -> Array:
-        """The indices of the inputs that the networks see."""
-        return np.flatnonzero(self.twins == np.arange(len(self.twins)))
+        """The indices of the inputs that the members see."""
+        return np.flatnonzero(self.originals == np.arange(len(self.originals)))
 
     @functools.cached_property
     def rest_input(self) -> Array:
@@ -161,21 +150,18 @@ class Wiring:
         names = self.inputs.names
         return [
             f"The input {name} is constant, so the model ignores it."
-            if twin < 0
-            else f"The input {name} repeats {names[twin]}, which takes all the credit."
-            for index, (name, twin) in enumerate(zip(names, self.twins, strict=True))
-            if twin != index
+            if original < 0
+            else f"The input {name} repeats {names[original]}, which takes all the credit."
+            for index, (name, original) in enumerate(zip(names, self.originals, strict=True))
+            if original != index
         ]
 
-    def match(self, u: Any, y: Any) -> Record:
-        """Return a user's record as the model's channels."""
-        record = Record(self.inputs.match(u, "u"), self.outputs.match(y, "y", missing=True))
-        check_lengths(record, "u", "y")
-        check_indexes(u, y, "u", "y")
-        return record
+    def held(self, level: Array) -> Array:
+        """Return what the members are fed once the inputs have stood at `level` for long."""
+        return self.inputs.standardise(level)[self.used]
 
     def drive(self, u: Array) -> Array:
-        """Return what the networks are fed, if the plant was at rest until now."""
+        """Return what the members are fed, if the plant was at rest until now."""
         fed = np.empty((len(u), len(self.used)))
         for column, index in enumerate(self.used):
             signal, delay = fed[:, column], self.delays[index]
@@ -198,11 +184,12 @@ class Wiring:
         """Warn of inputs unlike any in the training data."""
         self.inputs.warn_outside(u, "input")
         names = self.inputs.names
-        for index, twin in enumerate(self.twins.tolist()):
-            if twin in (-1, index):
+        for index, original in enumerate(self.originals.tolist()):
+            if original in (-1, index):
                 continue
-            own, original = np.abs(self.inputs.standardise(u)[:, [index, twin]]).T
-            if not np.abs(own - original).max(initial=0) < 1e-3:
+            own, other = np.abs(self.inputs.standardise(u)[:, [index, original]]).T
+            if not np.abs(own - other).max(initial=0) < 1e-3:
                 warn_caller(
-                    f"The input {names[index]} repeated {names[twin]} in training, but not here."
+                    f"The input {names[index]} repeated {names[original]} in training, "
+                    "but not here."
                 )

@@ -1,29 +1,33 @@
-"""Three descent methods. Each yields every point that it accepts, and ends when it is stuck."""
+"""Minimising an objective: Levenberg-Marquardt, when to stop, and multiple shooting."""
 
-import collections
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
-from neurodyn.identification._fitting.normal_equations import GaussNewton
-from neurodyn.identification._fitting.objective import Objective, Point
+from neurodyn.identification._fitting.objective import GaussNewton, Objective, Point
+from neurodyn.identification._fitting.simulator import Fit
+from neurodyn.identification._records import Record, count_measured, cut
 
-Optimiser = Callable[[Objective, Point], Iterator[Point]]
+# An optimiser hands each better point to `Accept`, and ends when that says no or when it is stuck.
+Accept = Callable[[Point], bool]
+Optimiser = Callable[[Objective, Point, Accept], None]
 
 _MOST_RETRIES = 30
 _FIRST_DAMPING = 1e-7
 _LEAST_DAMPING = 1e-15
 _ROUNDING = 1e-15
+# Of a step: where its curvature is measured, and the most that acceleration may add.
 _PROBE = 0.1
 _MOST_BEND = 0.75
-_REMEMBERED_STEPS = 30
+_HORIZON_GROWTH = 4
+_STATE_ITERATIONS = 25
 
 
-def levenberg_marquardt(objective: Objective, point: Point) -> Iterator[Point]:
+def levenberg_marquardt(objective: Objective, point: Point, accept: Accept) -> None:
     """Take damped Gauss-Newton steps, bent by geodesic acceleration to follow curved valleys."""
     damping = math.nan
     while True:
@@ -31,7 +35,7 @@ def levenberg_marquardt(objective: Objective, point: Point) -> Iterator[Point]:
             system = objective.gauss_newton(point)
         except DivergenceError:
             return
-        diagonals = [system.weights.diagonal(), system.starts.diagonal(0, 1, 2)]
+        diagonals = [system.parameters.diagonal(), system.starts.diagonal(0, 1, 2)]
         size = max(each.max(initial=0.0) for each in diagonals)
         if not 0 < size < math.inf:
             return
@@ -46,9 +50,10 @@ def levenberg_marquardt(objective: Objective, point: Point) -> Iterator[Point]:
                 return
         else:
             return
-        kept = (point.value - trial.value) / promised if promised > 0 else 1.0
-        point, damping = trial, damping * max(1 / 4, 1 - (2 * min(kept, 1.0) - 1) ** 3)
-        yield point
+        ratio = (point.value - trial.value) / promised if promised > 0 else 1.0
+        point, damping = trial, damping * max(1 / 4, 1 - (2 * min(ratio, 1.0) - 1) ** 3)
+        if not accept(point):
+            return
 
 
 def _damped_step(
@@ -72,83 +77,76 @@ def _damped_step(
     return point, 0.0
 
 
-def trust_region_newton(objective: Objective, point: Point) -> Iterator[Point]:
-    """Minimise the exact quadratic model within a ball, which also leads off saddle points."""
-    radius = 1.0
-    while True:
-        curvatures, axes = np.linalg.eigh(objective.hessian(point))
-        slopes = objective.gradient(point) @ axes
-        for _ in range(_MOST_RETRIES):
-            step = _best_in_ball(curvatures, slopes, radius)
-            trial = objective.evaluate(point.unknowns + axes @ step)
-            promised, gained = -(slopes + curvatures * step / 2) @ step, point.value - trial.value
-            if gained < promised / 4:
-                radius = math.hypot(*step) / 4
-            elif gained > 3 * promised / 4:
-                radius = max(radius, 2 * math.hypot(*step))
-            if gained > 0:
-                break
-            if promised <= 1e-16 * abs(point.value):
-                return
-        else:
-            return
-        point = trial
-        yield point
+def descend(
+    objective: Objective,
+    iterations: int,
+    tolerance: float,
+    *,
+    optimiser: Optimiser = levenberg_marquardt,
+    deadline: float = math.inf,
+    patience: int = 5,
+) -> tuple[Point, list[float]]:
+    """Return the last point, and the mean square error at the start and after each iteration.
 
-
-def _best_in_ball(curvatures: Array, slopes: Array, radius: float) -> Array:
-    """Solve the trust-region problem on the Hessian's axes, by Newton's method on ``1/‖step‖``."""
-    shift = max(0.0, -curvatures[0]) + 1e-14 * np.abs(curvatures).max() + 1e-300
-    step = -slopes / (curvatures + shift)
-    if curvatures[0] < 0 and step @ step < radius**2:  # at a saddle, only curvature shows the way
-        step[0] = math.copysign(math.sqrt(radius**2 - step[1:] @ step[1:]), step[0])
-    while (length := math.hypot(*step)) > 1.01 * radius:
-        shift += (length / radius - 1) / ((step / length) ** 2 / (curvatures + shift)).sum()
-        step = -slopes / (curvatures + shift)
-    return step
-
-
-def limited_memory_bfgs(objective: Objective, point: Point) -> Iterator[Point]:
-    """Take quasi-Newton steps from BPTT gradients alone.
-
-    The line search only backtracks, so a simulation that blows up merely shortens the step.
+    It stops early once the objective falls by less than the fraction `tolerance` an iteration
+    over `patience` iterations, or when `time.time` passes `deadline`.
     """
-    history: collections.deque[tuple[Array, Array]] = collections.deque(maxlen=_REMEMBERED_STEPS)
-    gradient = objective.gradient(point)
-    while gradient.any():
-        step = -_apply_inverse(history, gradient)
-        for _ in range(_MOST_RETRIES):
-            trial = objective.evaluate(point.unknowns + step)
-            if trial.value < point.value + 1e-4 * (gradient @ step):
-                break
-            step /= 3
-        else:
-            return
-        previous, gradient = gradient, objective.gradient(trial)
-        if step @ (gradient - previous) > 0:
-            history.append((step, gradient - previous))
-        else:  # the remembered curvature is wrong here, and would keep the steps tiny
-            history.clear()
-        point = trial
-        yield point
+    point = objective.evaluate(objective.initial)
+    history = [point.mean_square]
+    gains: list[float] = []
+    if not math.isfinite(point.value) or point.value == 0 or iterations == 0:
+        return point, history
+
+    def accept(better: Point) -> bool:
+        nonlocal point
+        gains.append(objective.improvement(point, better))
+        history.append(better.mean_square)
+        point = better
+        stalled = len(gains) >= patience and sum(gains[-patience:]) < patience * tolerance
+        return not (stalled or len(gains) == iterations or time.time() > deadline)
+
+    # A wild trial step may overflow, and is then rejected for its value.
+    with np.errstate(all="ignore"):
+        optimiser(objective, point, accept)
+    return point, history
 
 
-def _apply_inverse(history: collections.deque[tuple[Array, Array]], gradient: Array) -> Array:
-    if not history:
-        return 0.1 * gradient / math.hypot(*gradient)
-    result, shares = gradient.copy(), []
-    for step, change in reversed(history):
-        shares.append(step @ result / (step @ change))
-        result -= shares[-1] * change
-    step, change = history[-1]
-    result *= step @ change / (change @ change)
-    for (step, change), share in zip(history, reversed(shares), strict=True):
-        result += (share - change @ result / (step @ change)) * step
-    return result
+def estimate_starts(
+    fit: Fit, segments: Sequence[Record], noise: float, iterations: int = _STATE_ITERATIONS
+) -> Fit:
+    """Return `fit` with the most probable start of each segment, for a state of about unit size.
+
+    `noise` is the mean square error to expect. It weighs the data against a standard normal prior,
+    without which a few samples can call for a state far from any that the model has seen.
+    """
+    if (count := count_measured(segments)) == 0:
+        return fit
+    objective = Objective(fit, segments, decay=None, start_decay=noise / count)
+    return objective.fit_at(descend(objective, iterations, 1e-3, patience=2)[0].unknowns)
 
 
-OPTIMISERS: dict[str, Optimiser] = {
-    "levenberg-marquardt": levenberg_marquardt,
-    "newton": trust_region_newton,
-    "l-bfgs": limited_memory_bfgs,
-}
+def growing_horizons(shortest: int, longest: int) -> list[int]:
+    """Return lengths from `shortest` up, each a multiple of the last, that stay below `longest`."""
+    return [
+        shortest * _HORIZON_GROWTH**k for k in range(32) if shortest * _HORIZON_GROWTH**k < longest
+    ]
+
+
+def through_horizons(
+    fit: Fit,
+    records: Sequence[Record],
+    horizons: Sequence[int],
+    improve: Callable[[Fit, list[Record]], Fit],
+) -> Fit:
+    """Improve `fit` on segments of each length in turn, and return it with a start a record.
+
+    `fit` comes with a start for each segment of the first length. Errors cannot build up within a
+    short segment, so the objective is nearly convex there, and each answer starts the next search.
+    """
+    for length, longer in zip(horizons, [*horizons[1:], None], strict=True):
+        parts = [cut(record, length) for record in records]
+        fit = improve(fit, [segment for each in parts for segment in each])
+        starts = np.split(fit.starts, np.cumsum([len(each) for each in parts])[:-1])
+        kept = [each[:: longer // length if longer else len(each)] for each in starts]
+        fit = fit._replace(starts=np.concatenate(kept))
+    return fit

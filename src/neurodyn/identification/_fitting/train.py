@@ -1,9 +1,12 @@
 """Batch training of any network on its one-step, k-step or free-run error."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, as_count, as_finite, as_real
@@ -11,13 +14,31 @@ from neurodyn._memory import check_fits
 from neurodyn._threads import single_threaded_blas
 from neurodyn.errors import DivergenceError
 from neurodyn.identification._data.splits import without_gaps
-from neurodyn.identification._descent import descend, growing_horizons, through_horizons
-from neurodyn.identification._fitting.objective import Fit, Objective
-from neurodyn.identification._fitting.optimisers import OPTIMISERS
+from neurodyn.identification._fitting.objective import Objective, Point
+from neurodyn.identification._fitting.optimisers import (
+    Accept,
+    Optimiser,
+    descend,
+    growing_horizons,
+    levenberg_marquardt,
+    through_horizons,
+)
+from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator
 from neurodyn.identification._records import Record, as_records, cut
-from neurodyn.networks import Input, Layer, Measured, Network
+from neurodyn.networks import Input, Layer, Loss, Measured, Network
+
+METHODS = ("levenberg-marquardt", "newton", "l-bfgs")
 
 _SHORTEST_HORIZON = 8
+# `descend` decides when to stop, so SciPy's own limits are out of the way.
+_SCIPY_OPTIONS = {
+    "L-BFGS-B": {"maxcor": 30, "maxls": 50, "ftol": 0, "gtol": 0, "maxiter": 1e9, "maxfun": 1e9},
+    "trust-exact": {"eta": 0, "gtol": 1e-10, "maxiter": 1e9},
+}
+# SciPy's line search needs finite values, so it sees none above this multiple of the best.
+_CEILING = 10.0
+# Before SciPy 1.17, the trust-region step can loop for ever on a singular Hessian.
+_RIDGE = 1e-12
 
 
 class Training(NamedTuple):
@@ -28,8 +49,8 @@ class Training(NamedTuple):
     network : Network
         The one that was given.
     weights : ndarray, shape (n_weights,)
-    starts : ndarray, shape (stretches, n_states)
-        The starting state of each experiment, or with `horizon`, of each stretch.
+    starts : ndarray, shape (segments, n_states)
+        The starting state of each experiment, or with `horizon`, of each segment.
     history : ndarray
         The root mean square error at the start of the last horizon and after each iteration.
     """
@@ -66,7 +87,8 @@ def train(
     weights : array_like, optional
         Where to start; by default the network's initial weights.
     method : {"levenberg-marquardt", "newton", "l-bfgs"}
-        On RTRL Jacobians, on the exact Hessian within a trust region, or on BPTT gradients.
+        On RTRL Jacobians; SciPy's "trust-exact" on the exact Hessian; or its "L-BFGS-B" on BPTT
+        gradients.
     horizon : int, optional
         By default the error is that of a free run. With 1, measured outputs are fed back in place
         of the network's own. With k, the run starts afresh every k samples: from the data where
@@ -102,7 +124,7 @@ def train(
     )
     if first.shape != (network.n_weights,):
         raise ValueError(f"weights has shape {first.shape}, but must be ({network.n_weights},).")
-    optimiser = OPTIMISERS[as_choice(method, "method", OPTIMISERS)]
+    method = as_choice(method, "method", METHODS)
     limits = as_count(iterations, "iterations"), as_real(tolerance, "tolerance", at_least=0)
     decay = as_real(weight_decay, "weight_decay", at_least=0)
     longest = max(len(each.u) for each in wholes)
@@ -110,22 +132,22 @@ def train(
     runner = network
     if horizon == 1:
         runner, length = _teacher_forced(network), longest
-    records = [stretch for each in wholes for stretch in cut(each, length)]
+    records = [segment for each in wholes for segment in cut(each, length)]
     history: list[float] = []
 
-    def improve(fit: Fit, stretches: list[Record]) -> Fit:
+    def improve(fit: Fit, segments: list[Record]) -> Fit:
         nonlocal history
         free = np.arange(runner.n_states)
-        if len(stretches) > len(wholes):
+        if len(segments) > len(wholes):
             free = _hidden_entries(runner)
         elif not estimate_start:
             fit, free = fit._replace(starts=0 * fit.starts), free[:0]
-        _check_size(method, runner, len(stretches), len(free))
-        objective = Objective(fit, stretches, decay=decay, free=free)
-        point, history = descend(objective, *limits, optimiser=optimiser)
+        _check_size(method, runner, len(segments), len(free))
+        objective = Objective(fit, segments, decay=decay, free=free)
+        point, history = descend(objective, *limits, optimiser=_optimiser(method, runner))
         if not math.isfinite(point.value):
             raise DivergenceError(
-                f"The network blows up within {max(len(each.u) for each in stretches)} samples. "
+                f"The network blows up within {max(len(each.u) for each in segments)} samples. "
                 "Give a shorter horizon, grow_horizon=True, or other weights to start from."
             )
         return objective.fit_at(point.unknowns)
@@ -133,12 +155,71 @@ def train(
     shortest = max(_SHORTEST_HORIZON, 4 * len(_hidden_entries(runner)))
     horizons = growing_horizons(shortest, length) if grow_horizon and horizon != 1 else []
     starts = _starts_from_data(runner, wholes, length, horizons[0] if horizons else length)
-    fit = Fit(runner, first.copy(), starts)
+    fit = Fit(NetworkSimulator(runner), first.copy(), starts)
     with single_threaded_blas():
         fit = improve(
             through_horizons(fit, records, horizons, improve) if horizons else fit, records
         )
-    return Training(network, fit.weights.copy(), fit.starts, np.sqrt(history))
+    return Training(network, fit.parameters.copy(), fit.starts, np.sqrt(history))
+
+
+def _optimiser(method: str, network: Network) -> Optimiser:
+    if method == "levenberg-marquardt":
+        return levenberg_marquardt
+    hessian = functools.partial(segment_hessian, network) if method == "newton" else None
+    return functools.partial(_minimize, hessian)
+
+
+def segment_hessian(network: Network, weights: Array, start: Array, segment: Record) -> Array:
+    """Return the exact Hessian of half the squared errors, for the weights and then the start."""
+    return Loss(network, segment.u, segment.y).hessian(weights, start, wrt="both")
+
+
+def _minimize(
+    of_segment: Callable[[Array, Array, Record], Array] | None,
+    objective: Objective,
+    best: Point,
+    accept: Accept,
+) -> None:
+    """Run SciPy's trust-exact if there is a Hessian `of_segment`, and else its L-BFGS-B."""
+    latest = best
+
+    def at(unknowns: Array) -> Point:
+        nonlocal latest
+        if not np.array_equal(unknowns, latest.unknowns):
+            latest = objective.evaluate(unknowns.copy())
+        return latest
+
+    def value_and_gradient(unknowns: Array) -> tuple[float, Array]:
+        point, ceiling = at(unknowns), _CEILING * best.value
+        if point.value < ceiling:
+            return point.value, objective.gradient(point)
+        return ceiling, np.zeros_like(unknowns)
+
+    def hessian(unknowns: Array) -> Array:
+        identity = np.eye(len(unknowns))
+        if of_segment is None or at(unknowns).value > best.value:
+            return identity  # SciPy asks even at a point that it is about to reject
+        exact = objective.hessian(latest, of_segment)
+        return exact + _RIDGE * np.abs(exact).max() * identity
+
+    def report(intermediate_result: Any) -> None:  # SciPy goes by the argument's name
+        nonlocal best
+        if intermediate_result.fun < best.value:
+            best = at(intermediate_result.x)
+            if not accept(best) or best.value == 0:
+                raise StopIteration
+
+    method = "trust-exact" if of_segment else "L-BFGS-B"
+    scipy.optimize.minimize(
+        value_and_gradient,
+        best.unknowns.copy(),
+        method=method,
+        jac=True,
+        hess=hessian if of_segment else None,
+        callback=report,
+        options=_SCIPY_OPTIONS[method],
+    )
 
 
 def _checked_records(network: Network, u: Any, y: Any) -> list[Record]:
@@ -188,7 +269,7 @@ def _hidden_entries(network: Network) -> Array:
 
 
 def _starts_from_data(network: Network, records: list[Record], length: int, shortest: int) -> Array:
-    """Return a state for every `shortest` samples of every stretch of `length`."""
+    """Return a state for every `shortest` samples of every segment of `length`."""
     blocks = []
     for record in records:
         signals, samples = np.hstack(without_gaps(record)), np.arange(len(record.u))
@@ -199,8 +280,8 @@ def _starts_from_data(network: Network, records: list[Record], length: int, shor
     return np.concatenate(blocks)
 
 
-def _check_size(method: str, network: Network, n_stretches: int, n_free: int) -> None:
-    weights, starts = network.n_weights, n_stretches * n_free
+def _check_size(method: str, network: Network, n_segments: int, n_free: int) -> None:
+    weights, starts = network.n_weights, n_segments * n_free
     entries = {"newton": (weights + starts) ** 2, "l-bfgs": 0}.get(
         method, weights * (weights + starts)
     )

@@ -1,4 +1,4 @@
-"""All the members of a model at once, one in each lane of the processor's vectors.
+"""Several state-space networks at once, one in each lane of the processor's vectors.
 
 A small network on its own waits on each result in turn, so eight cost little more than one.
 """
@@ -13,7 +13,15 @@ from neurodyn._native.exponential import tanh
 from neurodyn._native.jit import driver, kernel
 from neurodyn._native.lanes import LANES, Lanes, load, repeat, short_loop, store
 from neurodyn._native.vectors import aligned_zeros
-from neurodyn.identification._structures.state_space import StateSpace
+
+
+class Matrices(NamedTuple):
+    """``[z⁺; y] = M [z; u; 1] + V tanh(W [z; u; 1])``; an observer adds ``K errors`` to z⁺."""
+
+    M: Array
+    W: Array
+    V: Array
+    K: Array
 
 
 class _Rows(NamedTuple):
@@ -29,22 +37,18 @@ class _Rows(NamedTuple):
     n_hidden: int
 
 
-class Lockstep:
-    """Systems of any sizes, with the same inputs and outputs, and perhaps an observer gain each."""
+class EnsembleKernel:
+    """A `Runner` for systems of any sizes that have the same inputs and outputs."""
 
-    def __init__(self, systems: Sequence[StateSpace], gains: Sequence[Array] | None = None) -> None:
-        self._n_outputs = systems[0].n_outputs
-        gains = gains or [np.zeros((each.n_states, each.n_outputs)) for each in systems]
+    def __init__(self, systems: Sequence[Matrices]) -> None:
+        self._n_outputs = systems[0].K.shape[1]
         self._groups = [slice(first, first + LANES) for first in range(0, len(systems), LANES)]
-        self._rows = [_pack(systems[group], gains[group]) for group in self._groups]
+        self._rows = [_pack(systems[group]) for group in self._groups]
 
     def run(
         self, starts: Sequence[Array], u: Array, y: Array | None = None, horizon: int = 1
     ) -> Array:
-        """Return (members, samples, outputs); entry k has seen `y` up to ``k - horizon``.
-
-        A start that is too short is continued with zeros. A run that blows up ends in NaN.
-        """
+        """Run them freely, or with `y`, as observers."""
         outputs = np.empty((len(starts), len(u), self._n_outputs))
         signals = np.ascontiguousarray(u), outputs[0, :0] if y is None else np.ascontiguousarray(y)
         for group, rows in zip(self._groups, self._rows, strict=True):
@@ -56,18 +60,18 @@ class Lockstep:
         return outputs
 
 
-def _pack(systems: Sequence[StateSpace], gains: Sequence[Array]) -> _Rows:
-    n, units = max(each.n_states for each in systems), max(each.n_hidden for each in systems)
-    n_given, n_outputs = systems[0].n_inputs + 1, systems[0].n_outputs
+def _pack(systems: Sequence[Matrices]) -> _Rows:
+    n, units = max(len(each.K) for each in systems), max(len(each.W) for each in systems)
+    n_given, n_outputs = systems[0].M.shape[1] - len(systems[0].K), systems[0].K.shape[1]
     first_error = 2 * n + n_given + units + n_outputs
     matrix = np.zeros((units + 2 * n + n_outputs, first_error + n_outputs, LANES))
-    for lane, (system, gain) in enumerate(zip(systems, gains, strict=True)):
-        own, hidden = matrix[:, :, lane], np.arange(system.n_hidden)
-        columns = np.r_[: system.n_states, n : n + n_given]
-        rows = units + np.r_[: system.n_states, n : n + n_outputs]
-        own[np.ix_(hidden, columns)] = system.W
-        own[np.ix_(rows, np.r_[columns, n + n_given + hidden])] = np.hstack([system.M, system.V])
-        own[units + n + n_outputs :, first_error:][: len(gain)] = gain
+    for lane, (M, W, V, K) in enumerate(systems):
+        own, hidden = matrix[:, :, lane], np.arange(len(W))
+        columns = np.r_[: len(K), n : n + n_given]
+        rows = units + np.r_[: len(K), n : n + n_outputs]
+        own[np.ix_(hidden, columns)] = W
+        own[np.ix_(rows, np.r_[columns, n + n_given + hidden])] = np.hstack([M, V])
+        own[units + n + n_outputs :, first_error:][: len(K)] = K
     # The inputs come first in each sum, as they need not wait for the last sample's state.
     order = np.r_[n : n + n_given, :n, n + n_given : matrix.shape[1]]
     matrix = matrix[:, order]

@@ -1,46 +1,77 @@
-"""A whole model as one network: its delays, its members side by side, and their mean."""
+"""A whole model as one network, for a `Learner`, for C and for python-control."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._data.preprocessing import Wiring
-from neurodyn.identification._structures.state_space import StateSpace, link, weights_from
-from neurodyn.networks import Input, Layer, Link, Network, Part
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._fitting.simulator import weights_from
+from neurodyn.identification._runtime.linearization import import_control, signal_names
+from neurodyn.identification._runtime.member import Member
+from neurodyn.networks import (
+    CanonicalForm,
+    Deployment,
+    Input,
+    Layer,
+    Link,
+    Network,
+    Part,
+    RobustMean,
+)
+
+# In standard deviations of the output: from the members' median, and from the training mean.
+_OUTLIER = 3.0
+BLOWN_UP = 1e6
+# A member that has run away is held here, so that the others can go on.
+_LARGEST_STATE = 1e100
 
 
-class Assembly:
-    """The `network` of some systems and its `weights`.
+class EnsembleNetwork:
+    """The dead times, the members side by side, and their plain mean, as one network.
 
     Parameters
     ----------
-    wiring : Wiring
-    systems : sequence of StateSpace
+    preprocessing : Preprocessing
+    members : sequence of Member
     physical : bool
         Whether it takes the user's units, and gives the mean in them. Else both are standardised.
     apart : bool
-        Give each system's standardised outputs in turn, in place of their mean.
+        Give each member's standardised outputs in turn, in place of their mean.
+
+    Attributes
+    ----------
+    network : Network
+    weights : ndarray
     """
 
     def __init__(
-        self, wiring: Wiring, systems: Sequence[StateSpace], *, physical: bool, apart: bool = False
+        self,
+        preprocessing: Preprocessing,
+        members: Sequence[Member],
+        *,
+        physical: bool = True,
+        apart: bool = False,
     ) -> None:
-        self._wiring, self._physical = wiring, physical
-        inputs, outputs, used = wiring.inputs, wiring.outputs, wiring.used
+        self._preprocessing, self._members, self._physical = preprocessing, members, physical
+        inputs, outputs, used = preprocessing.inputs, preprocessing.outputs, preprocessing.used
         selection = np.diag(1 / inputs.scale if physical else np.ones(len(inputs.names)))[used]
         layers: list[Part] = [
             Input("u", len(inputs.names)),
             Layer("drive", len(used), "linear", bias=physical),
         ]
         links = [
-            Link("u", "drive", [int(delay)], fixed=selection * (wiring.delays == delay))
-            for delay in np.unique(wiring.delays[used])
+            Link("u", "drive", [int(delay)], fixed=selection * (preprocessing.delays == delay))
+            for delay in np.unique(preprocessing.delays[used])
         ]
         blocks = {("1", "drive"): -(inputs.mean / inputs.scale)[used, None]} if physical else {}
-        for number, system in enumerate(systems, 1):
-            _add_member(system, number, layers, links, blocks)
-        count, width = len(systems), len(outputs.names)
+        for number, member in enumerate(members, 1):
+            part = member.system.as_subnetwork("drive", str(number))
+            layers += part.layers
+            links += part.links
+            blocks |= part.blocks
+        count, width = len(members), len(outputs.names)
         if apart:
             layers.append(Layer("members", count * width, "linear", bias=False))
             places = enumerate(np.split(np.eye(count * width), count, axis=1), 1)
@@ -56,27 +87,79 @@ class Assembly:
         self.weights = weights_from(self.network, blocks)
 
     def state(self, states: Sequence[Array], past: Array) -> Array:
-        """Return the state for the systems' `states`, after the inputs `past`, a row a sample."""
-        wiring = self._wiring
-        ages = np.arange(1, wiring.delays[wiring.used].max() + 1)
+        """Return the state for the members' `states`, after the inputs `past`, a row a sample."""
+        ages = np.arange(1, self._preprocessing.delays.max() + 1)
         line = past[np.maximum(len(past) - ages, 0)]
-        line = line if self._physical else wiring.inputs.standardise(line)
+        line = line if self._physical else self._preprocessing.inputs.standardise(line)
         return np.concatenate([line.ravel(), *states])  # in the order of the layers
 
+    def rest_state(self) -> Array:
+        """Return the state of the plant at rest."""
+        states = [each.rest_state for each in self._members]
+        return self.state(states, self._preprocessing.rest_input[None])
 
-def _add_member(
-    system: StateSpace,
-    number: int,
-    layers: list[Part],
-    links: list[Link],
-    blocks: dict[tuple[str, str], Array],
-) -> None:
-    names = {"u": "drive", "1": "1"} | {each: f"{each}{number}" for each in ("z", "hidden", "y")}
-    layers += [Layer(names["hidden"], system.n_hidden)] if system.n_hidden else []
-    layers += [Layer(names["z"], system.n_states, "linear")]
-    layers += [Layer(names["y"], system.n_outputs, "linear")]
-    for (source, target), block in system.blocks().items():
-        blocks[names[source], names[target]] = block
-        if source != "1":
-            mask = system.pattern if source == target else None
-            links.append(link(names[source], names[target], mask=mask))
+
+@np.errstate(all="ignore")
+def robust_mean(outputs: Array) -> tuple[Array, bool]:
+    """Return the mean over the first axis, and whether any member was overruled.
+
+    A value that has blown up is left out, and an outlier gives way to the median of the
+    rest. The mean is NaN where half or more have blown up. The rule looks at one sample only, so
+    exported C and python-control can follow it exactly.
+    """
+    if len(outputs) == 1:
+        return outputs[0], False
+    mean, low, high = outputs.mean(axis=0), outputs.min(axis=0), outputs.max(axis=0)
+    doubtful = ~((high - low <= _OUTLIER) & (np.abs(mean) < BLOWN_UP - _OUTLIER))
+    if not doubtful.any():
+        return mean, False
+    values = outputs[:, doubtful]
+    sound = np.abs(values) < BLOWN_UP
+    count, places = sound.sum(axis=0), np.arange(values.shape[1])
+    ordered = np.sort(np.where(sound, values, BLOWN_UP), axis=0)
+    median = (ordered[(count - 1) // 2, places] + ordered[count // 2, places]) / 2
+    near = sound & (np.abs(values - median) <= _OUTLIER)
+    total = np.where(near, values, median).sum(axis=0, where=sound)
+    mean[doubtful] = np.where(2 * count > len(outputs), total / count.clip(1), np.nan)
+    return mean, not near.all()
+
+
+def c_deployment(
+    preprocessing: Preprocessing, members: Sequence[Member], sample_time: float | None
+) -> Deployment:
+    """Return what C code needs of a model."""
+    outputs, count = preprocessing.outputs, len(members)
+    whole = EnsembleNetwork(preprocessing, members, apart=count > 1)
+    rule = RobustMean(count, _OUTLIER, BLOWN_UP, outputs.mean, outputs.scale)
+    return Deployment(
+        whole.network,
+        whole.weights,
+        whole.rest_state(),
+        input_names=preprocessing.inputs.names,
+        output_names=outputs.names,
+        sample_time=sample_time,
+        robust_mean=rule if count > 1 else None,
+    )
+
+
+def control_system(
+    preprocessing: Preprocessing, members: Sequence[Member], sample_time: float | None
+) -> Any:
+    """Return a ``NonlinearIOSystem`` whose state is that of the `EnsembleNetwork`."""
+    whole = EnsembleNetwork(preprocessing, members, apart=True)
+    form = CanonicalForm(whole.network, whole.weights)
+
+    def update(_time: float, state: Array, u: Array, _parameters: Any) -> Array:
+        return form.next_state(state, u).clip(-_LARGEST_STATE, _LARGEST_STATE)
+
+    def output(_time: float, state: Array, u: Array, _parameters: Any) -> Array:
+        outputs = np.reshape(form.output(state, u), (len(members), -1))
+        return preprocessing.outputs.restore(robust_mean(outputs)[0])
+
+    return import_control().nlsys(
+        update,
+        output,
+        states=whole.network.n_states,
+        dt=sample_time or True,
+        **signal_names(preprocessing.inputs.names, preprocessing.outputs.names),
+    )

@@ -1,15 +1,22 @@
 """Linear models at an operating point, and the way to python-control."""
 
 import dataclasses
+import threading
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import scipy
 
 from neurodyn._checks import Array
+from neurodyn._memory import check_fits
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._runtime.member import Member, equilibrium
 
 _PADE_ORDER = 5
+# Two threads in `catch_warnings` at once would leave one's filter in place for good.
+_filtering_warnings = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,7 +68,8 @@ class Linearization:
         else:
             held = np.eye(n + B.shape[1])
             held[:n] = np.hstack([A, B])
-            with warnings.catch_warnings():  # it remarks on errors as small as 1e-13
+            # SciPy remarks on errors as small as 1e-13.
+            with _filtering_warnings, warnings.catch_warnings():
                 warnings.simplefilter("ignore", RuntimeWarning)
                 rates = scipy.linalg.logm(held).real[:n]
         A, B = np.split(rates / step, [n], axis=1)
@@ -76,6 +84,43 @@ class Linearization:
             lags = [control.ss(control.tf(*control.pade(t, _PADE_ORDER))) for t in self.dead_times]
             system = system * control.append(*lags)
         return control.ss(system, **signal_names(self.input_names, self.output_names))
+
+
+def linearize(
+    preprocessing: Preprocessing,
+    members: Sequence[Member],
+    u: Array,
+    y: Array | None,
+    sample_time: float | None,
+) -> Linearization:
+    """Return the members' mean in discrete time, at the equilibrium for `u` that is nearest `y`.
+
+    The state is the past inputs that the dead times need, latest first, and then each member's.
+    """
+    inputs, outputs, used = preprocessing.inputs, preprocessing.outputs, preprocessing.used
+    drive, wanted = preprocessing.held(u), None if y is None else outputs.standardise(y)
+    first = n_past = len(u) * int(preprocessing.delays.max())
+    n_states = n_past + sum(each.system.n_states for each in members)
+    check_fits(8 * n_states**2, "This linearisation", "Ask for continuous time.")
+    # The derivative of [x⁺; y] with respect to [u; x]. Past inputs move on by one sample.
+    whole = np.zeros((n_states + len(outputs.names), len(u) + n_states))
+    np.fill_diagonal(whole[:n_past], 1.0)
+    delayed, mean = len(u) * preprocessing.delays[used] + used, np.zeros(len(outputs.names))
+    for member in members:
+        system, n = member.system, member.system.n_states
+        state = equilibrium(system, drive, member.rest_state, y=wanted)
+        if state is None and not all(each.system.is_linear for each in members):
+            raise ValueError(f"The model has no equilibrium for u = {u}.")
+        values, slopes = system.tangent(member.rest_state if state is None else state, drive)
+        own = first + np.arange(n)
+        rows, columns = np.r_[own, n_states : len(whole)], np.r_[len(u) + own, delayed]
+        row_units = np.r_[np.ones(n), outputs.scale / len(members)]
+        column_units = np.r_[np.ones(n), inputs.scale[used]]
+        whole[np.ix_(rows, columns)] += row_units[:, None] * slopes / column_units
+        first, mean = first + n, mean + values[n:] / len(members)
+    (B, A), (D, C) = (np.hsplit(each, [len(u)]) for each in np.vsplit(whole, [n_states]))
+    point, names = (u, outputs.restore(mean)), (inputs.names, outputs.names)
+    return Linearization(A, B, C, D, *point, sample_time, np.zeros(len(u)), *names)
 
 
 def import_control() -> Any:

@@ -1,77 +1,114 @@
-"""Choosing the networks whose mean makes the model."""
+"""Choosing the candidates whose mean makes the model, and turning their fits into its members."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._parallel import Workers
 from neurodyn.errors import DivergenceError
+from neurodyn.identification._data.splits import Split
+from neurodyn.identification._fitting.simulator import Fit
+from neurodyn.identification._records import Record
 from neurodyn.identification._runtime.member import Member
+from neurodyn.identification._search.policy import Policy
 from neurodyn.identification._search.trainer import Candidate
-from neurodyn.networks import simulate
-
-_CLOSE = 2.0
-_NOTICEABLE = 0.005
-_NOTICEABLE_IF_SHORT = 0.1
-_PROBE_GAIN = 1.25
-_EXTRA_PROBES = 6
-_CROWD = 8
-# In multiples of the members' usual distance from their median.
-_STRAY = 5.0
-_STRAY_IN_A_CROWD = 2.5
+from neurodyn.identification._structures.structure import Structure
 
 
-def choose_team(field: Sequence[Candidate], members: int | None, is_short: bool) -> list[Candidate]:
-    """Return the best candidate, and those that lower the held-back error of the mean most.
+def choose_ensemble(
+    candidates: Sequence[Candidate], members: int | None, policy: Policy
+) -> list[Candidate]:
+    """Return the first candidate, and those that lower the validation error of the mean most.
 
-    `field` is ranked. A candidate brings a member for each fold.
+    A candidate brings a member for each fold.
     """
-    team, others = [field[0]], [each for each in field[1:] if each.error < _CLOSE * field[0].error]
-    most = (6 if is_short else 3) if members is None else -(-members // len(field[0].fits))
-
-    doubt = _NOTICEABLE_IF_SHORT if is_short else _NOTICEABLE
+    best, chosen = candidates[0], [candidates[0]]
+    others = [each for each in candidates[1:] if each.error < policy.close_ratio * best.error]
+    most = policy.most_candidates if members is None else -(-members // len(best.fits))
 
     def merit(candidate: Candidate) -> float:
         # A new lineage is welcome if it does no harm: beyond the data, its errors will be its own.
-        is_new = all(candidate.lineage != each.lineage for each in team)
-        gain = 1 - team_error([*team, candidate]) / team_error(team)
-        return gain + (doubt if is_new else -doubt)
+        is_new = all(candidate.lineage != each.lineage for each in chosen)
+        gain = 1 - ensemble_error([*chosen, candidate]) / ensemble_error(chosen)
+        return gain + (policy.noticeable if is_new else -policy.noticeable)
 
-    while others and len(team) < most:
+    while others and len(chosen) < most:
         merits = [merit(each) for each in others]
         if members is None and not max(merits) > 0:
             break
-        team.append(others.pop(int(np.argmax(merits))))
-    return team
+        chosen.append(others.pop(int(np.argmax(merits))))
+    return chosen
 
 
-def team_error(team: Sequence[Candidate]) -> float:
-    """Return the held-back root mean square error of the candidates' mean."""
-    return float(np.sqrt(np.mean(np.mean([each.errors for each in team], axis=0) ** 2)))
+def ensemble_error(candidates: Sequence[Candidate]) -> float:
+    """Return the root mean square validation error of the candidates' mean."""
+    return float(np.sqrt(np.mean(np.mean([each.errors for each in candidates], axis=0) ** 2)))
 
 
-def without_strays(members: Sequence[Member], u: Array) -> tuple[Member, ...]:
+class FinishJob(NamedTuple):
+    """What a worker needs to turn a fit into a member.
+
+    `segments` match the fit's leading starts, and so do `observed`, which train the observer.
+    """
+
+    structure: Structure
+    fit: Fit
+    segments: Sequence[Record]
+    observed: Sequence[Record]
+    error_variance: float
+    rest_input: Array
+
+    def run(self) -> Member:
+        """Return the member."""
+        system, starts = self.structure.finish(self.fit, self.segments)
+        starts = starts[: len(self.observed)]
+        return Member.of(system, self.observed, starts, self.error_variance, self.rest_input)
+
+
+def finished_members(
+    candidates: Sequence[Candidate],
+    split: Split,
+    rest_input: Array,
+    most: int | None,
+    policy: Policy,
+    workers: Workers,
+) -> tuple[Member, ...]:
+    """Return a member for each of the first `most` fits, less any outliers."""
+    segments = split.leading(min(candidates[0].n_samples, policy.whitening_samples))
+    observed = split.leading(min(candidates[0].n_samples, policy.observer_samples))
+    if split.is_unstable:  # its segments are too short to show whether an observer is stable
+        observed = [split.records[0].part(0, policy.observer_samples)]
+    jobs = [
+        FinishJob(each.structure, fit, segments, observed, each.error**2, rest_input)
+        for each in candidates
+        for fit in each.fits
+    ]
+    return without_outliers(list(workers.map(FinishJob.run, jobs[:most])), segments[0].u, policy)
+
+
+def without_outliers(members: Sequence[Member], u: Array, policy: Policy) -> tuple[Member, ...]:
     """Leave out the members that part from the rest on new and stronger inputs, made from `u`.
 
     Many members come of a short record, which leaves them more room to go wrong. They also give a
     surer median, so they are probed harder and judged more strictly.
     """
-    is_crowd = len(members) >= _CROWD
-    probes = [u[::-1], *(_shuffled_phases(u, seed) for seed in range(_EXTRA_PROBES * is_crowd))]
-    runs = {}
-    for member in members:
+    probes, distance = [u[::-1]], policy.outlier_distance
+    if len(members) >= policy.many_members:
+        probes += [_shuffled_phases(u, seed) for seed in range(policy.extra_probes_of_many)]
+        distance = policy.outlier_distance_of_many
+    probes, runs = [policy.probe_gain * each for each in probes], {}
+    for each in members:
         with contextlib.suppress(DivergenceError):
-            run = functools.partial(simulate, *member.system.lowered, start=member.rest)
-            runs[member] = np.vstack([run(_PROBE_GAIN * each).outputs for each in probes])
+            runs[each] = np.vstack([each.system.run(v, each.rest_state).outputs for v in probes])
     if not runs:
         return tuple(members)
     outputs = np.array(list(runs.values()))
     distances = np.sqrt(np.mean((outputs - np.median(outputs, axis=0)) ** 2, axis=(1, 2)))
-    limit = (_STRAY_IN_A_CROWD if is_crowd else _STRAY) * np.median(distances)
-    return tuple(itertools.compress(runs, distances <= limit + 1e-12))
+    return tuple(itertools.compress(runs, distances <= distance * np.median(distances) + 1e-12))
 
 
 def _shuffled_phases(u: Array, seed: int) -> Array:

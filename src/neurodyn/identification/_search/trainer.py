@@ -1,5 +1,6 @@
-"""Training candidates side by side, and keeping the account of it."""
+"""Training candidates side by side on the workers, validating them, and counting the work."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -10,24 +11,22 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._parallel import Workers
 from neurodyn.identification._data.splits import Fold
-from neurodyn.identification._fitting.objective import Fit
-from neurodyn.identification._jobs import Job, Outcome, iteration_work, run_job
-from neurodyn.identification._records import count_samples
+from neurodyn.identification._fitting.objective import Objective
+from neurodyn.identification._fitting.optimisers import (
+    descend,
+    estimate_starts,
+    growing_horizons,
+    through_horizons,
+)
+from neurodyn.identification._fitting.simulator import Fit
+from neurodyn.identification._records import Record, count_measured, count_samples, cut
+from neurodyn.identification._report import Attempt
+from neurodyn.identification._search.policy import Policy
+from neurodyn.identification._structures.linear import LinearStructure
+from neurodyn.identification._structures.structure import Structure
 
 # Far enough apart that a slow error changes by more than the noise does.
-_LUCK_LAG = 16
-
-
-class Attempt(NamedTuple):
-    """One line of the account of a search. Errors are relative to the outputs' spread."""
-
-    structure: str
-    order: int
-    hidden: int
-    weight_decay: float
-    samples: int
-    training_error: float
-    held_back_error: float
+_CORRELATION_LAG = 16
 
 
 class Candidate(NamedTuple):
@@ -35,15 +34,15 @@ class Candidate(NamedTuple):
 
     Attributes
     ----------
-    errors : array
-        At every held-back sample.
-    training_error : float
-        The root mean square over the samples that trained it.
     lineage : int
         Shared by the candidates that grew from one start.
+    errors : array
+        At every validation sample.
+    training_error : float
+        The root mean square over the samples that trained it.
     """
 
-    structure: str
+    structure: Structure
     fits: tuple[Fit, ...]
     decay: float
     lineage: int = 0
@@ -53,50 +52,86 @@ class Candidate(NamedTuple):
 
     @property
     def is_linear(self) -> bool:
-        """Whether it has no hidden units."""
-        return self.structure == "linear"
+        """Whether it is one of the linear models."""
+        return isinstance(self.structure, LinearStructure)
+
+    @property
+    def n_states(self) -> int:
+        """Its order."""
+        return self.fits[0].simulator.n_states
+
+    @property
+    def n_units(self) -> int:
+        """The number of its hidden units."""
+        return self.structure.n_units(self.fits[0])
+
+    @property
+    def error(self) -> float:
+        """The root mean square of the validation errors."""
+        return math.sqrt(np.mean(self.errors**2))
+
+    @property
+    def optimism(self) -> float:
+        """The factor by which chance may have lowered `error`: slow errors are few, in effect."""
+        changes = self.errors[_CORRELATION_LAG:] - self.errors[:-_CORRELATION_LAG]
+        n_independent = changes @ changes / (2 * _CORRELATION_LAG * self.error**2 + 1e-300)
+        return math.exp(1 / max(n_independent, 0.5))
 
     @property
     def attempt(self) -> Attempt:
         """Its line in the account of the search."""
-        sizes, errors = (self.size("z"), self.size("hidden")), (self.training_error, self.error)
-        return Attempt(self.structure, *sizes, self.decay, self.n_samples, *errors)
-
-    @property
-    def error(self) -> float:
-        """The root mean square of the held-back errors."""
-        return math.sqrt(np.mean(self.errors**2))
-
-    @property
-    def luck(self) -> float:
-        """The factor by which chance may have lowered `error`: slow errors are few, in effect."""
-        changes = self.errors[_LUCK_LAG:] - self.errors[:-_LUCK_LAG]
-        n_independent = changes @ changes / (2 * _LUCK_LAG * self.error**2 + 1e-300)
-        return math.exp(1 / max(n_independent, 0.5))
-
-    def size(self, layer: str) -> int:
-        """Return the number of units in a layer: "z" or "hidden"."""
-        return self.fits[0].network.layout.sizes.get(layer, 0)
+        sizes, errors = (self.n_states, self.n_units), (self.training_error, self.error)
+        return Attempt(self.structure.name, *sizes, self.decay, self.n_samples, *errors)
 
 
-class Arena:
+def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return those whose simulations stayed finite, the best first."""
+    finite = [each for each in candidates if math.isfinite(each.error + each.training_error)]
+    return sorted(finite, key=lambda each: each.error)
+
+
+class _Job(NamedTuple):
+    """Everything that one worker needs to train one fit."""
+
+    fit: Fit
+    fold: Fold
+    decay: Array
+    error_variance: float
+    iterations: int
+    patience: int
+    grow_horizon: bool
+    deadline: float
+    policy: Policy
+
+
+class _Outcome(NamedTuple):
+    fit: Fit
+    mean_square: float
+    errors: Array
+    work: float
+
+
+class Trainer:
     """Trains candidates on the workers, and keeps the account of what was tried.
 
     Attributes
     ----------
+    policy : Policy
     work : float
         Nominal seconds spent so far.
     deadline : float
         The `time.time` at which training stops.
     ran_late : bool
         Whether a deadline has ever cut the work short.
+    attempts : list of Attempt
+        Every run that was validated.
     finished : list of Candidate
         The results of the latest round, which grows as they come in, so that an interruption
         loses none of them.
     """
 
-    def __init__(self, workers: Workers, report: Callable[[float], None]) -> None:
-        self._workers, self._report = workers, report
+    def __init__(self, policy: Policy, workers: Workers, report: Callable[[float], None]) -> None:
+        self.policy, self._workers, self._report = policy, workers, report
         self.work, self.deadline, self.ran_late = 0.0, math.inf, False
         self.attempts: list[Attempt] = []
         self.finished: list[Candidate] = []
@@ -121,14 +156,16 @@ class Arena:
 
         Each gets up to `iterations`, and fewer if these would cost more than `most_work`.
         """
-        jobs = []
+        jobs, shared = [], (grow_horizon, self.deadline, self.policy)
         for each in candidates:
-            cost = len(folds) * iteration_work(each.fits[0].network, folds[0].training)
+            cost = len(folds) * iteration_work(each.fits[0], folds[0].training)
             allowed = min(iterations, max(2, int(min(most_work / cost, iterations))))
-            settings = (each.decay, each.training_error**2, allowed, grow_horizon, self.deadline)
-            jobs += [Job(fit, fold, *settings) for fit, fold in zip(each.fits, folds, strict=True)]
+            patience = self.policy.linear_patience if each.is_linear else self.policy.patience
+            for fit, fold in zip(each.fits, folds, strict=True):
+                priors = each.decay * each.structure.penalised(fit), each.training_error**2
+                jobs.append(_Job(fit, fold, *priors, allowed, patience, *shared))
         self.finished, pending, waiting = [], [], iter(candidates)
-        for outcome in self._workers.map(run_job, jobs):
+        for outcome in self._workers.map(_run_job, jobs):
             pending.append(outcome)
             if len(pending) == len(folds):
                 self._enter(next(waiting), [each for each in pending if each], folds)
@@ -136,23 +173,88 @@ class Arena:
         self.ran_late |= time.time() > self.deadline
         return self.finished
 
-    def _enter(self, candidate: Candidate, outcomes: list[Outcome], folds: Sequence[Fold]) -> None:
+    def _enter(self, candidate: Candidate, outcomes: list[_Outcome], folds: Sequence[Fold]) -> None:
         if len(outcomes) < len(folds):
             return
         trained = candidate._replace(
             fits=tuple(each.fit for each in outcomes),
             errors=np.concatenate([each.errors for each in outcomes]),
             training_error=math.sqrt(np.mean([each.mean_square for each in outcomes])),
-            n_samples=count_samples(folds[0].held_back),
+            n_samples=count_samples(folds[0].validation),
         )
         self.finished.append(trained)
         self.work += sum(each.work for each in outcomes)
-        if folds[0].held_back is not folds[0].training:
+        if folds[0].validation is not folds[0].training:
             self.attempts.append(trained.attempt)
         self._report(self.work)
 
 
-def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Return those whose simulations stayed finite, the best first."""
-    finite = [each for each in candidates if math.isfinite(each.error + each.training_error)]
-    return sorted(finite, key=lambda each: each.error)
+def iteration_work(fit: Fit, segments: Sequence[Record]) -> float:
+    """Return the cost of a Levenberg-Marquardt iteration, in nominal seconds of one core."""
+    simulator = fit.simulator
+    width = simulator.n_parameters + simulator.n_states
+    # Nanoseconds, fitted once to timings of the normal equations.
+    a_sample = simulator.cost + 0.02 * segments[0].y.shape[1] * width**2
+    a_segment = 3e5 + 3 * width**2
+    a_solve = 3e5 + 0.03 * simulator.n_parameters**3
+    return 1e-9 * (count_samples(segments) * a_sample + len(segments) * a_segment + a_solve)
+
+
+def _run_job(job: _Job) -> _Outcome | None:
+    """Train a fit on the fold's training samples, unless the deadline has passed."""
+    if time.time() > job.deadline:
+        return None
+    fit, policy, (training, validation, drift) = job.fit, job.policy, job.fold
+    work, mean_square = 0.0, math.inf
+
+    def improve(fit: Fit, segments: list[Record], iterations: int) -> Fit:
+        nonlocal work, mean_square
+        count = count_measured(segments)
+        decay, start_decay = job.decay / count, policy.start_decay / count
+        objective = Objective(
+            fit, segments, decay=decay, start_decay=start_decay, logarithmic=True, drift=drift
+        )
+        point, history = descend(
+            objective, iterations, policy.tolerance, deadline=job.deadline, patience=job.patience
+        )
+        work += len(history) * iteration_work(fit, segments)
+        mean_square = point.mean_square
+        return objective.fit_at(point.unknowns)
+
+    shortest = max(
+        policy.shortest_horizon,
+        policy.horizon_per_state * fit.simulator.n_states,
+        count_samples(training) // policy.most_short_segments,
+    )
+    horizons = growing_horizons(shortest, max(len(each.u) for each in training) // 2)
+    if job.grow_horizon and horizons:
+        segments = [segment for each in training for segment in cut(each, shortest)]
+        fit = with_starts(fit._replace(starts=fit.starts[:0]), segments, job.error_variance, policy)
+        briefly = functools.partial(improve, iterations=max(2, job.iterations // 3))
+        fit = through_horizons(fit, training, horizons, briefly)
+    fit = improve(with_starts(fit, training, job.error_variance, policy), training, job.iterations)
+    # In use, only the first samples set the state. A start fitted to a whole segment would hide an
+    # unstable mode by cancelling it.
+    first_samples = _first_samples(fit, training, policy)
+    as_used = estimate_starts(fit, first_samples, min(mean_square, 1.0), iterations=2)
+    return _Outcome(fit, mean_square, free_run_errors(as_used, validation, drift), work)
+
+
+def with_starts(fit: Fit, segments: Sequence[Record], error_variance: float, policy: Policy) -> Fit:
+    """Return `fit` with starts estimated for those last segments that have none yet."""
+    first_samples = _first_samples(fit, segments[len(fit.starts) :], policy)
+    guess = fit._replace(starts=np.zeros((len(first_samples), fit.simulator.n_states)))
+    new = estimate_starts(guess, first_samples, error_variance)
+    return fit._replace(starts=np.concatenate([fit.starts, new.starts]))
+
+
+def _first_samples(fit: Fit, segments: Sequence[Record], policy: Policy) -> list[Record]:
+    count = max(policy.start_samples, policy.start_samples_per_state * fit.simulator.n_states)
+    return [each.part(0, count) for each in segments]
+
+
+def free_run_errors(fit: Fit, segments: Sequence[Record], drift: Array | None = None) -> Array:
+    """Return the errors at the measured samples, or infinity if the run blows up."""
+    objective = Objective(fit, segments, drift=drift)
+    point = objective.evaluate(objective.initial)
+    return point.errors[~objective.missing] if point.value < math.inf else np.array([math.inf])

@@ -1,4 +1,4 @@
-"""Poles and output directions of linear models of every order, from one pass over the data."""
+"""Linear models, and subspace estimates of every order from one pass over the data."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,33 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from neurodyn._checks import Array
+from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._records import Record
-from neurodyn.identification._structures.state_space import MOST_DENSE_STATES, StateSpace
+from neurodyn.identification._structures.state_space import (
+    MOST_DENSE_STATES,
+    StateSpace,
+    StateSpaceStructure,
+)
+from neurodyn.identification._structures.structure import Recipe
 
 _MOST_COLUMNS = 440
 _LONGEST_WINDOW = 80
 _SHORT_WINDOW = 12
 _ROWS_PER_COLUMN = 3
 _LARGEST_STABLE_POLE = 1 - 1e-6
+
+
+class LinearStructure(StateSpaceStructure):
+    """No tanh units. These are fitted before all others, from `unforced_system`."""
+
+    name, title, variants = "linear", "linear state space", ()
+
+    def start(self, recipe: Recipe, rng: np.random.Generator) -> Fit:
+        """Return the linear model as it is."""
+        return recipe.linear
+
+
+LINEAR = LinearStructure()
 
 
 def observability_estimates(records: Sequence[Record], least_order: int = 1) -> list[Array]:

@@ -1,13 +1,23 @@
-"""The canonical state-space network as three matrices, and the ways to reshape one."""
+"""The general state-space network: as three matrices, and as a structure for the search.
+
+Every network that is trained here has the input "u", the state "z", the tanh layer "hidden" and the
+output "y". So each is a special case of `StateSpace`, and can grow into a general one.
+"""
 
 import dataclasses
 import functools
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self, cast
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.networks import Input, Layer, Link, Network
+from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator, weights_from
+from neurodyn.identification._records import Record
+from neurodyn.identification._runtime.ensemble_kernel import EnsembleKernel, Matrices
+from neurodyn.identification._runtime.member import Subnetwork
+from neurodyn.identification._structures.structure import Recipe, Structure
+from neurodyn.networks import Input, Layer, Link, Network, Part, Residual, Simulation, simulate
 
 # Past this order A is kept sparse, since a full one costs the fourth power of the order to train.
 MOST_DENSE_STATES = 10
@@ -16,7 +26,7 @@ _LEAST_SPREAD = 1e-5
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StateSpace:
-    """``[z⁺; y] = M [z; u; 1] + V tanh(W [z; u; 1])``, with `n_states` entries in z."""
+    """The `System` ``[z⁺; y] = M [z; u; 1] + V tanh(W [z; u; 1])``."""
 
     M: Array
     W: Array
@@ -29,20 +39,24 @@ class StateSpace:
         if not (shapes_agree and 0 <= self.n_states < min(rows, columns - 1)):
             raise ValueError("M, W, V and n_states do not describe one state-space network.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     @classmethod
     def linear(cls, M: Array, n_states: int) -> Self:
         """Return the system with no hidden units."""
         return cls(M, np.zeros((0, M.shape[1])), np.zeros((len(M), 0)), n_states)
 
     @classmethod
-    def of(cls, network: Network, weights: Array) -> Self:
-        """Return the system of a network whose state is "z" and whose tanh layer is "hidden"."""
-        sizes = network.layout.sizes
+    def of(cls, fit: Fit) -> Self:
+        """Return the system of a network's fit. Its layers must be listed in their order of use."""
+        network, weights = _network_of(fit), fit.parameters
+        sizes = network.sizes
         n, m, units = sizes["z"], sizes["u"], sizes.get("hidden", 0)
         # Every signal is an affine map of [z; u; 1; hidden].
         past, u, one, hidden = np.split(np.eye(n + m + 1 + units), np.cumsum([n, m, 1]))
         maps = {"u": u, "hidden": np.zeros_like(hidden)}
-        for layer in network.layout.order:
+        for layer in (each for each in network.layers if isinstance(each, Layer)):
             total = np.zeros((layer.size, len(one.T)))
             if layer.bias:
                 total += weights[network.bias_index(layer.name), None] * one
@@ -70,6 +84,11 @@ class StateSpace:
         return len(self.W)
 
     @property
+    def is_linear(self) -> bool:
+        """Whether it has no tanh units."""
+        return self.n_hidden == 0
+
+    @property
     def A(self) -> Array:
         """The state matrix of the linear part."""
         return self.M[: self.n_states, : self.n_states]
@@ -93,15 +112,69 @@ class StateSpace:
         """The network and the weights with which the engine runs this system."""
         sizes = (self.n_inputs, self.n_states, self.n_hidden, self.n_outputs)
         pattern = None if self.pattern.all() else tuple(map(tuple, self.pattern))
-        network = _network(*sizes, pattern)
+        network = _general_network(*sizes, pattern)
         return network, weights_from(network, self.blocks())
 
+    def run(self, u: Array, start: Array) -> Simulation:
+        """Return a free run."""
+        return simulate(*self.lowered, u, start)
+
     def tangent(self, z: Array, u: Array) -> tuple[Array, Array]:
-        """Return ``[z⁺; y]`` and its derivative with respect to z."""
-        point, n = np.concatenate([z, u, (1.0,)]), self.n_states
+        """Return ``[z⁺; y]``, and its derivative with respect to ``[z; u]``."""
+        point = np.concatenate([z, u, (1.0,)])
         hidden = np.tanh(self.W @ point)
-        slopes = self.M[:, :n] + self.V * (1 - hidden * hidden) @ self.W[:, :n]
+        slopes = self.M[:, :-1] + self.V * (1 - hidden * hidden) @ self.W[:, :-1]
         return self.M @ point + self.V @ hidden, slopes
+
+    def as_fit(self, starts: Array) -> Fit:
+        """Return the form that is trained."""
+        network, weights = self.lowered
+        return Fit(NetworkSimulator(network), weights, starts)
+
+    def as_subnetwork(self, source: str, suffix: str) -> Subnetwork:
+        """Return layers whose names end in `suffix`, which read u from the layer `source`."""
+        names = {"u": source, "1": "1"} | {each: each + suffix for each in ("z", "hidden", "y")}
+        pairs = self.blocks().items()
+        links = [
+            link(names[a], names[b], mask=self.pattern if a == b else None)
+            for (a, b), _ in pairs
+            if a != "1"
+        ]
+        layers = _layers(self.n_hidden, self.n_states, self.n_outputs, suffix)
+        return Subnetwork(layers, links, {(names[a], names[b]): block for (a, b), block in pairs})
+
+    def with_disturbances(self, poles: Array) -> Self:
+        """Return the system with a state for each pole and output, which adds to that output."""
+        whole = self.with_states(np.repeat(poles, self.n_outputs))
+        added = np.tile(np.eye(self.n_outputs), len(poles))
+        whole.M[whole.n_states :, self.n_states : whole.n_states] = added
+        return whole
+
+    def observer(self) -> tuple[NetworkSimulator, Array]:
+        """Return a network whose only trained weights are the gain, and where these lie."""
+        n = self.n_states
+        hidden = [Layer("hidden", self.n_hidden, bias=False)] if self.n_hidden else []
+        sizes = {"corrected": n, "z": n, "y": self.n_outputs}
+        layers = [Layer(name, size, "linear", bias=False) for name, size in sizes.items()]
+        links = [link("z", "corrected", fixed=np.eye(n)), Link("error", "corrected", delays=[1])]
+        for target, rows in {"hidden": self.W, "z": self.M[:n], "y": self.M[n:]}.items():
+            if len(rows):
+                links.append(link("corrected", target, fixed=rows[:, :n]))
+                links.append(link("u", target, fixed=rows[:, n:]))
+        if hidden:
+            links += [link("hidden", "z", fixed=self.V[:n]), link("hidden", "y", fixed=self.V[n:])]
+        parts: list[Part] = [Input("u", self.n_inputs + 1), *hidden, *layers, Residual("error")]
+        network = Network(parts, links)
+        return NetworkSimulator(network), network.index("error", "corrected")
+
+    @classmethod
+    def side_by_side(
+        cls, systems: Sequence[Self], gains: Sequence[Array] | None = None
+    ) -> EnsembleKernel:
+        """Return the form that simulates; with observers' `gains`, the one that predicts."""
+        gains = gains or [np.zeros((each.n_states, each.n_outputs)) for each in systems]
+        pairs = zip(systems, gains, strict=True)
+        return EnsembleKernel([Matrices(each.M, each.W, each.V, gain) for each, gain in pairs])
 
     def in_basis(self, basis: Array, centre: Array) -> Self:
         """Return the same system for the state ``x``, where ``z = basis @ x + centre``."""
@@ -139,22 +212,105 @@ class StateSpace:
         return type(self)(M, W, V, n + len(poles))
 
 
+class StateSpaceStructure(Structure):
+    """A linear model with tanh units beside it; a variant is a number of spare states.
+
+    The other networks are subclasses that start differently.
+    """
+
+    name, title, variants = "state-space", "state-space network", (2,)
+
+    def start(self, recipe: Recipe, rng: np.random.Generator) -> Fit:
+        """Add units that nothing reads yet, so that the start is as good as the linear model."""
+        states = recipe.variant if recipe.may_add_states else 0
+        return _grown(recipe.linear, recipe.segments, recipe.units, states, rng, recipe.sharpness)
+
+    def grow(
+        self,
+        fit: Fit,
+        segments: Sequence[Record],
+        units: int,
+        states: int,
+        rng: np.random.Generator,
+    ) -> Fit:
+        """Return a general network that behaves as `fit` does, with room to improve."""
+        return _grown(fit, segments, units, states, rng, sharpness=1.0)
+
+    def finish(self, fit: Fit, segments: Sequence[Record]) -> tuple[StateSpace, Array]:
+        """Return the general system whose state is white over the segments, and its starts."""
+        return _whitened(fit, segments)
+
+    def n_units(self, fit: Fit) -> int:
+        """Return the number of tanh units."""
+        return _network_of(fit).sizes.get("hidden", 0)
+
+    def penalised(self, fit: Fit) -> Array:
+        """Mark the weights into and out of the tanh units: decay then leads to a linear model."""
+        network, marks = _network_of(fit), np.zeros(len(fit.parameters))
+        for each in network.links:
+            if "hidden" in (each.source, each.target):
+                marks[network.index(each.source, each.target)] = 1.0
+                marks[network.bias_index("hidden")] = 1.0
+        return marks
+
+
+STATE_SPACE = StateSpaceStructure.grows_into = StateSpaceStructure()
+
+
+def _visited_states(fit: Fit, segments: Sequence[Record]) -> list[Array]:
+    """Return the state before each sample of each segment."""
+    return [
+        np.asarray(simulate(_network_of(fit), fit.parameters, each.u, start, record=True).states)
+        for each, start in zip(segments, fit.starts, strict=False)
+    ]
+
+
+def _whitened(fit: Fit, segments: Sequence[Record]) -> tuple[StateSpace, Array]:
+    runs = _visited_states(fit, segments)
+    system, states = StateSpace.of(fit).whitened(np.concatenate(runs))
+    return system, states[np.cumsum([0, *map(len, runs[:-1])])]
+
+
+def _grown(
+    fit: Fit,
+    segments: Sequence[Record],
+    units: int,
+    states: int,
+    rng: np.random.Generator,
+    sharpness: float,
+) -> Fit:
+    system, starts = StateSpace.of(fit), fit.starts
+    # Once there are hidden units, a change of basis would change the penalty on their weights.
+    is_linear = system.is_linear
+    if is_linear:
+        system, starts = _whitened(fit, segments)
+    if states:
+        n, drive = system.n_states, _units_for(system.as_fit(starts), segments, states, rng)
+        system = system.with_states(rng.uniform(0.0, 0.8, states))
+        # Driven but unread, a new state changes nothing and yet has a gradient.
+        system.M[n : n + states] += np.insert(drive, [n] * states, 0.0, axis=1)
+        starts = np.pad(starts, [(0, 0), (0, states)])
+        if is_linear:
+            system, starts = _whitened(system.as_fit(starts), segments)
+    rows = sharpness * _units_for(system.as_fit(starts), segments, units, rng)
+    return system.with_units(rows).as_fit(starts)
+
+
+def _units_for(fit: Fit, segments: Sequence[Record], count: int, rng: np.random.Generator) -> Array:
+    """Return random rows over ``[z; u; 1]``, scaled to the values that these take."""
+    states = np.concatenate(_visited_states(fit, segments))
+    signals = np.hstack([states, np.concatenate([each.u for each in segments[: len(fit.starts)]])])
+    units = random_units(count, signals.shape[1], rng)
+    units[:, :-1] /= signals.std(axis=0).clip(0.1)
+    units[:, -1] -= units[:, :-1] @ signals.mean(axis=0)
+    return units
+
+
 def random_units(count: int, n_sources: int, rng: np.random.Generator) -> Array:
     """Return weights, then a bias, for tanh units that bend within standardised data."""
     directions = rng.standard_normal((count, n_sources))
     directions *= 0.5 / np.linalg.norm(directions, axis=1, keepdims=True)
     return np.column_stack([directions, rng.uniform(-1.0, 1.0, count)])
-
-
-def weights_from(network: Network, blocks: dict[tuple[str, str], Array]) -> Array:
-    """Return the weight vector that holds these matrices; the source "1" gives the biases."""
-    weights = np.zeros(network.n_weights)
-    for (source, target), block in blocks.items():
-        index = (
-            network.bias_index(target)[:, None] if source == "1" else network.index(source, target)
-        )
-        weights[index[index >= 0]] = block[index >= 0]
-    return weights
 
 
 def link(source: str, target: str, **options: Array | None) -> Link:
@@ -169,16 +325,25 @@ def _link_matrix(network: Network, weights: Array, link: Link) -> Array:
     return np.where(index >= 0, weights[index], 0.0)
 
 
+def _network_of(fit: Fit) -> Network:
+    return cast(NetworkSimulator, fit.simulator).network
+
+
+def _layers(n_hidden: int, n_states: int, n_outputs: int, suffix: str = "") -> list[Part]:
+    hidden = [Layer(f"hidden{suffix}", n_hidden)] if n_hidden else []
+    linear = [Layer(f"z{suffix}", n_states, "linear"), Layer(f"y{suffix}", n_outputs, "linear")]
+    return [*hidden, *linear]
+
+
 @functools.lru_cache(maxsize=128)
-def _network(
+def _general_network(
     n_inputs: int,
     n_states: int,
     n_hidden: int,
     n_outputs: int,
     pattern: tuple[tuple[bool, ...], ...] | None,
 ) -> Network:
-    hidden = [Layer("hidden", n_hidden)] if n_hidden else []
-    targets = [*hidden, Layer("z", n_states, "linear"), Layer("y", n_outputs, "linear")]
+    targets = _layers(n_hidden, n_states, n_outputs)
     mask = None if pattern is None else np.array(pattern)
     links = [link("u", each.name) for each in targets]
     links += [link("z", each.name, mask=mask if each.name == "z" else None) for each in targets]

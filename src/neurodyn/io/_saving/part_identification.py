@@ -3,16 +3,41 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from neurodyn.io._saving.saved import Saved
 
 CLASSES = {
     "FittedModel": "identification.FittedModel",
-    "identification.Attempt": "identification._search.trainer.Attempt",
+    "identification.Attempt": "identification._report.Attempt",
     "identification.Channels": "identification._data.preprocessing.Channels",
     "identification.Member": "identification._runtime.member.Member",
+    "identification.Preprocessing": "identification._data.preprocessing.Preprocessing",
     "identification.Report": "identification._report.Report",
     "identification.StateSpace": "identification._structures.state_space.StateSpace",
-    "identification.Wiring": "identification._data.preprocessing.Wiring",
 }
 
-FROM_1: dict[str, Callable[[Saved], Any]] = {}
+
+def _identification_renamed(saved: Saved, **new_names: str) -> dict[str, Any]:
+    return {new_names.get(key, key): value for key, value in saved.state.items()}
+
+
+def _identification_model(saved: Saved) -> Saved:
+    return Saved(saved.name, _identification_renamed(saved, wiring="preprocessing"))
+
+
+def _identification_wiring(saved: Saved) -> Saved:
+    return Saved("identification.Preprocessing", _identification_renamed(saved, twins="originals"))
+
+
+def _identification_member(saved: Saved) -> Saved:
+    names = {"rest": "rest_state", "gain": "observer_gain", "noise": "error_variance"}
+    poles = np.array([0.0, 0.6, 0.95])  # which the gains of format 1 were trained for
+    return Saved(saved.name, _identification_renamed(saved, **names) | {"disturbance_poles": poles})
+
+
+FROM_1: dict[str, Callable[[Saved], Any]] = {
+    "FittedModel": _identification_model,
+    "identification.Member": _identification_member,
+    "identification.Wiring": _identification_wiring,
+}

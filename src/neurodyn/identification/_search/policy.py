@@ -1,0 +1,136 @@
+"""Every constant that steers the search: one set for long records, and one for short."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from neurodyn.identification._data.splits import Split
+from neurodyn.identification._records import Record
+
+_MOST_SAMPLES_OF_A_SHORT_RECORD = 3000
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    """The settings of a search. The defaults are those for long records.
+
+    Errors are root mean squares of standardised outputs, and work is in nominal seconds of one
+    core. A *ratio* compares two validation errors, unless its comment says otherwise.
+    """
+
+    # The data
+    segment_length: int = 2048
+    n_folds: int = 1
+    validation_share: float = 0.2
+    first_samples: int = 6000
+    sample_growth: float = 2.5
+    most_samples: int = 40_000  # while candidates compete; the winners get all
+
+    # The allowance of work, and the shares of it, or of a time budget, by which each stage ends
+    base_work: float = 24.0
+    work_per_sample: float = 6e-4
+    runs_in_allowance: int = 30
+    linear_share: float = 0.15
+    search_share: float = 0.6
+    final_share: float = 0.8
+
+    # One training run
+    tolerance: float = 2e-4
+    linear_patience: int = 3
+    patience: int = 10  # new units and states take some iterations to make themselves felt
+    start_decay: float = 0.1
+    start_samples: int = 64  # the least from which a starting state is estimated
+    start_samples_per_state: int = 8
+    shortest_horizon: int = 32
+    horizon_per_state: int = 12
+    most_short_segments: int = 48
+
+    # Linear models
+    exact: float = 1e-7  # an error that ends the search
+    order_groups: tuple[tuple[int, ...], ...] = (
+        (1, 2, 3),
+        (4, 5, 6),
+        (8, 10),
+        (14, 20, 28),
+        (40, 56),
+    )
+    probe_orders: tuple[int, ...] = (8, 20, 48)
+    order_ratio: float = 0.97  # that justifies a higher order
+    samples_per_parameter: int = 8
+    probe_iterations: int = 2
+    rough_iterations: int = 4
+    linear_iterations: int = 20
+    linear_work: float = 0.5  # the most for one run
+    slow_decay: float = 11.2  # time constants in a segment, below which horizons are grown
+    tolerable_growth: float = 2.5  # of a stable plant's mode, over a segment
+
+    # Unstable plants
+    good_enough: float = 0.1  # the error of a stable model that ends the suspicion
+    impossible_growth: float = 1e6  # over a record that was taken without feedback
+    unstable_growth: float = 100.0  # the most over one of the shortened segments
+    unstable_segments: int = 64
+
+    # New candidates
+    first_units: int = 8
+    most_units: int = 40
+    gentle: float = 0.3  # the sharpness of nearly polynomial units
+    first_decay: float = 1.0
+    decay_step: float = 5.0
+    overfitted: float = 1.15  # validation error over training error
+    simple_ratio: float = 0.92  # these two choose the linear models that networks start from
+    best_ratio: float = 0.995
+    rival_ratio: float = 3.0  # within which another lineage is trained further
+    always_restart: bool = False
+
+    # Choosing among them
+    iterations: int = 30
+    more_data_iterations: int = 12
+    idle_rounds: int = 2
+    progress_ratio: float = 0.98
+    size_ratio: float = 0.995  # that justifies more parameters
+    close_ratio: float = 2.0  # within which a candidate gets more data, or may join the ensemble
+    clearly_better: float = 0.9  # a network's training error over the linear model's
+    most_optimism: float = 1.1
+    drifting: float = 0.9  # the share of its error that the drift filter leaves a linear model
+    drift_explained: float = 0.7  # a network's filtered error over the linear model's
+
+    # Training on all the data
+    fewest_iterations: int = 3
+    final_iterations: int = 40
+    baseline_iterations: int = 5
+    work_at_risk: float = 10.0  # from an interruption
+    converged: float = 0.999  # a training error over the one before
+    loss_of_stability: float = 2.0
+
+    # The ensemble
+    most_candidates: int = 3
+    noticeable: float = 0.005  # a relative change in the ensemble's error
+    whitening_samples: int = 32_000
+    observer_samples: int = 4000
+    probe_gain: float = 1.25
+    outlier_distance: float = 5.0  # in multiples of the members' usual distance from their median
+    many_members: int = 8
+    extra_probes_of_many: int = 6
+    outlier_distance_of_many: float = 2.5
+
+    def split(self, records: Sequence[Record]) -> Split:
+        """Return the division of these records with which a search begins."""
+        return Split(records, self.segment_length, self.n_folds, self.validation_share)
+
+
+LONG = Policy()
+# Validation errors are rough here, and where a run ends depends much on where it began.
+SHORT = Policy(
+    n_folds=4,
+    first_decay=30.0,
+    always_restart=True,
+    idle_rounds=3,
+    size_ratio=0.85,
+    final_iterations=12,  # with nothing left to validate on, more could overfit unseen
+    most_candidates=6,
+    noticeable=0.1,
+)
+
+
+def policy_for(records: Sequence[Record]) -> Policy:
+    """Return the policy that suits this much data."""
+    return SHORT if LONG.split(records).n_samples <= _MOST_SAMPLES_OF_A_SHORT_RECORD else LONG
