@@ -96,8 +96,7 @@ def sections():
         "The cost of a job that does nothing",
         "Time for each job, on two workers. Unlike its peers, a sweep catches each job's errors "
         "and warnings, copies any arguments that it could change, and survives its worker's death. "
-        "It sends its batches through joblib, which looks for results every 10 ms: a short sweep "
-        "takes one such wait on either side. A journal adds a line of JSON for each batch, and one "
-        "wait for the disk.",
+        "That is paid for each job, so this is no way to run jobs of microseconds. A journal adds "
+        "a line of JSON for each.",
         overhead_rows(),
     )

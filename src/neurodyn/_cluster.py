@@ -1,18 +1,18 @@
-"""A joblib backend for a Dask cluster, which outlives the loss of its workers.
+"""Jobs on a Dask cluster, which outlives the loss of its workers.
 
-joblib's own backend waits for ever once Dask gives up on a job, leaves large arguments on one
+joblib's Dask backend waits for ever once Dask gives up on a job, leaves large arguments on one
 worker, with which they are lost, and runs the jobs locally if the cluster has a single thread.
 """
 
 import concurrent.futures
-import weakref
-from collections.abc import Callable
+import itertools
+import pickle
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from joblib.parallel import ParallelBackendBase
-
 _CONNECT_SECONDS = 10
-_LEAST_SLOTS = 32  # so that workers which join later find jobs waiting
+_LEAST_UNDER_WAY = 64  # so that workers which join later find jobs waiting
 
 
 class FatalJobError(concurrent.futures.BrokenExecutor):
@@ -23,13 +23,10 @@ class FatalJobError(concurrent.futures.BrokenExecutor):
         self.job = job
 
 
-class Cluster(ParallelBackendBase):
+class Cluster:
     """The cluster whose scheduler is at `address`, until `close`."""
 
-    supports_retrieve_callback = True
-
     def __init__(self, address: str) -> None:
-        super().__init__(nesting_level=0)
         try:
             from distributed import Client
         except ModuleNotFoundError as error:
@@ -43,36 +40,56 @@ class Cluster(ParallelBackendBase):
                 f"No Dask scheduler answers at {address!r}. Give workers as a number of local "
                 "cores, or as an address such as tcp://host:8786."
             ) from error
-        self._futures: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
     def close(self) -> None:
         """Disconnect, which cancels whatever is left."""
         self._client.close()
 
-    def effective_n_jobs(self, n_jobs: int) -> int:
-        """Return how many jobs to keep under way."""
-        return max(_LEAST_SLOTS, sum(self._client.nthreads().values()))
+    def map(
+        self, function: Callable[[Any], Any], jobs: Iterable[Any], *, ordered: bool
+    ) -> Iterator[Any]:
+        """Do `Workers.map`. The scheduler runs a job again elsewhere if its worker is lost."""
+        from distributed import KilledWorker, as_completed
 
-    def submit(self, func: Callable[[], Any], callback: Callable[[Any], None]) -> Any:
-        """Hand a batch to the scheduler, which reruns it elsewhere if its worker is lost."""
-        future = self._client.submit(func, pure=False)
-        self._futures[future] = func
-        future.add_done_callback(callback)
-        return future
-
-    def retrieve_result_callback(self, future: Any) -> Any:
-        """Return a batch's results, and raise as a pool of local processes would."""
-        from distributed import KilledWorker
-
+        waiting, under_way = iter(jobs), dict[Any, Any]()  # each future's job, oldest first
+        finishing = as_completed(loop=self._client.loop)
+        most = max(_LEAST_UNDER_WAY, 2 * sum(self._client.nthreads().values()))
         try:
-            return future.result()
+            while True:
+                for job in itertools.islice(waiting, most - len(under_way)):
+                    future = self._client.submit(
+                        _unpickle_and_run, _pickled(function, job), pure=False
+                    )
+                    under_way[future] = job
+                    if not ordered:
+                        finishing.add(future)
+                if not under_way:
+                    return
+                future = next(iter(under_way) if ordered else finishing)
+                job = under_way.pop(future)
+                yield future.result()
         except KilledWorker as error:
-            ((_, (*_, job), _),) = self._futures[future].items
             raise FatalJobError(job) from error
         except concurrent.futures.CancelledError as error:
             raise ConnectionError("The connection to the Dask scheduler was lost.") from error
+        finally:
+            if self._client.status == "running":
+                self._client.cancel(list(under_way))
 
-    def abort_everything(self, ensure_ready: bool = True) -> None:
-        """Cancel the batches under way."""
-        if self._client.status == "running":
-            self._client.cancel(list(self._futures))
+
+def _pickled(function: Callable[[Any], Any], job: Any) -> bytes:
+    """Hide a job from the scheduler, which would otherwise have to import all that it names."""
+    import cloudpickle  # it comes with Dask
+
+    try:
+        return cloudpickle.dumps((function, job))
+    except Exception as error:
+        raise pickle.PicklingError(str(error)) from error
+
+
+def _unpickle_and_run(pickled: bytes) -> Any:
+    try:
+        function, job = pickle.loads(pickled)
+    except Exception as error:
+        raise pickle.UnpicklingError(traceback.format_exception_only(error)[0].strip()) from error
+    return function(job)

@@ -1,14 +1,24 @@
-"""Independent jobs, run through joblib on local cores or on a Dask cluster."""
+"""Independent jobs, run through joblib on local cores, or on a Dask cluster."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import functools
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import BrokenExecutor
 from typing import Any, TypeVar
 
 from neurodyn._checks import as_count
+from neurodyn._cluster import Cluster
 from neurodyn._threads import single_threaded_blas
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_WATCH_SECONDS = 0.5
 
 
 class Workers:
@@ -21,12 +31,8 @@ class Workers:
     workers : int, str or None
         How many local cores to use (None for all), or the address of a Dask scheduler.
     processes : bool
-        Use local processes instead of threads, for jobs that hold the GIL.
-
-    Attributes
-    ----------
-    is_caller : bool
-        Whether the only worker is the thread that asks for the results.
+        Use local processes instead of threads, for jobs that hold the GIL. Quick jobs then travel
+        in batches.
 
     Examples
     --------
@@ -38,49 +44,76 @@ class Workers:
     def __init__(self, workers: int | str | None = None, *, processes: bool = False) -> None:
         if isinstance(workers, str) and ":" not in workers:
             workers = _as_number(workers)
-        if isinstance(workers, str):
-            self._settings: dict[str, Any] = {"n_jobs": -1}
-        else:
-            count = -1 if workers is None else as_count(workers, "workers")
-            self._settings = {"backend": "loky" if processes else "threading", "n_jobs": count}
         self._address = workers if isinstance(workers, str) else None
-        self.is_caller = workers == 1
+        self._count = -1 if workers is None or self._address else as_count(workers, "workers")
+        self._processes = processes
+        self._cluster: Cluster | None = None
         self._resources = contextlib.ExitStack()
 
     def __enter__(self) -> "Workers":
         if self._address is not None:
-            from neurodyn._cluster import Cluster
-
-            cluster = contextlib.closing(Cluster(self._address))
-            self._settings["backend"] = self._resources.enter_context(cluster)
+            self._cluster = Cluster(self._address)
+            self._resources.callback(self._cluster.close)
         self._resources.enter_context(single_threaded_blas())
         return self
 
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def most_under_way(self) -> int:
-        """Return how many jobs `map` can have drawn that have not yet ended."""
-        from joblib import effective_n_jobs, parallel_config
-
-        with parallel_config(**self._settings):
-            return 3 * effective_n_jobs(self._settings["n_jobs"])
-
     def map(
         self, function: Callable[[Job], Result], jobs: Iterable[Job], *, ordered: bool = True
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Yield ``function(job)`` for each job: in their order, or else as they finish.
 
-        Processes and clusters need `function` and the jobs to be picklable, and raise
-        ``BrokenExecutor`` if a job kills its worker.
+        Raises
+        ------
+        BrokenExecutor
+            If a job kills its worker.
+        PicklingError, UnpicklingError
+            If `function` or a job cannot be sent to another process, or rebuilt there.
         """
-        from joblib import Parallel, delayed, parallel_config
+        run = functools.partial(_run_job, function)
+        if self._cluster is not None:
+            yield from self._cluster.map(run, jobs, ordered=ordered)
+            return
+        from joblib import Parallel, delayed
+        from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-        with parallel_config(**self._settings):
-            run = Parallel(
-                return_as="generator" if ordered else "generator_unordered", batch_size=1
-            )
-        return run(delayed(_run_job)(function, job) for job in jobs)
+        settings = _process_settings() if self._processes else {"backend": "threading"}
+        kind = "generator" if ordered else "generator_unordered"
+        try:
+            yield from Parallel(self._count, return_as=kind, **settings)(map(delayed(run), jobs))
+        except BrokenExecutor as error:
+            if isinstance(error, TerminatedWorkerError) or error.__cause__ is None:
+                raise
+            # The pool also breaks if a worker cannot unpickle a job. The cause is its traceback.
+            lines = str(error.__cause__).strip('"\n').splitlines()
+            raise pickle.UnpicklingError(lines[-1]) from error
+
+
+def _process_settings() -> dict[str, Any]:
+    """Return the settings under which a job sees what it would see in this process."""
+    return {
+        "backend": "loky",
+        "max_nbytes": None,  # or large arrays would arrive as read-only memory maps
+        "initializer": _follow_parent,
+        # Idle workers are reused only while these are equal. They inherit the last two at birth.
+        "initargs": (os.getpid(), os.getcwd(), tuple(sys.path)),
+    }
+
+
+def _follow_parent(parent_id: int, *_: object) -> None:
+    """Make a worker end with the process that started it, even if that is killed outright."""
+    import psutil
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(_WATCH_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _run_job(function: Callable[[Job], Result], job: Job) -> Result:

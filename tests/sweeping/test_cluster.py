@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 import time
 
 import numpy as np
@@ -11,6 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import neurodyn as nd
 from neurodyn._parallel import Workers
+from tests.sweeping.test_workers import import_from
 
 distributed = pytest.importorskip("distributed")
 
@@ -67,6 +69,19 @@ def test_a_job_that_kills_every_worker_loses_only_its_own_row(cluster):
             workers=cluster.scheduler_address,
         )
     assert result.table["result"].dropna().tolist() == [0, 2, 3]
+
+
+def test_what_cannot_reach_the_clusters_workers_is_explained(cluster, tmp_path, monkeypatch):
+    job, lock = import_from(tmp_path / "hidden_jobs.py", monkeypatch).job, threading.Lock()
+    with pytest.raises(TypeError, match=r"cannot load .*No module named 'hidden_jobs'"):
+        nd.sweep(job, {"k": [1, 2]}, workers=cluster.scheduler_address)
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        nd.sweep(lambda k: lock.locked(), {"k": [1]}, workers=cluster.scheduler_address)
+
+
+def test_more_jobs_than_are_kept_under_way_all_run(cluster):
+    table = nd.sweep(lambda seed: seed, seeds=200, workers=cluster.scheduler_address).table
+    assert table["result"].tolist() == list(range(200))
 
 
 def test_workers_that_are_neither_number_nor_address_are_refused_at_once():

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -146,3 +147,16 @@ def test_a_file_that_is_no_journal_is_left_alone(kept, tmp_path, content):
     with pytest.raises(ValueError, match="not a sweep's journal"):
         kept(lambda k: k, {"k": [1]})
     assert (tmp_path / "rows").read_bytes() == content
+
+
+def test_what_the_journal_cannot_compare_is_named(kept):
+    lock = threading.Lock()
+    for n_resumed in (0, 1):
+        with pytest.warns(UserWarning, match=r"cannot notice a change to .* the job: lock"):
+            assert kept(lambda k: lock.locked(), {"k": [1]}).n_resumed == n_resumed
+
+
+def test_other_objects_of_the_library_are_refused(kept):
+    kept(lambda rule: 0, {"rule": [nd.rules.Gradient(0.1)]})
+    with pytest.raises(ValueError, match="differs in the values of rule"):
+        kept(lambda rule: 0, {"rule": [nd.rules.Gradient(0.2)]})

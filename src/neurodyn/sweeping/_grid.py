@@ -24,13 +24,6 @@ class Axis(NamedTuple):
     values: list[Any]
 
 
-class Jobs(NamedTuple):
-    """Some rows of the table, and the value of each setting in each of them."""
-
-    rows: list[int]
-    settings: dict[str, list[Any]]
-
-
 class Grid:
     """The jobs of a sweep. The last setting varies fastest, and the seed comes last."""
 
@@ -56,17 +49,17 @@ class Grid:
         if self.size > MOST_JOBS:
             raise ValueError(f"The sweep has {self.size:,} jobs, and the limit is {MOST_JOBS:,}.")
 
-    def jobs(self, rows: list[int]) -> Jobs:
-        """Return the jobs of these rows."""
-        return Jobs(rows, {name: self._at(name, a.values, rows) for name, a in self.axes.items()})
+    def arguments(self, row: int) -> dict[str, Any]:
+        """Return the value of each setting in one row."""
+        return {name: self._at(name, axis.values, row) for name, axis in self.axes.items()}
 
     def columns(self) -> dict[str, list[Any]]:
         """Return the label of each setting in every row."""
-        return {name: self._at(name, a.labels, range(self.size)) for name, a in self.axes.items()}
+        rows = range(self.size)
+        return {name: [self._at(name, a.labels, k) for k in rows] for name, a in self.axes.items()}
 
-    def _at(self, name: str, entries: list[Any], rows: Iterable[int]) -> list[Any]:
-        stride, count = self._strides[name], len(entries)
-        return [entries[row // stride % count] for row in rows]
+    def _at(self, name: str, entries: list[Any], row: int) -> Any:
+        return entries[row // self._strides[name] % len(entries)]
 
 
 def _axis(name: str, given: Any) -> Axis:

@@ -1,7 +1,11 @@
 """The jobs of ``neurodyn sweep``: each runs one of the library's tasks on a file, and scores it."""
 
+import dataclasses
+import functools
+import hashlib
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +14,44 @@ import numpy as np
 from neurodyn import io
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.sweeping._sources import Source
+from neurodyn.io import STANDARD_STREAM, split_part
+from neurodyn.sweeping._journal import Digest
 
 Scores = dict[str, Any]
 
 _NOISES = ("white", "bias", "measurement", "coefficients")
 
 
-class Options(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A file that any worker can find, with a digest that tells whether it has changed."""
+
+    path: str
+    digest: str
+
+    @classmethod
+    def of(cls, name: str, reads: Iterable[str | os.PathLike[str]] = ()) -> "Source":
+        """Return the source `name`, whose content is that of the files it `reads`, or its own."""
+        if name == STANDARD_STREAM:
+            raise ValueError("A sweep reads its data many times, so it needs a file, not a stream.")
+        digest = hashlib.sha256()
+        for path in reads or [split_part(name)[0]]:
+            with open(path, "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        bundled = not os.path.exists(split_part(name)[0])
+        return cls(name if bundled else os.path.abspath(name), digest.hexdigest())
+
+    def table(self) -> io.Table:
+        """Return the file's table. A worker reads it once for all the jobs on its columns."""
+        return _read(self)
+
+
+@functools.lru_cache(maxsize=2)
+def _read(source: Source) -> io.Table:
+    return io.read_table(source.path)
+
+
+class TableOptions(NamedTuple):
     """What is the same in every job on tables: the columns, a test record, a folder for models."""
 
     inputs: list[str] | None = None
@@ -27,7 +61,7 @@ class Options(NamedTuple):
     models: str | None = None
 
 
-def _track(options: Options, file: Source, **settings: Any) -> Scores:
+def _track(options: TableOptions, file: Source, **settings: Any) -> Scores:
     track = io.read_problem(file.path, **settings).track()
     settled = track.residual[track.times - track.times[0] >= track.settling_time]
     return {
@@ -41,7 +75,7 @@ def _track(options: Options, file: Source, **settings: Any) -> Scores:
 
 
 def _zeroing(
-    options: Options,
+    options: TableOptions,
     file: Source,
     scheme: str = "continuous",
     integral: float = 0.0,
@@ -67,7 +101,9 @@ def _zeroing(
     }
 
 
-def _filter(options: Options, file: Source, column: str | None = None, **settings: Any) -> Scores:
+def _filter(
+    options: TableOptions, file: Source, column: str | None = None, **settings: Any
+) -> Scores:
     from neurodyn.applications import Recording, make_filter
     from neurodyn.online import LearningCurve
 
@@ -84,7 +120,7 @@ def _filter(options: Options, file: Source, column: str | None = None, **setting
     return scores | _saved(adaptive, options, file, column, settings)
 
 
-def _forecast(options: Options, file: Source, column: str, **settings: Any) -> Scores:
+def _forecast(options: TableOptions, file: Source, column: str, **settings: Any) -> Scores:
     from neurodyn.forecasting import Forecaster, Tail
 
     table = file.table()
@@ -113,7 +149,9 @@ def _with_gaps(rows: Array, slots: Array) -> Array:
     return filled
 
 
-def _identify(options: Options, file: Source, column: str | None = None, **settings: Any) -> Scores:
+def _identify(
+    options: TableOptions, file: Source, column: str | None = None, **settings: Any
+) -> Scores:
     from neurodyn.identification import compare, identify
     from neurodyn.io import choose_columns, common_sample_time, read_recording
 
@@ -139,21 +177,23 @@ def _identify(options: Options, file: Source, column: str | None = None, **setti
 
 
 def _saved(
-    model: object, options: Options, file: Source, column: str | None, settings: Mapping[str, Any]
+    model: object,
+    options: TableOptions,
+    file: Source,
+    column: str | None,
+    settings: Mapping[str, Any],
 ) -> Scores:
     """Save a job's model if that was asked for, under a name that no other job's can have."""
-    from neurodyn.sweeping._identity import fingerprint
-
     if options.models is None:
         return {}
     words = [Path(file.path).stem, column, *(f"{name}={value}" for name, value in settings.items())]
     stem = re.sub(r"[^\w.=]+", "-", "-".join(filter(None, words)), flags=re.ASCII)[:120]
-    name = f"{stem}-{fingerprint([options, file, column, settings])[:8]}.npz"
+    name = f"{stem}-{Digest([options, file, column, settings]).text[:8]}.npz"
     io.save(model, Path(options.models) / name)
     return {"model": name}
 
 
-class Job(NamedTuple):
+class BuiltInJob(NamedTuple):
     """A function to sweep, with the type of each of its settings."""
 
     run: Callable[..., Scores]
@@ -161,19 +201,21 @@ class Job(NamedTuple):
     on_tables: bool = True
 
 
-_GLIDE = {"activation": str, "x0": str} | dict.fromkeys(["gain", "deadline", "step", "stop"], float)
+_TRANSIENT = {"activation": str, "x0": str} | dict.fromkeys(
+    ["gain", "deadline", "step", "stop"], float
+)
 JOBS = {
-    "track": Job(_track, _GLIDE | {"tol": float, "damping": float}, on_tables=False),
-    "zeroing": Job(
+    "track": BuiltInJob(_track, _TRANSIENT | {"tol": float, "damping": float}, on_tables=False),
+    "zeroing": BuiltInJob(
         _zeroing,
-        _GLIDE | {"scheme": str, "seed": int} | dict.fromkeys(["integral", *_NOISES], float),
+        _TRANSIENT | {"scheme": str, "seed": int} | dict.fromkeys(["integral", *_NOISES], float),
         on_tables=False,
     ),
-    "filter": Job(
+    "filter": BuiltInJob(
         _filter, {"taps": int, "rule": str, "step_size": float, "forgetting": float, "reuse": int}
     ),
-    "forecast": Job(_forecast, {"season": int}),
-    "identify": Job(
+    "forecast": BuiltInJob(_forecast, {"season": int}),
+    "identify": BuiltInJob(
         _identify,
         {"structure": str, "weight_decay": float}
         | dict.fromkeys(["order", "hidden", "delay", "members", "seed"], int),

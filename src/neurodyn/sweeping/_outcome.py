@@ -1,22 +1,19 @@
-"""Jobs, from their arguments to rows of plain values, whatever goes wrong in them."""
+"""One job, from its arguments to a row of plain values, whatever goes wrong in it."""
 
 import contextlib
 import copy
 import dataclasses
 import signal
 import threading
-import types
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._signals.labels import is_labelled
-from neurodyn.sweeping._grid import Jobs
 
 _CELL_TYPES = (bool, int, float, complex, str)
-_NEVER_COPIED = {*_CELL_TYPES, types.NoneType, types.FunctionType}
 
 _lock = threading.Lock()
 _listeners = 0
@@ -24,54 +21,34 @@ _listening = contextlib.ExitStack()
 _this_thread = threading.local()  # a cluster's worker runs several jobs at once
 
 
-# A job's row, results, warning and failure; the last two are empty if all went well. A plain tuple
-# is made and pickled several times quicker than a named one.
-Outcome = tuple[int, dict[str, Any], str, str]
+class JobOutcome(NamedTuple):
+    """What became of the job in one row. The last two are empty if all went well."""
+
+    row: int
+    results: dict[str, Any]
+    warning: str = ""
+    failure: str = ""
 
 
-def run_jobs(function: Callable[..., Any], jobs: Jobs) -> Generator[Outcome, None, None]:
-    """Call `function` with each job's arguments, and report an error instead of raising it."""
-    kinds = {type(function)}.union(*(map(type, values) for values in jobs.settings.values()))
-    needs_copies, names = not kinds <= _NEVER_COPIED, list(jobs.settings)
-    with _noting_interrupts() as interrupts, contextlib.ExitStack() as listening:
-        filters = None
-        for row, values in zip(jobs.rows, zip(*jobs.settings.values(), strict=True), strict=True):
-            if warnings.filters != filters:  # at first, and after a job has set filters of its own
-                listening.close()
-                listening.enter_context(_diverted_warnings())
-                filters = warnings.filters[:]
-            outcome = _run_job(row, function, dict(zip(names, values)), needs_copies)  # noqa: B905
-            if interrupts:  # a job may swallow Ctrl-C, as `identify` does: half a job is not a row
-                raise KeyboardInterrupt
-            yield outcome
-
-
-def _run_job(
-    row: int, function: Callable[..., Any], arguments: dict[str, Any], needs_copies: bool
-) -> Outcome:
-    results, failure = {}, ""
-    heard: list[str] = []
-    outer, _this_thread.heard = getattr(_this_thread, "heard", None), heard
-    try:
-        # Jobs in one process would otherwise see each other's changes to a learner or array.
-        if needs_copies:
+def run_job(function: Callable[..., Any], job: tuple[int, dict[str, Any]]) -> JobOutcome:
+    """Call `function` with a row's arguments, and report an error instead of raising it."""
+    (row, arguments), results, failure = job, {}, ""
+    with _noting_interrupts() as interrupts, _first_warning() as heard:
+        try:
+            # Jobs in one process would otherwise see each other's changes to a learner or array.
             arguments, function = copy.deepcopy((arguments, function))
-        results = _as_results(function(**arguments))
-    except (Exception, SystemExit) as error:
-        failure = " ".join(f"{type(error).__name__}: {error}".split())
-    finally:
-        _this_thread.heard = outer
-    return row, results, " ".join(heard[0].split()) if heard else "", failure
+            results = _as_results(function(**arguments))
+        except (Exception, SystemExit) as error:
+            failure = f"{type(error).__name__}: {error}"
+    if interrupts:  # a job may swallow Ctrl-C, as `identify` does: half a job is not a row
+        raise KeyboardInterrupt
+    return JobOutcome(row, results, " ".join("".join(heard).split()), " ".join(failure.split()))
 
 
 def _as_results(returned: Any) -> dict[str, Any]:
     if returned is None:
         return {}
-    if type(returned) in _CELL_TYPES:
-        return {"result": returned}
-    if type(returned) is dict:
-        named = returned
-    elif dataclasses.is_dataclass(returned):
+    if dataclasses.is_dataclass(returned):
         named = {f.name: getattr(returned, f.name) for f in dataclasses.fields(returned)}
     elif hasattr(returned, "_asdict"):
         named = returned._asdict()
@@ -83,8 +60,6 @@ def _as_results(returned: Any) -> dict[str, Any]:
 
 
 def _as_cell(value: Any, name: object) -> Any:
-    if type(value) in _CELL_TYPES:
-        return value
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
     kind: Any
@@ -119,9 +94,13 @@ def _noting_interrupts() -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
-def _diverted_warnings() -> Iterator[None]:
-    """Send warnings to their jobs. Filters belong to the process, so threads share one change."""
+def _first_warning() -> Iterator[list[str]]:
+    """Yield a list that gets this thread's first warning.
+
+    Filters belong to the process, so all the threads that listen share one change to them.
+    """
     global _listeners
+    outer, _this_thread.heard = getattr(_this_thread, "heard", None), []
     with _lock:
         if not _listeners:
             _listening.enter_context(warnings.catch_warnings())
@@ -130,8 +109,9 @@ def _diverted_warnings() -> Iterator[None]:
             warnings.showwarning = _listener(warnings.showwarning)
         _listeners += 1
     try:
-        yield
+        yield _this_thread.heard
     finally:
+        _this_thread.heard = outer
         with _lock:
             _listeners -= 1
             if not _listeners:

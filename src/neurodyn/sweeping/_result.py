@@ -1,58 +1,16 @@
 """What a sweep returns."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from neurodyn._checks import as_choice
 from neurodyn.sweeping._grid import FAILURE, SEED, WARNING
-from neurodyn.sweeping._outcome import Outcome
+from neurodyn.sweeping._outcome import JobOutcome
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PANELS = 4
-
-
-class Outcomes:
-    """The outcomes of a sweep's jobs, dealt into columns in whatever order they arrive."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._is_missing = size, [True] * size
-        self._columns: dict[str, list[Any]] = {}
-        self._first_rows: dict[tuple[str, ...], int] = {}  # with each set of names
-        self.warnings: dict[int, str] = {}
-        self.failures: dict[int, str] = {}
-
-    def add(self, outcomes: Iterable[Outcome]) -> None:
-        """Enter these outcomes."""
-        columns, first_rows = self._columns, self._first_rows
-        for row, results, warning, failure in outcomes:
-            if row < first_rows.get(names := tuple(results), self._size):
-                first_rows[names] = row
-                columns |= {name: [None] * self._size for name in names if name not in columns}
-            for name in names:
-                columns[name][row] = results[name]
-            self._is_missing[row] = False
-            if warning:
-                self.warnings[row] = warning
-            if failure:
-                self.failures[row] = failure
-
-    def missing(self) -> list[int]:
-        """Return the rows that have no outcome yet."""
-        return list(itertools.compress(range(self._size), self._is_missing))
-
-    def columns(self) -> dict[str, list[Any]]:
-        """Return each result in every row, in the order in which the rows first name them."""
-        in_order = sorted(self._first_rows, key=self._first_rows.__getitem__)
-        return {name: self._columns[name] for names in in_order for name in names}
-
-    def notes(self) -> dict[str, list[str]]:
-        """Return the columns of warnings and failures, as far as there were any."""
-        kinds = {WARNING: self.warnings, FAILURE: self.failures}
-        rows = range(self._size)
-        return {name: [some.get(row, "") for row in rows] for name, some in kinds.items() if some}
 
 
 class Sweep:
@@ -70,19 +28,23 @@ class Sweep:
     """
 
     def __init__(
-        self, settings: Mapping[str, list[Any]], outcomes: Outcomes, n_resumed: int = 0
+        self, settings: Mapping[str, list[Any]], outcomes: Sequence[JobOutcome], n_resumed: int = 0
     ) -> None:
         import pandas
 
         columns, self.settings = dict(settings), list(settings)
-        for name, cells in outcomes.columns().items():
+        for name in dict.fromkeys(name for each in outcomes for name in each.results):
             column = name
             while column in columns or column in (WARNING, FAILURE):
                 column += "_result"
-            columns[column] = cells
+            columns[column] = [each.results.get(name) for each in outcomes]
         self.results = list(columns)[len(settings) :]
-        self.table = pandas.DataFrame(columns | outcomes.notes())
-        self.n_failed, self.n_resumed = len(outcomes.failures), n_resumed
+        notes = {
+            WARNING: [each.warning for each in outcomes],
+            FAILURE: [each.failure for each in outcomes],
+        }
+        self.table = pandas.DataFrame(columns | {k: some for k, some in notes.items() if any(some)})
+        self.n_failed, self.n_resumed = sum(map(bool, notes[FAILURE])), n_resumed
 
     def troubles(self) -> Iterator[str]:
         """Yield a sentence on the jobs that warned, and one on those that failed, if any did."""

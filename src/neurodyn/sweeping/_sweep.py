@@ -1,18 +1,23 @@
 """`sweep`: run the jobs wherever the user says, and lose none of the finished ones."""
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import pickle
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import BrokenExecutor
 from typing import Any
 
-from neurodyn import __version__
+from neurodyn._cluster import FatalJobError
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
 from neurodyn.io import FilePath
-from neurodyn.sweeping._dispatch import run_rows
 from neurodyn.sweeping._grid import Grid
 from neurodyn.sweeping._journal import Journal
-from neurodyn.sweeping._result import Outcomes, Sweep
+from neurodyn.sweeping._outcome import JobOutcome, run_job
+from neurodyn.sweeping._result import Sweep
+
+_DIED = "The worker died: a crash, or too little memory."
 
 
 def sweep(
@@ -59,25 +64,23 @@ def sweep(
     """
     grid, pool = Grid({} if settings is None else settings, seeds), Workers(workers, processes=True)
     _check_takes(function, grid.axes)
-    outcomes = Outcomes(grid.size)
+    outcomes: dict[int, JobOutcome] = {}
     with pool, contextlib.ExitStack() as stack:
         keep = None
         if journal is not None:
-            book = Journal(journal, _identity(function, grid))
-            outcomes.add(each for each in book.finished() if 0 <= each[0] < grid.size)
+            book = Journal(journal, function, grid)
+            outcomes = {each.row: each for each in book.finished() if 0 <= each.row < grid.size}
             keep = stack.enter_context(book.appending())
-        waiting = outcomes.missing()
-        n_done = n_resumed = grid.size - len(waiting)
-        running = contextlib.closing(run_rows(pool, function, grid, waiting))
-        for batch in stack.enter_context(running):
-            outcomes.add(batch)
+        n_resumed = len(outcomes)
+        waiting = [row for row in range(grid.size) if row not in outcomes]
+        running = contextlib.closing(_run_rows(pool, function, grid, waiting))
+        for outcome in stack.enter_context(running):
+            outcomes[outcome.row] = outcome
             if keep:
-                keep(batch)
+                keep(outcome)
             if progress:
-                for count in range(n_done + 1, n_done + len(batch) + 1):
-                    progress(count / grid.size)
-            n_done += len(batch)
-    result = Sweep(grid.columns(), outcomes, n_resumed)
+                progress(len(outcomes) / grid.size)
+    result = Sweep(grid.columns(), [outcomes[row] for row in range(grid.size)], n_resumed)
     for trouble in result.troubles():
         warn_caller(trouble, UserWarning)
     return result
@@ -94,8 +97,45 @@ def _check_takes(function: Callable[..., Any], names: Iterable[str]) -> None:
         pass
 
 
-def _identity(function: Callable[..., Any], grid: Grid) -> dict[str, str]:
-    from neurodyn.sweeping._identity import fingerprint
+def _run_rows(
+    pool: Workers, function: Callable[..., Any], grid: Grid, rows: list[int]
+) -> Generator[JobOutcome, None, None]:
+    """Yield an outcome for each of `rows`, in any order, even if some kill their workers."""
+    under_way: set[int] = set()
 
-    axes = {f"the values of {name}": fingerprint(axis) for name, axis in grid.axes.items()}
-    return {"neurodyn's version": __version__, "the job": fingerprint(function), **axes}
+    def jobs(group: list[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+        for row in group:
+            under_way.add(row)
+            yield row, grid.arguments(row)
+
+    run, groups, unfinished = functools.partial(run_job, function), [rows], set(rows)
+    while groups:
+        if not (group := groups.pop()):
+            continue
+        try:
+            for outcome in pool.map(run, jobs(group), ordered=False):
+                unfinished.remove(outcome.row)
+                yield outcome
+        except pickle.PicklingError as error:
+            raise TypeError(
+                "The function, or a value of a setting, cannot be pickled for the workers. Open "
+                "files and the like inside the function, or give workers=1."
+            ) from error
+        except pickle.UnpicklingError as error:
+            raise TypeError(
+                f"The workers cannot load the function, or a value of a setting ({error}). Put the "
+                "modules that these come from where the workers can import them, or give workers=1."
+            ) from error
+        except BrokenExecutor as error:
+            # Locally, a death takes down all the jobs under way, and halving them finds the one to
+            # blame. A cluster names a job, but it may only have been waiting on the workers that
+            # died, so it is tried again alone.
+            left = unfinished.intersection(group)
+            suspects = (
+                [error.job[0]] if isinstance(error, FatalJobError) else sorted(left & under_way)
+            )
+            under_way.clear()
+            if len(group) == 1:
+                yield JobOutcome(group[0], {}, failure=_DIED)
+            else:
+                groups += [sorted(left.difference(suspects)), suspects[1::2], suspects[::2]]
