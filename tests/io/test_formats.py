@@ -192,10 +192,10 @@ def test_faulty_stacks_are_refused(tmp_path):
             io.read_stacks(name)
 
 
-def test_small_files_need_neither_pandas_nor_numba():
+def test_array_files_need_neither_pandas_nor_numba():
     script = (
         "import sys; from neurodyn import io\n"
-        "for name in ['X.npz', 'X.mat', 'X.csv']:\n"
+        "for name in ['X.npz', 'X.mat', 'X.mtx']:\n"
         "    io.write_matrices(name, {'X': [[1.0, 2.0]]}); io.read_matrix(name)\n"
         "assert not {'pandas', 'numba'} & set(sys.modules)"
     )

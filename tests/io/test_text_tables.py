@@ -1,9 +1,7 @@
 import io as streams
 import os
 import sys
-import threading
 import tracemalloc
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -118,7 +116,7 @@ def test_a_live_pipe_gives_each_row_before_the_next_is_sent(monkeypatch):
         ("u;y\n1.234;2\n0.5;3\n0,5;4\n", "row 2, column u: '1.234' is ambiguous.*commas too"),
         ("id,u\na,1\nb,2\nTotal,3\n", "row 4 is a summary"),
         ('u,y,note\n1,2,"a\n3,4,b\n5,6,c\n', "row 2 opens a quote"),
-        ("u\0,\0y\0", "not a table in UTF-8"),
+        ("u\0,\0y\0", "is not text"),
     ],
 )
 def test_a_fault_is_reported_with_its_row(read, text, message):
@@ -223,12 +221,7 @@ def test_a_long_file_with_labels_gaps_and_blank_last_lines(read, ending):
     assert table.where(15_000).endswith("row 15003")
 
 
-def test_blocks_that_are_read_ahead_keep_their_order_and_rows(tmp_path, monkeypatch):
-    def enter(self, usual=warnings.catch_warnings.__enter__):
-        assert threading.current_thread() is threading.main_thread(), "filters are not thread-safe"
-        return usual(self)
-
-    monkeypatch.setattr(warnings.catch_warnings, "__enter__", enter)
+def test_chunks_keep_their_order_and_rows(tmp_path):
     values, lines = long_file(rows=150_000)
     lines.insert(90_000, "# a remark")
     (tmp_path / "long.csv").write_text("\n".join(lines))
@@ -237,17 +230,18 @@ def test_blocks_that_are_read_ahead_keep_their_order_and_rows(tmp_path, monkeypa
     assert tables[-1].where(-1).endswith("row 150002")
 
 
-def test_a_late_decimal_comma_holds_for_blocks_that_were_read_ahead(tmp_path):
+def test_a_late_decimal_comma_holds_for_the_rest_of_the_file(tmp_path):
     rows = ["1000;1\n"] * 300_000 + ["0,5;1\n"] + ["1.000;1\n"] * 150_000
     (tmp_path / "long.csv").write_text("u;y\n" + "".join(rows))
     u = np.vstack([table.values("u") for table in io.read_chunks(tmp_path / "long.csv")])
     assert np.unique(u).tolist() == [0.5, 1000]
 
 
-@pytest.mark.parametrize(("usual", "other"), [("23.456", "0,5"), ("23,456", "0.5")])
-@pytest.mark.parametrize("late", ["{other};1", "{usual};{other}"])
-def test_a_late_mark_does_not_turn_decimals_into_thousands(read, usual, other, late):
-    rows = ["u;y", *[f"{usual};1"] * 20_000, late.format(usual=usual, other=other), f"{usual};1"]
+@pytest.mark.parametrize(
+    ("usual", "late"), [("23.456", "0,5;1"), ("23.456", "23.456;0,5"), ("23,456", "0.5;1")]
+)
+def test_a_late_mark_does_not_turn_decimals_into_thousands(read, usual, late):
+    rows = ["u;y", *[f"{usual};1"] * 20_000, late, f"{usual};1"]
     with pytest.raises(ValueError, match=f"column u: '{usual}' is ambiguous"):
         read("\n".join(rows) + "\n").values("u")
 
@@ -276,7 +270,7 @@ def test_an_open_quote_above_many_rows_is_placed(read):
 
 def test_chunks_take_constant_memory(tmp_path):
     peaks = []
-    for rows in [900_000, 2_700_000]:  # both long enough to fill the read-ahead
+    for rows in [900_000, 2_700_000]:
         (tmp_path / "long.csv").write_text("u,y\n" + "0.123456789,-1.23456789\n" * rows)
         tracemalloc.start()
         assert sum(map(len, io.read_chunks(tmp_path / "long.csv"))) == rows

@@ -169,7 +169,7 @@ def test_spacing_is_checked_across_chunks(monkeypatch):
         [table.timeline() for table in io.read_chunks("-")]
 
 
-@pytest.mark.parametrize("name", ["Elapsed Time", "time_us", "Zeit [s]", "tout", "x (µs)"])
+@pytest.mark.parametrize("name", ["Elapsed Time", "run_time_us", "Zeit [s]", "tout", "x (µs)"])
 def test_a_column_that_mentions_the_time_counts_only_if_it_rises_evenly(tmp_path, name):
     for first, signals in [([0, 10.2, 20, 29.9, 40], ["y"]), ([3, 1, 4, 1, 5], [name, "y"])]:
         text = f"{name},y\n" + "".join(f"{each},1\n" for each in first)

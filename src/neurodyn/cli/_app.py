@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import inspect
+import io
 import logging
 import os
 import pkgutil
@@ -62,6 +63,10 @@ def _prepare_own_process() -> None:
     # again at exit, would take a third of a short command's time.
     gc.set_threshold(5000, 10, 100)
     atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        # Windows would write a file or a pipe in a code page that lacks most letters.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     logging.getLogger("neurodyn").addHandler(_EachNoticeOnce())
 
 

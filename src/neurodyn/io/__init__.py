@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.io._atomic import check_writable as check_writable
-    from neurodyn.io._atomic import replacing as replacing
     from neurodyn.io._c_export import default_name as default_name
     from neurodyn.io._c_export import deployment_of as deployment_of
     from neurodyn.io._c_export import export_c as export_c
@@ -18,6 +16,8 @@ if TYPE_CHECKING:
     from neurodyn.io._paths import FilePath as FilePath
     from neurodyn.io._paths import check_outputs as check_outputs
     from neurodyn.io._paths import check_suffix as check_suffix
+    from neurodyn.io._paths import check_writable as check_writable
+    from neurodyn.io._paths import replacing as replacing
     from neurodyn.io._paths import split_part as split_part
     from neurodyn.io._saving.archive import load as load
     from neurodyn.io._saving.archive import save as save
@@ -25,7 +25,11 @@ if TYPE_CHECKING:
     from neurodyn.io._tables.matrices import pick as pick
     from neurodyn.io._tables.matrices import read_matrices as read_matrices
     from neurodyn.io._tables.matrices import read_matrix as read_matrix
+    from neurodyn.io._tables.matrices import read_stack_chunks as read_stack_chunks
+    from neurodyn.io._tables.matrices import read_stacks as read_stacks
+    from neurodyn.io._tables.matrices import stack_columns as stack_columns
     from neurodyn.io._tables.matrices import write_matrices as write_matrices
+    from neurodyn.io._tables.matrices import write_stacks as write_stacks
     from neurodyn.io._tables.names import distinct as distinct
     from neurodyn.io._tables.reading import read_chunks as read_chunks
     from neurodyn.io._tables.reading import read_table as read_table
@@ -33,39 +37,35 @@ if TYPE_CHECKING:
     from neurodyn.io._tables.recordings import common_sample_time as common_sample_time
     from neurodyn.io._tables.recordings import read_recording as read_recording
     from neurodyn.io._tables.series import SeriesReader as SeriesReader
-    from neurodyn.io._tables.stacks import read_stack_chunks as read_stack_chunks
-    from neurodyn.io._tables.stacks import read_stacks as read_stacks
-    from neurodyn.io._tables.stacks import stack_columns as stack_columns
-    from neurodyn.io._tables.stacks import write_stacks as write_stacks
     from neurodyn.io._tables.table import Table as Table
     from neurodyn.io._tables.timeline import Timeline as Timeline
-    from neurodyn.io._tables.writing import DELIMITERS as DELIMITERS
-    from neurodyn.io._tables.writing import check_table_path as check_table_path
-    from neurodyn.io._tables.writing import table_writer as table_writer
-    from neurodyn.io._tables.writing import write_table as write_table
+    from neurodyn.io._tables.write import DELIMITERS as DELIMITERS
+    from neurodyn.io._tables.write import check_table_path as check_table_path
+    from neurodyn.io._tables.write import table_writer as table_writer
+    from neurodyn.io._tables.write import write_table as write_table
     from neurodyn.io.problems import read_problem as read_problem
 else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
         public={
             "._c_export": "export_c",
-            "._tables.matrices": "check_matrix_path pick read_matrices read_matrix write_matrices",
-            "._paths": "check_outputs",
+            "._tables.matrices": "read_matrices read_matrix read_stack_chunks read_stacks "
+            "write_matrices write_stacks",
             "._tables.reading": "read_chunks read_table",
             "._saving.archive": "load save",
-            "._tables.stacks": "read_stack_chunks read_stacks stack_columns write_stacks",
             "._tables.table": "Table",
             "._tables.timeline": "Timeline",
-            "._tables.writing": "check_table_path table_writer write_table",
+            "._tables.write": "table_writer write_table",
             ".problems": "read_problem",
         },
         shared={
-            "._atomic": "check_writable replacing",
             "._c_export": "default_name deployment_of",
             "._tables.names": "distinct",
-            "._paths": "check_suffix FilePath STANDARD_STREAM split_part",
+            "._paths": "check_outputs check_suffix check_writable FilePath replacing "
+            "STANDARD_STREAM split_part",
+            "._tables.matrices": "check_matrix_path pick stack_columns",
             "._tables.recordings": "common_sample_time read_recording choose_columns",
             "._tables.series": "SeriesReader",
-            "._tables.writing": "DELIMITERS",
+            "._tables.write": "check_table_path DELIMITERS",
         },
     )

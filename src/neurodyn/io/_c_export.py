@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from neurodyn.identification import FittedModel, fitted_deployment
-from neurodyn.io._atomic import replacing
-from neurodyn.io._paths import FilePath, check_suffix
+from neurodyn.io._paths import FilePath, check_suffix, replacing
 from neurodyn.networks import Deployment, Network, c_name, c_source
 from neurodyn.online import Learner
 

@@ -1,10 +1,12 @@
-"""How files are named on the command line, and the check that no input is overwritten."""
+"""How files are named, and writing that leaves either the old file or the whole new one."""
 
+import contextlib
+import errno
 import os
-from collections.abc import Collection, Iterable
+import secrets
+import shutil
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-
-from neurodyn.io._atomic import check_writable
 
 FilePath = str | os.PathLike[str]
 
@@ -30,6 +32,37 @@ def check_suffix(path: FilePath, suffixes: Collection[str], what: str) -> None:
     if suffix_of(path) not in suffixes:
         listed = ", ".join(filter(None, suffixes))
         raise ValueError(f"Cannot write {what} to {path}; end the name with one of {listed}.")
+
+
+def check_writable(path: FilePath) -> None:
+    """Raise OSError now if `path` could not be written after long work."""
+    target = Path(path)
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "this is a folder, not a file", str(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise PermissionError(errno.EACCES, "no permission to write here", str(path))
+
+
+@contextlib.contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix, and move it onto `path` on success."""
+    check_writable(path)
+    if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must stay one
+        yield Path(path)
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.stem}-{secrets.token_hex(4)}{Path(path).suffix}")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def check_outputs(

@@ -10,7 +10,7 @@ import numpy as np
 from neurodyn import __version__
 from neurodyn._checks import Array
 from neurodyn._memory import check_fits
-from neurodyn.io._atomic import replacing
+from neurodyn.io._paths import replacing
 from neurodyn.io._saving.migrations import FORMAT_VERSION, upgraded
 from neurodyn.io._saving.tree import UnknownClassError, build, from_tree, to_tree
 

@@ -1,30 +1,46 @@
-"""What the text of one cell means: a number, a date, nothing, or a word."""
+"""What the text of a cell means: a number, a date, nothing, or a word."""
 
 import contextlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from neurodyn._checks import Array
 
+ROWS_JUDGED = 1000  # enough to show what a column holds
 MISSING = frozenset({"", "-", "?", "nan", "nat", "na", "n/a", "#n/a", "null", "none"})
+SECONDS = {
+    spelling: seconds
+    for seconds, spellings in [
+        (1e-9, "ns nsec nanos nanosecond nanoseconds"),
+        (1e-6, "us μs usec μsec micros microsecond microseconds"),
+        (1e-3, "ms msec millis millisecond milliseconds"),
+        (1.0, "s sec secs second seconds"),
+        (60.0, "min mins minute minutes"),
+        (3600.0, "h hr hrs hour hours"),
+        (86400.0, "d day days"),
+    ]
+    for spelling in spellings.split()
+}
 
 _TRUTH = {"true": 1.0, "false": 0.0}
-_WORDED_VALUES = {*_TRUTH, "inf", "infinity"}
-_PLAIN_SPELLING = str.maketrans({"−": "-", "\u00a0": "'", "\u202f": "'", "’": "'"})
-_PLAIN = re.compile(r"-?\d+([.,]\d+)?(e[-+]?\d+)?")
+_PLAIN_SPELLING = str.maketrans({"−": "-", **dict.fromkeys(" \u00a0\u202f’", "'")})
 _NUMBER_WITH = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}(?:[{other}']\d{{3}})+)(?:[{mark}]\d+)?(?:[eEdD][+-]?\d+)?"
     )
     for mark, other in [(".", ","), (",", ".")]
 }
+_QUANTITY = re.compile(
+    r"([-+−]?)([$€£]?) ?([-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)"
+    r"(\s?[%€°]|\s°?[^\W\d]\S*|(?![eEij]$)°?[^\W\d][^\s\d]*|)"
+)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
-    rf"(?:\d{{1,4}}([-/.])\d\d?\1\d|\d{{4}}[-/]\d\d?$|\d\d?[-/]\d{{4}}$|\d{{4}}[- ]?q[1-4]$"
-    rf"|(?:\d+[-. ]+)?{_MONTH}[-. ]+\d|\d+:\d\d|\d{{8}}t\d)",
+    rf"\d{{1,4}}([-/.])\d\d?\1\d|\d{{4}}[-/]\d\d?$|\d\d?[-/]\d{{4}}$|\d{{4}}[- ]?q[1-4]$"
+    rf"|(?:\d+[-. ]+)?{_MONTH}[-. ]+\d|(?:\d+ days?,? )?\d+:\d\d|\d{{8}}t\d",
     re.IGNORECASE,
 )
 
@@ -39,12 +55,9 @@ def parse_number(cell: str, mark: str | None) -> float | complex | str:
     """
     if cell.casefold() in MISSING:
         return math.nan
-    text = cell.translate(_PLAIN_SPELLING)
-    marks = _possible_marks(text)
-    if len(marks) == 2 and ("." in text or "," in text):
-        marks = mark or ""
-        if not marks:
-            return cell
+    text, marks = cell.replace("−", "-"), _possible_marks(cell)
+    if len(marks) == 2 and ("." in text or "," in text) and not (marks := mark or ""):
+        return cell
     if marks:
         text = re.sub(rf"[^-+\deEdD{marks[0]}]", "", text).replace(",", ".").lower()
         text = text.replace("d", "e")  # Fortran's exponent
@@ -57,94 +70,121 @@ def parse_number(cell: str, mark: str | None) -> float | complex | str:
     return _TRUTH.get(text.casefold(), cell)
 
 
+def split_unit(cell: str) -> tuple[str, str]:
+    """Return a quantity's number and its unit, or else `cell` and nothing.
+
+    >>> split_unit("0,137 V"), split_unit("-$5"), split_unit("north")
+    (('0,137', 'V'), ('-5', '$'), ('north', ''))
+    """
+    match = _QUANTITY.fullmatch(cell)
+    return (match[1] + match[3], match[2] + match[4].strip()) if match else (cell, "")
+
+
 def is_value(cell: str) -> bool:
     """Return whether `cell` holds a number or a date."""
-    if _PLAIN.fullmatch(cell):
-        return True
-    if cell.isalpha():
-        return cell.casefold() in _WORDED_VALUES
     if cell.casefold() in MISSING:
         return False
-    return is_date(cell) or not isinstance(parse_number(cell, "."), str)
+    return not isinstance(parse_number(cell, "."), str) or is_date(cell)
 
 
 def is_date(cell: object) -> bool:
-    """Return whether `cell` is text that begins like a date or a time of day."""
-    return isinstance(cell, str) and _DATE.match(cell.strip()) is not None
+    """Return whether `cell` begins like a date or a time of day."""
+    return _DATE.match(str(cell).strip()) is not None
 
 
 def complaint(cell: object) -> str:
     """Say why `cell` is not a number."""
-    if len(_possible_marks(str(cell))) == 2 and "," in str(cell):
-        return (
-            f"{cell!r} is ambiguous, as its comma may mark decimals or thousands; save the numbers "
-            "with decimal points and no thousands marks"
-        )
-    if len(_possible_marks(str(cell))) == 2 and "." in str(cell):
-        return (
-            f"{cell!r} is ambiguous, as the file has decimal commas too, and its point may mark "
-            "thousands; save the numbers with decimal points and no thousands marks"
-        )
-    return f"{str(cell)[:40]!r} is not a number"
+    number, unit = split_unit(str(cell))
+    if len(_possible_marks(number)) == 2 and ("," in number or "." in number):
+        why = "as its comma may mark decimals or thousands"
+        if "." in number:
+            why = "as the file has decimal commas too, and its point may mark thousands"
+        remedy = "save the numbers with decimal points and no thousands marks"
+        return f"{cell!r} is ambiguous, {why}; {remedy}"
+    return f"{str(cell)[:40]!r} is not a number" + " in the unit of the rows above" * bool(unit)
 
 
-class NumberReader:
-    """Turns columns of text into arrays, learning the file's decimal mark as it goes."""
+class CellReader:
+    """Reads the cells that pandas leaves as text, and learns each column's decimal mark and unit.
 
-    def __init__(self, width: int, delimiter: str | None) -> None:
-        self._marks: list[set[str]] = [set() for _ in range(width)]
+    `sample` has the text of the first rows, which shows marks that the numbers no longer would.
+    """
+
+    def __init__(self, width: int, delimiter: str | None, sample: Sequence[Sequence[str]]) -> None:
         # Those who separate cells by semicolons do so because their comma is taken.
         self._comma_by_default = delimiter == ";"
-        # The mark that each column was guessed to have, and the last numbers read on that guess.
-        self._guesses, self._guessed = ["."] * width, [np.empty(0)] * width
+        self._shown: list[set[str]] = [set() for _ in range(width)]
+        self._assumed = [""] * width  # the mark by which a column was read without such proof
+        self.marks: set[str] = set()  # shown anywhere in the file
+        self.units: list[str | None] = [None] * width
+        for k, cells in zip(range(width), zip(*sample, strict=False), strict=False):
+            self._learn_marks(k, cells)
+            self._assumed[k] = next((mark for mark in ".," if mark in "".join(cells)), "")
+        if self.marks:
+            self._assumed = [""] * width
 
-    @property
-    def mark(self) -> str:
-        """A comma if any cell so far has shown a decimal comma, and otherwise a point."""
-        return "," if any("," in marks for marks in self._marks) else "."
+    def convert(self, columns: Sequence[Array], mark: str) -> list[Array]:
+        """Return numbers, or numbers and strings. Those already there were read by `mark`."""
+        texts = {}
+        for k, column in enumerate(columns):
+            if column.dtype.kind == "O" and not _is_all_words(column[:ROWS_JUDGED]):
+                cells = dict.fromkeys(column.tolist())
+                texts[k] = [cell for cell in cells if isinstance(cell, str)]
+                self._learn_marks(k, texts[k])
+            elif column.dtype.kind in "fiu":
+                self.units[k] = ""
+                if not self._shown[k] and _has_fraction(column):
+                    self._assumed[k] = mark
+        return [self._parse(k, c, texts[k]) if k in texts else c for k, c in enumerate(columns)]
 
-    def note(self, columns: list[Array]) -> None:
-        """Take note of the latest numbers, whichever parser has read them."""
-        if not any(self._marks):
-            self._guessed = columns
+    def _learn_marks(self, k: int, cells: Sequence[str]) -> None:
+        for mark in {".", ","} - self._shown[k]:
+            numbers = (split_unit(cell.strip())[0] for cell in cells if mark in cell)
+            if any(_possible_marks(number) == mark for number in numbers):
+                self._shown[k].add(mark)
+                self.marks.add(mark)
 
-    def convert(self, columns: Sequence[Sequence[str]]) -> list[Array]:
-        """Return each column as numbers or, if some cell is not one, as numbers and strings."""
-        joined = ["".join(cells) for cells in columns]
-        if self.mark == "," or any("," in text for text in joined):
-            for marks, cells, text in zip(self._marks, columns, joined, strict=True):
-                for mark in {".", ","} - marks:
-                    if mark in text and any(_shows_mark(cell, mark) for cell in cells):
-                        marks.add(mark)
-        everywhere = set().union(*self._marks)
-        arrays = []
-        for k, (cells, text) in enumerate(zip(columns, joined, strict=True)):
-            known, guess = self._marks[k] or everywhere, self._guesses[k]
-            if not known and "," not in text:
-                known = {"."}
-            elif not known and self._comma_by_default:
-                known, self._guesses[k] = {","}, ","
-            elif known and guess not in known and guess in text and _has_fraction(self._guessed[k]):
-                known = set()  # or 1.234 would turn from one into a thousand, halfway down the file
-            arrays.append(_as_array(cells, text, min(known) if len(known) == 1 else None))
-        return arrays
+    def _parse(self, k: int, column: Array, texts: list[str]) -> Array:
+        known, assumed = self._shown[k] or self.marks, self._assumed[k]
+        if not known and not any("," in text for text in texts):
+            known = {"."}
+        elif not known and self._comma_by_default:
+            known, self._assumed[k] = {","}, ","
+        elif assumed and assumed not in known:
+            known = set()  # or 1.234 would turn from one into a thousand, halfway down the file
+        mark = min(known) if len(known) == 1 else None
+        if self.units[k] is None:  # a column has the unit of its first value
+            cells = (str(cell).strip() for cell in column)
+            first = next((cell for cell in cells if cell.casefold() not in MISSING), None)
+            self.units[k] = first and split_unit(first)[1]
+        parsed = {text: _parse_quantity(text.strip(), mark, self.units[k]) for text in texts}
+        values = [parsed.get(cell, cell) for cell in column.tolist()]
+        has_text = not {float, int, bool, complex}.issuperset(map(type, values))
+        return np.array(values, object if has_text else None)
 
 
-def _possible_marks(text: str) -> str:
+def _parse_quantity(cell: str, mark: str | None, unit: str | None) -> float | complex | str:
+    if not unit or cell.casefold() in MISSING:
+        return parse_number(cell, mark)
+    number, own = split_unit(cell)
+    value, spellings = parse_number(number, mark), (own.casefold(), unit.casefold())
+    if isinstance(value, float) and own != unit and all(each in SECONDS for each in spellings):
+        return value * SECONDS[spellings[0]] / SECONDS[spellings[1]]
+    return value if own == unit and isinstance(value, float) else cell
+
+
+def _possible_marks(cell: str) -> str:
+    text = cell.translate(_PLAIN_SPELLING)
     return "".join(mark for mark, number in _NUMBER_WITH.items() if number.fullmatch(text))
-
-
-def _shows_mark(cell: str, mark: str) -> bool:
-    return mark in cell and _possible_marks(cell.translate(_PLAIN_SPELLING)) == mark
 
 
 def _has_fraction(column: Array) -> bool:
     return column.dtype.kind == "f" and bool((np.floor(column) < column).any())
 
 
-def _as_array(cells: Sequence[str], joined: str, mark: str | None) -> Array:
-    if mark is not None and "_" not in joined and (mark == "." or "." not in joined):
-        with contextlib.suppress(ValueError):
-            return np.array([float(cell.replace(mark, ".") or "nan") for cell in cells])
-    values = [cell if is_date(cell) else parse_number(cell, mark) for cell in cells]
-    return np.array(values, dtype=object if str in set(map(type, values)) else None)
+def _is_all_words(cells: Iterable[object]) -> bool:
+    """Return whether there are labels or dates and nothing else, which need no reading."""
+    texts = {str(cell).strip() for cell in cells}
+    numbers = (split_unit(text)[0] for text in texts if text.casefold() not in MISSING)
+    is_word = [isinstance(parse_number(number, "."), str) for number in numbers]
+    return bool(is_word) and all(is_word)

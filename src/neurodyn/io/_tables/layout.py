@@ -1,33 +1,34 @@
 """Where the table is in a file as people save it: its delimiter, its names and its first row."""
 
+import contextlib
 import csv
 import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from neurodyn.io._tables.cells import MISSING, is_date, is_value, parse_number
-from neurodyn.io._tables.numerals import are_alike
+from neurodyn.io._tables.cells import MISSING, SECONDS, is_date, is_value, parse_number, split_unit
 
-Row = tuple[int, list[str]]  # the number of its line in the file, and its cells
+Row = tuple[int, list[str]]  # the number of its first line in the file, and its cells
+
+MOST_LINES_IN_A_CELL = 50
 
 _DELIMITERS = "\t;|,"
-_ROWS_SAMPLED, _ENOUGH = 10, 20
-_LABVIEW = "***End_of_Header***", "X_Value"  # where its settings end and its table begins
-_WORD = re.compile(r'"([^"]*)"|([^ \t\n]+)')
+_ROWS_SAMPLED = 10
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//)[#%\s]*")  # but not #DIV/0! or #N/A
 _RULE = re.compile(r"[\s|+:,;]*([-=_*~]{3}[-=_*~\s|+:,;]*|```\w*\s*)")
 _DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*")
+_SPACED = re.compile(r"\d+ \d+")
 _SECONDS_WITH_COMMA = re.compile(r"[^,]*:\d\d,\d+(Z|[-+][\d:]+)?")
 _UNIT = re.compile(
-    r"[\[(].*[\])]|.*[/%°].*|-?|[mµukM]?(s|V|A|m|N|Nm|Pa|Hz|W|g|bar)|rad|deg.*|rpm|min.*|sec.*"
-    r"|(?i:(milli|micro)?(second|volt|amp|ampere|watt)s?)"
+    r"[\[(].*[\])]|.*[/%°].*|-?|[mµukM]?(s|V|A|m|N|Nm|Pa|Hz|W|g|bar)|rad|deg.*|rpm|dB\w*|min.*"
+    r"|(?i:(milli|micro)?(volt|amp|ampere|watt)s?|hertz|sec.*)"
 )
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """The shape of a table.
 
     Attributes
@@ -37,9 +38,11 @@ class Layout(NamedTuple):
     first_line : int
         The line of the first row of data.
     width : int
-        The number of columns, without the empty ones that a trailing delimiter makes.
+        The number of cells in a row, without the empty ones that a trailing delimiter makes.
     has_comments : bool
         Whether a row may end in one more cell, which is ignored.
+    kept : list of int or None
+        The cells that are columns of the table, if not all are.
     timebase : tuple or None
         The time of sample 0 and the step, if the first column counts samples.
     """
@@ -48,6 +51,7 @@ class Layout(NamedTuple):
     first_line: int
     width: int
     has_comments: bool = False
+    kept: list[int] | None = None
     timebase: tuple[float, float] | None = None
 
 
@@ -56,19 +60,32 @@ def is_remark(line: str) -> bool:
     return not line[:1].isalnum() and bool(_COMMENT.match(line) or _RULE.fullmatch(line))
 
 
-def split_lines(lines: Iterable[str], delimiter: str | None, first_line: int = 1) -> list[Row]:
-    """Split lines into stripped cells, at `delimiter` or, if that is None, at runs of spaces."""
+def split_rows(lines: Sequence[str], delimiter: str | None) -> Iterator[Row]:
+    """Split lines at `delimiter` or, if that is None, at runs of spaces. Remarks have no cells.
+
+    A quoted cell may run on into the next lines. A quote that is never closed stays in its cell.
+    """
     if delimiter is None:
-        return [
-            (number, [quoted or word for quoted, word in _WORD.findall(line)])
-            for number, line in enumerate(lines, first_line)
-        ]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, number = [], first_line
-    for cells in reader:
-        rows.append((number, list(map(str.strip, cells))))
-        number = first_line + reader.line_num
-    return rows
+        lines = [line.replace("\t", " ").strip(" \n") for line in lines]
+    k = 0
+    while k < len(lines):
+        line, span = lines[k], 1
+        cells = line.split(delimiter) if delimiter else list(filter(None, line.split(" ")))
+        if is_remark(line) or not line.strip(" \n"):
+            cells = []
+        elif '"' in line:
+            onward = [*lines[k : k + MOST_LINES_IN_A_CELL], ""]  # an open quote swallows the last
+            reader = csv.reader(onward, delimiter=delimiter or " ", skipinitialspace=True)
+            with contextlib.suppress(csv.Error):
+                if (quoted := next(reader)) and reader.line_num < len(onward):
+                    cells, span = quoted, reader.line_num
+        yield k + 1, list(map(str.strip, cells))
+        k += span
+
+
+def is_reading(cell: str) -> bool:
+    """Return whether `cell` holds a date, or a number with or without a unit."""
+    return is_value(cell) or is_value(split_unit(cell)[0])
 
 
 def find_delimiter(lines: Sequence[str]) -> str | None:
@@ -77,18 +94,20 @@ def find_delimiter(lines: Sequence[str]) -> str | None:
     sample = list(itertools.islice(filter(_is_content, reversed(lines)), _ROWS_SAMPLED))
 
     def rows_at(delimiter: str | None) -> list[list[str]]:
-        rows = (cells for line in sample for _, cells in split_lines([line], delimiter))
-        return [cells for cells in rows if any(map(is_value, cells))]
+        rows = (cells for line in sample for _, cells in split_rows([line], delimiter))
+        return [cells for cells in rows if any(map(is_reading, cells))]
 
-    present = [each for each in _DELIMITERS if any(each in line for line in sample)]
-    split = {each: rows_at(each) for each in present}
+    split = {each: rows_at(each) for each in _DELIMITERS if any(each in line for line in sample)}
     counts = {each: sum(len(cells) > 1 for cells in rows) for each, rows in split.items()}
-    if not any(counts.values()):
-        return None
+    if not any(counts.values()):  # one column, or several between spaces
+        has_units = all(split_unit(line.strip())[1] for line in sample[: len(sample) // 2 + 1])
+        return "\t" if has_units else None
     best = max(counts, key=counts.__getitem__)
     if best == "," and _is_one_column_of_decimal_commas(filter(_is_content, lines)):
         return ";"
-    if (is_tidy := _is_tidy(split[best])) and 2 * counts[best] >= len(sample):
+    # Between commas, "5 230" is the end of one number and the start of the next.
+    is_cut = best == "," and any(_SPACED.fullmatch(cell) for row in split[best] for cell in row)
+    if (is_tidy := _is_tidy(split[best]) and not is_cut) and 2 * counts[best] >= len(sample):
         return best
     spaced = rows_at(None)
     if counts[best] < sum(all(map(is_value, cells)) for cells in spaced) / 2:
@@ -101,56 +120,98 @@ def find_delimiter(lines: Sequence[str]) -> str | None:
     return None if _is_tidy(spaced) and not is_tidy else best
 
 
-def find_text_layout(lines: Sequence[str], delimiter: str | None, source: str) -> Layout | None:
-    """Return the layout of a text file that begins with `lines`, or None if they hold no data."""
-    # A long run of full rows that are all alike shows no more than its beginning.
-    if (
-        len(lines) > _ENOUGH
-        and lines[_ENOUGH - 1][-2:-1].isdigit()
-        and are_alike(lines[_ENOUGH - _ROWS_SAMPLED :])
-    ):
-        lines = lines[:_ENOUGH]
-    rows = split_lines(["" if is_remark(line) else line for line in lines], delimiter)
-    for (_, names), (number, cells) in itertools.pairwise(rows):
+def find_layout(lines: Sequence[str], delimiter: str | None, source: str) -> TableLayout | None:
+    """Return the layout of a file that begins with `lines`, or None if they hold no data."""
+    rows = [row for row in split_rows(lines, delimiter) if any(row[1])]
+    if len(rows) > 1 and lines[rows[1][0] - 1].startswith('"1"'):
         # R's write.table numbers its rows in quotes, and leaves no cell for them in the header.
-        if names and len(cells) == len(names) + 1 and lines[number - 1].startswith('"1"'):
-            names.insert(0, "")
-            break
-    layout = find_layout(rows, source, strict=delimiter is not None)
+        rows[0][1][:0] = [""] * (len(rows[1][1]) == len(rows[0][1]) + 1)
+    for recognise in _INSTRUMENTS:
+        if layout := recognise(rows):
+            return layout
+    layout = _plain_layout(rows, source, strict=delimiter is not None)
     if layout is None or any(layout.headers[0]):
         return layout
-    # NumPy and MATLAB put the names in a comment.
+    # NumPy, MATLAB and ROS put the names in a comment.
     above = lines[layout.first_line - 2] if layout.first_line > 1 else ""
-    if mark := _COMMENT.match(above):
-        for spacer in [delimiter, None]:
-            for _, cells in split_lines([above[mark.end() :]], spacer):
-                if _filled(cells) == layout.width and not any(map(is_value, cells)):
-                    return layout._replace(headers=[cells[: layout.width]])
+    for spacer in [delimiter, None] if (mark := _COMMENT.match(above)) else []:
+        for _, cells in split_rows([above[mark.end() :]], spacer):  # type: ignore[union-attr]
+            if _filled(cells) == layout.width and not any(map(is_value, cells)):
+                return layout._replace(headers=[cells[: layout.width]])
     return layout
 
 
-def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Layout | None:
-    """Return the layout of a table that begins with `rows`, or None if they hold no data.
+def _labview(rows: Sequence[Row]) -> TableLayout | None:
+    """Settings end in a marker, and the last name, Comment, has a cell only in some rows."""
+    for (_, above), (_, names), (line, _) in zip(rows, rows[1:], rows[2:], strict=False):
+        if above[0] == "***End_of_Header***" and names[0] == "X_Value":
+            width = _filled(names) - (has_comments := "Comment" in names)
+            return TableLayout([names[:width]], line, width, has_comments)
+    return None
+
+
+def _rigol(rows: Sequence[Row]) -> TableLayout | None:
+    """The first column counts samples, whose start and increment end the row of units."""
+    for (_, names), (_, units), (line, _) in zip(rows, rows[1:], rows[2:], strict=False):
+        width = _filled(names) - 2
+        if names[width : width + 2] == ["Start", "Increment"] and _is_header(units[:width]):
+            start, step = (parse_number(cell, ".") for cell in [*units, "", ""][width : width + 2])
+            if isinstance(start, float) and isinstance(step, float):
+                headers = [["time", *names[1:width]], [names[0], *units[1:width]]]
+                return TableLayout(headers, line, width, timebase=(start, step))
+    return None
+
+
+def _tektronix(rows: Sequence[Row]) -> TableLayout | None:
+    """Each channel has three cells of settings, and beside them its time and its value."""
+    line, first = rows[0] if rows else (0, [])
+    starts = [k for k, cell in enumerate(first[:-4]) if cell == "Record Length"]
+    if not (starts and all(is_value(first[k + 3]) and is_value(first[k + 4]) for k in starts)):
+        return None
+    names = ["time"]
+    for k in starts:
+        sources = (cells[k + 1] for _, cells in rows if cells[k : k + 1] == ["Source"])
+        names.append(next(sources, f"channel{len(names)}"))
+    kept = [starts[0] + 3, *(k + 4 for k in starts)]
+    return TableLayout([names], line, starts[-1] + 5, kept=kept)
+
+
+def _pandas(rows: Sequence[Row]) -> TableLayout | None:
+    """Columns with no names are numbered from 0, to the right of the row numbers."""
+    names = rows[0][1] if len(rows) > 1 else []
+    if names == ["", *map(str, range(len(names) - 1))]:
+        return TableLayout([names], rows[1][0], len(names))
+    return None
+
+
+# Each returns the layout of its maker's files, and None for any other.
+_INSTRUMENTS = [_labview, _rigol, _tektronix, _pandas]
+
+
+def _plain_layout(rows: Sequence[Row], source: str, *, strict: bool) -> TableLayout | None:
+    """Take the shape of the data from the last rows, and look upward for its names.
 
     If `strict`, several words just above the data must be its names. That is not so where spaces
     separate the cells, since then any title looks like a row.
     """
-    rows = [row for row in rows if any(row[1])]
-    openings = (k for k in range(1, len(rows)) if (rows[k - 1][1][0], rows[k][1][0]) == _LABVIEW)
-    rows = rows[next(openings, 0) :]
-    sample = [cells for _, cells in rows[-_ROWS_SAMPLED:] if any(map(is_value, cells))]
+    sample = [cells for _, cells in rows[-_ROWS_SAMPLED:] if any(map(is_reading, cells))]
     if not sample:
         return None
     length = Counter(map(len, reversed(sample))).most_common(1)[0][0]
     sample = [cells for cells in sample if len(cells) == length]
     width = max(map(_filled, sample))
-    value_columns = [
-        k for k in range(width) if 2 * sum(is_value(cells[k]) for cells in sample) > len(sample)
-    ]
+    # A name such as 5V is a value only above a column of cells with units.
+    tests = {
+        k: test
+        for k, cells in enumerate(zip(*sample, strict=True))
+        for test in (is_reading, is_value)
+        if 2 * sum(map(test, cells)) > len(cells)
+    }
 
     def is_data(cells: list[str]) -> bool:
-        clean = len(cells) >= width and all(_is_value_or_empty(cells[k]) for k in value_columns)
-        return clean and any(map(is_value, cells)) and not _is_default_header(cells)
+        if len(cells) < width or not any(map(is_reading, cells)):
+            return False
+        return all(cells[k].casefold() in MISSING or test(cells[k]) for k, test in tests.items())
 
     start = next((k for k, (_, cells) in enumerate(rows) if is_data(cells)), len(rows) - 1)
     worded = [k for k in range(start) if _is_header(rows[k][1])]
@@ -162,8 +223,6 @@ def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Lay
             f"names {len(rows[start - 1][1])} columns."
         )
     while start and all(map(_is_value_or_empty, rows[start - 1][1])):
-        if _is_default_header(rows[start - 1][1]):
-            return _named_layout(rows, start - 1, width, source)
         start -= 1  # a damaged first row is still a row, and must be reported
     while start and len(rows[start - 1][1]) == length and not _may_be_names(rows[start - 1][1]):
         start -= 1
@@ -172,38 +231,31 @@ def find_layout(rows: Sequence[Row], source: str, *, strict: bool = True) -> Lay
         warnings.warn(message, stacklevel=2)
         return _named_layout(rows, start - 1, width, source)
     width = max(_filled(cells) for _, cells in rows[start:] if len(cells) == length)
-    return Layout([[""] * width], rows[start][0], width)
+    return TableLayout([[""] * width], rows[start][0], width)
 
 
-def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -> Layout:
+def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -> TableLayout:
+    """Return the layout whose last row of headers is at `position`: its names, or their units."""
     line, lower = rows[position]
-    headers, beyond = [lower], lower[width : _filled(lower)]
-    if beyond == ["Start", "Increment"] and position + 2 < len(rows):
-        # Rigol's oscilloscopes put these two settings at the end of the row of units.
-        units = rows[position + 1][1]
-        if _is_header(units[:width]) and _filled(units) == width + 2:
-            start, step = (parse_number(cell, ".") for cell in units[width : width + 2])
-            if isinstance(start, float) and isinstance(step, float):
-                headers = [["time", *lower[1:width]], [lower[0], *units[1:width]]]
-                return Layout(headers, rows[position + 2][0], width, timebase=(start, step))
+    headers = [lower]
     if position and rows[position - 1][0] == line - 1:
         upper = rows[position - 1][1]
-        if len(upper) == len(lower) and _is_header(upper):
+        is_units = all(cell.casefold() in SECONDS or _UNIT.fullmatch(cell) for cell in lower)
+        names_all = len(set(upper) - {""}) >= width
+        if len(upper) == len(lower) and (_is_header(upper) or (is_units and _may_be_names(upper))):
             headers = [lower, upper]
-            if len(set(upper) - {""}) >= width and all(map(_UNIT.fullmatch, lower)):
-                headers.reverse()
-            elif len(set(upper) - {""}) >= width > len(set(lower) - {""}):
+            if names_all and not is_units and len(set(lower) - {""}) < width:
                 warnings.warn(f"{source}, row {line} was read as units.", stacklevel=2)
+                is_units = True
+            if names_all and is_units:
                 headers.reverse()
-    # LabVIEW names a last column of comments, and gives it a cell only in rows that have one.
-    has_comments = beyond == ["Comment"] and any(len(c) == width for _, c in rows[position + 1 :])
-    width = width if has_comments else max(width, _filled(headers[0]))
+    width = max(width, _filled(headers[0]))
     names = [[" ".join(cell.split()) for cell in header[:width]] for header in headers]
-    return Layout(names, rows[position + 1][0], width, has_comments)
+    return TableLayout(names, rows[position + 1][0], width)
 
 
 def _is_content(line: str) -> bool:
-    return bool(line.strip(" \t,;")) and not is_remark(line)
+    return bool(line.strip(" \t,;\n")) and not is_remark(line)
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -223,11 +275,6 @@ def _is_header(cells: Sequence[str]) -> bool:
 def _may_be_names(cells: Sequence[str]) -> bool:
     """Tell a header such as ``time,1,2`` from a first row with a bad cell."""
     return all(cell.isdecimal() or re.fullmatch(r"[^\W\d][^.]*|", cell) for cell in cells)
-
-
-def _is_default_header(cells: Sequence[str]) -> bool:
-    """Recognise ``,0,1,2``, which pandas writes above a table that has no names."""
-    return len(cells) > 1 and list(cells) == ["", *map(str, range(len(cells) - 1))]
 
 
 def _is_tidy(rows: Sequence[Sequence[str]]) -> bool:

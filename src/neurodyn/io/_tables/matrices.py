@@ -1,22 +1,34 @@
-"""Named matrices, in and out."""
+"""Named matrices, still or changing with time, in and out.
 
-import os
-import sys
-from collections.abc import Mapping
+Those that change are stacked on axis 0, or in MATLAB's files on the last axis. In a table they have
+a time column and one column for each entry.
+"""
+
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn.io._atomic import replacing
-from neurodyn.io._paths import STANDARD_STREAM, FilePath, check_suffix, split_part, suffix_of
-from neurodyn.io._tables.arrays import ARRAY_SUFFIXES, read_arrays, write_arrays
-from neurodyn.io._tables.names import find_name, listed
-from neurodyn.io._tables.reading import read_table
-from neurodyn.io._tables.writing import DELIMITERS, write_rows
+from neurodyn._checks import Array, as_finite, as_numbers
+from neurodyn.io._paths import FilePath, check_suffix, split_part, suffix_of
+from neurodyn.io._tables import write
+from neurodyn.io._tables.binary import ARRAY_SUFFIXES, read_arrays
+from neurodyn.io._tables.names import Names, distinct, listed
+from neurodyn.io._tables.reading import read_chunks, read_table
+from neurodyn.io._tables.table import Table
 
-_HOLD_SEVERAL = (".npz", ".mat")
+Stacks = dict[str, Array]
+
+_ENTRY_SPELLINGS = [
+    re.compile(r"([^\W\d]+?)[_ ]?(\d+)[_ ](\d+)"),
+    re.compile(r"([^\W\d]+?) ?[\[(](\d+)[,; ]+(\d+)[\])]"),
+    re.compile(r"([^\W\d]+?)_?(\d)(\d)"),
+]
 
 
 def read_matrices(path: FilePath) -> dict[str, Any]:
@@ -27,11 +39,17 @@ def read_matrices(path: FilePath) -> dict[str, Any]:
     """
     file, part = split_part(path)
     if suffix_of(file) not in ARRAY_SUFFIXES:
-        return {Path(file).stem: _read_grid(path)}
-    arrays = {name: a for name, a in read_arrays(file).items() if a.dtype.kind not in "Mm"}
+        table = read_table(path)
+        return {Path(file).stem: table.values(table.without_margin(), real=False)}
+    arrays = read_arrays(file)
     if part is not None:
         arrays = {part: pick(arrays, part, file)}
-    return {name: _widen(array) for name, array in arrays.items()}
+    kept = {name: a for name, a in arrays.items() if a is not None and a.dtype.kind in "biufcm"}
+    if not kept:
+        raise ValueError(f"{file} has no array of numbers; it holds {listed(list(arrays))}.")
+    if skipped := [name for name in arrays if name not in kept]:
+        warnings.warn(f"{file}: left out {listed(skipped)}, not being numbers.", stacklevel=2)
+    return {name: _widen(array) for name, array in kept.items()}
 
 
 def read_matrix(path: FilePath) -> Any:
@@ -45,9 +63,9 @@ def read_matrix(path: FilePath) -> Any:
 def pick(matrices: Mapping[str, Any], name: str, source: FilePath, *, required: bool = True) -> Any:
     """Return the matrix called `name`, in any letter case; or None, unless it is `required`."""
     names = list(matrices)
-    for spelled in [names, [each.rpartition(".")[2] for each in names]]:  # then structures' fields
-        if (position := find_name(name, spelled, str(source))) is not None:
-            return matrices[names[position]]
+    fields = [each.rpartition(".")[2] for each in names]  # of structures
+    if (position := Names([names, fields], str(source)).find(name)) is not None:
+        return matrices[names[position]]
     if required:
         raise ValueError(f"{source} has no variable {name}; it has {listed(names)}.")
     return None
@@ -56,32 +74,147 @@ def pick(matrices: Mapping[str, Any], name: str, source: FilePath, *, required: 
 def check_matrix_path(path: FilePath | None) -> None:
     """Raise ValueError unless `path` is None or names a format in which a matrix can be written."""
     if path is not None:
-        check_suffix(path, [*ARRAY_SUFFIXES, *DELIMITERS], "a matrix")
+        check_suffix(path, [*ARRAY_SUFFIXES, *write.DELIMITERS], "a matrix")
 
 
 def write_matrices(path: FilePath, matrices: Mapping[str, ArrayLike]) -> None:
     """Write dense matrices to a .npz or .mat file, or one to .npy, .mtx, text or ``"-"``."""
     check_matrix_path(path)
-    arrays, suffix = {name: np.asarray(each) for name, each in matrices.items()}, suffix_of(path)
-    if len(arrays) > 1 and suffix not in _HOLD_SEVERAL:
+    arrays = {name: write.as_array(each) for name, each in matrices.items()}
+    if len(arrays) > 1 and suffix_of(path) not in {".npz", ".mat"}:
         raise ValueError(f"{path} cannot hold {listed(list(arrays))} together; use .npz or .mat.")
-    if suffix in ARRAY_SUFFIXES:
-        write_arrays(path, arrays)
+    if suffix_of(path) in ARRAY_SUFFIXES:
+        write.write_arrays(path, arrays)
         return
     (matrix,) = arrays.values()
-    columns = list(matrix.reshape(len(matrix), -1).T)
-    if os.fspath(path) == STANDARD_STREAM:
-        write_rows(sys.stdout, columns, ",")
+    with write.text_output(path) as file:
+        columns = list(matrix.reshape(len(matrix), -1).T)
+        write.write_rows(file, columns, write.DELIMITERS[suffix_of(path)])
+
+
+def read_stacks(path: FilePath) -> tuple[Array, Stacks]:
+    """Return increasing times, and matrices by name: (T, n, m) if they move, (n, m) if not.
+
+    In a table, the entries of ``A`` are columns named ``A_1_2``, ``A12``, ``A[1,2]`` or ``A(1,2)``.
+    """
+    times, chunks = zip(*read_stack_chunks(path), strict=True)
+    if len(chunks) == 1:
+        return times[0], chunks[0]
+    stacks = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    return np.concatenate(times), stacks
+
+
+def read_stack_chunks(path: FilePath) -> Iterator[tuple[Array, Stacks]]:
+    """Read what `read_stacks` does; from a table or a pipe, a piece at a time."""
+    if suffix_of(split_part(path)[0]) in ARRAY_SUFFIXES:
+        yield _read_array_stacks(path)
         return
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        write_rows(file, columns, DELIMITERS[suffix])
+    entries, origin, latest = None, None, -np.inf
+    for table in read_chunks(path):
+        choice = "T" if table.names[0] == "T" else None
+        if (stamps := table.stamps(choice)) is None:
+            raise ValueError(f"{table.source} has no time column; name one t.")
+        entries = entries or _find_entries(table, choice)
+        if stamps.values.dtype.kind == "M":
+            origin = stamps.values[0] if origin is None else origin
+            times = (stamps.values - origin) / np.timedelta64(1, "s")
+        else:
+            times = stamps.values * stamps.unit
+        _check_order(times, latest, table.where)
+        latest = times[-1]
+        stacks = {
+            name: table.values(columns, real=False).reshape(len(table), *shape)
+            for name, (shape, columns) in entries.items()
+        }
+        yield times, stacks
 
 
-def _read_grid(path: FilePath) -> Any:
-    table = read_table(path)
-    return table.values(table.without_margin(), real=False)
+def stack_columns(t: ArrayLike, stacks: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """Return the columns ``t, X_1_1, X_1_2, ...`` of a table that holds these stacks."""
+    names, columns = ["t"], [write.as_array(t)]
+    for name, value in stacks.items():
+        stack = write.as_array(value)
+        for index in np.ndindex(stack.shape[1:]):
+            names.append(name + "".join(f"_{k + 1}" for k in index))
+            columns.append(stack[:, *index])
+    return dict(zip(distinct(names), columns, strict=True))
+
+
+def write_stacks(path: FilePath, t: ArrayLike, stacks: Mapping[str, ArrayLike]) -> None:
+    """Write times and stacks to .npz, .mat or a table; a .npy file takes the first stack alone."""
+    if (suffix := suffix_of(path)) not in {".npz", ".npy", ".mat"}:
+        write.write_table(path, stack_columns(t, stacks))
+        return
+    arrays = [write.as_array(each) for each in stacks.values()]
+    if suffix == ".mat":
+        arrays = [np.moveaxis(a, 0, -1) if a.ndim == 3 else a for a in arrays]
+    named = dict(zip(distinct(["t", *stacks])[1:], arrays, strict=True))
+    write.write_arrays(path, named | {"t": write.as_array(t)})
+
+
+def _check_order(times: Array, latest: float, where: Callable[[int], str]) -> None:
+    before = np.concatenate([[latest], times[:-1]])
+    if (backward := np.flatnonzero(times <= before)).size:
+        k = backward[0]
+        raise ValueError(f"{where(k)}: t goes from {before[k]} to {times[k]}, but must increase.")
+
+
+def _read_array_stacks(path: FilePath) -> tuple[Array, Stacks]:
+    arrays = read_matrices(path)
+    found = (pick(arrays, name, path, required=False) for name in ["t", "time", "ts", "times"])
+    stored = next((array for array in found if array is not None), None)
+    if stored is None or stored.size != max(stored.shape, default=1):
+        raise ValueError(f"{path} needs a vector of times called t; it has {listed(list(arrays))}.")
+    times = as_finite(stored, f"{path}: t", real=True).ravel()
+    _check_order(times, -np.inf, lambda k: f"{path}, t[{k}]")
+    return times, {
+        name: _time_first(array, name, len(times), path)
+        for name, array in arrays.items()
+        if array is not stored
+    }
+
+
+def _time_first(stored: Any, name: str, length: int, path: FilePath) -> Array:
+    array = as_numbers(stored, name)
+    if array.shape == (length,):  # a scalar that moves
+        return array.reshape(length, 1, 1)
+    if array.ndim < 3:
+        return np.atleast_2d(array)
+    for axis in [-1, 0] if suffix_of(split_part(path)[0]) == ".mat" else [0, -1]:
+        if array.ndim == 3 and array.shape[axis] == length:
+            return np.ascontiguousarray(np.moveaxis(array, axis, 0))
+    raise ValueError(f"{path}: {name} has shape {array.shape}, but there are {length} times.")
+
+
+def _find_entries(table: Table, time: str | None) -> dict[str, tuple[tuple[int, int], list[str]]]:
+    """Return the shape of each matrix in `table`, and its columns row by row."""
+    cells: dict[str, dict[tuple[int, int], str]] = {}
+    others = []
+    for column in table.signals(time):
+        if match := next(filter(None, (each.fullmatch(column) for each in _ENTRY_SPELLINGS)), None):
+            cells.setdefault(match[1], {})[int(match[2]), int(match[3])] = column
+        else:
+            others.append(column)
+    if not cells:  # a scalar equation
+        return {name: ((1, 1), [name]) for name in others}
+    if others:
+        message = f"{table.source}: left out {listed(others)}, not being named like A_1_2."
+        warnings.warn(message, stacklevel=2)
+    # Python's users count from 0, and MATLAB's from 1.
+    first = min(1, *(min(index) for matrix in cells.values() for index in matrix))
+    entries = {}
+    for name, matrix in cells.items():
+        rows, columns = (range(first, max(each) + 1) for each in zip(*matrix, strict=True))
+        for i, j in ((i, j) for i in rows for j in columns):
+            if (i, j) not in matrix:
+                raise ValueError(f"{table.source} has no column for {name}[{i},{j}].")
+        order = itertools.product(rows, columns)
+        entries[name] = (len(rows), len(columns)), [matrix[index] for index in order]
+    return entries
 
 
 def _widen(array: Any) -> Any:
+    if array.dtype.kind == "m":
+        return array / np.timedelta64(1, "s")
     dtype = complex if array.dtype.kind == "c" else float
     return array.tocsr().astype(dtype) if hasattr(array, "tocsr") else np.array(array, dtype)

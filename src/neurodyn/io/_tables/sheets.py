@@ -1,85 +1,60 @@
-"""Spreadsheets: xlsx, xls and OpenDocument."""
+"""Spreadsheets, which are read as their CSV files would be."""
 
+import csv
+import io
 import warnings
-from datetime import date, datetime
-from typing import Any
 
-import numpy as np
-
-from neurodyn.io._tables.layout import Row, find_layout
-from neurodyn.io._tables.names import find_name, listed
-from neurodyn.io._tables.rows import Block, RowReader
+from neurodyn.io._tables.cells import ROWS_JUDGED
+from neurodyn.io._tables.layout import is_reading
+from neurodyn.io._tables.names import Names, listed
+from neurodyn.io._tables.table import Block
+from neurodyn.io._tables.text import read_text
 
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
-_HEAD_ROWS = 200
-_ROWS_SHARED = 10  # by the head and the tail, so that the head alone shows the layout
-
 
 def read_sheet(path: str, wanted: str | None) -> Block:
-    """Return the sheet called `wanted`, or else the first one that holds a table."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    """Return the sheet called `wanted`, or else the first visible one that holds a table."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         with open(path, "rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        names = book.sheet_names
+        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if wanted is not None:
-            if (position := find_name(wanted, names, path)) is None:
-                raise ValueError(f"{path} has no sheet {wanted!r}; it has {listed(names)}.")
-            names = [names[position]]
+            if (position := Names([book.sheet_names], path).find(wanted)) is None:
+                raise ValueError(
+                    f"{path} has no sheet {wanted!r}; it has {listed(book.sheet_names)}."
+                )
+            names = [book.sheet_names[position]]
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as a spreadsheet: {error}") from error
     filled = {name: sheet for name, sheet in sheets.items() if sheet.start is not None}
     for name, sheet in filled.items():
-        if block := _read_cells(sheet.to_python(), sheet.start[0] if sheet.start else 0, path):
+        cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows = [list(map(_text, row)) for row in cells]
+        if any(is_reading(cell) for row in rows[:ROWS_JUDGED] for cell in row):
+            (block,) = read_text(_as_csv(rows), path, whole=True, delimiter="\t")
             if len(filled) > 1:
                 message = f"{path} has several sheets. Reading {name}; choose one as {path}:SHEET."
                 warnings.warn(message, stacklevel=2)
             return block
-    raise ValueError(f"{path} has no rows of numbers.")
+    raise ValueError(f"{path} has no rows of numbers on a visible sheet.")
 
 
-def _read_cells(cells: list[list[Any]], top: int, path: str) -> Block | None:
-    """Read the cells as text, so that a sheet and its CSV file agree; a plain tail needs none."""
-    tail = [_as_column(column) for column in zip(*cells[_HEAD_ROWS - _ROWS_SHARED :], strict=True)]
-    is_plain = len(cells) > _HEAD_ROWS and all(column is not None for column in tail)
-    rows = [
-        (top + k + 1, list(map(_text, row)))
-        for k, row in enumerate(cells[:_HEAD_ROWS] if is_plain else cells)
-    ]
-    block = _as_block(rows, path)
-    if not (block and is_plain):
-        return block
-    pairs = zip(block.columns, tail, strict=True)
-    return block._replace(
-        columns=[np.concatenate([head, rest[_ROWS_SHARED:]]) for head, rest in pairs],
-        lines=np.concatenate([block.lines, np.arange(_HEAD_ROWS, len(cells)) + top + 1]),
-    )
-
-
-def _as_column(cells: tuple[Any, ...]) -> Any:
-    kinds = set(map(type, cells))
-    if kinds <= {date, datetime}:
-        return np.array(list(map(str, cells)), object)
-    return np.array(cells) if kinds == {float} else None
+def _as_csv(rows: list[list[str]]) -> io.BytesIO:
+    # A title may begin to the left of the table.
+    body = [row for row in rows if len(row) - row.count("") > 1] or filter(any, rows)
+    margin = min((next(k for k, cell in enumerate(row) if cell) for row in body), default=0)
+    file = io.StringIO()
+    csv.writer(file, delimiter="\t").writerows(row[margin:] for row in rows)
+    return io.BytesIO(file.getvalue().encode("utf-8-sig"))
 
 
 def _text(value: object) -> str:
-    # An exponent keeps a true 1.234 from being read as 1234 beside text such as "1,5".
     if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else f"{value:.17e}"
-    return str(value).strip()
-
-
-def _as_block(rows: list[Row], path: str) -> Block | None:
-    # A title may begin to the left of the table.
-    body = [cells for _, cells in rows if sum(map(bool, cells)) > 1] or [cells for _, cells in rows]
-    margin = min(
-        (next(k for k, c in enumerate(cells) if c) for cells in body if any(cells)), default=0
-    )
-    rows = [(line, cells[margin:] if any(cells) else []) for line, cells in rows]
-    if (layout := find_layout(rows, path)) is None:
-        return None
-    return RowReader(layout, None, path).read([row for row in rows if row[0] >= layout.first_line])
+        text = repr(value).removesuffix(".0")
+        # A fourth decimal keeps a true 1.234 from being read as 1234 beside text such as "1,5".
+        return text + "0" * (text[-4:-3] == "." and "e" not in text)
+    return " ".join(str(getattr(value, "value", value)).split())  # an error has a value: #DIV/0!

@@ -1,32 +1,54 @@
 """A table that has been read: its columns by name or position, and its time axis."""
 
 import dataclasses
+import re
 import warnings
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._tables.arrays import full_scale
-from neurodyn.io._tables.cells import complaint, parse_number
-from neurodyn.io._tables.names import Choice, distinct, find_columns
-from neurodyn.io._tables.rows import Block
-from neurodyn.io._tables.time_columns import find_time_columns, is_time_name, read_stamps
+from neurodyn.io._tables.cells import ROWS_JUDGED, complaint, is_date
+from neurodyn.io._tables.names import Choice, Names, distinct, listed
+from neurodyn.io._tables.time_column import StampReader, Stamps, find_time_columns, is_time_name
 from neurodyn.io._tables.timeline import Clock, Timeline
 
-_ROWS_JUDGED = 1000
 _CELLS_CACHED = 2**16
+_NEARLY_A_NUMBER = re.compile(r"[-−+<>~≈($€£ ]*[.,]?\d[\d.,]*([eE][-+]?\d+)?([ %°±€)].*)?")
+_PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+")
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a file, as columns.
+
+    Attributes
+    ----------
+    headers : list of list of str
+        The names of the columns, then anything else that heads them, such as their units.
+    columns : list of ndarray
+        Numbers, dates, or objects where some cell holds text.
+    lines : range or ndarray of int
+        The number of each row in its file.
+    rate : int or None
+        Samples a second, if the file records it.
+    """
+
+    headers: list[list[str]]
+    columns: list[Array]
+    lines: Array | range
+    rate: int | None = None
 
 
 @dataclasses.dataclass
 class _Decisions:
     """What the first rows of a file decided, so that all its chunks agree."""
 
-    headers: list[Sequence[str]]
-    positions: dict[object, list[int]]
+    headers: list[list[str]]
+    index: Names
+    readers: dict[object, StampReader] = dataclasses.field(default_factory=dict)
     signals: dict[object, list[str]] = dataclasses.field(default_factory=dict)
     time_columns: list[int] | None = None
-    clocks: dict[int, tuple[Clock, str | None]] = dataclasses.field(default_factory=dict)
+    clocks: dict[object, Clock] = dataclasses.field(default_factory=dict)
 
 
 class Table:
@@ -49,9 +71,10 @@ class Table:
     def __init__(self, source: str, block: Block, after: "Table | None" = None) -> None:
         self.source = source
         self.rate = block.rate
-        self._columns, self._lines, self._sound = block.columns, block.lines, block.sound
+        self._columns, self._lines = block.columns, block.lines
+        self._stamps: dict[object, Stamps] = {}
         self._timelines: dict[object, Timeline] = {}
-        self._decided: _Decisions = after._decided if after else _first_decisions(block)
+        self._decided: _Decisions = after._decided if after else _first_decisions(block, source)
         self.names = tuple(self._decided.headers[0])
 
     def __len__(self) -> int:
@@ -66,26 +89,31 @@ class Table:
 
     def select(self, choice: Choice) -> list[str]:
         """Return the names of the chosen columns."""
-        return [self.names[position] for position in self._positions(choice)]
+        return [self.names[position] for position in self._decided.index.choose(choice)]
 
     def signals(self, time: str | None = None) -> list[str]:
-        """Return the names of the columns of numbers, without those that tell the time."""
+        """Return the names of the columns of numbers but the time, and warn of any others."""
         if time not in self._decided.signals:
             timing = self._time_columns(time)[0]
-            names = [
-                name
-                for k, name in enumerate(self.names)
-                if k not in timing and not (timing and is_time_name(name)) and self._is_signal(k)
-            ]
-            if not names:
-                raise ValueError(f"{self.source} has no column of numbers other than the time.")
+            others = [k for k in range(len(self.names)) if k not in timing]
+            excuses = {self.names[k]: self._why_no_signal(k, bool(timing)) for k in others}
+            if not (names := [name for name, excuse in excuses.items() if not excuse]):
+                message = f"has no column of numbers other than the time{_explained(excuses, ': ')}"
+                raise ValueError(f"{self.source} {message}.")
+            if len(names) < len(excuses):
+                message = f"{self.source}: not taken for signals{_explained(excuses, ', as ')}."
+                warnings.warn(message, stacklevel=2)
             self._decided.signals[time] = names
         return list(self._decided.signals[time])
 
     def without_margin(self) -> list[str]:
         """Return the names of all columns but a first one that only labels or counts the rows."""
-        labelled = self._columns[0].dtype.kind == "O" and not self._is_signal(0)
-        has_margin = len(self.names) > 1 and (labelled or self.names[0] == "index")
+        is_labelled = self._columns[0].dtype.kind == "O" and self._why_no_signal(0, False)
+        if has_margin := len(self.names) > 1 and bool(is_labelled or self.names[0] == "index"):
+            message = (
+                f"{self.source}: column {self.names[0]} only labels the rows, and is left out."
+            )
+            warnings.warn(message, stacklevel=2)
         return list(self.names[has_margin:])
 
     def values(self, choice: Choice, *, missing: bool = False, real: bool = True) -> Array:
@@ -100,17 +128,26 @@ class Table:
         real : bool
             Whether a complex number is an error.
         """
-        positions = self._positions(choice)
-        if self._sound is not None:  # integers have no faults
-            is_whole = positions == list(range(len(self.names)))
-            return full_scale(self._sound if is_whole else self._sound.take(positions, axis=1))
-        columns = [self._numbers(k, missing, real) for k in positions]
-        values = np.empty((len(self), len(columns)), np.result_type(float, *columns))
+        columns = [self._numbers(k, missing, real) for k in self._decided.index.choose(choice)]
+        is_complex = any(column.dtype.kind == "c" for column in columns)
+        values = np.empty((len(self), len(columns)), complex if is_complex else float)
         # A few rows at a time stay in the processor's cache while each column is dealt out.
         for start in range(0, len(self), rows := max(256, _CELLS_CACHED // max(len(columns), 1))):
             for k, column in enumerate(columns):
                 values[start : start + rows, k] = column[start : start + rows]
         return values
+
+    def stamps(self, choice: str | None = None) -> Stamps | None:
+        """Return the time of each row, in whatever order the file has them; None if it has none.
+
+        `choice` is as for `timeline`.
+        """
+        positions, date_format = self._time_columns(choice)
+        if positions and choice not in self._stamps:
+            labels = [header[positions[0]] for header in self._decided.headers]
+            reader = self._decided.readers.setdefault(choice, StampReader(labels, date_format))
+            self._stamps[choice] = reader.read([self._columns[k] for k in positions], self.where)
+        return self._stamps.get(choice)
 
     def timeline(
         self, choice: str | None = None, *, even: bool = True, gaps: bool = False
@@ -127,64 +164,49 @@ class Table:
         gaps : bool
             Whether whole samples may be absent from an even grid.
         """
-        positions, date_format = self._time_columns(choice)
-        if not positions:
+        if (stamps := self.stamps(choice)) is None:
             return None
         if (key := (choice, even, gaps)) not in self._timelines:
-            clock, known_format = self._decided.clocks.get(positions[0]) or (Clock(), None)
-            columns = {self.names[k]: self._columns[k] for k in positions}
-            stamps, date_format = read_stamps(columns, date_format or known_format, self.where)
-            self._decided.clocks[positions[0]] = clock, date_format
-            name = self.names[positions[0]] if len(positions) == 1 else "date"
+            clock = self._decided.clocks.setdefault(choice, Clock())
+            values = stamps.values if stamps.unit == 1 else stamps.values * stamps.unit
             self._timelines[key] = clock.advance(
-                name, stamps, self._lines, self.where, even=even, gaps=gaps, written_as=date_format
+                stamps.name, values, self._lines, self.where, even=even, gaps=gaps
             )
         return self._timelines[key]
 
-    def _positions(self, choice: Choice) -> list[int]:
-        known = self._decided.positions
-        if not isinstance(choice, str | int):
-            return [position for part in choice for position in self._positions(part)]
-        if choice not in known:
-            known[choice] = find_columns(choice, self._decided.headers, self.source)
-        return known[choice]
-
     def _time_columns(self, choice: str | None) -> tuple[list[int], str | None]:
+        decided = self._decided
         if choice is None:
-            if self._decided.time_columns is None:
-                first_rows = [column[:_ROWS_JUDGED] for column in self._columns]
-                self._decided.time_columns = find_time_columns(self._decided.headers, first_rows)
-            return self._decided.time_columns, None
+            if decided.time_columns is None:
+                decided.time_columns = find_time_columns(
+                    decided.headers, self._columns, self.source
+                )
+            return decided.time_columns, None
         if choice.casefold() == "none":
             return [], None
         name, has_format, rest = choice.partition(":%")
-        return self._positions(name), f"%{rest}" if has_format else None
+        return decided.index.choose(name), f"%{rest}" if has_format else None
 
-    def _is_signal(self, position: int) -> bool:
-        column = self._columns[position]
+    def _why_no_signal(self, position: int, is_timed: bool) -> str | None:
+        column, name = self._columns[position], self.names[position]
+        if column.dtype.kind in "Mm" or is_date(column[0]) or (is_timed and is_time_name(name)):
+            return "only tells the time or the row"
         if column.dtype.kind == "O":
-            cells = [_as_number(cell) for cell in column[:_ROWS_JUDGED]]
-            numbers = sum(not isinstance(cell, str) and cell == cell for cell in cells)
+            cells = [cell for cell in column[:ROWS_JUDGED] if cell == cell]
+            texts = [c for c in cells if isinstance(c, str) and not _NEARLY_A_NUMBER.fullmatch(c)]
             # A column with a few bad cells is still a signal, whose faults must be reported.
-            texts = [cell for cell in cells if isinstance(cell, str)]
-            return 2 * numbers >= len(texts) or any(map(_is_nearly_a_number, texts[:10]))
-        if column.dtype.kind in "Mm":
-            return False
+            return "holds text" if 3 * len(texts) > 2 * len(cells) else None
         if len(column) < 3 or not (np.isnan(column[-1]) and np.isnan(column[1:]).all()):
-            return True
-        if np.isnan(column[0]) and self.names[position] != f"column{position + 1}":
-            message = f"{self.source}: column {self.names[position]} is empty, and is left out."
-            warnings.warn(message, stacklevel=2)
-        return False  # a lone value in the first row is a setting, such as the sampling time
+            return None
+        return "is empty" if np.isnan(column[0]) else "has one value, like a setting"
 
     def _numbers(self, position: int, missing: bool, real: bool) -> Array:
         column, name = self._columns[position], self.names[position]
         if column.dtype.kind == "O":
-            cells = [_as_number(cell) for cell in column]
-            for row, cell in enumerate(cells):
-                if isinstance(cell, str):
+            for row, cell in enumerate(column):
+                if not isinstance(cell, int | float | complex):
                     raise ValueError(f"{self.where(row)}, column {name}: {complaint(cell)}.")
-            column = np.array(cells)
+            column = np.array(column.tolist())
         if column.dtype.kind in "Mm":
             raise ValueError(f"{self.source}: column {name} holds times, not numbers.")
         if column.dtype.kind == "c" and real:
@@ -200,19 +222,22 @@ class Table:
         return column
 
 
-def _first_decisions(block: Block) -> _Decisions:
-    names, *others = block.headers
-    first = block.columns[0]
-    # pandas writes its row numbers under an empty name.
-    if any(names) and not names[0] and first.dtype.kind == "f" and (np.diff(first) == 1).all():
-        names = ["index", *names[1:]]
-    unique = distinct(names)
-    return _Decisions([unique, *others], {name: [k] for k, name in enumerate(unique)})
+def _first_decisions(block: Block, source: str) -> _Decisions:
+    names, *others = map(list, block.headers)
+    # pandas writes its row numbers under an empty name, which it reads back as "Unnamed: 0".
+    for k, column in enumerate(block.columns if any(names) else []):
+        if not (_PANDAS_INDEX.fullmatch(names[k]) and _counts_rows(column[:ROWS_JUDGED])):
+            break
+        names[k] = "index"
+    headers = [list(distinct(names)), *others]
+    return _Decisions(headers, Names(headers, source))
 
 
-def _as_number(cell: object) -> object:
-    return parse_number(cell.strip(), None) if isinstance(cell, str) else cell
+def _counts_rows(column: Array) -> bool:
+    is_whole = column.dtype.kind in "fi" and (np.floor(column) == column).all()
+    return bool(is_whole and (column[1:] > column[:-1]).all())
 
 
-def _is_nearly_a_number(text: str) -> bool:
-    return not isinstance(parse_number(text.strip("$€£%() -"), "."), str) and text[-1:] != ":"
+def _explained(excuses: dict[str, str | None], joint: str) -> str:
+    reasons = [f"{name} {excuse}" for name, excuse in excuses.items() if excuse]
+    return joint + listed(reasons) if reasons else ""

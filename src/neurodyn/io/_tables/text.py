@@ -1,181 +1,295 @@
-"""Delimited text, from a file or a live pipe, a block of lines at a time."""
+"""Delimited text, from a file or a live pipe. pandas parses every block, whatever its size."""
 
 import codecs
-import collections
 import contextlib
-import csv
-import functools
 import io
 import itertools
-import operator
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import re
+import select
+import time
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._tables.cells import is_value
-from neurodyn.io._tables.clean_text import parse_clean
-from neurodyn.io._tables.layout import find_delimiter, find_text_layout, is_remark, split_lines
-from neurodyn.io._tables.numerals import parse_plain
-from neurodyn.io._tables.rows import Block, RowReader
+from neurodyn.io._tables.cells import MISSING, CellReader
+from neurodyn.io._tables.layout import (
+    MOST_LINES_IN_A_CELL,
+    TableLayout,
+    find_delimiter,
+    find_layout,
+    is_reading,
+    is_remark,
+    split_rows,
+)
+from neurodyn.io._tables.table import Block
 
-_SAMPLE_BYTES = 2**13  # enough to show the layout
-_FIRST_BYTES = 2**16  # enough, in a chunk, to show the spacing and the order of day and month
-_BLOCK_BYTES = 2**20  # also the largest pipe that Linux grants by default
-_THREADS = 2
+# Given more to choose from, a detector takes a lone degree sign for Chinese or Thai.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_FIRST_BYTES = 2**16  # enough to show the layout, the spacing, and the order of day and month
+_BLOCK_BYTES = 2**21
+_BLOCK_ROWS = 100  # at least, since pandas spends time on each column of each block
 _LONGEST_LINE = 2**26
 _MOST_TITLE_LINES = 10_000
 _PATIENCE_LINES = 20
-# Characters that Python reads in the time that each takes; plain numbers go many times quicker.
-_WORTH_CALLING_PANDAS, _WORTH_IMPORTING_PANDAS, _PLAIN_SPEEDUP = 2**14, 2**21, 32
-
-# The decimal mark that a parse assumes, and a function that gives its columns.
-_Parse = tuple[str, Callable[[], list[Array] | None]]
+_BUSY_BYTES, _GATHERING_SECONDS = 2**12, 0.01
+_MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "NaT", "None"})
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
+_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|average):?\s*", re.IGNORECASE)
 
 
 def read_text(
-    stream: io.BufferedIOBase, source: str, *, joined: bool, file: Path | None = None
+    stream: BinaryIO, source: str, *, whole: bool, delimiter: str | None = None
 ) -> Iterator[Block]:
-    """Yield the rows of `stream` as soon as they arrive.
+    """Yield the rows of `stream` as soon as they arrive, or else in one `whole` block."""
+    import chardet
 
-    Blocks that will be `joined` agree in their types, and given its `file` may come as one.
-    """
-    whole = file if joined and stream.seekable() else None
-    # A pipe holds only 64 kB unless told otherwise, so a quick sender would arrive in crumbs.
-    with contextlib.suppress(ImportError, AttributeError, OSError):
-        import fcntl
-
-        fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _BLOCK_BYTES)
-    texts = _whole_lines(stream, source, _SAMPLE_BYTES if whole else _FIRST_BYTES)
-    try:
-        # To read ahead on a pipe would hold back rows that have arrived.
-        yield from _read_blocks(texts, source, whole, joined, _THREADS if stream.seekable() else 0)
-    except csv.Error as error:
-        raise ValueError(f"{source} cannot be split into cells: {error}.") from error
-
-
-def _read_blocks(
-    texts: Iterator[str], source: str, whole: Path | None, joined: bool, ahead: int
-) -> Iterator[Block]:
-    head, delimiter, reader = _read_head(texts, source)
-    line, consumed, is_plain = reader.layout.first_line, 0, False
-    latest: Block | None = None
-    threads = ThreadPoolExecutor(_THREADS)  # they start on demand, and end with this generator
-
-    def start(text: str) -> _Parse | None:
-        nonlocal consumed
-        consumed += len(text)
-        if not (latest and _pandas_pays(len(text), consumed, is_plain)):
-            return None
-        like, mark = latest.columns, reader.numbers.mark
-        parse = functools.partial(parse_clean, text.encode(), 0, delimiter, like, mark, not joined)
-        # pandas releases the GIL for numbers. For dates it swaps the warning filters, which no
-        # thread may do; nor should one import it.
-        if ahead and "pandas" in sys.modules and all(each.dtype.kind == "f" for each in like):
-            return mark, threads.submit(parse).result
-        return mark, parse
-
-    for text, parse in _started(itertools.chain(["".join(head[line - 1 :])], texts), start, ahead):
-        columns, mark = None, reader.numbers.mark
-        if parse and parse[0] == mark:
-            columns = parse[1]()
-        elif mark != delimiter:
-            columns = parse_plain(text, reader.layout.width, delimiter or " ", mark)
-            is_plain = columns is not None
-        if columns:
-            count = len(columns[0])
-            block: Block | None = reader.block(columns, range(line, line + count))
-        else:
-            count = text.count("\n")
-            block = _parse_any(text, delimiter, line, reader, source)
-        # Given a file's name, pandas reads it on all cores. The first rows say what to expect.
-        size = whole.stat().st_size if whole and not latest else 0
-        if block and whole and _pandas_pays(size, size, is_plain):
-            mark = reader.numbers.mark
-            columns = parse_clean(whole, line - 1, delimiter, block.columns, mark, dates=True)
-            if columns and len(block.lines) == count <= len(columns[0]):
-                yield reader.block(columns, range(line, line + len(columns[0])))
-                return
-        line += count
-        if block:
-            latest = block
-            yield block
+    first = _arrived(stream, _FIRST_BYTES)
+    if not (encoding := chardet.detect(first, include_encodings=_ENCODINGS)["encoding"]):
+        raise ValueError(f"{source} is not text; save it as CSV.")
+    texts = _whole_lines(stream, first, encoding, source)
+    head, parser = _read_head(texts, delimiter, source, not (whole or stream.seekable()))
+    is_file = getattr(stream, "name", None) == source and stream.seekable()
+    if whole and is_file and (block := parser.parse_file(Path(source).absolute(), first, encoding)):
+        yield block
+        return
+    texts = itertools.chain(["".join(head)], texts)
+    yield from filter(None, map(parser.parse, ["".join(texts)] if whole else texts))
+    parser.finish()
 
 
-def _started(
-    texts: Iterable[str], start: Callable[[str], _Parse | None], ahead: int
-) -> Iterator[tuple[str, _Parse | None]]:
-    """Yield each text with the parse that `start` began, keeping `ahead` more of them going."""
-    waiting = collections.deque[tuple[str, _Parse | None]]()
-    for text in texts:
-        waiting.append((text, parse := start(text)))
-        while len(waiting) > (ahead if parse else 0):
-            yield waiting.popleft()
-    yield from waiting
+def _arrived(stream: Any, size: int) -> bytes:
+    """Return up to `size` bytes, waiting for the first but hardly for the rest."""
+    pieces = [stream.read1(size)]
+    # A pipe holds only 64 kB, so a quick sender would arrive in blocks too small to parse well.
+    deadline = time.monotonic() + _GATHERING_SECONDS
+    with contextlib.suppress(OSError):  # Windows can wait only on sockets
+        while len(pieces[-1]) >= _BUSY_BYTES and (size := size - len(pieces[-1])):
+            if not select.select([stream], [], [], max(deadline - time.monotonic(), 0))[0]:
+                break
+            pieces.append(stream.read1(size))
+    return b"".join(pieces)
 
 
-def _pandas_pays(size: int, total: int, is_plain: bool) -> bool:
-    """Say whether a call to pandas, and importing it if need be, would be the quickest way."""
-    pace = _PLAIN_SPEEDUP if is_plain else 1
-    is_at_hand = "pandas" in sys.modules or total > pace * _WORTH_IMPORTING_PANDAS
-    return is_at_hand and size > pace * _WORTH_CALLING_PANDAS
-
-
-def _whole_lines(stream: io.BufferedIOBase, source: str, size: int) -> Iterator[str]:
-    """Yield text that ends in a newline, never waiting for more than has been sent."""
-    decoder = io.IncrementalNewlineDecoder(
-        codecs.getincrementaldecoder("utf-8-sig")("replace"), translate=True
-    )
-    rest = ""
-    while data := stream.read1(size):
-        if b"\0" in data or len(rest) > _LONGEST_LINE:
-            raise ValueError(f"{source} is not a table in UTF-8 text; save it as CSV (UTF-8).")
-        size = min(max(4 * len(data), _FIRST_BYTES), _BLOCK_BYTES)
-        text = rest + decoder.decode(data)
+def _whole_lines(stream: BinaryIO, data: bytes, encoding: str, source: str) -> Iterator[str]:
+    """Yield text that ends in a newline, beginning with `data`."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+    rest, size = "", _BLOCK_BYTES
+    while data:
+        text = rest + decoder.decode(data).replace("\0", "\ufffd")  # older pandas stops at a NUL
+        if len(rest) > _LONGEST_LINE:
+            raise ValueError(f"{source} is not a table: a line of it has no end.")
         end = text.rfind("\n") + 1
         rest = text[end:]
         if end:
+            size = max(size, min(_BLOCK_ROWS * text.index("\n"), _LONGEST_LINE))
             yield text[:end]
+        data = _arrived(stream, size)
     if rest := rest + decoder.decode(b"", final=True):
         yield rest.removesuffix("\n") + "\n"
 
 
-def _read_head(texts: Iterator[str], source: str) -> tuple[list[str], str | None, RowReader]:
+def _read_head(
+    texts: Iterator[str], known: str | None, source: str, is_live: bool
+) -> tuple[list[str], "_Parser"]:
+    """Read until the layout shows, and return the lines of data so far and their parser."""
     head: list[str] = []
     for text in itertools.chain(texts, [""]):
         head += io.StringIO(text).readlines()
-        sample = head[:_MOST_TITLE_LINES]
-        delimiter = find_delimiter(sample)
+        sample, is_short = head[:_MOST_TITLE_LINES], bool(text) and len(head) < _PATIENCE_LINES
+        if is_short and not is_live:
+            continue
+        delimiter = known or find_delimiter(sample)
         # On a pipe, a title such as "Run 5" may arrive alone, and must not be taken for data.
-        if text and len(head) < _PATIENCE_LINES:
-            cells = split_lines(head[-1:], delimiter)[0][1]
-            if not all(map(is_value, filter(None, cells))):
-                continue
-        if layout := find_text_layout(sample, delimiter, source):
-            return head, delimiter, RowReader(layout, delimiter, source)
+        last_cells = (cell for _, cells in split_rows(head[-1:], delimiter) for cell in cells)
+        if is_short and not all(map(is_reading, filter(None, last_cells))):
+            continue
+        if layout := find_layout(sample, delimiter, source):
+            del head[: layout.first_line - 1]
+            return head, _Parser(layout, delimiter, source, head)
         if len(head) > _MOST_TITLE_LINES:
             break
     raise ValueError(f"{source} has no rows of numbers." if head else f"{source} is empty.")
 
 
-def _parse_any(
-    text: str, delimiter: str | None, first_line: int, reader: RowReader, source: str
-) -> Block | None:
-    lines = text.split("\n")[:-1]
-    kept = [line if line[:1].isdigit() or _has_content(line) else "" for line in lines]
-    # A quote that is never closed would swallow the rows below it, the extra last line included.
-    try:
-        rows = split_lines([*kept, ""], delimiter, first_line)
-    except csv.Error:  # they are too many for one cell
-        rows = []
-    if len(rows) <= len(lines):
-        counts = (len(split_lines([line, ""], delimiter)) for line in kept)
-        opened = first_line + operator.indexOf(counts, 1)
-        raise ValueError(f"{source}, row {opened} opens a quote that it does not close.")
-    remarks = {first_line + k for k, line in enumerate(kept) if not line and lines[k].strip()}
-    return reader.read([row for row in rows[:-1] if row[0] not in remarks])
+class _Parser:
+    """Turns the lines of one file into columns, with no row lost or padded unannounced."""
 
+    def __init__(
+        self, layout: TableLayout, delimiter: str | None, source: str, head: list[str]
+    ) -> None:
+        self._line = layout.first_line
+        self._layout, self._delimiter, self._source = layout, delimiter, source
+        rows = (cells for _, cells in split_rows(head[:_BLOCK_ROWS], delimiter))
+        sample = [cells[: layout.width] for cells in rows if len(cells) >= layout.width]
+        self._cells = CellReader(layout.width, delimiter, sample)
+        first = sample[0] if sample else []
+        self._dated = [k for k, cell in enumerate(first) if _ISO_DATE.fullmatch(cell)]
+        self._unfinished = ""  # a row whose quoted cell runs on into the next block
+        self._empty_line: int | None = None
+        self._has_warned = False
 
-def _has_content(line: str) -> bool:
-    return bool(line.strip()) and not is_remark(line)
+    def parse(self, text: str) -> Block | None:
+        """Return the rows in `text`, if it has any."""
+        text, self._unfinished = self._unfinished + text, ""
+        data = text.encode()
+        if block := self._parse_full_rows(data, np.frombuffer(data, np.uint8)):
+            return block
+        kept, lines = self._sift(io.StringIO(text).readlines())
+        if not kept:
+            return None
+        try:
+            columns = self._columns("".join(kept).encode(), list, usecols=range(self._layout.width))
+        except ValueError as error:
+            raise ValueError(f"{self._source} cannot be split into cells: {error}") from error
+        return self._block(columns, np.array(lines))
+
+    def parse_file(self, path: Path, first: bytes, encoding: str) -> Block | None:
+        """Return all rows if each is one full line. Given a name, pandas can use every core."""
+        above = io.BytesIO(first).readlines()[: self._line]
+        # pandas must count the lines above the data as they were counted here.
+        is_plain = all(each.count(b'"') % 2 == 0 and b"\r" not in each[:-2] for each in above)
+        if not (is_plain and len(above) == self._line) or "16" in encoding:
+            return None
+        data = np.memmap(path, np.uint8, "r", offset=sum(map(len, above[:-1])))
+        return self._parse_full_rows(path, data, encoding=encoding, skiprows=self._line - 1)
+
+    def finish(self) -> None:
+        """Raise ValueError if the text ended within a quoted cell."""
+        if self._unfinished:
+            raise self._open_quote()
+
+    def _parse_full_rows(self, text: bytes | Path, data: Array, **options: Any) -> Block | None:
+        """Return the rows of `text`, whose bytes are `data`; or None if they need sifting."""
+        tail = data[-1000:].tobytes()
+        blanks = max(tail[len(tail.rstrip(b"\r\n")) :].count(b"\n") - 1, 0)
+
+        def checked(columns: list[Array]) -> list[Array]:
+            columns = [column[: len(column) - blanks] for column in columns]
+            if not self._are_full(columns, data):
+                raise ValueError
+            return columns
+
+        try:
+            columns = self._columns(text, checked, **options)
+        except ValueError:  # also what pandas raises for a row that is too long
+            return None
+        lines = range(self._line, self._line + len(columns[0]))
+        self._line = lines.stop + blanks
+        if blanks and self._layout.width == 1:
+            self._empty_line = self._empty_line or lines.stop
+        return self._block(columns, lines)
+
+    def _columns(
+        self, text: bytes | Path, checked: Callable[[list[Array]], list[Array]], **options: Any
+    ) -> list[Array]:
+        marks = set(self._cells.marks)
+        mark = "," if marks == {","} and self._delimiter != "," else "."
+        # pandas takes only one decimal mark, and would not miss a unit.
+        dtype = object if marks - {mark} or any(self._cells.units) else None
+        cells = checked(self._read_csv(text, decimal=mark, dtype=dtype, **options))
+        columns = self._cells.convert(cells[: self._layout.width], mark)
+        if "," in self._cells.marks and self._cells.marks != marks:  # a late cell has shown it
+            return self._columns(text, checked, **options)
+        return columns
+
+    def _read_csv(self, text: bytes | Path, **options: Any) -> list[Array]:
+        import pandas as pd
+
+        if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):  # since then it is the default
+            options["float_precision"] = "round_trip"
+        if self._dated and not options["dtype"]:
+            options |= {"parse_dates": self._dated, "date_format": "ISO8601"}
+        with warnings.catch_warnings(action="ignore"):  # of mixed types, which are dealt with here
+            frame = pd.read_csv(
+                io.BytesIO(text) if isinstance(text, bytes) else text,
+                sep=self._delimiter or r"\s+",
+                header=None,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                na_values=_MISSING_SPELLINGS,
+                keep_default_na=False,
+                compression=None,
+                **options,
+            )
+        return [np.asarray(column) for _, column in frame.items()]
+
+    def _are_full(self, columns: list[Array], data: Array) -> bool:
+        """Return whether each row was one full line of data; pandas pads short and blank ones."""
+        from pandas import isna
+
+        width, count = self._layout.width, len(columns[0])
+        if not count or len(columns) < width or not all(isna(c).all() for c in columns[width:]):
+            return False
+        words = [column for column in columns if column.dtype.kind == "O"]
+        if not (words or isna(columns[width - 1]).any()):
+            return True
+        if self._delimiter is None or ord('"') in data:
+            return False
+        first_cells = (cell for column in words[:2] for cell in set(column))
+        return (
+            np.count_nonzero(data == ord(self._delimiter)) == count * (len(columns) - 1)
+            and not np.all([isna(column) for column in columns], axis=0).any()
+            and not any(isinstance(cell, str) and is_remark(cell) for cell in first_cells)
+        )
+
+    def _sift(self, lines: list[str]) -> tuple[list[str], list[int]]:
+        """Return the text and number of each row of data, and raise for one of the wrong length."""
+        width, first = self._layout.width, self._line
+        most, kept, numbers = width + self._layout.has_comments, [], []
+        rows = itertools.chain(split_rows(lines, self._delimiter), [(len(lines) + 1, [])])
+        for (start, cells), (stop, _) in itertools.pairwise(rows):
+            text, line = lines[start - 1 : stop - 1], self._line
+            is_open = text[-1].count('"') % 2 and len(text) == 1 and '"' in [c[:1] for c in cells]
+            if is_open and len(lines) - start < MOST_LINES_IN_A_CELL:
+                self._unfinished = "".join(lines[start - 1 :])
+                break
+            if is_open or (len(text) > 1 and self._hides_a_row(text, cells)):
+                raise self._open_quote()
+            self._line = first + stop - 1
+            if not any(cells) and not (width == 1 and cells):  # a lone "" is a missing value
+                if cells or (width == 1 and not is_remark(text[0])):
+                    self._empty_line = self._empty_line or line
+            elif len(cells) < width or any(cells[most:]):
+                raise ValueError(
+                    f"{self._source}, row {line} has {len(cells)} cell{'s' * (len(cells) != 1)}, "
+                    f"but the table has {width} column{'s' * (width != 1)}."
+                )
+            else:
+                kept += text
+                numbers.append(line)
+        return kept, numbers
+
+    def _hides_a_row(self, lines: list[str], cells: list[str]) -> bool:
+        """Tell two stray quotes, such as ditto marks, from a note that has several lines."""
+        readings = sum(map(is_reading, cells))
+        inner = (line.split(self._delimiter) for line in lines[1:])
+        return any(
+            len(row) >= len(cells) and sum(is_reading(cell.strip()) for cell in row) >= readings
+            for row in inner
+        )
+
+    def _block(self, columns: list[Array], lines: Array | range) -> Block:
+        for last in (column[-1] for column in columns):
+            if isinstance(last, str) and _TOTAL.fullmatch(last):
+                where = f"{self._source}, row {lines[-1]}"
+                raise ValueError(f"{where} is a summary ({last!r}), not a sample; remove it.")
+        if self._empty_line and self._empty_line < lines[-1] and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{self._source}, row {self._empty_line} is empty. Empty rows are skipped; write "
+                "NaN for a missing sample.",
+                stacklevel=2,
+            )
+        layout, units = self._layout, [unit or "" for unit in self._cells.units]
+        if layout.kept:
+            columns, units = [columns[k] for k in layout.kept], []
+        if layout.timebase and columns[0].dtype.kind != "O":
+            columns[0] = layout.timebase[0] + layout.timebase[1] * columns[0]
+        return Block([*layout.headers, units] if any(units) else layout.headers, columns, lines)
+
+    def _open_quote(self) -> ValueError:
+        return ValueError(f"{self._source}, row {self._line} opens a quote that it does not close.")

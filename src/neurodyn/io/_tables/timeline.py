@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.io._tables.rows import as_array
 
 Unit = Literal["plain", "seconds", "weekdays", "months", "month ends"]
 
@@ -46,7 +45,7 @@ class Timeline:
     @functools.cached_property
     def slots(self) -> Array:
         """The number of each row's sample: from 0 at the file's first row, and counting gaps."""
-        return as_array(self._slots)
+        return np.asarray(self._slots)
 
     @property
     def step(self) -> float | None:
