@@ -254,8 +254,8 @@ def sections():
         "Exact derivatives",
         "The squared error on 1000 samples, against jitted `jax.grad`, `jvp`, `jacfwd` and "
         "`hessian`. JAX compiles each network apart, so it wins on the smallest: a simulation "
-        "waits at each sample for values that our tables pass through memory, and checks and "
-        "allocation in Python take most of the time of `jacobians` at a point, and half at 1000.",
+        "waits at each sample for values that our tables pass through memory. `jacobians` takes a "
+        "backward pass for each row of each point, and at one point Python takes most of its time.",
         derivatives(),
     )
     yield table(

@@ -79,7 +79,7 @@ class Cluster:
 
 def _pickled(function: Callable[[Any], Any], job: Any) -> bytes:
     """Hide a job from the scheduler, which would otherwise have to import all that it names."""
-    import cloudpickle  # it comes with Dask
+    import cloudpickle  # type: ignore[import-untyped]  # it comes with Dask
 
     try:
         return cloudpickle.dumps((function, job))

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -115,3 +117,10 @@ def test_jacobians_at_many_points_are_those_at_each(case):
     for found, expected in zip(form.jacobians(z, u, y), singly, strict=True):
         close(found, np.array(expected))
     close(form.next_state(z, u, y), np.array(list(map(form.next_state, z, u, y))))
+
+
+def test_a_copy_of_a_run_goes_on_alike_and_alone(case):
+    run = nn.Sensitivities(case.network, case.weights, case.start)
+    run.run(case.u[:5], case.y[:5])
+    twin = pickle.loads(pickle.dumps(run))
+    assert_array_equal(twin.run(case.u[5:], case.y[5:])[1], run.run(case.u[5:], case.y[5:])[1])

@@ -7,7 +7,7 @@ input converge: this is the small-gain theorem.
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,7 @@ from neurodyn._memory import check_fits
 from neurodyn._native.jit import driver
 from neurodyn._signals.shapes import as_signal
 from neurodyn.networks._activations import LARGEST_SLOPES, LINEAR, LOGISTIC, TANH
-from neurodyn.networks._lowering import NetworkLayout, Stage, Wiring
+from neurodyn.networks._lowering import NetworkLayout, Stage, wiring_handle
 from neurodyn.networks._network import Network
 from neurodyn.networks._passes import (
     Adjoint,
@@ -130,14 +130,14 @@ class CanonicalForm:
         shape = len(z), n_rows * differentiate, layout.zero
         check_fits(8 * math.prod(shape), "These Jacobians", "Ask for fewer points at once.")
         results, jacobians = np.empty((len(z), n_rows)), np.empty(shape)
-        network = wiring, self.weights, new_frame(layout), new_adjoint(layout)
+        network = wiring_handle(layout), self.weights, new_frame(layout), new_adjoint(layout)
         _apply(*network, z, u, measured, results, jacobians)
         return (results[0], jacobians[0]) if single else (results, jacobians)
 
 
 @driver
 def _apply(
-    wiring: Wiring,
+    held: Any,
     weights: Array,
     frame: Frame,
     adjoint: Adjoint,
@@ -148,6 +148,7 @@ def _apply(
     jacobians: Array,
 ) -> None:
     """Give each point a row for each entry of the next state, and then for each output."""
+    wiring = held.value
     values, adjoints, n_states = frame.values, adjoint.values, z.shape[1]
     _, n_rows, n_columns = jacobians.shape
     for k in range(len(z)):

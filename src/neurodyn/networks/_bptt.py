@@ -4,7 +4,7 @@ The tape holds only the states. Each sample's units are computed again on the wa
 less than the memory traffic of keeping them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array
 from neurodyn._native.jit import driver
 from neurodyn._signals.shapes import as_signal
-from neurodyn.networks._lowering import NetworkLayout, Wiring
+from neurodyn.networks._lowering import NetworkLayout, wiring_handle
 from neurodyn.networks._network import Network
 from neurodyn.networks._passes import (
     Adjoint,
@@ -62,9 +62,9 @@ class Tape:
         """
         adjoint, kept = new_adjoint(self.layout), np.empty((len(self.u), len(slots)))
         adjoint.values[: self.layout.n_states] = final_seed
-        wiring, frame = self.layout.wiring, new_frame(self.layout)
+        tables, frame = wiring_handle(self.layout), new_frame(self.layout)
         signals = self.record, self.u, self.measured, seeds
-        _backpropagate(wiring, self.weights, frame, adjoint, *signals, slots.start, kept)
+        _backpropagate(tables, self.weights, frame, adjoint, *signals, slots.start, kept)
         if not np.isfinite(adjoint.gradient).all():
             blown = np.flatnonzero(~np.isfinite(kept).all(axis=1))
             raise divergence(int(blown.max(initial=0)), "network's gradient")
@@ -115,7 +115,7 @@ def pull_back(
 
 @driver
 def _backpropagate(
-    wiring: Wiring,
+    held: Any,
     weights: Array,
     frame: Frame,
     adjoint: Adjoint,
@@ -126,6 +126,7 @@ def _backpropagate(
     first_kept: int,
     kept: Array,
 ) -> None:
+    wiring = held.value
     for k in range(len(u) - 1, -1, -1):
         replay(wiring, frame.values, record, u, k)
         forward(wiring, weights, frame)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._native.handles import Handle, handle
 from neurodyn._native.lanes import LANES
 from neurodyn._native.tables import table
 from neurodyn._native.vectors import padded
@@ -243,3 +244,9 @@ class NetworkLayout:
         if not fixed:
             self.n_weights += size * fan_in
             self.n_padded += size * padded(fan_in)
+
+
+@functools.lru_cache(maxsize=64)
+def wiring_handle(layout: NetworkLayout) -> Handle:
+    """Return a layout's tables as one argument, which spares a driver looking at each of them."""
+    return handle(layout.wiring)

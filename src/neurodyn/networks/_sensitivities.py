@@ -1,19 +1,20 @@
 """Jacobians of a network's outputs by real-time recurrent learning (RTRL), with frozen weights."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice
 from neurodyn._memory import check_fits
+from neurodyn._native.handles import Handle, handle
 from neurodyn._native.jit import driver
 from neurodyn._signals.shapes import as_signal
-from neurodyn.networks._lowering import Wiring
 from neurodyn.networks._network import Network
-from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame, put
+from neurodyn.networks._passes import advance, forward, is_bounded, new_frame, put
 from neurodyn.networks._rtrl import (
-    Rows,
     copy_row,
     differentiate,
     feed_rows_back,
@@ -22,7 +23,7 @@ from neurodyn.networks._rtrl import (
     rotate_rows,
     state_rows,
 )
-from neurodyn.networks._rtrl_plan import RtrlPlan, planner_for
+from neurodyn.networks._rtrl_plan import planner_for
 from neurodyn.networks._simulation import as_measured, as_vector, divergence, growth_limit
 
 PARAMETERS = ("weights", "start", "both")
@@ -131,10 +132,9 @@ class Sensitivities:
         limit = max(self._limit, growth_limit(u, measured))
         changing = self._frame.values, self._rows.entries, self._rows.offsets
         before = [each.copy() for each in changing]
-        network = wiring, self._weights, self._frame, self._planner.plan, self._rows
         try:
             done = _differentiate(
-                *network, u, measured, limit, self._watched, outputs, jacobian, self._n_samples
+                self._held, u, measured, limit, outputs, jacobian, self._n_samples
             )
             if done < len(u):
                 raise divergence(self._n_samples + done)
@@ -147,6 +147,14 @@ class Sensitivities:
             raise
         self._n_samples, self._limit = self._n_samples + done, limit
         return outputs, jacobian
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_held"}
+
+    @functools.cached_property
+    def _held(self) -> Handle:
+        network = self._layout.wiring, self._weights, self._frame
+        return handle((*network, self._planner.plan, self._rows, self._watched))
 
     def _watched_slots(self) -> Sequence[int]:
         return self._layout.output_slots
@@ -164,19 +172,15 @@ def _as_buffer(out: Array | None, shape: tuple[int, ...]) -> Array:
 
 @driver
 def _differentiate(
-    wiring: Wiring,
-    weights: Array,
-    frame: Frame,
-    plan: RtrlPlan,
-    rows: Rows,
+    held: Any,
     u: Array,
     measured: Array,
     limit: float,
-    watched: Array,
     outputs: Array,
     jacobian: Array,
     n_before: int,
 ) -> int:
+    wiring, weights, frame, plan, rows, watched = held.value
     values = frame.values
     for k in range(len(u)):
         put(values, len(wiring.successors), u, k)

@@ -1,6 +1,6 @@
 """Running a network over signals with frozen weights, and the checks that all such runs share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from neurodyn._native.lanes import short_loop
 from neurodyn._signals.shapes import as_signal
 from neurodyn.errors import DivergenceError
 from neurodyn.networks._description import Layer
-from neurodyn.networks._lowering import NetworkLayout, Wiring
+from neurodyn.networks._lowering import NetworkLayout, wiring_handle
 from neurodyn.networks._network import Network
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame, put
 
@@ -97,7 +97,7 @@ class SegmentedRun:
     """Runs of a network over the segments of one record, each from its own start state.
 
     Segment i is the samples from ``bounds[i]`` to ``bounds[i + 1]``. This serves an optimiser's
-    inner loop, so the data are checked only once.
+    inner loop, so the data are checked only once, and one object serves one thread.
     """
 
     def __init__(self, network: Network, u: Array, measured: Array, bounds: ArrayLike) -> None:
@@ -105,8 +105,10 @@ class SegmentedRun:
         self._u = as_signal(u, "u", network.n_inputs)
         self._measured = as_measured(measured, network.n_outputs, len(self._u))
         if self._bounds[0] or self._bounds[-1] != len(u) or (np.diff(self._bounds) < 0).any():
-            raise ValueError(f"bounds must rise from 0 to {len(u)}, but they are {bounds}.")
+            raise ValueError(f"bounds must rise from 0 to {len(u)}, not {self._bounds}.")
         self._limit = growth_limit(self._u, self._measured)
+        self._frame = new_frame(self._layout)
+        self._kept = np.array(self._layout.output_slots, np.uint32)
 
     def outputs(self, weights: Array, starts: Array) -> Array | None:
         """Return the outputs of all the segments, or None if a run diverges."""
@@ -115,9 +117,8 @@ class SegmentedRun:
         if (weights.shape, starts.shape) != shapes:
             raise ValueError(f"weights and starts must have the shapes {shapes}.")
         outputs, limit = np.empty_like(self._measured), max(self._limit, growth_limit(starts))
-        network, data = (layout.wiring, weights, new_frame(layout)), (self._u, self._measured)
-        kept = np.array(layout.output_slots, np.uint32)
-        done = _simulate(*network, *data, self._bounds, starts, limit, kept, outputs)
+        network, data = (wiring_handle(layout), weights, self._frame), (self._u, self._measured)
+        done = _simulate(*network, *data, self._bounds, starts, limit, self._kept, outputs)
         return outputs if done == len(outputs) else None
 
 
@@ -129,7 +130,8 @@ def run_forward(
     check_fits(8 * len(u) * len(slots), "The record of this run", "Run it in shorter blocks.")
     frame, tape = new_frame(layout), np.empty((len(u), len(slots)))
     segment, limit = (np.array([0, len(u)]), start[None]), growth_limit(u, start, measured)
-    done = _simulate(layout.wiring, weights, frame, u, measured, *segment, limit, slots, tape)
+    tables = wiring_handle(layout)
+    done = _simulate(tables, weights, frame, u, measured, *segment, limit, slots, tape)
     if done < len(u):
         raise divergence(done)
     return tape, frame.values[: layout.n_states].copy()
@@ -137,7 +139,7 @@ def run_forward(
 
 @driver
 def _simulate(
-    wiring: Wiring,
+    held: Any,
     weights: Array,
     frame: Frame,
     u: Array,
@@ -148,6 +150,7 @@ def _simulate(
     kept: Array,
     tape: Array,
 ) -> int:
+    wiring = held.value
     values = frame.values
     for segment in range(len(starts)):
         put(values, 0, starts, segment)

@@ -6,12 +6,12 @@ from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
     from neurodyn.plots._equations import plot_solution as plot_solution
-    from neurodyn.plots._forecasting import plot_forecast as plot_forecast
     from neurodyn.plots._identification import comparison_figure as comparison_figure
     from neurodyn.plots._identification import residual_figure as residual_figure
     from neurodyn.plots._identification import response_figure as response_figure
     from neurodyn.plots._learning import learning_curve as learning_curve
     from neurodyn.plots._learning import node_worth as node_worth
+    from neurodyn.plots._learning import plot_forecast as plot_forecast
     from neurodyn.plots._sweeping import plot_sweep as plot_sweep
 else:
     __getattr__, __dir__, __all__ = lazy_names(
@@ -19,9 +19,8 @@ else:
         public={},
         shared={
             "._equations": "plot_solution",
-            "._forecasting": "plot_forecast",
             "._identification": "comparison_figure residual_figure response_figure",
-            "._learning": "node_worth learning_curve",
+            "._learning": "learning_curve node_worth plot_forecast",
             "._sweeping": "plot_sweep",
         },
     )

@@ -102,12 +102,12 @@ def draw_residuals(panel: Any, paths: Mapping[str, Path]) -> None:
 
 
 def draw_curve(panel: Any, times: Array, values: Array, **style: Any) -> None:
-    """Draw a curve of any length, keeping the extremes of each stretch too short to see."""
+    """Draw a curve of any length, keeping the extremes of each segment too short to see."""
     width = 2 * len(values) // _MOST_POINTS
     if width > 2:
         whole = len(values) // width * width
-        stretches, starts = values[:whole].reshape(-1, width), np.arange(0, whole, width)
-        extremes = [starts + stretches.argmin(axis=1), starts + stretches.argmax(axis=1)]
+        segments, starts = values[:whole].reshape(-1, width), np.arange(0, whole, width)
+        extremes = [starts + segments.argmin(axis=1), starts + segments.argmax(axis=1)]
         kept = np.unique(np.concatenate([[0], *extremes, np.arange(whole - 1, len(values))]))
         times, values = times[kept], values[kept]
     panel.plot(times, values, **style)

@@ -10,6 +10,7 @@ part of a first layer. Samples lie on the last axis of every array.
 """
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from neurodyn._memory import check_fits
 from neurodyn.networks._activations import with_derivatives
 from neurodyn.networks._lowering import NetworkLayout
 
-_BLOCK_ENTRIES = 2**17
+_BLOCK_ENTRIES, _SHORTEST_BLOCK = 2**18, 128
 _REMEDY = "Use hessian_product, or fewer weights or samples."
 
 
@@ -45,36 +46,52 @@ def is_layered(layout: NetworkLayout) -> bool:
 
 
 class _LayeredPasses:
-    """The passes over a block of samples. Arrays have the axes (slot, direction, sample)."""
+    """The passes over a record, a block of samples at a time.
 
-    def __init__(
-        self, layout: NetworkLayout, weights: Array, u: Array, targets: Array, importance: Array
-    ) -> None:
+    Arrays have the axes (slot, direction, sample). All blocks use the same memory, since fresh
+    pages would cost more than the arithmetic.
+    """
+
+    def __init__(self, layout: NetworkLayout, weights: Array, n_directions: int) -> None:
+        self._layout, self._n_directions = layout, n_directions
         self._layers = [
             (group.units, np.array(layout.sources_of(group)), layout.matrix_of(group, weights))
             for group in layout.groups
         ]
-        self._outputs, self._importance = layout.output_slots, importance.T[:, None]
-        first_order = np.zeros((5, layout.n_slots, 1, len(u)))
-        self.values, self._slopes, curvatures, adjoints, self.deltas = first_order
-        self.values[: u.shape[1], 0], self.values[layout.one] = u.T, 1.0
-        for stage, (units, sources, matrix) in zip(layout.stages, self._layers, strict=True):
-            sums = _times(matrix, self.values[sources])
-            first_order[:3, units] = with_derivatives(stage.activation, sums)
-        errors = self.values[self._outputs] - targets.T[:, None]
-        adjoints[self._outputs] = self._importance * errors
-        self._pull_back(0, adjoints, self.deltas)
-        self._weighted_curvatures = curvatures * adjoints
+        self._outputs = slice(layout.output_slots.start, layout.output_slots.stop)
+
+    def blocks(self, u: Array, targets: Array, importance: Array) -> Iterator[slice]:
+        """Yield the samples of each block, with its `values` and `deltas` ready."""
+        layout, per_sample = self._layout, self._layout.n_slots * (5 + 3 * self._n_directions)
+        length = max(min(_BLOCK_ENTRIES // per_sample, len(u)), _SHORTEST_BLOCK)
+        room = np.empty(per_sample * length)
+        for first in range(0, len(u), length):
+            samples, count = slice(first, first + length), min(length, len(u) - first)
+            size = 5 * layout.n_slots * count
+            first_order, self._room = room[:size].reshape(5, -1, 1, count), room[size:]
+            first_order[:] = 0.0
+            self.values, self._slopes, self._curvatures, adjoints, self.deltas = first_order
+            self.values[: u.shape[1], 0], self.values[layout.one] = u[samples].T, 1.0
+            for stage, (units, sources, matrix) in zip(layout.stages, self._layers, strict=True):
+                sums = _times(matrix, self.values[sources])
+                first_order[:3, units] = with_derivatives(stage.activation, sums)
+            self._importance = importance[samples].T[:, None]
+            errors = self.values[self._outputs] - targets[samples].T[:, None]
+            adjoints[self._outputs] = self._importance * errors
+            self._pull_back(0, adjoints, self.deltas)
+            self._curvatures *= adjoints  # they are only needed in this product
+            yield samples
 
     def differentiate(self, moved: slice, first_layer: int) -> Array:
         """Return X, D and the derivatives of the adjoints, by the inputs or the sums in `moved`."""
-        n_slots, _, n_samples = self.values.shape
-        count = moved.stop - moved.start
-        X, D, adjoints = found = np.zeros((3, n_slots, count, n_samples))
+        (n_slots, _, n_samples), count = self.values.shape, moved.stop - moved.start
+        shape = 3, n_slots, count, n_samples
+        X, D, adjoints = found = self._room[: math.prod(shape)].reshape(shape)
+        found[:] = 0.0
         X[moved] = np.eye(count)[..., None]
         for units, sources, matrix in self._layers[first_layer:]:
             sums = X[units] if units == moved else _times(matrix, X[sources])
-            np.multiply(self._weighted_curvatures[units], sums, out=D[units])
+            np.multiply(self._curvatures[units], sums, out=D[units])
             np.multiply(self._slopes[units], sums, out=X[units])
         adjoints[self._outputs] = self._importance * X[self._outputs]
         self._pull_back(first_layer, adjoints, D)
@@ -87,16 +104,6 @@ class _LayeredPasses:
             adjoints[sources] += _times(matrix.T, deltas[units])
 
 
-def _in_blocks(
-    layout: NetworkLayout, weights: Array, record: tuple[Array, ...], n_directions: int
-) -> Iterator[tuple[slice, _LayeredPasses]]:
-    """Yield the passes over blocks of samples that are short enough for the cache."""
-    length = max(64, _BLOCK_ENTRIES // (layout.n_slots * max(n_directions, 1)))
-    for first in range(0, len(record[0]), length):
-        samples = slice(first, first + length)
-        yield samples, _LayeredPasses(layout, weights, *(each[samples] for each in record))
-
-
 def weight_hessian(
     layout: NetworkLayout, weights: Array, u: Array, targets: Array, importance: Array
 ) -> Array:
@@ -105,7 +112,8 @@ def weight_hessian(
     sums: dict[tuple[int, int], list[Any]] = defaultdict(lambda: [0.0, 0.0])
     groups = layout.groups
     widest = max(max(group.size, group.fan_in) for group in groups)
-    for _, passes in _in_blocks(layout, weights, (u, targets, importance), widest):
+    passes = _LayeredPasses(layout, weights, widest)
+    for _ in passes.blocks(u, targets, importance):
         for m, earlier in enumerate(groups):
             X, all_D, _ = passes.differentiate(earlier.units, m)
             g = passes.values[layout.sources_of(earlier), 0]
@@ -138,7 +146,8 @@ def input_hessian(
     n_rows = n_inputs + layout.n_weights
     check_fits(8 * n_samples * n_rows * n_inputs, "This Hessian", "Use fewer samples.")
     inputs, mixed = np.split(np.empty((n_rows, n_inputs, n_samples)), [n_inputs])
-    for samples, passes in _in_blocks(layout, weights, (u, targets, importance), n_inputs):
+    passes = _LayeredPasses(layout, weights, n_inputs)
+    for samples in passes.blocks(u, targets, importance):
         X, D, adjoints = passes.differentiate(slice(0, n_inputs), 0)
         inputs[..., samples] = adjoints[:n_inputs]
         for group in layout.groups:

@@ -4,7 +4,7 @@ Both passes are bilinear in the weights and the values, apart from the activatio
 derivative of each is the pass itself applied twice, with a term for the activations' curvature.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from neurodyn._native.jit import driver, kernel, subroutine
 from neurodyn._native.lanes import LANES, load, load_some, repeat, store
 from neurodyn._native.tables import unpack
 from neurodyn.networks._activations import LINEAR, curvature
-from neurodyn.networks._lowering import NetworkLayout, Wiring
+from neurodyn.networks._lowering import NetworkLayout, Wiring, wiring_handle
 from neurodyn.networks._passes import (
     Adjoint,
     Frame,
@@ -45,7 +45,7 @@ def hessian_product(
     limit, change = growth_limit(u, point[n_weights:], y), new_adjoint(layout)
     run = _new_sweep(frame, new_adjoint(layout), u, y, n_states)
     moved = _new_sweep(tangent, change, np.zeros_like(u), 0.0 * y, n_states)
-    done = _multiply(layout.wiring, point, direction, run, moved, importance, limit)
+    done = _multiply(wiring_handle(layout), point, direction, run, moved, importance, limit)
     product = np.concatenate([change.gradient[layout.gradient_places], change.values[:n_states]])
     if done < len(u):
         raise divergence(done)
@@ -74,7 +74,7 @@ def _new_sweep(frame: Frame, adjoint: Adjoint, u: Array, y: Array, n_states: int
 
 @driver
 def _multiply(
-    wiring: Wiring,
+    held: Any,
     weights: Array,
     direction: Array,
     run: _Sweep,
@@ -82,6 +82,7 @@ def _multiply(
     importance: Array,
     limit: float,
 ) -> int:
+    wiring = held.value
     for k in range(len(run.u)):
         put(run.frame.values, len(wiring.successors), run.u, k)
         _forward_with_tangent(wiring, weights, direction, run.frame, moved.frame)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from neurodyn.plots.canvas import new_figure
-from neurodyn.reproduction._findings import Finding, Outcome, verdict
 from neurodyn.reproduction._studies import _thesis
+from neurodyn.reproduction._study import Finding, Outcome, verdict
 from neurodyn.tracking.simulation import Simulation, SylvesterProblem, continuous, discrete
 from neurodyn.zeroing.activations import SignPower
 

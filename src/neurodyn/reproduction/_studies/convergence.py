@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from neurodyn.reproduction._findings import Finding, Outcome, verdict
 from neurodyn.reproduction._studies import _thesis
+from neurodyn.reproduction._study import Finding, Outcome, verdict
 from neurodyn.tracking.simulation import Simulation, compare
 from neurodyn.zeroing import as_activation
 from neurodyn.zeroing.activations import Tunable

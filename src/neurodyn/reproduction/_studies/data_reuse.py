@@ -9,7 +9,7 @@ from neurodyn import models
 from neurodyn._checks import Array
 from neurodyn.online import Learner, Rule, rules
 from neurodyn.plots.canvas import legend_below, new_figure
-from neurodyn.reproduction._findings import Finding, Outcome, verdict
+from neurodyn.reproduction._study import Finding, Outcome, verdict
 
 SOURCE = "D. Mandic and J. Chambers, Recurrent Neural Networks for Prediction, 2001, chapter 8."
 _INPUTS, _SAMPLES, _RUNS, _STEP, _NOISE = 8, 1500, 100, 0.01, 0.1

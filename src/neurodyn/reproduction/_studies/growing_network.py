@@ -12,7 +12,7 @@ from neurodyn.forecasting.series import lagged, mackey_glass, rational_map
 from neurodyn.models import GrowingNetwork, Node
 from neurodyn.online import Learner, rules
 from neurodyn.plots.canvas import legend_below, new_figure
-from neurodyn.reproduction._findings import Finding, Outcome, verdict
+from neurodyn.reproduction._study import Finding, Outcome, verdict
 
 SOURCE = (
     "Ye. Bodyanskiy, I. Pliss and O. Slipchenko, Growing Neural Networks Based on Orthogonal "

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from neurodyn.reproduction._findings import Finding, Outcome, verdict
 from neurodyn.reproduction._studies import _thesis
+from neurodyn.reproduction._study import Finding, Outcome, verdict
 from neurodyn.tracking.simulation import Noise, SylvesterProblem, compare
 from neurodyn.zeroing import as_activation, matched_gain, white_noise_response
 from neurodyn.zeroing.activations import COMPARED

@@ -12,7 +12,7 @@ from neurodyn.forecasting.series import lagged, rational_map
 from neurodyn.identification import train
 from neurodyn.online import Learner, Model, Rule, rules
 from neurodyn.plots.canvas import legend_below, new_figure
-from neurodyn.reproduction._findings import Finding, Outcome, verdict
+from neurodyn.reproduction._study import Finding, Outcome, verdict
 
 SOURCE = (
     "Ye. Bodyanskiy, N. Lamonova and O. Vynokurova, on the double wavelet-neuron, Proc. KDS 2006. "

@@ -1,16 +1,41 @@
-"""Finding the studies, and writing their figures and tables to a folder."""
+"""What a study is and returns, finding the studies, and writing their report to a folder."""
 
 import importlib
 import os
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from neurodyn.io import replacing
-from neurodyn.reproduction._findings import Finding, Outcome
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PACKAGE = f"{__package__}._studies"
+
+Verdict = Literal["holds", "holds in part", "does not hold"]
+
+
+class Finding(NamedTuple):
+    """One claim of a source, what the source gives for it, and what was measured here."""
+
+    claim: str
+    published: str
+    measured: str
+    verdict: Verdict
+
+
+class Outcome(NamedTuple):
+    """A study's findings, and its figures by the stems of their file names."""
+
+    findings: list[Finding]
+    figures: dict[str, "Figure"]
+
+
+def verdict(*checks: object) -> Verdict:
+    """Judge a claim by the truth of each measurement that it implies."""
+    return "holds" if all(checks) else "holds in part" if any(checks) else "does not hold"
 
 
 class Study(NamedTuple):
