@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_count, as_numbers, as_real, check_finite
 from neurodyn._memory import check_fits
+from neurodyn._signals.calendar import Calendar
 from neurodyn._signals.labels import is_labelled, labelled_like, reordered
-from neurodyn.forecasting._calendar import Labels, find_slots, label_future, note_labels, plain_name
+from neurodyn._signals.time_grid import scatter
 from neurodyn.forecasting._ensemble import Design
+from neurodyn.forecasting._labels import Labels, place_rows, plain_name
 from neurodyn.forecasting._session import Session
 from neurodyn.online import Model, Rule
 
@@ -107,6 +109,16 @@ class Forecaster:
         """The pandas label that the next sample should have, or None if no samples had labels."""
         return self._labelled(np.zeros(1)).index[0] if self._labels else None
 
+    @property
+    def calendar(self) -> Calendar | None:
+        """The stamps of the latest samples. A reader that makes its own grid sets them."""
+        return self._labels.calendar_until(self.n_samples) if self._labels else None
+
+    @calendar.setter
+    def calendar(self, stamps: Calendar) -> None:
+        if self._labels:
+            self._labels = self._labels._replace(calendar=stamps, n_samples=self.n_samples)
+
     def step(self, sample: ArrayLike, inputs: ArrayLike | None = None) -> Any:
         """Learn one sample, a number or a vector, and return what was forecast before it was seen.
 
@@ -187,7 +199,7 @@ class Forecaster:
             "n_channels": design.n_channels,
             "n_inputs": design.n_inputs,
             "flat": self._flat,
-            "labels": self._labels,
+            "labels": self._labels and self._labels.state(),
             "input_names": self._input_names,
             "session": self._session.state(),
         }
@@ -199,11 +211,12 @@ class Forecaster:
             self._session = self._new_session(as_count(state["n_channels"], "n_channels"), n_inputs)
             self._session.restore(state["session"])
             self._flat = bool(state["flat"]) and state["n_channels"] == 1
-            self._labels, self._input_names = state["labels"], state["input_names"]
+            self._labels = state["labels"] and Labels.from_state(state["labels"])
+            self._input_names = state["input_names"]
 
     @property
     def _names(self) -> list[Any] | None:
-        return self._labels["names"] if self._labels and not self._flat else None
+        return self._labels.names if self._labels and not self._flat else None
 
     def _started(self) -> Session:
         if self._session is None:
@@ -227,13 +240,10 @@ class Forecaster:
         outside = self._as_inputs(inputs, len(values))
         if is_labelled(series) and len(values):
             # Samples that the index skips are missing ones.
-            slots = find_slots(self._labels, series.index, self.n_samples)
-            spread = [
-                np.full((slots[-1] + 1, *each.shape[1:]), np.nan) for each in (values, outside)
-            ]
-            spread[0][slots], spread[1][slots] = values, outside
-            results = self._learn(spread[0], spread[1], n_kinds, level)[:, slots]
-            self._labels = note_labels(self._labels, series, slots[-1] + 1, self.n_samples)
+            slots, calendar = place_rows(series.index, values, self.calendar)
+            spread = scatter(values.reshape(len(values), -1), slots).reshape(-1, *values.shape[1:])
+            results = self._learn(spread, scatter(outside, slots), n_kinds, level)[:, slots]
+            self._labels = Labels.of(series, calendar, self.n_samples)
         else:
             results = self._learn(values, outside, n_kinds, level)
         if hasattr(inputs, "columns") and self._input_names is None:
@@ -290,7 +300,7 @@ class Forecaster:
         return results[..., 0] if self._flat else results
 
     def _labelled(self, values: Array) -> Any:
-        return label_future(values, self._labels, self.n_samples) if self._labels else values
+        return self._labels.label(values, self.n_samples) if self._labels else values
 
 
 def _as_samples(value: Any, name: str, *, most_axes: int) -> Array:
