@@ -140,8 +140,6 @@ def test_pandas_names_and_sample_time_are_kept():
     pd.testing.assert_series_equal(model.simulate(frame.iloc[:, ::-1]), frame["level"], atol=1e-5)
     with pytest.raises(ValueError, match="no column 'draught'"):
         model.simulate(frame[["valve", "level"]])
-    with pytest.raises(ValueError, match=r"row 10 it moves by 0\.5"):
-        nd.identify(*(frame[name].drop(index[10]) for name in ("valve", "level")))
 
 
 def test_constant_and_repeated_inputs_are_reported_and_left_out():

@@ -195,12 +195,3 @@ def test_outputs_from_other_times_than_the_inputs_are_refused(linear_model):
     with pytest.raises(ValueError, match="u and y have different indexes"):
         linear_model.predict(u[:-1], y[1:])
     assert linear_model.simulate(u[20:], y[20:40]).to_numpy() == pytest.approx(y[20:], abs=1e-5)
-
-
-def test_an_index_that_breaks_the_sample_time_gives_a_warning(linear_model):
-    u = pd.Series(linear_plant(100)[0], pd.date_range("2025-01-01", periods=100, freq="100ms"))
-    linear_model.simulate(u)
-    with pytest.warns(nd.AccuracyWarning, match=r"moves by 0\.2, but the model"):
-        linear_model.simulate(u[::2])
-    with pytest.warns(nd.AccuracyWarning, match="must rise evenly, but at row 40"):
-        linear_model.simulate(u.drop(u.index[40]))

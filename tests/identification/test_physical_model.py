@@ -9,10 +9,10 @@ from scipy.optimize import approx_fprime
 
 from neurodyn._parallel import Workers
 from neurodyn.identification._data.preprocessing import Channels, Preprocessing
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._records import Record
 from neurodyn.identification._runtime.linearization import linearize
 from neurodyn.identification._runtime.member import Member
 from neurodyn.identification._search.policy import LONG, SHORT

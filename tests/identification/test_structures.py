@@ -4,7 +4,7 @@ from scipy.signal import lfilter
 
 from benchmarks.plants import smooth_noise, twenty_modes
 from neurodyn.identification._data.delays import estimate_delays
-from neurodyn.identification._records import Record
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._search.policy import policy_for
 from neurodyn.identification._structures import STRUCTURES
 from neurodyn.identification._structures.linear import (

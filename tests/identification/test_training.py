@@ -10,10 +10,10 @@ from scipy.signal import lfilter
 import neurodyn as nd
 from benchmarks.plants import unstable_under_feedback
 from neurodyn.identification import train
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator
 from neurodyn.identification._fitting.train import METHODS, segment_hessian
-from neurodyn.identification._records import Record
 from neurodyn.networks import elman, mlp, narx, simulate, state_space
 
 FIRST_ORDER = narx(1, 0, input_delays=[1], output_delays=[1])

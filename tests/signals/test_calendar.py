@@ -114,7 +114,7 @@ def test_a_repeated_label_is_one_sample():
 
 
 def test_several_series_stacked_by_date_are_refused():
-    with pytest.raises(ValueError, match=r"series, row \d+: time goes from 2024-01-01"):
+    with pytest.raises(ValueError, match=r"series, row 2: time goes from 2024-01-01"):
         nd.Forecaster().run(series(dates("D").repeat(3)))
 
 

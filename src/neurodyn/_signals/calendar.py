@@ -155,8 +155,9 @@ class Calendar:
             moved = self.stamps + np.rint(times).astype(dtype)
         else:  # fifteen digits hide the rounding of the step, so that 0.3 is followed by 0.4
             moved = self.stamps + times / self.unit
-            digits = 14 - int(np.log10(abs(moved).max(initial=1e-280)))
-            moved = np.where(times == 0, moved, np.round(moved, digits))
+            size = np.maximum(abs(self.stamps), np.maximum(abs(moved), 1e-280))
+            scale = 10 ** (14 - np.floor(np.log10(size)))
+            moved = np.where((times == 0) | (scale < 1), moved, np.rint(moved * scale) / scale)
         return dataclasses.replace(self, stamps=moved)
 
     def filled(self, slots: Array, schedule: Schedule | None) -> "Calendar":

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +20,7 @@ from neurodyn._signals.time_grid import (
     scatter,
 )
 
-SAME_STEP = 0.01
-"""How far two steps may differ and count as one, as a short record gives its own only roughly."""
-
+_SAME_STEP = 0.01  # a short record gives its step only roughly
 # A Kaiser window over ten samples each way is flat to 0.32 cycles a sample, and 60 dB down at 0.5.
 _REACH, _CUTOFF, _KAISER = 10, 0.41, 5.65
 _SPARSE = 20  # rows to a value, beyond which an input is taken to be logged when it changes
@@ -36,6 +34,14 @@ class Experiment(NamedTuple):
     y: Array
     rows: slice
     positions: Array | None = None  # if each row is a sample
+
+    def first_outputs(self, n_rows: int | None = None) -> Array:
+        """Return the outputs that the first `n_rows` span, or else up to the last one measured."""
+        if n_rows is None:
+            return self.y[: np.flatnonzero(~np.isnan(self.y).all(axis=1)).max(initial=-1) + 1]
+        if self.positions is None or n_rows == 0:
+            return self.y[:n_rows]
+        return self.y[: round(self.positions[:n_rows][-1]) + 1]
 
     def at_rows(self, signal: Array) -> Array:
         """Return a signal on these samples at the times of the rows."""
@@ -69,13 +75,14 @@ def as_experiments(rows: Rows, n_inputs: int, sample_time: float | None = None) 
             raise
         own, step, done, is_irregular = None, sample_time, Tally(resampled=1), True
         positions = rows.calendar.since(rows.calendar.stamps[0]) / step
-    if own and sample_time and not math.isclose(own, sample_time, rel_tol=SAME_STEP):
+    if own and sample_time and not math.isclose(own, sample_time, rel_tol=_SAME_STEP):
         done["resampled"] = 1
     scale = own / sample_time if own and sample_time and done["resampled"] else 1.0
 
     u, y = rows.values[:, :n_inputs], rows.values[:, n_inputs:]
     if not (+done or np.isnan(u).any()):
-        return Gridded([Experiment(u, y, slice(0, len(u)))], sample_time or step, own, None)
+        whole = Experiment(np.ascontiguousarray(u), np.ascontiguousarray(y), slice(0, len(u)))
+        return Gridded([whole], sample_time or step, own, None)
     # A gap is long in rows and in samples alike.
     longest = LONG_GAP * max(1.0, 1 / scale, positions[-1] / len(u) if is_irregular else 0)
     is_unknown = _unknown_inputs(rows, n_inputs, positions, longest)
@@ -99,12 +106,23 @@ def as_experiments(rows: Rows, n_inputs: int, sample_time: float | None = None) 
             places, samples = places * scale, np.arange(math.ceil(times[-1] - 0.5) + 1)
             both = resample(times, np.hstack([inputs, outputs]), samples)
             inputs, outputs = _fill(both[:, :n_inputs]), both[:, n_inputs:]
-        experiments.append(Experiment(inputs, outputs, part, places))
+        experiments.append(Experiment(inputs.copy(), outputs.copy(), part, places))
     done.update(blank=int(np.isnan(u).sum()), gaps=int(breaks.sum()))
     if done["skipped"]:
         done["skipped"] -= int(np.maximum(np.diff(positions)[breaks] - 1, 0).sum())
     step = sample_time or step
     return Gridded(experiments, step, own, describe(rows.source, step, done))
+
+
+def common_step(steps: Mapping[str, float | None]) -> float | None:
+    """Return the step that these sources share, as far as they have one."""
+    known = {source: step for source, step in steps.items() if step}
+    if known and not math.isclose(min(known.values()), max(known.values()), rel_tol=_SAME_STEP):
+        listed = ", ".join(f"{source} has {step:g}" for source, step in known.items())
+        raise ValueError(
+            f"The sample times must be the same, but {listed}. Give a sample time to resample to."
+        )
+    return next(iter(known.values()), None)
 
 
 def resampled(chunks: Iterable[Rows], sample_time: float) -> Iterator[Rows]:
@@ -142,7 +160,7 @@ def resample(times: Array, values: Array, samples: Array) -> Array:
     steps = np.diff(times)
     density = 1 / np.median(steps[steps > 0]) if steps.any() else 1.0
     factor, reach, kernel = 1, 0, np.ones(1)
-    if density > 1 + SAME_STEP:
+    if density > 1 + _SAME_STEP:
         # Interpolation between rows leaves images, which a finer grid keeps from aliasing.
         factor = round(density) if math.isclose(density, round(density)) else math.ceil(4 * density)
         factor = min(factor, 8 + 8 * len(times) // len(samples))

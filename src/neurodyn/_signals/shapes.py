@@ -1,6 +1,5 @@
 """Signals as users give them, as arrays with a sample in each row and a channel in each column."""
 
-
 import numpy as np
 from numpy.typing import ArrayLike
 

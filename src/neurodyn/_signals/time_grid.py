@@ -16,6 +16,8 @@ from neurodyn._signals.calendar import Calendar
 
 LONG_GAP = 50
 """The most samples in a row that a plant's inputs are bridged over."""
+ORIGIN = "neurodyn.origin"
+"""The key under which a pandas object's ``attrs`` hold the file and the lines that it came from."""
 MOST_SKIPPED = 10**6
 
 # In steps: what passes without a word, what is always jitter, and what is never jitter.
@@ -120,7 +122,8 @@ class Grid:
                 raise ValueError(f"{rows.move(0)}, and stands still; is this the time?")
             self._is_coarse = rows.differing(steps).sum() >= max(3, len(steps) / 4)
             self._step = _coarse_step(steps) if self._is_coarse else _usual_step(steps)
-        self._n_stamps, self._room, self._time, self._count = 0, np.inf, 0.0, 0.0
+        self._n_stamps, self._time, self._count = 0, 0.0, 0.0
+        self._room = 1.0 if self.schedule else np.inf  # in steps, before the last stamp
         self._late, self._missed = np.zeros(_WINDOW), np.zeros(_WINDOW, bool)
 
     @property
@@ -178,7 +181,11 @@ class Grid:
         if self._is_coarse or spread.any() or self.done["spread"]:
             # Rounding explains a row more or less, and half a tick where a digit is lost.
             rounded = spread & ((late < 0.9 + sizes / 4) | (abs(sizes - (room + before) / 2) < 1.5))
-            is_tick = (room >= _COARSE) & (room < 1.99) & np.isclose(room, before, rtol=1e-3)
+            is_tick = (
+                (room >= _COARSE)
+                & (room < (2.1 if self._is_coarse else 1.99))
+                & np.isclose(room, before, rtol=1e-3)
+            )
             is_tick &= self._is_coarse | (self.done["spread"] + np.cumsum(spread) > 1)
             late[rounded | is_tick | (is_cut & self._is_coarse)] = 0
         is_uneven = abs(late) > _TIDY
@@ -385,9 +392,9 @@ def _usual_step(steps: Array) -> float:
     if steps.max() <= (1 + 2 * _TIDY) * steps.min():
         return float(steps.mean())
     middle, low = np.median(steps), np.quantile(steps, 0.1, method="lower")
-    short = np.median(steps[abs(steps - low) < _JITTER * low])
+    short = np.median(steps[abs(steps / low - 1.1) < 1.2 * _JITTER])
     multiples = steps / short
-    are_whole = middle < 5 * short and np.mean(abs(multiples - np.rint(multiples)) < 0.2) >= 0.9
+    are_whole = middle < 5 * short and np.mean(abs(multiples - np.rint(multiples)) < 0.25) >= 0.85
     # Jitter and rounding cancel over many steps, whereas skipped samples come at random.
     spans = np.convolve(steps, np.ones(_EVEN_ROWS), "valid")
     if len(spans) > _EVEN_ROWS and np.ptp(np.quantile(spans, [0.1, 0.9])) <= 1.01 * middle:

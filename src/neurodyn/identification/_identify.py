@@ -14,16 +14,15 @@ from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
 from neurodyn.identification._data.delays import estimate_delays
 from neurodyn.identification._data.preprocessing import Channels, Preprocessing
-from neurodyn.identification._data.splits import without_gaps
-from neurodyn.identification._model import FittedModel
-from neurodyn.identification._records import (
+from neurodyn.identification._data.records import (
     Record,
     as_records,
     channel_names,
     count_samples,
     experiments,
-    sample_time_of,
 )
+from neurodyn.identification._data.splits import without_gaps
+from neurodyn.identification._model import FittedModel
 from neurodyn.identification._report import Report
 from neurodyn.identification._search.ensemble import ensemble_error, finished_members
 from neurodyn.identification._search.policy import policy_for
@@ -148,11 +147,9 @@ def _read(
     u: Any, y: Any, sample_time: float | None
 ) -> tuple[list[Record], _Names, bool, float | None]:
     """Return the experiments, the names in them, whether y is a vector, and the sample time."""
-    records = as_records(u, y)
-    if sample_time is None:
-        sample_time = sample_time_of(experiments(u, "u") | experiments(y, "y"))
-    else:
+    if sample_time is not None:
         sample_time = as_real(sample_time, "sample_time", above=0)
+    records, sample_time = as_records(u, y, sample_time)
     n_inputs, n_outputs = (each.shape[1] for each in records[0])
     names = channel_names(u, "u", n_inputs), channel_names(y, "y", n_outputs)
     return records, names, np.ndim(next(iter(experiments(y, "y").values()))) == 1, sample_time

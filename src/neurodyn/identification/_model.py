@@ -10,16 +10,11 @@ import numpy as np
 
 from neurodyn._checks import Array, as_count
 from neurodyn._signals.labels import is_labelled
+from neurodyn._signals.resampling import Gridded
 from neurodyn.errors import DivergenceError, warn_caller
 from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._data.records import Record, is_several, on_grid
 from neurodyn.identification._diagnostics import Comparison, Residuals, correlate_residuals
-from neurodyn.identification._records import (
-    Record,
-    check_indexes,
-    check_lengths,
-    is_several,
-    warn_of_spacing,
-)
 from neurodyn.identification._report import Report
 from neurodyn.identification._runtime.export import (
     BLOWN_UP,
@@ -131,7 +126,7 @@ class FittedModel:
         -----
         AccuracyWarning
             If the input or the output leaves the range of the training data, or if `u` has an
-            index of times that does not keep the model's sample time.
+            index of times that is uneven or at another rate, and so is put on the model's grid.
 
         Raises
         ------
@@ -140,7 +135,7 @@ class FittedModel:
         """
         if is_several(u):
             return [self.simulate(*pair) for pair in _paired(u, y_init, "y_init")]
-        return self._as_given(self._outputs(self._read(u, y_init, is_start=True)), u)
+        return self._as_given(self._at_rows(self._read(u, y_init, is_start=True)[1]), u)
 
     def predict(self, u: Any, y: Any, horizon: int = 1) -> Any:
         """Return predictions of which entry k uses `y` up to ``k - horizon``, and `u` up to k.
@@ -151,11 +146,12 @@ class FittedModel:
         horizon = as_count(horizon, "horizon")
         if is_several(u):
             return [self.predict(*pair, horizon) for pair in _paired(u, y, "y")]
-        return self._as_given(self._outputs(self._read(u, y), horizon), u)
+        return self._as_given(self._at_rows(self._read(u, y)[1], horizon), u)
 
     def residuals(self, u: Any, y: Any, *, lags: int = 25) -> Residuals:
         """Return the whiteness and input-correlation tests of the one-step errors on one record."""
-        inputs, measured = record = self._read(u, y)
+        longest = max(self._read(u, y)[1].experiments, key=lambda each: len(each.u))
+        inputs, measured = record = Record(longest.u, longest.y)
         # The observer needs some samples to forget its start.
         skip = min(50, len(inputs) // 10) + self.preprocessing.delays.max()
         lags = as_count(lags, "lags")
@@ -209,7 +205,7 @@ class FittedModel:
         if (u_init is None) != (y_init is None):
             raise ValueError("Give both u_init and y_init, or neither.")
         if u_init is not None:
-            history, measured = self._read(u_init, y_init)
+            history, measured, *_ = self._read(u_init, y_init)[1].experiments[-1]
             first = preprocessing.unexplained(len(history))
             record = Record(
                 preprocessing.drive(history), preprocessing.outputs.standardise(measured)
@@ -244,27 +240,37 @@ class FittedModel:
         systems = [each.system.with_disturbances(each.disturbance_poles) for each in self.members]
         return systems[0].side_by_side(systems, [each.observer_gain for each in self.members])
 
-    def _read(self, u: Any, y: Any, *, is_start: bool = False) -> Record:
-        """Return a user's record as the model's channels. A start's `y` may be short, or None."""
-        inputs, outputs = self.preprocessing.inputs.match(u, "u"), self.preprocessing.outputs
+    def _read(self, u: Any, y: Any, *, is_start: bool = False) -> tuple[Array, Gridded]:
+        """Return a user's outputs, and their record on the model's channels and time grid.
+
+        A start's `y` may be short, or None.
+        """
+        inputs, outputs = self.preprocessing.inputs, self.preprocessing.outputs
         name, measured = "y_init" if is_start else "y", np.empty((0, len(outputs.names)))
         if y is not None or not is_start:
             measured = outputs.match(y, name, missing=True)
-        if not is_start:
-            check_lengths(Record(inputs, measured), "u", name)
-        elif len(measured) > len(inputs):
-            raise ValueError(
-                f"y_init has {len(measured)} samples, more than the {len(inputs)} of u."
-            )
-        check_indexes(u, y, "u", name)
-        return Record(inputs, measured)
+        drive = inputs.match(u, "u", missing=True)
+        record = Record(drive, measured)
+        return measured, on_grid(record, (u, y), ("u", name), self.sample_time, is_start=is_start)
+
+    def _at_rows(
+        self,
+        gridded: Gridded,
+        horizon: int | None = None,
+        n_init: int | None = None,
+        warn: bool = True,
+    ) -> Array:
+        """Return `_outputs` for each experiment, at the user's rows. `n_init` rows set a start."""
+        parts = []
+        for each in gridded.experiments:
+            known = each.y if horizon else each.first_outputs(n_init)
+            parts.append(each.at_rows(self._outputs(Record(each.u, known), horizon, warn=warn)))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _as_given(self, outputs: Array, u: Any) -> Any:
         """Return outputs in the kind of container that `u` came in."""
         if not is_labelled(u):
             return outputs[:, 0] if self.flat_output else outputs
-        if self.sample_time:
-            warn_of_spacing(u, self.sample_time)
         frame = sys.modules["pandas"].DataFrame(outputs, u.index, self.output_names)
         return frame.iloc[:, 0] if self.flat_output else frame
 
@@ -320,19 +326,26 @@ def compare(
     horizon : int, optional
         Predict this far ahead, in place of a free run.
     """
-    inputs, measured = model._read(u, y)
+    measured, gridded = model._read(u, y)
     n_init = as_count(n_init, "n_init", at_least=0)
+    horizon = None if horizon is None else as_count(horizon, "horizon")
+    # The state needs as many of the model's samples, however many rows those are.
+    if gridded.own_step and gridded.step and gridded.step > 1.5 * gridded.own_step:
+        n_init = round(n_init * gridded.step / gridded.own_step)
+    if len(gridded.experiments) > 1:  # the first rows of each set its state, and go unscored
+        measured = measured.copy()
+        for each in gridded.experiments[1:]:
+            measured[each.rows][:n_init] = np.nan
     if not np.isfinite(measured[n_init:]).any(axis=0).all():
         raise ValueError(
             f"No measured outputs are left after the first {n_init}, which set the state."
         )
-    horizon = None if horizon is None else as_count(horizon, "horizon")
-    record = Record(inputs, measured if horizon else measured[:n_init])
-    simulated, linear = model._outputs(record, horizon), None
+    simulated, linear = model._at_rows(gridded, horizon, n_init), None
     if model.baseline is not None:
         with contextlib.suppress(DivergenceError):
-            linear = model.baseline._outputs(record, horizon, warn=False)
-    return Comparison(model.output_names, model.sample_time, n_init, measured, simulated, linear)
+            linear = model.baseline._at_rows(gridded, horizon, n_init, warn=False)
+    step = gridded.own_step or model.sample_time
+    return Comparison(model.output_names, step, n_init, measured, simulated, linear)
 
 
 def fitted_deployment(model: FittedModel) -> Deployment:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._records import Record
+from neurodyn.identification._data.records import Record
 
 _LONGEST_DELAY = 2000
 _OUTPUT_LAGS = 8

@@ -12,7 +12,7 @@ from neurodyn._signals.labels import is_labelled, match_columns
 from neurodyn._signals.scaling import mean_and_deviation
 from neurodyn._signals.shapes import as_signal
 from neurodyn.errors import warn_caller
-from neurodyn.identification._records import Record
+from neurodyn.identification._data.records import Record
 
 # A fresh draw of the training signal passes its extremes by a little, and is no extrapolation.
 _RANGE_MARGIN = 0.1

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._records import Record, count_samples, cut
+from neurodyn.identification._data.records import Record, count_samples, cut
 
 _BLOCKS_PER_FOLD = 2
 # Every fold trains on the first samples of a segment, since these set its starting state.

@@ -14,8 +14,8 @@ from neurodyn._native.lanes import LANES, entry, load, short_loop, store
 from neurodyn._native.vectors import padded, padded_zeros
 from neurodyn.errors import DivergenceError
 from neurodyn.identification._data.drift import DriftFilter
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.simulator import Fit, Segments, Unknowns
-from neurodyn.identification._records import Record
 
 # Errors below this, on standardised data, are not worth any growth in the parameters.
 _NEGLIGIBLE_ERROR = 1e-16

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from neurodyn.errors import DivergenceError
+from neurodyn.identification._data.records import Record, count_measured, cut
 from neurodyn.identification._fitting.objective import GaussNewton, Objective, Point
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._records import Record, count_measured, cut
 
 # An optimiser hands each better point to `Accept`, and ends when that says no or when it is stuck.
 Accept = Callable[[Point], bool]

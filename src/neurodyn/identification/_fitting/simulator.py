@@ -9,7 +9,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
-from neurodyn.identification._records import Record
+from neurodyn.identification._data.records import Record
 from neurodyn.networks import Network, SegmentedRun, Sensitivities, pull_back
 
 Unknowns = Literal["parameters", "start", "both"]

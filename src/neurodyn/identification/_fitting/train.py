@@ -13,6 +13,7 @@ from neurodyn._checks import Array, as_choice, as_count, as_finite, as_real
 from neurodyn._memory import check_fits
 from neurodyn._threads import single_threaded_blas
 from neurodyn.errors import DivergenceError
+from neurodyn.identification._data.records import Record, as_records, cut
 from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._fitting.objective import Objective, Point
 from neurodyn.identification._fitting.optimisers import (
@@ -24,7 +25,6 @@ from neurodyn.identification._fitting.optimisers import (
     through_horizons,
 )
 from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator
-from neurodyn.identification._records import Record, as_records, cut
 from neurodyn.networks import Input, Layer, Loss, Measured, Network
 
 METHODS = ("levenberg-marquardt", "newton", "l-bfgs")
@@ -225,7 +225,7 @@ def _minimize(
 def _checked_records(network: Network, u: Any, y: Any) -> list[Record]:
     if not isinstance(network, Network):
         raise TypeError(f"network must be a Network from neurodyn.networks, not {network!r}.")
-    records = [each for each in as_records(u, y) if len(each.u)]
+    records = [each for each in as_records(u, y)[0] if len(each.u)]
     if not any(np.isfinite(each.y).any() for each in records):
         raise ValueError("y has no measured samples.")
     sizes = tuple(each.shape[1] for each in records[0])

@@ -15,10 +15,10 @@ import scipy
 
 from neurodyn._checks import Array, as_finite, as_real
 from neurodyn.errors import DivergenceError
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend, estimate_starts
 from neurodyn.identification._fitting.simulator import Blocks, Fit, Simulator
-from neurodyn.identification._records import Record
 from neurodyn.networks import Link, Part, Simulation
 
 _DISTURBANCE_POLES = (0.0, 0.6, 0.95)

@@ -10,9 +10,9 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._parallel import Workers
 from neurodyn.errors import DivergenceError
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._data.splits import Split
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._records import Record
 from neurodyn.identification._runtime.member import Member
 from neurodyn.identification._search.policy import Policy
 from neurodyn.identification._search.trainer import Candidate

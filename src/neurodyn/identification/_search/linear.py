@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.records import Record, count_measured
 from neurodyn.identification._data.splits import Split, without_gaps
-from neurodyn.identification._records import Record, count_measured
 from neurodyn.identification._search.trainer import Candidate, Trainer, ranked
 from neurodyn.identification._structures.linear import (
     LINEAR,

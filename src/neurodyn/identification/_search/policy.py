@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._data.splits import Split
-from neurodyn.identification._records import Record
 
 _MOST_SAMPLES_OF_A_SHORT_RECORD = 3000
 

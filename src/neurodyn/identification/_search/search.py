@@ -9,8 +9,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._parallel import Workers
 from neurodyn.identification._data.drift import DriftFilter, estimate_drift
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._data.splits import Fold, Split
-from neurodyn.identification._records import Record
 from neurodyn.identification._search.ensemble import choose_ensemble
 from neurodyn.identification._search.linear import LinearSearch
 from neurodyn.identification._search.policy import Policy

@@ -10,6 +10,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._parallel import Workers
+from neurodyn.identification._data.records import Record, count_measured, count_samples, cut
 from neurodyn.identification._data.splits import Fold
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import (
@@ -19,7 +20,6 @@ from neurodyn.identification._fitting.optimisers import (
     through_horizons,
 )
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._records import Record, count_measured, count_samples, cut
 from neurodyn.identification._report import Attempt
 from neurodyn.identification._search.policy import Policy
 from neurodyn.identification._structures.linear import LinearStructure

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._records import Record
 from neurodyn.identification._structures.state_space import (
     MOST_DENSE_STATES,
     StateSpace,

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend
 from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator, weights_from
-from neurodyn.identification._records import Record
 from neurodyn.identification._structures.state_space import StateSpaceStructure, link, random_units
 from neurodyn.identification._structures.structure import Recipe
 from neurodyn.networks import Input, Layer, Link, Network

@@ -12,8 +12,8 @@ from typing import Any, Self, cast
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator, weights_from
-from neurodyn.identification._records import Record
 from neurodyn.identification._runtime.ensemble_kernel import EnsembleKernel, Matrices
 from neurodyn.identification._runtime.member import Subnetwork
 from neurodyn.identification._structures.structure import Recipe, Structure

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._records import Record
 from neurodyn.identification._runtime.member import System
 
 
