@@ -123,7 +123,7 @@ class Grid:
             self._is_coarse = rows.differing(steps).sum() >= max(3, len(steps) / 4)
             self._step = _coarse_step(steps) if self._is_coarse else _usual_step(steps)
         self._n_stamps, self._time, self._count = 0, 0.0, 0.0
-        self._room = 1.0 if self.schedule else np.inf  # in steps, before the last stamp
+        self._tick = 1.0 if self.schedule else np.inf  # the step to the last stamp
         self._late, self._missed = np.zeros(_WINDOW), np.zeros(_WINDOW, bool)
 
     @property
@@ -157,7 +157,7 @@ class Grid:
         if not final:
             return np.cumsum(counts[: first + 1])
         if n_left := int(len(steps) - first):
-            has_room = differs[first:].any() and max(_COARSE, n_left / 2) <= self._room
+            has_room = differs[first:].any() and max(_COARSE, n_left / 2) <= self._tick / self._step
             counts[first + 1 :] = has_room
             self.done["spread" if has_room else "merged"] += n_left
         if self._n_stamps < _WINDOW and self._missed.sum() >= max(3, self._n_stamps / 4):
@@ -170,7 +170,7 @@ class Grid:
         """Return the samples that each step moves on, and the first step that proves irregular."""
         moves = np.flatnonzero(steps)
         room = steps[moves] / self._step
-        before, sizes = np.r_[self._room, room[:-1]], np.diff(moves, prepend=-1)
+        before, sizes = np.r_[self._tick / self._step, room[:-1]], np.diff(moves, prepend=-1)
         differ = np.logical_or.reduceat(differs, moves - sizes + 1)
         # Rows that share a stamp are separate samples if the stamps around leave room for them.
         spread = (sizes > 1) & (differ | self._is_coarse)
@@ -215,7 +215,7 @@ class Grid:
         timed = (jumps < 3) & ~is_cut
         self._time += float(steps[moves][timed].sum())
         self._count += float((taken + jumps)[timed].sum())
-        self._n_stamps, self._room = self._n_stamps + len(moves), room[-1]
+        self._n_stamps, self._tick = self._n_stamps + len(moves), steps[-1]
         self._late, self._missed = late[-_WINDOW:], missed[-_WINDOW:]
         self.done.update(
             skipped=int(jumps[jumps > 0].sum()),
