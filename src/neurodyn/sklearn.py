@@ -100,27 +100,14 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
 
     def predict(self, X: ArrayLike) -> Array:
         """Return a prediction for each row, and learn nothing."""
-        if not self._is_like_before(xs := X):
-            check_is_fitted(self)
-            xs = validate_data(self, X, reset=False, dtype=np.float64)
-        outputs = self.learner_.predict(xs)
+        check_is_fitted(self)
+        outputs = self.learner_.predict(validate_data(self, X, reset=False, dtype=np.float64))
         return outputs if self._flat else outputs.reshape(len(outputs), -1)
 
     def _checked(self, X: Any, y: Any, *, reset: bool) -> tuple[Array, Array, bool]:
-        xs, ys = X, y
-        fits = _is_clean(ys) and _is_clean(xs) and xs.ndim == 2 and len(ys) == len(xs)
-        if fits and reset:  # all that scikit-learn's checks would do, in a fraction of the time
-            self.n_features_in_ = xs.shape[1]
-            self.__dict__.pop("feature_names_in_", None)
-        elif not (fits and self._is_like_before(xs)):
-            options = {"dtype": np.float64, "multi_output": True, "y_numeric": True}
-            xs, ys = validate_data(self, X, y, reset=reset, **options)
+        options = {"dtype": np.float64, "multi_output": True, "y_numeric": True}
+        xs, ys = validate_data(self, X, y, reset=reset, **options)
         return xs, np.asarray(ys, np.float64).reshape(len(xs), -1), ys.ndim == 1
-
-    def _is_like_before(self, X: Any) -> bool:
-        """Tell whether `X` can skip scikit-learn's checks, which cost as much as many rows."""
-        is_known = self.__sklearn_is_fitted__() and not hasattr(self, "feature_names_in_")
-        return is_known and _is_clean(X) and X.shape[1:] == (self.n_features_in_,)
 
     def _rule_for(self, model: Model) -> Rule:
         if self.rule is not None:
@@ -129,12 +116,6 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "learner_")
-
-
-def _is_clean(values: Any) -> bool:
-    if type(values) is not np.ndarray or values.dtype != np.float64 or values.ndim not in (1, 2):
-        return False
-    return values.size > 0 and bool(np.isfinite(values).all())
 
 
 class LinearRegressor(OnlineRegressor):

@@ -1,5 +1,6 @@
 """What every model must do with every rule: subclass `Conformance` with a `model` fixture."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -30,8 +31,17 @@ def signals(model, n=150, seed=0):
 
 
 def same_state(first, second):
-    a, b = first.__getstate__()["memory"], second.__getstate__()["memory"]
-    return all(np.array_equal(a[name], b[name], equal_nan=True) for name in a)
+    return all(map(same, *(each.__getstate__().values() for each in (first, second))))
+
+
+def same(a, b):
+    if dataclasses.is_dataclass(a):
+        a, b = ([getattr(each, f.name) for f in dataclasses.fields(each)] for each in (a, b))
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(same(a[name], b[name]) for name in a)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return np.array_equal(a, b, equal_nan=True) if isinstance(a, np.ndarray) else a == b
 
 
 class Conformance:
@@ -68,8 +78,9 @@ class Conformance:
         chunks = map(chunked.run, np.split(xs, cuts), np.split(ys, cuts))
         assert_array_equal(np.concatenate(list(chunks)), expected)
         steps = np.reshape(list(map(stepped.step, xs, ys)), ys.shape)
-        assert_allclose(steps, expected, rtol=1e-9, atol=1e-11)
-        assert (whole.n_samples, whole.n_missing) == (stepped.n_samples, stepped.n_missing)
+        assert_array_equal(steps, expected)
+        assert same_state(whole, stepped)
+        assert same_state(whole, chunked)
         assert (whole.n_samples, whole.n_missing) == (len(xs), 2)
 
     def test_a_pickled_learner_resumes_exactly(self, model, rule):
@@ -114,7 +125,7 @@ class Conformance:
         rows[3:4] *= 100  # past any clipping
         found = learner.predict(rows)
         expected = np.reshape(list(map(learner.predict, rows)), found.shape)
-        assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
+        assert_array_equal(found, expected)
         assert same_state(learner, before)
         if n_rows:
             rows[-1, -1] = np.nan
@@ -142,9 +153,9 @@ class Conformance:
     def test_defaults_do_as_well_in_any_units(self, model, rule):
         if not (model.scaled or rule.is_bounded()):
             rule = nd.rules.Gradient()  # a fixed step size has units of its own
-        # A given step size starts on the raw columns, and takes a while to live that down.
-        starts_raw = model.regression and getattr(rule, "step_size", None)
-        xs, ys = signals(model, 1500 if starts_raw else 600)
+        if model.regression and isinstance(rule, nd.rules.Normalized):
+            rule = dataclasses.replace(rule, standardize=True)  # a bias has a unit of its own
+        xs, ys = signals(model, 600)
 
         def late_error(x_unit, y_unit):
             errors = ys - nd.Learner(model, rule).run(x_unit * xs, y_unit * ys) / y_unit

@@ -3,6 +3,9 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,7 +33,7 @@ def test_any_array_layout_or_number_type_gives_the_same_steps():
         assert_array_equal(nd.Learner(Linear(3)).run(variant, ys), expected)
         for targets in (ys, ys.astype(int)):
             steps = list(map(nd.Learner(Linear(3)).step, variant, targets))
-            assert_allclose(steps, expected, rtol=1e-12)
+            assert_array_equal(steps, expected)
 
 
 def test_each_output_has_its_own_filters_and_its_own_missing_samples():
@@ -247,3 +250,78 @@ def test_samples_in_any_form_may_follow_plain_arrays(form):
         with pytest.raises(ValueError, match=words):
             mixed.predict(bad)
     assert (mixed.weights == plain.weights).all()
+
+
+@pytest.mark.parametrize("form", [np.array, list, np.atleast_2d], ids=["vector", "list", "rows"])
+@pytest.mark.parametrize("model", [Linear(3, n_outputs=2), WaveletNeuron(3, n_outputs=2)])
+def test_two_threads_that_predict_get_their_own_answers(model, form):
+    learner = nd.Learner(model)
+    learner.run(XS[:100], XS[:100, :2])
+
+    def n_wrong(x, expected):
+        return sum((learner.predict(x) != expected).any() for _ in range(2000))
+
+    questions = [form(x) for x in XS[:2]]
+    answers = list(map(learner.predict, questions))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(n_wrong, questions, answers)) == [0, 0]
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_steps_wait_for_a_run_in_another_thread():
+    shared, alone = (nd.Learner(Linear(3), Normalized(1e-5)) for _ in range(2))
+    xs, ys = np.ones((200_000, 3)), np.ones(200_000)
+    with ThreadPoolExecutor(1) as pool:
+        job, n_steps = pool.submit(shared.run, xs, ys), 0
+        while not job.done():
+            shared.step(xs[0], 1.0)
+            n_steps += 1
+    alone.run(np.ones((len(xs) + n_steps, 3)), np.ones(len(xs) + n_steps))
+    assert same_state(shared, alone)
+
+
+def test_masked_targets_are_missing():
+    ys = np.ma.masked_greater(XS[:50, :2], 1.0)
+    learners = [nd.Learner(Linear(3, n_outputs=2)) for _ in range(3)]
+    learners[0].run(XS[:50], ys.filled(np.nan))
+    learners[1].run(XS[:50], list(ys))
+    list(map(learners[2].step, XS[:50], ys))
+    assert learners[0].n_missing > 0
+    assert all(same_state(learners[0], other) for other in learners[1:])
+
+
+def test_a_model_without_inputs_takes_none_and_nothing_else():
+    learner = nd.Learner(Linear(0, bias=True, n_outputs=2), RLS(1.0))
+    for y in XS[:5, :2]:
+        learner.step(None, y)
+    assert_allclose(learner.predict(), XS[:5, :2].mean(axis=0))
+    for x in np.ones(2, int), 1.0:
+        with pytest.raises(ValueError, match="x has shape"):
+            learner.step(x, np.ones(2))
+
+
+class GainKernel(NamedTuple):
+    def evaluate(self, weights, x, outputs, jacobian):
+        outputs[0], jacobian[0, 0] = weights[0] * x[0], x[0]
+
+    def respond_to_tile(self, weights, xs, outputs):
+        outputs[0, :] = np.nan
+
+
+@dataclass(frozen=True)
+class Gain(nd.online.Model):
+    n_inputs = n_outputs = 1
+
+    def initial_weights(self):
+        return np.array([2.0])
+
+    def start(self, dtype):
+        return GainKernel()
+
+
+def test_other_methods_of_a_users_kernel_are_left_alone():
+    assert_array_equal(nd.Learner(Gain()).predict(XS[:, :1]), 2 * XS[:, 0])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import toeplitz
 
 import neurodyn as nd
-from neurodyn.models import Linear
+from neurodyn.models import RBF, Linear
 from neurodyn.online.rules import RLS, Gradient, Kalman, Normalized, PerSynapse
 
 
@@ -44,30 +44,32 @@ def test_normalized_rule_is_the_textbook_one_on_a_steady_signal(smoothing):
     assert_allclose(final_weights(Normalized(0.7, smoothing=smoothing), xs, ys), w, rtol=1e-11)
 
 
-@pytest.mark.parametrize("columns", ["white", "positive", "delayed"])
-def test_a_given_step_size_is_the_textbook_one_on_columns_that_are_alike(columns):
-    xs, ys = regression(400, 24)
-    xs = {"white": xs, "positive": abs(xs[:, :3]), "delayed": toeplitz(xs[:, 0], np.zeros(24))}
-    w, rows = 0, np.c_[xs[columns], np.ones(400)]
-    for x, y in zip(rows, ys, strict=True):
+UNLIKE = [([1, 1e3, 1e-3], 0), (1e-3, 0), (1e4, 0), (1, 10)]
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), *UNLIKE])
+def test_a_given_step_size_is_the_textbook_one_on_any_columns(unit, offset):
+    xs, ys = regression(400, 3)
+    xs = offset + np.sign(xs) * unit  # of steady power, which leaves the floor nothing to do
+    w = 0
+    for x, y in zip(np.c_[xs, np.ones(400)], ys, strict=True):
         w += 0.3 * (y - np.sum(w * x)) * x / (x @ x)
-    assert_allclose(final_weights(Normalized(0.3), xs[columns], ys, bias=True), w, rtol=1e-9)
+    assert_allclose(final_weights(Normalized(0.3), xs, ys, bias=True), w, rtol=1e-9)
 
 
-@pytest.mark.parametrize(("unit", "offset"), [([1, 1e3, 1e-3], 0), (1e-3, 0), (1e4, 0), (1, 10)])
-def test_a_given_step_size_copes_with_columns_that_are_unlike(unit, offset):
+@pytest.mark.parametrize(("unit", "offset"), UNLIKE)
+def test_standardised_steps_cope_with_columns_that_are_unlike(unit, offset):
     xs, ys = regression(600, 3)
-    assert errors_of(Normalized(0.5), offset + xs * unit, ys + 2)[300:].std() < 0.13
+    rule = Normalized(0.5, standardize=True)
+    assert errors_of(rule, offset + xs * unit, ys + 2)[300:].std() < 0.13
 
 
-def test_a_state_saved_with_no_measurements_of_the_columns_goes_on():
-    xs, ys = regression(200, 3)
-    learner, resumed = nd.Learner(Linear(3), Normalized(0.5)), nd.Learner.__new__(nd.Learner)
-    learner.run(xs[:50], ys[:50])
-    state = learner.__getstate__()
-    state["memory"] = {name: a for name, a in state["memory"].items() if "standard" not in name}
-    resumed.__setstate__(state)
-    assert_allclose(resumed.run(xs[50:], ys[50:]), learner.run(xs[50:], ys[50:]), rtol=1e-12)
+def test_the_default_step_can_be_taken_on_raw_columns():
+    xs, ys = regression(100, 3)
+    rules = Normalized(standardize=False), Normalized(0.5), Normalized()
+    raw, textbook, standardised = (final_weights(rule, 5 + xs, ys) for rule in rules)
+    assert (raw == textbook).all()
+    assert (raw != standardised).all()
 
 
 def test_a_given_floor_limits_the_step():
@@ -216,6 +218,16 @@ class SharedWeights(nd.online.Model):
         return RotationKernel()
 
 
+def test_a_given_covariance_is_a_ridge_after_a_silent_start():
+    xs, ys = regression(20, 2)
+    xs[0] = 0.0
+    learner = nd.Learner(SharedWeights(), RLS(0.9, initial_covariance=0.25))
+    learner.run(xs, np.c_[ys, np.full(20, np.nan)])
+    discounted = xs.T * 0.9 ** np.arange(20)[::-1]
+    expected = np.linalg.solve(discounted @ xs + 4 * 0.9**20 * np.eye(2), discounted @ ys)
+    assert_allclose(learner.weights, expected, rtol=1e-11)
+
+
 def test_outputs_that_share_weights_are_one_joint_measurement():
     rng = np.random.default_rng(0)
     xs, ys = rng.standard_normal((2, 50, 2))
@@ -257,7 +269,9 @@ def test_a_covariance_that_cannot_fit_in_memory_is_refused():
     ("model", "unit"), [(Linear(9, bias=True), 1.0), (nd.models.FIR(5, n_inputs=9), 1 + 2j)]
 )
 @pytest.mark.parametrize(
-    "rule", [RLS(), RLS(0.9), RLS(1.0), Kalman(), Normalized(), Gradient()], ids=repr
+    "rule",
+    [RLS(), RLS(0.9), RLS(1.0), Kalman(noise=0.1, process_noise=0), Kalman(), Normalized()],
+    ids=repr,
 )
 def test_outputs_with_the_same_features_learn_as_they_would_apart(model, rule, unit):
     rng = np.random.default_rng(0)
@@ -272,3 +286,22 @@ def test_outputs_with_the_same_features_learn_as_they_would_apart(model, rule, u
     found.append(copy.deepcopy(together).run(xs[600:], ys[600:]))
     expected = [nd.Learner(model, rule).run(xs, column) for column in ys.T]
     assert_allclose(np.concatenate(found).T, expected, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("model", [Linear(3, bias=True, n_outputs=2), RBF(3, 9, n_outputs=2)])
+def test_one_covariance_serves_all_outputs_until_only_some_targets_are_missing(model):
+    xs, ys = regression(200, 3)
+    learner, ys = nd.Learner(model), np.c_[ys, -ys]
+
+    def n_covariances():
+        return len(learner.__getstate__()["memory"]["rule.covariance_diagonal"])
+
+    ys[50] = np.nan
+    learner.run(xs, ys)
+    learner.trace(xs, ys)
+    learner.adapting = False
+    learner.step(xs[0], [1.0, np.nan])
+    assert n_covariances() == 1
+    learner.adapting = True
+    learner.step(xs[0], [1.0, np.nan])
+    assert n_covariances() == 2

@@ -23,7 +23,7 @@ from neurodyn.online import (
     call_if_present,
     forecast,
     learn,
-    peek,
+    predict,
 )
 
 # To forecast and change nothing; to forecast and move on; to learn as well; to copy the weights
@@ -61,7 +61,7 @@ def _do_task(held: Any, task: int, x: Array, targets: Array, outputs: Array, sta
     if task == LEARN:
         status[0] = learn(engine, x, targets, outputs, True)
     elif task == PEEK:
-        peek(engine, x, outputs)
+        predict(engine, x, outputs)
     elif task == COAST:
         forecast(engine, x, outputs)
         advance(engine.model, x, targets, outputs)

@@ -1,4 +1,4 @@
-"""Linear regression and the FIR filter, real or complex."""
+"""Linear regression, the FIR filter, and what all models that weigh features have in common."""
 
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
@@ -6,12 +6,45 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_count, as_flag, check_field
+from neurodyn._memory import check_fits
+from neurodyn._native.jit import kernel
 from neurodyn._native.vectors import copy, copy_after, dot
 from neurodyn._state import Memory
-from neurodyn.models._features import weigh_features, weigh_tile, zero_weights
-from neurodyn.online import Model
+from neurodyn.online import Model, Scaling
 
 _LEAST_SLACK = 256
+
+
+@kernel
+def weigh_features(weights: Array, outputs: Array, jacobian: Array) -> None:
+    """Finish the evaluation of a separable linear model whose features fill the first row."""
+    features, width = jacobian[0], jacobian.shape[1]
+    outputs[0] = dot(features, weights, width)
+    for output in range(1, len(outputs)):
+        copy(jacobian[output], features, width)
+        outputs[output] = dot(features, weights[output * width :], width)
+
+
+def zero_weights(count: int) -> Array:
+    """Return start weights of zero, or refuse a model too large to learn."""
+    check_fits(64.0 * count, f"A model of {count:,} weights", "Use a smaller one.")
+    return np.zeros(count)
+
+
+class OnUnitBox(Model):
+    """A model of inputs in [-1, 1], with its own weights for each output."""
+
+    linear: ClassVar[bool] = True
+    separable: ClassVar[bool] = True
+    scaled: ClassVar[bool] = True
+
+    def input_limit(self) -> float:
+        """Return 1."""
+        return 1.0
+
+    def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
+        """Return the scaling that puts these inputs inside the box."""
+        return Scaling.spanning(xs, ys)
 
 
 class _InUsersUnits(Model):
@@ -71,9 +104,6 @@ class _Regression(NamedTuple):
             own = weights[output * jacobian.shape[1] :]
             outputs[output] = dot(own, x, len(x)) + (own[len(x)] if self.bias else 0.0)
         return True
-
-    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
-        weigh_tile(weights, self.bias, xs, outputs)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,10 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_choice, as_count, as_flag, as_real, check_field
-from neurodyn._native.exponential import tanh
-from neurodyn._native.lanes import LANES, PANEL, lanes_at
 from neurodyn._native.vectors import dot
-from neurodyn.models._features import weigh_tile, zero_weights
+from neurodyn.models._linear import zero_weights
 from neurodyn.online import Model, Scaling
 
 # Each activation is middle + radius * tanh(rate * v).
@@ -106,10 +104,3 @@ class _Neurons(NamedTuple):
                 gradient[i] = slope * x[i]
             if self.bias:
                 gradient[n_inputs] = slope
-
-    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
-        weigh_tile(weights, self.bias, xs, outputs)
-        for output in range(len(outputs)):
-            for lane in range(0, PANEL, LANES):
-                level = tanh(self.rate * outputs[lanes_at(output, lane)])
-                outputs[lanes_at(output, lane)] = self.middle + self.radius * level

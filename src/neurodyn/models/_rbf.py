@@ -10,9 +10,8 @@ from neurodyn._checks import Array, as_count, as_finite, as_real, check_field
 from neurodyn._memory import check_fits
 from neurodyn._native.exponential import decayed
 from neurodyn._native.lanes import LANES, PANEL, lanes_at, panel_at, short_loop
-from neurodyn._native.tiles import clip_tile, fill_row
 from neurodyn._native.vectors import aligned_zeros, copy
-from neurodyn.models._features import OnUnitBox, add_feature, weigh_features, zero_weights
+from neurodyn.models._linear import OnUnitBox, weigh_features, zero_weights
 from neurodyn.online import Scaling
 
 _WIDTH_IN_SPACINGS = 2.5
@@ -114,18 +113,18 @@ class RBF(OnUnitBox):
 
 
 class _Bells(NamedTuple):
-    coordinates: Array  # of the centres, in tiles
+    coordinates: Array  # of the centres: a panel of them at a time, with a row for each input
     bells: Array
     sharpness: float
     limit: float
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
         for panel in range(len(self.coordinates)):
-            tile = self.coordinates[panel]
-            squares = 0.0 * tile[panel_at(0, 0)]
+            centres = self.coordinates[panel]
+            squares = 0.0 * centres[panel_at(0, 0)]
             for i in range(len(x)):
                 short_loop()
-                gaps = tile[panel_at(i, 0)] - min(max(x[i], -self.limit), self.limit)
+                gaps = centres[panel_at(i, 0)] - min(max(x[i], -self.limit), self.limit)
                 squares += gaps * gaps
             self.bells[panel_at(panel * PANEL)] = self.sharpness * squares
         n_centres = jacobian.shape[1] - 1
@@ -134,22 +133,6 @@ class _Bells(NamedTuple):
         copy(jacobian[0], self.bells, n_centres)
         jacobian[0, n_centres] = 1.0
         weigh_features(weights, outputs, jacobian)
-
-    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
-        width = len(weights) // len(outputs)
-        clip_tile(xs, self.limit)
-        for output in range(len(outputs)):
-            fill_row(outputs, output, weights[(output + 1) * width - 1])
-        for j in range(width - 1):
-            centre, squares = self.coordinates[j // PANEL, :, j % PANEL], 0.0 * xs[panel_at(0, 0)]
-            for i in range(len(xs)):
-                short_loop()
-                gaps = xs[panel_at(i, 0)] - centre[i]
-                squares += gaps * gaps
-            self.bells[panel_at(0)] = self.sharpness * squares
-            for lane in range(0, PANEL, LANES):
-                bell = decayed(self.bells[lanes_at(lane)], _FAR)
-                add_feature(outputs, lane, bell, weights[j:], width)
 
 
 def _as_centres(value: Any, name: str, n_inputs: int) -> Array:

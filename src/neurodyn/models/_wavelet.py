@@ -8,10 +8,9 @@ import numpy as np
 from neurodyn._checks import Array, as_choice, as_count, as_flag, check_field
 from neurodyn._native.exponential import decayed
 from neurodyn._native.jit import kernel
-from neurodyn._native.lanes import LANES, PANEL, Lanes, lanes_at, load, load_some, store_some, total
-from neurodyn._native.tiles import clip_tile, fill_row
+from neurodyn._native.lanes import LANES, Lanes, load, load_some, store_some, total
 from neurodyn._native.vectors import copy, copy_scaled, dot, padded
-from neurodyn.models._features import OnUnitBox, add_feature, weigh_features, zero_weights
+from neurodyn.models._linear import OnUnitBox, weigh_features, zero_weights
 from neurodyn.online import Scaling
 
 _COARSE_GRIDS = (2, 3, 5)
@@ -137,9 +136,6 @@ class _Wavelets(NamedTuple):
         _fill_wavelets(self, x, jacobian[0])
         weigh_features(weights, outputs, jacobian)
 
-    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
-        _sum_wavelets(self, weights, xs, outputs)
-
 
 def _on_grids(sizes: list[int], width_in_spacings: float) -> _Wavelets:
     centres, rates = np.zeros((2, padded(count := sum(sizes))))
@@ -149,8 +145,8 @@ def _on_grids(sizes: list[int], width_in_spacings: float) -> _Wavelets:
 
 
 @kernel
-def _hats(x: Any, centres: Any, rates: Any) -> tuple[Lanes, Lanes]:
-    """Return values and slopes, for a vector of wavelets or a vector of inputs."""
+def _hats(x: float, centres: Any, rates: Any) -> tuple[Lanes, Lanes]:
+    """Return the values and slopes of a vector of wavelets."""
     t = (x - centres) * rates
     bells = decayed(0.5 * t * t, _SUPPORT**2 / 2)
     return (1.0 - t * t) * bells, t * (t * t - 3.0) * bells * rates
@@ -163,21 +159,6 @@ def _fill_wavelets(wavelets: _Wavelets, x: Array, features: Array) -> None:
             held = min(max(x[i], -1.0), 1.0)
             values, _ = _hats(held, load(wavelets.centres, at), load(wavelets.rates, at))
             store_some(features, i * wavelets.size + at, wavelets.size - at, values)
-
-
-@kernel
-def _sum_wavelets(wavelets: _Wavelets, weights: Array, xs: Array, outputs: Array) -> None:
-    for output in range(len(outputs)):
-        fill_row(outputs, output, 0.0)
-    width = len(weights) // len(outputs)
-    clip_tile(xs, 1.0)
-    for i in range(len(xs)):
-        for j in range(wavelets.size):
-            centre, rate = wavelets.centres[j], wavelets.rates[j]
-            own = weights[i * wavelets.size + j :]
-            for lane in range(0, PANEL, LANES):
-                values, _ = _hats(xs[lanes_at(i, lane)], centre, rate)
-                add_feature(outputs, lane, values, own, width)
 
 
 class _TwoStages(NamedTuple):
@@ -204,17 +185,6 @@ class _TwoStages(NamedTuple):
                 outputs[output] += total(load_some(own, at, size - at) * values)
                 slope += total(load_some(own, at, size - at) * slopes)
             copy_scaled(jacobian[output], slope, features, n_inner)
-
-    def respond_to_tile(self, weights: Array, xs: Array, outputs: Array) -> None:
-        _sum_wavelets(self.inner, weights, xs, outputs)
-        for output in range(len(outputs)):
-            own = weights[(output + 1) * self.features.shape[1] - self.outer.size :]
-            for lane in range(0, PANEL, LANES):
-                u = outputs[lanes_at(output, lane)]
-                sums = self.bypass * u
-                for j in range(self.outer.size):
-                    sums += own[j] * _hats(u, self.outer.centres[j], self.outer.rates[j])[0]
-                outputs[lanes_at(output, lane)] = sums
 
     def synapses(self) -> tuple[Array, Array]:
         """Return where each synapse's weights start and end, and the wavelets as last evaluated."""

@@ -1,23 +1,18 @@
 """Online learning: any model with any rule, through one `Learner`."""
 
 from neurodyn.online import rules
-from neurodyn.online._canceller import EchoCanceller
-from neurodyn.online._contracts import (
-    Layout,
-    Model,
-    Rule,
-)
+from neurodyn.online._contracts import Layout, Model, Rule
 from neurodyn.online._contracts import advance as advance
 from neurodyn.online._contracts import call_if_present as call_if_present
-from neurodyn.online._curve import LearningCurve
+from neurodyn.online._echo import EchoCanceller
 from neurodyn.online._engine import DIVERGED as DIVERGED
 from neurodyn.online._engine import Engine as Engine
 from neurodyn.online._engine import build_engine as build_engine
 from neurodyn.online._engine import forecast as forecast
 from neurodyn.online._engine import learn as learn
-from neurodyn.online._engine import peek as peek
+from neurodyn.online._engine import predict as predict
 from neurodyn.online._learner import Learner
-from neurodyn.online._results import Trace
+from neurodyn.online._results import LearningCurve, Trace
 from neurodyn.online._reuse import reuse_gain, step_size_bound
 from neurodyn.online._scaling import Scaling
 

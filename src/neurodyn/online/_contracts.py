@@ -4,6 +4,30 @@ Each comes in two parts. The *description* is a frozen dataclass of settings, de
 or `Rule`. Its ``start`` method makes the *kernel*: a NamedTuple of arrays and numbers whose methods
 are compiled. Those methods neither allocate nor raise. A kernel with state also has a plain method
 ``memory()``, which returns views, by name, of all that lasts from one sample to the next.
+
+These are all the members of a kernel that anything looks for. Compiled methods are described at the
+functions of the same names below.
+
+=============  ======  ==========  ===============================================================
+Member         Of      Kind        Needed
+=============  ======  ==========  ===============================================================
+`evaluate`     model   compiled    Always
+`respond`      model   compiled    To predict sooner than `evaluate` does
+`advance`      model   compiled    If it has a state
+`shift`        model   compiled    If it is `recurrent`
+`constrain`    model   compiled    If not all weights are allowed
+`observe`      model   compiled    If it keeps statistics of the targets
+``inherit``    model   plain       To take settings from the kernel that a new scaling replaces
+``synapses``   model   plain       For `PerSynapse`: its groups of weights, and their features
+``bias``       model   field       If it is a `regression`
+`update`       rule    compiled    Always
+`repeat`       rule    compiled    For reuse and a posteriori outputs
+`recover`      rule    compiled    If it `is_bounded`, and can start afresh
+`must_split`   rule    compiled    If it `shares_covariance`
+``assume``     rule    plain       To take over the covariance of a growing network's exact fit
+``forgetting`` rule    field       To have a growing network discount its sums alike
+``memory``     either  plain       If it has a state
+=============  ======  ==========  ===============================================================
 """
 
 import abc
@@ -21,9 +45,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Model(abc.ABC):
     """The description of something that predicts, with derivatives by its weights.
-
-    Its kernel has the method `evaluate`, and may have `respond`, `respond_to_tile`, `advance`,
-    `constrain` and `observe`. That of a recurrent model also has `shift`.
 
     Attributes
     ----------
@@ -83,30 +104,38 @@ class Model(abc.ABC):
         """Return the model to start again with, given the recent inputs in a new scaling."""
         return self
 
+    def review(self, engine: Any) -> int:
+        """Change a running model's structure, and return the samples to wait, or 0 for ever."""
+        return 0
+
+    def structure(self, engine: Callable[[], Any]) -> Any:
+        """Return what `Learner.structure` shows, given a way to get the engine now in use."""
+        raise AttributeError(f"{type(self).__name__} has a fixed structure.")
+
 
 class Layout(NamedTuple):
     """What a rule is told of the weights that it will update.
 
     They form `n_blocks` independent blocks of `width` weights, and each block serves `n_rows`
-    outputs. There is one block unless the model is separable.
+    outputs. There is one block unless the model is separable. A rule that `shares_covariance` may
+    instead get one `shared` block: its rows are all equal, and each has `width` weights of its own.
     """
 
     n_blocks: int
     n_rows: int
     width: int
     dtype: Any
-    start: Array  # the first weights, (n_blocks, width)
+    start: Array  # the first weights, in rows of `width`
     spread: Array | None  # `Model.weight_spread`, likewise
     linear: bool
     recurrent: bool
     model: Any  # the model's kernel
     raw_columns: bool  # it is a regression on data of any size and offset
+    shared: bool = False
 
 
 class Rule(abc.ABC):
     """The description of a way to move weights.
-
-    Its kernel has the method `update`, and may have `repeat` and `recover`.
 
     Attributes
     ----------
@@ -122,6 +151,10 @@ class Rule(abc.ABC):
 
     def is_bounded(self) -> bool:
         """Tell whether the rule is sure not to diverge on a model that is linear in its weights."""
+        return False
+
+    def shares_covariance(self) -> bool:
+        """Tell whether outputs with the same features can form one `Layout.shared` block."""
         return False
 
 
@@ -153,12 +186,6 @@ def evaluate(model: Any, weights: Array, x: Array, outputs: Array, jacobian: Arr
 def respond(model: Any, weights: Array, x: Array, outputs: Array, jacobian: Array) -> bool:
     """Fill only `outputs`, if that is quicker than `evaluate`, and return True."""
     return call_if_present(model, "respond", weights, x, outputs, jacobian)
-
-
-@generic
-def respond_to_tile(model: Any, weights: Array, xs: Array, outputs: Array) -> None:
-    """Like `respond`, for a tile of real inputs that it may overwrite, each taken as the next."""
-    model.respond_to_tile(weights, xs, outputs)
 
 
 @optional
@@ -207,3 +234,9 @@ def recover(rule: Any, excess: float) -> bool:
     A bounded rule gets there only if its first inputs were so faint that it fitted noise.
     """
     return call_if_present(rule, "recover", excess)
+
+
+@optional
+def must_split(rule: Any, targets: Array) -> bool:
+    """Tell whether the outputs of a shared block need a block each before they learn these."""
+    return call_if_present(rule, "must_split", targets)

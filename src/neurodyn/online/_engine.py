@@ -16,16 +16,17 @@ from neurodyn.online._contracts import (
     call_if_present,
     constrain,
     evaluate,
+    must_split,
     observe,
     optional,
     recover,
     respond,
-    respond_to_tile,
     shift,
     update,
 )
 
-LEARNED, STRAINED, BAD_INPUT, DIVERGED = range(4)
+# What became of a sample. It was taken in the first three cases, and otherwise nothing has changed.
+DONE, REVIEW_DUE, OUT_OF_RANGE, MUST_SPLIT, BAD_INPUT, DIVERGED = range(6)
 
 LARGEST = 1e140  # sums of squares of larger numbers could overflow
 _HUGE = LARGEST**2
@@ -36,10 +37,7 @@ _TARGET, _INPUT, _START = range(3)
 
 @generic
 def learn(engine: Any, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
-    """Put the forecast in `outputs`, learn the targets if `adapt`, move on, and return a status.
-
-    After BAD_INPUT or DIVERGED nothing has changed.
-    """
+    """Put the forecast in `outputs`, learn the targets if `adapt`, move on, and return a status."""
     return engine.learn(x, targets, outputs, adapt)
 
 
@@ -50,27 +48,9 @@ def forecast(engine: Any, x: Array, outputs: Array) -> None:
 
 
 @generic
-def peek(engine: Any, x: Array, outputs: Array) -> None:
+def predict(engine: Any, x: Array, outputs: Array) -> None:
     """Like `forecast`, but quicker, since the model will not advance."""
-    engine.peek(x, outputs)
-
-
-@generic
-def peek_at_tile(engine: Any, xs: Array, outputs: Array) -> None:
-    """Do `peek` for a tile of inputs, which may be overwritten."""
-    engine.peek_at_tile(xs, outputs)
-
-
-@optional
-def join(twins: Any, rule: Any, targets: Array) -> bool:
-    """Tell whether only the first block needs a whole update."""
-    return call_if_present(twins, "join", rule, targets)
-
-
-@optional
-def catch_up(twins: Any, engine: Any, targets: Array) -> None:
-    """Update the other blocks, if so."""
-    call_if_present(twins, "catch_up", engine, targets)
+    engine.predict(x, outputs)
 
 
 @optional
@@ -112,15 +92,15 @@ class Correction(NamedTuple):
 
 
 @optional
-def breaks_promise(promise: Any, engine: Any, targets: Array, outputs: Array) -> bool:
-    """Tell whether the shapes differ from what the engine was compiled for."""
-    return call_if_present(promise, "breaks_promise", engine, targets, outputs)
+def has_more(single_output: Any, engine: Any, targets: Array, outputs: Array) -> bool:
+    """Tell whether an engine that was compiled for a single output has room for more."""
+    return call_if_present(single_output, "has_more", engine, targets, outputs)
 
 
-class _OneOutput(NamedTuple):
+class _SingleOutput(NamedTuple):
     """Past this test the compiler knows that each loop over outputs runs once, and removes it."""
 
-    def breaks_promise(self, engine: Any, targets: Array, outputs: Array) -> bool:
+    def has_more(self, engine: Any, targets: Array, outputs: Array) -> bool:
         return (
             len(targets) != 1
             or len(outputs) != 1
@@ -139,8 +119,7 @@ class Engine(NamedTuple):
     rule: Any
     reuse: Any  # None, unless samples are revisited
     correction: Any  # a `Correction`, or None
-    promise: Any  # `_OneOutput`, or None
-    twins: Any  # `Twins`, or None
+    single_output: Any  # a `_SingleOutput`, or None
     weights: Array
     blocks: Array  # the weights again, a block to a row
     jacobian: Array
@@ -154,7 +133,7 @@ class Engine(NamedTuple):
     def learn(self, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
         """See `learn`."""
         input_power = energy(x, len(x))
-        if breaks_promise(self.promise, self, targets, outputs) or not input_power < _HUGE:
+        if has_more(self.single_output, self, targets, outputs) or not input_power < _HUGE:
             return BAD_INPUT
         target_peak, any_known = self.peaks[_TARGET], False
         for i in range(len(targets)):
@@ -165,6 +144,8 @@ class Engine(NamedTuple):
         if target_peak >= _HUGE:
             return BAD_INPUT
         adapt &= any_known
+        if adapt and must_split(self.rule, targets):
+            return MUST_SPLIT
         input_peak = max(self.peaks[_INPUT], input_power)
 
         evaluate(self.model, self.weights, x, self.fed_back, self.jacobian)
@@ -186,35 +167,35 @@ class Engine(NamedTuple):
         if adapt:
             remember(self.correction, self.weights, self.fed_back)
             observe(self.model, targets)
-            for block in range(1 if join(self.twins, self.rule, targets) else len(self.blocks)):
+            for block in range(len(self.blocks)):
                 if measure_errors(self, block, targets):
                     jacobian, errors = self.block_jacobians[block], self.errors[block]
                     update(self.rule, block, self.blocks[block], jacobian, errors)
-            catch_up(self.twins, self, targets)
             constrain(self.model, self.weights)
             revisit(self.reuse, self, x, targets)
         advance(self.model, x, targets, self.fed_back)
         if adapt:
             correct(self.correction, self)
-        return LEARNED
+        return DONE
 
     def forecast(self, x: Array, outputs: Array) -> None:
         """See `forecast`."""
         evaluate(self.model, self.weights, x, outputs, self.jacobian)
 
-    def peek(self, x: Array, outputs: Array) -> None:
-        """See `peek`."""
+    def predict(self, x: Array, outputs: Array) -> None:
+        """See `predict`."""
         if not respond(self.model, self.weights, x, outputs, self.jacobian):
             forecast(self, x, outputs)
 
-    def peek_at_tile(self, xs: Array, outputs: Array) -> None:
-        """See `peek_at_tile`."""
-        respond_to_tile(self.model, self.weights, xs, outputs)
-
     def memory(self) -> Memory:
         """Return views of the weights and of the state of the model and the rule."""
-        parts = memory_of(self.model, "model.") | memory_of(self.rule, "rule.")
-        return {"weights": self.weights, "peaks": self.peaks, **parts}
+        own = {
+            "weights": self.weights,
+            "peak_target_power": self.peaks[_TARGET, ...],
+            "peak_input_power": self.peaks[_INPUT, ...],
+            "start_power": self.peaks[_START, ...],
+        }
+        return own | memory_of(self.model, "model.") | memory_of(self.rule, "rule.")
 
     def set_weights(self, weights: Array) -> None:
         """Replace the weights, and allow for the outputs that they can give."""
@@ -253,26 +234,32 @@ def build_engine(
     dtype: Any = np.float64,
     corrected: bool = False,
     raw: bool = False,
+    shared: bool = False,
 ) -> Engine:
-    """Return an engine that has seen no sample. `raw` says that nothing has scaled the data."""
+    """Return an engine that has seen no sample.
+
+    `corrected` adds a `Correction`, `raw` says that nothing has scaled the data, and `shared` is
+    as in `Layout`.
+    """
     start = model.initial_weights() if weights is None else weights
     model_kernel = model.start(dtype)
-    n_blocks = model.n_outputs if model.separable else 1
-    n_rows, width = model.n_outputs // n_blocks, len(start) // n_blocks
-    spread = model.weight_spread()
+    width = len(start) // (model.n_outputs if model.separable else 1)
+    n_blocks = model.n_outputs if model.separable and not shared else 1
+    n_rows, spread = model.n_outputs // n_blocks, model.weight_spread()
     layout = Layout(
         n_blocks,
         n_rows,
         width,
         dtype,
-        start.reshape(n_blocks, width).astype(dtype),
-        None if spread is None else spread.reshape(n_blocks, width),
+        start.reshape(-1, width).astype(dtype),
+        None if spread is None else spread.reshape(-1, width),
         model.linear,
         model.recurrent,
         model_kernel,
         raw_columns=raw and model.regression,
+        shared=shared,
     )
-    blocks = aligned_zeros((n_blocks, width), dtype)
+    blocks = aligned_zeros((n_blocks, len(start) // n_blocks), dtype)
     jacobian = aligned_zeros((model.n_outputs, width), dtype)
     engine = Engine(
         model=model_kernel,
@@ -281,8 +268,7 @@ def build_engine(
         correction=Correction(aligned_zeros(len(start), dtype))
         if corrected and model.recurrent
         else None,
-        promise=_OneOutput() if model.n_outputs == 1 and model.linear else None,
-        twins=None,
+        single_output=_SingleOutput() if model.n_outputs == 1 and model.linear else None,
         weights=blocks.reshape(-1),
         blocks=blocks,
         jacobian=jacobian,

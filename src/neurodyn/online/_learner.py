@@ -1,43 +1,64 @@
 """The learner: a model and a rule, fed one sample at a time or in arrays."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from math import nan
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import FLOAT64, Array, as_count, as_numbers
+from neurodyn._checks import Array, as_count, as_numbers
 from neurodyn._memory import check_fits
-from neurodyn._signals.labels import is_labelled
-from neurodyn._state import Memory, copy_memory, load_memory, memory_of
+from neurodyn._signals.shapes import as_row, as_rows
+from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory, memory_of
 from neurodyn.errors import DivergenceError
 from neurodyn.online._contracts import Model, Rule
+from neurodyn.online._drivers import ADAPTING, BUSY, MISSING, SAMPLES, STATUS
 from neurodyn.online._engine import BAD_INPUT, DIVERGED
-from neurodyn.online._names import Order, as_names
-from neurodyn.online._results import Trace, as_sample, indexed_like, like_targets
+from neurodyn.online._results import Trace
 from neurodyn.online._samples import (
-    REAL_TYPES,
+    ChannelNames,
+    as_names,
     as_paired_rows,
-    as_row,
-    as_rows,
+    as_result,
     check_values,
-    put_sample,
+    indexed_like,
+    like_targets,
 )
 from neurodyn.online._scaling import Scaling
-from neurodyn.online._session import Record, Session
-from neurodyn.online._setup import Setup, as_weights, checked_setup
-from neurodyn.online._stream import ADAPTING, MISSING, SAMPLES, UNFIT
+from neurodyn.online._session import Recording, Session, as_weights, checked_setup
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _ROWS_BETWEEN_INTERRUPTS = 16384
 
 
-class Learner:
+def _alone(method: F) -> F:
+    """Like `exclusive`, and have single samples, which take no lock, declined meanwhile.
+
+    Such methods must not call one another. A flag that Ctrl-C leaves set only sends the next step
+    the long way, which clears it.
+    """
+
+    @functools.wraps(method)
+    def call(self: "Learner", *arguments: Any, **options: Any) -> Any:
+        with self._lock:
+            self._session.control[BUSY] = True
+            try:
+                return method(self, *arguments, **options)
+            finally:
+                self._session.control[BUSY] = False
+
+    return cast(F, call)
+
+
+class Learner(Stateful):
     """Learn a model online. What comes back was predicted before the target was seen.
 
     Sample by sample, in chunks, all at once, or saved and resumed, the results are the same. A NaN
     target is a missing sample: it is predicted and counted, but not learnt. A call that raises
-    leaves the learner as it was.
+    leaves the learner as it was, and calls from several threads take turns.
 
     Parameters
     ----------
@@ -90,95 +111,61 @@ class Learner:
     ) -> None:
         options = reuse, contraction, feedback, weights, scaling
         self._first_setup = checked_setup(model, rule, *options)
-        self._first_order = Order(
+        self._first_names = self._names = ChannelNames(
             as_names(input_names, "input_names", model.n_inputs),
             as_names(output_names, "output_names", model.n_outputs),
         )
-        self.reset()
+        self._session = Session(self._first_setup)
 
+    @_alone
     def reset(self) -> None:
         """Return to the state at construction."""
-        self._use(Session(self._first_setup))
-        self._order = self._first_order
+        self._use(Session(self._first_setup), self._first_names)
 
-    def _use(self, session: Session) -> None:
-        self._session, model = session, session.setup.model
-        self._real_only = session.setup.scaling is not None or not model.allows_complex
-        # The short ways are armed when first taken.
-        self._is_plain = model.n_outputs == 1 and not session.setup.is_complex
-        self._x_shape = (model.n_inputs,)
-        self._held: Any = None
-        self._step_number: Any = None
-        self._step_vector: Any = None
-        self._step_vectors: Any = None
-        self._predict_sample: Any = None
-        self._outputs: Any = session.stream.outputs if model.n_outputs > 1 else None
+    def _use(self, session: Session, names: ChannelNames) -> None:
+        # The old session stays busy for ever, in case another thread is about to step with it.
+        session.control[BUSY] = True
+        self._session, self._names = session, names
 
     def step(self, x: Any, y: Any) -> Any:
         """Predict `y` from `x`, then learn it, and return the prediction.
 
         Each is a number, or a vector if the model has several inputs or outputs.
         """
+        entry = self._session.learning
         if isinstance(y, float):
-            if isinstance(x, float):
-                if self._step_number:
-                    output = self._step_number(self._held, x, y)
-                    return output if output == output else self._finish_step(x, y)
-            elif (
-                self._step_vector
-                and type(x) is np.ndarray
-                and x.dtype is FLOAT64
-                and x.shape == self._x_shape
-            ):
-                output = self._step_vector(self._held, x, y)
-                return output if output == output else self._finish_step(x, y)
-        elif self._step_vectors and (went_on := self._step_vectors(self._held, x, y)) != UNFIT:
-            return self._outputs.copy() if went_on else self._finish_step(x, y)
-        if self._step_number and type(x) in REAL_TYPES and type(y) in REAL_TYPES:
-            return self.step(float(x), float(y))
-        return self._convert_and_step(x, y)
+            output = entry.numbers(x, y) if isinstance(x, float) else entry.vector(x, y)
+            if output == output:
+                return output
+        output = entry.sample(x, y)
+        return self._convert_and_step(x, y) if output is None else output
 
     def _convert_and_step(self, x: Any, y: Any) -> Any:
-        session = self._session
-        if not (put_sample(session.stream.x, x) and put_sample(session.stream.targets, y)):
-            if is_labelled(x) or is_labelled(y):
-                return self._step_by_name(x, y)
-            model, real = session.setup.model, self._real_only
-            row = as_row(() if x is None else x, "x", model.n_inputs, real=real)
-            targets = as_row(y, "y", model.n_outputs, real=real)
-            session = self._session_for(row, targets)
-            session.stream.x[:], session.stream.targets[:] = row[0], targets[0]
-        stream, drivers = session.stream, session.drivers
-        if self._is_plain and session is self._session:
-            self._held = drivers.held
-            if len(stream.x) == 1 and not isinstance(x, np.ndarray):
-                self._step_number = drivers.step_number
-                return self.step(stream.x.item(), stream.targets.item())
-            self._step_vector = drivers.step_vector
-            return self.step(stream.x, stream.targets.item())
-        if not drivers.step_vectors(drivers.held, stream.x, stream.targets):
-            session = self._after_status(session, x, y)
-        if session is not self._session:
-            self._use(session)
-        elif len(stream.outputs) > 1 and len(stream.x):  # anything would pass for no inputs
-            self._held, self._step_vectors = drivers.held, drivers.step_vectors
-        return as_sample(stream.outputs)
+        session, names, output = self._session, self._names, None
+        if names.completed_by(x, y, one_sample=True) == names:
+            output = session.learning.sample(*self._as_sample(x, y, names))
+        if output is None:
+            return self._step_as_run(x, y)
+        return names.as_given(output, y, one_sample=True)
 
-    def _step_by_name(self, x: Any, y: Any) -> Any:
-        pair = self._order.arranged(x, y, one_sample=True)
-        if pair[0] is not x or pair[1] is not y:  # a refusal must point to the entry as given
-            check_values(x, "x")
-            check_values(y, "y", allow_nan=True)
-        output = self.step(*(each.to_numpy() if is_labelled(each) else each for each in pair))
-        self._order = self._order.noting(x, y, one_sample=True)
-        return self._order.as_given(output, y, one_sample=True)
+    def _as_sample(self, x: Any, y: Any, names: ChannelNames) -> tuple[Array, Array]:
+        setup = self._session.setup
+        inputs, targets = names.arranged(() if x is None else x, y, one_sample=True)
+        return (
+            as_row(inputs, "x", setup.model.n_inputs, real=setup.real_only),
+            as_row(targets, "y", setup.model.n_outputs, real=setup.real_only),
+        )
 
-    def _finish_step(self, x: Any, y: Any) -> Any:
-        output = as_sample(self._session.stream.outputs)
-        if (session := self._after_status(self._session, x, y)) is not self._session:
-            self._use(session)
-        return output
+    @_alone
+    @atomic
+    def _step_as_run(self, x: Any, y: Any) -> Any:
+        """Take a sample that may be refused, or may change more than compiled code can."""
+        row, targets = self._as_sample(x, y, self._names)
+        outputs, _ = self._learn(row[None], targets[None], x, y, one_sample=True)
+        return self._names.as_given(as_result(outputs[0]), y, one_sample=True)
 
+    @_alone
+    @atomic
     def run(self, xs: ArrayLike | None, ys: ArrayLike) -> Any:
         """Do `step` for each row of `xs` and `ys`, and return the predictions, shaped like `ys`.
 
@@ -187,68 +174,61 @@ class Learner:
         DivergenceError
             If the outputs grow far beyond the targets. Its ``step`` is the row.
         """
-        return self._like(self._run(xs, ys, None)[0], xs, ys)
+        outputs, _ = self._learn(*self._as_rows(xs, ys), xs, ys)
+        return self._like(outputs, xs, ys)
 
+    @_alone
+    @atomic
     def trace(
         self, xs: ArrayLike | None, ys: ArrayLike, *, weights_every: int | None = None
     ) -> Trace:
         """Do `run`, and also record errors, a posteriori values and, on request, the weights."""
         every = 0 if weights_every is None else as_count(weights_every, "weights_every")
-        outputs, targets, record = self._run(xs, ys, every)
-        columns = outputs, targets - outputs, record.posterior, targets - record.posterior
+        rows, targets = self._as_rows(xs, ys)
+        outputs, (posterior, weights, _) = self._learn(rows, targets, xs, ys, weights_every=every)
+        columns = outputs, targets - outputs, posterior, targets - posterior
         predictions, errors, posterior, residuals = (self._like(each, xs, ys) for each in columns)
-        return Trace(predictions, errors, posterior, residuals, record.weights if every else None)
+        return Trace(predictions, errors, posterior, residuals, weights if every else None)
+
+    def _as_rows(self, xs: Any, ys: Any) -> tuple[Array, Array]:
+        model, real = self.model, self._session.setup.real_only
+        inputs, targets = self._names.arranged(xs, ys, one_sample=False)
+        return as_paired_rows(inputs, targets, model.n_inputs, model.n_outputs, real=real)
 
     def _like(self, values: Array, xs: Any, ys: Any) -> Any:
-        return like_targets(self._order.as_given(values, ys, one_sample=False), xs, ys)
+        return like_targets(self._names.as_given(values, ys, one_sample=False), xs, ys)
 
-    def _run(self, xs: Any, ys: Any, weights_every: int | None) -> tuple[Array, Array, Any]:
-        model = self._session.setup.model
-        sizes = model.n_inputs, model.n_outputs
-        inputs, wanted = self._order.arranged(xs, ys, one_sample=False)
-        rows, targets = as_paired_rows(inputs, wanted, *sizes, real=self._real_only)
-        session = self._session_for(rows, targets)
+    def _learn(
+        self,
+        rows: Array,
+        targets: Array,
+        x: Any,
+        y: Any,
+        *,
+        one_sample: bool = False,
+        weights_every: int | None = None,
+    ) -> tuple[Array, Any]:
+        """Learn the rows that were given as `x` and `y`; return the outputs, and any recording."""
+        session = self._session.taking(rows, targets)
         rows, targets = (np.ascontiguousarray(each, session.dtype) for each in (rows, targets))
-        outputs, record = np.empty_like(targets), None
+        outputs, recording, done = np.empty_like(targets), None, 0
         if weights_every is not None:
             shape = len(rows) // weights_every if weights_every else 0, len(session.engine.weights)
             check_fits(8.0 * shape[0] * shape[1], "The weight history", "Raise weights_every.")
-            record = Record(np.empty_like(targets), np.empty(shape, session.dtype), weights_every)
-
-        before, done = copy_memory(self._session.memory()), 0
-        try:
-            while done < len(rows):
-                stop = min(done + _ROWS_BETWEEN_INTERRUPTS, len(rows))
-                done = session.feed(rows, targets, outputs, done, stop, record)
-                if done < stop:
-                    session = self._after_status(session, xs, ys, done)
-                    done += 1
-        except BaseException:  # an interrupt too
-            load_memory(self._session.memory(), before)
-            raise
-        if session is not self._session:
-            self._use(session)
-        self._order = self._order.noting(xs, ys, one_sample=False)
-        return outputs, targets, record
-
-    def _session_for(self, *samples: Array) -> Session:
-        if not self._session.setup.is_complex:
-            for each in samples:
-                if each.dtype.kind == "c":
-                    return self._session.as_complex()
-        return self._session
-
-    def _after_status(self, session: Session, x: Any, y: Any, row: int | None = None) -> Session:
-        """Raise for a sample that was refused, or return the session to go on with."""
-        status, plural = session.stream.status[0], "" if row is None else "s"
-        if status == BAD_INPUT:
-            check_values(x, f"x{plural}")
-            check_values(y, f"y{plural}", allow_nan=True)
-        if status in (BAD_INPUT, DIVERGED):
-            sample = self.n_samples if row is None else row
-            remedy = session.setup.rule.remedy
-            raise DivergenceError(f"Learning diverged at sample {sample}. {remedy}", sample)
-        return session.reviewed()
+            history = np.empty(shape, session.dtype)
+            recording = Recording(np.zeros_like(targets), history, weights_every)
+        while done < len(rows):
+            chunk = slice(done, done + _ROWS_BETWEEN_INTERRUPTS)
+            status, done = session.learn(rows, targets, outputs, chunk, recording)
+            if status == BAD_INPUT:
+                check_values(x, "x" if one_sample else "xs")
+                check_values(y, "y" if one_sample else "ys", allow_nan=True)
+            if status in (BAD_INPUT, DIVERGED):
+                at = self.n_samples if one_sample else done
+                raise DivergenceError(f"Learning diverged at sample {at}. {self.rule.remedy}", at)
+            session = session.after(status)
+        self._use(session, self._names.completed_by(x, y, one_sample=one_sample))
+        return outputs, recording
 
     def predict(self, x: ArrayLike | None = None) -> Any:
         """Return the prediction for `x` as the next sample, and change nothing.
@@ -256,31 +236,29 @@ class Learner:
         Given a matrix, predict each row as if it were the next. To run a model with memory along
         a signal without learning, give `run` NaN targets, or pause `adapting`.
         """
-        if self._predict_sample:
-            output = self._predict_sample(self._held, x if isinstance(x, float) else nan, x)
-            if output == output:
-                return output if self._outputs is None else self._outputs.copy()
-        return self._convert_and_predict(x)
+        session = self._session
+        entry = session.predicting
+        output = entry.numbers(x, nan) if isinstance(x, float) else entry.vector(x, nan)
+        if output == output:
+            return output
+        output = entry.sample(x, session.no_targets)
+        return self._convert_and_predict(x) if output is None else output
 
+    @_alone
     def _convert_and_predict(self, x: Any) -> Any:
-        stream, drivers = self._session.stream, self._session.drivers
-        if put_sample(stream.x, x):
-            self._held, self._predict_sample = drivers.held, drivers.predict_sample
-            if (output := self._predict_sample(self._held, nan, stream.x)) == output:
-                return output if self._outputs is None else self._outputs.copy()
-        model = self._session.setup.model
-        inputs, _ = self._order.arranged(x, None, one_sample=True)
-        array = as_numbers(() if x is None else inputs, "x", real=self._real_only)
+        model, real = self.model, self._session.setup.real_only
+        inputs, _ = self._names.arranged(() if x is None else x, None, one_sample=True)
+        array = as_numbers(inputs, "x", real=real)
         shaped = as_rows if array.ndim == 2 else as_row
-        rows = shaped(array, "x", model.n_inputs, real=self._real_only)
-        session = self._session_for(rows)
+        session = self._session.taking(array)
+        rows = np.atleast_2d(shaped(array, "x", model.n_inputs, real=real))
         outputs = np.empty((len(rows), model.n_outputs), session.dtype)
-        predict = session.predict if array.ndim == 2 else session.drivers.predict
-        if not predict(np.ascontiguousarray(rows, session.dtype), outputs):
+        session.predicting.rows(np.ascontiguousarray(rows, session.dtype), outputs, outputs)
+        if session.control[STATUS] == BAD_INPUT:
             check_values(x, "x")
-        if array.ndim == 2:
-            return indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
-        return outputs[0] if model.n_outputs > 1 else outputs.item()
+        if array.ndim < 2:
+            return as_result(outputs[0])
+        return indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
 
     @property
     def model(self) -> Model:
@@ -300,46 +278,47 @@ class Learner:
     @property
     def clip(self) -> float:
         """The size at which scaled data are cut off: infinite, unless the scaling is automatic."""
-        return getattr(self._session.stream.engine, "clip", np.inf)
+        return getattr(self._session.outer, "clip", np.inf)
 
     @property
+    @_alone
     def weights(self) -> Array:
         """A copy of the weights, in the model's order. Assign to replace them."""
         return self._session.engine.weights.copy()
 
     @weights.setter
+    @_alone
     def weights(self, weights: ArrayLike) -> None:
-        array = as_weights(weights, self.model, self._real_only)
-        if self._session.setup.automatic and not self._session.stream.engine.n_recorded[0]:
+        setup = self._session.setup
+        array = as_weights(weights, setup.model, setup.real_only)
+        if setup.automatic and not self._session.outer.n_recorded[0]:
             raise ValueError("No scaling has been chosen yet; give weights= to Learner instead.")
-        self._use(self._session_for(array))
-        self._session.settle()
-        self._session.engine.set_weights(array)
+        self._use(self._session.taking(array), self._names)
+        self._session.set_weights(array)
 
     @property
     def adapting(self) -> bool:
         """Whether samples are learnt. While False, the model runs on with its weights held."""
-        return bool(self._session.stream.counts[ADAPTING])
+        return bool(self._session.control[ADAPTING])
 
     @adapting.setter
+    @exclusive
     def adapting(self, adapting: bool) -> None:
-        self._session.stream.counts[ADAPTING] = bool(adapting)
+        self._session.control[ADAPTING] = bool(adapting)
 
     @property
     def n_samples(self) -> int:
         """How many samples have been taken."""
-        return int(self._session.stream.counts[SAMPLES])
+        return int(self._session.control[SAMPLES])
 
     @property
     def n_missing(self) -> int:
         """How many samples have had a missing target."""
-        return int(self._session.stream.counts[MISSING])
+        return int(self._session.control[MISSING])
 
     @property
     def structure(self) -> Any:
         """The nodes of a growing network, to look at and to change."""
-        if not hasattr(self.model, "structure"):
-            raise AttributeError(f"{type(self.model).__name__} has a fixed structure.")
         return self.model.structure(lambda: self._session.engine)
 
     def memory(self) -> Memory:
@@ -349,19 +328,25 @@ class Learner:
     def __repr__(self) -> str:
         return f"<Learner of {self.model!r} by {self.rule!r}, after {self.n_samples} samples>"
 
+    def _checkpoint(self) -> Any:
+        return self._session, self._names, copy_memory(self._session.memory())
+
+    def _roll_back(self, checkpoint: Any) -> None:
+        session, names, memory = checkpoint
+        load_memory(session.memory(), memory)
+        self._use(session, names)
+
+    @_alone
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "first_setup": self._first_setup.fields(),
-            "setup": self._session.setup.fields(),
-            "memory": copy_memory(self._session.memory()),
-            "names": [list(self._first_order), list(self._order)],
+            "arguments": self._first_setup.arguments(),
+            "given_names": self._first_names._asdict(),
+            "names": self._names._asdict(),
+            **self._session.saved(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._first_setup, session = Setup(**state["first_setup"]), Session(Setup(**state["setup"]))
-        self._first_order, self._order = map(Order._make, state.get("names", [[None, None]] * 2))
-        views, saved = session.memory(), state["memory"]
-        # Some files hold no measurements of a regression's columns, which then start afresh.
-        columns = {name: views[name] for name in views if name.startswith("rule.standard.")}
-        load_memory(views, saved if columns.keys() & saved.keys() else columns | saved)
-        self._use(session)
+        self._first_setup = checked_setup(**state["arguments"])
+        self._first_names = ChannelNames(**state["given_names"])
+        self._names = ChannelNames(**state["names"])
+        self._session = Session.resumed(self._first_setup, state)

@@ -139,7 +139,6 @@ def with_reuse(engine: Engine, reuse: int, contraction: float, feeds_back: bool)
     constrained = hasattr(engine.model, "constrain")
     closed_form = engine.linear and engine.errors.shape[1] == 1 and not constrained
     return engine._replace(
-        twins=None,
         reuse=Reuse(
             repeats=reuse - 1,
             contraction=contraction,

@@ -1,76 +1,45 @@
-"""Samples as users give them, checked and put in the form that the drivers trust."""
+"""Samples as users give them: checked and ordered on the way in, and labelled on the way out."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import FLOAT64, Array, as_numbers, check_finite
-from neurodyn._signals.labels import is_labelled
+from neurodyn._signals.labels import (
+    column_names,
+    column_places,
+    is_labelled,
+    labelled_like,
+    match_columns,
+)
+from neurodyn._signals.shapes import as_rows
 from neurodyn.online._engine import LARGEST
 
 LARGEST_SAMPLE = LARGEST / 1e4
-REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})
-_COMPLEX_TYPES = frozenset({complex, np.complex128, np.complex64})
+_REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})
+_NUMBER_TYPES = _REAL_TYPES | {complex, np.complex128, np.complex64}
 
 
-def put_sample(slot: Array, value: Any) -> bool:
-    """Copy a sample into `slot` and return True, if it plainly fits; else leave it to `as_row`."""
-    if (kind := type(value)) is np.ndarray:
-        if value.shape != slot.shape:
-            return False
-        if value.dtype is slot.dtype or _fits(value.dtype.type, slot):
-            slot[...] = value
-            return True
-    elif len(slot) == 1 and (kind is float or _fits(kind, slot)):
-        slot[0] = value
-        return True
-    return False
-
-
-def _fits(kind: type, slot: Array) -> bool:
-    return kind in REAL_TYPES or (kind in _COMPLEX_TYPES and slot.dtype is not FLOAT64)
-
-
-def as_rows(values: ArrayLike, name: str, width: int, *, real: bool) -> Array:
-    """Return `values` with a sample in each row. One channel may come as a vector."""
-    array = as_numbers(values, name, real=real)
-    if array.ndim == 1 and (width == 1 or len(array) == 0):
-        return array.reshape(len(array), width)
-    if array.ndim != 2 or array.shape[1] != width:
-        wanted = "(samples,)" if width == 1 else f"(samples, {width})"
-        hint = " Is it transposed?" if array.ndim == 2 and len(array) == width else ""
-        raise ValueError(f"{name} has shape {array.shape}, but must be {wanted}.{hint}")
-    return array
-
-
-def as_row(value: ArrayLike, name: str, width: int, *, real: bool) -> Array:
-    """Return one sample as an array of one row."""
-    array = as_numbers(value, name, real=real)
-    if array.ndim > 1 or array.size != width:
-        wanted = "one number" if width == 1 else f"a vector of {width} numbers"
-        raise ValueError(f"{name} has shape {array.shape}, but must be {wanted}.")
-    return array.reshape(1, width)
+def number_types(dtype: Any) -> frozenset[type]:
+    """Return the types of number that `dtype`, float64 or complex128, takes with no check."""
+    return _REAL_TYPES if dtype == FLOAT64 else _NUMBER_TYPES
 
 
 def as_paired_rows(
-    xs: ArrayLike | None, ys: ArrayLike, n_inputs: int, n_outputs: int, *, real: bool
+    xs: Any, ys: Any, n_inputs: int, n_outputs: int, *, real: bool
 ) -> tuple[Array, Array]:
     """Return inputs and targets with a sample in each row."""
     targets = as_rows(ys, "ys", n_outputs, real=real)
     rows = as_rows(np.empty((len(targets), 0)) if xs is None else xs, "xs", n_inputs, real=real)
     if len(rows) != len(targets):
         raise ValueError(f"xs has {len(rows)} samples, but ys has {len(targets)}.")
-    _check_aligned(xs, ys)
+    # Rows are paired by position, which must not go against their labels.
+    differ = is_labelled(xs) and is_labelled(ys) and not xs.index.equals(ys.index)
+    if differ and xs.index.sort_values().equals(ys.index.sort_values()):
+        raise ValueError("xs and ys have the same labels in different orders; sort them alike.")
     return rows, targets
-
-
-def _check_aligned(xs: object, ys: object) -> None:
-    """Refuse pandas objects whose rows would be paired by position against their labels."""
-    if is_labelled(xs) and is_labelled(ys):
-        x_index, y_index = xs.index, ys.index  # type: ignore[attr-defined]
-        if not x_index.equals(y_index) and x_index.sort_values().equals(y_index.sort_values()):
-            raise ValueError("xs and ys have the same labels in different orders; sort them alike.")
 
 
 def check_values(values: ArrayLike | None, name: str, *, allow_nan: bool = False) -> None:
@@ -83,3 +52,62 @@ def check_values(values: ArrayLike | None, name: str, *, allow_nan: bool = False
         index = np.unravel_index(too_large.argmax(), array.shape)
         where = f"{name}[{', '.join(map(str, index))}]" if index else name
         raise ValueError(f"{where} is {array[index]}, too large to square; rescale {name}.")
+
+
+def as_names(names: Sequence[str] | None, name: str, count: int) -> list[str] | None:
+    """Return a user's names for `count` channels."""
+    if names is None:
+        return None
+    if isinstance(names, set | frozenset) or not isinstance(names, Iterable):
+        raise TypeError(f"{name} must be a list of names, not {names!r}.")
+    listed = [names] if isinstance(names, str) else [str(each) for each in names]
+    if len(listed) != count:
+        raise ValueError(f"{name} has {len(listed)} names, but the model needs {count}.")
+    if len(set(listed)) < count:
+        raise ValueError(f"{name} must all differ, but are {listed}.")
+    return listed
+
+
+class ChannelNames(NamedTuple):
+    """The names of the inputs and of the outputs, in the model's order, once they are known."""
+
+    inputs: list[str] | None
+    outputs: list[str] | None
+
+    def completed_by(self, x: Any, y: Any, *, one_sample: bool) -> "ChannelNames":
+        """Return these names, with any that are lacking taken from the data."""
+        return ChannelNames(
+            self.inputs or column_names(x, one_sample=one_sample),
+            self.outputs or column_names(y, one_sample=one_sample),
+        )
+
+    def arranged(self, x: Any, y: Any, *, one_sample: bool) -> tuple[Any, Any]:
+        """Put pandas channels in this order, if they have just these names."""
+        return (
+            match_columns(x, self.inputs, "x", one_sample=one_sample, otherwise="keep"),
+            match_columns(y, self.outputs, "y", one_sample=one_sample, otherwise="keep"),
+        )
+
+    def as_given(self, results: Any, y: Any, *, one_sample: bool) -> Any:
+        """Undo `arranged` for results, so that each lies where its target was given."""
+        given = column_names(y, one_sample=one_sample)
+        places = given != self.outputs and column_places(self.outputs or [], given or [])
+        return results[..., places] if places else results
+
+
+def like_targets(values: Array, xs: Any, ys: Any) -> Any:
+    """Give rows the shape and labels of `ys`, or failing those the index of `xs`."""
+    values = values.reshape(np.shape(ys)) if len(values) or values.shape[1] == 1 else values
+    return labelled_like(values, ys) if is_labelled(ys) else indexed_like(values, xs)
+
+
+def indexed_like(values: Array, inputs: Any) -> Any:
+    """Give predictions the index of pandas inputs, but not their names."""
+    if is_labelled(inputs):
+        return labelled_like(values, inputs.index.to_frame().iloc[:, :0])
+    return values
+
+
+def as_result(outputs: Array) -> Any:
+    """Return the outputs of one sample; a lone one as a number."""
+    return outputs if len(outputs) > 1 else outputs.item()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite
+from neurodyn._signals.scaling import mean_and_deviation
 
 # Later samples will pass the extremes of the first thousand by a little.
 _RANGE_MARGIN = 1.05
@@ -49,14 +50,14 @@ class Scaling:
     @classmethod
     def standardizing(cls, xs: Array, ys: Array) -> "Scaling":
         """Return the scaling that gives each column zero mean and unit variance."""
-        return cls(*_mean_and_deviation(xs), *_mean_and_deviation(ys))
+        return cls(*mean_and_deviation(xs), *mean_and_deviation(ys))
 
     @classmethod
     def spanning(cls, xs: Array, ys: Array) -> "Scaling":
         """Return the scaling that puts the inputs inside [-1, 1] and standardises the targets."""
         columns = np.asfortranarray(xs)  # NumPy is slow to reduce short rows
         middle, radius = _middle_and_radius(columns.min(axis=0), columns.max(axis=0))
-        return cls(middle, _RANGE_MARGIN * radius, *_mean_and_deviation(ys))
+        return cls(middle, _RANGE_MARGIN * radius, *mean_and_deviation(ys))
 
     def covering(self, other: "Scaling") -> "Scaling":
         """Return the scaling whose unit interval holds those of both."""
@@ -80,14 +81,3 @@ class Scaling:
 def _middle_and_radius(lowest: ArrayLike, highest: ArrayLike) -> tuple[Array, Array]:
     low, high = as_finite(lowest, "lowest", real=True), as_finite(highest, "highest", real=True)
     return (low + high) / 2, (high - low) / 2
-
-
-def _mean_and_deviation(columns: Array) -> tuple[Array, Array]:
-    columns = np.asfortranarray(columns)
-    known = ~np.isnan(columns)
-    count = np.maximum(known.sum(axis=0), 1)
-    # Measuring from a member of the column gives a constant one a deviation of exactly zero.
-    origin = np.nan_to_num(np.fmax.reduce(columns, axis=0))
-    shifted = np.where(known, columns - origin, 0.0)
-    mean = shifted.sum(axis=0) / count
-    return origin + mean, np.sqrt((known * (shifted - mean) ** 2).sum(axis=0) / count)

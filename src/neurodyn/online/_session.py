@@ -1,27 +1,142 @@
-"""One life of a learner's engine: it is built, reviewed, and replaced by a better scaled one."""
+"""A learner's settings, and the engine built from them, which it replaces as the data demand.
+
+An engine is compiled for fixed shapes and units. A new session takes over when the scaling is
+chosen again, when samples turn complex, or when outputs can no longer share a covariance.
+"""
 
 import dataclasses
 import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array
-from neurodyn._native.lanes import PANEL
-from neurodyn._state import Memory, load_memory
-from neurodyn.online._contracts import call_if_present
-from neurodyn.online._engine import STRAINED, Engine, build_engine
+from neurodyn._checks import Array, as_choice, as_count, as_finite, as_flag, as_real
+from neurodyn._native.handles import handle
+from neurodyn._signals.scaling import standardized
+from neurodyn._state import Memory, copy_memory, load_memory
+from neurodyn.online._autoscale import OUT_OF_RANGE_LIMIT, WINDOW, with_scaling, without_glitches
+from neurodyn.online._contracts import Model, Rule, call_if_present
+from neurodyn.online._drivers import (
+    ADAPTING,
+    BUSY,
+    COUNTDOWN,
+    MISSING,
+    ROW,
+    SAMPLES,
+    STATUS,
+    Entry,
+    Stream,
+    learn_rows,
+    predict_rows,
+    trace_rows,
+)
+from neurodyn.online._engine import DONE, MUST_SPLIT, OUT_OF_RANGE, Engine, build_engine
 from neurodyn.online._reuse import with_reuse
-from neurodyn.online._scaled import STRAIN_LIMIT, WINDOW, with_scaling, without_glitches
 from neurodyn.online._scaling import Scaling
-from neurodyn.online._setup import Setup
-from neurodyn.online._stream import ADAPTING, COUNTDOWN, REVIEW_DUE, Drivers, Stream
-from neurodyn.online._twins import twins_of
+from neurodyn.online.rules import RLS, Kalman, Normalized
 
+_WIDEST_COVARIANCE = 2048
 _NEVER = 2**62
 
 
-class Record(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Setup:
+    """All that is needed to build a session that has seen no sample."""
+
+    model: Model
+    rule: Rule
+    reuse: int
+    contraction: float
+    feedback: str
+    weights: Array | None
+    scaling: Scaling | None
+    automatic: bool  # the scaling is chosen from the data
+    is_complex: bool
+    shares_covariance: bool
+    settled_scaling: Scaling | None = None  # what the data outgrew; a new scaling must cover it
+
+    @property
+    def revisits(self) -> bool:
+        """Whether a sample is evaluated again after its update."""
+        return self.reuse > 1 or self.feedback == "posterior"
+
+    @property
+    def real_only(self) -> bool:
+        """Whether complex samples must be refused."""
+        return self.scaling is not None or not self.model.allows_complex
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the arguments from which `checked_setup` made this."""
+        names = "model", "rule", "reuse", "contraction", "feedback", "weights"
+        scaling = "auto" if self.automatic else self.scaling
+        return {name: getattr(self, name) for name in names} | {"scaling": scaling}
+
+
+def checked_setup(
+    model: Model,
+    rule: Rule | None,
+    reuse: int,
+    contraction: float,
+    feedback: str | None,
+    weights: ArrayLike | None,
+    scaling: Scaling | str | None,
+) -> Setup:
+    """Return the setup for the arguments of `Learner`."""
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a model such as nd.models.FIR(32), not {model!r}.")
+    if rule is None:
+        rule = _default_rule(model)
+    if not isinstance(rule, Rule):
+        raise TypeError(f"rule must be a rule such as nd.rules.RLS(), not {rule!r}.")
+    if feedback is None:
+        feedback = "corrected" if isinstance(rule, Kalman) else "prior"
+    automatic = False
+    if isinstance(scaling, str) and scaling == "auto":
+        automatic = model.scaled and weights is None
+        scaling = Scaling(0, 0, 0, 0) if automatic else None
+    elif not isinstance(scaling, Scaling | None):
+        raise ValueError(f"scaling must be 'auto', None or a Scaling, not {scaling!r}.")
+    real = scaling is not None or not model.allows_complex
+    start = None if weights is None else as_weights(weights, model, real)
+    return Setup(
+        model,
+        rule,
+        as_count(reuse, "reuse", at_most=10**9),
+        as_real(contraction, "contraction", above=0, at_most=1),
+        as_choice(feedback, "feedback", ("prior", "posterior", "corrected")),
+        start,
+        scaling,
+        automatic,
+        is_complex=start is not None and start.dtype.kind == "c",
+        shares_covariance=reuse == 1 and _can_share(model, rule),
+    )
+
+
+def _default_rule(model: Model) -> Rule:
+    width = len(model.initial_weights()) // (model.n_outputs if model.separable else 1)
+    if width > _WIDEST_COVARIANCE:
+        return Normalized()
+    return RLS() if model.linear else Kalman()
+
+
+def _can_share(model: Model, rule: Rule) -> bool:
+    """Tell whether every output would have the same covariance, while none is missing."""
+    if not (model.n_outputs > 1 and model.shares_features and rule.shares_covariance()):
+        return False
+    spread = model.weight_spread()
+    return spread is None or not np.ptp(spread.reshape(model.n_outputs, -1), axis=0).any()
+
+
+def as_weights(weights: ArrayLike, model: Model, real: bool) -> Array:
+    """Return a checked copy of weights for `model`."""
+    array, size = as_finite(weights, "weights", real=real), len(model.initial_weights())
+    if array.shape != (size,):
+        raise ValueError(f"weights has shape {array.shape}, but the model has {size} weights.")
+    return array.copy()
+
+
+class Recording(NamedTuple):
     """Where a traced run puts what it records beside the forecasts."""
 
     posterior: Array
@@ -30,7 +145,7 @@ class Record(NamedTuple):
 
 
 class Session:
-    """An engine built from a `Setup`, with its drivers."""
+    """An engine built from a `Setup`, with its counts and its drivers."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup, model = setup, setup.model
@@ -42,22 +157,19 @@ class Session:
             dtype=self.dtype,
             corrected=setup.feedback == "corrected",
             raw=setup.scaling is None,
+            shared=setup.shares_covariance,
         )
-        if model.shares_features and model.n_outputs > 1:
-            self.engine = self.engine._replace(twins=twins_of(self.engine.rule))
-        revisits = setup.reuse > 1 or setup.feedback == "posterior"
-        outer: Any = self._revisiting_engine() if revisits else self.engine
+        self.outer: Any = self._revisiting_engine() if setup.revisits else self.engine
         if setup.scaling is not None:
-            outer = with_scaling(outer, model, setup.scaling, setup.automatic)
-        sizes = model.n_inputs, model.n_outputs, model.n_outputs
-        self.stream = Stream(
-            outer,
-            np.array([0, 0, 1, _NEVER]),
-            np.zeros(1, np.int64),
-            *[np.zeros(size, self.dtype) for size in sizes],
-        )
+            self.outer = with_scaling(self.outer, model, setup.scaling, setup.automatic)
+        self.control = np.zeros(BUSY + 1, np.int64)
+        self.control[ADAPTING] = 1
+        stream, sizes = Stream(self.outer, self.control), (model.n_inputs, model.n_outputs)
+        self.learning = Entry(learn_rows, stream, sizes, self.dtype)
+        self.predicting = Entry(predict_rows, stream, sizes, self.dtype)
+        self.no_targets = np.full(model.n_outputs, np.nan, self.dtype)
         # The samples learnt since the scaling was last outgrown, as of the next review.
-        self._age = np.array([0 if setup.automatic else WINDOW])
+        self._age = np.array(0 if setup.automatic else WINDOW)
         self._review_model()
 
     def _revisiting_engine(self) -> Engine:
@@ -66,96 +178,145 @@ class Session:
         return with_reuse(self.engine, setup.reuse, setup.contraction, feeds_back)
 
     @functools.cached_property
-    def drivers(self) -> Drivers:
-        """The entry points for all but traced runs."""
-        return Drivers(self.stream)
+    def _traced(self) -> Any:
+        """The same state in an engine that finds a posteriori outputs, for `trace_rows`."""
+        inner = self._revisiting_engine()
+        outer = inner if self.setup.scaling is None else self.outer._replace(inner=inner)
+        return handle((Stream(outer, self.control), inner.reuse.posterior, inner.weights))
 
-    @functools.cached_property
-    def _tracer(self) -> Drivers:
-        inner, outer = self._revisiting_engine(), self.stream.engine
-        outer = inner if self.setup.scaling is None else outer._replace(inner=inner)
-        return Drivers(self.stream._replace(engine=outer), (inner.reuse.posterior, inner.weights))
+    def learn(
+        self, xs: Array, ys: Array, outputs: Array, rows: slice, recording: Recording | None = None
+    ) -> tuple[int, int]:
+        """Learn some `rows`, and return the status of the last one tried and the next to take."""
+        xs, ys, outputs = xs[rows], ys[rows], outputs[rows]
+        if recording is None:
+            self.learning.rows(xs, ys, outputs)
+        else:
+            posterior = recording.posterior[rows]
+            record = posterior, recording.weights, recording.every, rows.start
+            trace_rows(self._traced, xs, ys, outputs, record)
+            if (scaling := self.setup.scaling) is not None:
+                filled = posterior[: self.control[ROW] + 1]
+                filled[:] = scaling.y_offset + scaling.y_scale * filled
+        status, last = self.control[STATUS : ROW + 1].tolist()
+        return status, rows.start + last + (status <= OUT_OF_RANGE)
 
-    def feed(
-        self, xs: Array, ys: Array, outputs: Array, start: int, stop: int, record: Record | None
-    ) -> int:
-        """Learn rows from `start`, and return `stop` or the row at which a status arose."""
-        if record is None:
-            return self.drivers.run(xs, ys, outputs, start, stop)
-        call_if_present(self.engine.twins, "part")
-        reached = self._tracer.trace(xs, ys, outputs, *record, start, stop)
-        if (scaling := self.setup.scaling) is not None:
-            done = record.posterior[start : min(reached + 1, stop)]
-            done[:] = scaling.y_offset + scaling.y_scale * done
-        return reached
+    def after(self, status: int) -> "Session":
+        """Do what the status of a sample asks, and return the session to go on with."""
+        age, settled = int(self._age), self.setup.settled_scaling
+        if status == DONE:
+            return self
+        if status == MUST_SPLIT:
+            return self._continued(shares_covariance=False)
+        if status == OUT_OF_RANGE:
+            if age < WINDOW:
+                return self._rescaled(settled, age)
+            return self._rescaled(self.setup.scaling, OUT_OF_RANGE_LIMIT)
+        if age < WINDOW:
+            return self._rescaled(settled, max(2 * age, 1))
+        self._review_model()
+        return self
 
-    def predict(self, xs: Array, outputs: Array) -> bool:
-        """Predict each row as if it were the next, and tell whether all could be used."""
-        tiled = hasattr(self.engine.model, "respond_to_tile") and not self.setup.is_complex
-        # Turning a long row on its side costs more than one weighted sum along it.
-        tiled &= not (self.setup.model.regression and outputs.shape[1] == 1 and xs.shape[1] > PANEL)
-        return (self.drivers.predict_tiles if tiled else self.drivers.predict)(xs, outputs)
+    def taking(self, *samples: Array) -> "Session":
+        """Return the session for these samples: a new one, if they are the first complex ones."""
+        if self.setup.is_complex or not any(each.dtype.kind == "c" for each in samples):
+            return self
+        return self._continued(is_complex=True)
 
-    def memory(self) -> Memory:
-        """Return views of all state, which hold good until the next sample."""
-        call_if_present(self.engine.twins, "part")
-        return self.stream.engine.memory() | {"counts": self.stream.counts, "age": self._age}
-
-    def as_complex(self) -> "Session":
-        """Return a session in the same state that takes complex samples."""
-        session = Session(dataclasses.replace(self.setup, is_complex=True))
-        load_memory(session.memory(), self.memory())
+    def _continued(self, **changes: Any) -> "Session":
+        """Return a session in the same state. What outputs have shared is copied to each."""
+        session, own = Session(dataclasses.replace(self.setup, **changes)), self.memory()
+        for name, view in session.memory().items():
+            view[...] = own[name]
         return session
 
-    def settle(self) -> None:
-        """Keep the present scaling until the data outgrow it."""
-        if self._age[0] < WINDOW:
-            self._age[0] = WINDOW
+    def set_weights(self, weights: Array) -> None:
+        """Replace the weights, and keep their scaling until the data outgrow it."""
+        if self._age < WINDOW:
+            self._age[...] = WINDOW
             self._review_model()
-
-    def reviewed(self) -> "Session":
-        """Do what the status of the last sample asks, and return the session to go on with."""
-        age = int(self._age[0])
-        if self.stream.status[0] == REVIEW_DUE and age >= WINDOW:
-            self._review_model()
-            return self
-        if self.stream.status[0] == STRAINED:
-            settled = self.setup.scaling if age >= WINDOW else self.setup.settled_scaling
-            return self._rescaled(settled, age if age < WINDOW else STRAIN_LIMIT)
-        return self._rescaled(self.setup.settled_scaling, max(2 * age, 1))
+        self.engine.set_weights(weights)
 
     def _review_model(self) -> None:
         """Let a model that can change its structure do so, and set the time of the next review."""
-        wait = call_if_present(self.setup.model, "review", self.engine) or _NEVER
-        age = self._age[0]
-        self.stream.counts[COUNTDOWN] = max(age, 1) if age < WINDOW else wait
+        wait, age = self.setup.model.review(self.engine) or _NEVER, int(self._age)
+        self.control[COUNTDOWN] = max(age, 1) if age < WINDOW else wait
 
     def _rescaled(self, settled: Scaling | None, age: int) -> "Session":
         """Choose the scaling from the recent samples, and learn them again from the start."""
-        samples, n_inputs = self.stream.engine.recent_samples(), self.setup.model.n_inputs
+        samples, n_inputs = self.outer.recent_samples(), self.setup.model.n_inputs
         clean = without_glitches(samples)
-        scaling = self.setup.model.choose_scaling(clean[:, :n_inputs], clean[:, n_inputs:])
+        inputs, targets = clean[:, :n_inputs], clean[:, n_inputs:]
+        scaling = self.setup.model.choose_scaling(inputs, targets)
         if settled is not None:
             scaling = scaling.covering(settled)
-        inputs = (clean[:, :n_inputs] - scaling.x_offset) / np.where(
-            scaling.x_scale, scaling.x_scale, 1
-        )
-        model = self.setup.model.fitted_to(inputs)
+        model = self.setup.model.fitted_to(standardized(inputs, scaling.x_offset, scaling.x_scale))
         session = Session(
             dataclasses.replace(self.setup, model=model, scaling=scaling, settled_scaling=settled)
         )
         call_if_present(session.engine.model, "inherit", self.engine.model)
         session._review_model()
-        session._replay(samples[:, :n_inputs].copy(), samples[:, n_inputs:].copy())
-        session.stream.counts[:] = self.stream.counts
-        session._age[0] = age
+        session = session._replayed(samples[:, :n_inputs].copy(), samples[:, n_inputs:].copy())
+        session.control[:STATUS] = self.control[:STATUS]
+        session._age[...] = age
         session._review_model()
         return session
 
-    def _replay(self, xs: Array, ys: Array) -> None:
-        self.stream.counts[[ADAPTING, COUNTDOWN]] = 1, _NEVER
-        outputs, done = np.empty_like(ys), 0
+    def _replayed(self, xs: Array, ys: Array) -> "Session":
+        """Learn samples with no review, passing over any that are refused."""
+        session, outputs, done = self, np.empty_like(ys), 0
+        self.control[COUNTDOWN] = _NEVER
         while done < len(xs):
-            # Nothing is reviewed in a replay, and a sample that is refused is passed over.
-            done = self.drivers.run(xs, ys, outputs, done, len(xs)) + 1
-        self.stream.engine.strain[0] = 0.0
+            status, done = session.learn(xs, ys, outputs, slice(done, None))
+            if status == MUST_SPLIT:
+                session = session.after(status)
+            elif status > OUT_OF_RANGE:
+                done += 1
+        session.outer.out_of_range_rate[0] = 0.0
+        return session
+
+    def memory(self) -> Memory:
+        """Return views of all state, which hold good until the next sample."""
+        return self.outer.memory() | {"counts": self.control[:STATUS], "age": self._age}
+
+    def saved(self) -> dict[str, Any]:
+        """Return a copy of all that has changed since the first setup, under names."""
+        setup, (n_samples, n_missing, adapting, countdown) = self.setup, self.control[:STATUS]
+        state = {
+            "n_samples": int(n_samples),
+            "n_missing": int(n_missing),
+            "adapting": bool(adapting),
+            "next_review": int(countdown) if countdown < _NEVER // 2 else None,
+            "is_complex": setup.is_complex,
+            "shares_covariance": setup.shares_covariance,
+            "memory": copy_memory(self.engine.memory()),
+        }
+        if setup.automatic:
+            state["autoscaling"] = {
+                "model": setup.model,
+                "scaling": setup.scaling,
+                "settled_scaling": setup.settled_scaling,
+                "age": int(self._age),
+                "recent_samples": self.outer.recent_samples(),
+                "out_of_range_rate": float(self.outer.out_of_range_rate[0]),
+            }
+        return state
+
+    @classmethod
+    def resumed(cls, first: Setup, state: dict[str, Any]) -> "Session":
+        """Return the session that `saved` described."""
+        changes = {name: as_flag(state[name], name) for name in ("is_complex", "shares_covariance")}
+        changes["shares_covariance"] &= first.shares_covariance
+        if first.automatic:
+            auto = state["autoscaling"]
+            changes |= {name: auto[name] for name in ("model", "scaling", "settled_scaling")}
+        session = cls(dataclasses.replace(first, **changes))
+        load_memory(session.engine.memory(), state["memory"])
+        if first.automatic:
+            session._age[...] = as_count(auto["age"], "age", at_least=0)
+            session.outer.resume(auto["recent_samples"], auto["out_of_range_rate"])
+        control = session.control
+        control[SAMPLES], control[MISSING] = state["n_samples"], state["n_missing"]
+        control[ADAPTING] = as_flag(state["adapting"], "adapting")
+        control[COUNTDOWN] = as_count(state["next_review"] or _NEVER, "next_review")
+        return session

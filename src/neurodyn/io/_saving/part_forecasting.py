@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from neurodyn.io._saving.part_learning import learning_engine_memory
 from neurodyn.io._saving.saved import Saved
 
 CLASSES = {
@@ -46,6 +47,15 @@ def forecasting_labels_from_1(labels: dict[str, Any] | None) -> dict[str, Any] |
 def _forecaster_from_1(saved: Saved) -> Saved:
     labels = forecasting_labels_from_1(saved.state.get("labels"))
     return Saved(saved.name, saved.state | {"labels": labels})
+
+
+
+def _forecaster_from_1(saved: Saved) -> Saved:
+    memory = saved.state.get("session", {}).get("memory", {})
+    for prefix in [name.removesuffix("peaks") for name in memory if name.endswith(".peaks")]:
+        own = {k.removeprefix(prefix): memory.pop(k) for k in list(memory) if k.startswith(prefix)}
+        memory |= {prefix + name: array for name, array in learning_engine_memory(own).items()}
+    return saved
 
 
 FROM_1: dict[str, Callable[[Saved], Any]] = {"Forecaster": _forecaster_from_1}

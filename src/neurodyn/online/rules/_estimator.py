@@ -1,11 +1,12 @@
 """The recursive estimator behind RLS and Kalman, and how it does without knowing the units.
 
-Each weight has a *unit*: the power that its gradient is measured against. A model that knows the
-size of its weights fixes the units. Otherwise they are the largest squared gradients so far, and
-the prior is set in those terms and in stages: it may be firm at first, so that the early fits
+Each weight's gradient is measured against a *reference power*. A model that knows the size of its
+weights fixes those. Otherwise they are the largest squared gradients so far, and the prior is set
+in those terms and fades in stages during a warm-up: it may be firm at first, so that the early fits
 through barely enough points stay tame, and is taken back exactly, to leave plain least squares.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import add_scaled, aligned_zeros, copy, dot, energy, padded, squared
 from neurodyn._state import Memory
 from neurodyn.online._contracts import Layout
-from neurodyn.online.rules._columns import on_centred_columns
-from neurodyn.online.rules._factors import (
+from neurodyn.online.rules._standardize import on_centred_columns
+from neurodyn.online.rules._ud_factors import (
     absorb,
     add_product,
     assign,
@@ -34,13 +35,13 @@ GRADUAL_PRIOR = (1e-1, 1e-1, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)
 # leaves it between these many samples' worth of information.
 _TOLERATED_SPREAD = 1e-2
 _LEAST_INFORMATION, _MOST_INFORMATION = 1e-13, 1e-4
-_UNIT_GROWTH = 4.0  # in one sample, so that a glitch is not taken for the signal's size
+_REFERENCE_GROWTH = 4.0  # in one sample, so that a glitch is not taken for the signal's size
 _SILENCE = 8  # samples with no gradient after which time stands still
 _ERROR_MEMORY = 50
 _LEAST_NOISE = 1e-12  # as a share of the largest
 _EXACT_NOISE_WIDTH = 16
-# A weight drifts less while its squared gradient is more than this many units. Otherwise the drift
-# would steer a sensitive recurrent model, which would then stray as soon as learning stopped.
+# A weight drifts less while its squared gradient is this many times its reference. Otherwise the
+# drift would steer a sensitive recurrent model, which would stray as soon as learning stopped.
 _SENSITIVE = 1e3
 _HOPELESS = 1e12
 
@@ -48,72 +49,74 @@ _HOPELESS = 1e12
 class Estimator(NamedTuple):
     """The kernel of RLS and Kalman. The first axis of each array of state is the block."""
 
+    estimates_noise: bool  # from the errors, in place of `noise`
+    follows_gradients: bool  # they set the reference powers, and the errors replace `ceiling`
+    fades_prior: bool
+    shared: bool  # as in `Layout`
     forgetting: float
-    noise: float  # zero if it follows the errors
+    noise: float
     process_noise: float
-    drift: float  # process noise as a share of the measurement noise, in each weight's unit
-    ceiling: float  # on variance times unit, under forgetting; zero if the units follow the data
-    youth: int  # samples over which the prior is managed; zero if it is fixed
+    drift: float  # process noise as a share of the measurement noise over the reference power
+    ceiling: float  # on variance times reference power, under forgetting
+    warmup: int  # updates over which the prior fades
     stages: Array  # of that prior; the last one lasts
     columns: Array
     diagonal: Array
-    units: Array
-    prior: Array  # the information that the managed prior still holds
+    reference_power: Array
+    prior: Array  # the information that a fading prior still holds
     origin: Array  # where the prior is centred
     error_power: Array  # (n_blocks, n_rows)
     peak_error_power: Array
-    age: Array
-    silence: Array
+    n_updates: Array
+    n_silent: Array  # samples since the last that had a gradient
     gradient: Array
     gain: Array
-    variance: Array  # of the last error
 
     def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         """Let time pass, then take in the rows one after another."""
         if not _measure(self, block, jacobian, errors):
             return
-        columns, diagonal, width = self.columns[block], self.diagonal[block], len(weights)
-        young = self.age[block] <= self.youth
-        if self.noise == 0 and 0 < self.youth == self.age[block] - 1:
+        columns, diagonal, width = self.columns[block], self.diagonal[block], jacobian.shape[1]
+        if self.estimates_noise and self.fades_prior and self.n_updates[block] == self.warmup + 1:
             for j in range(width):
                 diagonal[j] *= _typical_noise(self, block)
-        if self.ceiling == 0:
-            _follow_units(self, block, jacobian)
+        n_measurements = 1 if self.shared else len(errors)
+        if self.follows_gradients:
+            _raise_references(self, block, jacobian, n_measurements)
         if self.forgetting < 1:
             _forget(self, block, weights)
-        for row in range(len(errors)):
+        for row in range(n_measurements):
             noise = _noise(self, block, row)
             if noise == 0:
                 continue
             copy(self.gradient, jacobian[row], width)
-            self.variance[0] = absorb(columns, diagonal, self.gradient, noise, self.gain)
-            step = errors[row] / self.variance[0]
+            variance = absorb(columns, diagonal, self.gradient, noise, self.gain)
+            step = errors[row] / variance
             add_scaled(weights, step, self.gain, width)
             for later in range(row + 1, len(errors)):
-                errors[later] -= step * dot(jacobian[later], self.gain, width)
-        if young:
-            _manage_prior(self, block, weights)
+                if self.shared:
+                    add_scaled(weights[later * width :], errors[later] / variance, self.gain, width)
+                else:
+                    errors[later] -= step * dot(jacobian[later], self.gain, width)
+        if _is_warming_up(self, block):
+            _fade_prior(self, block, weights)
         elif self.process_noise > 0 or self.drift > 0:
             _add_process_noise(self, block)
 
-    def common(self) -> list[Array]:
-        """Return the state that outputs with the same features can share."""
-        return [self.age, self.silence, self.diagonal, self.units, self.prior, self.columns]
-
-    def must_part(self) -> bool:
-        """Tell whether P could now depend on the errors or the weights, or the gain be lost."""
-        apart = self.noise == 0 or self.process_noise + self.drift > 0 or self.age[0] <= self.youth
-        if self.ceiling == 0 and self.forgetting < 1:
-            safe = self.forgetting / (2 * _UNIT_GROWTH * _MOST_INFORMATION)  # below any ceiling
-            for j in range(self.units.shape[1]):
+    def must_split(self, targets: Array) -> bool:
+        """Tell whether a target is missing, or P nears the ceilings that each output has."""
+        if not self.shared:
+            return False
+        differ = False
+        for i in range(len(targets)):
+            short_loop()
+            differ |= targets[i] != targets[i]
+        if self.follows_gradients and self.forgetting < 1:
+            safe = self.forgetting / (2 * _REFERENCE_GROWTH * _MOST_INFORMATION)
+            for j in range(self.reference_power.shape[1]):
                 short_loop()
-                apart |= not 0 < self.diagonal[0, j] * self.units[0, j] < safe
-        return apart
-
-    def follow(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
-        """Apply the gain of the first block."""
-        if _measure(self, block, jacobian, errors):
-            add_scaled(weights, errors[0] / self.variance[0], self.gain, len(weights))
+                differ |= self.diagonal[0, j] * self.reference_power[0, j] >= safe
+        return differ
 
     def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         """Apply the gain again. Updating P too would count the sample twice."""
@@ -125,13 +128,14 @@ class Estimator(NamedTuple):
 
     def recover(self, excess: float) -> bool:
         """Start afresh if the first inputs were mere rounding errors beside the present ones."""
-        if excess < _HOPELESS or self.age[0] >= self.youth:
+        if excess < _HOPELESS or not self.fades_prior or self.n_updates[0] >= self.warmup:
             return False
-        for block in range(len(self.age)):
-            self.age[block] = 0
-            for j in range(self.units.shape[1]):
+        for block in range(len(self.n_updates)):
+            self.n_updates[block] = 0
+            for j in range(self.reference_power.shape[1]):
                 self.columns[block, j, :j] = 0.0
-                self.diagonal[block, j] = self.units[block, j] = self.prior[block, j] = 0.0
+                self.diagonal[block, j] = self.prior[block, j] = 0.0
+                self.reference_power[block, j] = 0.0
         return True
 
     def assume(self, block: int, indices: Array, root: Array) -> None:
@@ -141,34 +145,50 @@ class Estimator(NamedTuple):
 
     def memory(self) -> Memory:
         """Return views of the state."""
-        names, width = "units prior error_power peak_error_power age silence", self.units.shape[1]
-        factors = {"columns": self.columns[:, :width, :width], "diagonal": self.diagonal[:, :width]}
-        return factors | {name: getattr(self, name) for name in names.split()}
+        width = self.reference_power.shape[1]
+        return {
+            "covariance_columns": self.columns[:, :width, :width],
+            "covariance_diagonal": self.diagonal[:, :width],
+            "reference_power": self.reference_power,
+            "prior_information": self.prior,
+            "error_power": self.error_power.reshape(-1),
+            "peak_error_power": self.peak_error_power.reshape(-1),
+            "n_updates": self.n_updates,
+            "n_silent": self.n_silent,
+        }
 
 
 @kernel
 def _measure(rule: Estimator, block: int, jacobian: Array, errors: Array) -> bool:
     """Follow the size of the errors, and tell whether the sample counts."""
-    informative = False
-    share = 1.0 / min(rule.age[block] + 1, _ERROR_MEMORY)
+    informative = has_gradient = False
+    share = 1.0 / min(rule.n_updates[block] + 1, _ERROR_MEMORY)
     for row in range(len(errors)):
-        if energy(jacobian[row], jacobian.shape[1]) > _TINY:
+        if row == 0 or not rule.shared:
+            has_gradient = energy(jacobian[row], jacobian.shape[1]) > _TINY
+        if has_gradient:
             power, peak = rule.error_power[block, row], rule.peak_error_power[block, row]
             power += share * (squared(errors[row]) - power)
             rule.peak_error_power[block, row] = max(peak, power)
             rule.error_power[block, row] = max(power, _LEAST_NOISE * peak)
-            informative |= rule.noise + rule.error_power[block, row] > 0
-    rule.age[block] += informative
-    rule.silence[block] = 0 if informative else rule.silence[block] + 1
-    return informative or (rule.forgetting < 1 and rule.silence[block] <= _SILENCE)
+            informative |= not rule.estimates_noise or rule.error_power[block, row] > 0
+    rule.n_updates[block] += informative
+    rule.n_silent[block] = 0 if informative else rule.n_silent[block] + 1
+    return informative or (rule.forgetting < 1 and rule.n_silent[block] <= _SILENCE)
+
+
+@kernel
+def _is_warming_up(rule: Estimator, block: int) -> bool:
+    return rule.fades_prior and rule.n_updates[block] <= rule.warmup
 
 
 @kernel
 def _noise(rule: Estimator, block: int, row: int) -> float:
-    if rule.noise > 0:
+    if not rule.estimates_noise:
         return rule.noise
-    # Young errors say little of the noise, so until the prior is gone P is kept relative to it.
-    return 1.0 if 0 < rule.age[block] <= rule.youth else rule.error_power[block, row]
+    # Early errors say little of the noise, so until the prior is gone P is kept relative to it.
+    is_early = rule.n_updates[block] > 0 and _is_warming_up(rule, block)
+    return 1.0 if is_early else rule.error_power[block, row]
 
 
 @kernel
@@ -181,52 +201,53 @@ def _typical_noise(rule: Estimator, block: int) -> float:
 
 @kernel
 def _prior_level(rule: Estimator, block: int) -> float:
-    """Return the information that the prior should now hold, for a unit of one."""
-    stage = max(rule.age[block] - 1, 0) // rule.units.shape[1]
+    """Return the information that the prior should now hold, for a reference power of one."""
+    stage = max(rule.n_updates[block] - 1, 0) // rule.reference_power.shape[1]
     return rule.stages[min(stage, len(rule.stages) - 1)] / _typical_noise(rule, block)
 
 
 @kernel
-def _follow_units(rule: Estimator, block: int, jacobian: Array) -> None:
-    """Raise the units, and give a prior to each weight that meets its first gradient."""
-    units = rule.units[block]
-    for row in range(len(jacobian)):
-        for j in range(len(units)):
-            power = squared(jacobian[row, j])
-            if power > units[j] and power > _TINY:
-                if units[j] == 0 and rule.youth > 0:
+def _raise_references(rule: Estimator, block: int, jacobian: Array, n_rows: int) -> None:
+    """Follow the largest gradients, and give a prior to each weight that meets its first."""
+    references = rule.reference_power[block]
+    for row in range(n_rows):
+        for j in range(len(references)):
+            power, is_first = squared(jacobian[row, j]), references[j] == 0
+            if power > references[j] and power > _TINY:
+                if is_first and rule.fades_prior:
                     rule.prior[block, j] = _prior_level(rule, block) * power
                     rule.diagonal[block, j] = 1.0 / rule.prior[block, j]
-                units[j] = min(power, _UNIT_GROWTH * units[j]) if units[j] > 0 else power
+                references[j] = power if is_first else min(power, _REFERENCE_GROWTH * references[j])
 
 
 @kernel
 def _forget(rule: Estimator, block: int, weights: Array) -> None:
     """Inflate P, except in the directions that have gone unexcited for too long."""
-    diagonal, units, ceiling = rule.diagonal[block], rule.units[block], rule.ceiling
-    if ceiling == 0:
+    diagonal, references, ceiling = rule.diagonal[block], rule.reference_power[block], rule.ceiling
+    if rule.follows_gradients:
         output_power = 0.0
-        for j in range(len(units)):
-            output_power += squared(weights[j]) * units[j]
+        for j in range(len(references)):
+            output_power += squared(weights[j]) * references[j]
         ceiling = _TOLERATED_SPREAD * output_power / max(rule.error_power[block, 0], _TINY)
         ceiling = min(max(ceiling, 1 / _MOST_INFORMATION), 1 / _LEAST_INFORMATION)
     growth = 1.0 / rule.forgetting
-    for j in range(len(units)):
-        has_room = (diagonal[j] * growth * units[j] < ceiling) & (units[j] > 0)
+    for j in range(len(references)):
+        has_room = (diagonal[j] * growth * references[j] < ceiling) & (references[j] > 0)
         diagonal[j] *= growth if has_room else 1.0
 
 
 @subroutine
-def _manage_prior(rule: Estimator, block: int, weights: Array) -> None:
+def _fade_prior(rule: Estimator, block: int, weights: Array) -> None:
     """Move the prior towards its present level, by measurements that each weight is at its origin.
 
     A weight whose gradient has outgrown its prior is seen to at once. Lowering goes in turns.
     """
     columns, diagonal, prior = rule.columns[block], rule.diagonal[block], rule.prior[block]
-    level, turn = _prior_level(rule, block), (rule.age[block] - 1) % len(weights)
-    for j in range(len(weights)):
+    level, width = _prior_level(rule, block), len(prior)
+    turn = (rule.n_updates[block] - 1) % width
+    for j in range(width):
         prior[j] *= rule.forgetting
-        wanted = level * rule.units[block, j]
+        wanted = level * rule.reference_power[block, j]
         while wanted > 10 * prior[j] or (j == turn and wanted < 0.5 * prior[j]):
             change = max(wanted, 0.01 * prior[j]) - prior[j]
             # Taking back more than is there, through rounding, would leave P indefinite.
@@ -235,22 +256,23 @@ def _manage_prior(rule: Estimator, block: int, weights: Array) -> None:
             rule.gradient[:] = 0.0
             rule.gradient[j] = 1.0
             variance = absorb(columns, diagonal, rule.gradient, 1.0 / change, rule.gain)
-            step = (rule.origin[block, j] - weights[j]) / variance
-            add_scaled(weights, step, rule.gain, len(weights))
+            for k in range(len(weights) // width):  # a shared block has weights for each output
+                own = weights[k * width :]
+                add_scaled(own, (rule.origin[block + k, j] - own[j]) / variance, rule.gain, width)
             prior[j] += change
 
 
 @kernel
 def _add_process_noise(rule: Estimator, block: int) -> None:
     """Add it to each weight in turn, since adding it to all would cost O(weights³) a sample."""
-    diagonal, width = rule.diagonal[block], rule.units.shape[1]
+    diagonal, width = rule.diagonal[block], rule.reference_power.shape[1]
     exact = rule.process_noise > 0 and width <= _EXACT_NOISE_WIDTH
-    first = 0 if exact else rule.age[block] % width
+    first = 0 if exact else rule.n_updates[block] % width
     for j in range(first, width if exact else first + 1):
-        if diagonal[j] == 0 or rule.units[block, j] == 0:
+        if diagonal[j] == 0 or rule.reference_power[block, j] == 0:
             continue
-        unit = max(rule.units[block, j], squared(rule.gradient[j]) / _SENSITIVE)
-        rate = rule.process_noise + rule.drift * _typical_noise(rule, block) / unit
+        power = max(rule.reference_power[block, j], squared(rule.gradient[j]) / _SENSITIVE)
+        rate = rule.process_noise + rule.drift * _typical_noise(rule, block) / power
         widen(rule.columns[block], diagonal, j, rate if exact else width * rate, rule.gain)
 
 
@@ -259,8 +281,8 @@ def start_estimator(
     initial_covariance: float | None,
     confidence: float,
     *,
+    noise: float | None,
     forgetting: float = 1.0,
-    noise: float = 0.0,
     process_noise: float = 0.0,
     drift: float = 0.0,
     stages: tuple[float, ...] = GRADUAL_PRIOR,
@@ -270,35 +292,37 @@ def start_estimator(
     size = 2.0 * n_blocks * width**2 * np.dtype(layout.dtype).itemsize  # `run` keeps a copy
     check_fits(size, f"The covariance of {width:,} weights", "Use the Normalized rule.")
     columns, padded_diagonal = zero_covariances(n_blocks, width, layout.dtype)
-    diagonal, units, ceiling = padded_diagonal[:, :width], aligned_zeros(shape), 0.0
+    diagonal, references = padded_diagonal[:, :width], aligned_zeros(shape)
     if layout.spread is not None:
-        units[:] = layout.spread**-2.0
-        diagonal[:] = confidence / units
+        references[:] = layout.spread[:n_blocks] ** -2.0
+        diagonal[:] = confidence / references
     if initial_covariance is not None:
         diagonal[:] = initial_covariance
-    if layout.spread is not None:
-        ceiling = max(confidence, float((diagonal * units).max())) * (1 + 1e-9)
-    managed = layout.spread is None and initial_covariance is None
+    fades_prior = layout.spread is None and initial_covariance is None
     estimator = Estimator(
-        forgetting,
-        noise,
-        process_noise,
-        drift,
-        ceiling,
-        youth=len(GRADUAL_PRIOR) * width * managed,
+        estimates_noise=noise is None,
+        follows_gradients=layout.spread is None,
+        fades_prior=fades_prior,
+        shared=layout.shared,
+        forgetting=forgetting,
+        noise=math.nan if noise is None else noise,
+        process_noise=process_noise,
+        drift=drift,
+        ceiling=max(confidence, float((diagonal * references).max())) * (1 + 1e-9),
+        warmup=len(GRADUAL_PRIOR) * width,
         stages=np.array(stages),
         columns=columns,
         diagonal=padded_diagonal,
-        units=units,
+        reference_power=references,
         prior=np.zeros(shape),
         origin=layout.start,
         error_power=np.zeros((n_blocks, layout.n_rows)),
         peak_error_power=np.zeros((n_blocks, layout.n_rows)),
-        age=np.zeros(n_blocks, np.int64),
-        silence=np.zeros(n_blocks, np.int64),
+        n_updates=np.zeros(n_blocks, np.int64),
+        n_silent=np.zeros(n_blocks, np.int64),
         gradient=aligned_zeros(padded(width), layout.dtype),
         gain=aligned_zeros(padded(width), layout.dtype),
-        variance=np.ones(1),
     )
     # A covariance or process noise that the user gives is meant for the weights as they stand.
-    return on_centred_columns(estimator, layout) if managed and not process_noise else estimator
+    is_centred = fades_prior and not process_noise
+    return on_centred_columns(estimator, layout) if is_centred else estimator

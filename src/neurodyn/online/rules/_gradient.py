@@ -1,18 +1,17 @@
 """First-order rules, which step along the gradient and cost O(weights) a sample."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from neurodyn._checks import Array, as_real, check_field
+from neurodyn._checks import Array, as_flag, as_real, check_field
 from neurodyn._native.jit import kernel
 from neurodyn._native.vectors import add_conjugate, add_scaled, energy
 from neurodyn._state import Memory
 from neurodyn.online._contracts import Layout, Rule
-from neurodyn.online.rules._columns import on_standard_columns, on_standard_columns_if_unlike
+from neurodyn.online.rules._standardize import on_standard_columns
 
 _TINY = 1e-290
 _QUIET = 1e-3  # a gradient with more than this share of the largest power is never held back
@@ -73,7 +72,7 @@ class Gradient(Rule):
         """Return a kernel that has seen no sample."""
         if self.step_size is not None:
             return _FixedStep(self.step_size, self.leakage)
-        rule = _start_scaled_step(layout, 1.0, self.leakage, 0.0, _ENVELOPE_DECAY, None)
+        rule = _start_scaled_step(layout, 1.0, self.leakage, hold=_ENVELOPE_DECAY)
         return on_standard_columns(rule, layout)
 
 
@@ -87,9 +86,7 @@ class Normalized(Rule):
     ----------
     step_size : float, optional
         Between 0 and 2, by default 0.5. With no smoothing, it is the share of each error that is
-        removed. Unless `floor` is given, the columns of `Linear` are standardised for the step:
-        always by default, and with a given step size once their sizes or offsets would slow
-        learning thirtyfold.
+        removed.
     smoothing : float
         From 0 to 1. Larger values give smaller, steadier steps; 1 gives stochastic approximation.
     floor : float, optional
@@ -97,6 +94,9 @@ class Normalized(Rule):
         would fit the noise.
     leakage : float
         The share of the weights that is lost at each sample.
+    standardize : bool, optional
+        Take the step on standardised columns of `Linear`, so that unlike sizes and offsets do not
+        slow it. By default that is done unless `step_size` or `floor` is given.
 
     Examples
     --------
@@ -111,12 +111,14 @@ class Normalized(Rule):
     smoothing: float = 0.0
     floor: float | None = None
     leakage: float = 0.0
+    standardize: bool | None = None
     remedy: ClassVar[str] = "Lower step_size or raise smoothing."
 
     def __post_init__(self) -> None:
         check_field(self, "step_size", as_real, above=0, below=2)
         check_field(self, "smoothing", as_real, at_least=0, at_most=1)
         check_field(self, "floor", as_real, above=0)
+        check_field(self, "standardize", as_flag)
         check_field(self, "leakage", as_real, at_least=0, below=1)
 
     def is_bounded(self) -> bool:
@@ -125,13 +127,13 @@ class Normalized(Rule):
 
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
-        settings = self.step_size or _USUAL_STEP, self.leakage, self.smoothing, 0.0, self.floor
-        start = functools.partial(_start_scaled_step, layout, *settings)
-        if self.floor is not None:
-            return start()
-        if self.step_size is None:
-            return on_standard_columns(start(), layout)
-        return on_standard_columns_if_unlike(start, layout)
+        step_size, standardize = self.step_size or _USUAL_STEP, self.standardize
+        rule = _start_scaled_step(
+            layout, step_size, self.leakage, smoothing=self.smoothing, floor=self.floor
+        )
+        if standardize is None:
+            standardize = self.step_size is None and self.floor is None
+        return on_standard_columns(rule, layout) if standardize else rule
 
 
 @kernel
@@ -171,7 +173,8 @@ class _ScaledStep(NamedTuple):
     leakage: float
     smoothing: float
     hold: float  # how much of the last power is kept as a lower limit
-    fixed_floor: float  # zero if the floor follows the signal
+    has_fixed_floor: bool  # otherwise the floor follows the signal
+    fixed_floor: float
     peak_growth: float  # in one sample
     levels: Array
 
@@ -209,7 +212,7 @@ class _ScaledStep(NamedTuple):
 
 @kernel
 def _floor(rule: _ScaledStep, level: Any) -> float:
-    if rule.fixed_floor > 0:
+    if rule.has_fixed_floor:
         return rule.fixed_floor
     return min(_QUIET * level.peak_power, level.safe_power)
 
@@ -234,11 +237,13 @@ def _start_scaled_step(
     layout: Layout,
     step_size: float,
     leakage: float,
-    smoothing: float,
-    hold: float,
-    floor: float | None,
+    *,
+    smoothing: float = 0.0,
+    hold: float = 0.0,
+    floor: float | None = None,
 ) -> _ScaledStep:
     levels = np.zeros(layout.n_blocks, _LEVELS).view(np.recarray)
     levels.safe_power = math.inf
     growth = _GLITCH_RISE ** (1 / layout.width)
-    return _ScaledStep(step_size, leakage, smoothing, hold, floor or 0.0, growth, levels)
+    fixed = floor is not None, floor or 0.0
+    return _ScaledStep(step_size, leakage, smoothing, hold, *fixed, growth, levels)

@@ -56,6 +56,10 @@ class RLS(Rule):
         """Return True."""
         return True
 
+    def shares_covariance(self) -> bool:
+        """Return True."""
+        return True
+
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
         stages: tuple[float, ...] = GRADUAL_PRIOR
@@ -114,6 +118,10 @@ class Kalman(Rule):
         """Return True."""
         return True
 
+    def shares_covariance(self) -> bool:
+        """Tell whether the covariance is free of the errors, and has no noise added."""
+        return self.noise is not None and self.process_noise == 0
+
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
         drift = _RECURRENT_DRIFT if layout.recurrent else _DRIFT
@@ -121,7 +129,7 @@ class Kalman(Rule):
             layout,
             self.initial_covariance,
             _RECURRENT_CONFIDENCE if layout.recurrent else 1.0,
-            noise=self.noise or 0.0,
+            noise=self.noise,
             process_noise=self.process_noise or 0.0,
             drift=drift / layout.width**2 if self.process_noise is None else 0.0,
         )

@@ -1,18 +1,21 @@
 """Filters of thousands of taps, learnt a block at a time in the frequency domain."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.fft import irfft, rfft
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_count
+from neurodyn._checks import FLOAT64, Array, as_count
 from neurodyn._memory import check_fits
 from neurodyn._signals.labels import labelled_like
-from neurodyn._state import Memory, copy_memory, load_memory
-from neurodyn.online._referee import Referee
-from neurodyn.online._samples import as_paired_rows, as_row, check_values, put_sample
-from neurodyn.online._stepper import entry_point, new_stepper
+from neurodyn._signals.shapes import as_row
+from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory
+from neurodyn.online._echo.direct import entry_point, new_direct_filter
+from neurodyn.online._echo.double_talk import DoubleTalkDetector
+from neurodyn.online._samples import as_paired_rows, check_values, number_types
 
 # These settings come from synthetic rooms, voices and noises alone. They count in blocks, so that
 # a filter behaves alike at any sampling rate.
@@ -30,9 +33,10 @@ _REUSE_CAUTION = 3.0  # a reused block's errors have been fitted, and understate
 _MOVEMENT_MEMORY, _DRIFT, _PRIOR_DRIFT = 0.9, 3e-5, 3e-7
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over any span
 _TINY = 1e-290
+_NUMBERS = number_types(FLOAT64)
 
 
-class EchoCanceller:
+class EchoCanceller(Stateful):
     """A long FIR filter for echo and noise cancellation, with nothing to tune.
 
     It is a partitioned frequency-domain Kalman filter, in which each frequency has its own step
@@ -69,10 +73,14 @@ class EchoCanceller:
         self._lags = np.arange(len(starts))
         profile = _PRIOR_DECAY ** (starts / n_taps)
         self._prior = profile / profile.sum()
-        self.reset()
+        self._start()
 
+    @atomic
     def reset(self) -> None:
         """Return to the state at construction."""
+        self._start()
+
+    def _start(self) -> None:
         inputs, outputs, block = self.n_inputs, self.n_outputs, self._block
         shape = outputs, inputs, len(self._prior), block + 1
         span = _REUSE_SPAN * len(self._prior)
@@ -80,16 +88,20 @@ class EchoCanceller:
         self._frame = np.zeros((inputs, 2 * block))  # the last block, and the one being filled
         # Four rings, with a block in each slot.
         self._spectra = np.zeros((inputs, span + len(self._prior), block + 1), complex)
-        self._drives = np.zeros(self._spectra.shape)  # their leaked powers, which are not saved
+        self._drives = np.zeros(self._spectra.shape)  # the leaked powers of those spectra
         self._targets = np.zeros((span, outputs, block))
         self._noises = np.zeros((span, outputs, block + 1))
         self._response = np.zeros(shape, complex)
         self._movement = np.zeros(shape, complex)
         self._variance = np.broadcast_to(self._prior, shape).copy()  # over the energy gain
         self._input_energy, self._target_energy = np.zeros((inputs, 1, 1)), np.zeros(outputs)
-        self._referee = Referee(outputs)
-        self._stepper = new_stepper(self._count, self._frame, self._targets)
-        self._take: Any = lambda commit: False  # compiled when a single sample first comes
+        self._detector = DoubleTalkDetector(outputs)
+        self._direct = new_direct_filter(self._count, self._frame, self._targets)
+        vars(self).pop("_take_sample", None)
+
+    @functools.cached_property
+    def _take_sample(self) -> Callable[[bool], bool]:
+        return entry_point(self._direct)
 
     @property
     def n_samples(self) -> int:
@@ -97,75 +109,83 @@ class EchoCanceller:
         return int(self._count)
 
     @property
+    @exclusive
     def weights(self) -> Array:
         """The impulse responses behind the outputs, in the order of `neurodyn.models.FIR`."""
         taps = irfft(self._response)[..., self._is_tap]
-        return (self._referee.trusted[:, None, None] * taps).ravel()
+        return (self._detector.trusted[:, None, None] * taps).ravel()
 
     def step(self, x: ArrayLike, y: ArrayLike) -> Any:
         """Do `run` for one sample."""
-        stepper = self._stepper
-        if not (put_sample(stepper.x, x) and put_sample(stepper.y, y) and self._take(True)):
-            stepper.y[:] = as_row(y, "y", self.n_outputs, real=True)
-            check_values(y, "y", allow_nan=True)
-            self._prepare(x)
-            if not self._take(True):
-                stepper.outputs[:] = self.run(stepper.x[None], stepper.y[None])
-        return stepper.outputs.copy() if self.n_outputs > 1 else stepper.outputs.item()
+        with self._lock:
+            direct = self._direct
+            if not (_put(direct.x, x) and _put(direct.y, y) and self._take_sample(True)):
+                direct.y[:] = as_row(y, "y", self.n_outputs)
+                check_values(y, "y", allow_nan=True)
+                self._prepare(x)
+                if not self._take_sample(True):
+                    direct.outputs[:] = self.run(direct.x[None], direct.y[None])
+            return direct.outputs.copy() if self.n_outputs > 1 else direct.outputs.item()
 
     def predict(self, x: ArrayLike) -> Any:
         """Return the prediction for `x` as the next sample, and change nothing."""
-        stepper = self._stepper
-        if not (put_sample(stepper.x, x) and self._take(False)):
-            self._prepare(x)
-            self._take(False)
-        return stepper.outputs.copy() if self.n_outputs > 1 else stepper.outputs.item()
+        with self._lock:
+            direct = self._direct
+            if not (_put(direct.x, x) and self._take_sample(False)):
+                self._prepare(x)
+                self._take_sample(False)
+            return direct.outputs.copy() if self.n_outputs > 1 else direct.outputs.item()
 
     def _prepare(self, x: ArrayLike) -> None:
-        """Check an input and give it to the stepper, with what that needs for the present block."""
-        stepper, block = self._stepper, self._block
-        stepper.x[:] = as_row(x, "x", self.n_inputs, real=True)
+        """Check an input and give it to the direct filter, with what that needs for this block."""
+        direct, block = self._direct, self._block
+        direct.x[:] = as_row(x, "x", self.n_inputs)
         check_values(x, "x")
-        if stepper.prepared[0] < 0:
-            self._take = entry_point(stepper)
-        if stepper.prepared[0] != (index := self.n_samples // block):
-            window, trusted = self._window(index), self._referee.trusted[:, None]
+        if direct.prepared[0] != (index := self.n_samples // block):
+            window, trusted = self._window(index), self._detector.trusted[:, None]
             window[:, 0] = rfft(self._frame[:, :block], 2 * block)
-            stepper.earlier_echo[:] = trusted * self._echo(window)
-            stepper.taps[:] = (
-                trusted[:, None] * irfft(self._response[:, :, 0])[..., :block][..., ::-1]
-            )
-            stepper.prepared[0] = index
+            first_taps = irfft(self._response[:, :, 0])[..., :block]
+            direct.earlier_echo[:] = trusted * self._echo(window)
+            direct.taps[:] = trusted[:, None] * first_taps[..., ::-1]
+            direct.prepared[0] = index
 
+    @exclusive
     def run(self, xs: ArrayLike, ys: ArrayLike) -> Any:
         """Return the part of `ys` that is predicted from `xs`. A NaN target is a missing sample."""
         rows, targets = as_paired_rows(xs, ys, self.n_inputs, self.n_outputs, real=True)
         check_values(xs, "xs")
         check_values(ys, "ys", allow_nan=True)
-        outputs, done, block = np.empty_like(targets), 0, self._block
         # Short of a block's end, only the count makes a sample take effect.
-        at_risk = self._memory() if self.n_samples % block + len(rows) >= block else {}
+        at_risk = {"count": self._count}
+        if self.n_samples % self._block + len(rows) >= self._block:
+            buffers = "frame", "spectra", "drives", "targets", "noises"
+            at_risk |= self._learnt() | {name: getattr(self, f"_{name}") for name in buffers}
         before = copy_memory(at_risk)
         try:
-            while done < len(rows):
-                index, first = divmod(self.n_samples, block)
-                count = min(block - first, len(rows) - done)
-                given, place = slice(done, done + count), slice(first, first + count)
-                self._frame[:, block:][:, place] = rows[given].T
-                self._targets[index % len(self._targets), :, place] = targets[given].T
-                # The rest of the block is still zero, which cannot matter to a causal filter.
-                self._spectra[:, index % self._spectra.shape[1]] = rfft(self._frame)
-                echo = self._echo(self._window(index))
-                outputs[given] = self._referee.trusted * echo[:, place].T
-                self._count += count
-                done += count
-                if place.stop == block:
-                    self._learn(index, echo)
-                    self._frame[:, :block], self._frame[:, block:] = self._frame[:, block:], 0.0
+            return labelled_like(self._filter(rows, targets).reshape(np.shape(ys)), ys)
         except BaseException:  # an interrupt
-            self._restore(at_risk, before)
+            load_memory(at_risk, before)
             raise
-        return labelled_like(outputs.reshape(np.shape(ys)), ys)
+
+    def _filter(self, rows: Array, targets: Array) -> Array:
+        outputs, done, block = np.empty_like(targets), 0, self._block
+        while done < len(rows):
+            index, first = divmod(self.n_samples, block)
+            count = min(block - first, len(rows) - done)
+            given, place = slice(done, done + count), slice(first, first + count)
+            self._frame[:, block:][:, place] = rows[given].T
+            self._targets[index % len(self._targets), :, place] = targets[given].T
+            # Zeros stand for the rest of the block, which cannot matter to a causal filter.
+            spectrum = rfft(self._frame[:, : block + place.stop], 2 * block)
+            self._spectra[:, index % self._spectra.shape[1]] = spectrum
+            echo = self._echo(self._window(index))
+            outputs[given] = self._detector.trusted * echo[:, place].T
+            self._count += count
+            done += count
+            if place.stop == block:
+                self._learn(index, echo)
+                self._frame[:, :block] = self._frame[:, block:]
+        return outputs
 
     def _window(self, index: int) -> Array:
         """Return the spectra of the frames that echo in a block, newest first."""
@@ -179,8 +199,8 @@ class EchoCanceller:
         known = ~np.isnan(self._targets[slot])
         targets = np.where(known, self._targets[slot], 0.0)
         errors = known * (targets - echo)
-        failed = self._referee.failed(targets, errors)
-        if (doubted := failed | self._referee.outdated(known * echo, errors)).any():
+        failed = self._detector.failed(targets, errors)
+        if (doubted := failed | self._detector.outdated(known * echo, errors)).any():
             self._variance[doubted] = self._prior
             self._targets[:slot, doubted] = self._targets[slot + 1 :, doubted] = np.nan
             self._response[failed] = self._movement[failed] = 0.0
@@ -229,25 +249,60 @@ class EchoCanceller:
                 self._variance *= 1 - _NEW_INFORMATION * share_known * explained
                 variance = self._variance * x_share
 
+    def _learnt(self) -> Memory:
+        """Return views of all state but the recent signals."""
+        return self._detector.memory() | {
+            "response": self._response,
+            "movement": self._movement,
+            "variance": self._variance,
+            "input_energy": self._input_energy[:, 0, 0],
+            "target_energy": self._target_energy,
+        }
+
+    def _recent(self) -> dict[str, tuple[Array, Any]]:
+        """Return each buffer of recent signals, with the index of the part in use, oldest first."""
+        index, place = divmod(self.n_samples, self._block)
+        blocks, frames = (
+            np.arange(index + 1 - size, index) % size
+            for size in (len(self._targets), self._spectra.shape[1])
+        )
+        return {
+            "last_inputs": (self._frame, np.s_[:, : self._block + place]),
+            "last_targets": (self._targets, np.s_[index % len(self._targets), :, :place]),
+            "input_spectra": (self._spectra, np.s_[:, frames]),
+            "target_blocks": (self._targets, blocks),
+            "noise_spectra": (self._noises, blocks),
+        }
+
     def _memory(self) -> Memory:
-        names = "count frame targets spectra noises response movement variance"
-        own = [*names.split(), "input_energy", "target_energy"]
-        return {name: getattr(self, f"_{name}") for name in own} | self._referee.memory()
+        return self._learnt() | {name: buffer[at] for name, (buffer, at) in self._recent().items()}
 
-    def _restore(self, views: Memory, saved: Memory) -> None:
-        load_memory(views, saved)
-        self._drives[:] = _leaked(_power(self._spectra))
-
+    @exclusive
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"n_taps": self.n_taps, "n_inputs": self.n_inputs, "n_outputs": self.n_outputs}
-        return {"sizes": sizes, "memory": copy_memory(self._memory())}
+        return {"sizes": sizes, "n_samples": self.n_samples, "memory": copy_memory(self._memory())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         EchoCanceller.__init__(self, **state["sizes"])
-        self._restore(self._memory(), state["memory"])
+        self._count[...] = as_count(state["n_samples"], "n_samples", at_least=0)
+        load_memory(memory := self._memory(), state["memory"])
+        for name, (buffer, at) in self._recent().items():
+            buffer[at] = memory[name]
+        self._drives[:] = _leaked(_power(self._spectra))
 
     def __repr__(self) -> str:
         return f"<EchoCanceller of {self.n_taps} taps, after {self.n_samples} samples>"
+
+
+def _put(slot: Array, value: Any) -> bool:
+    """Copy a sample into `slot` and return True, if it plainly fits; else leave it to `as_row`."""
+    if len(slot) == 1 and type(value) in _NUMBERS:
+        slot[0] = value
+    elif type(value) is np.ndarray and value.shape == slot.shape and value.dtype.type in _NUMBERS:
+        slot[...] = value
+    else:
+        return False
+    return True
 
 
 def _leaked(power: Array) -> Array:

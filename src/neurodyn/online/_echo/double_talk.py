@@ -1,4 +1,4 @@
-"""Judging a long filter by its errors: whether to use it, to drop it, or to doubt it."""
+"""Telling from a long filter's errors whether it helps, and a second voice from a changed room."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from neurodyn._state import Memory
 # Errors over targets, in power. No filter gives 1, and the filter of another room gives 2.
 _SETTLED, _HARMFUL, _HOPELESS = 0.1, 2**0.5, 4.0
 _POWER_MEMORY = 0.5
-_LUCK = 10.0  # over a block's length, the most that a useless filter gains by three-sigma chance
+_CHANCE_GAIN = 10.0  # over a block's length, the most that a useless filter gains at three sigma
 # A second voice is unrelated to the predicted echo, but a changed room leaves some of that in the
 # errors, block after block. So the mean of their correlation is set against its mean square.
 _EVIDENCE_MEMORY, _CONSISTENT = 0.8, 0.6
 _OVERSHOOT, _UNDERSHOOT = 0.05, 0.5  # a filter that is still learning falls short anyway
 
 
-class Referee:
+class DoubleTalkDetector:
     """Keeps the verdicts on each output, from blocks with an output in each row."""
 
     def __init__(self, n_outputs: int) -> None:
@@ -33,7 +33,7 @@ class Referee:
         self._powers += [(targets**2).sum(axis=1), (errors**2).sum(axis=1)]
         target_power, error_power = self._powers
         failed = error_power > np.where(self.trusted, _HARMFUL, _HOPELESS) * target_power
-        helps = error_power < (1 - _LUCK / targets.shape[1]) * target_power
+        helps = error_power < (1 - _CHANCE_GAIN / targets.shape[1]) * target_power
         self.trusted[:] = ~failed & (self.trusted | helps)
         self._settled[:] = ~failed & (self._settled | (error_power < _SETTLED * target_power))
         error_power[failed] = target_power[failed]
@@ -55,5 +55,11 @@ class Referee:
 
     def memory(self) -> Memory:
         """Return views of the state."""
-        own = {"settled": self._settled, "powers": self._powers, "evidence": self._evidence}
-        return own | {"trusted": self.trusted}
+        names = "correlation", "squared_correlation", "cross_power", "echo_power"
+        return {
+            "trusted": self.trusted,
+            "settled": self._settled,
+            "target_power": self._powers[0],
+            "error_power": self._powers[1],
+            **dict(zip(names, self._evidence, strict=True)),
+        }

@@ -5,27 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodyn._checks import Array
+from neurodyn._checks import Array, as_real
 from neurodyn._native.jit import kernel
-from neurodyn._native.lanes import panel_at
-from neurodyn._native.tiles import clip_tile
+from neurodyn._signals.shapes import as_signal
 from neurodyn._state import Memory
 from neurodyn.online._contracts import Model
-from neurodyn.online._engine import (
-    BAD_INPUT,
-    LARGEST,
-    LEARNED,
-    STRAINED,
-    Engine,
-    learn,
-    peek,
-    peek_at_tile,
-)
+from neurodyn.online._engine import BAD_INPUT, DONE, LARGEST, OUT_OF_RANGE, Engine, learn, predict
 from neurodyn.online._scaling import Scaling
 
 WINDOW = 1024
 # The scaling is outgrown once a third of the last fifty or so samples fall outside it.
-STRAIN_LIMIT, _STRAIN_DECAY = 16, 0.98
+OUT_OF_RANGE_LIMIT, _RATE_DECAY = 16, 0.98
 _CLIP = 30.0
 
 
@@ -44,10 +34,10 @@ class Scaled(NamedTuple):
     clip: float
     recent: Array  # a ring of samples, inputs then targets; empty if the scaling is fixed
     n_recorded: Array
-    strain: Array
+    out_of_range_rate: Array  # in samples, of the last fifty or so
 
     def learn(self, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
-        """Learn a sample, and return STRAINED if the scaling should now be chosen again."""
+        """Learn a sample, and return OUT_OF_RANGE if the scaling should now be chosen again."""
         for i in range(len(x)):
             if not abs(x[i]) < LARGEST:
                 return BAD_INPUT
@@ -63,7 +53,7 @@ class Scaled(NamedTuple):
         status = learn(self.inner, self.x, self.targets, outputs, adapt)
         _restore_units(self, outputs)
         # Samples with nothing to teach must not push out those that a restart would learn from.
-        if status != LEARNED or not (adapt and any_known) or len(self.recent) == 0:
+        if status != DONE or not (adapt and any_known) or len(self.recent) == 0:
             return status
         slot = self.n_recorded[0] % WINDOW
         for i in range(len(x)):
@@ -71,36 +61,33 @@ class Scaled(NamedTuple):
         for i in range(len(targets)):
             self.recent[slot, len(x) + i] = targets[i]
         self.n_recorded[0] += 1
-        # Left to decay for ever, the strain would reach subnormal numbers, which are slow.
-        self.strain[0] = max(_STRAIN_DECAY * self.strain[0], 1e-9) + outside
-        return STRAINED if self.strain[0] > STRAIN_LIMIT else LEARNED
+        # Left to decay for ever, the rate would reach subnormal numbers, which are slow.
+        rate = max(_RATE_DECAY * self.out_of_range_rate[0], 1e-9) + outside
+        self.out_of_range_rate[0] = rate
+        return OUT_OF_RANGE if rate > OUT_OF_RANGE_LIMIT else DONE
 
-    def peek(self, x: Array, outputs: Array) -> None:
+    def predict(self, x: Array, outputs: Array) -> None:
         """Put the forecast in `outputs`, and change nothing."""
         _scale(self.x, x, self.x_offset, self.x_scale, self.input_limit, self.clip)
-        peek(self.inner, self.x, outputs)
+        predict(self.inner, self.x, outputs)
         _restore_units(self, outputs)
-
-    def peek_at_tile(self, xs: Array, outputs: Array) -> None:
-        """Do `peek` for a tile of inputs."""
-        for i in range(len(xs)):
-            gain = 1 / self.x_scale[i] if self.x_scale[i] > 0 else 0.0
-            xs[panel_at(i, 0)] = (xs[panel_at(i, 0)] - self.x_offset[i]) * gain
-        if self.clip < math.inf:
-            clip_tile(xs, self.clip)
-        peek_at_tile(self.inner, xs, outputs)
-        for i in range(len(self.targets)):
-            outputs[panel_at(i, 0)] = self.y_offset[i] + self.y_scale[i] * outputs[panel_at(i, 0)]
 
     def memory(self) -> Memory:
         """Return views of the engine's state and of the recent samples."""
-        own = {"recent": self.recent, "n_recorded": self.n_recorded, "strain": self.strain}
-        return self.inner.memory() | own
+        names = "recent", "n_recorded", "out_of_range_rate"
+        return self.inner.memory() | {name: getattr(self, name) for name in names}
 
     def recent_samples(self) -> Array:
         """Return the recorded samples, oldest first."""
         count = self.n_recorded[0]
         return self.recent[np.arange(max(count - WINDOW, 0), count) % WINDOW]
+
+    def resume(self, samples: Array, out_of_range_rate: float) -> None:
+        """Go on from saved `recent_samples`."""
+        samples = as_signal(samples, "recent_samples", self.recent.shape[1], allow_nan=True)
+        samples = samples[-WINDOW:]
+        self.recent[: len(samples)], self.n_recorded[0] = samples, len(samples)
+        self.out_of_range_rate[0] = as_real(out_of_range_rate, "out_of_range_rate")
 
 
 @kernel
@@ -139,7 +126,7 @@ def with_scaling(engine: Engine, model: Model, scaling: Scaling, automatic: bool
         clip=max(_CLIP, model.input_limit()) if automatic else math.inf,
         recent=np.zeros((WINDOW * automatic, model.n_inputs + model.n_outputs)),
         n_recorded=np.zeros(1, np.int64),
-        strain=np.zeros(1),
+        out_of_range_rate=np.zeros(1),
     )
 
 

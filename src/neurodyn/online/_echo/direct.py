@@ -17,8 +17,8 @@ from neurodyn._native.vectors import dot
 from neurodyn.online._samples import LARGEST_SAMPLE
 
 
-class Stepper(NamedTuple):
-    """Shares a filter's count, frame and ring of targets, and has room for one sample."""
+class DirectFilter(NamedTuple):
+    """Shares a canceller's count, frame and ring of targets, and has room for one sample."""
 
     n_samples: Array
     frame: Array
@@ -31,20 +31,20 @@ class Stepper(NamedTuple):
     outputs: Array
 
 
-def new_stepper(count: Array, frame: Array, targets: Array) -> Stepper:
-    """Return a stepper that is prepared for no block."""
+def new_direct_filter(count: Array, frame: Array, targets: Array) -> DirectFilter:
+    """Return a direct filter that is prepared for no block."""
     n_inputs, (_, n_outputs, block) = len(frame), targets.shape
     shapes = (n_outputs, block), (n_outputs, n_inputs, block), (n_inputs,), *[(n_outputs,)] * 2
-    return Stepper(count.reshape(1), frame, targets, np.array([-1]), *map(np.zeros, shapes))
+    return DirectFilter(count.reshape(1), frame, targets, np.array([-1]), *map(np.zeros, shapes))
 
 
-def entry_point(stepper: Stepper) -> Callable[[bool], bool]:
-    """Return a function that fills the outputs for the stepper's sample, and can commit it.
+def entry_point(direct: DirectFilter) -> Callable[[bool], bool]:
+    """Return a function that fills the outputs for the filter's sample, and can commit it.
 
     It returns False and commits nothing if the sample is bad, the block is not the prepared one, or
     committing would end the block.
     """
-    held = handle(stepper)
+    held = handle(direct)
     return functools.partial(compiled(_step, type_of(held), types.boolean), held)
 
 
@@ -54,10 +54,10 @@ def _step(held: Any, commit: bool) -> bool:
 
 @kernel
 def _take(held: Any, commit: bool) -> bool:
-    stepper = contents(held)
-    x, y, block = stepper.x, stepper.y, stepper.taps.shape[2]
-    index, place = divmod(stepper.n_samples[0], block)
-    usable = index == stepper.prepared[0] and not (commit and place == block - 1)
+    direct = contents(held)
+    x, y, block = direct.x, direct.y, direct.taps.shape[2]
+    index, place = divmod(direct.n_samples[0], block)
+    usable = index == direct.prepared[0] and not (commit and place == block - 1)
     for channel in range(len(x)):
         usable &= abs(x[channel]) <= LARGEST_SAMPLE
     for output in range(len(y)):
@@ -65,15 +65,15 @@ def _take(held: Any, commit: bool) -> bool:
     if not usable:
         return False
     for output in range(len(y)):
-        echo = stepper.earlier_echo[output, place]
+        echo = direct.earlier_echo[output, place]
         for channel in range(len(x)):
-            taps, inputs = stepper.taps[output, channel], stepper.frame[channel]
+            taps, inputs = direct.taps[output, channel], direct.frame[channel]
             echo += dot(taps[block - 1 - place :], inputs[block:], place) + taps[-1] * x[channel]
-        stepper.outputs[output] = echo
+        direct.outputs[output] = echo
     if commit:
         for channel in range(len(x)):
-            stepper.frame[channel, block + place] = x[channel]
+            direct.frame[channel, block + place] = x[channel]
         for output in range(len(y)):
-            stepper.targets[index % len(stepper.targets), output, place] = y[output]
-        stepper.n_samples[0] += 1
+            direct.targets[index % len(direct.targets), output, place] = y[output]
+        direct.n_samples[0] += 1
     return True
