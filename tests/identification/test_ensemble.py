@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -49,6 +51,14 @@ def test_members_of_unequal_sizes_predict_as_each_would_alone(horizon):
             following = simulate(*system.lowered, u[k : k + 1], state).final_state
             state = following + gain @ np.nan_to_num(y[k] - ahead[0])
         assert own == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_saved_observer_keeps_the_disturbance_poles_of_its_gain(tmp_path):
+    gain, poles = np.array([[0.0], [0.8]]), np.array([0.8])
+    member = dataclasses.replace(lag(0.5), observer_gain=gain, disturbance_poles=poles)
+    nd.save(dataclasses.replace(model_of_lags([0.5]), members=(member,)), tmp_path / "plant.npz")
+    y = alone(0.5) + 0.8 ** np.arange(len(U))
+    assert nd.load(tmp_path / "plant.npz").predict(U, y)[1:] == pytest.approx(y[1:])
 
 
 def test_without_a_sound_majority_the_run_raises():

@@ -99,28 +99,28 @@ def linearize(
     """
     inputs, outputs, used = preprocessing.inputs, preprocessing.outputs, preprocessing.used
     drive, wanted = preprocessing.held(u), None if y is None else outputs.standardise(y)
-    first = n_past = len(u) * int(preprocessing.delays.max())
-    n_states = n_past + sum(each.system.n_states for each in members)
-    check_fits(8 * n_states**2, "This linearisation", "Ask for continuous time.")
-    # The derivative of [x⁺; y] with respect to [u; x]. Past inputs move on by one sample.
-    whole = np.zeros((n_states + len(outputs.names), len(u) + n_states))
-    np.fill_diagonal(whole[:n_past], 1.0)
-    delayed, mean = len(u) * preprocessing.delays[used] + used, np.zeros(len(outputs.names))
+    m, share = len(u), outputs.scale[:, None] / len(members)
+    first = n_past = m * int(preprocessing.delays.max())
+    size = n_past + sum(each.system.n_states for each in members)
+    check_fits(8 * size**2, "This linearisation", "Ask for continuous time.")
+    # The derivatives of x⁺ and y with respect to [u; x]. Past inputs move on by one sample.
+    BA, DC = np.zeros((size, m + size)), np.zeros((len(share), m + size))
+    np.fill_diagonal(BA[:n_past], 1.0)
+    delayed, mean = m * preprocessing.delays[used] + used, np.zeros(len(share))
     for member in members:
         system, n = member.system, member.system.n_states
         state = equilibrium(system, drive, member.rest_state, y=wanted)
         if state is None and not all(each.system.is_linear for each in members):
             raise ValueError(f"The model has no equilibrium for u = {u}.")
         values, slopes = system.tangent(member.rest_state if state is None else state, drive)
-        own = first + np.arange(n)
-        rows, columns = np.r_[own, n_states : len(whole)], np.r_[len(u) + own, delayed]
-        row_units = np.r_[np.ones(n), outputs.scale / len(members)]
-        column_units = np.r_[np.ones(n), inputs.scale[used]]
-        whole[np.ix_(rows, columns)] += row_units[:, None] * slopes / column_units
+        by_state, by_input = slopes[:, :n], slopes[:, n:] / inputs.scale[used]
+        rows, columns = slice(first, first + n), slice(m + first, m + first + n)
+        BA[rows, columns], BA[rows, delayed] = by_state[:n], by_input[:n]
+        DC[:, columns] = share * by_state[n:]
+        DC[:, delayed] += share * by_input[n:]
         first, mean = first + n, mean + values[n:] / len(members)
-    (B, A), (D, C) = (np.hsplit(each, [len(u)]) for each in np.vsplit(whole, [n_states]))
-    point, names = (u, outputs.restore(mean)), (inputs.names, outputs.names)
-    return Linearization(A, B, C, D, *point, sample_time, np.zeros(len(u)), *names)
+    matrices, names = (BA[:, m:], BA[:, :m], DC[:, m:], DC[:, :m]), (inputs.names, outputs.names)
+    return Linearization(*matrices, u, outputs.restore(mean), sample_time, np.zeros(m), *names)
 
 
 def import_control() -> Any:

@@ -88,7 +88,7 @@ class LinearSearch:
             promising = any(each.error * each.optimism < to_beat for each in probes)
             if not (rising or promising) or leader.error < policy.exact or trainer.is_late:
                 return
-            self._fit({*orders, min(clearest, orders[-1] + 8)} - set(self.best))
+            self._fit({*orders, min(clearest, orders[-1] + policy.order_reach)} - set(self.best))
 
     def _fit(self, orders: Iterable[int]) -> None:
         """Give each start its B and D by least squares, then refine the best of each order."""
@@ -141,13 +141,14 @@ class LinearSearch:
             return
         stable, attempts = (self.split, self.folds, self.best), trainer.attempts
         trainer.attempts, self.best = [], {}
-        length = min(max(10 * order, int(math.log(policy.unstable_growth, radius))), longest - 1)
+        length = int(math.log(policy.unstable_growth, radius))
+        length = min(max(length, policy.unstable_samples_per_state * order), longest - 1)
         # Blocks in mid-segment would be judged too kindly where the plant is restarted so often.
         self.split = dataclasses.replace(self.split, length=length, n_folds=1, is_unstable=True)
         self.folds = self.split.folds(min(policy.first_samples, policy.unstable_segments * length))
         self._fit([order] if self._order else [order, order + 1])
-        rivals = ranked(list(self.best.values()))[:1]
-        if not any(_spectral_radius(e) > threshold and e.error < leader.error / 2 for e in rivals):
+        rivals, to_beat = ranked(list(self.best.values()))[:1], policy.unstable_ratio * leader.error
+        if not any(_spectral_radius(e) > threshold and e.error < to_beat for e in rivals):
             (self.split, self.folds, self.best), trainer.attempts = stable, attempts
 
 

@@ -54,6 +54,7 @@ class Policy:
         (40, 56),
     )
     probe_orders: tuple[int, ...] = (8, 20, 48)
+    order_reach: int = 8  # beyond a group, towards the order that the singular values suggest
     order_ratio: float = 0.97  # that justifies a higher order
     samples_per_parameter: int = 8
     probe_iterations: int = 2
@@ -67,10 +68,14 @@ class Policy:
     good_enough: float = 0.1  # the error of a stable model that ends the suspicion
     impossible_growth: float = 1e6  # over a record that was taken without feedback
     unstable_growth: float = 100.0  # the most over one of the shortened segments
+    unstable_samples_per_state: int = 10  # the least in one of them
     unstable_segments: int = 64
+    unstable_ratio: float = 0.5  # by which an unstable model must beat the stable one
 
     # New candidates
     first_units: int = 8
+    fewest_new_units: int = 4
+    old_units_per_new: int = 3
     most_units: int = 40
     gentle: float = 0.3  # the sharpness of nearly polynomial units
     first_decay: float = 1.0
@@ -84,6 +89,7 @@ class Policy:
     # Choosing among them
     iterations: int = 30
     more_data_iterations: int = 12
+    more_data_rivals: int = 2
     idle_rounds: int = 2
     progress_ratio: float = 0.98
     size_ratio: float = 0.995  # that justifies more parameters

@@ -90,10 +90,11 @@ class Proposer:
         structure, general = leader.structure, leader.structure.grows_into
         if general is None or general not in self._allowed:
             return []
-        room = 0 if self._choices.hidden else self._policy.most_units - leader.n_units
-        sizes = []
+        policy, sizes = self._policy, []
+        room = 0 if self._choices.hidden else policy.most_units - leader.n_units
         if room or structure is not general:
-            sizes.append((min(max(4, leader.n_units // 3), room), 0))
+            units = max(policy.fewest_new_units, leader.n_units // policy.old_units_per_new)
+            sizes.append((min(units, room), 0))
         if self._choices.order is None and leader.n_states + states <= MOST_DENSE_STATES:
             sizes.append((0, states))
         pairs = [(fit, fold.training) for fit, fold in zip(leader.fits, folds, strict=True)]

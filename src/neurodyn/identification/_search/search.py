@@ -182,8 +182,9 @@ class Search:
             return False
         folds = self.split.folds(policy.sample_growth * leader.n_samples)
         best_of_each = list({each.lineage: each for each in reversed(self._ranked)}.values())
-        rivals = [each for each in ranked(best_of_each) if each.lineage != leader.lineage][:2]
-        rivals = [each for each in rivals if each.error < policy.close_ratio * leader.error]
+        rivals = [each for each in ranked(best_of_each) if each.lineage != leader.lineage]
+        limit = policy.close_ratio * leader.error
+        rivals = [each for each in rivals[: policy.more_data_rivals] if each.error < limit]
         chosen, iterations = [leader, *rivals, self.baseline], policy.more_data_iterations
         trained = ranked(self.trainer.train(chosen, folds, iterations, most_work=self._run_work))
         if len(trained) < len(chosen):

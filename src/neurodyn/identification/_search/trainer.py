@@ -156,14 +156,15 @@ class Trainer:
 
         Each gets up to `iterations`, and fewer if these would cost more than `most_work`.
         """
-        jobs, shared = [], (grow_horizon, self.deadline, self.policy)
+        jobs = []
         for each in candidates:
             cost = len(folds) * iteration_work(each.fits[0], folds[0].training)
             allowed = min(iterations, max(2, int(min(most_work / cost, iterations))))
             patience = self.policy.linear_patience if each.is_linear else self.policy.patience
+            limits = allowed, patience, grow_horizon, self.deadline
             for fit, fold in zip(each.fits, folds, strict=True):
-                priors = each.decay * each.structure.penalised(fit), each.training_error**2
-                jobs.append(_Job(fit, fold, *priors, allowed, patience, *shared))
+                decay = each.decay * each.structure.penalised(fit)
+                jobs.append(_Job(fit, fold, decay, each.training_error**2, *limits, self.policy))
         self.finished, pending, waiting = [], [], iter(candidates)
         for outcome in self._workers.map(_run_job, jobs):
             pending.append(outcome)

@@ -218,7 +218,8 @@ class StateSpaceStructure(Structure):
     The other networks are subclasses that start differently.
     """
 
-    name, title, variants = "state-space", "state-space network", (2,)
+    name, title = "state-space", "state-space network"
+    variants: tuple[int, ...] = (2,)
 
     def start(self, recipe: Recipe, rng: np.random.Generator) -> Fit:
         """Add units that nothing reads yet, so that the start is as good as the linear model."""
