@@ -16,6 +16,8 @@ from neurodyn._checks import Array
 from neurodyn.io._paths import suffix_of
 from neurodyn.io._tables.names import distinct
 
+Variables = list[tuple[str, Any]]
+
 ARRAY_SUFFIXES = (".npz", ".npy", ".mat", ".mtx")
 
 _EXTRA = "install it with: pip install 'neurodyn[{}]'"
@@ -34,7 +36,7 @@ def read_arrays(path: str) -> dict[str, Any]:
     """
     readers = {".mat": _read_matlab, ".mtx": _read_market, ".parquet": _read_parquet}
     variables = _attempt(readers.get(suffix_of(path), _read_numpy), path)
-    pairs = [pair for name, value in variables.items() for pair in _fields(name, value)]
+    pairs = [pair for name, value in variables for pair in _fields(name, value)]
     return dict(zip(distinct([name for name, _ in pairs]), (a for _, a in pairs), strict=True))
 
 
@@ -56,7 +58,7 @@ def _attempt(read: Callable[[str], Any], path: str) -> Any:
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the arrays in a variable, looking into records, structures and data frames."""
+    """Yield the arrays in a variable, looking into structures and data frames."""
     if hasattr(value, "columns"):
         is_counted = type(value.index).__name__ == "RangeIndex" and value.index.name is None
         frame = value if is_counted else value.reset_index(allow_duplicates=True)
@@ -67,11 +69,11 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
     elif type(value) is not np.ndarray:  # MATLAB's objects come as subclasses
         yield name, value if hasattr(value, "toarray") else None
-    elif value.dtype.names and not value.dtype.hasobject:
-        yield from ((field, value[field]) for field in value.dtype.names)
-    elif value.dtype.names and value.size == 1:
+    elif value.dtype.names and value.dtype.hasobject and value.size == 1:
         for field in value.dtype.names:
             yield from _fields(f"{name}.{field}", value[field].flat[0])
+    elif value.dtype in ("m8[Y]", "m8[M]"):  # which NumPy will not divide by seconds
+        yield name, value.astype("m8[s]")
     else:
         yield name, value if value.dtype.kind in "biufcMmUT" else None
 
@@ -81,31 +83,35 @@ def _frame_column(column: Any) -> Any:
         return column.to_numpy(float, na_value=np.nan)
     if getattr(column.dtype, "tz", None):
         return column.array
-    return np.asarray(column if column.dtype.kind in "cMm" else column.astype(str).fillna(""))
+    is_text = column.dtype.kind not in "cMm"
+    return np.asarray(column.astype(str).where(column.notna(), "") if is_text else column)
 
 
-def _read_numpy(path: str) -> dict[str, Any]:
+def _read_numpy(path: str) -> Variables:
     loaded = np.load(path, mmap_mode="r", allow_pickle=False)
     if isinstance(loaded, np.ndarray):
-        return {Path(path).stem: np.asarray(loaded)}
-    with loaded:
-        if not ({"format", "shape", "data"} <= set(loaded) and loaded["format"].ndim == 0):
-            return dict(loaded)
-    from scipy.sparse import load_npz
+        arrays = {Path(path).stem: np.asarray(loaded)}
+    else:
+        with loaded:
+            arrays = dict(loaded)
+    if {"format", "shape", "data"} <= set(arrays) and arrays["format"].ndim == 0:
+        from scipy.sparse import load_npz
 
-    return {Path(path).stem: load_npz(path)}
+        return [(Path(path).stem, load_npz(path))]
+    records = [(field, a[field]) for a in arrays.values() for field in a.dtype.names or []]
+    return [(name, a) for name, a in arrays.items() if not a.dtype.names] + records
 
 
-def _read_parquet(path: str) -> dict[str, Any]:
+def _read_parquet(path: str) -> Variables:
     import pandas as pd
 
     try:
-        return {"": pd.read_parquet(Path(path).absolute())}
+        return [("", pd.read_parquet(Path(path).absolute()))]
     except ImportError as error:
         raise ModuleNotFoundError(f"{path} needs PyArrow; {_EXTRA.format('parquet')}") from error
 
 
-def _read_matlab(path: str) -> dict[str, Any]:
+def _read_matlab(path: str) -> Variables:
     """Read with SciPy, or with mat-io if there is more than SciPy understands."""
     from scipy.io import loadmat, matlab
 
@@ -127,10 +133,10 @@ def _read_matlab(path: str) -> dict[str, Any]:
         else:
             message = f"The tables, times and strings in {path} need mat-io; "
             warnings.warn(message + _EXTRA.format("matlab"), stacklevel=2)
-    return {name: value for name, value in variables.items() if name[:2] != "__"}
+    return [(name, value) for name, value in variables.items() if name[:2] != "__"]
 
 
-def _read_market(path: str) -> dict[str, Any]:
+def _read_market(path: str) -> Variables:
     """Check each entry first: SciPy reads ``2,75`` as 2, and can crash at the end of a file."""
     from scipy.io import mmread
 
@@ -149,7 +155,7 @@ def _read_market(path: str) -> dict[str, Any]:
             f"row {line + 1}, {entry!r}, is not an entry of a {field.decode()} matrix."
         )
     tidy = b"%%%%MatrixMarket %b\n%b%b" % (banner, sizes, body)
-    return {Path(path).stem: mmread(io.BytesIO(tidy), spmatrix=False)}
+    return [(Path(path).stem, mmread(io.BytesIO(tidy), spmatrix=False))]
 
 
 def _read_wave(path: str) -> tuple[int, Array]:

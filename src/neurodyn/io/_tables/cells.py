@@ -26,7 +26,9 @@ SECONDS = {
 }
 
 _TRUTH = {"true": 1.0, "false": 0.0}
+_WORDED = {*_TRUTH, "inf", "infinity"}
 _PLAIN_SPELLING = str.maketrans({"−": "-", **dict.fromkeys(" \u00a0\u202f’", "'")})
+_PLAIN = re.compile(r"-?\d+([.,]\d+)?(e[-+]?\d+)?")
 _NUMBER_WITH = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}(?:[{other}']\d{{3}})+)(?:[{mark}]\d+)?(?:[eEdD][+-]?\d+)?"
@@ -82,9 +84,11 @@ def split_unit(cell: str) -> tuple[str, str]:
 
 def is_value(cell: str) -> bool:
     """Return whether `cell` holds a number or a date."""
-    if cell.casefold() in MISSING:
+    if _PLAIN.fullmatch(cell):
+        return True
+    if cell.casefold() in MISSING or (cell.isidentifier() and cell.casefold() not in _WORDED):
         return False
-    return not isinstance(parse_number(cell, "."), str) or is_date(cell)
+    return is_date(cell) or not isinstance(parse_number(cell, "."), str)
 
 
 def is_date(cell: object) -> bool:

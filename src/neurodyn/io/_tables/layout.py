@@ -201,12 +201,12 @@ def _plain_layout(rows: Sequence[Row], source: str, *, strict: bool) -> TableLay
     sample = [cells for cells in sample if len(cells) == length]
     width = max(map(_filled, sample))
     # A name such as 5V is a value only above a column of cells with units.
-    tests = {
-        k: test
-        for k, cells in enumerate(zip(*sample, strict=True))
-        for test in (is_reading, is_value)
-        if 2 * sum(map(test, cells)) > len(cells)
-    }
+    tests = {}
+    for k, cells in enumerate(zip(*sample, strict=True)):
+        for test in (is_value, is_reading):
+            if 2 * sum(map(test, cells)) > len(cells):
+                tests[k] = test
+                break
 
     def is_data(cells: list[str]) -> bool:
         if len(cells) < width or not any(map(is_reading, cells)):

@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,10 +37,13 @@ def read_table(path: FilePath) -> Table:
     ValueError
         If the file is damaged or ambiguous. The message names the row and the cause.
     """
-    (block,) = _read_blocks(path, whole=True)
-    if suffix_of(split_part(path)[0]) in {".npy", ".wav"}:  # these are mapped, and may yet change
-        block = block._replace(columns=[np.require(each, None, "O") for each in block.columns])
-    return Table(_source_name(path), block)
+    blocks = list(_read_blocks(path, whole=True))
+    # These two are mapped and not read, so they are copied before the file can change.
+    if len(blocks) > 1 or suffix_of(split_part(path)[0]) in {".npy", ".wav"}:
+        columns = zip(*(block.columns for block in blocks), strict=True)
+        lines = _joined([block.lines for block in blocks]) if len(blocks) > 1 else blocks[0].lines
+        blocks = [blocks[0]._replace(columns=list(map(_joined, columns)), lines=lines)]
+    return Table(_source_name(path), blocks[0])
 
 
 def read_chunks(path: FilePath) -> Iterator[Table]:
@@ -62,7 +65,7 @@ def _read_blocks(path: FilePath, *, whole: bool) -> Iterator[Block]:
     file, part = split_part(path)
     suffix = suffix_of(file)
     if suffix in SHEET_SUFFIXES:
-        yield read_sheet(file, part)
+        yield from read_sheet(file, part)
     elif suffix in {*ARRAY_SUFFIXES, ".parquet"}:
         yield from _in_pieces(_array_columns(read_arrays(file), file, part), file, whole)
     elif part is not None:
@@ -77,6 +80,13 @@ def _read_blocks(path: FilePath, *, whole: bool) -> Iterator[Block]:
     else:
         with open(file, "rb") as stream:
             yield from read_text(stream, file, whole=whole)
+
+
+def _joined(parts: Sequence[Any]) -> Array:
+    parts = [np.arange(p.start, p.stop) if isinstance(p, range) else p for p in parts]
+    if len({part.dtype.kind == "M" for part in parts}) > 1:  # a block has a faulty date
+        parts = [(p.astype(str) if p.dtype.kind == "M" else p).astype(object) for p in parts]
+    return np.concatenate(parts)
 
 
 def _array_columns(arrays: Mapping[str, Any], file: str, part: str | None) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from neurodyn.io._tables.text import read_text
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read_sheet(path: str, wanted: str | None) -> Block:
+def read_sheet(path: str, wanted: str | None) -> list[Block]:
     """Return the sheet called `wanted`, or else the first visible one that holds a table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -35,11 +35,10 @@ def read_sheet(path: str, wanted: str | None) -> Block:
         cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
         rows = [list(map(_text, row)) for row in cells]
         if any(is_reading(cell) for row in rows[:ROWS_JUDGED] for cell in row):
-            (block,) = read_text(_as_csv(rows), path, whole=True, delimiter="\t")
             if len(filled) > 1:
                 message = f"{path} has several sheets. Reading {name}; choose one as {path}:SHEET."
                 warnings.warn(message, stacklevel=2)
-            return block
+            return list(read_text(_as_csv(rows), path, whole=True, delimiter="\t"))
     raise ValueError(f"{path} has no rows of numbers on a visible sheet.")
 
 

@@ -97,12 +97,13 @@ class Table:
             timing = self._time_columns(time)[0]
             others = [k for k in range(len(self.names)) if k not in timing]
             excuses = {self.names[k]: self._why_no_signal(k, bool(timing)) for k in others}
-            if not (names := [name for name, excuse in excuses.items() if not excuse]):
-                message = f"has no column of numbers other than the time{_explained(excuses, ': ')}"
-                raise ValueError(f"{self.source} {message}.")
-            if len(names) < len(excuses):
-                message = f"{self.source}: not taken for signals{_explained(excuses, ', as ')}."
-                warnings.warn(message, stacklevel=2)
+            names = [name for name, excuse in excuses.items() if not excuse]
+            reasons = listed([f"{name} ({excuse})" for name, excuse in excuses.items() if excuse])
+            if not names:
+                message = f"{self.source} has no column of numbers other than the time"
+                raise ValueError(f"{message}; it has {reasons}." if reasons else f"{message}.")
+            if reasons:
+                warnings.warn(f"{self.source}: left out {reasons}.", stacklevel=2)
             self._decided.signals[time] = names
         return list(self._decided.signals[time])
 
@@ -190,15 +191,15 @@ class Table:
     def _why_no_signal(self, position: int, is_timed: bool) -> str | None:
         column, name = self._columns[position], self.names[position]
         if column.dtype.kind in "Mm" or is_date(column[0]) or (is_timed and is_time_name(name)):
-            return "only tells the time or the row"
+            return "times or row numbers"
         if column.dtype.kind == "O":
             cells = [cell for cell in column[:ROWS_JUDGED] if cell == cell]
             texts = [c for c in cells if isinstance(c, str) and not _NEARLY_A_NUMBER.fullmatch(c)]
             # A column with a few bad cells is still a signal, whose faults must be reported.
-            return "holds text" if 3 * len(texts) > 2 * len(cells) else None
+            return "text" if 3 * len(texts) > 2 * len(cells) else None
         if len(column) < 3 or not (np.isnan(column[-1]) and np.isnan(column[1:]).all()):
             return None
-        return "is empty" if np.isnan(column[0]) else "has one value, like a setting"
+        return "empty" if np.isnan(column[0]) else "a single value"
 
     def _numbers(self, position: int, missing: bool, real: bool) -> Array:
         column, name = self._columns[position], self.names[position]
@@ -236,8 +237,3 @@ def _first_decisions(block: Block, source: str) -> _Decisions:
 def _counts_rows(column: Array) -> bool:
     is_whole = column.dtype.kind in "fi" and (np.floor(column) == column).all()
     return bool(is_whole and (column[1:] > column[:-1]).all())
-
-
-def _explained(excuses: dict[str, str | None], joint: str) -> str:
-    reasons = [f"{name} {excuse}" for name, excuse in excuses.items() if excuse]
-    return joint + listed(reasons) if reasons else ""

@@ -33,7 +33,7 @@ _FIRST_BYTES = 2**16  # enough to show the layout, the spacing, and the order of
 _BLOCK_BYTES = 2**21
 _BLOCK_ROWS = 100  # at least, since pandas spends time on each column of each block
 _LONGEST_LINE = 2**26
-_MOST_TITLE_LINES = 10_000
+_SAMPLE_LINES, _MOST_TITLE_LINES = 400, 10_000
 _PATIENCE_LINES = 20
 _BUSY_BYTES, _GATHERING_SECONDS = 2**12, 0.01
 _MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "NaT", "None"})
@@ -44,7 +44,7 @@ _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|average):?\s*", re.IGNORECASE
 def read_text(
     stream: BinaryIO, source: str, *, whole: bool, delimiter: str | None = None
 ) -> Iterator[Block]:
-    """Yield the rows of `stream` as soon as they arrive, or else in one `whole` block."""
+    """Yield the rows of `stream` as soon as they arrive; if it is wanted `whole`, maybe at once."""
     import chardet
 
     first = _arrived(stream, _FIRST_BYTES)
@@ -56,8 +56,7 @@ def read_text(
     if whole and is_file and (block := parser.parse_file(Path(source).absolute(), first, encoding)):
         yield block
         return
-    texts = itertools.chain(["".join(head)], texts)
-    yield from filter(None, map(parser.parse, ["".join(texts)] if whole else texts))
+    yield from filter(None, map(parser.parse, itertools.chain(["".join(head)], texts)))
     parser.finish()
 
 
@@ -99,17 +98,18 @@ def _read_head(
     head: list[str] = []
     for text in itertools.chain(texts, [""]):
         head += io.StringIO(text).readlines()
-        sample, is_short = head[:_MOST_TITLE_LINES], bool(text) and len(head) < _PATIENCE_LINES
+        is_short = bool(text) and len(head) < _PATIENCE_LINES
         if is_short and not is_live:
             continue
-        delimiter = known or find_delimiter(sample)
-        # On a pipe, a title such as "Run 5" may arrive alone, and must not be taken for data.
-        last_cells = (cell for _, cells in split_rows(head[-1:], delimiter) for cell in cells)
-        if is_short and not all(map(is_reading, filter(None, last_cells))):
-            continue
-        if layout := find_layout(sample, delimiter, source):
-            del head[: layout.first_line - 1]
-            return head, _Parser(layout, delimiter, source, head)
+        for sample in (head[:_SAMPLE_LINES], head[:_MOST_TITLE_LINES]):
+            delimiter = known or find_delimiter(sample)
+            # On a pipe, a title such as "Run 5" may arrive alone, and must not be taken for data.
+            last_cells = (cell for _, cells in split_rows(head[-1:], delimiter) for cell in cells)
+            if is_short and not all(map(is_reading, filter(None, last_cells))):
+                break
+            if layout := find_layout(sample, delimiter, source):
+                del head[: layout.first_line - 1]
+                return head, _Parser(layout, delimiter, source, head)
         if len(head) > _MOST_TITLE_LINES:
             break
     raise ValueError(f"{source} has no rows of numbers." if head else f"{source} is empty.")
@@ -213,9 +213,10 @@ class _Parser:
                 na_values=_MISSING_SPELLINGS,
                 keep_default_na=False,
                 compression=None,
+                low_memory=isinstance(text, Path),  # without which it uses one core
                 **options,
             )
-        return [np.asarray(column) for _, column in frame.items()]
+        return [np.asarray(column.array) for _, column in frame.items()]
 
     def _are_full(self, columns: list[Array], data: Array) -> bool:
         """Return whether each row was one full line of data; pandas pads short and blank ones."""
@@ -224,15 +225,17 @@ class _Parser:
         width, count = self._layout.width, len(columns[0])
         if not count or len(columns) < width or not all(isna(c).all() for c in columns[width:]):
             return False
-        words = [column for column in columns if column.dtype.kind == "O"]
-        if not (words or isna(columns[width - 1]).any()):
+        if not (any(c.dtype.kind == "O" for c in columns) or isna(columns[width - 1]).any()):
             return True
         if self._delimiter is None or ord('"') in data:
             return False
-        first_cells = (cell for column in words[:2] for cell in set(column))
+        empty = np.arange(count)
+        for column in columns:
+            empty = empty[isna(column[empty])]
+        first_cells = (cell for c in columns[:2] if c.dtype.kind == "O" for cell in set(c))
         return (
             np.count_nonzero(data == ord(self._delimiter)) == count * (len(columns) - 1)
-            and not np.all([isna(column) for column in columns], axis=0).any()
+            and not empty.size
             and not any(isinstance(cell, str) and is_remark(cell) for cell in first_cells)
         )
 
