@@ -33,7 +33,8 @@ def rounded(rows):
 
 
 def dated(rows):
-    return rounded(rows) | {"t": np.datetime64("2024-01-01T00:00:00") + np.arange(rows)}
+    seconds = np.arange(rows).astype("timedelta64[s]")
+    return rounded(rows) | {"t": np.datetime64("2024-01-01T00:00:00") + seconds}
 
 
 def checked(table):
@@ -212,25 +213,17 @@ def sections():
             "Reading text",
             "A time column and two signals. pandas is told the delimiter, decimal mark and date "
             "format, and checks nothing. neurodyn finds them, checks every value and time stamp, "
-            "and returns an array. Long files go through pandas' own parser, which uses all cores "
-            "from 5 MB, so level is the ceiling. The excess is those checks and one copy; finding "
-            "the layout adds a fixed tenth of a millisecond.",
+            "and returns an array.",
             text_rows(folder),
         )
         yield comparison_table(
             "Reading text in chunks",
-            "`read_chunks` with the same checks, against `pandas.read_csv` with a chunk size. Each "
-            "block of 1 MB is one call to pandas, and in a file of numbers the next two are parsed "
-            "on other threads. That offsets the checks, and the copy of the text by which a "
-            "fault's row is found. A pipe is never read ahead, so that no row waits for a later "
-            "one. Dates stay on one thread, since pandas swaps the warning filters for them.",
+            "`read_chunks` with the same checks, against `pandas.read_csv` with a chunk size.",
             stream_rows(folder),
         )
         yield comparison_table(
             "Reading other formats",
-            "The peers of .npz and .mat then stack and check the arrays by hand; neurodyn also "
-            "finds the time and copies its stamps. Both sides call the same readers, so level is "
-            "the ceiling, and naming the columns and finding the time add a fixed 30 to 90 µs.",
+            "The peers of .npz and .mat then stack and check the arrays by hand.",
             binary_rows(folder),
         )
         yield comparison_table(

@@ -1,4 +1,6 @@
 import io
+import os
+import subprocess
 import sys
 import time
 
@@ -43,3 +45,11 @@ def test_only_long_work_shows_its_progress(monkeypatch, stream):
             while not wait and "25%" not in sys.stderr.getvalue() and time.monotonic() < give_up:
                 time.sleep(0.01)
     assert "25%" in sys.stderr.getvalue()
+
+
+def test_redirected_output_is_utf8_whatever_the_code_page(tmp_path):
+    (tmp_path / "a.csv").write_text("t,Δp\n0,1\n1,2\n", encoding="utf-8")
+    command = [sys.executable, "-m", "neurodyn", "filter", tmp_path / "a.csv", "--desired", "Δq"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, env=environment, capture_output=True, check=False)
+    assert "Δp" in done.stderr.decode("utf-8")

@@ -1,8 +1,10 @@
 import csv
 import datetime
 import os
+import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -37,13 +39,13 @@ def test_a_table_written_in_chunks_reads_back_exactly(name):
     assert os.listdir() == [name]
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.dat", "a.npz"])
+@pytest.mark.parametrize("name", ["a.csv", "a.dat", "a.npz", "a.mat"])
 @pytest.mark.parametrize("step", ["D", "5h", "250ms"])
 def test_dates_and_complex_numbers_read_back(name, step):
     dates, z = pd.date_range("2024-01-01", periods=50, freq=step).to_numpy(), U @ [1, 1j]
     io.write_table(name, {"when": dates, "z": z})
     table = io.read_table(name)
-    np.testing.assert_array_equal(table.timeline().stamps, dates)
+    np.testing.assert_array_equal(table.stamps().values, dates)
     np.testing.assert_array_equal(table.values(table.signals(), real=False)[:, 0], z)
 
 
@@ -229,3 +231,153 @@ def test_a_long_sheet_keeps_its_values_and_row_numbers(deep_cell):
     table, y[250] = io.read_table("book.xlsx"), 7.25 if deep_cell else np.nan
     np.testing.assert_array_equal(table.values("y", missing=True)[:, 0], y)
     assert (table.timeline().step, table.where(259)) == (3600, "book.xlsx, row 263")
+
+
+def test_a_sheet_gives_what_its_csv_file_would():
+    book = openpyxl.Workbook()
+    book.active.append(["lookup", 1])
+    book.active.sheet_state = "hidden"
+    book.active = sheet = book.create_sheet("Log")
+    sheet.append(["Elapsed", "u", "y"])
+    for hours, u, y in [(12, 1, 1), (24, "#N/A", 2), (36, 3, "#DIV/0!")]:
+        sheet.append([datetime.timedelta(hours=hours), u, y])
+    book.save("book.xlsx")
+    table = io.read_table("book.xlsx")
+    assert table.stamps().values.tolist() == [43200, 86400, 129600]
+    np.testing.assert_array_equal(table.values("u", missing=True).ravel(), [1, np.nan, 3])
+    with pytest.raises(ValueError, match="row 4, column y: '#DIV/0!' is not a number"):
+        table.values("y", missing=True)
+    assert io.read_table("book.xlsx:Sheet").values(2).tolist() == [[1]]
+
+
+def test_a_row_of_errors_in_a_sheet_is_a_missing_sample():
+    book = openpyxl.Workbook()
+    for row in [["u", "y"], [1, 2], ["#N/A", "#N/A"], [3, 4]]:
+        book.active.append(row)
+    book.save("book.xlsx")
+    assert np.isnan(io.read_table("book.xlsx").values("u,y", missing=True)[1]).all()
+
+
+@pytest.mark.parametrize("version", ["v7", "v7.3"])
+@pytest.mark.filterwarnings("ignore:(?!.*left out)")
+def test_matlab_timetables_are_read_and_other_objects_named(version):
+    matio = pytest.importorskip("matio")
+    times = pd.to_timedelta(np.arange(50), "s").as_unit("s").rename("Time")
+    log = pd.DataFrame({"u": U[:, 0], "y": Y}, times)
+    notes = np.array([["a", "b"]], np.dtypes.StringDType())
+    matio.save_to_mat("a.mat", {"log": log, "notes": notes}, version=version)
+    with pytest.warns(UserWarning, match="left out notes"):
+        assert io.read_table("a.mat").signals() == ["u", "y"]
+    table = io.read_table("a.mat:log")
+    assert table.stamps().values.tolist() == list(range(50))
+    np.testing.assert_array_equal(table.values("u,y"), log)
+
+
+def test_tables_that_matlab_itself_wrote(data):
+    pytest.importorskip("matio")
+    table = io.read_table(f"{data('matlab/tables_v7.mat')}:timetable_duration")
+    assert table.stamps().values.tolist() == [10, 20, 30]
+    with pytest.raises(ValueError, match=r"no vector or matrix of numbers.*string_array"):
+        io.read_table(data("matlab/string_v73.mat"))
+
+
+def test_without_mat_io_no_handle_is_taken_for_data(data, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matio", None)
+    with pytest.raises(ModuleNotFoundError, match=r"neurodyn\[matlab\]"):
+        io.read_table(data("matlab/time_v73.mat"))
+    with (
+        pytest.warns(UserWarning, match=r"neurodyn\[matlab\]"),
+        pytest.raises(ValueError, match="no vector or matrix of numbers"),
+    ):
+        io.read_table(data("matlab/tables_v7.mat"))
+
+
+def test_parquet_keeps_its_zone_and_gaps():
+    pytest.importorskip("pyarrow")
+    days = pd.date_range("2024-03-30", periods=3, tz="Europe/Berlin", name="day")
+    counts = pd.array([1, None, 3], "Int64")
+    pd.DataFrame({"field.y": counts, "site": ["a", None, "c"]}, days).to_parquet("a.parquet")
+    table = io.read_table("a.parquet")
+    stamps = table.stamps()
+    assert str(stamps.zone) == "Europe/Berlin"
+    np.testing.assert_array_equal(stamps.values + stamps.offsets, days.tz_localize(None))
+    with pytest.warns(UserWarning, match="site"):
+        assert table.signals() == ["field.y"]
+    np.testing.assert_array_equal(table.values("field.y", missing=True).ravel(), [1, np.nan, 3])
+
+
+def market(kind, body):
+    Path("A.mtx").write_bytes(f"%%MatrixMarket matrix {kind}\n% by hand\n{body}".encode())
+    return scipy.sparse.coo_array(io.read_matrix("A.mtx")).toarray().tolist()
+
+
+@pytest.mark.parametrize("end", ["", " ", "\t\r\n\r\n"])
+def test_matrix_market_in_fortran_spelling_and_with_any_ending(end):
+    assert market("array real general", f"2 1\n+1.5D+03\n2.5{end}") == [[1500], [2.5]]
+    assert market("coordinate real symmetric", f"2 2 1\n2 1 25d-1{end}") == [[0, 2.5], [2.5, 0]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "entry"),
+    [
+        *[("real", f"1 1 {each}") for each in ["2,75", "1.5+03", "1.2.3", "1 2", "1e", "3V", ""]],
+        *[("real", "1 1.5"), ("integer", "1 1 2.5"), ("complex", "1 1 2"), ("pattern", "1 1 2")],
+    ],
+)
+def test_a_bad_matrix_market_entry_is_placed(kind, entry):
+    with pytest.raises(ValueError, match="row 4"):
+        market(f"coordinate {kind} general", f"2 2 1\n{entry}\n")
+
+
+@pytest.mark.parametrize(
+    ("riff", "data"), [(236, 200), (36, 0), (0, 0), (2**32 - 1,) * 2, (0, 2000)]
+)
+@pytest.mark.filterwarnings("ignore:.*wrong length")
+def test_a_stale_wav_header_loses_no_frames(riff, data):
+    samples = RNG.integers(-(2**15), 2**15, (500, 2), np.int16)
+    wavfile.write("a.wav", 8000, samples)
+    content = bytearray(Path("a.wav").read_bytes())
+    content[4:8], content[40:44] = struct.pack("<I", riff), struct.pack("<I", data)
+    Path("a.wav").write_bytes(content + b"\1" * (data != 2000))
+    np.testing.assert_array_equal(io.read_table("a.wav").values("1,2"), samples / 2**15)
+
+
+@pytest.mark.parametrize("tag", [b"LIST\4\0\0\0INFO", b"TAG" + b"title".ljust(125)])
+def test_a_tag_after_the_sound_is_not_sound(tag):
+    wavfile.write("a.wav", 8000, np.int16([1, 2]))
+    Path("a.wav").write_bytes(Path("a.wav").read_bytes() + tag)
+    assert len(io.read_table("a.wav")) == 2
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.dat", "a.npz", "a.mat"])
+def test_masked_and_absent_values_are_written_as_missing(name):
+    masked = np.ma.masked_equal([[1, -9999], [-9999, 2], [3, 4]], -9999)
+    columns = {"u": masked, "v": list(masked), "w": [1, None, 3], "x": pd.array([1, None, 3])}
+    io.write_table(name, columns | {"y": list(masked[:, 0])})
+    gappy, filled = [1, np.nan, 3], masked.astype(float).filled(np.nan)
+    expected = np.c_[filled, filled, gappy, gappy, gappy]
+    np.testing.assert_array_equal(io.read_table(name).values("1-7", missing=True), expected)
+    io.write_matrices("m.npz", {"A": masked})
+    np.testing.assert_array_equal(io.read_matrix("m.npz"), filled)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.npz", "a.mat"])
+@pytest.mark.filterwarnings("ignore:.*read as names")
+def test_names_that_collide_lose_no_column(name):
+    names = ["a/b", "a_b", "a\\b", 1, "1", "x", "x.npy", "u1", "n" * 70, "n" * 71]
+    columns = {each: [k, k] for k, each in enumerate(names)} | {"u": [[10, 11]] * 2}
+    io.write_table(name, columns)
+    table = io.read_table(name)
+    assert table.values(table.names)[0].tolist() == list(range(12))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.npz", "a.mat"])
+def test_durations_are_written_in_seconds(name):
+    io.write_table(name, {"t": np.array([0, 250, 500], "m8[ms]"), "y": [1, 2, 4]})
+    assert io.read_table(name).stamps().values.tolist() == [0, 0.25, 0.5]
+
+
+def test_a_column_of_a_stack_that_is_no_entry_is_named():
+    Path("s.csv").write_text("Time (ms),A11,gain\n0,1,5\n500,2,7\n")
+    with pytest.warns(UserWarning, match="left out gain"):
+        assert io.read_stacks("s.csv")[0].tolist() == [0, 0.5]

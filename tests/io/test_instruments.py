@@ -23,6 +23,8 @@ EXPORTS = {
         "X,CH1,CH2,Start,Increment,\nSequence,Volt,Volt,-1.0e+00,2.5e-01\n",
         "{k},{u},{y},\n",
     ),
+    "channels called by numbers": ("x-axis,1,2\nsecond,Volt,Volt\n", "{t},{u},{y}\n"),
+    "units in brackets": ("Time,Channel A,Channel B\n(s),(V),(mV)\n\n", "{t},{u},{y}\n"),
     "units in words": ("X,CH1,CH2,\nSecond,Volt,Volt,\n", "{t},{u},{y},\n"),
     "settings and units": (
         "Record Length,Analog:1400,\nHorizontal Scale,0.00005,\nSource,CH1,CH2\nSecond,Volt,Volt\n",
@@ -46,15 +48,39 @@ def export(path, head, row, count):
 def test_an_export_gives_its_channels_and_times(tmp_path, head, row, count):
     values = export(tmp_path / "run.lvm", head, row, count)
     for tables in [[io.read_table(tmp_path / "run.lvm")], io.read_chunks(tmp_path / "run.lvm")]:
-        parts = [np.c_[each.timeline().stamps, each.values(each.signals())] for each in tables]
+        parts = [np.c_[each.stamps().values, each.values(each.signals())] for each in tables]
         np.testing.assert_array_equal(np.vstack(parts), np.c_[np.arange(count) / 4 - 1, values])
+
+
+def test_a_channel_called_by_a_number_is_found_by_that_name(tmp_path):
+    values = export(tmp_path / "scope.csv", "x-axis,3,1\nsecond,Volt,Volt\n", "{t},{u},{y}\n", 20)
+    np.testing.assert_array_equal(io.read_table(tmp_path / "scope.csv").values("3,1"), values)
+
+
+@pytest.mark.parametrize("channels", [["CH2"], ["CH1", "MATH"]])
+@pytest.mark.parametrize("count", [6, 2500])
+def test_settings_beside_the_data_are_passed_over(tmp_path, channels, count):
+    values = np.random.default_rng(0).normal(size=(count, len(channels))).round(3)
+    side = ['"Record Length",2500,"Points"', "Sample Interval,0.25,s", ",,", "Source,{},"]
+    rows = [
+        "".join(
+            f"{side[k].format(name) if k < 4 else ',,'},  {k / 4:.6f},  {value},"
+            for name, value in zip(channels, values[k], strict=True)
+        )
+        for k in range(count)
+    ]
+    (tmp_path / "scope.csv").write_text("\n".join(rows))
+    table = io.read_table(tmp_path / "scope.csv")
+    assert table.signals() == channels
+    np.testing.assert_array_equal(table.values(channels), values)
+    np.testing.assert_array_equal(table.stamps().values, np.arange(count) / 4)
 
 
 def test_labview_may_leave_its_time_column_empty(tmp_path):
     values = export(tmp_path / "run.lvm", LABVIEW + NAMES, "\t{u}\t{y}\n", 20)
     table = io.read_table(tmp_path / "run.lvm")
-    assert table.timeline() is None
-    with pytest.warns(UserWarning, match="X_Value is empty"):
+    assert table.stamps() is None
+    with pytest.warns(UserWarning, match=r"X_Value \(empty"):
         np.testing.assert_array_equal(table.values(table.signals()), values)
 
 

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from neurodyn import io
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|taken as the time)")
+
 VALUES = [[1.5, 1234.25], [-2.25, 2.0], [0.125, 3000.0]]
 BODY = "1.5,1234.25\n-2.25,2\n0.125,3000\n"
 CLEAN = "u,y\n" + BODY
@@ -31,6 +33,7 @@ SAVED_AS = {
     "thousands points": "u;y\n1,5;1.234,25\n-2,25;2\n0,125;3.000\n",
     "thousands commas": 'u,y\n1.5,"1,234.25"\n-2.25,2\n0.125,"3,000"\n',
     "thousands spaces": "u;y\n1,5;1\u00a0234,25\n\u22122,25;2\n0,125;3\u00a0000\n",
+    "thousands with plain spaces": "u\ty\n1,5\t1 234,25\n-2,25\t2\n0,125\t3 000\n",
     "quoted decimal commas": 'u,y\n"1,5","1234,25"\n"-2,25",2\n"0,125",3000\n',
     "fortran": "u y\n1.5D0 1.23425D+03\n-2.25d0 2\n1.25D-1 3000\n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
@@ -47,6 +50,11 @@ SAVED_AS = {
     "markdown": "| u | y |\n|---|---|\n| 1.5 | 1234.25 |\n| -2.25 | 2 |\n| 0.125 | 3000 |\n",
     "labels": "site,u,state,y\nA b,1.5,ok,1234.25\nc,-2.25,ok,2\nd,0.125,,3000\n",
     "R's write.table": '"u" "y"\n"1" 1.5 1234.25\n"2" -2.25 2\n"3" 0.125 3000\n',
+    "units in cells": "u,y\n1.5 V,1234.25m³/h\n-2.25 V,2m³/h\n0.125 V,3000m³/h\n",
+    "units and decimal commas": "u;y\n1,5 %;1 234,25 m3\n-2,25 %;2 m3\n0,125 %;3 000 m3\n",
+    "money": 'u,y\n$1.5,"£1,234.25"\n-$2.25,£2\n$0.125,"£3,000"\n',
+    "a note of several lines": 'u,note,y\n1.5,"a,\n\n# b",1234.25\n-2.25,,2\n0.125,c,3000\n',
+    "a title with a stray quote": '"Run 5\n' + CLEAN,
     "pandas index": ",u,y\n0,1.5,1234.25\n1,-2.25,2\n2,0.125,3000\n",
 }
 
@@ -74,6 +82,45 @@ def test_a_file_as_people_save_it_gives_the_clean_values(read, text):
     table = read(text)
     assert table.values("u,y").tolist() == VALUES
     assert table.values(table.signals()).tolist() == VALUES
+
+
+@pytest.mark.parametrize("rows", [2, 30_000])
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        *[(each, ["Δp", "温度 (°C)"]) for each in ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]],
+        *[("cp1252", each) for each in (["T (°C)", "T (°F)"], ["débit (m³/h)", "Größe [µm]"])],
+    ],
+)
+def test_names_come_out_right_in_any_usual_encoding(tmp_path, encoding, names, rows):
+    (tmp_path / "a.csv").write_bytes((";".join(names) + "\r\n1,5;2" * rows).encode(encoding))
+    for tables in [io.read_table(tmp_path / "a.csv")], io.read_chunks(tmp_path / "a.csv"):
+        assert np.vstack([table.values(names) for table in tables]).tolist() == [[1.5, 2]] * rows
+
+
+def test_every_column_that_is_left_out_is_named(read):
+    table = read("t,site,u,spare,Ts,day\n0,a,1,,4,1\n1,b,2,,,1\n2,c,4,,,1\n")
+    with pytest.warns(UserWarning, match=r"site \(text\), spare \(empty\), Ts .*, day "):
+        assert table.signals() == ["u"]
+
+
+def test_names_that_look_like_quantities_are_names(read):
+    assert read("t,3.3V,10 Hz\n0,1,2\n1,3,4\n").signals() == ["3.3V", "10 Hz"]
+
+
+def test_notes_of_several_lines_may_straddle_blocks(tmp_path):
+    rows = [f'{k},"first line\nsecond, last"\n' for k in range(5000)]
+    (tmp_path / "a.csv").write_text("y,note\n" + "".join(rows))
+    for tables in [io.read_table(tmp_path / "a.csv")], list(io.read_chunks(tmp_path / "a.csv")):
+        assert np.vstack([table.values("y") for table in tables]).ravel().tolist() == [*range(5000)]
+        assert tables[-1].where(-1).endswith("row 10000")
+
+
+def test_a_wide_table_is_read_and_chosen_from_by_name(tmp_path):
+    values = np.random.default_rng(0).normal(size=(3, 5000))
+    io.write_table(tmp_path / "a.csv", {"u": values})
+    table = io.read_table(tmp_path / "a.csv")
+    np.testing.assert_array_equal(table.values(",".join(table.signals()).upper()), values)
 
 
 @pytest.mark.parametrize("name", sorted(SAVED_AS.keys() - {"settings", "padding tabs"}))
@@ -116,6 +163,12 @@ def test_a_live_pipe_gives_each_row_before_the_next_is_sent(monkeypatch):
         ("u;y\n1.234;2\n0.5;3\n0,5;4\n", "row 2, column u: '1.234' is ambiguous.*commas too"),
         ("id,u\na,1\nb,2\nTotal,3\n", "row 4 is a summary"),
         ('u,y,note\n1,2,"a\n3,4,b\n5,6,c\n', "row 2 opens a quote"),
+        ('u,y,note\n1,2,"\n3,4,"\n5,6,c\n', "row 2 opens a quote"),
+        ('u,y,note\n1,2,"a\nb"\n3,x,c\n5,6,d\n', "row 4, column y"),
+        ("u,y\n1 V,2\n900 mV,4\n2 V,6\n", "row 3, column u: '900 mV' is not a number in the unit"),
+        ("u,y\n1,2\n3x,4\n5,6\n", "row 3, column u: '3x'"),
+        ("u,y\n<0.1,2\n<0.1,4\n>5,6\n", "row 2, column u: '<0.1'"),
+        ("u,y\n1 deg C,2\n2 deg C,4\n", "row 2, column u: '1 deg C'"),
         ("u\0,\0y\0", "is not text"),
     ],
 )
@@ -137,6 +190,9 @@ def test_a_fault_is_reported_with_its_row(read, text, message):
         ("u;y\n1.234;2\n", [[1.234, 2]]),
         ("t;y\n0.999;1,5\n1.001;2,5\n", [[0.999, 1.5], [1.001, 2.5]]),
         ('y\n1\n""\nNaN\n2\n', [[1], [np.nan], [np.nan], [2]]),
+        ('y\n""\n1\n2\n', [[np.nan], [1], [2]]),
+        ("y\n1.5 V\n2 V\n", [[1.5], [2]]),
+        ("1,5 230,5\n2,5 231,5\n", [[1.5, 230.5], [2.5, 231.5]]),
         ("nan\n1\n2\n", [[np.nan], [1], [2]]),
         ("u\ty\n1\t\n\t2\n#N/A\tn/a\n", [[1, np.nan], [np.nan, 2], [np.nan, np.nan]]),
         (",0,1\n0,5,6\n1,7,8\n", [[0, 5, 6], [1, 7, 8]]),

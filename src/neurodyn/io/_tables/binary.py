@@ -146,7 +146,7 @@ def _read_market(path: str) -> Variables:
     banner, storage, field, symmetry, sizes = header.groups()
     if symmetry != b"general" and len(set(sizes.split()[:2])) > 1:
         raise ValueError(f"it is {symmetry.decode()}, but not square.")
-    body = text[header.end() :].replace(b"d", b"e").replace(b"+", b"")  # as Fortran writes numbers
+    body = re.sub(rb"\+(?<!\S\+)", b"", text[header.end() :]).replace(b"d", b"e")  # from Fortran
     cells = [_WHOLE, _WHOLE] * (storage == b"coordinate") + _MARKET_VALUES.get(field, [_REAL])
     if bad := re.search(rb"(?m)^(?![ \t]*(?:%b)?[ \t]*$)" % rb"[ \t]+".join(cells), body):
         line = text.count(b"\n", 0, header.end()) + body.count(b"\n", 0, bad.start())

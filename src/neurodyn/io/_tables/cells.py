@@ -27,16 +27,16 @@ SECONDS = {
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _WORDED = {*_TRUTH, "inf", "infinity"}
-_PLAIN_SPELLING = str.maketrans({"−": "-", **dict.fromkeys(" \u00a0\u202f’", "'")})
+_PLAIN_SPELLING = str.maketrans("−－．，\u00a0\u202f’", "--.,  '")
 _PLAIN = re.compile(r"-?\d+([.,]\d+)?(e[-+]?\d+)?")
 _NUMBER_WITH = {
     mark: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}(?:[{other}']\d{{3}})+)(?:[{mark}]\d+)?(?:[eEdD][+-]?\d+)?"
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}(?:[{other}' ]\d{{3}})+)(?:[{mark}]\d+)?(?:[eEdD][+-]?\d+)?"
     )
     for mark, other in [(".", ","), (",", ".")]
 }
 _QUANTITY = re.compile(
-    r"([-+−]?)([$€£]?) ?([-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)"
+    r"([-+−]?)([$€£]?) ?([-+]?[.,]?\d(?:[\d.,]|\s\d)*(?:[eE][-+]?\d+)?)"
     r"(\s?[%€°]|\s°?[^\W\d]\S*|(?![eEij]$)°?[^\W\d][^\s\d]*|)"
 )
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -57,7 +57,7 @@ def parse_number(cell: str, mark: str | None) -> float | complex | str:
     """
     if cell.casefold() in MISSING:
         return math.nan
-    text, marks = cell.replace("−", "-"), _possible_marks(cell)
+    text, marks = cell.translate(_PLAIN_SPELLING), _possible_marks(cell)
     if len(marks) == 2 and ("." in text or "," in text) and not (marks := mark or ""):
         return cell
     if marks:

@@ -251,7 +251,8 @@ def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -
                 headers.reverse()
     width = max(width, _filled(headers[0]))
     names = [[" ".join(cell.split()) for cell in header[:width]] for header in headers]
-    return TableLayout(names, rows[position + 1][0], width)
+    # In a single column, an empty line below the name may be a missing sample.
+    return TableLayout(names, line + 1 if width == 1 else rows[position + 1][0], width)
 
 
 def _is_content(line: str) -> bool:
@@ -274,7 +275,7 @@ def _is_header(cells: Sequence[str]) -> bool:
 
 def _may_be_names(cells: Sequence[str]) -> bool:
     """Tell a header such as ``time,1,2`` from a first row with a bad cell."""
-    return all(cell.isdecimal() or re.fullmatch(r"[^\W\d][^.]*|", cell) for cell in cells)
+    return all(re.fullmatch(r"[\d_]*|[^\W\d].*", cell) for cell in cells)
 
 
 def _is_tidy(rows: Sequence[Sequence[str]]) -> bool:

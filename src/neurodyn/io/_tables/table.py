@@ -14,7 +14,7 @@ from neurodyn.io._tables.time_column import StampReader, Stamps, find_time_colum
 from neurodyn.io._tables.timeline import Clock, Timeline
 
 _CELLS_CACHED = 2**16
-_NEARLY_A_NUMBER = re.compile(r"[-−+<>~≈($€£ ]*[.,]?\d[\d.,]*([eE][-+]?\d+)?([ %°±€)].*)?")
+_NEARLY_A_NUMBER = re.compile(r"[-−+<>~≈($€£ ]*[.,]?\d[\d.,]*([eE][-+]?\d+)?([ %°±€)].{0,10})?")
 _PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+")
 
 

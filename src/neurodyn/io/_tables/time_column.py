@@ -23,7 +23,8 @@ _CALENDAR_NAMES = ["year", "month", "day", "hour", "minute", "second"]
 _COUNTER_NAMES = {"t", "k", "n", "index", "sample", "step", "week", *_CALENDAR_NAMES}
 _TIME_WORDS = {"time", "timestamp", "elapsed", "tout", "zeit", "millis", "micros", "ms", "seconds"}
 _WORD = re.compile(r"[A-Z]?[a-zµμ]+|[A-Z]+(?![a-z])")
-_UNIX_YEARS = 1e9, 2.2e9  # 2001 to 2039, in seconds
+_UNIX_SIZES = {unit: (1e9 / unit, 2.2e9 / unit) for unit in (1e-3, 1e-6, 1e-9)}  # 2001 to 2039
+_SERIAL_SIZES = {86400.0: (25_000.0, 60_000.0)}  # 1968 to 2064
 # The seconds in which a clock goes round, and the longest step that is believed to cross its zero.
 _DAILY, _HOURLY = (86400, 6 * 3600), (3600, 60)
 
@@ -155,9 +156,10 @@ class StampReader:
         for row, cell in enumerate(column if column.dtype.kind in "Oc" else []):
             if not isinstance(cell, float | int):
                 raise ValueError(f"{place(row)}: {complaint(cell)} or a date.")
-        if self._unit is None:  # Unix time shows its unit by its size
-            low, high = _UNIX_YEARS
-            self._unit = next((u for u in (1e-3, 1e-6, 1e-9) if low < column[0] * u < high), 1.0)
+        if self._unit is None:  # Unix time, and a spreadsheet's count of days, show in their size
+            sizes = _UNIX_SIZES | (_SERIAL_SIZES if bare(self._name)[:4] == "date" else {})
+            units = (unit for unit, (low, high) in sizes.items() if low < column[0] < high)
+            self._unit = next(units, 1.0)
         return Stamps(self._name, column.astype(float, copy=False), self._unit)
 
     def _read_clock(self, cells: Array, place: Place) -> Array:
