@@ -64,6 +64,26 @@ def test_two_files_of_unequal_length_and_missing_samples_are_reported(cli):
     assert "10 samples past" in cli("filter", "y.csv", "u.csv", "--input", "k").out
 
 
+def test_an_untidy_table_gives_the_same_filter(cli):
+    rng, rows = np.random.default_rng(1), np.r_[:500, 499:2000, 2400:3000]
+    times = (np.arange(3000) + rng.uniform(-0.3, 0.3, 3000)) / 10
+    inputs = np.where(np.arange(3000) == 900, np.nan, X)
+    io.write_table("log.csv", {"t": times[rows], "u": inputs[rows], "y": Y[rows]})
+    outcome = cli("filter", "log.csv", "--taps", 3, "--weights", "w.csv", "--out", "out.csv")
+    assert re.search("1 repeated stamp merged, .* uneven steps, 1 long gap", outcome.err)
+    assert "Missing inputs, held at their last value: 1." in outcome.out
+    assert len(column("out.csv", "t")) == 2600
+    assert_allclose(column("w.csv", "1"), [1, -0.5, 0.25], atol=0.01)
+
+
+def test_two_rates_meet_at_a_sample_time(cli):
+    t = np.arange(6000) / 10
+    io.write_table("quick.csv", {"t": t, "u": np.sin(t / 3) + np.sin(25 * t)})
+    io.write_table("slow.csv", {"t": t[::3], "y": 2 * np.sin(t[::3] / 3)})
+    cli("filter", "quick.csv", "slow.csv", "--sample-time", 0.5, "--taps", 1, "--weights", "w.csv")
+    assert_allclose(column("w.csv", "1"), 2, atol=0.01)
+
+
 def test_two_tables_must_have_the_same_sample_time(cli):
     steps = np.arange(len(X))
     io.write_table("quick.csv", {"time": 0.1 * steps, "u": X})

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import neurodyn as nd
+from tests.io.test_text_tables import Trickle
 
 DAYS = pd.date_range("2024-01-01", periods=100, name="date")
 RNG = np.random.default_rng(0)
@@ -48,8 +49,50 @@ def test_skipped_dates_are_missing_samples(cli):
     FRAME.drop(DAYS[[40, 41]]).to_csv("skipping.csv")
     FRAME.drop(DAYS[[40, 41]]).reindex(DAYS).to_csv("empty.csv")
     outcome = cli("forecast", "skipping.csv", "--one-step", "-")
-    assert "row 42: date skips a step" in outcome.err
+    assert "2 skipped samples. The first row out of step is 42." in outcome.err
     assert outcome.out == cli("forecast", "empty.csv", "--one-step", "-").out
+
+
+CALENDARS = {
+    "the 30th": [pd.Timestamp("2019-01-30") + pd.DateOffset(months=k) for k in range(90)],
+    "quarter ends": pd.date_range("2000-01-01", periods=90, freq="QE"),
+    "weekdays": pd.bdate_range("2024-01-01", periods=90),
+    "four days": pd.bdate_range("2024-01-01", periods=90, freq="C", weekmask="Mon Tue Thu Sat"),
+    "hours": pd.date_range("2024-01-01", periods=200, freq="bh"),
+    "summer time": pd.date_range("2024-02-01", periods=90, tz="Europe/Berlin"),
+}
+
+
+@pytest.mark.parametrize("days", CALENDARS.values(), ids=CALENDARS)
+def test_the_calendar_goes_on_in_a_pipe_after_resuming_and_in_python(cli, monkeypatch, days):
+    days = pd.DatetimeIndex(days, name="date")
+    series = pd.Series(RNG.normal(size=len(days) - 8), days[:-8], name="v").drop(days[[20, -20]])
+    series.iloc[:-11].to_csv("old.csv")
+    series.iloc[-11:].to_csv("new.csv")
+    cli("forecast", "old.csv", "--save", "state.npz")
+    options = "--horizon", 8, "--out", "-"
+    resumed = cli("forecast", "new.csv", "--resume", "state.npz", "--save", "state.npz", *options)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Trickle(series.to_csv().encode())))
+    assert cli("forecast", "-", *options).out == resumed.out
+
+    written, forecaster = pd.read_csv(io.StringIO(resumed.out)), nd.Forecaster()
+    assert [str(pd.Timestamp(each)) for each in written["date"]] == list(map(str, days[-8:]))
+    forecaster.run(series)
+    for future in forecaster.forecast(8), nd.load("state.npz").forecast(8).squeeze():
+        assert list(future.index) == list(days[-8:])
+        np.testing.assert_allclose(future, written["v"])
+
+
+def test_a_sample_time_resamples_in_the_columns_own_unit(cli):
+    slow = np.sin(np.arange(3000) / 200)
+    pd.DataFrame({"Time (ms)": 10 * np.arange(3000), "v": slow + np.resize([1, -1], 3000)}).to_csv(
+        "quick.csv", index=False
+    )
+    outcome = cli("forecast", "quick.csv", "--sample-time", 0.1, "--one-step", "-")
+    assert "resampled to a grid of step 0.1" in outcome.err
+    written = pd.read_csv(io.StringIO(outcome.out))
+    np.testing.assert_array_equal(written["Time (ms)"], 100 * np.arange(300))
+    np.testing.assert_allclose(written["v"][10:-10], slow[100:-100:10], atol=0.002)
 
 
 def test_last_rows_give_the_future_of_inputs_on_standard_input(cli, monkeypatch):

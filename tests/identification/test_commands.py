@@ -15,6 +15,7 @@ def _tables(tmp_path, monkeypatch):
         u, y = linear_plant(300, seed)
         frame = pd.DataFrame({"time": 0.1 * np.arange(300), "Valve": u, "Level": y})
         frame.to_csv(f"{name}.csv", index=False)
+    frame.round(6).iloc[np.r_[:100, 98:300]].to_csv("back.csv", index=False)
     frame[["Valve"]].to_csv("inputs.csv", index=False)
     frame.assign(time=np.arange(300), other=1.0).to_csv("slow.csv", index=False)
 
@@ -48,6 +49,45 @@ def test_outputs_that_are_too_few_to_score_still_set_the_start(cli, linear_model
     assert "Free run on plan.csv" in Path("run.svg").read_text()
 
 
+def test_an_untidy_table_is_identified_and_answered_row_for_row(cli):
+    log = pd.read_csv("first.csv").iloc[np.r_[:150, 149:300]]
+    log = log.assign(Level=log["Level"].mask(log.index == 7), time=(1000 * log["time"]).round())
+    log.rename(columns={"time": "Time (ms)"}).to_csv("log.csv", index=False)
+    found = cli("identify", "log.csv", "--structure", "linear", "--out", "plant.npz")
+    assert "log.csv was put on a grid of step 0.1: 1 repeated stamp merged" in found.err
+    assert "fit 100.00%" in cli("simulate", "plant.npz", "log.csv", "--out", "run.csv").out
+    np.testing.assert_array_equal(pd.read_csv("run.csv")["Time (ms)"], log["time"])
+
+
+def test_a_plan_starts_from_the_latest_measurements(cli, linear_model):
+    nd.save(linear_model, "plant.npz")
+    u, y = linear_plant(300)
+    y = y + 100 * linear_model.simulate(np.arange(300) == 195)  # a knock that was not recorded
+    pd.DataFrame({"u": pd.Series(u), "y": pd.Series(y[:210])}).to_csv("plan.csv", index=False)
+    outcome = cli("simulate", "plant.npz", "plan.csv", "--init", 10, "--out", "-")
+    assert "The last 90 rows start from the latest" in outcome.err
+    assert np.array(outcome.out.split()[211:], float) == pytest.approx(y[210:], abs=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "word"),
+    [("u y other", [], "other left out"), ("a b c", ["--output", "b"], "a, c taken as inputs")],
+)
+def test_no_column_is_dropped_or_given_a_role_without_a_word(cli, columns, options, word):
+    signals = *linear_plant(300), linear_plant(300, seed=5)[0]
+    pd.DataFrame(np.transpose(signals), columns=columns.split()).to_csv("three.csv", index=False)
+    assert word in cli("identify", "three.csv", "--structure", "linear", *options).err
+
+
+@pytest.mark.parametrize("name", ["sin_50_50_run_2", "single_step"])
+def test_a_real_heater_log_is_taken_as_it_is(cli, data, name):
+    log = data(f"logs/tclab/{name}.csv")
+    options = "--input", "Q1", "--output", "T1", "--structure", "linear", "--order", 2
+    assert cli("identify", log, *options, "--out", "plant.npz").status == 0
+    assert nd.load("plant.npz").sample_time == 1
+    assert "T1: RMSE" in cli("simulate", "plant.npz", log).out
+
+
 def test_several_files_are_separate_experiments(cli):
     assert "600 samples in 2 experiments" in cli("identify", "first.csv", "second.csv").out
 
@@ -77,9 +117,10 @@ def test_scores_stand_beside_the_linear_baseline(cli, duffing_model, duffing_tes
             ["simulate", "plant.npz", "inputs.csv", "--input", "valve", "--horizon", 2],
             "needs measured",
         ),
+        (["identify", "first.csv", "--sample-time", 1e-3], "If their units differ"),
         (
-            ["simulate", "plant.npz", "slow.csv", "--input", "valve"],
-            "sample times must be the same",
+            ["identify", "first.csv", "--test", "back.csv"],
+            "back.csv, row 102: time goes from 9.9 to 9.8",
         ),
     ],
 )

@@ -19,6 +19,7 @@ from neurodyn._signals.time_grid import (
     place,
     scatter,
 )
+from neurodyn.errors import warn_caller
 
 _SAME_STEP = 0.01  # a short record gives its step only roughly
 # A Kaiser window over ten samples each way is flat to 0.32 cycles a sample, and 60 dB down at 0.5.
@@ -58,6 +59,11 @@ class Gridded(NamedTuple):
     step: float | None
     own_step: float | None
     note: str | None
+
+    def warn(self) -> None:
+        """Tell the user what was done, if anything was."""
+        if self.note:
+            warn_caller(self.note)
 
 
 def as_experiments(rows: Rows, n_inputs: int, sample_time: float | None = None) -> Gridded:

@@ -106,7 +106,7 @@ class Grid:
     Attributes
     ----------
     done : Counter
-        How often each kind of untidiness has been met.
+        How often each kind of untidiness has been met, and the "first row" out of step.
     """
 
     def __init__(self, rows: Rows, *, skip_nights: bool = False) -> None:
@@ -151,6 +151,8 @@ class Grid:
             counts[1:][part], missed = self._count_steps(steps[part], differs[part])
             if missed is not None:
                 raise self._irregular(rows, first + missed)
+            if not self.done["first row"] and (odd := counts[1:][part] != 1).any():
+                self.done["first row"] = int(rows.lines[first + 1 + odd.argmax()])
             if len(ends) >= size and self._count and not self.schedule:
                 self._step = self._time / self._count
             first, ends = part.stop, ends[size:]
@@ -244,15 +246,19 @@ class Stream:
     chunks : iterable of Rows
     before : Calendar, optional
         The stamps of earlier samples, which the rows continue.
-    is_plant : bool
+    skip_gaps : bool
         Whether a long gap ends an experiment, and so is not filled.
+
+    Attributes
+    ----------
+    grid : Grid
+        There once the rows have been judged, which is by the end at the latest.
     """
 
     def __init__(
-        self, chunks: Iterable[Rows], before: Calendar | None = None, *, is_plant: bool = False
+        self, chunks: Iterable[Rows], before: Calendar | None = None, *, skip_gaps: bool = False
     ) -> None:
-        self._chunks, self._before, self._is_plant = chunks, before, is_plant
-        self.grid: Grid | None = None
+        self._chunks, self._before, self._skip_gaps = chunks, before, skip_gaps
 
     def __iter__(self) -> Iterator[Rows]:
         held, n_sent = None, len(self._before or ())  # that many held rows have gone out
@@ -261,14 +267,14 @@ class Stream:
                 held = self._opening(chunk) if held is None else held.then(chunk)
             if held is None:
                 return
-            if self.grid is None:
+            if not hasattr(self, "grid"):
                 is_even, n_judged = _enough_to_judge(held)
                 if n_judged is None and chunk is not None:
                     if is_even and (len(held.lines) > 1 or not np.isnan(held.values).any()):
                         yield held.take(slice(n_sent, None))
                         n_sent = len(held.lines)
                     continue
-                self.grid = Grid(held.take(slice(n_judged)), skip_nights=not self._is_plant)
+                self.grid = Grid(held.take(slice(n_judged)), skip_nights=not self._skip_gaps)
             slots = self.grid.advance(held, final=chunk is None)
             placed, held = (
                 self._on_grid(held, slots, self.grid),
@@ -297,9 +303,9 @@ class Stream:
         return chunk.after(self._before)
 
     def _on_grid(self, rows: Rows, slots: Array, grid: Grid) -> Rows:
-        """Return a row for each sample. The `slots` of a plant lose their long gaps."""
+        """Return a row for each sample. The `slots` lose any gaps that are skipped."""
         rows, counts = rows.take(slice(len(slots))), np.diff(slots)
-        if self._is_plant and (is_long := counts > LONG_GAP + 1).any():
+        if self._skip_gaps and (is_long := counts > LONG_GAP + 1).any():
             grid.done.update(gaps=int(is_long.sum()), skipped=-int((counts[is_long] - 1).sum()))
             slots[1:] = np.cumsum(np.where(is_long, 1, counts))
         if (counts == 1).all():
@@ -359,7 +365,8 @@ def describe(source: str, step: float | None, done: Tally) -> str | None:
         return None
     verb = "resampled to" if done["resampled"] else "put on"
     grid = f"a grid of step {step:.6g}" if step else "an even grid"
-    return f"{source} was {verb} {grid}{': ' * bool(parts)}{', '.join(parts)}."
+    where = f" The first row out of step is {done['first row']}." * bool(done["first row"])
+    return f"{source} was {verb} {grid}{': ' * bool(parts)}{', '.join(parts)}.{where}"
 
 
 def _enough_to_judge(rows: Rows) -> tuple[bool, int | None]:

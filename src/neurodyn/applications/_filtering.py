@@ -1,7 +1,7 @@
 """Adaptive filtering of files, in constant memory."""
 
-import itertools
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from neurodyn import io
 from neurodyn._checks import Array, as_choice, as_count
+from neurodyn._signals.resampling import common_step, hold
+from neurodyn._signals.time_grid import Rows
 from neurodyn.errors import DivergenceError
-from neurodyn.io import common_sample_time
 from neurodyn.models import FIR
 from neurodyn.online import EchoCanceller, Learner, LearningCurve, rules
 
@@ -42,31 +43,29 @@ class Recording:
         inputs: list[str] | None = None,
         desired: list[str] | None = None,
         time: str | None = None,
+        sample_time: float | None = None,
     ) -> None:
         if file == desired_file == "-":
             raise ValueError("Only one of the two files can be standard input.")
-        source, sources = _peek(file)
-        target, self._tables = (source, sources) if desired_file is None else _peek(desired_file)
-        self._sources = None if desired_file is None else sources
+        self._source = self._target = io.SeriesReader(io.read_chunks(file), time, sample_time)
+        if desired_file is not None:
+            self._target = io.SeriesReader(io.read_chunks(desired_file), time, sample_time)
+        source, target = self._source.first, self._target.first
         if source.rate and target.rate and source.rate != target.rate:
             raise ValueError(
                 f"{file} has {source.rate} samples a second, but {desired_file} has {target.rate}."
             )
-        first, second = source.timeline(time), target.timeline(time)
-        # Columns of different names may count in different units.
-        if first and second and first.name.casefold() == second.name.casefold():
-            common_sample_time({source.source: first.step, target.source: second.step})
-        self.rate, self._time = target.rate or source.rate, time
+        if desired_file is not None:
+            _check_clocks(source, target, time, sample_time)
+        self.rate = target.rate or source.rate
         self.inputs = source.select(inputs) if inputs else source.signals(time)
         if desired:
             self.desired = target.select(desired)
         elif desired_file is not None:
             self.desired = target.signals(time)
         else:
-            unused = [
-                name for name in target.signals(time) if not inputs or name not in self.inputs
-            ]
-            self.desired = unused[-1:]
+            taken = set(self.inputs if inputs else ())
+            self.desired = [name for name in target.signals(time) if name not in taken][-1:]
         if desired_file is None:
             shared = [name for name in self.inputs if name in self.desired]
             if inputs and shared:
@@ -77,40 +76,51 @@ class Recording:
                 f"{source.source} must hold both an input and a desired signal, but has only "
                 f"{', '.join(source.signals(time))}. Give the desired signal as a second file."
             )
-        self._waiting = np.empty((0, len(self.inputs)))
-        self._n_missing = self._n_padded = 0
+        if inputs and not (desired or desired_file):
+            used = {*self.inputs, *self.desired}
+            if unused := [name for name in target.signals(time) if name not in used]:
+                message = f"{target.source}: {', '.join(unused)} left out. Choose with --desired."
+                warnings.warn(message, stacklevel=2)
+        self._n_missing = self._n_padded = self._n_held = self._n_unused = 0
 
-    def _next_inputs(self, sources: Iterator[io.Table], count: int) -> Array:
-        parts, held = [self._waiting], len(self._waiting)
-        while held < count and (table := next(sources, None)) is not None:
-            table.timeline(self._time)  # refuses uneven sampling
-            parts.append(_values(table, self.inputs))
-            held += len(table)
-        if held < count:
-            parts.append(np.zeros((count - held, len(self.inputs))))
-            self._n_padded += count - held
-        rows, self._waiting = np.split(np.concatenate(parts), [count])
-        return rows
+    def _samples(self) -> Iterator[tuple[Rows, Array]]:
+        """Yield rows of the desired signals, and the inputs of the same samples."""
+        if self._source is self._target:
+            width = len(self.desired)
+            for rows in self._source.read(self.desired, self.inputs, skip_gaps=True, real=False):
+                yield rows._replace(values=rows.values[:, :width]), rows.values[:, width:]
+            return
+        sources = (rows.values for rows in self._source.read(self.inputs, real=False))
+        waiting = np.empty((0, len(self.inputs)))
+        for rows in self._target.read(self.desired, real=False):
+            parts, count = [waiting], len(rows.lines)
+            while (lack := count - sum(map(len, parts))) > 0:
+                if (more := next(sources, None)) is None:
+                    more, self._n_padded = np.zeros((lack, len(self.inputs))), self._n_padded + lack
+                parts.append(more)
+            inputs, waiting = np.split(np.concatenate(parts), [count])
+            yield rows, inputs
+        self._n_unused = len(waiting) + sum(map(len, sources))
 
     def filtered(self, adaptive: Filter, curve: LearningCurve) -> Iterator[dict[str, Array]]:
         """Run the filter, and yield the columns of its results, a chunk at a time."""
-        for table in self._tables:
-            line, targets = table.timeline(self._time), _values(table, self.desired, missing=True)
-            if self._sources is None:
-                inputs = _values(table, self.inputs)
-            else:
-                inputs = self._next_inputs(self._sources, len(table))
+        inputs = np.zeros((1, len(self.inputs)))
+        for rows, given in self._samples():
+            self._n_held += int(np.isnan(given).sum())
+            inputs, targets = hold(given, inputs[-1]), rows.values
             try:
                 predictions = adaptive.run(inputs, targets)
             except DivergenceError as error:
-                place, remedy = table.where(error.step or 0), str(error).partition(". ")[2]
+                place = f"{rows.source}, row {rows.lines[error.step or 0]}"
+                remedy = str(error).partition(". ")[2]
                 raise DivergenceError(f"Learning diverged at {place}. {remedy}") from error
             residuals = targets - predictions
             curve.add(targets, residuals)
             self._n_missing += int(np.isnan(targets).any(axis=1).sum())
             results = {"desired": targets, "prediction": predictions, "residual": residuals}
             columns = {name: a if a.shape[1] > 1 else a[:, 0] for name, a in results.items()}
-            yield columns if line is None else {line.name: line.stamps} | columns
+            name = self._target.time_name
+            yield columns if name is None else {name: rows.calendar.column()} | columns
 
     def responses(self, adaptive: Filter) -> dict[str, Array]:
         """Return the impulse response from each input to each desired signal."""
@@ -122,21 +132,31 @@ class Recording:
         notes = []
         if self._n_missing:
             notes.append(f"Missing desired samples, predicted but not learnt: {self._n_missing:,}.")
+        if self._n_held:
+            notes.append(f"Missing inputs, held at their last value: {self._n_held:,}.")
         if self._n_padded:
             notes.append(f"The input ended {self._n_padded:,} samples early; silence was assumed.")
-        if unused := len(self._waiting) + sum(map(len, self._sources or ())):
-            notes.append(f"The input goes on {unused:,} samples past the desired signal.")
+        if self._n_unused:
+            notes.append(f"The input goes on {self._n_unused:,} samples past the desired signal.")
         return notes
 
 
-def _peek(file: str) -> tuple[io.Table, Iterator[io.Table]]:
-    tables = iter(io.read_chunks(file))
-    first = next(tables)
-    return first, itertools.chain([first], tables)
-
-
-def _values(table: io.Table, names: list[str], *, missing: bool = False) -> Array:
-    return table.values(names, missing=missing, real=False)
+def _check_clocks(source: io.Table, target: io.Table, time: str | None, step: float | None) -> None:
+    """Check that two files, whose samples are paired from the first on, keep the same time."""
+    first, second = source.stamps(time), target.stamps(time)
+    # Columns of different names may count in different units.
+    if not (first and second and first.name.casefold() == second.name.casefold()):
+        return
+    if step is None:
+        lines = {each.source: each.timeline(time) for each in (source, target)}
+        step = common_step({name: line.step for name, line in lines.items() if line})
+    own, other = (each.rows([], time).calendar[:1] for each in (source, target))
+    if step and own.kind == other.kind and abs(own.since(other.stamps)[0]) > step / 2:
+        warnings.warn(
+            f"{source.source} starts at {own.show(0)} and {target.source} at {other.show(0)}, but "
+            "their first rows are taken to be simultaneous.",
+            stacklevel=3,
+        )
 
 
 def make_filter(

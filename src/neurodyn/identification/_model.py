@@ -251,7 +251,9 @@ class FittedModel:
             measured = outputs.match(y, name, missing=True)
         drive = inputs.match(u, "u", missing=True)
         record = Record(drive, measured)
-        return measured, on_grid(record, (u, y), ("u", name), self.sample_time, is_start=is_start)
+        gridded = on_grid(record, (u, y), ("u", name), self.sample_time, is_start=is_start)
+        gridded.warn()
+        return measured, gridded
 
     def _at_rows(
         self,

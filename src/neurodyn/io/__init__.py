@@ -34,11 +34,11 @@ if TYPE_CHECKING:
     from neurodyn.io._tables.reading import read_chunks as read_chunks
     from neurodyn.io._tables.reading import read_table as read_table
     from neurodyn.io._tables.recordings import choose_columns as choose_columns
-    from neurodyn.io._tables.recordings import common_sample_time as common_sample_time
     from neurodyn.io._tables.recordings import read_recording as read_recording
+    from neurodyn.io._tables.series import ForecastReader as ForecastReader
     from neurodyn.io._tables.series import SeriesReader as SeriesReader
     from neurodyn.io._tables.table import Table as Table
-    from neurodyn.io._tables.timeline import Timeline as Timeline
+    from neurodyn.io._tables.table import Timeline as Timeline
     from neurodyn.io._tables.write import DELIMITERS as DELIMITERS
     from neurodyn.io._tables.write import check_table_path as check_table_path
     from neurodyn.io._tables.write import table_writer as table_writer
@@ -53,8 +53,7 @@ else:
             "write_matrices write_stacks",
             "._tables.reading": "read_chunks read_table",
             "._saving.archive": "load save",
-            "._tables.table": "Table",
-            "._tables.timeline": "Timeline",
+            "._tables.table": "Table Timeline",
             "._tables.write": "table_writer write_table",
             ".problems": "read_problem",
         },
@@ -64,8 +63,8 @@ else:
             "._paths": "check_outputs check_suffix check_writable FilePath replacing "
             "STANDARD_STREAM split_part",
             "._tables.matrices": "check_matrix_path pick stack_columns",
-            "._tables.recordings": "common_sample_time read_recording choose_columns",
-            "._tables.series": "SeriesReader",
+            "._tables.recordings": "read_recording choose_columns",
+            "._tables.series": "ForecastReader SeriesReader",
             "._tables.write": "check_table_path DELIMITERS",
         },
     )

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn import io
-from neurodyn._checks import Array
-from neurodyn._memory import check_fits
 from neurodyn.io import STANDARD_STREAM, split_part
 from neurodyn.sweeping._journal import Digest
 
@@ -123,10 +121,8 @@ def _filter(
 def _forecast(options: TableOptions, file: Source, column: str, **settings: Any) -> Scores:
     from neurodyn.forecasting import Forecaster, Tail
 
-    table = file.table()
-    rows = table.values([column, *table.select(options.inputs or [])], missing=True)
-    if line := table.timeline(options.time, gaps=True):
-        rows = _with_gaps(rows, line.slots)
+    reader = io.SeriesReader([file.table()], options.time)
+    rows = np.vstack([each.values for each in reader.read([column], options.inputs or [])])
     if np.isnan(rows[:, 0]).all():
         raise ValueError(f"There is no sample of {column} to learn from.")
     forecaster, tail, samples = Forecaster(**settings), Tail(), rows[:, :1]
@@ -142,35 +138,25 @@ def _forecast(options: TableOptions, file: Source, column: str, **settings: Any)
     } | _saved(forecaster, options, file, column, settings)
 
 
-def _with_gaps(rows: Array, slots: Array) -> Array:
-    check_fits(64.0 * rows.shape[1] * slots[-1], "The gaps in time", "Check the time stamps.")
-    filled = np.full((slots[-1] + 1, rows.shape[1]), np.nan)
-    filled[slots] = rows
-    return filled
-
-
 def _identify(
     options: TableOptions, file: Source, column: str | None = None, **settings: Any
 ) -> Scores:
     from neurodyn.identification import compare, identify
-    from neurodyn.io import choose_columns, common_sample_time, read_recording
+    from neurodyn.io import choose_columns, read_recording
 
     outputs = [column] if column else options.outputs
     columns = choose_columns(file.table(), options.inputs, outputs, options.time)
     recording = read_recording(file.table(), *columns, options.time)
     test = options.test and read_recording(options.test.table(), *columns, options.time)
-    step = common_sample_time(
-        {file.path: recording.sample_time, "the test record": test.sample_time if test else None}
-    )
-    model = identify(*recording.frames(), sample_time=step, workers=1, **settings)
+    model = identify(*recording, workers=1, **settings)
     saved = _saved(model, options, file, column, settings)
     scores: Scores = {
         "held_back_error": model.report.held_back_error,
         "linear_error": model.report.linear_error,
     }
     if test:
-        errors = compare(model, test.u, test.y).rmse()
-        names = [""] if len(errors) == 1 else [f"_{name}" for name in test.outputs]
+        errors = compare(model, *test).rmse()
+        names = [""] if len(errors) == 1 else [f"_{name}" for name in model.output_names]
         scores |= {f"test_rmse{name}": error for name, error in zip(names, errors, strict=True)}
     best = model.report.chosen[0]
     return scores | {"chosen": best.structure, "states": best.order, "units": best.hidden} | saved

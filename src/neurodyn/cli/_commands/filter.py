@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 from neurodyn.cli._progress import progress
+from neurodyn.cli._stopping import ends_input_on_signal
 
 
+@ends_input_on_signal
 def command(
     file: Annotated[
         str,
@@ -34,6 +36,7 @@ def command(
         ),
     ] = None,
     time: Annotated[str | None, typer.Option(help="The time column, or 'none'.")] = None,
+    sample_time: Annotated[float | None, typer.Option(help="Resample to this step.")] = None,
     taps: Annotated[
         int | None, typer.Option(help="The filter's length. Default: 0.5 s for WAV, else 32.")
     ] = None,
@@ -69,7 +72,9 @@ def command(
         from neurodyn.plots.canvas import check_figure_path
 
         check_figure_path(plot)
-    recording = Recording(file, desired_file, inputs=input, desired=output, time=time)
+    recording = Recording(
+        file, desired_file, inputs=input, desired=output, time=time, sample_time=sample_time
+    )
     columns_match = len(recording.inputs) > 1 and recording.inputs == recording.desired
     if columns_match and not (input or output or recording.rate):
         warnings.warn(

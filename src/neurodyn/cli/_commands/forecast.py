@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from neurodyn.cli._stopping import ends_input_on_signal
+
 if TYPE_CHECKING:
     from neurodyn._checks import Array
+    from neurodyn._signals.calendar import Calendar
     from neurodyn.forecasting import Forecaster, Tail
-    from neurodyn.io import SeriesReader
+    from neurodyn.io import ForecastReader
 
 _USUAL_HORIZON = 12
 _ROWS_AT_ONCE = 8192
 _ROWS_PRINTED = 5
 
 
+@ends_input_on_signal
 def command(
     file: Annotated[str, Argument(help="A table, with or without dates; - for standard input.")],
     columns: Annotated[
@@ -26,6 +30,7 @@ def command(
         Option("--input", help="Outside inputs. Last rows with only these give their future."),
     ] = None,
     time: Annotated[str | None, Option(help="The column of times, or none.")] = None,
+    sample_time: Annotated[float | None, Option(help="Resample to this step.")] = None,
     horizon: Annotated[
         int | None, Option(min=1, help="Samples to forecast.  [default: a season, or 12]")
     ] = None,
@@ -41,7 +46,6 @@ def command(
 ) -> None:
     """Forecast the columns of a table, with intervals."""
     from neurodyn import io
-    from neurodyn.io import SeriesReader
 
     io.check_outputs([out, one_step, plot, save], inputs=[file])
     io.check_outputs([out, one_step, plot], inputs=[resume])
@@ -59,7 +63,10 @@ def command(
     from neurodyn.forecasting import Forecaster
 
     forecaster = io.load(resume, expected=Forecaster) if resume else Forecaster(season=season)
-    reader = SeriesReader(file, columns or [], inputs or [], time, forecaster.n_samples + 1)
+    chunks = io.SeriesReader(io.read_chunks(file), time, sample_time)
+    reader = io.ForecastReader(
+        chunks, columns or [], inputs or [], forecaster.calendar, forecaster.n_samples
+    )
     tail = _learn(forecaster, reader, level, one_step)
     if save:
         io.save(forecaster, save)
@@ -82,7 +89,14 @@ def command(
         one_step_ahead = trace.forecast + 0 * trace.last_value  # nothing before the first sample
         labels: dict[str, Any] = {"names": reader.names, "time_name": reader.time_name}
         figure = plot_forecast(
-            past_times, samples, one_step_ahead, times, future, interval, level=level, **labels
+            past_times,
+            samples,
+            one_step_ahead,
+            times.local,
+            future,
+            interval,
+            level=level,
+            **labels,
         )
         save_figure(figure, plot)
     summary = [
@@ -94,29 +108,29 @@ def command(
 
 
 def _learn(
-    forecaster: "Forecaster", reader: "SeriesReader", level: float, path: str | None
+    forecaster: "Forecaster", reader: "ForecastReader", level: float, path: str | None
 ) -> "Tail":
+    import numpy as np
+    import pandas as pd
+
     from neurodyn import io
     from neurodyn.cli._progress import progress
     from neurodyn.forecasting import Tail, Trace
 
-    tail, measured = Tail(), bool(forecaster.n_samples)
+    tail, measured, width = Tail(), bool(forecaster.n_samples), len(reader.names)
+    size = max(1, _ROWS_AT_ONCE // width)
     with io.table_writer(path) as write, progress("Samples", None) as report:
-        for frame in reader:
-            if not tail.n_rows and reader.has_times:
-                _check_follows(forecaster.next_label, frame.index)
-            size = max(1, _ROWS_AT_ONCE // len(reader.names))
-            for start in range(0, len(frame), size):
-                piece = frame.iloc[start : start + size]
-                times = piece.index.to_numpy()
-                if not reader.has_times:  # row numbers must not be matched with a saved run's times
-                    piece = piece.set_axis(piece.index.astype(object))
-                samples = piece[reader.names]
-                inputs = piece[reader.input_names] if reader.input_names else None
-                labelled = forecaster.trace(samples, inputs, level=level)
-                trace, values = Trace(*(each.to_numpy() for each in labelled)), samples.to_numpy()
-                measured |= bool((values == values).any())
-                tail.add(times, values, trace)
+        for rows in reader:
+            for start in range(0, len(rows.lines), size):
+                times, values, *_ = rows.take(slice(start, start + size))
+                # The rows are on their grid already, so the index must tell no time.
+                index = pd.Index(np.empty(len(times), object), name=reader.time_name)
+                samples = pd.DataFrame(values[:, :width], index, reader.names)
+                inputs = pd.DataFrame(values[:, width:], index, reader.input_names)
+                labelled = forecaster.trace(samples, None if inputs.empty else inputs, level=level)
+                trace, values = Trace(*(each.to_numpy() for each in labelled)), values[:, :width]
+                measured |= not np.isnan(values).all()
+                tail.add(times.local, values, trace)
                 if path:
                     parts = {
                         "": values,
@@ -128,26 +142,12 @@ def _learn(
                 report(tail.n_rows)
         if not (measured and tail.n_rows):
             raise ValueError(f"There is no sample of {', '.join(reader.names)} to learn from.")
+    if reader.has_times:
+        forecaster.calendar = reader.calendar
     return tail
 
 
-def _check_follows(expected: Any, index: Any) -> None:
-    """Refuse rows that a resumed forecaster has already learnt."""
-    if expected is None:
-        return
-    try:
-        slack = (index[1] - index[0]) / 2 if len(index) > 1 else 1e-9 * (index[0] - expected)
-        follows = index[0] + slack >= expected
-    except TypeError:  # dates after numbers
-        follows = False
-    if not follows:
-        raise ValueError(
-            f"The table starts at {index[0]}, but the saved forecaster goes on from {expected}. "
-            "Give it only the new rows, or ignore their times with --time none."
-        )
-
-
-def _future_inputs(reader: "SeriesReader", horizon: int) -> "Array | None":
+def _future_inputs(reader: "ForecastReader", horizon: int) -> "Array | None":
     import numpy as np
 
     if not reader.input_names:
@@ -163,17 +163,20 @@ def _future_inputs(reader: "SeriesReader", horizon: int) -> "Array | None":
 
 
 def _as_columns(
-    reader: "SeriesReader", times: "Array", parts: dict[str, "Array"]
+    reader: "ForecastReader", times: "Calendar", parts: dict[str, "Array"]
 ) -> dict[str, "Array"]:
     from neurodyn.io import distinct
 
     names = [reader.time_name, *(name + suffix for name in reader.names for suffix in parts)]
-    columns = [times, *(part[:, k] for k in range(len(reader.names)) for part in parts.values())]
+    columns = [
+        times.column(),
+        *(part[:, k] for k in range(len(reader.names)) for part in parts.values()),
+    ]
     return dict(zip(distinct(names), columns, strict=True))
 
 
 def _scores(
-    forecaster: "Forecaster", reader: "SeriesReader", tail: "Tail", level: float
+    forecaster: "Forecaster", reader: "ForecastReader", tail: "Tail", level: float
 ) -> list[str]:
     count, *errors, coverage = tail.scores(forecaster.n_samples)
     rows = [["", "RMSE", "last value", "linear", f"in {100 * level:g}% interval", "season"]]
@@ -185,11 +188,9 @@ def _scores(
 
 
 def _preview(
-    reader: "SeriesReader", times: "Array", future: "Array", lower: "Array", upper: "Array"
+    reader: "ForecastReader", times: "Calendar", future: "Array", lower: "Array", upper: "Array"
 ) -> list[str]:
-    import pandas as pd
-
-    shown, stamps = range(min(len(reader.names), 3)), pd.Index(times).astype(str)
+    shown, stamps = range(min(len(reader.names), 3)), times.index().astype(str)
     rows = [[reader.time_name, *(reader.names[k] for k in shown)]]
     for row in sorted({*range(min(len(times), _ROWS_PRINTED - 1)), len(times) - 1}):
         cells = (

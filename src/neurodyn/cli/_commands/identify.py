@@ -34,7 +34,9 @@ def command(
     weight_decay: Annotated[float | None, Option(help="The penalty on hidden weights.")] = None,
     members: Annotated[int | None, Option(help="The most fits to average.")] = None,
     time_budget: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
-    sample_time: Annotated[float | None, Option(help="Default: from the time column.")] = None,
+    sample_time: Annotated[
+        float | None, Option(help="Resample to this step; with no time column, the rows' step.")
+    ] = None,
     workers: Annotated[
         str | None, Option(help="A number of cores, or a Dask scheduler's address. Default: all.")
     ] = None,
@@ -47,7 +49,7 @@ def command(
     from neurodyn import io
     from neurodyn.cli._progress import progress
     from neurodyn.identification import compare, identify
-    from neurodyn.io import choose_columns, common_sample_time, read_recording
+    from neurodyn.io import choose_columns, read_recording
 
     sources = [*files, *(test or [])]
     io.check_outputs([out, plot, residual_plot], inputs=sources)
@@ -59,15 +61,10 @@ def command(
     tables = {source: io.read_table(source) for source in sources}
     columns = choose_columns(tables[files[0]], inputs, outputs, time)
     recordings = {name: read_recording(table, *columns, time) for name, table in tables.items()}
-    step = common_sample_time({name: each.sample_time for name, each in recordings.items()})
     for name in test or []:
-        if len(recordings[name].u) <= init:
+        if len(recordings[name][0]) <= init:
             raise ValueError(f"{name} has no samples after the first {init}; lower --init.")
-    first = recordings[files[0]]
-    named = [
-        recordings[name]._replace(inputs=first.inputs, outputs=first.outputs) for name in files
-    ]
-    u, y = map(list, zip(*(each.frames() for each in named), strict=True))
+    u, y = map(list, zip(*(recordings[name] for name in files), strict=True))
 
     with progress("Identifying", 1.0) as report:
         model = identify(
@@ -81,7 +78,7 @@ def command(
             weight_decay=weight_decay,
             members=members,
             time_budget=time_budget,
-            sample_time=step if sample_time is None else sample_time,
+            sample_time=sample_time,
             workers=workers,
             progress=report,
         )
@@ -90,12 +87,12 @@ def command(
         io.save(model, out)
     print(model.summary() + (f"\n\nSaved to {out}." if out else ""))
     for name in test or []:
-        comparison = compare(model, recordings[name].u, recordings[name].y, n_init=init)
+        comparison = compare(model, *recordings[name], n_init=init)
         print(f"\nFree run on {name}:\n{comparison.summary()}")
     shown = recordings[(test or files)[0]]
     if plot:
-        n_init = init if test else min(init, len(shown.u) // 2)
-        save_figure(model.plot_comparison(shown.u, shown.y, n_init=n_init), plot)
+        n_init = init if test else min(init, len(shown[0]) // 2)
+        save_figure(model.plot_comparison(*shown, n_init=n_init), plot)
     if residual_plot:
-        lags = max(1, min(25, len(shown.u) // 8))
-        save_figure(model.plot_residuals(shown.u, shown.y, lags=lags), residual_plot)
+        lags = max(1, min(25, len(shown[0]) // 8))
+        save_figure(model.plot_residuals(*shown, lags=lags), residual_plot)

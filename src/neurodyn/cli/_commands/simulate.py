@@ -1,11 +1,16 @@
 """``neurodyn simulate``: a saved model's response to recorded inputs."""
 
 import sys
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
+
+if TYPE_CHECKING:
+    from neurodyn._checks import Array
+    from neurodyn.identification import FittedModel
 
 
 def command(
@@ -33,12 +38,13 @@ def command(
 
     from neurodyn import io
     from neurodyn.identification import FittedModel, compare
-    from neurodyn.io import common_sample_time, read_recording
+    from neurodyn.io import read_recording
 
     io.check_outputs([out, plot], inputs=[model, file])
     io.check_table_path(out)
     if plot:
-        from neurodyn import canvas, plots
+        from neurodyn import plots
+        from neurodyn.plots import canvas
 
         canvas.check_figure_path(plot)
     fitted, table = io.load(model, expected=FittedModel), io.read_table(file)
@@ -46,36 +52,56 @@ def command(
     absent = [name for name in names if name.casefold() not in present]
     if not (outputs or absent):
         outputs = list(names)
-    recording = read_recording(table, inputs or fitted.input_names, outputs or [], time)
-    common_sample_time({str(model): fitted.sample_time, file: recording.sample_time})
+    u, y = read_recording(table, inputs or fitted.input_names, outputs or [], time)
+    if inputs and len(u.columns) == len(fitted.input_names):  # they are given in the model's order
+        u.columns = fitted.input_names
+    if y is not None and y.ndim == 2 and len(y.columns) == len(names):
+        y.columns = names
+    is_measured = np.isfinite(np.c_[np.full(len(u), np.nan) if y is None else y])
 
-    y, comparison = recording.y, None
-    if y is not None and (horizon is not None or np.isfinite(y[init:]).any(axis=0).all()):
-        comparison = compare(fitted, recording.u, y, n_init=init, horizon=horizon)
-        response, scores = comparison.simulated, comparison.summary()
-    elif horizon is not None:
+    comparison, remarks = None, []
+    if horizon is not None and y is None:
         raise ValueError("--horizon needs measured outputs; name their columns with --output.")
+    if horizon is not None or is_measured[init:].any(axis=0).all():
+        comparison = compare(fitted, u, y, n_init=init, horizon=horizon)
+        response, remarks = comparison.simulated.copy(), [comparison.summary()]
     else:
-        head = None if y is None else y[:init]
-        response = fitted.simulate(recording.u, head).reshape(len(table), -1)
-        at_rest = head is None or np.isnan(head).all()
+        response = np.c_[fitted.simulate(u, None if y is None else y.iloc[:init])]
+        start = "the first measurements" if is_measured[:init].any() else "rest"
         lack = f"a column for {', '.join(absent)}"
         if y is not None:
             lack = f"measurements of every output after the first {init} samples (--init)"
-        start = "rest" if at_rest else "the first measurements"
-        scores = f"It started from {start}. A score would need {lack}."
+        remarks = [f"It started from {start}. A score would need {lack}."]
+    measured = np.flatnonzero(is_measured.any(axis=1))
+    if horizon is None and 0 < init < len(measured):
+        n_planned = len(u) - 1 - measured[-1]
+        if n_planned >= np.median(np.diff(measured)):  # and not just a slower channel's next turn
+            response[-n_planned:] = _from_the_latest(fitted, u, y, measured, init)[-n_planned:]
+            remarks.append(f"The last {n_planned:,} rows start from the latest measurements.")
     if out:
         suffix = "simulated" if horizon is None else "predicted"
         columns = {f"{name}_{suffix}": each for name, each in zip(names, response.T, strict=True)}
         rate = table.rate or (1 / fitted.sample_time if fitted.sample_time else None)
-        io.write_table(out, recording.stamps | columns, rate=rate)
+        if stamps := table.stamps(time):
+            columns = {stamps.name: table.rows([], time).calendar.column()} | columns
+        io.write_table(out, columns, rate=rate)
     kind = "Free run" if horizon is None else f"Prediction {horizon} ahead"
     if plot:
         if comparison:
-            figure = plots.comparison_figure(comparison)
+            figure = plots.comparison_figure(comparison._replace(simulated=response))
         else:
             figure = plots.response_figure(response, names, fitted.sample_time)
         figure.suptitle(canvas.plain(f"{kind} on {Path(table.source).name}"))
         canvas.save_figure(figure, plot)
     stream = sys.stderr if out == "-" else sys.stdout
-    print(f"{kind} on {len(table):,} samples of {table.source}:\n{scores}", file=stream)
+    print(f"{kind} on {len(table):,} samples of {table.source}:", *remarks, sep="\n", file=stream)
+
+
+def _from_the_latest(model: "FittedModel", u: Any, y: Any, measured: "Array", init: int) -> "Array":
+    """Return a free run to the end, whose state the last `init` of the `measured` rows set."""
+    import numpy as np
+
+    # Inputs from before those rows still act on them, after the dead time.
+    first = max(measured[-init] - model.preprocessing.delays.max(), 0)
+    with warnings.catch_warnings(action="ignore"):  # the run over all rows has given them
+        return np.c_[model.simulate(u.iloc[first:], y.iloc[first : measured[-1] + 1])]

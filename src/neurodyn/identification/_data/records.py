@@ -11,7 +11,8 @@ from neurodyn._signals.labels import is_labelled
 from neurodyn._signals.resampling import Experiment, Gridded, as_experiments, common_step
 from neurodyn._signals.shapes import as_signal
 from neurodyn._signals.time_grid import ORIGIN, Rows
-from neurodyn.errors import warn_caller
+
+_MOST_FINER = 20  # a sample time that is finer still than the rows is surely in another unit
 
 
 class Record(NamedTuple):
@@ -58,6 +59,12 @@ def as_records(
                     f"{name} has {signal.shape[1]} channels, but {name[0]}[0] has {first.shape[1]}."
                 )
         gridded = on_grid(record, given, names, sample_time)
+        if sample_time and (gridded.own_step or 0) > _MOST_FINER * sample_time:
+            raise ValueError(
+                f"The sample time is {sample_time:g}, but the times of {names[0]} move by "
+                f"{gridded.own_step:g}. If their units differ, leave the times out."
+            )
+        gridded.warn()
         records += [Record(each.u, each.y) for each in gridded.experiments]
         steps[_origin(given[0], names[0])[0]] = gridded.step
     return records, common_step(steps)
@@ -99,10 +106,7 @@ def on_grid(
     calendar = Calendar.of(index) or Calendar(np.arange(len(index)))
     outputs = np.pad(record.y, [(0, lack), (0, 0)], constant_values=np.nan)
     rows = Rows(calendar, np.hstack([record.u, outputs]), *_origin(labelled, u_name))
-    gridded = as_experiments(rows, record.u.shape[1], sample_time)
-    if gridded.note:
-        warn_caller(gridded.note)
-    return gridded
+    return as_experiments(rows, record.u.shape[1], sample_time)
 
 
 def _origin(signal: Any, name: str) -> tuple[str, Array]:

@@ -49,7 +49,6 @@ def _forecaster_from_1(saved: Saved) -> Saved:
     return Saved(saved.name, saved.state | {"labels": labels})
 
 
-
 def _forecaster_from_1(saved: Saved) -> Saved:
     memory = saved.state.get("session", {}).get("memory", {})
     for prefix in [name.removesuffix("peaks") for name in memory if name.endswith(".peaks")]:

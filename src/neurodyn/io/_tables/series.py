@@ -1,112 +1,127 @@
-"""A table as a series on an even grid of time, a chunk at a time."""
+"""A table's columns as series on an even grid of time, a chunk at a time."""
 
+import itertools
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from neurodyn._checks import Array
-from neurodyn.io._paths import FilePath
-from neurodyn.io._tables.reading import read_chunks
+from neurodyn._checks import Array, as_real
+from neurodyn._signals.calendar import STAMPS_KEPT, Calendar
+from neurodyn._signals.resampling import resampled
+from neurodyn._signals.time_grid import Rows, Stream, Tally, describe, following
 from neurodyn.io._tables.table import Table
-from neurodyn.io._tables.timeline import Timeline
-
-_LONGEST_GAP = 10**6
 
 
 class SeriesReader:
-    """Yields data frames of the chosen `columns` and then `inputs`, with NaN for skipped samples.
-
-    Rows at the end that have inputs and nothing else describe the future, and are kept apart.
+    """Reads the chunks of one table in flat memory, and warns at the end of what was untidy.
 
     Attributes
     ----------
-    names, input_names : list of str
-        Known once the first frame has been read.
-    future_inputs : ndarray
-        Known at the end.
+    first : Table
+        The first chunk, from which to choose columns.
+    time_name : str or None
+        The name of the time column, if there is one.
     """
 
     def __init__(
+        self, tables: Iterable[Table], time: str | None, sample_time: float | None = None
+    ) -> None:
+        self._tables, self.time = iter(tables), time
+        self.first = next(self._tables)
+        self.time_name = stamps.name if (stamps := self.first.stamps(time)) else None
+        self._sample_time = sample_time
+        if sample_time is not None:
+            as_real(sample_time, "--sample-time", above=0)
+            if self.time_name is None:
+                raise ValueError(f"--sample-time needs a time column in {self.first.source}.")
+
+    def read(
         self,
-        path: FilePath,
+        outputs: Sequence[str],
+        inputs: Sequence[str] = (),
+        *,
+        before: Calendar | None = None,
+        skip_gaps: bool = False,
+        real: bool = True,
+    ) -> Iterator[Rows]:
+        """Yield `outputs` and then `inputs`, with NaN where samples are missing.
+
+        `before` and `skip_gaps` are as for `Stream`.
+        """
+        tables = itertools.chain([self.first], self._tables)
+        chunks: Iterable[Rows] = (e.rows([*outputs, *inputs], self.time, real=real) for e in tables)
+        if self.time_name is None:
+            yield from chunks
+            return
+        if self._sample_time:
+            chunks = resampled(chunks, self._sample_time)
+        yield from (stream := Stream(chunks, before, skip_gaps=skip_gaps))
+        done = stream.grid.done + Tally(resampled=bool(self._sample_time))
+        if note := describe(self.first.source, self._sample_time or stream.grid.step, done):
+            warnings.warn(note, stacklevel=2)
+
+
+class ForecastReader:
+    """Yields the rows to learn a forecast from: the chosen `columns`, and then the `inputs`.
+
+    Rows at the end that have inputs and nothing else describe the future, and are kept apart.
+
+    Parameters
+    ----------
+    before, n_before
+        The last stamps of the samples that were learnt earlier, if they had any, and their number.
+
+    Attributes
+    ----------
+    calendar : Calendar
+        The last stamps that have been yielded; numbers from 1 if the table has no times.
+    """
+
+    calendar: Calendar
+
+    def __init__(
+        self,
+        reader: SeriesReader,
         columns: Sequence[str],
         inputs: Sequence[str],
-        time: str | None,
-        first_number: int = 1,
+        before: Calendar | None,
+        n_before: int,
     ) -> None:
-        self._path, self._columns, self._inputs, self._time = path, columns, inputs, time
-        self._next_number = first_number
-        self._line: Timeline | None = None
-        self._next_slot = 0
-        self._warned = False
-        self._future_times = np.empty(0)
-        self.names: list[str] = []
-        self.input_names: list[str] = []
-        self.future_inputs = np.empty((0, 0))
-        self.time_name = "sample"
-        self.has_times = False
-
-    def __iter__(self) -> Iterator[Any]:
-        import pandas as pd
-
-        for table in read_chunks(self._path):
-            if not self.names:
-                self._choose(table)
-            times, rows = self._on_grid(
-                table, table.values(self.names + self.input_names, missing=True)
-            )
-            if self.input_names:
-                times, rows = self._without_future(times, rows)
-            if len(rows):
-                index = pd.Index(times, name=self.time_name)
-                yield pd.DataFrame(rows, index, self.names + self.input_names)
-
-    def following(self, count: int) -> Array:
-        """Return the times of the `count` samples after the last frame."""
-        held = self._future_times
-        more = max(count - len(held), 0)
-        later = self._line.following(more) if self._line else self._next_number + np.arange(more)
-        return np.concatenate([held, later])[:count] if len(held) else later
-
-    def _choose(self, table: Table) -> None:
-        self.input_names = table.select(self._inputs)
-        chosen = table.select(self._columns) or table.signals(self._time)
-        self.names = [name for name in dict.fromkeys(chosen) if name not in self.input_names]
+        table, self._reader, self._count = reader.first, reader, n_before
+        self.has_times, self.time_name = bool(reader.time_name), reader.time_name or "sample"
+        self._before = before if self.has_times else None
+        self.input_names = table.select(inputs)
+        chosen, taken = table.select(columns) or table.signals(reader.time), set(self.input_names)
+        self.names = [name for name in dict.fromkeys(chosen) if name not in taken]
         if not self.names:
             raise ValueError(f"{table.source} has no column left to forecast, beside the inputs.")
+        self._future: Rows | None = None
 
-    def _on_grid(self, table: Table, values: Array) -> tuple[Array, Array]:
-        line, earlier = table.timeline(self._time, gaps=True), self._line
-        if line is None:
-            self._next_number += len(table)
-            return np.arange(self._next_number - len(table), self._next_number), values
-        self._line, self.time_name, self.has_times = line, line.name, True
-        skipped = np.diff(line.slots, prepend=self._next_slot - 1) - 1
-        if skipped.max() > _LONGEST_GAP:
-            row = int(skipped.argmax())
-            raise ValueError(f"{table.where(row)}: {line.name} leaps {skipped[row]:,} steps.")
-        if skipped.any() and not self._warned:
-            self._warned = True
-            place = table.where(int(np.argmax(skipped > 0)))
-            message = f"{place}: {line.name} skips a step. Skipped samples count as missing."
-            warnings.warn(message, stacklevel=2)
-        slots = np.arange(self._next_slot, line.slots[-1] + 1)
-        rows = np.full((len(slots), values.shape[1]), np.nan)
-        rows[line.slots - self._next_slot] = values
-        self._next_slot = line.slots[-1] + 1
-        times = line.at(slots)
-        if earlier and earlier.stride and skipped[0]:
-            times[: skipped[0]] = earlier.following(skipped[0])
-        return times, rows
+    def __iter__(self) -> Iterator[Rows]:
+        past = self._before
+        for rows in self._reader.read(self.names, self.input_names, before=past):
+            if not self.has_times:
+                rows = rows._replace(
+                    calendar=Calendar(self._count + 1 + np.arange(len(rows.lines)))
+                )
+                self._count += len(rows.lines)
+            if self.input_names:
+                rows = self._future.then(rows) if self._future else rows
+                is_measured = ~np.isnan(rows.values[:, : len(self.names)]).all(axis=1)
+                end = np.flatnonzero(is_measured).max(initial=-1) + 1
+                rows, self._future = rows.take(slice(end)), rows.take(slice(end, None))
+            if len(rows.lines):
+                latest = rows.calendar[-STAMPS_KEPT:]
+                self.calendar = past = (past + latest if past else latest)[-STAMPS_KEPT:]
+                yield rows
 
-    def _without_future(self, times: Array, rows: Array) -> tuple[Array, Array]:
-        width = len(self.names)
-        if len(self._future_times):
-            held = np.pad(self.future_inputs, [(0, 0), (width, 0)], constant_values=np.nan)
-            times, rows = np.concatenate([self._future_times, times]), np.vstack([held, rows])
-        measured = np.flatnonzero(~np.isnan(rows[:, :width]).all(axis=1))
-        end = measured[-1] + 1 if measured.size else 0
-        self._future_times, self.future_inputs = times[end:], rows[end:, width:]
-        return times[:end], rows[:end]
+    @property
+    def future_inputs(self) -> Array:
+        """The inputs in the rows that describe the future, once all have been read."""
+        return self._future.values[:, len(self.names) :] if self._future else np.empty((0, 0))
+
+    def following(self, count: int) -> Calendar:
+        """Return the stamps of the `count` samples after the last one yielded."""
+        known = self.calendar + self._future.calendar if self._future else self.calendar
+        return (known + following(known, count))[len(self.calendar) :][:count]

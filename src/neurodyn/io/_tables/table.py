@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._signals.calendar import STAMPS_KEPT, Calendar, zone_name
+from neurodyn._signals.time_grid import Rows, place
 from neurodyn.io._tables.cells import ROWS_JUDGED, complaint, is_date
 from neurodyn.io._tables.names import Choice, Names, distinct, listed
 from neurodyn.io._tables.time_column import StampReader, Stamps, find_time_columns, is_time_name
-from neurodyn.io._tables.timeline import Clock, Timeline
 
 _CELLS_CACHED = 2**16
 _NEARLY_A_NUMBER = re.compile(r"[-−+<>~≈($€£ ]*[.,]?\d[\d.,]*([eE][-+]?\d+)?([ %°±€)].{0,10})?")
@@ -39,6 +40,27 @@ class Block(NamedTuple):
     rate: int | None = None
 
 
+class Timeline(NamedTuple):
+    """The time stamps of a table, and the even grid that they lie on.
+
+    Attributes
+    ----------
+    name : str
+        The name of their column.
+    stamps : ndarray of float64 or datetime64
+        One for each row: in seconds if the file gives a unit, and in UTC if it gives a zone.
+    slots : ndarray of int
+        The sample of each row, from 0 at the first. They skip and repeat as the stamps do.
+    step : float or None
+        In seconds for dates. None if it is unknown, or goes by the calendar as months do.
+    """
+
+    name: str
+    stamps: Array
+    slots: Array
+    step: float | None
+
+
 @dataclasses.dataclass
 class _Decisions:
     """What the first rows of a file decided, so that all its chunks agree."""
@@ -48,7 +70,7 @@ class _Decisions:
     readers: dict[object, StampReader] = dataclasses.field(default_factory=dict)
     signals: dict[object, list[str]] = dataclasses.field(default_factory=dict)
     time_columns: list[int] | None = None
-    clocks: dict[object, Clock] = dataclasses.field(default_factory=dict)
+    last_rows: dict[object, Rows] = dataclasses.field(default_factory=dict)
 
 
 class Table:
@@ -150,30 +172,47 @@ class Table:
             self._stamps[choice] = reader.read([self._columns[k] for k in positions], self.where)
         return self._stamps.get(choice)
 
-    def timeline(
-        self, choice: str | None = None, *, even: bool = True, gaps: bool = False
-    ) -> Timeline | None:
-        """Return the time stamps, checked against those of earlier chunks; None if there are none.
+    def timeline(self, choice: str | None = None) -> Timeline | None:
+        """Return the time stamps and their grid, or None if there are none.
 
         Parameters
         ----------
         choice : str, optional
             The column, with a format if its dates need one, as in ``"date:%d/%m/%Y"``; or
             ``"none"``. By default it is found by its name or by its dates.
-        even : bool
-            Whether the stamps must be evenly spaced. They must always increase.
-        gaps : bool
-            Whether whole samples may be absent from an even grid.
+
+        Raises
+        ------
+        ValueError
+            If time runs backwards, here or since the last chunk, or lies on no even grid.
         """
-        if (stamps := self.stamps(choice)) is None:
-            return None
-        if (key := (choice, even, gaps)) not in self._timelines:
-            clock = self._decided.clocks.setdefault(choice, Clock())
-            values = stamps.values if stamps.unit == 1 else stamps.values * stamps.unit
-            self._timelines[key] = clock.advance(
-                stamps.name, values, self._lines, self.where, even=even, gaps=gaps
-            )
-        return self._timelines[key]
+        if (stamps := self.stamps(choice)) and choice not in self._timelines:
+            rows = self.rows([], choice)
+            # Where stamps repeat, the values tell copies of a row from coarsely stamped samples.
+            digest = rows.lines
+            if (stamps.values[1:] == stamps.values[:-1]).any():
+                digest = sum(
+                    (each for each in self._columns if each.dtype.kind == "f"), 0.0 * digest
+                )
+            rows = rows._replace(values=digest[:, None])
+            if earlier := self._decided.last_rows.get(choice):
+                rows = earlier.then(rows)
+            self._decided.last_rows[choice] = rows.take(slice(-STAMPS_KEPT, None))
+            slots, step, _ = place(rows)
+            seconds = stamps.values if stamps.unit == 1 else stamps.values * stamps.unit
+            slots = slots[-len(self) :]
+            self._timelines[choice] = Timeline(stamps.name, seconds, slots - slots[0], step)
+        return self._timelines.get(choice)
+
+    def rows(self, choice: Choice, time: str | None = None, *, real: bool = True) -> Rows:
+        """Return the chosen columns, with NaN for empty cells, and their stamps or row numbers."""
+        lines = self._lines
+        lines = np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
+        calendar = Calendar(lines)
+        if stamps := self.stamps(time):
+            zone = zone_name(stamps.zone)
+            calendar = Calendar(stamps.values, stamps.offsets, zone, unit=stamps.unit)
+        return Rows(calendar, self.values(choice, missing=True, real=real), self.source, lines)
 
     def _time_columns(self, choice: str | None) -> tuple[list[int], str | None]:
         decided = self._decided
