@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._signals.calendar import Calendar
+from neurodyn._signals.calendar import STAMPS_KEPT, Calendar
 
 LONG_GAP = 50
 """The most samples in a row that a plant's inputs are bridged over."""
@@ -327,6 +327,12 @@ def place(rows: Rows, *, skip_nights: bool = False) -> tuple[Array, float | None
         return np.arange(len(rows.lines)), mean, Tally()
     grid = Grid(rows, skip_nights=skip_nights)
     return grid.advance(rows), grid.step, grid.done
+
+
+def latest(calendar: Calendar, slots: Array) -> Calendar:
+    """Return a stamp for each of the last samples that had a row, to place later rows by."""
+    calendar, slots = calendar[-STAMPS_KEPT:], slots[-STAMPS_KEPT:]
+    return calendar[np.diff(slots, prepend=-1) > 0]
 
 
 def following(calendar: Calendar, count: int) -> Calendar:

@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array, as_count
 from neurodyn._signals.calendar import STAMPS_KEPT, Calendar
-from neurodyn._signals.time_grid import Rows, check_leaps, describe, following, place
+from neurodyn._signals.time_grid import Rows, check_leaps, describe, following, latest, place
 from neurodyn.errors import warn_caller
 
 
@@ -64,13 +64,11 @@ def place_rows(index: Any, values: Array, before: Calendar | None) -> tuple[Arra
         rows, n_before = rows.after(before), len(before)
     slots, step, done = place(rows, skip_nights=True)
     check_leaps(rows, slots)
-    is_first = np.diff(slots, prepend=-1) > 0
     # A skipped label is the usual way to mark a missing sample, and needs no word.
-    if not is_first[n_before:].all() or (done["spread"] and not calendar.steps().all()):
+    if not (np.diff(slots).all() and calendar.steps().all()):
         warn_caller(str(describe(rows.source, step, done)))
     first = slots[n_before - 1] + 1 if n_before else 0
-    latest = rows.calendar[np.flatnonzero(is_first)[-STAMPS_KEPT:]]
-    return np.maximum(slots[n_before:] - first, 0), latest
+    return np.maximum(slots[n_before:] - first, 0), latest(rows.calendar, slots)
 
 
 def plain_name(name: Any) -> Any:

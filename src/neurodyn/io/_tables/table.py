@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._signals.calendar import STAMPS_KEPT, Calendar, zone_name
-from neurodyn._signals.time_grid import Rows, place
+from neurodyn._signals.calendar import Calendar, zone_name
+from neurodyn._signals.time_grid import Rows, latest, place
 from neurodyn.io._tables.cells import ROWS_JUDGED, complaint, is_date
 from neurodyn.io._tables.names import Choice, Names, distinct, listed
 from neurodyn.io._tables.time_column import StampReader, Stamps, find_time_columns, is_time_name
@@ -70,7 +70,7 @@ class _Decisions:
     readers: dict[object, StampReader] = dataclasses.field(default_factory=dict)
     signals: dict[object, list[str]] = dataclasses.field(default_factory=dict)
     time_columns: list[int] | None = None
-    last_rows: dict[object, Rows] = dataclasses.field(default_factory=dict)
+    last_stamps: dict[object, Calendar] = dataclasses.field(default_factory=dict)
 
 
 class Table:
@@ -189,16 +189,13 @@ class Table:
         if (stamps := self.stamps(choice)) and choice not in self._timelines:
             rows = self.rows([], choice)
             # Where stamps repeat, the values tell copies of a row from coarsely stamped samples.
-            digest = rows.lines
             if (stamps.values[1:] == stamps.values[:-1]).any():
-                digest = sum(
-                    (each for each in self._columns if each.dtype.kind == "f"), 0.0 * digest
-                )
-            rows = rows._replace(values=digest[:, None])
-            if earlier := self._decided.last_rows.get(choice):
-                rows = earlier.then(rows)
-            self._decided.last_rows[choice] = rows.take(slice(-STAMPS_KEPT, None))
+                numbers = [each for each in self._columns if each.dtype.kind in "fiu"]
+                rows = rows._replace(values=np.column_stack([rows.values, *numbers]))
+            if earlier := self._decided.last_stamps.get(choice):
+                rows = rows.after(earlier)
             slots, step, _ = place(rows)
+            self._decided.last_stamps[choice] = latest(rows.calendar, slots)
             seconds = stamps.values if stamps.unit == 1 else stamps.values * stamps.unit
             slots = slots[-len(self) :]
             self._timelines[choice] = Timeline(stamps.name, seconds, slots - slots[0], step)
