@@ -4,10 +4,9 @@ import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from neurodyn._checks import Array, as_flag, as_real, check_field
 from neurodyn._native.jit import kernel
+from neurodyn._native.tables import records
 from neurodyn._native.vectors import add_conjugate, add_scaled, energy
 from neurodyn._state import Memory
 from neurodyn.online._contracts import Layout, Rule
@@ -20,18 +19,6 @@ _GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, c
 _FLOOR_PERIOD = 32
 _ENVELOPE_DECAY = 0.999
 _USUAL_STEP = 0.5
-
-_LEVELS = np.dtype(
-    [
-        ("power", float),  # of the gradient: smoothed, or its envelope
-        ("peak_power", float),
-        ("error_sum", float),
-        ("error_power", float),
-        ("peak_weight_power", float),
-        ("safe_power", float),
-        ("count", np.int64),
-    ]
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,8 +193,7 @@ class _ScaledStep(NamedTuple):
         return True
 
     def memory(self) -> Memory:
-        levels = np.asarray(self.levels)  # a record array is slow to index
-        return {name: levels[name] for name in _LEVELS.names or ()}
+        return {name: self.levels[name] for name in self.levels.dtype.names or ()}
 
 
 @kernel
@@ -242,8 +228,17 @@ def _start_scaled_step(
     hold: float = 0.0,
     floor: float | None = None,
 ) -> _ScaledStep:
-    levels = np.zeros(layout.n_blocks, _LEVELS).view(np.recarray)
-    levels.safe_power = math.inf
+    levels = records(
+        layout.n_blocks,
+        power=float,  # of the gradient: smoothed, or its envelope
+        peak_power=float,
+        error_sum=float,
+        error_power=float,
+        peak_weight_power=float,
+        safe_power=float,
+        count=int,
+    )
+    levels["safe_power"] = math.inf
     growth = _GLITCH_RISE ** (1 / layout.width)
     fixed = floor is not None, floor or 0.0
     return _ScaledStep(step_size, leakage, smoothing, hold, *fixed, growth, levels)
