@@ -25,6 +25,9 @@ from benchmarks.harness import (
     size,
     table,
 )
+from neurodyn._linalg.inverse import invert, new_pivoting
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import driver
 from neurodyn.equations import (
     factor_lyapunov,
     factor_sylvester,
@@ -36,6 +39,7 @@ from neurodyn.equations import (
 
 norm = np.linalg.norm
 LONG_SECONDS = 0.8
+getrf, getri = fortran("getrf"), fortran("getri")
 
 
 def timed(*works):
@@ -370,6 +374,35 @@ def rail_cases():
     yield gramian("Gramian with 5177 states", A, B, E)
 
 
+@driver
+def invert_each(stack, room):
+    for k in range(len(stack)):
+        invert(stack[k], room)
+    return stack
+
+
+@driver
+def invert_each_by_lapack(stack, work, pivots):
+    n = stack.shape[1]
+    for k in range(len(stack)):
+        getrf(n, n, stack[k], n, pivots, pivots[n:])
+        getri(n, stack[k], n, pivots, work, len(work), pivots[n:])
+    return stack
+
+
+def inverses(n):
+    count = max(1, 40_000 // n**2)
+    stack = np.random.default_rng(n).standard_normal((count, n, n))
+    room, work, pivots = new_pivoting(n, float), np.empty(64 * n), np.empty(n + 1, np.int32)
+    invert_each(stack[:0], room), invert_each_by_lapack(stack[:0], work, pivots)  # compiles
+    return compare(
+        f"{count} of n = {n}",
+        lambda: invert_each(stack.copy(), room),
+        {"LAPACK": lambda: invert_each_by_lapack(stack.copy(), work, pivots)},
+        lambda X: np.abs(stack @ X - np.eye(n)).max(),
+    )
+
+
 SCRIPT = """
 import sys, numpy as np, scipy.linalg
 A, B, C = map(np.load(sys.argv[1]).get, "ABC")
@@ -469,6 +502,12 @@ def sections():
             " From the dense E⁻¹A, two thirds of the time goes to seven inverses.",
             rail_cases(),
         )
+    yield comparison_table(
+        "The inverse in compiled code",
+        "The Gauss-Jordan elimination that the trackers and the iterations use, against getrf and "
+        "getri. Both are called from a compiled loop.",
+        map(inverses, (2, 4, 8, 16, 32, 64, 128, 256, 1000)),
+    )
     yield comparison_table(
         "The command",
         "Whole processes, from a .npz file to a .npy file, with compiled code in the cache. "

@@ -82,12 +82,27 @@ def test_a_model_gives_its_gramian_or_its_hankel_values(cli):
     assert_allclose(np.loadtxt("h.csv"), [0.75, 0])
 
 
+def test_square_matrices_that_may_be_a_model_are_solved_with_a_note(cli):
+    assert "--equation gramian" in cli("solve", "problem.npz").err
+    assert "--equation" not in cli("solve", "problem.npz", "--equation", "sylvester").err
+
+
+def test_the_residual_is_measured_near_the_top_of_the_range(cli):
+    A, C = 1e308 * np.array([[1.5, 1], [0, 1.5]]), 1e308 * np.eye(2)
+    np.savez("p.npz", A=A, B=-A.T / 3 * 2, C=C / 2)
+    assert printed_residual(cli("solve", "p.npz", "--equation", "sylvester", "--report")) < 1e-14
+
+
 @pytest.mark.parametrize(
     ("matrices", "options", "message"),
     [
         ({"A": [[1]], "B": [[-1]], "C": [[1]]}, [], "roth"),
         ({"A": [[1]], "K": [[1]]}, [], "do not settle"),
         (SYLVESTER | {"E": X}, [], "do not settle"),
+        (SYLVESTER | {"C": np.eye(2)}, [], "state-space model"),
+        (SYLVESTER | {"B": [[0, 0.5], [2, 0]]}, [], "state-space model"),
+        (SYLVESTER | {"C": [[1, 1]]}, [], "state-space model"),
+        (SYLVESTER | {"D": X, "Q": X, "R": X}, [], "do not settle"),
         (SYLVESTER, ["--equation", "stein"], "needs Q"),
         (SYLVESTER, ["--equation", "riccati"], "must be one of"),
         (SYLVESTER, ["--method", "lu"], "must be one of"),

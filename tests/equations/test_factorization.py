@@ -3,17 +3,15 @@ import pickle
 import mpmath
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
-from neurodyn._linalg.balance import balancing
 from neurodyn.equations import (
     factor_generalized_sylvester,
     factor_lyapunov,
     factor_stein,
     factor_sylvester,
 )
-from neurodyn.equations._francis import real_schur
-from tests.equations.oracles import EPS, draw, error, kronecker, rotated, stable
+from tests.equations.oracles import EPS, draw, error, kronecker, stable
 
 FACTORS = {
     "sylvester": lambda A, B, C, D: factor_sylvester(A, B),
@@ -72,43 +70,6 @@ def test_estimates_agree_with_exact_values(rng, kind, complex_, spread):
     assert_allclose(
         report.residual, np.linalg.norm(K @ rough.ravel() - rhs.ravel()) / np.linalg.norm(rhs)
     )
-
-
-def test_balancing_is_exact_and_evens_out_rows_and_columns(rng):
-    A, units = draw(rng, 12, 12), 10.0 ** rng.uniform(-20, 20, 12)
-    assert_array_equal(balancing(A), np.ones(12))
-    A *= np.outer(units, 1 / units)
-    d = balancing(A)
-    assert_array_equal(np.frexp(d)[0], 0.5)
-    balanced = np.abs(A * d[None, :] / d[:, None])
-    assert np.abs(np.log2(balanced.sum(axis=0) / balanced.sum(axis=1))).max() <= 2
-
-
-AWKWARD = {
-    "random": lambda rng, n: draw(rng, n, n),
-    "cyclic shift": lambda rng, n: np.roll(np.eye(n), 1, axis=0),
-    "defective": lambda rng, n: rotated(rng, np.eye(n) + np.eye(n, k=1)),
-    "repeated": lambda rng, n: rotated(rng, np.diag(np.arange(n) % 2.0)),
-    "rank one": lambda rng, n: np.ones((n, n)),
-    "skew": lambda rng, n: np.eye(n, k=1) - np.eye(n, k=-1),
-    "graded": lambda rng, n: draw(rng, n, n) * np.outer(*[np.logspace(0, -100, n)] * 2),
-    "sparse": lambda rng, n: draw(rng, n, n) * (rng.random((n, n)) < 1.5 / n) + np.eye(n),
-    "tiny": lambda rng, n: 1e-290 * draw(rng, n, n),
-    "huge": lambda rng, n: 1e300 * draw(rng, n, n),
-}
-
-
-@pytest.mark.parametrize("kind", AWKWARD)
-def test_the_qr_iteration_gives_a_standard_schur_form(rng, kind):
-    for n in [2, 3, 4, 9, 31, 32, 33, 34, 64, 65, 99]:
-        M = AWKWARD[kind](rng, n)
-        S, U = real_schur(M)
-        assert error(U @ S @ U.T, M) < 10 * n * EPS
-        assert error(U.T @ U, np.eye(n)) < 10 * n * EPS
-        assert not np.tril(S, -2).any()
-        blocks = np.flatnonzero(S.diagonal(-1))
-        assert 1 not in np.diff(blocks)
-        assert_array_equal(S[blocks, blocks], S[blocks + 1, blocks + 1])
 
 
 @pytest.mark.parametrize("complex_", [False, True])

@@ -4,14 +4,21 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
+from neurodyn._linalg.schur import forms
 from neurodyn.equations import Operator
-from neurodyn.equations._hessenberg import solve_by_hessenberg
+from neurodyn.equations._conditioning import DECLINED
+from neurodyn.equations._dense.hessenberg_schur import solve_by_hessenberg_schur
 from tests.equations.oracles import draw, error, kronecker, rotated, stable
+
+
+@pytest.fixture(autouse=True, params=["francis", "lapack"])
+def either_schur_form(request, monkeypatch):
+    monkeypatch.setattr(forms, "has_wide_vectors", lambda: request.param == "francis")
 
 
 def assert_solves(operator, exact):
     out = np.empty_like(exact)
-    orientation = solve_by_hessenberg(operator, operator.apply(exact), out)
+    orientation = solve_by_hessenberg_schur(operator, operator.apply(exact), out)
     assert orientation == np.linalg.slogdet(kronecker(operator)).sign
     assert error(out, exact) < 1e-11
 
@@ -37,7 +44,7 @@ def test_a_shared_eigenvalue_makes_it_decline(rng, gap):
     A, B = (rotated(rng, block_diag(value, stable(rng, 11))) for value in (1 + gap, -1))
     operator, X = Operator.sylvester(A, B), draw(rng, 12, 12)
     for rhs in operator.apply(X), 0 * X:
-        assert solve_by_hessenberg(operator, rhs, np.empty_like(X)) is None
+        assert solve_by_hessenberg_schur(operator, rhs, np.empty_like(X)) == DECLINED
 
 
 @pytest.mark.parametrize("place", range(3))
@@ -45,4 +52,4 @@ def test_a_shared_eigenvalue_makes_it_decline(rng, gap):
 def test_entries_that_are_not_finite_make_it_decline(rng, place, value):
     A, B, C = matrices = draw(rng, 3, 12, 12)
     matrices[place, 5, 2] = value
-    assert solve_by_hessenberg(Operator.sylvester(A, B), C, np.empty_like(C)) is None
+    assert solve_by_hessenberg_schur(Operator.sylvester(A, B), C, np.empty_like(C)) == DECLINED

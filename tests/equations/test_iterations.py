@@ -5,8 +5,8 @@ import pytest
 from scipy.linalg import block_diag
 
 from neurodyn.equations import Factorization, Operator
-from neurodyn.equations._doubling import solve_by_doubling
-from neurodyn.equations._series import solve_by_series
+from neurodyn.equations._conditioning import DECLINED
+from neurodyn.equations._dense.smith import solve_by_doubling, solve_by_series
 from tests.equations.oracles import draw, error, rotated, stable
 
 CASES = [
@@ -54,7 +54,7 @@ def test_a_large_hermitian_solution_is_built_from_one_triangle(rng, complex_):
     exact, out = half + half.conj().T, np.empty_like(half)
     for operator in Operator.lyapunov(A - np.eye(270)), Operator.stein(A):
         rhs = operator.apply(exact)
-        assert solve_by_doubling(operator, (rhs + rhs.conj().T) / 2, out) is not None
+        assert solve_by_doubling(operator, (rhs + rhs.conj().T) / 2, out) != DECLINED
         assert error(out, exact) < 1e-13
 
 
@@ -67,4 +67,4 @@ def test_one_stray_eigenvalue_makes_them_decline(rng, iterate, shape, gap):
     )
     operator, X = Operator.sylvester(A, B), draw(rng, *shape)
     for rhs in operator.apply(X), 0 * X:
-        assert iterate(operator, rhs, np.empty(shape)) is None
+        assert iterate(operator, rhs, np.empty(shape)) == DECLINED

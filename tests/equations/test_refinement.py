@@ -1,4 +1,4 @@
-"""Graded equations must keep their digits on every road, though their residuals hide the loss."""
+"""Graded equations must keep their digits by every method, though their residuals hide the loss."""
 
 import mpmath
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 
 import neurodyn as nd
 from neurodyn.equations import Operator
-from neurodyn.equations._refinement import precise_residual
+from neurodyn.equations._conditioning import precise_residual
 from tests.equations.oracles import draw, error, kronecker, stable
 
 

@@ -5,7 +5,6 @@ from scipy.linalg import block_diag
 
 import neurodyn as nd
 from neurodyn.equations import Operator, roth
-from neurodyn.equations._qlp import SingularMatrix
 from tests.equations.oracles import draw, error, kronecker, rotated, stable
 
 A, B = np.array([[1, 1], [0, 2]]), -np.array([[2, 0], [1, 3]])
@@ -75,14 +74,3 @@ def test_the_commutant_of_a_generic_matrix_has_its_order(rng, complex_):
     assert found.consistent
     assert error(N @ N.conj().T, np.eye(18)) < 1e-13
     assert error(found.X.ravel(), X.ravel() - N.T @ (N.conj() @ X.ravel())) < 1e-11
-
-
-def test_a_null_vector_that_one_pivoted_factorisation_misses_is_found():
-    # Kahan's matrix keeps large pivots, though its least singular value is below rounding.
-    n, angle = 120, 1.2
-    kahan = np.diag(np.sin(angle) ** np.arange(n)) @ (np.eye(n) - np.cos(angle) * np.tri(n, k=-1).T)
-    kahan *= (1 - 1e-7) ** np.arange(n)
-    factors = SingularMatrix(block_diag(kahan, 0.0), 1e-13)
-    assert factors.null_space.shape[1] == 2
-    assert np.abs(block_diag(kahan, 0.0) @ factors.null_space).max() < 1e-13
-    assert np.abs(factors.unreachable.T @ block_diag(kahan, 0.0)).max() < 1e-13

@@ -23,7 +23,7 @@ BUILDERS = {
 @pytest.mark.parametrize("kind", BUILDERS)
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (5, 5), (67, 1), (41, 9), (19, 19)])
 @pytest.mark.parametrize("complex_", [False, True])
-def test_solutions_and_orientations_match_the_kronecker_matrix(rng, kind, shape, complex_):
+def test_solutions_and_determinant_signs_match_the_kronecker_matrix(rng, kind, shape, complex_):
     operator = BUILDERS[kind](*(draw(rng, 4, n, n, complex_=complex_) for n in shape * 2))
     rhs = draw(rng, 1, *operator.shape, complex_=complex_)
     out, signs = np.empty((4, *operator.shape), rhs.dtype), np.empty(4, np.int8)

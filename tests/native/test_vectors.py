@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from neurodyn._linalg.matrices import add_row, swap_rows
 from neurodyn._native.jit import compiled, type_of
 from neurodyn._native.lanes import lanes_at, total
 from neurodyn._native.vectors import (
@@ -14,7 +15,6 @@ from neurodyn._native.vectors import (
     energy,
     padded_zeros,
 )
-from neurodyn.equations._rows import add_row, swap_rows
 
 
 def call(driver, *arguments):

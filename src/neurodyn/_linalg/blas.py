@@ -5,10 +5,11 @@ SciPy's, which can also accumulate into a block of a matrix without a temporary.
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from neurodyn._checks import Array
 from neurodyn._linalg.matrices import PLAIN, TRANSPOSED
@@ -20,6 +21,7 @@ _gemm = fortran("gemm")
 _NORMS = {"f": blas.dnrm2, "c": blas.dznrm2}
 _SUMS = {"f": blas.dasum, "c": blas.dzasum}
 _SMALL_SIZE = 4096
+_LARGEST = float(np.finfo(float).max)
 _SHARED_WORK = 240**3
 
 
@@ -40,8 +42,19 @@ def is_finite(array: Array) -> bool:
     return bool(np.isfinite(array).all())
 
 
-def times_power_of_two(matrix: Array, exponent: Any) -> Array:
+def binary_exponent(matrix: Array) -> float:
+    """Return a whole number e such that all entries are below ``2**e``; −inf if they are zero.
+
+    It is that of the Frobenius norm, or the largest of all where that norm overflows.
+    """
+    size = frobenius(matrix)
+    return math.frexp(min(size, _LARGEST))[1] if size else -math.inf
+
+
+def times_power_of_two(matrix: Array, exponent: int) -> Array:
     """Return ``matrix * 2**exponent``, also where that power could not be stored."""
+    if not exponent:
+        return matrix
     with np.errstate(over="ignore"):
         if matrix.dtype.kind != "c":
             return np.ldexp(matrix, exponent)
@@ -67,14 +80,6 @@ def add_matmul(out: Array, weight: float, left: Array, right: Array, keep: float
             functools.partial(_fill, out[:half], weight, left[:half], right, keep),
             functools.partial(_fill, out[half:], weight, left[half:], right, keep),
         )
-
-
-def reflected(reflectors: Array, tau: Array, Y: Array, *, by_adjoint: bool) -> Array:
-    """Return ``Q Y`` or ``Qᴴ Y``, for Q as LAPACK stores it."""
-    ormqr, letter = (lapack.zunmqr, "C") if tau.dtype.kind == "c" else (lapack.dormqr, "T")
-    # Without workspace LAPACK forms no block reflectors, which few columns would not repay.
-    length = Y.shape[1] if Y.shape[1] <= 16 else 64 * Y.shape[1] + 4160
-    return ormqr("L", letter if by_adjoint else "N", reflectors, tau, Y, length)[0]
 
 
 def _fill(out: Array, weight: float, left: Array, right: Array, keep: float) -> None:

@@ -1,19 +1,20 @@
 """Inverses, LU factors and the signs of determinants.
 
 Kernels invert by Gauss-Jordan elimination, after scaling if rows and columns may have unlike units.
-Python goes through LAPACK, which needs no compiling.
 """
 
+import functools
 import math
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import PLAIN, assign
+from neurodyn._linalg.matrices import PLAIN, assign, largest_row_sum
 from neurodyn._native.fortran import fortran
-from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.jit import array_type, compiled, kernel, subroutine, type_of
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import add_scaled, copy_scaled, magnitude
 
@@ -34,16 +35,20 @@ class Pivoting(NamedTuple):
     columns: Array
 
 
-@kernel
-def panel_width(order: int) -> int:
-    """Return how many rows `invert` should eliminate at a time."""
-    return 8 if order <= 128 else 32
-
-
 def new_pivoting(order: int, dtype: Any) -> Pivoting:
     """Return room for matrices up to this order."""
-    panel = np.zeros((order, panel_width(order)), dtype)
+    panel = np.zeros((order, 8 if order <= 128 else 32), dtype)
     return Pivoting(panel, np.zeros(order, np.uint64), *np.ones((3, order)))
+
+
+def kept_pivoting(order: int, dtype: np.dtype[Any]) -> Pivoting:
+    """Return room that this thread may use until its next call."""
+    return _kept_pivoting(order, dtype, threading.get_ident())
+
+
+@functools.lru_cache(maxsize=16)
+def _kept_pivoting(order: int, dtype: np.dtype[Any], thread: int) -> Pivoting:
+    return new_pivoting(order, dtype)
 
 
 @subroutine
@@ -207,7 +212,7 @@ def lu_sign(factors: Array, pivots: Array) -> int:
 def inverse_of(matrix: Array) -> tuple[Array, int]:
     """Return the inverse and the sign of the determinant (0 if complex), or raise LinAlgError.
 
-    Any precision will do, and NaN is let through.
+    This goes through LAPACK, so it takes any precision, compiles nothing, and lets NaN through.
     """
     getrf, getri = get_lapack_funcs(("getrf", "getri"), (matrix,))
     factors, pivots, zero_pivot = getrf(matrix)
@@ -215,3 +220,30 @@ def inverse_of(matrix: Array) -> tuple[Array, int]:
         raise np.linalg.LinAlgError("The matrix is singular.")
     sign = lu_sign(factors, pivots)
     return getri(factors, pivots, lwork=64 * len(matrix), overwrite_lu=True)[0], sign
+
+
+class Inverse(NamedTuple):
+    """An inverse, its condition number in the infinity norm, and the sign of its determinant."""
+
+    matrix: Array
+    condition: float
+    sign: int
+
+
+def examined_inverse(M: Array) -> Inverse | None:
+    """Return the inverse of M with its condition, or None if it is singular or not finite."""
+    matrix = M.copy()
+    condition, sign = _examiner(M.dtype)(matrix, kept_pivoting(len(M), M.dtype))
+    return None if math.isnan(condition) else Inverse(matrix, condition, sign)
+
+
+@functools.cache
+def _examiner(dtype: np.dtype[Any]) -> Any:
+    return compiled(_examine, array_type(dtype, 2), type_of(new_pivoting(1, dtype)), nogil=True)
+
+
+def _examine(a: Array, room: Pivoting) -> tuple[float, int]:
+    size = largest_row_sum(a)
+    if not invert(a, room):
+        return np.nan, 0
+    return size * largest_row_sum(a), determinant_sign(a, room)

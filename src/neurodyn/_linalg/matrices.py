@@ -7,7 +7,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import kernel, strict_routine, subroutine
-from neurodyn._native.lanes import reals, short_loop
+from neurodyn._native.lanes import LANES, lanes_at, reals, short_loop
 from neurodyn._native.vectors import add_scaled, copy_scaled, energy, magnitude, squared
 
 PLAIN, TRANSPOSED, ADJOINT = ord("N"), ord("T"), ord("C")
@@ -167,3 +167,21 @@ def cosine(a: Array, b: Array) -> float:
         short_loop()
         total += (first[i] * a_unit) * (second[i] * b_unit)
     return total
+
+
+@kernel
+def add_row(target: Array, i: int, factor: complex, source: Array, k: int, start: int) -> None:
+    """Add ``factor * source[k]`` to ``target[i]``, from the vector that holds column `start`.
+
+    The rows must be padded to whole vectors.
+    """
+    for j in range(start & -LANES, target.shape[1], LANES):
+        target[lanes_at(i, j)] += factor * source[lanes_at(k, j)]
+
+
+@kernel
+def swap_rows(M: Array, i: int, k: int, start: int) -> None:
+    """Exchange padded rows `i` and `k`, from the vector that holds column `start`."""
+    for j in range(start & -LANES, M.shape[1], LANES):
+        first, second = lanes_at(i, j), lanes_at(k, j)
+        M[first], M[second] = M[second], M[first]

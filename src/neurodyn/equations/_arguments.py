@@ -117,6 +117,8 @@ def stack_shape(names: str, matrices: list[Array]) -> tuple[int, ...]:
 
 def as_stack(matrix: Array, leading: tuple[int, ...]) -> Array:
     """Return `matrix` with one leading axis, of length one if it is constant."""
+    if matrix.ndim == 2:
+        return matrix[None]
     shape = matrix.shape[-2:]
     if all(length == 1 for length in matrix.shape[:-2]):
         return matrix.reshape(1, *shape)

@@ -16,21 +16,21 @@ from neurodyn.equations._conditioning import (
     estimate_error,
     estimate_sensitivity,
     estimate_separation,
+    polished,
+    precise_residual,
     probe,
+    refined,
 )
+from neurodyn.equations._dense.bartels_stewart import SchurSolver, without_waking_blas
+from neurodyn.equations._methods import Solver, quickest_solver
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._refinement import polished, precise_residual, refined
-from neurodyn.equations._schur import Scaling, SchurSolver, balanced, mirroring, without_waking_blas
 from neurodyn.equations._singularity import is_singular, why_singular
-from neurodyn.equations._standard import Standard, StandardSolver
-from neurodyn.equations._thin import ThinSolver, is_thin
+from neurodyn.equations._transforms import InRange, Scaling, balanced, unshifted
 from neurodyn.errors import FLAGGED_ERROR, SingularEquationError, warn_caller
 
 _CERTAINLY_REGULAR = 1e12
 # The solver answers for six digits. Rounded data may cost two more before that is worth a warning.
 _FLAGGED_SENSITIVITY = 1e-4
-
-Solver = SchurSolver | ThinSolver | StandardSolver
 
 
 class Report(NamedTuple):
@@ -76,7 +76,7 @@ class Factorization:
     operator : Operator
         The left side of the equation. Its arrays are kept, and must not change.
     shortcuts : bool
-        Whether a well-conditioned equation may take a cheaper road than both Schur forms.
+        Whether a well-conditioned equation may take a cheaper method than both Schur forms.
 
     Attributes
     ----------
@@ -103,49 +103,27 @@ class Factorization:
         if not (m and n):
             return
         check_dense_fits(m * m + n * n, operator.A.itemsize, "The factorisation")
-        self._mirrored = mirroring(operator)
-        self._balanced, self._scaling = balanced(operator, mirrored=self._mirrored)
+        self._symmetric = operator.preserves_symmetry()
+        # The private methods all work on the equation in range, and the solvers on it balanced.
+        self._in_range = InRange.of(operator)
+        self._balanced, self._scaling = balanced(self._in_range.operator)
         size = self._balanced.typical_gain()
-        if not size < np.inf:
-            raise OverflowError("The coefficients are too large to multiply; rescale the equation.")
-        self._schur: SchurSolver | None = None
-        self._solver: Solver = self._quickest_solver() if shortcuts else self._schur_solver()
+        self._solver = (quickest_solver if shortcuts else SchurSolver.of)(self._balanced)
         noise = np.multiply(probe(m, n), size**0.5, dtype=operator.A.dtype)
         with without_waking_blas(self._shape):
             self.orientation = self._solver.probe(noise)
         condition = frobenius(noise) * size**0.5
         self._suspect = not 0 < condition < SUSPECT_CONDITION
-        self._delicate = self._suspect or condition > REFINED_CONDITION * (m * n) ** 0.75
+        self._ill_conditioned = self._suspect or condition > REFINED_CONDITION * (m * n) ** 0.75
         if self._suspect:
-            self._solver = self._schur_solver()
-            separation = self._balanced_separation(rounds=1)
-            if not size < _CERTAINLY_REGULAR * separation and is_singular(self._solver):
-                raise SingularEquationError(why_singular(operator, mirrored=self._mirrored))
-
-    def _quickest_solver(self) -> Solver:
-        if is_thin(self._balanced):
-            return ThinSolver(self._balanced)
-        if self._balanced.C is None:
-            return self._schur_solver()
-        with without_waking_blas(self._shape):
-            standard = Standard.of(self._balanced)
-        if standard and standard.is_safe:
-            return StandardSolver(self._balanced, standard, mirrored=self._mirrored)
-        return self._schur_solver()
-
-    def _schur_solver(self) -> SchurSolver:
-        if self._schur is None:
-            self._schur = SchurSolver.of(self._balanced, mirrored=self._mirrored)
-        return self._schur
-
-    def _balanced_separation(self, rounds: int) -> float:
-        # Unitary bases change no singular value, so the triangular equation serves.
-        solves = self._schur_solver().solve_reduced, self._adjoint_solver.solve_reduced_adjoint
-        return estimate_separation(self._balanced, *solves, rounds=rounds)
+            self._solver = schur = self._schur
+            regular = size < _CERTAINLY_REGULAR * self._balanced_separation(rounds=1)
+            if not regular and is_singular(self._balanced, schur.left, schur.right):
+                raise SingularEquationError(why_singular(operator))
 
     def invert(self, rhs: Array) -> Array:
         """Return ``L⁻¹(rhs)`` for a matrix of the operator's dtype, with no checks at all."""
-        return _through(self._solver, self._scaling, rhs)
+        return self._invert(times_power_of_two(rhs, -self._in_range.exponent))
 
     def solve(self, rhs: ArrayLike) -> Array:
         """Return the solution for one right side, or for each of a stack.
@@ -171,14 +149,18 @@ class Factorization:
 
     def solve_checked(self, rhs: Array) -> Array:
         """Do as `solve` for one finite matrix of the right shape and at least the right dtype."""
-        X = self._solve_quietly(rhs)
-        if X.size and self._suspect:
-            X = self._assessed(rhs, X, improve=True).flagged()
-        return X
+        if not rhs.size:
+            return rhs.copy()
+        side, shift = self._in_range.right_side(rhs)
+        X = self._solve_quietly(side)
+        if self._suspect:
+            X = self._assessed(side, X, improve=True).flagged()
+        return unshifted(X, shift) if shift else X
 
     def flag_if_inaccurate(self, rhs: Array, X: Array) -> None:
         """Warn about X as `solve` would."""
-        self._assessed(rhs, X, improve=False).flagged()
+        side, shift = self._in_range.right_side(rhs)
+        self._assessed(side, times_power_of_two(X, -shift), improve=False).flagged()
 
     def report(self, rhs: ArrayLike, X: ArrayLike | None = None) -> Report:
         """Solve for one right side, or take a given solution `X`, and estimate its accuracy."""
@@ -186,20 +168,33 @@ class Factorization:
         solution = side if X is None else self._checked(X, "X")
         if side.ndim != 2 or solution.ndim != 2:
             raise ValueError("A report covers one equation, not a stack.")
-        if X is None:
-            solution = self._solve_quietly(side)
         if not solution.size:
-            return Report(solution, 0.0, np.inf, 0.0)
+            return Report(solution.copy(), 0.0, np.inf, 0.0)
         dtype = np.result_type(side, solution)
-        side, solution = side.astype(dtype, copy=False), solution.astype(dtype, copy=False)
-        solution, error, _ = self._assessed(side, solution, improve=X is None)
-        residual = frobenius(self._operator_for(side).residual(solution, side))
+        side, shift = self._in_range.right_side(side.astype(dtype, copy=False))
+        if X is None:
+            found, error, _ = self._assessed(side, self._solve_quietly(side), improve=True)
+            solution = unshifted(found, shift)
+        else:
+            solution = solution.astype(dtype, copy=False)
+            found, error, _ = self._assessed(
+                side, times_power_of_two(solution, -shift), improve=False
+            )
+        residual = frobenius(self._operator_for(side).residual(found, side))
+        return Report(solution, residual / (frobenius(side) or 1.0), self._separation(), error)
+
+    def _separation(self) -> float:
         if self._scaling is None:
             separation = self._balanced_separation(rounds=3)
         else:
-            solves = self.invert, self._invert_adjoint
-            separation = estimate_separation(self.operator, *solves, rounds=3)
-        return Report(solution, residual / (frobenius(side) or 1.0), separation, error)
+            solves = self._invert, self._invert_adjoint
+            separation = estimate_separation(self._in_range.operator, *solves, rounds=3)
+        return float(times_power_of_two(np.array(separation), self._in_range.exponent))
+
+    def _balanced_separation(self, rounds: int) -> float:
+        # Unitary bases change no singular value, so the triangular equation serves.
+        solves = self._schur.solve_reduced, self._adjoint_solver.solve_reduced_adjoint
+        return estimate_separation(self._balanced, *solves, rounds=rounds)
 
     def _checked(self, value: ArrayLike, name: str) -> Array:
         if type(value) is np.ndarray and value.dtype is self.operator.A.dtype:
@@ -215,17 +210,18 @@ class Factorization:
         return array
 
     def _operator_for(self, rhs: Array) -> Operator:
-        same = rhs.dtype == self.operator.A.dtype
-        return self.operator if same else self.operator.map(lambda M: M.astype(rhs.dtype))
+        operator = self._in_range.operator
+        same = rhs.dtype == operator.A.dtype
+        return operator if same else operator.map(lambda M: M.astype(rhs.dtype))
 
     def _assessed(self, rhs: Array, X: Array, *, improve: bool) -> _Assessment:
         """Return X, or a better solution if that is wanted and found, and its estimated error."""
         operator = self._operator_for(rhs)
-        bound, row = estimate_error(operator, rhs, X, self.invert, self._invert_adjoint)
+        bound, row = estimate_error(operator, rhs, X, self._invert, self._invert_adjoint)
         if bound <= FLAGGED_ERROR or not X.any():
             return _Assessment(X, bound)
         # That bound can be far too cautious, so the error is measured before anyone is alarmed.
-        exact, found = polished(X, lambda Y: self.invert(precise_residual(operator, Y, rhs)), 0.1)
+        exact, found = polished(X, lambda Y: self._invert(precise_residual(operator, Y, rhs)), 0.1)
         if not found:
             return _Assessment(X, bound)
         X = self._with_symmetry(rhs, exact) if improve else X
@@ -236,35 +232,32 @@ class Factorization:
         return _Assessment(X, bound, _FLAGGED_SENSITIVITY)
 
     def _with_symmetry(self, rhs: Array, X: Array) -> Array:
-        return hermitian_part(X) if self._mirrored and is_nearly_hermitian(rhs) else X
+        return hermitian_part(X) if self._symmetric and is_nearly_hermitian(rhs) else X
+
+    @functools.cached_property
+    def _schur(self) -> SchurSolver:
+        solver = self._solver
+        return solver if isinstance(solver, SchurSolver) else SchurSolver.of(self._balanced)
 
     @functools.cached_property
     def _adjoint_solver(self) -> SchurSolver:
-        return self._schur_solver().adjoint()
+        return self._schur.adjoint()
+
+    def _invert(self, rhs: Array) -> Array:
+        return _through(self._solver, self._scaling, rhs)
 
     def _invert_adjoint(self, rhs: Array) -> Array:
-        scaling = self._scaling
-        if scaling is not None:
-            (a, b), (c, d) = scaling
-            scaling = Scaling((1 / c, 1 / d), (1 / a, 1 / b))
-        return _through(self._adjoint_solver, scaling, rhs)
+        return _through(self._adjoint_solver, self._scaling and self._scaling.adjoint(), rhs)
 
     def _solve_quietly(self, rhs: Array) -> Array:
-        if not rhs.size:
-            return rhs.copy()
-        X = self.invert(rhs)
-        if not is_finite(X):
-            # The overflow may have been on the way only.
-            exponent = int(np.frexp(max(np.abs(rhs.real).max(), np.abs(rhs.imag).max()))[1])
-            X = times_power_of_two(self.invert(times_power_of_two(rhs, -exponent)), exponent)
+        if not is_finite(X := self._invert(rhs)):
             check_storable(X)
-            return self._with_symmetry(rhs, X)
         if self._scaling is not None or self._solver.needs_refining:
             # Undoing the balance, too, can magnify the residual in the user's own units.
-            X = refined(self._operator_for(rhs), rhs, X, self.invert)
-        if self._delicate:
+            X = refined(self._operator_for(rhs), rhs, X, self._invert)
+        if self._ill_conditioned:
             operator = self._operator_for(rhs)
-            X, _ = polished(X, lambda Y: self.invert(operator.residual(Y, rhs)), 1e-3)
+            X, _ = polished(X, lambda Y: self._invert(operator.residual(Y, rhs)), 1e-3)
         return self._with_symmetry(rhs, X)
 
 

@@ -1,179 +1,206 @@
-"""The choice of solver for each equation of a stack."""
+"""The table of the dense methods, from which the default takes the first that applies and accepts.
+
+A *quick* method is ``solve(operator, rhs, out)``, for one equation, finite or not. It returns the
+sign of the determinant (0 if complex) only if it can show that the equation is well conditioned and
+that its residual is small, and otherwise `DECLINED`. The others return a `Solver`, or None, to a
+`Factorization`, which checks and refines what they find.
+"""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
 from neurodyn._linalg.blas import frobenius
-from neurodyn._linalg.hermitian import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._arguments import check_dense_fits
-from neurodyn.equations._banded import UNSOLVED
-from neurodyn.equations._conditioning import LARGEST_RESIDUAL
-from neurodyn.equations._doubling import solve_by_doubling, spectral_disc
-from neurodyn.equations._factorization import Factorization
-from neurodyn.equations._hessenberg import solve_by_hessenberg
+from neurodyn.equations._conditioning import DECLINED, LARGEST_RESIDUAL
+from neurodyn.equations._dense.banded import solve_banded
+from neurodyn.equations._dense.bartels_stewart import SchurSolver, StandardSolver
+from neurodyn.equations._dense.hessenberg_schur import (
+    HessenbergSchurSolver,
+    ShiftedLUSolver,
+    solve_by_hessenberg_schur,
+)
+from neurodyn.equations._dense.smith import solve_by_doubling, solve_by_series, spectral_disc
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._roth import solve_by_roth
-from neurodyn.equations._schur import mirroring, without_waking_blas
-from neurodyn.equations._series import solve_by_series
-from neurodyn.equations._sign import solve_by_sign
-from neurodyn.equations._small import SMALL_SIDE, SMALL_UNKNOWNS, solve_small, solve_small_stack
-from neurodyn.equations._standard import Standard
-from neurodyn.equations._thin import MOST_LU_COLUMNS
+from neurodyn.equations._transforms import InRange, Standard
 
-METHODS = ("auto", "schur", "sign", "roth")
-_DIRECT = {"sign": solve_by_sign, "roth": solve_by_roth}
-
-# Banded elimination beats two Schur forms up to these sizes.
-_BANDED_UNKNOWNS, _BANDED_SIDE = 290, 60
-_THIN_SIDE, _THIN_RATIO = 150, 24
 # Past this, two Schur forms at once cost less than one and a Hessenberg form in turn.
 _HESSENBERG_SIDE = 128
-# For such shapes one Hessenberg form costs less than the iterations, even where they converge.
-_LOPSIDED_SIDE, _LOPSIDED_RATIO = 450, 6
 # One correction of this relative size leaves an error of about its square.
 _TRUSTED_STEP = 1e-8
 
 
-def solve_stack(operator: Operator, rhs: Array, out: Array, orientation: Array) -> None:
-    """Solve checked equations ``L(X) = rhs`` into `out`, with the same bits alone or together.
+class Solver(Protocol):
+    """The inverse of an operator, ready for any right side of its dtype."""
 
-    All arrays are 3-D, finite and of one dtype; a stack of length one is constant. The int8 array
-    `orientation` receives the sign of each operator's determinant, or 0 for complex data.
+    operator: Operator
+    needs_refining: bool
 
-    Raises
-    ------
-    SingularEquationError, OverflowError
-        With the first such sample in the attribute ``index``. Those before it are solved.
+    def solve(self, rhs: Array) -> Array:
+        """Return the solution, in a new array."""
 
-    Examples
-    --------
-    >>> A, out, signs = np.array([[[1.0]], [[-2.0]]]), np.empty((2, 1, 1)), np.empty(2, np.int8)
-    >>> solve_stack(Operator.lyapunov(A), np.ones((1, 1, 1)), out, signs)
-    >>> out.ravel().tolist(), signs.tolist()
-    ([0.5, -0.25], [1, -1])
-    """
-    if left_over := solve_easy(operator, rhs, out, orientation):
-        solve_each(operator, rhs, out, orientation, left_over, "auto")
+    def probe(self, noise: Array) -> int:
+        """Overwrite a random right side by a matrix as large as its solution.
+
+        Returns the sign of the determinant, or 0 if it is complex.
+        """
 
 
-def solve_easy(operator: Operator, rhs: Array, out: Array, orientation: Array) -> Iterable[int]:
-    """Solve the plainly well-conditioned samples, finite or not, and return the other indices."""
-    count, m, n = out.shape
-    if 0 < m * n <= SMALL_UNKNOWNS and max(m, n) <= SMALL_SIDE:
-        unsolved = solve_small_stack(operator, rhs, out, orientation)
-        return np.flatnonzero(orientation == UNSOLVED).tolist() if unsolved else ()
-    left_over = []
-    for index in range(count):
-        sign = solve_quickly(_sample(operator, index), _part(rhs, index), out[index])
-        if sign is None:
-            left_over.append(index)
-        else:
-            orientation[index] = sign
-    return left_over
+class Outline(NamedTuple):
+    """What the choice of a method depends on. The sizes are where their measured times cross."""
+
+    short: int
+    long: int
+    is_sylvester: bool
+    is_generalized: bool
+    is_real: bool
+
+    @classmethod
+    def of(cls, operator: Operator) -> "Outline":
+        """Describe an operator, or a stack of them."""
+        return _outline(operator.shape, operator.B is None, operator.C is None, operator.A.dtype)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether no other method is as quick as banded elimination."""
+        return self.short * self.long <= 81 and self.long <= 28
+
+    @property
+    def is_fairly_small(self) -> bool:
+        """Whether banded elimination still beats two Schur forms."""
+        return self.short * self.long <= 290 and self.long <= 60
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether the large side of a Sylvester equation is worth sparing its Schur form."""
+        return self.is_sylvester and self.long >= max(3 * self.short, 24)
+
+    @property
+    def is_very_thin(self) -> bool:
+        """Whether squaring the large coefficient would cost more than a whole series."""
+        return self.long >= max(24 * self.short, 150)
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether a Hessenberg form costs less than the iterations, even where they converge."""
+        return max(6 * self.short, 28) <= self.long <= 450
+
+    def has_long_columns(self, most: int) -> bool:
+        """Say whether X has at most so many columns, each worth an LU factorisation of its own."""
+        return self.short <= most and self.long >= 150 * self.short
+
+    @property
+    def suits_smith(self) -> bool:
+        """Whether a series could be quicker than what else applies."""
+        return not (self.is_small or self.is_generalized or self.has_long_columns(2))
+
+    @property
+    def suits_hessenberg_schur(self) -> bool:
+        """Whether the compiled Hessenberg-Schur method applies, and beats two Schur forms."""
+        narrow = self.short < _HESSENBERG_SIDE or 2 * self.short <= min(self.long, 512)
+        applies = self.is_sylvester and self.is_real
+        return applies and narrow and not (self.is_small or self.has_long_columns(5))
 
 
-def solve_quickly(operator: Operator, rhs: Array, out: Array) -> int | None:
-    """Solve one equation if it is plainly well conditioned, and return its orientation or None."""
-    for solver in _quick_solvers(out.shape, operator.B is None, operator.C is None, out.dtype):
-        if (sign := solver(operator, rhs, out)) is not None:
-            return sign
-    return None
+class Method(NamedTuple):
+    """A row of the table, which has either a quick `solve` or a `factor`."""
+
+    name: str
+    applies: Callable[[Outline], bool]
+    solve: Callable[..., int] | None = None
+    factor: Callable[[Operator], Solver | None] | None = None
 
 
-@functools.lru_cache(maxsize=64)
-def _quick_solvers(
-    shape: tuple[int, int], sylvester: bool, standard: bool, dtype: np.dtype[Any]
-) -> list[Callable[..., int | None]]:
-    """Return the solvers to try on an equation of this kind, the quickest first."""
-    short, long = sorted(shape)
-    if not short:
-        return []
-    if short * long <= SMALL_UNKNOWNS and long <= SMALL_SIDE:
-        return [solve_small]
-    check_dense_fits(short * short + long * long, dtype.itemsize, "The equation")
-    if not standard:
-        return [_solve_standardized]
-    # An LU factorisation for each of a few long columns costs less than a Hessenberg form.
-    few_columns = long >= _THIN_SIDE * short and short <= MOST_LU_COLUMNS
-    if few_columns and short <= 2:
-        return []
-    very_thin = long >= max(_THIN_SIDE, _THIN_RATIO * short)
-    iterate = solve_by_series if very_thin else solve_by_doubling
-    narrow = short < _HESSENBERG_SIDE or 2 * short <= min(long, 4 * _HESSENBERG_SIDE)
-    if sylvester and dtype.kind != "c" and narrow and not few_columns:
-        lopsided = max(_LOPSIDED_RATIO * short, SMALL_SIDE) <= long <= _LOPSIDED_SIDE
-        return [solve_by_hessenberg, iterate] if lopsided else [iterate, solve_by_hessenberg]
-    banded = short * long <= _BANDED_UNKNOWNS and long <= _BANDED_SIDE
-    return [iterate, solve_small] if banded else [iterate]
-
-
-def _solve_standardized(operator: Operator, rhs: Array, out: Array) -> int | None:
-    """Try the quick solvers on the standard form of a generalised equation."""
+def _solve_standardized(operator: Operator, rhs: Array, out: Array) -> int:
+    """Try the quick methods on the standard form of a generalised equation."""
+    assert operator.C is not None
     if min(out.shape) >= _HESSENBERG_SIDE:
         # Only doubling is left, and a scattered divisor would scatter the standard form's spectrum.
-        centre, radius = spectral_disc(operator.C)  # type: ignore[arg-type]
+        centre, radius = spectral_disc(operator.C)
         if not radius < abs(centre):
-            return None
+            return DECLINED
+    in_range = InRange.of(operator)
+    if in_range.operator is not operator or in_range.right_side(rhs)[1]:
+        return DECLINED
     with np.errstate(all="ignore"):
         standard = Standard.of(operator)
         if not (standard and standard.is_safe):
-            return None
+            return DECLINED
         inner, side = standard.operator, standard.right_side(rhs)
-        for solver in _quick_solvers(out.shape, inner.is_sylvester, True, out.dtype):
-            solve = functools.partial(solver, kept=[]) if solver is solve_by_hessenberg else solver
-            if (sign := solve(inner, side, out)) is not None:
+        for solve in quick_methods(out.shape, inner.is_sylvester, True, out.dtype):
+            if solve is solve_by_hessenberg_schur:
+                solve = functools.partial(solve, kept=[])
+            if (sign := solve(inner, side, out)) != DECLINED:
                 break
         else:
-            return None
+            return DECLINED
         residual, rounding = operator.residual(out, rhs), LARGEST_RESIDUAL * operator.typical_gain()
         # Doubling accepts no stiff equation, so only there does a small residual settle it.
-        if solver is not solve_by_doubling or not frobenius(residual) <= rounding * frobenius(out):
+        if solve is not solve_by_doubling or not frobenius(residual) <= rounding * frobenius(out):
             step = np.empty_like(residual)
-            solved = solve(inner, standard.right_side(residual), step) is not None
+            solved = solve(inner, standard.right_side(residual), step) != DECLINED
             if not (solved and frobenius(step) <= _TRUSTED_STEP * frobenius(out)):
-                return None
+                return DECLINED
             out += step
-    if mirroring(operator) and is_nearly_hermitian(rhs):
-        hermitian_part(out)
-    return standard.orientation(sign)
+    operator.with_symmetry(rhs, out)
+    return standard.determinant_sign(sign)
 
 
-def solve_each(
-    operator: Operator,
-    rhs: Array,
-    out: Array,
-    orientation: Array,
-    indices: Iterable[int],
-    method: str,
-) -> None:
-    """Solve the given samples one by one; constant coefficients are factorised once."""
-    factors = None
-    for index in indices:
-        side = _part(rhs, index)
-        try:
-            if method in _DIRECT:
-                out[index] = _DIRECT[method](_sample(operator, index), side)
-                continue
-            if factors is None or any(M is not None and len(M) > 1 for M in operator[:4]):
-                factors = Factorization(_sample(operator, index), shortcuts=method == "auto")
-            with without_waking_blas(side.shape):
-                out[index], orientation[index] = factors.solve_checked(side), factors.orientation
-        except (LinAlgError, OverflowError) as error:
-            error.index = index  # type: ignore[union-attr]
-            raise
+METHODS = (
+    Method("banded", lambda x: x.is_small, solve_banded),
+    Method("standard form", lambda x: x.is_generalized and not x.is_small, _solve_standardized),
+    Method(
+        "Hessenberg-Schur, first",
+        lambda x: x.suits_hessenberg_schur and x.is_lopsided,
+        solve_by_hessenberg_schur,
+    ),
+    Method("Smith's series", lambda x: x.suits_smith and x.is_very_thin, solve_by_series),
+    Method("Smith's doubling", lambda x: x.suits_smith and not x.is_very_thin, solve_by_doubling),
+    Method(
+        "Hessenberg-Schur",
+        lambda x: x.suits_hessenberg_schur and not x.is_lopsided,
+        solve_by_hessenberg_schur,
+    ),
+    Method(
+        "banded, last",
+        lambda x: x.is_fairly_small and x.suits_smith and not x.suits_hessenberg_schur,
+        solve_banded,
+    ),
+    Method(
+        "shifted LU",
+        lambda x: x.is_thin and x.short <= min(5, 1 + x.long // 40),
+        factor=ShiftedLUSolver.of,
+    ),
+    Method("Hessenberg-Schur, kept", lambda x: x.is_thin, factor=HessenbergSchurSolver.of),
+    Method("standard form, kept", lambda x: x.is_generalized, factor=StandardSolver.of),
+    Method("Bartels-Stewart", lambda x: True, factor=SchurSolver.of),
+)
 
 
-def _sample(operator: Operator, index: int) -> Operator:
-    A, B, C, D, first, second = operator
-    return Operator(
-        _part(A, index), _part(B, index), _part(C, index), _part(D, index), first, second
-    )
+@functools.lru_cache(maxsize=64)
+def quick_methods(
+    shape: tuple[int, int], is_sylvester: bool, is_standard: bool, dtype: np.dtype[Any]
+) -> list[Callable[..., int]]:
+    """Return the quick methods to try in turn. The arguments make a key that is cheap to build."""
+    outline = _outline(shape, is_sylvester, is_standard, dtype)
+    if not outline.short:
+        return []
+    if not outline.is_small:
+        check_dense_fits(outline.short**2 + outline.long**2, dtype.itemsize, "The equation")
+    return [row.solve for row in METHODS if row.solve and row.applies(outline)]
 
 
-def _part(stack: Any, index: int) -> Any:
-    return stack if stack is None else stack[index if len(stack) > 1 else 0]
+def quickest_solver(operator: Operator) -> Solver:
+    """Factorise an operator by the first method that applies and accepts it."""
+    outline = Outline.of(operator)
+    found = (row.factor(operator) for row in METHODS if row.factor and row.applies(outline))
+    return next(solver for solver in found if solver is not None)
+
+
+def _outline(
+    shape: tuple[int, int], is_sylvester: bool, is_standard: bool, dtype: np.dtype[Any]
+) -> Outline:
+    return Outline(min(shape), max(shape), is_sylvester, not is_standard, dtype.kind != "c")

@@ -7,6 +7,9 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._linalg.blas import add_matmul, adjoint, frobenius, matmul
+from neurodyn._linalg.hermitian import are_adjoint, hermitian_part, is_nearly_hermitian
+
+_new = tuple.__new__  # a named tuple's own constructor would slow a small solve by a tenth
 
 
 class Operator(NamedTuple):
@@ -30,17 +33,17 @@ class Operator(NamedTuple):
     @classmethod
     def sylvester(cls, A: Array, B: Array) -> "Operator":
         """Return ``A X + X B``."""
-        return cls._make((A, None, None, B, 1.0, 1.0))
+        return _new(cls, (A, None, None, B, 1.0, 1.0))
 
     @classmethod
     def lyapunov(cls, A: Array, E: Array | None = None) -> "Operator":
         """Return ``A X Eᴴ + E X Aᴴ``."""
-        return cls(A, None if E is None else adjoint(E), E, adjoint(A))
+        return _new(cls, (A, None if E is None else adjoint(E), E, adjoint(A), 1.0, 1.0))
 
     @classmethod
     def stein(cls, A: Array, E: Array | None = None) -> "Operator":
         """Return ``A X Aᴴ − E X Eᴴ``."""
-        return cls(A, adjoint(A), E, None if E is None else adjoint(E), 1.0, -1.0)
+        return _new(cls, (A, adjoint(A), E, None if E is None else adjoint(E), 1.0, -1.0))
 
     @classmethod
     def generalized(cls, A: Array, B: Array, C: Array, D: Array) -> "Operator":
@@ -49,7 +52,8 @@ class Operator(NamedTuple):
 
     def negated(self) -> "Operator":
         """Return ``−L``."""
-        return Operator(self.A, self.B, self.C, self.D, -self.first, -self.second)
+        A, B, C, D, first, second = self
+        return _new(Operator, (A, B, C, D, -first, -second))
 
     def map(self, change: Callable[[Array], Array]) -> "Operator":
         """Return the operator with `change` applied to each coefficient."""
@@ -81,6 +85,16 @@ class Operator(NamedTuple):
     def is_sylvester(self) -> bool:
         """Whether the form is ``A X + X D``."""
         return self.B is None
+
+    def preserves_symmetry(self) -> bool:
+        """Say whether the coefficients on the right are the adjoints of those on the left."""
+        A, B, C, D, first, second = self
+        crossed = first == second and are_adjoint(A, D) and are_adjoint(C, B)
+        return crossed or (are_adjoint(A, B) and are_adjoint(C, D))
+
+    def with_symmetry(self, rhs: Array, X: Array) -> Array:
+        """Return X, made exactly Hermitian in place if the solution for this right side is."""
+        return hermitian_part(X) if self.preserves_symmetry() and is_nearly_hermitian(rhs) else X
 
     def typical_gain(self) -> float:
         """Return the size that the two terms have for a random X of unit norm."""

@@ -11,18 +11,16 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import EPSILON, Array, check_storable
-from neurodyn._linalg.blas import adjoint, frobenius, matmul
-from neurodyn._linalg.hermitian import hermitian_part, is_nearly_hermitian
+from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.blas import adjoint, frobenius, matmul, times_power_of_two
 from neurodyn._threads import own_threads_if
 from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._qlp import SingularMatrix
-from neurodyn.equations._schur import mirroring
+from neurodyn.equations._transforms import InRange, unshifted
 from neurodyn.errors import SingularEquationError
 
-MOST_UNKNOWNS = 2500
+_MOST_UNKNOWNS = 2500
 # For so few unknowns BLAS would wake its threads for work that is too small to repay them.
 _UNTHREADED = range(64, 300)
 
@@ -72,12 +70,12 @@ def roth(A: ArrayLike, B: ArrayLike, C: ArrayLike) -> SolutionSet:
     """
     a, b, c = as_single_matrices("ABC", A, B, C)
     check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
-    return solution_set(Operator.sylvester(a, b), c)
+    return _solution_set(Operator.sylvester(a, b), c)
 
 
 def solve_by_roth(operator: Operator, rhs: Array) -> Array:
     """Return the solution of least norm of one checked equation."""
-    found = solution_set(operator, rhs)
+    found = _solution_set(operator, rhs)
     if not found.consistent:
         raise SingularEquationError(
             "The equation is singular and inconsistent: it has no solution, and the least "
@@ -86,26 +84,29 @@ def solve_by_roth(operator: Operator, rhs: Array) -> Array:
     return found.X
 
 
-def solution_set(operator: Operator, rhs: Array) -> SolutionSet:
+def _solution_set(operator: Operator, rhs: Array) -> SolutionSet:
     """Describe all solutions of one checked equation."""
     m, n = rhs.shape
-    if m * n > MOST_UNKNOWNS:
+    if m * n > _MOST_UNKNOWNS:
         raise ValueError(
-            f"Roth's method is limited to {MOST_UNKNOWNS} unknowns, and X would be {m}x{n}. "
+            f"Roth's method is limited to {_MOST_UNKNOWNS} unknowns, and X would be {m}x{n}. "
             "The default method has no such limit, but needs a unique solution."
         )
+    in_range = InRange.of(operator)
+    operator, (side, shift) = in_range.operator, in_range.right_side(rhs)
     try:
         # Singular values alone would take a regular but badly scaled equation for a singular one.
-        X = Factorization(operator).solve_checked(rhs)
+        X = Factorization(operator).solve_checked(side)
         consistent, null_space = True, np.empty((0, m, n), rhs.dtype)
     except SingularEquationError:
         with np.errstate(over="ignore", invalid="ignore"), own_threads_if(m * n in _UNTHREADED):
-            consistent, x, null_vectors = _least_squares(operator, rhs.ravel())
-        X, null_space = x.reshape(m, n), null_vectors.reshape(-1, m, n)
-        check_storable(X)
-        if mirroring(operator) and is_nearly_hermitian(rhs):
-            hermitian_part(X)
-    return SolutionSet(consistent, X, null_space, frobenius(operator.residual(X, rhs)))
+            consistent, x, null_vectors = _least_squares(operator, side.reshape(-1, 1))
+        X, null_space = (
+            operator.with_symmetry(side, x.reshape(m, n)),
+            null_vectors.reshape(-1, m, n),
+        )
+    residual = times_power_of_two(operator.residual(X, side), in_range.exponent + shift)
+    return SolutionSet(consistent, unshifted(X, shift), null_space, frobenius(residual))
 
 
 def _least_squares(operator: Operator, wanted: Array) -> tuple[bool, Array, Array]:
@@ -117,19 +118,22 @@ def _least_squares(operator: Operator, wanted: Array) -> tuple[bool, Array, Arra
     sizes = np.abs(A).sum(axis=1)[:, None] * np.abs(B).sum(axis=0)
     sizes += np.abs(C).sum(axis=1)[:, None] * np.abs(D).sum(axis=0)
     weights = 1 / np.where(sizes, sizes, sizes.max() or 1.0).reshape(-1, 1)
-    # This is the transpose of the Kronecker matrix, which LAPACK reads as the matrix itself.
-    K = np.multiply((operator.first * A.T)[:, None, :, None], B[:, None], order="C")
-    K += (operator.second * C.T)[:, None, :, None] * D[:, None]
+    K = weights * (np.kron(operator.first * A, B.T) + np.kron(operator.second * C, D.T))
+    U, values, Vh = scipy.linalg.svd(K, overwrite_a=True, check_finite=False)
+    # The equation is known to be singular, so its weakest direction goes whatever its size.
     noise = 16 * EPSILON * (m + n)
-    factors = SingularMatrix(K.reshape(m * n, -1).T * weights, noise)
-    weighted = weights * wanted[:, None]
-    missed = frobenius(matmul(adjoint(factors.unreachable), weighted))
-    x = factors.solve(weighted)
-    consistent = missed <= min(
-        16 * noise * (frobenius(x) + frobenius(weighted)), 1e-6 * frobenius(weighted)
-    )
+    rank = min(int(np.count_nonzero(values > noise)), m * n - 1)
+
+    def solve(side: Array) -> Array:
+        return matmul(
+            adjoint(Vh[:rank]), matmul(adjoint(U[:, :rank]), weights * side) / values[:rank, None]
+        )
+
+    x, given = solve(wanted), frobenius(weights * wanted)
+    missed = frobenius(matmul(adjoint(U[:, rank:]), weights * wanted))
+    consistent = missed <= min(16 * noise * (frobenius(x) + given), 1e-6 * given)
     if not consistent:
-        basis = scipy.linalg.qr(weights * factors.unreachable, mode="economic")[0]
-        outside = matmul(basis, matmul(adjoint(basis), wanted[:, None]))
-        x = factors.solve(weights * (wanted[:, None] - outside))
-    return consistent, x, factors.null_space.T
+        # The least residual is wanted without the weights.
+        outside = scipy.linalg.qr(weights * U[:, rank:], mode="economic")[0]
+        x = solve(wanted - matmul(outside, matmul(adjoint(outside), wanted)))
+    return consistent, x, np.conj(Vh[rank:])

@@ -10,19 +10,18 @@ import numpy as np
 
 from neurodyn._checks import EPSILON, Array
 from neurodyn._linalg.blas import adjoint
+from neurodyn._linalg.schur.forms import Form, without_blocks
 from neurodyn.equations._conditioning import probe
-from neurodyn.equations._forms import Form, without_blocks
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._schur import SchurSolver
 
 _DATA_ERROR = 8 * EPSILON
 _REDUCTION_MARGIN = 4.0
 
 
-def is_singular(solver: SchurSolver) -> bool:
-    """Say whether the operator is singular to working precision."""
-    A, B, C, D, first, second = solver.operator
-    left, right = without_blocks(solver.left), without_blocks(solver.right)
+def is_singular(operator: Operator, left: Form, right: Form) -> bool:
+    """Say whether the operator is singular to working precision, given the forms of its sides."""
+    A, B, C, D, first, second = operator
+    left, right = without_blocks(left), without_blocks(right)
     # Each side is a pencil (M, N) with diagonals (s, t), and weights from the other side.
     s, t = _diagonals(left)
     u, v = _diagonals(right)
@@ -34,17 +33,17 @@ def is_singular(solver: SchurSolver) -> bool:
         if _meets(A, C, left, first * b, second * d):
             return True
         if B is None:
-            return _meets(solver.operator.right, None, right, second * t, first * s)
+            return _meets(operator.right, None, right, second * t, first * s)
         return _meets(B, D, right, first * s, second * t)
 
 
-def why_singular(operator: Operator, *, mirrored: bool) -> str:
+def why_singular(operator: Operator) -> str:
     """Return the message for a singular equation, in terms of its kind."""
     if operator.C is not None:
         cause = "the pencils on the two sides of X are singular or have opposite eigenvalues"
     elif not operator.is_sylvester:
         cause = "an eigenvalue of A times the conjugate of one is 1"
-    elif mirrored:
+    elif operator.preserves_symmetry():
         cause = "an eigenvalue of A plus the conjugate of one is 0"
     else:
         cause = "A and -B share an eigenvalue"
@@ -66,11 +65,11 @@ def _meets(M: Array, N: Array | None, form: Form, alpha: Array, beta: Array) -> 
         return False  # a triangular matrix has its exact eigenvalues on the diagonal
     sizes = np.abs(alpha) * np.abs(S).max() + np.abs(beta) * (1.0 if T is None else np.abs(T).max())
     alpha, beta = alpha / sizes, beta / sizes
-    flipped = form.adjoint()
+    adjoint_form = form.adjoint()
     v = probe(len(S), len(alpha)).astype(np.result_type(S, alpha, beta))
     for _ in range(2):
         u = v[::-1].copy()
-        _solve_shifted(flipped.S, flipped.T, alpha.conj(), beta.conj(), u, 0, len(S))
+        _solve_shifted(adjoint_form.S, adjoint_form.T, alpha.conj(), beta.conj(), u, 0, len(S))
         u = u[::-1] / np.linalg.norm(u, axis=0)
         v = u.copy()
         _solve_shifted(S, T, alpha, beta, v, 0, len(S))

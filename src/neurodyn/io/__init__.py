@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from neurodyn.io._c_export import default_name as default_name
     from neurodyn.io._c_export import deployment_of as deployment_of
     from neurodyn.io._c_export import export_c as export_c
+    from neurodyn.io._equations import StaticProblem as StaticProblem
     from neurodyn.io._paths import STANDARD_STREAM as STANDARD_STREAM
     from neurodyn.io._paths import FilePath as FilePath
     from neurodyn.io._paths import check_outputs as check_outputs
@@ -58,6 +59,7 @@ else:
             ".problems": "read_problem",
         },
         shared={
+            "._equations": "StaticProblem",
             "._c_export": "default_name deployment_of",
             "._tables.names": "distinct",
             "._paths": "check_outputs check_suffix check_writable FilePath replacing "

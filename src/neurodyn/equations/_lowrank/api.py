@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_real
-from neurodyn._linalg.blas import adjoint, matmul
+from neurodyn._linalg.blas import adjoint, binary_exponent, matmul, times_power_of_two
 from neurodyn._threads import own_threads_if
-from neurodyn.equations._adi import adi_pair
+from neurodyn.equations._api import factor_lyapunov, factor_sylvester
 from neurodyn.equations._arguments import (
     Matrix,
     as_matrices,
@@ -16,17 +16,19 @@ from neurodyn.equations._arguments import (
     check_shape,
     square_size,
 )
-from neurodyn.equations._factor import factor_lyapunov, factor_sylvester
-from neurodyn.equations._factored import (
+from neurodyn.equations._factorization import warn_inaccurate
+from neurodyn.equations._lowrank.adi import adi_pair
+from neurodyn.equations._lowrank.dense import sylvester_factors
+from neurodyn.equations._lowrank.factors import (
     lyapunov_residual,
     narrowed_pair,
     singular_values,
     sylvester_residual,
 )
-from neurodyn.equations._factored_sign import sylvester_factors
-from neurodyn.equations._factorization import warn_inaccurate
-from neurodyn.equations._gramians import cross_factor, reachability_factor
+from neurodyn.equations._lowrank.gramians import cross_factor, reachability_factor
+from neurodyn.equations._transforms import MODERATE_EXPONENT, excess, unshifted
 
+_SYLVESTER_TOL, _LYAPUNOV_TOL = 1e-15, 1e-16
 _FLAGGED_RESIDUAL = 1e-6
 _LARGEST_MEASURED = 1000
 # At these orders BLAS would wake its threads for work that is too small to repay them.
@@ -34,7 +36,7 @@ _UNTHREADED_ORDERS = range(32, 200)
 
 
 def solve_sylvester_lowrank(
-    A: ArrayLike, B: ArrayLike, F: ArrayLike, G: ArrayLike, *, tol: float = 1e-15
+    A: ArrayLike, B: ArrayLike, F: ArrayLike, G: ArrayLike, *, tol: float = _SYLVESTER_TOL
 ) -> tuple[Array, Array]:
     """Solve ``A X + X B = F G`` for thin factors with ``X ≈ Y Z``, without forming X.
 
@@ -67,25 +69,34 @@ def solve_sylvester_lowrank(
     array([[1., 2., 3.],
            [1., 2., 3.]])
     """
+    return sylvester_with_residual(A, B, F, G, tol=tol)[:2]
+
+
+def sylvester_with_residual(
+    A: ArrayLike, B: ArrayLike, F: ArrayLike, G: ArrayLike, *, tol: float = _SYLVESTER_TOL
+) -> tuple[Array, Array, float]:
+    """Do as `solve_sylvester_lowrank`, and also return the relative residual."""
     tol = as_real(tol, "tol", at_least=0, below=1)
     a, b, f, g = as_sparse_or_dense("ABFG", "AB", A, B, F, G)
     m, n = square_size(a, "A"), square_size(b, "B")
     check_shape(f, "F", m, f.shape[1], "A")
     check_shape(g, "G", f.shape[1], n, "F and B")
     if not (m and n):
-        return f[:, :0].copy(), g[:0].copy()
+        return f[:, :0].copy(), g[:0].copy(), 0.0
+    ab_shift, f_shift, g_shift = _shift(a, b), _shift(f), _shift(g)
+    a, b, f, g = map(_shifted, (a, b, f, g), (ab_shift, ab_shift, f_shift, g_shift))
     found = adi_pair(a, b, f, g, math.sqrt(tol))
     if found is None:
         left, right = as_matrices("AB", a, b)
         found = sylvester_factors(left, right, f, g, tol)
     Y, Z = narrowed_pair(*found, tol)
-    if _in_doubt(sylvester_residual(a, b, f, g, Y, Z), tol, max(m, n)):
+    if _in_doubt(residual := sylvester_residual(a, b, f, g, Y, Z), tol, max(m, n)):
         factor_sylvester(a, b).flag_if_inaccurate(matmul(f, g), matmul(Y, Z))
-    return Y, Z
+    return Y, unshifted(Z, f_shift + g_shift - ab_shift), residual
 
 
 def solve_lyapunov_lowrank(
-    A: ArrayLike, F: ArrayLike, *, E: ArrayLike | None = None, tol: float = 1e-16
+    A: ArrayLike, F: ArrayLike, *, E: ArrayLike | None = None, tol: float = _LYAPUNOV_TOL
 ) -> Array:
     """Solve ``A X Eᴴ + E X Aᴴ + F Fᴴ = 0`` for a thin factor with ``X ≈ Z Zᴴ``.
 
@@ -113,16 +124,25 @@ def solve_lyapunov_lowrank(
     array([[2., 0.],
            [0., 0.]])
     """
+    return lyapunov_with_residual(A, F, E=E, tol=tol)[0]
+
+
+def lyapunov_with_residual(
+    A: ArrayLike, F: ArrayLike, *, E: ArrayLike | None = None, tol: float = _LYAPUNOV_TOL
+) -> tuple[Array, float]:
+    """Do as `solve_lyapunov_lowrank`, and also return the relative residual."""
     tol = as_real(tol, "tol", at_least=0, below=1)
     a, f, *mass = as_sparse_or_dense("AFE", "AE", A, F, *([] if E is None else [E]))
     e = _checked_mass(a, mass)
     check_shape(f, "F", a.shape[0], f.shape[1], "A")
     if not len(f):
-        return f[:, :0].copy()
+        return f[:, :0].copy(), 0.0
+    a_shift, f_shift, e_shift = shifts = _shift(a), _shift(f), _shift(*mass)
+    a, f, e = map(_shifted, (a, f, e), shifts)
     Z = reachability_factor(a, f, e, math.sqrt(tol))
-    if _in_doubt(lyapunov_residual(a, f, e, Z), tol, len(f)):
+    if _in_doubt(residual := lyapunov_residual(a, f, e, Z), tol, len(f)):
         factor_lyapunov(a, E=e).flag_if_inaccurate(matmul(f, adjoint(f)), matmul(Z, adjoint(Z)))
-    return Z
+    return unshifted(Z, f_shift - (a_shift + e_shift) // 2), residual
 
 
 def hankel_singular_values(
@@ -147,12 +167,31 @@ def hankel_singular_values(
     e, n = _checked_mass(a, mass), a.shape[0]
     check_shape(b, "B", n, b.shape[1], "A")
     check_shape(c, "C", len(c), n, "A")
+    # E sets only the unit of time, on which the values do not depend.
+    a_shift, b_shift, c_shift, _ = shifts = _shift(a), _shift(b), _shift(c), _shift(*mass)
+    a, b, c, e = map(_shifted, (a, b, c, e), shifts)
     values = np.zeros(n)
     if n:
         with own_threads_if(n in _UNTHREADED_ORDERS):
             found = singular_values(cross_factor(a, b, c, e))[:n]
         values[: len(found)] = found
-    return values
+    return unshifted(values, b_shift + c_shift - a_shift)
+
+
+def _shift(*matrices: Matrix) -> int:
+    """Return the even power of two to divide extreme matrices by, lest their products overflow."""
+    sizes = [binary_exponent(M if isinstance(M, np.ndarray) else M.data) for M in matrices]
+    return excess(max(sizes, default=0), MODERATE_EXPONENT // 2)
+
+
+def _shifted(M: Matrix | None, shift: int) -> Matrix:
+    if M is None or not shift:
+        return M
+    if isinstance(M, np.ndarray):
+        return times_power_of_two(M, -shift)
+    M = M.copy()
+    M.data = times_power_of_two(M.data, -shift)
+    return M
 
 
 def _checked_mass(A: Matrix, mass: list[Matrix]) -> Matrix | None:

@@ -1,5 +1,6 @@
-"""The dense solvers that users call."""
+"""The dense solvers and factorisations that users call."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -8,21 +9,27 @@ from numpy.linalg import LinAlgError
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, check_finite
-from neurodyn._linalg.blas import adjoint, is_finite
+from neurodyn._linalg.blas import is_finite
 from neurodyn._memory import check_fits
 from neurodyn.equations._arguments import (
     as_matrices,
+    as_single_matrices,
     as_stack,
     check_shape,
     square_size,
     stack_shape,
 )
-from neurodyn.equations._methods import METHODS, solve_each, solve_easy, solve_quickly
+from neurodyn.equations._conditioning import DECLINED
+from neurodyn.equations._dispatch import (
+    METHOD_OPTIONS,
+    solve_carefully,
+    solve_stack_quickly,
+)
+from neurodyn.equations._factorization import Factorization
+from neurodyn.equations._methods import quick_methods
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._small import solve_small_alone
 from neurodyn.errors import SingularEquationError
 
-_INT8 = np.dtype(np.int8)
 _ROTH_HINT = """Roth's method (method="roth") tells whether it has any, and gives the smallest."""
 
 
@@ -70,9 +77,7 @@ def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "
     m, n = len(a), len(b)
     if a.shape != (m, m) or b.shape != (n, n) or c.shape != (m, n):
         check_shape(c, "C", square_size(a, "A"), square_size(b, "B"), "A and B")
-        return _solve(Operator.sylvester, "ABC", matrices, method)
-    X = solve_small_alone(a, None, b, 1.0, 1.0, c) if method == "auto" else None
-    return _solve(Operator.sylvester, "ABC", matrices, method) if X is None else X
+    return _solve(Operator.sylvester(a, b), "ABC", matrices, method)
 
 
 def solve_lyapunov(
@@ -89,11 +94,7 @@ def solve_lyapunov(
     array([[4. , 0.5],
            [0.5, 1. ]])
     """
-    names, matrices = _square_matrices(A, E, Q)
-    a, q = matrices[0], matrices[-1]
-    plain = E is None and a.ndim == q.ndim == 2 and method == "auto"
-    X = solve_small_alone(a, None, adjoint(a), -1.0, -1.0, q) if plain else None
-    return _solve(negated_lyapunov, names, matrices, method) if X is None else X
+    return _solve_square(Operator.lyapunov, A, E, Q, method)
 
 
 def solve_stein(
@@ -109,11 +110,7 @@ def solve_stein(
     >>> solve_stein([[0.5]], [[3.0]])
     array([[4.]])
     """
-    names, matrices = _square_matrices(A, E, Q)
-    a, q = matrices[0], matrices[-1]
-    plain = E is None and a.ndim == q.ndim == 2 and method == "auto"
-    X = solve_small_alone(a, adjoint(a), None, -1.0, 1.0, q) if plain else None
-    return _solve(negated_stein, names, matrices, method) if X is None else X
+    return _solve_square(Operator.stein, A, E, Q, method)
 
 
 def solve_generalized_sylvester(
@@ -134,62 +131,126 @@ def solve_generalized_sylvester(
     check_shape(c, "C", m, m, "A")
     check_shape(d, "D", n, n, "B")
     check_shape(r, "R", m, n, "A and B")
-    return _solve(Operator.generalized, "ABCDR", matrices, method)
+    return _solve(Operator.generalized(a, b, c, d), "ABCDR", matrices, method)
 
 
-def negated_lyapunov(A: Array, E: Array | None = None) -> Operator:
-    """Return the operator that maps the solution of a Lyapunov equation to Q."""
-    return Operator.lyapunov(A, E).negated()
+def factor_sylvester(A: ArrayLike, B: ArrayLike) -> Factorization:
+    """Factorise ``A X + X B = C`` once, for any C.
+
+    Raises
+    ------
+    SingularEquationError
+        If `A` and `-B` share an eigenvalue, to working precision.
+
+    Examples
+    --------
+    >>> factors = factor_sylvester([[3.0]], [[1.0]])
+    >>> factors.solve([[8.0]])
+    array([[2.]])
+    >>> factors.report([[8.0]]).separation
+    4.0
+    """
+    a, b = as_single_matrices("AB", A, B, copy=True)
+    square_size(a, "A")
+    square_size(b, "B")
+    return Factorization(Operator.sylvester(a, b))
 
 
-def negated_stein(A: Array, E: Array | None = None) -> Operator:
-    """Return the operator that maps the solution of a Stein equation to Q."""
-    return Operator.stein(A, E).negated()
+def factor_lyapunov(A: ArrayLike, *, E: ArrayLike | None = None) -> Factorization:
+    """Factorise ``A X Eᴴ + E X Aᴴ + Q = 0`` once, for any Q; `E` defaults to the identity.
+
+    Examples
+    --------
+    >>> factor_lyapunov([[-1.0]]).solve([[6.0]])
+    array([[3.]])
+    """
+    return _factor_square(Operator.lyapunov, A, E)
 
 
-def _square_matrices(A: ArrayLike, E: ArrayLike | None, Q: ArrayLike) -> tuple[str, list[Array]]:
+def factor_stein(A: ArrayLike, *, E: ArrayLike | None = None) -> Factorization:
+    """Factorise ``A X Aᴴ − E X Eᴴ + Q = 0`` once, for any Q; `E` defaults to the identity.
+
+    Examples
+    --------
+    >>> factor_stein([[0.5]]).solve([[3.0]])
+    array([[4.]])
+    """
+    return _factor_square(Operator.stein, A, E)
+
+
+def factor_generalized_sylvester(
+    A: ArrayLike, B: ArrayLike, C: ArrayLike, D: ArrayLike
+) -> Factorization:
+    """Factorise ``A X B + C X D = R`` once, for any R.
+
+    Examples
+    --------
+    >>> factor_generalized_sylvester([[2.0]], [[3.0]], [[1.0]], [[4.0]]).solve([[5.0]])
+    array([[0.5]])
+    """
+    a, b, c, d = as_single_matrices("ABCD", A, B, C, D, copy=True)
+    m, n = square_size(a, "A"), square_size(b, "B")
+    check_shape(c, "C", m, m, "A")
+    check_shape(d, "D", n, n, "B")
+    return Factorization(Operator.generalized(a, b, c, d))
+
+
+def _factor_square(
+    build: Callable[..., Operator], A: ArrayLike, E: ArrayLike | None
+) -> Factorization:
+    a, *mass = as_single_matrices("AE", A, *([] if E is None else [E]), copy=True)
+    n = square_size(a, "A")
+    if mass:
+        check_shape(mass[0], "E", n, n, "A")
+    return Factorization(build(a, *mass).negated())
+
+
+def _solve_square(
+    build: Callable[..., Operator], A: ArrayLike, E: ArrayLike | None, Q: ArrayLike, method: str
+) -> Array:
     names = "AQ" if E is None else "AEQ"
     matrices = as_matrices(names, A, Q) if E is None else as_matrices(names, A, E, Q)
     n = square_size(matrices[0], "A")
     check_shape(matrices[-1], "Q", n, n, "A")
     if E is not None:
         check_shape(matrices[1], "E", n, n, "A")
-    return names, matrices
+    return _solve(build(*matrices[:-1]).negated(), names, matrices, method)
 
 
-def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], method: str) -> Array:
-    """Solve for the last of the matrices, with the operator that is built from the others."""
-    *coefficients, last = matrices
-    single = last.ndim == 2
-    for M in coefficients:
-        single = single and M.ndim == 2
-    if single:
-        X = np.empty(last.shape, last.dtype)
-        if method == "auto" and solve_quickly(build(*coefficients), last, X) is not None:
-            return X
+def _solve(operator: Operator, names: str, matrices: list[Array], method: str) -> Array:
+    """Solve for the last of the matrices, where `operator` is made of the others."""
+    for M in matrices:
+        if M.ndim > 2:
+            return _solve_stack(operator, names, matrices, method, stack_shape(names, matrices))
+    if method == "auto":
+        rhs = matrices[-1]
+        X = np.empty(shape := rhs.shape, dtype := rhs.dtype)
+        for solve in quick_methods(shape, operator.B is None, operator.C is None, dtype):
+            if solve(operator, rhs, X) != DECLINED:
+                return X
         del X
-        leading: tuple[int, ...] = ()
-        count, stacks = 1, [M[None] for M in matrices]
-    else:
-        leading = stack_shape(names, matrices)
-        count = math.prod(leading)
-        check_fits(count * math.prod(last.shape[-2:]) * last.itemsize, "X", "Solve it in parts.")
-        stacks = [as_stack(M, leading) for M in matrices]
-    rhs = stacks.pop()
-    operator, (_, m, n) = build(*stacks), rhs.shape
-    out, orientation = np.empty((count, m, n), rhs.dtype), np.empty(count, _INT8)
-    # The solvers of easy equations decline what is not finite, so only the rest need a check.
-    if method == "auto" and not single:
-        left_over = solve_easy(operator, rhs, out, orientation)
-    else:
-        left_over = range(count)
-        as_choice(method, "method", METHODS)
-    if left_over:
+    return _solve_stack(operator, names, matrices, method, ())
+
+
+def _solve_stack(
+    operator: Operator, names: str, matrices: list[Array], method: str, leading: tuple[int, ...]
+) -> Array:
+    """Solve a stack with these leading axes, or one equation that no quick method is to solve."""
+    as_choice(method, "method", METHOD_OPTIONS)
+    stacked = functools.partial(as_stack, leading=leading)
+    operator, rhs = operator.map(stacked), stacked(matrices[-1])
+    count, (_, m, n) = math.prod(leading), rhs.shape
+    if leading:
+        check_fits(count * m * n * rhs.itemsize, "X", "Solve it in parts.")
+    out, signs = np.empty((count, m, n), rhs.dtype), np.empty(count, np.int8)
+    quick = leading and method == "auto"
+    if left := solve_stack_quickly(operator, rhs, out, signs) if quick else range(count):
+        # The quick methods decline what is not finite, so only now is a check needed.
         for name, matrix in zip(names, matrices, strict=True):
             if not is_finite(matrix):
                 check_finite(matrix, name)
         try:
-            solve_each(operator, rhs, out, orientation, left_over, method)
+            solve_carefully(operator, rhs, out, signs, left, method)
         except (LinAlgError, OverflowError) as error:
             if isinstance(error, SingularEquationError) and method != "roth":
                 error.args = (f"{error} {_ROTH_HINT}",)
@@ -197,4 +258,4 @@ def _solve(build: Callable[..., Operator], names: str, matrices: list[Array], me
                 place = ", ".join(map(str, np.unravel_index(error.index, leading)))
                 error.args = (f"At [{place}] of the stack: {error}",)
             raise
-    return out.reshape(*leading, m, n) if leading else out[0]
+    return out.reshape(*leading, m, n)

@@ -1,66 +1,21 @@
-"""The Bartels-Stewart method: balance, reduce both sides, and solve the triangular equation."""
+"""The Bartels-Stewart method: reduce both sides, and solve the triangular equation."""
 
 import contextlib
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.balance import balance_pencil, balancing
 from neurodyn._linalg.blas import adjoint, matmul
 from neurodyn._linalg.hermitian import are_adjoint
+from neurodyn._linalg.schur.forms import Form, triangular_form
 from neurodyn._threads import both, own_threads_if
-from neurodyn.equations._forms import Form, triangular_form
+from neurodyn.equations._dense.triangular import solve_triangular
 from neurodyn.equations._operator import Operator
-from neurodyn.equations._triangular import solve_triangular
+from neurodyn.equations._transforms import Standard
 
 _THREADED_SIZE = 90
 _LARGEST_UNTHREADED_PRODUCT = 640
-
-
-class Scaling(NamedTuple):
-    """Powers of two such that ``L(X) = outer * balanced(X / inner)``, as row and column factors."""
-
-    outer: tuple[Array, Array]
-    inner: tuple[Array, Array]
-
-    def of_right_side(self, rhs: Array) -> Array:
-        """Return the right side of the balanced equation."""
-        with np.errstate(over="ignore"):
-            return rhs / np.outer(*self.outer)
-
-    def of_solution(self, Y: Array) -> Array:
-        """Turn the solution of the balanced equation into that of the original, in place."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            Y *= np.outer(*self.inner)
-        return Y
-
-
-def mirroring(operator: Operator) -> bool:
-    """Say whether the coefficients on the right are the adjoints of those on the left."""
-    A, B, C, D, first, second = operator
-    crossed = first == second and are_adjoint(A, D) and are_adjoint(C, B)
-    return crossed or (are_adjoint(A, B) and are_adjoint(C, D))
-
-
-def balanced(operator: Operator, *, mirrored: bool) -> tuple[Operator, Scaling | None]:
-    """Return the operator in better units, and the scaling, which is None if none is needed."""
-    A, B, C, D, first, second = operator
-    rows, columns = _scales(A, C)
-    if mirrored:
-        right_rows, right_columns = 1 / columns, 1 / rows
-    else:
-        right_rows, right_columns = _scales(operator.right, None if B is None else D)
-    if {*rows.tolist(), *columns.tolist(), *right_rows.tolist(), *right_columns.tolist()} == {1.0}:
-        return operator, None
-    B, D = (None if M is None else M * (right_columns / right_rows[:, None]) for M in (B, D))
-    left = columns / rows[:, None]
-    result = Operator(A * left, B, None if C is None else C * left, D, first, second)
-    return result, Scaling((rows, 1 / right_columns), (columns, 1 / right_rows))
-
-
-def _scales(M: Array, N: Array | None) -> tuple[Array, Array]:
-    return (scales := balancing(M), scales) if N is None else balance_pencil(M, N)
 
 
 def without_waking_blas(shape: tuple[int, int]) -> contextlib.AbstractContextManager[None]:
@@ -91,14 +46,14 @@ class SchurSolver:
         self._in_one_call = dense and min(len(left.S), len(right.S)) < _THREADED_SIZE
 
     @classmethod
-    def of(cls, operator: Operator, *, mirrored: bool) -> "SchurSolver":
+    def of(cls, operator: Operator) -> Self:
         """Reduce both sides at once, or only the left if the right is its adjoint."""
         A, B, C, D, _, _ = operator
         sides = (
             lambda: triangular_form(A, C),
             lambda: triangular_form(operator.right, None if B is None else D),
         )
-        if not mirrored:
+        if not operator.preserves_symmetry():
             threaded = min(operator.shape) >= _THREADED_SIZE
             return cls(operator, *(both(*sides) if threaded else (sides[0](), sides[1]())))
         left = sides[0]()
@@ -140,7 +95,7 @@ class SchurSolver:
         (m, n), sign = noise.shape, self._solve_reduced(noise)
         if noise.dtype.kind == "c":
             return 0
-        return sign * self.left.orientation() ** n * self.right.orientation() ** m
+        return sign * self.left.determinant_sign() ** n * self.right.determinant_sign() ** m
 
     def _solve_reduced(self, F: Array) -> int:
         if self._pivots is None:
@@ -154,3 +109,32 @@ def _pivots(diagonal: Operator) -> Array:
     A, B, _, D, first, second = diagonal.map(np.diag)
     with np.errstate(all="ignore"):
         return first * A[:, None] * (1 if B is None else B) + second * (1 if D is None else D)
+
+
+class StandardSolver:
+    """The inverse of a generalised operator by way of Schur forms, which cost far less than QZ.
+
+    Its errors grow with the condition of the inverted coefficients.
+    """
+
+    needs_refining = True
+
+    def __init__(self, operator: Operator, standard: Standard) -> None:
+        self.operator, self._standard = operator, standard
+        self._solver = SchurSolver.of(standard.operator)
+
+    @classmethod
+    def of(cls, operator: Operator) -> Self | None:
+        """Return the solver, or None if the standard form would cost too many digits."""
+        with without_waking_blas(operator.shape):
+            standard = Standard.of(operator)
+        return cls(operator, standard) if standard and standard.is_safe else None
+
+    def solve(self, rhs: Array) -> Array:
+        """Return the solution, in a new array."""
+        return self._solver.solve(self._standard.right_side(rhs))
+
+    def probe(self, noise: Array) -> int:
+        """Solve in place for a random right side, in its bases; return the determinant's sign."""
+        noise[...] = self._solver.in_basis(self._standard.right_side(noise))
+        return self._standard.determinant_sign(self._solver.probe(noise))

@@ -21,7 +21,7 @@ from neurodyn._memory import check_fits
 from neurodyn._threads import single_threaded_blas
 from neurodyn.equations._arguments import Matrix, dense_fits
 from neurodyn.equations._conditioning import probe
-from neurodyn.equations._sign import NOT_SEPARATED, NotSeparatedError
+from neurodyn.equations._dense.sign import NOT_SEPARATED, NotSeparatedError
 
 SINGULAR_MASS = "E is singular to working precision, but it must be invertible."
 

@@ -1,7 +1,7 @@
-"""The Hessenberg form of a real matrix, stored as LAPACK stores it.
+"""The Hessenberg form, stored as LAPACK stores it, with each column in a padded row.
 
-Until the matrix outgrows the cache, one pass over it for each reflection is quicker than LAPACK's
-four passes, and than its blocks.
+Until a real matrix outgrows the cache, one fused pass over it for each reflection is quicker than
+LAPACK's four passes, and than its blocks.
 """
 
 import math
@@ -9,26 +9,41 @@ import math
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._linalg.matrices import add_row
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop, total
-from neurodyn._native.vectors import dot, padded
-from neurodyn.equations._rows import add_row
+from neurodyn._native.vectors import dot, padded, padded_zeros
 
 _gehrd, _larfg = fortran("gehrd"), fortran("larfg")
-_LARGEST_UNBLOCKED_SIZE = 600
+_LARGEST_FUSED = 600
+
+
+@kernel
+def work_length(m: int) -> int:
+    """Return how much work space LAPACK needs to reduce a matrix of order m in blocks."""
+    return 64 * m + 4160
+
+
+def hessenberg_form(M: Array) -> tuple[Array, Array]:
+    """Return the padded columns and the `tau` that gehrd makes of a real or complex matrix."""
+    m = len(M)
+    H, tau = padded_zeros(M.shape, M.dtype), np.zeros(m, M.dtype)
+    H[:, :m], work = M.T, np.empty(work_length(m), M.dtype)
+    _gehrd(m, 1, m, H, H.shape[1], tau, work, work.size, np.empty(1, np.int32))
+    return H, tau
 
 
 @subroutine
-def reduce_columns(
-    H: Array, m: int, tau: Array, vectors: Array, work: Array, status: Array
+def reduce_to_hessenberg(
+    H: Array, m: int, tau: Array, vectors: Array, work: Array, status: Array, fused: bool
 ) -> None:
-    """Do as gehrd does to the matrix of order `m` whose columns are the rows of H.
+    """Do as gehrd does to the real matrix of order `m` whose columns are the rows of H.
 
     Those rows, and the four of `vectors`, are padded to whole vectors, those of H with zeros.
-    `work` and `status` are for gehrd.
+    `work` and `status` are for gehrd itself, which is called unless `fused` is true.
     """
-    if m > _LARGEST_UNBLOCKED_SIZE:
+    if m > _LARGEST_FUSED or not fused:
         _gehrd(m, 1, m, H, H.shape[1], tau, work, work.size, status)
         return
     step, weight = padded(m), 0.0
@@ -112,13 +127,15 @@ def _weights(
 
 @subroutine
 def reflect_columns(columns: Array, H: Array, tau: Array, work: Array, back: bool) -> None:
-    """Take the columns into the basis of the Hessenberg form, or back."""
+    """Take the columns into the basis of the Hessenberg form, or back; `work` has two rows."""
     m, step = H.shape
-    for count in range(m - 2):
-        k = m - 3 - count if back else count
+    for count in range(m - 1):  # the last only makes a complex entry real
+        k = m - 2 - count if back else count
         start = (k + 1) & -LANES
         for i in range(np.uint64(start), np.uint64(step)):
-            work[0, i] = H[k, i] if i > k + 1 else 1.0 if i > k else 0.0
+            entry = H[k, i] if i > k + 1 else 1.0 if i > k else 0.0
+            work[0, i], work[1, i] = entry, np.conj(entry)
+        weight = tau[k] if back else np.conj(tau[k])
         for j in range(len(columns)):
-            along = dot(work[0, start:], columns[j, start:], step - start)
-            add_row(columns, j, -tau[k] * along, work, 0, start)
+            along = dot(work[1, start:], columns[j, start:], step - start)
+            add_row(columns, j, -weight * along, work, 0, start)

@@ -1,7 +1,8 @@
-"""Triangular forms of the coefficients on one side of an equation."""
+"""Triangular forms of a matrix or a pencil, and the choice of the routine that finds them."""
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -10,13 +11,13 @@ from numpy.linalg import LinAlgError
 from neurodyn._checks import Array
 from neurodyn._linalg.blas import adjoint
 from neurodyn._linalg.hermitian import are_adjoint, is_upper_triangular
+from neurodyn._linalg.matrices import assign_strided
+from neurodyn._linalg.schur import francis
+from neurodyn._linalg.schur.hessenberg import work_length
 from neurodyn._native.fortran import fortran
-from neurodyn._native.jit import array_type, compiled
-from neurodyn.equations._francis import real_schur
+from neurodyn._native.jit import array_type, compiled, has_wide_vectors, subroutine
 
-_gees = fortran("gees")
-_gges = fortran("gges")
-_heevd = fortran("syevd", "heevd")
+_gees, _gges, _heevd = fortran("gees"), fortran("gges"), fortran("syevd", "heevd")
 _VECTORS, _UNSORTED, _LOWER = ord("V"), ord("N"), ord("L")
 _COMPLEX_MATRIX = array_type(np.complex128, 2)
 
@@ -41,14 +42,14 @@ class Form(NamedTuple):
         """Return the form of ``(Mᴴ, Nᴴ)``; reversing the order keeps it upper triangular."""
         S, T = self.S, self.T
         return Form(
-            _flipped(adjoint(S)),
-            None if T is None else _flipped(adjoint(T)),
+            _reversed(adjoint(S)),
+            None if T is None else _reversed(adjoint(T)),
             Q := _reversed_columns(self.Z, S),
             Q if self.Q is self.Z else _reversed_columns(self.Q, S),
             self.diagonal,
         )
 
-    def orientation(self) -> int:
+    def determinant_sign(self) -> int:
         """Return ``det Q det Z`` of a real form."""
         if self.Q is self.Z or self.Q is None or self.Z is None:
             return 1
@@ -64,13 +65,70 @@ def triangular_form(M: Array, N: Array | None = None) -> Form:
         return Form(M.copy(), diagonal=lower)
     if lower:
         reversal = _reversed_columns(None, M)
-        return Form(_flipped(M), None, reversal, reversal)
+        return Form(_reversed(M), None, reversal, reversal)
     real = M.dtype.kind != "c"
     if (len(M) >= _SMALLEST_SPECTRAL or not real) and are_adjoint(M, M):
         return _spectral(M)
-    if real and len(M) <= _LARGEST_FRANCIS and (factors := real_schur(M)):
-        return Form(factors[0], None, factors[1], factors[1])
-    return _schur(M)
+    space = francis_workspace(len(M)) if real else None
+    S, U = (space and francis.schur_by_francis(M, space)) or schur_by_lapack(M)
+    return Form(S, None, U, U)
+
+
+def francis_workspace(n: int) -> francis.Workspace | None:
+    """Return room for our own QR iteration where that beats LAPACK's, and otherwise None."""
+    return francis.workspace(n) if has_wide_vectors() and n <= _LARGEST_FRANCIS else None
+
+
+@subroutine
+def reduce_to_schur(
+    M: Array, S: Array, U: Array, space: francis.Workspace | None, work: Array, status: Array
+) -> bool:
+    """Write the Schur form of a real matrix to S, and its vectors to the rows of U.
+
+    `space` comes from `francis_workspace`, and the rest is for LAPACK. Returns whether the
+    iteration converged.
+    """
+    if space is not None:  # noqa: SIM102  (in this form Numba compiles no iteration for None)
+        if francis.reduce_by_francis(M, S, U, space, None):
+            return True
+    return _reduce_by_lapack(M, S, U, work, status)
+
+
+def schur_by_lapack(M: Array) -> tuple[Array, Array]:
+    """Return S and U with ``M = U S Uᴴ``."""
+    S, U = np.empty(M.shape, M.dtype), np.empty(M.shape, M.dtype)
+    work, status = np.empty(2 * work_length(len(M)), M.dtype), np.empty(2, np.int32)
+    _lapack_entry(M.dtype)(M, S, U, work, status)
+    _check(status)
+    return S, U.T
+
+
+@functools.cache
+def _lapack_entry(dtype: np.dtype[Any]) -> Any:
+    given, matrix = array_type(dtype, 2, "A", readonly=True), array_type(dtype, 2)
+    work = array_type(dtype, 1), array_type(np.int32, 1)
+    return compiled(_reduce_by_lapack, given, matrix, matrix, *work, nogil=True)
+
+
+@subroutine
+def _reduce_by_lapack(M: Array, S: Array, U: Array, work: Array, status: Array) -> bool:
+    n, unused = len(M), status[1:]
+    assign_strided(S, M.T, 1.0)
+    first, second, rest = work[:n], work[n : 2 * n], work[2 * n :]
+    if M.itemsize == 16:
+        _gees(
+            _VECTORS, _UNSORTED, unused, n, S, n, unused, first, U, n, rest, len(rest), second,
+            unused, status,
+        )  # fmt: skip
+    else:
+        _gees(
+            _VECTORS, _UNSORTED, unused, n, S, n, unused, first, second, U, n, rest, len(rest),
+            unused, status,
+        )  # fmt: skip
+    for i in range(n):
+        for j in range(i):
+            S[i, j], S[j, i] = S[j, i], S[i, j]
+    return status[0] == 0
 
 
 def without_blocks(form: Form) -> Form:
@@ -106,7 +164,7 @@ def _split_blocks(S: Array, Q: Array) -> None:
         S[k, k], S[k + 1, k], S[k + 1, k + 1] = eigenvalue, 0.0, eigenvalue.conjugate()
 
 
-def _flipped(matrix: Array) -> Array:
+def _reversed(matrix: Array) -> Array:
     return matrix[::-1, ::-1].copy()
 
 
@@ -129,21 +187,6 @@ def _spectral(M: Array) -> Form:
     _heevd(_VECTORS, _LOWER, n, U, n, values, *work, np.empty(count, np.int32), count, info)
     _check(info)
     return Form(np.diag(values.astype(M.dtype)), None, U, U, diagonal=True)
-
-
-def _schur(M: Array) -> Form:
-    n = len(M)
-    S, U = np.array(M, order="F"), np.empty((n, n), M.dtype, order="F")
-    info, unused = np.zeros(1, np.int32), np.zeros(n, np.int32)
-    length = 100 * n + 5000
-    first, second, work = (np.empty(size, M.dtype) for size in (n, n, length))
-    if M.dtype.kind == "c":
-        rest = [first, U, n, work, length, second]
-    else:
-        rest = [first, second, U, n, work, length]
-    _gees(_VECTORS, _UNSORTED, unused, n, S, n, unused, *rest, unused, info)
-    _check(info)
-    return Form(np.ascontiguousarray(S), None, U, U)
 
 
 def _generalized_schur(M: Array, N: Array) -> Form:

@@ -10,14 +10,13 @@ from numpy.linalg import LinAlgError
 from neurodyn._checks import EPSILON, Array
 from neurodyn._linalg.balance import balancing, in_units, sparse_balancing
 from neurodyn._linalg.blas import adjoint, matmul
+from neurodyn._linalg.inverse import examined_inverse
 from neurodyn._threads import both
-from neurodyn.equations._adi import SINGULAR_MASS, adi_factor, is_sparse_enough
 from neurodyn.equations._arguments import Matrix, as_matrices
-from neurodyn.equations._factored import narrowed, times
-from neurodyn.equations._factored_sign import factors_by_sign
-from neurodyn.equations._hammarling import factors_by_hammarling
-from neurodyn.equations._inversion import examined_inverse
-from neurodyn.equations._sign import NotSeparatedError
+from neurodyn.equations._dense.sign import NotSeparatedError
+from neurodyn.equations._lowrank.adi import SINGULAR_MASS, adi_factor, is_sparse_enough
+from neurodyn.equations._lowrank.dense import factors_by_hammarling, factors_by_sign
+from neurodyn.equations._lowrank.factors import narrowed, times
 from neurodyn.errors import SingularEquationError
 
 _LARGEST_HAMMARLING = 140
@@ -40,10 +39,10 @@ def cross_factor(A: Matrix, B: Array, C: Array, E: Matrix | None) -> Array:
         if is_sparse_enough(A, E):
             if E is None:
                 A, B, C = _in_sparse_units(scipy.sparse.csc_array(A), B, C)
-            turned = None if E is None else E.conj().T
+            E_adjoint = None if E is None else E.conj().T
             P, Q = both(
                 lambda: adi_factor(A, E, B, _SPARSE_HANKEL_CUTOFF),
-                lambda: adi_factor(A.conj().T, turned, adjoint(C), _SPARSE_HANKEL_CUTOFF),
+                lambda: adi_factor(A.conj().T, E_adjoint, adjoint(C), _SPARSE_HANKEL_CUTOFF),
             )
             if P is not None and Q is not None:
                 return matmul(adjoint(Q), times(E, P))

@@ -11,8 +11,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.jit import kernel, strict_routine, subroutine
-from neurodyn._native.lanes import LANES, PANEL
-from neurodyn.equations._rows import reflect_down, transpose_tile
+from neurodyn._native.lanes import LANES, PANEL, lanes_at, panel_at, transposed
 
 _STRETCH = 2 * PANEL
 _SPACING = 3  # a bulge fills three rows
@@ -20,7 +19,14 @@ _SPACING = 3  # a bulge fills three rows
 
 @subroutine
 def sweep(
-    H: Array, n: int, first: int, last: int, shifts: Array, turned: Array, log: Array, logged: int
+    H: Array,
+    n: int,
+    first: int,
+    last: int,
+    shifts: Array,
+    transpose: Array,
+    log: Array,
+    logged: int,
 ) -> None:
     """Sweep rows `first` to `last` once for each row (centre, spread) of `shifts`.
 
@@ -40,15 +46,15 @@ def sweep(
                 _chase(H, right, first, last, start, stop, shifts[bulge], log, step)
                 for band in range(top, stop - PANEL, PANEL):
                     k = max(start, band + PANEL)
-                    _turn(H, band, k, stop, turned)
-                    reflect_down(turned, k, 0, log, step + k - start, stop - k)
-                    _turn_back(H, band, k, stop, turned)
+                    _transpose_band(H, band, k, stop, transpose)
+                    reflect_down(transpose, k, 0, log, step + k - start, stop - k)
+                    _transpose_back(H, band, k, stop, transpose)
         for j in range(right, n, PANEL):
             _replay(H, j, n, first, last, front, stretch, count, log, logged)
         for band in range(0, top, PANEL):
-            _turn(H, band, low, high, turned)
-            _replay(turned, 0, n, first, last, front, stretch, count, log, logged)
-            _turn_back(H, band, low, high, turned)
+            _transpose_band(H, band, low, high, transpose)
+            _replay(transpose, 0, n, first, last, front, stretch, count, log, logged)
+            _transpose_back(H, band, low, high, transpose)
 
 
 @kernel
@@ -70,18 +76,18 @@ def _replay(
 
 
 @subroutine
-def _turn(H: Array, band: int, start: int, stop: int, turned: Array) -> None:
+def _transpose_band(H: Array, band: int, start: int, stop: int, transpose: Array) -> None:
     """Transpose the columns of a band of rows that reflections `start` to `stop` will change."""
     for j in range(start & -LANES, stop + 2, LANES):
         for i in range(0, PANEL, LANES):
-            transpose_tile(turned, j, i, H, band + i, j)
+            _transpose_tile(transpose, j, i, H, band + i, j)
 
 
 @subroutine
-def _turn_back(H: Array, band: int, start: int, stop: int, turned: Array) -> None:
+def _transpose_back(H: Array, band: int, start: int, stop: int, transpose: Array) -> None:
     for j in range(start & -LANES, stop + 2, LANES):
         for i in range(0, PANEL, LANES):
-            transpose_tile(H, band + i, j, turned, j, i)
+            _transpose_tile(H, band + i, j, transpose, j, i)
 
 
 @subroutine
@@ -144,3 +150,39 @@ def _reflection(x: float, y: float, z: float) -> tuple[float, float, float, floa
     length = math.copysign(length, x)
     head = x + length
     return y / head, z / head, -head / length, -length
+
+
+@kernel
+def reflect_down(M: Array, k: int, j: int, log: Array, start: int, count: int) -> None:
+    """Apply `count` reflections to the panel of real `M` at column `j`, each one row lower.
+
+    The first acts on rows `k` to ``k + 2``. It is ``I + w (1, v1, v2)ᵀ``, where ``log[start]``
+    holds v1, v2 and the three entries of w.
+    """
+    # Two of a reflection's three rows stay in registers for the next.
+    top, middle = M[panel_at(k, j)], M[panel_at(k + 1, j)]
+    for done in range(count):
+        step, bottom = np.uint64(start + done), M[panel_at(k + done + 2, j)]
+        overlap = top + log[step, 1] * bottom + log[step, 0] * middle
+        w0, w1, w2 = log[step, 2], log[step, 3], log[step, 4]
+        M[panel_at(k + done, j)] = top + w0 * overlap
+        top, middle = middle + w1 * overlap, bottom + w2 * overlap
+    M[panel_at(k + count, j)], M[panel_at(k + count + 1, j)] = top, middle
+
+
+@kernel
+def _transpose_tile(target: Array, i: int, j: int, source: Array, k: int, l: int) -> None:
+    """Write the transpose of the real square tile at ``source[k, l]`` to ``target[i, j]``."""
+    rows = (
+        source[lanes_at(k, l)],
+        source[lanes_at(k + 1, l)],
+        source[lanes_at(k + 2, l)],
+        source[lanes_at(k + 3, l)],
+        source[lanes_at(k + 4, l)],
+        source[lanes_at(k + 5, l)],
+        source[lanes_at(k + 6, l)],
+        source[lanes_at(k + 7, l)],
+    )
+    columns = transposed(rows)
+    for down in range(LANES):
+        target[lanes_at(i + down, j)] = columns[down]

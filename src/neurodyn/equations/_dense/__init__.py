@@ -1,0 +1,1 @@
+"""The methods that find X itself; `_methods.py` chooses between them."""

@@ -1,0 +1,1 @@
+"""The methods that find thin factors of X, and never form it."""
