@@ -330,6 +330,19 @@ def test_a_bad_matrix_market_entry_is_placed(kind, entry):
 
 
 @pytest.mark.parametrize(
+    ("kind", "body", "message"),
+    [
+        ("array real general", "0 3", "cannot be 0 by 3"),
+        ("array real symmetric", "2 2\n1\n2", "does not have 3 entries"),
+        ("coordinate real symmetric", "2 2 2\n2 1 5\n1 2 5", "gives an entry twice"),
+    ],
+)
+def test_matrix_market_entries_must_fit_the_header(kind, body, message):
+    with pytest.raises(ValueError, match=message):
+        market(kind, body)
+
+
+@pytest.mark.parametrize(
     ("riff", "data"), [(236, 200), (36, 0), (0, 0), (2**32 - 1,) * 2, (0, 2000)]
 )
 @pytest.mark.filterwarnings("ignore:.*wrong length")

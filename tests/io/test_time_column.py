@@ -70,6 +70,7 @@ def test_offsets_are_kept_beside_utc(table, zone, spelling):
         *[(each, 1e-3) for each in ["Time/ms", "Zeit in ms", "TIME (MSEC)", "Time;y\n(ms);(V)"]],
         *[(each, 1e-6) for each in ["Time (µs)", "t_us", "micros", "x;y\nμs;V"]],
         *[("timestamp_ns", 1e-9), ("Time (min)", 60), ("Time [h]", 3600), ("time (days)", 86400)],
+        *[("Time (10 ms)", 0.01), ("Hours", 3600), ("Time;y\nms;RH", 1e-3)],
         *[(each, 1) for each in ["Time (s)", "time", "Time of day", "Elapsed time"]],
     ],
 )
@@ -188,3 +189,8 @@ def test_pandas_row_numbers_are_no_signals(table):
     read = table([f"{k};{k};{k / 2}" for k in (0, 1, 3, 4)], ";Unnamed: 0;Time")
     with pytest.warns(UserWarning, match="left out index .*index_2"):
         assert read.signals() == ["y"]
+
+
+def test_an_index_that_counts_no_rows_is_a_signal(table):
+    read = table(["2024-01;101.5", "2024-02;99.2", "2024-03;100"], "month;Index")
+    assert read.signals() == ["Index", "y"]

@@ -137,15 +137,13 @@ def _read_matlab(path: str) -> Variables:
 
 
 def _read_market(path: str) -> Variables:
-    """Check each entry first: SciPy reads ``2,75`` as 2, and can crash at the end of a file."""
+    """Check each entry first: SciPy reads ``2,75`` as 2, and crashes on some odd files."""
     from scipy.io import mmread
 
     text = Path(path).read_bytes().lower().replace(b"\r\n", b"\n") + b"\n"
     if (header := _MARKET_HEADER.match(text)) is None:
         raise ValueError("it does not begin with a %%MatrixMarket line and the sizes.")
     banner, storage, field, symmetry, sizes = header.groups()
-    if symmetry != b"general" and len(set(sizes.split()[:2])) > 1:
-        raise ValueError(f"it is {symmetry.decode()}, but not square.")
     body = re.sub(rb"\+(?<!\S\+)", b"", text[header.end() :]).replace(b"d", b"e")  # from Fortran
     cells = [_WHOLE, _WHOLE] * (storage == b"coordinate") + _MARKET_VALUES.get(field, [_REAL])
     if bad := re.search(rb"(?m)^(?![ \t]*(?:%b)?[ \t]*$)" % rb"[ \t]+".join(cells), body):
@@ -154,8 +152,17 @@ def _read_market(path: str) -> Variables:
         raise ValueError(
             f"row {line + 1}, {entry!r}, is not an entry of a {field.decode()} matrix."
         )
-    tidy = b"%%%%MatrixMarket %b\n%b%b" % (banner, sizes, body)
-    return [(Path(path).stem, mmread(io.BytesIO(tidy), spmatrix=False))]
+    rows, columns = map(int, sizes.split()[:2])
+    if not rows or (symmetry != b"general" and rows != columns):
+        raise ValueError(f"a {symmetry.decode()} matrix cannot be {rows} by {columns}.")
+    count = rows * (rows + (-1 if symmetry[:4] == b"skew" else 1)) // 2
+    if storage == b"array" and symmetry != b"general" and len(body.split()) != count * len(cells):
+        raise ValueError(f"its lower triangle does not have {count} entries.")
+    tidy = b"%%MatrixMarket " + banner + b"\n" + sizes + body
+    matrix = mmread(io.BytesIO(tidy), spmatrix=False)
+    if storage == b"coordinate" and symmetry != b"general" and matrix.nnz > matrix.tocsr().nnz:
+        raise ValueError(f"it is {symmetry.decode()}, yet gives an entry twice.")
+    return [(Path(path).stem, matrix)]
 
 
 def _read_wave(path: str) -> tuple[int, Array]:

@@ -14,6 +14,7 @@ MISSING = frozenset({"", "-", "?", "nan", "nat", "na", "n/a", "#n/a", "null", "n
 SECONDS = {
     spelling: seconds
     for seconds, spellings in [
+        (1e-12, "ps"),
         (1e-9, "ns nsec nanos nanosecond nanoseconds"),
         (1e-6, "us μs usec μsec micros microsecond microseconds"),
         (1e-3, "ms msec millis millisecond milliseconds"),

@@ -241,6 +241,7 @@ def _named_layout(rows: Sequence[Row], position: int, width: int, source: str) -
     if position and rows[position - 1][0] == line - 1:
         upper = rows[position - 1][1]
         is_units = all(cell.casefold() in SECONDS or _UNIT.fullmatch(cell) for cell in lower)
+        is_units |= "time" in upper[0].casefold() and lower[0].casefold() in SECONDS
         names_all = len(set(upper) - {""}) >= width
         if len(upper) == len(lower) and (_is_header(upper) or (is_units and _may_be_names(upper))):
             headers = [lower, upper]

@@ -16,6 +16,7 @@ from neurodyn.io._tables.time_column import StampReader, Stamps, find_time_colum
 
 _CELLS_CACHED = 2**16
 _NEARLY_A_NUMBER = re.compile(r"[-−+<>~≈($€£ ]*[.,]?\d[\d.,]*([eE][-+]?\d+)?([ %°±€)].{0,10})?")
+_INDEX = re.compile(r"[Ii]ndex(_\d+)?")
 _PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+")
 
 
@@ -227,7 +228,9 @@ class Table:
     def _why_no_signal(self, position: int, is_timed: bool) -> str | None:
         column, name = self._columns[position], self.names[position]
         if column.dtype.kind in "Mm" or is_date(column[0]) or (is_timed and is_time_name(name)):
-            return "times or row numbers"
+            return "times"
+        if _INDEX.fullmatch(name) and _increases(column):
+            return "row numbers"
         if column.dtype.kind == "O":
             cells = [cell for cell in column[:ROWS_JUDGED] if cell == cell]
             texts = [c for c in cells if isinstance(c, str) and not _NEARLY_A_NUMBER.fullmatch(c)]
@@ -263,13 +266,13 @@ def _first_decisions(block: Block, source: str) -> _Decisions:
     names, *others = map(list, block.headers)
     # pandas writes its row numbers under an empty name, which it reads back as "Unnamed: 0".
     for k, column in enumerate(block.columns if any(names) else []):
-        if not (_PANDAS_INDEX.fullmatch(names[k]) and _counts_rows(column[:ROWS_JUDGED])):
+        if not (_PANDAS_INDEX.fullmatch(names[k]) and _increases(column)):
             break
         names[k] = "index"
     headers = [list(distinct(names)), *others]
     return _Decisions(headers, Names(headers, source))
 
 
-def _counts_rows(column: Array) -> bool:
-    is_whole = column.dtype.kind in "fi" and (np.floor(column) == column).all()
-    return bool(is_whole and (column[1:] > column[:-1]).all())
+def _increases(column: Array) -> bool:
+    first = column[:ROWS_JUDGED]
+    return first.dtype.kind in "fi" and bool((first[1:] > first[:-1]).all())

@@ -17,11 +17,11 @@ from neurodyn.io._tables.names import bare, unit_of
 Place = Callable[[int], str]  # names a row of the file, for a message
 
 _TIME_NAME = re.compile(r"time|time ?stamp|datetime|date|X_Value(_\d+)?", re.IGNORECASE)
-_INDEX = re.compile(r"[Ii]ndex(_\d+)?")
 _CALENDAR_NAMES = ["year", "month", "day", "hour", "minute", "second"]
 # These may as well be a temperature or a stiffness, so they count only if they tick steadily.
 _COUNTER_NAMES = {"t", "k", "n", "index", "sample", "step", "week", *_CALENDAR_NAMES}
-_TIME_WORDS = {"time", "timestamp", "elapsed", "tout", "zeit", "millis", "micros", "ms", "seconds"}
+_TIME_WORDS = {"time", "timestamp", "elapsed", "tout", "zeit"}
+_TIME_WORDS |= {"micros", "millis", "ms", "sec", "seconds", "minutes", "hours"}
 _WORD = re.compile(r"[A-Z]?[a-zµμ]+|[A-Z]+(?![a-z])")
 _UNIX_SIZES = {unit: (1e9 / unit, 2.2e9 / unit) for unit in (1e-3, 1e-6, 1e-9)}  # 2001 to 2039
 _SERIAL_SIZES = {86400.0: (25_000.0, 60_000.0)}  # 1968 to 2064
@@ -72,7 +72,7 @@ class Stamps(NamedTuple):
 
 def is_time_name(name: str) -> bool:
     """Return whether a column of this name describes the time, and so is not a signal."""
-    return _is_called_time(name) or bare(name) in _CALENDAR_NAMES or bool(_INDEX.fullmatch(name))
+    return _is_called_time(name) or bare(name) in _CALENDAR_NAMES
 
 
 def find_time_columns(
@@ -197,10 +197,13 @@ def _words(name: str) -> list[str]:
 
 
 def _seconds_in(label: str) -> float | None:
-    """Return the seconds in the unit that ends `label`, as in ``Time (ms)`` or ``timeMs``."""
-    words = _words(unit_of(label) or label) or [""]
-    is_calendar_part = not unit_of(label) and words[-1] in _CALENDAR_NAMES  # as in "time of day"
-    return None if is_calendar_part else SECONDS.get(words[-1])
+    """Return the seconds in the unit that ends `label`, as in ``Time (10 ms)`` or ``timeMs``."""
+    unit = unit_of(label)
+    word = (_words(unit or label) or [""])[-1]
+    if word not in SECONDS or (not unit and word in _CALENDAR_NAMES):  # as in "time of day"
+        return None
+    factor = re.match(r"[x×]?(\d+\.?\d*(e-?\d+)?)", unit)
+    return SECONDS[word] * (float(factor[1]) if factor else 1)
 
 
 def _is_called_time(name: str) -> bool:
