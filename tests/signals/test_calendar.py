@@ -26,7 +26,8 @@ def monthly(first, months=1):
 EVIDENT = {
     **{name: dates(name) for name in ["D", "2D", "W-WED", "4W", "B", "7h", "15min", "250ms"]},
     **{name: dates(name) for name in ["MS", "ME", "2MS", "QS", "QE-NOV", "YS", "YE", "BME", "BQS"]},
-    **{name: dates(name) for name in ["SMS", "SME", "WOM-3FRI", "LWOM-TUE"]},
+    **{name: dates(name) for name in ["SMS", "SME", "WOM-3FRI"]},
+    "last Tuesdays": dates(offsets.LastWeekOfMonth(weekday=1)),
     "the 15th at noon": monthly("2019-01-15 12:00"),
     "the 30th": monthly("2019-01-30"),
     "the 29th of each quarter": monthly("2018-11-29", 3),
@@ -39,7 +40,7 @@ EVIDENT = {
     "hours past winter time": dates("h", "2024-10-26", BERLIN),
     "six o'clock and noon": dates("6h", "2024-03-25").tz_localize(BERLIN),
     "months in a zone": dates("MS", zone="America/New_York"),
-    "a dateutil zone": dates("D", "2024-01-20", tz.gettz("Europe/London")),
+    "a dateutil zone": dates("D", "2024-01-20", tz.gettz("Europe/Athens")),
     "a fixed offset": dates("D", zone=datetime.timezone(datetime.timedelta(hours=5.5))),
     "dateutil's offset": dates("B", zone=tz.tzoffset(None, -7200)),
     "durations": pd.timedelta_range(0, periods=80, freq="250ms"),

@@ -215,21 +215,22 @@ class Calendar:
             return pd.PeriodIndex.from_ordinals(self.stamps, freq=self.frequency, name=name)
         index = pd.Index(self.stamps, name=name)
         if self.offsets is not None:
-            seconds = (self.offsets / _SECOND).tolist()
-            zones = {each: datetime.timezone(datetime.timedelta(0, each)) for each in set(seconds)}
-            index = index.tz_localize("UTC")
-            if not self.zone and len(zones) > 1:
-                dates = (d.tz_convert(zones[s]) for d, s in zip(index, seconds, strict=True))
-                return pd.Index(list(dates), object, name=name)
-            index = index.tz_convert(self.zone or next(iter(zones.values()), "UTC"))
+            last = datetime.timedelta(seconds=self.offsets[-1:].sum() / _SECOND)
+            index = index.tz_localize("UTC").tz_convert(self.zone or datetime.timezone(last))
         if self.frequency:
             with contextlib.suppress(ValueError):
                 index.freq = self.frequency
         return index
 
-    def column(self) -> Any:
-        """Return the stamps as a column to write, without loading pandas if they have no zone."""
-        return self.stamps if self.offsets is None else self.index()
+    def column(self) -> Array:
+        """Return the stamps as a column to write: as ISO text in local time if they have a zone."""
+        if self.offsets is None:
+            return self.stamps
+        whole = self.local.astype("M8[s]")
+        texts = np.datetime_as_string(whole if (whole == self.local).all() else self.local)
+        minutes, which = np.unique(self.offsets // (60 * _SECOND), return_inverse=True)
+        zones = [f"{'-' if m < 0 else '+'}{abs(m) // 60:02}:{abs(m) % 60:02}" for m in minutes]
+        return np.char.add(texts, np.array(zones, str)[which])
 
     def state(self) -> dict[str, Any]:
         """Return the plain data that `from_state` takes."""
