@@ -276,11 +276,11 @@ class Calendar:
 
 def zone_name(zone: datetime.tzinfo | None) -> str | None:
     """Return the name by which pandas finds a time zone on any machine, if it has one."""
-    if named := re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?([^/].*)'\)", str(zone)):
-        return f"dateutil/{named[1]}"
     if str(zone) in ("tzlocal()", "tzfile('/etc/localtime')"):
         return "tzlocal()"
-    return getattr(zone, "key", None) or getattr(zone, "zone", None)
+    key = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    named = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?([^/].*)'\)", str(zone))
+    return f"dateutil/{key or named[1]}" if named else key
 
 
 def _find_schedule(local: Array) -> Schedule | None:
