@@ -6,8 +6,9 @@ from scipy.signal import lfilter
 
 import neurodyn as nd
 from neurodyn.forecasting import rational_map, rmse
-from neurodyn.forecasting._fitting import Fit, without_season
-from neurodyn.forecasting._plan import make_plan
+from neurodyn.forecasting._analysis import nonlinearity
+from neurodyn.forecasting._analysis.least_squares import GrowingFit, without_season
+from neurodyn.forecasting._analysis.plan import make_plan
 
 
 def noise(*shape, seed=0):
@@ -19,7 +20,7 @@ def profile(n, period, seed=1):
 
 
 def has_networks(forecaster):
-    return [each["bends"] for each in forecaster.__getstate__()["session"]["plan"]]
+    return [each["nonlinear"] for each in forecaster.__getstate__()["series"]["ensemble"]["plan"]]
 
 
 LINEAR = {
@@ -44,17 +45,17 @@ def test_networks_that_are_given_a_rule_always_run():
     assert has_networks(forecaster) == [True]
 
 
-def test_networks_come_when_the_series_turns_nonlinear_and_go_when_it_turns_back():
+def test_networks_come_when_the_series_turns_nonlinear_and_go_when_others_do_better():
     chaos, forecaster = rational_map(1500), nd.Forecaster()
     forecaster.run(chaos.std() * noise(10_000))
     trace = forecaster.trace(chaos)
     errors = [rmse(chaos[400:], each[400:]) for each in (trace.forecast, trace.linear)]
     assert errors[0] < errors[1] / 5
-    forecaster.run(chaos.std() * noise(12_000, seed=1))
+    forecaster.run(chaos.std() * (profile(12_000, 24) + 0.3 * noise(12_000, seed=2)))
     assert has_networks(forecaster) == [False]
 
 
-def test_only_the_channel_that_bends_gets_networks():
+def test_only_the_nonlinear_channel_gets_networks():
     leader = noise(1002)
     series = np.c_[leader[2:], abs(leader[:-2]) + 0.1 * noise(1000, seed=1)]
     forecaster = nd.Forecaster()
@@ -88,7 +89,7 @@ def test_a_forecast_is_what_every_member_together_would_give(gap):
     forecaster.run(np.r_[series, np.full((gap, 3), np.nan)])
     expected = forecaster.forecast(600)
     # With the least of weights, no member is left out, and none has any effect.
-    weights = forecaster._session.ensemble.memory()["board.weights"]
+    weights = forecaster._ensemble().state.mixture.weights
     weights[weights == 0] = 1e-300
     np.testing.assert_allclose(forecaster.forecast(600), expected, atol=1e-12)
 
@@ -106,14 +107,33 @@ def test_channels_that_only_share_a_season_do_not_lead_one_another():
     assert [each.leaders for each in make_plan(rows, 8, None, 500)] == [(5,), *[()] * 7]
 
 
+@pytest.mark.kernels
+def test_a_plan_finds_a_season_and_its_sinusoid():
+    (plan,) = make_plan(
+        (3 * np.sin(np.arange(60) * np.pi / 3) + 0.3 * noise(60))[:, None], 1, None, 30
+    )
+    assert (plan.season, plan.sinusoids) == (6, (1 / 6,))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("curvature", [0, 1])
+def test_only_errors_that_curve_with_the_past_are_evidence_of_nonlinearity(curvature):
+    past = noise(128, 1)
+    errors = noise(128, 1, seed=1) + curvature * (np.roll(past, 1) ** 2 - 1)
+    places = np.array([[0, 1], [0, 2]])
+    evidence = nonlinearity.test_nonlinearity(past, errors, 0, 0, places, 2, 128)
+    assert (evidence > 1) == bool(curvature)
+
+
+@pytest.mark.kernels
 def test_a_growing_fit_is_least_squares_even_with_rows_that_add_nothing():
     rows, target = noise(5, 43), noise(43, seed=1)
     rows[3] = rows[0] - 2 * rows[1]
-    fit = Fit(target, rows[:2], spare=3)
+    fit = GrowingFit(target, rows[:2], spare=3)
     fit.attempt(noise(2, 43, seed=2))
     fit.accept(fit.attempt(rows[2:]))
     left = target - np.linalg.lstsq(rows.T, target)[0] @ rows
-    np.testing.assert_allclose(fit.left, left, atol=1e-12)
+    np.testing.assert_allclose(fit.residual, left, atol=1e-12)
     assert fit.squares == pytest.approx(left @ left)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import os
 import pickle
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 import neurodyn as nd
 from neurodyn.forecasting import rmse
+from neurodyn.forecasting._supervisor import Supervisor
 
 RNG = np.random.default_rng(0)
 SERIES = 3 * np.sin(np.arange(700) * np.pi / 6) + 0.3 * RNG.normal(size=700)
@@ -66,8 +68,9 @@ def test_a_growing_network_resumes_exactly():
     forecaster.run(series[:330])
     resumed = pickle.loads(pickle.dumps(forecaster))
     assert np.array_equal(resumed.run(series[330:]), forecaster.run(series[330:]))
-    moments = [each.__getstate__()["session"]["memory"] for each in (resumed, forecaster)]
-    assert all(np.array_equal(moments[0][k], moments[1][k], equal_nan=True) for k in moments[0])
+    np.testing.assert_equal(
+        *(each.__getstate__()["series"]["ensemble"]["learners"] for each in (resumed, forecaster))
+    )
 
 
 def test_divergence_is_raised_and_undone():
@@ -81,10 +84,74 @@ def test_divergence_is_raised_and_undone():
     np.testing.assert_array_equal(forecaster.forecast(5), before)
 
 
+def interrupt_reviews(monkeypatch, *numbers):
+    """Raise KeyboardInterrupt after these reviews, counted from now."""
+    count, review = itertools.count(1), Supervisor._review
+
+    def interrupted(supervisor):
+        review(supervisor)
+        if next(count) in numbers:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Supervisor, "_review", interrupted)
+
+
+@pytest.mark.parametrize("chunks", [[300], [9000], [5000, 3000], [5000, 3000, 150, 150]])
+def test_an_interrupted_run_is_undone_however_long_the_past(chunks, monkeypatch):
+    series, forecaster, whole = np.resize(SERIES, 30_000), nd.Forecaster(), nd.Forecaster()
+    *early, late, _ = np.split(series, np.cumsum([*chunks, 13_000]))
+    for chunk in early:
+        forecaster.run(chunk)
+    expected = whole.run(series[: sum(chunks) + 400])[-400:]
+    interrupt_reviews(monkeypatch, 3)
+    with pytest.raises(KeyboardInterrupt):
+        forecaster.run(late)
+    assert forecaster.n_samples == sum(chunks)
+    np.testing.assert_array_equal(forecaster.run(late[:400]), expected)
+
+
+def test_a_second_interrupt_while_the_first_is_undone_does_no_harm(monkeypatch):
+    forecaster, expected = nd.Forecaster(), nd.Forecaster().run(SERIES)
+    forecaster.run(SERIES[:300])
+    interrupt_reviews(monkeypatch, 1, 5)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            forecaster.run(SERIES[300:])
+    np.testing.assert_array_equal(forecaster.run(SERIES[300:]), expected[300:])
+
+
+def test_the_saved_state_names_the_members_in_use():
+    forecaster = nd.Forecaster()
+    forecaster.run(np.c_[SERIES + 20, RNG.normal(size=700)][:200])
+    state = forecaster.__getstate__()
+    ensemble = state["series"]["ensemble"]
+    seasonal, plain = ensemble["members"]
+    assert {"seasonal", "multiplicative 0 0 1 0"} <= set(seasonal) - set(plain)
+    assert [len(each["mixture.losses"]) for each in ensemble["columns"]] == [
+        len(seasonal),
+        len(plain),
+    ]
+    plain.reverse()
+    with pytest.raises(ValueError, match="saved members"):
+        nd.Forecaster().__setstate__(state)
+
+
 def test_numbers_one_at_a_time_give_what_a_run_does():
     series, forecaster = np.where(np.arange(80) == 50, np.nan, SERIES[:80]), nd.Forecaster()
     results = [forecaster.step(sample) for sample in series.tolist()]
     np.testing.assert_array_equal(results, nd.Forecaster().run(series))
+
+
+@pytest.mark.kernels
+def test_a_short_season_is_followed_through_an_outlier_a_gap_and_an_input():
+    inputs = 0.1 * INPUTS[:22]
+    truth = 20 + np.resize([1.0, -1.0], 22) + inputs + 0.01 * INPUTS[100:122]
+    series, forecaster = truth[:19].copy(), nd.Forecaster(season=2)
+    series[14], series[17] = 40.0, np.nan
+    forecaster.trace(series, inputs[:19])
+    np.testing.assert_allclose(forecaster.forecast(3, inputs[19:]), truth[19:], atol=0.3)
+    lower, upper = forecaster.interval(3, inputs[19:])
+    assert ((lower < truth[19:]) & (truth[19:] < upper)).all()
 
 
 def test_plain_python_agrees_with_compiled_code():
@@ -119,7 +186,7 @@ def test_memory_is_flat():
         (lambda f: f.run([1j]), "series must be real"),
         (lambda f: f.run(["a"]), "series must hold numbers"),
         (lambda f: f.run(ROUGH), "2 channels"),
-        (lambda f: f.run(SERIES, INPUTS), "inputs must have shape"),
+        (lambda f: f.run(SERIES, INPUTS), "samples before had none"),
         (lambda f: f.run(pd.Series([1, 2], pd.to_datetime(["2021", "2020"]))), "must increase"),
         (lambda f: f.forecast(-1), "horizon"),
         (lambda f: f.forecast(10**12), "shorter horizon"),
@@ -173,5 +240,5 @@ def test_columns_are_matched_by_name():
     forecaster.run(frame[:30])
     pd.testing.assert_frame_equal(forecaster.run(frame[30:][["b", "a"]]), expected[30:][["b", "a"]])
     assert list(forecaster.interval(2).lower) == ["a", "b"]
-    with pytest.raises(ValueError, match="those before were"):
+    with pytest.raises(ValueError, match="needs the columns a, b"):
         forecaster.run(frame.rename(columns={"a": "c"}))

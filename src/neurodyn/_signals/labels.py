@@ -60,19 +60,6 @@ def column_places(own: Sequence[str], wanted: Sequence[str]) -> list[int] | None
     return [places[each] for each in wanted]
 
 
-def reordered(data: Any, own: list[Any], names: list[Any]) -> Any:
-    """Return a pandas row or table, whose channels are called `own`, in the order of `names`.
-
-    If those are not the same names, each once, return None.
-    """
-    if own == names:
-        return data
-    places = {name: place for place, name in enumerate(own)}
-    if places.keys() != set(names) or not len(places) == len(own) == len(names):
-        return None
-    return data.take([places[name] for name in names], axis=data.ndim - 1)
-
-
 def labelled_like(values: Array, template: Any, *, skip: int = 0) -> Any:
     """Give `values` the index of `template` from row `skip`, and its names where they fit.
 

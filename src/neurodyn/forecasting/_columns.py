@@ -1,45 +1,87 @@
-"""What the compiled loop knows of each channel and input, and how it keeps that up to date."""
+"""The columns, channels first and then outside inputs: the plan for each, its units and history."""
 
 import math
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.jit import strict_routine, subroutine
 from neurodyn._native.tables import records
-from neurodyn.forecasting._plan import LARGEST, RANGE, Plan
 
-_HALF = sys.float_info.max / 2
-_FIELDS = {
-    **dict.fromkeys(["offset", "scale", "zero", "latest", "peak", "bound"], float),
-    **dict.fromkeys(["jump", "belief", "if_false", "if_true", "trust"], float),
-    **dict.fromkeys(["age", "gap", "strays", "zeros", "verdicts", "scored_from"], int),
-    **dict.fromkeys(["wary", "positive", "wanted", "bends"], bool),
+RANGE = 100.0  # in scaled units: past this, a new plan is due
+_LARGEST = 1e6  # likewise: larger values are clipped
+_HALF_MAX = sys.float_info.max / 2
+
+
+class ColumnPlan(NamedTuple):
+    """How one channel or input is treated.
+
+    Members see ``(value - offset) / scale``. A scale of zero marks a column that has been constant.
+    """
+
+    offset: float = 0.0
+    scale: float = 0.0
+    roughness: float = 1.0  # the usual change in one sample, in scaled units
+    sparse: bool = False  # it mostly stands still, so its jumps are the signal, and not outliers
+    positive: bool = False
+    season: int = 0
+    sinusoids: tuple[float, ...] = ()  # their frequencies, in cycles a sample
+    leaders: tuple[int, ...] = ()  # the other channels whose past helps to forecast it
+    nonlinear: bool = False  # it has networks
+
+    @property
+    def zero(self) -> float:
+        """Where the user's zero lies in scaled units."""
+        return -self.offset / self.scale if self.scale else 0.0
+
+
+Plan = tuple[ColumnPlan, ...]
+
+_COLUMN = {
+    "offset": float,
+    "scale": float,
+    "zero": float,
+    "positive": bool,  # some members count on its sign
+    "nonlinear": bool,  # it has networks, or the user's model
+    "screened": bool,  # its outliers are looked for
+    "scored_from": int,  # the time before which errors do not count
+    "latest": float,  # the last value that was not missing, in the user's units
+    "peak": float,  # the largest magnitude, outliers aside
+    "n_known": int,  # the samples that were not missing
+    "gap": int,  # the missing samples since the last known one
+    "n_out_of_range": int,  # in a row
+    "n_zeros": int,  # or -1 after a negative value
+    "bound": float,  # on the learners' forecasts of the sample in hand
+    "learnable": bool,  # the sample in hand is fit to learn
 }
 
 
 def start_columns(plan: Plan, n_channels: int, start: int, *, default: bool) -> Array:
-    """Return a record for each column of a plan, for `default` members or a user's model.
-
-    ``zero`` is the user's zero in scaled units, and ``bound`` limits the learners' forecasts.
-    ``jump`` is the error of a suspect last sample, or zero, and ``belief`` is the share of it that
-    members now see. ``zeros`` counts exact zeros, or is -1 after a negative value. ``wanted`` says
-    that the last sample is fit to learn, and ``positive`` that some members count on its sign.
-    ``bends`` says that the channel has networks, or a user's model.
-    """
-    columns = records(len(plan), **_FIELDS)
+    """Return a record for each column of a plan, for `default` members or a user's model."""
+    columns = records(len(plan), **_COLUMN)
     columns["offset"] = [each.offset for each in plan]
     columns["scale"] = [each.scale for each in plan]
     columns["zero"] = [each.zero for each in plan]
-    columns["wary"] = [default and not each.sparse for each in plan]
-    columns["bends"] = [each.bends or not default for each in plan]
     columns["positive"][:n_channels] = [default and each.positive for each in plan[:n_channels]]
+    columns["nonlinear"] = [each.nonlinear or not default for each in plan]
+    columns["screened"] = [default and not each.sparse for each in plan]
     # Seasonal members are given their first cycle, so it cannot count for them.
     columns["scored_from"] = [start + each.season for each in plan]
-    columns["latest"], columns["trust"] = np.nan, 0.5
+    columns["latest"] = np.nan
     return columns
+
+
+def scaled(column: Array, plan: ColumnPlan) -> Array:
+    """Return `column` in scaled units, with straight lines across its gaps."""
+    known = (column == column).nonzero()[0]
+    if not (plan.scale and known.size):
+        return np.zeros(len(column))
+    with np.errstate(over="ignore"):
+        values = (column[known] / 2 - plan.offset / 2) / plan.scale * 2
+    values = np.minimum(np.maximum(values, -_LARGEST), _LARGEST)
+    return values if len(known) == len(column) else np.interp(np.arange(len(column)), known, values)
 
 
 @subroutine
@@ -47,7 +89,7 @@ def in_scaled_units(column: Any, value: float) -> float:
     """Return `value` as members see it. NaN stays NaN."""
     if value != value:
         return value
-    return min(max(_half_distance(column, value) * 2, -LARGEST), LARGEST)
+    return min(max(_half_distance(column, value) * 2, -_LARGEST), _LARGEST)
 
 
 @strict_routine
@@ -60,23 +102,26 @@ def _half_distance(column: Any, value: float) -> float:
 def in_users_units(column: Any, value: float) -> float:
     """Undo `in_scaled_units`, and keep a count from falling below zero."""
     if abs(value) < math.inf:
-        value = 2 * min(max(column.offset / 2 + column.scale * (value / 2), -_HALF), _HALF)
+        half = column.offset / 2 + column.scale * (value / 2)
+        value = 2 * min(max(half, -_HALF_MAX), _HALF_MAX)
     # What keeps touching zero and never passes it is taken to stay above it.
-    return max(value, 0.0) if column.zeros > 1 else value
+    return max(value, 0.0) if column.n_zeros > 1 else value
 
 
 @subroutine
 def note_value(column: Any, past: Array, index: int, value: float) -> bool:
-    """Keep track of a column's last value and its sign, and tell whether it has left its range."""
+    """Keep track of a column's last value and its sign, and tell whether it has left its plan."""
     if value != value:
         return False
-    scaled = in_scaled_units(column, value)
-    if column.latest != column.latest:
+    scaled_value = in_scaled_units(column, value)
+    if column.latest != column.latest:  # the first value stands for all before it
         for k in range(len(past)):
-            past[k, index] = scaled
+            past[k, index] = scaled_value
     column.latest = value
-    column.zeros = -1 if value < 0 or column.zeros < 0 else column.zeros + (value == 0)
-    column.strays = column.strays + 1 if abs(scaled) > RANGE else 0
+    column.n_zeros = -1 if value < 0 or column.n_zeros < 0 else column.n_zeros + (value == 0)
+    column.n_out_of_range = column.n_out_of_range + 1 if abs(scaled_value) > RANGE else 0
     if column.positive and value <= 0:
         return True
-    return column.strays == 1 + int(column.wary) or (not column.scale and value != column.offset)
+    if not column.scale and value != column.offset:
+        return True
+    return column.n_out_of_range == (2 if column.screened else 1)  # one alone may be an outlier

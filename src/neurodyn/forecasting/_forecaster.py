@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_count, as_numbers, as_real, check_finite
+from neurodyn._checks import Array, as_count, as_real
 from neurodyn._memory import check_fits
 from neurodyn._signals.calendar import Calendar
-from neurodyn._signals.labels import is_labelled, labelled_like, reordered
+from neurodyn._signals.labels import is_labelled, labelled_like, match_columns
+from neurodyn._signals.shapes import as_sample, as_signal
 from neurodyn._signals.time_grid import scatter
-from neurodyn.forecasting._ensemble import Design
+from neurodyn._state import Stateful, atomic, exclusive
+from neurodyn.forecasting._ensemble import Design, Ensemble
 from neurodyn.forecasting._labels import Labels, place_rows, plain_name
-from neurodyn.forecasting._session import Session
+from neurodyn.forecasting._supervisor import RedoLog
 from neurodyn.online import Model, Rule
 
 _WINDOW = 8192
@@ -37,7 +39,7 @@ class Interval(NamedTuple):
     upper: Any
 
 
-class Forecaster:
+class Forecaster(Stateful):
     """Forecasts a series that it learns sample by sample, in flat memory.
 
     By default it finds the scale, the trend and the seasons, runs exponential smoothers and linear
@@ -78,43 +80,50 @@ class Forecaster:
                 raise ValueError("season is for the default members; a model has its own lags.")
         self._model, self._rule = model, rule
         self._season = 0 if season == 1 else season
+        self._row, self._result = np.empty((1, 1)), np.empty((1, 1, 1))  # of a single number
         self.reset()
 
+    @exclusive
     def reset(self) -> None:
         """Forget every sample."""
-        self._session: Session | None = None
-        self._flat = True
-        self._row, self._result = np.empty((1, 1)), np.empty((1, 1, 1))  # of a single number
+        self._log: RedoLog | None = None
+        self._flat = True  # samples are numbers, and not vectors
         self._labels: Labels | None = None
         self._input_names: list[Any] | None = None
 
     @property
+    @exclusive
     def n_samples(self) -> int:
         """The number of samples so far, missing ones included."""
-        return self._session.ensemble.time if self._session else 0
+        return self._log.time if self._log else 0
 
     @property
+    @exclusive
     def seasons(self) -> list[int]:
         """The samples in each channel's season, or 0 where none has been found."""
-        session = self._started()
-        return [each.season for each in session.ensemble.plan[: session.design.n_channels]]
+        ensemble = self._ensemble()
+        return [each.season for each in ensemble.plan[: ensemble.design.n_channels]]
 
     @property
+    @exclusive
     def shares(self) -> dict[str, Array]:
         """The weight of each kind of member in the next forecast, by channel."""
-        return self._started().ensemble.shares()
+        return self._ensemble().shares()
 
     @property
+    @exclusive
     def next_label(self) -> Any:
         """The pandas label that the next sample should have, or None if no samples had labels."""
         return self._labelled(np.zeros(1)).index[0] if self._labels else None
 
     @property
+    @exclusive
     def calendar(self) -> Calendar | None:
         """The stamps of the latest samples. A reader that makes its own grid sets them."""
         return self._labels.calendar_until(self.n_samples) if self._labels else None
 
     @calendar.setter
+    @exclusive
     def calendar(self, stamps: Calendar) -> None:
         if self._labels:
             self._labels = self._labels._replace(calendar=stamps, n_samples=self.n_samples)
@@ -124,22 +133,16 @@ class Forecaster:
 
         `inputs` are the outside inputs at the same time, and are used in that forecast.
         """
-        session = self._session
-        if (
-            session
-            and inputs is None
-            and isinstance(sample, float)
-            and session.takes_numbers
-            and not math.isinf(sample)
-        ):
-            self._row[0, 0], self._flat = sample, True
-            session.run(self._row, self._result, 0.0)
-            return self._result.item()
-        sample = _in_order(sample, self._names, "sample")
-        values = _as_samples(sample, "sample", most_axes=1)
-        forecast = self._learn(values[None], self._as_input_row(inputs), 1, 0.0)[0, 0]
-        return labelled_like(forecast, sample) if values.ndim else float(forecast)
+        # A plain number takes less time to learn than to check and shape as an array.
+        if inputs is None and isinstance(sample, float) and not math.isinf(sample):
+            with self._lock:
+                if (log := self._log) and self._flat and not log.design.n_inputs:
+                    self._row[0, 0] = sample
+                    log.run(self._row, self._result, 0.0)
+                    return self._result.item()
+        return self._step(sample, inputs)
 
+    @atomic
     def run(self, series: ArrayLike, inputs: ArrayLike | None = None) -> Any:
         """Learn a series, and return its one-step forecasts: entry k uses ``series[:k]`` only.
 
@@ -152,6 +155,7 @@ class Forecaster:
         """
         return self._run(series, inputs, 1, 0.0)[0]
 
+    @atomic
     def trace(
         self, series: ArrayLike, inputs: ArrayLike | None = None, *, level: float = 0.9
     ) -> Trace:
@@ -159,16 +163,13 @@ class Forecaster:
         level = as_real(level, "level", above=0, below=1)
         return Trace(*self._run(series, inputs, len(Trace._fields), level))
 
+    @exclusive
     def predict(self, inputs: ArrayLike | None = None) -> Any:
         """Return the forecast of the next sample, as a number or a vector, and learn nothing."""
-        session = self._session
-        if session and inputs is None and not session.design.n_inputs:
-            results = self._result if self._flat else np.empty((1, 1, session.design.n_channels))
-            session.ensemble.predict(results)
-            return results.item() if self._flat else results[0, 0]
         forecast = self._look_ahead(1, self._as_input_row(inputs), 1, 0.0)[0, 0]
         return float(forecast) if self._flat else forecast
 
+    @exclusive
     def forecast(self, horizon: int, inputs: ArrayLike | None = None) -> Any:
         """Return the next `horizon` samples, and learn nothing.
 
@@ -177,6 +178,7 @@ class Forecaster:
         """
         return self._labelled(self._look_ahead(horizon, inputs, 1, 0.0)[0])
 
+    @exclusive
     def interval(
         self, horizon: int, inputs: ArrayLike | None = None, *, level: float = 0.9
     ) -> Interval:
@@ -190,53 +192,75 @@ class Forecaster:
     def __repr__(self) -> str:
         return f"<Forecaster of {self._model or 'default members'} after {self.n_samples} samples>"
 
+    @exclusive
     def __getstate__(self) -> dict[str, Any]:
-        state = {"model": self._model, "rule": self._rule, "season": self._season}
-        if self._session is None:
-            return state
-        design = self._session.design
-        return state | {
-            "n_channels": design.n_channels,
-            "n_inputs": design.n_inputs,
+        settings = {"model": self._model, "rule": self._rule, "season": self._season}
+        if self._log is None:
+            return settings | {"series": None}
+        series = {
+            "n_channels": self._log.design.n_channels,
+            "n_inputs": self._log.design.n_inputs,
             "flat": self._flat,
             "labels": self._labels and self._labels.state(),
             "input_names": self._input_names,
-            "session": self._session.state(),
         }
+        return settings | {"series": series | self._log.current().save()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Forecaster.__init__(self, state["model"], state["rule"], season=state["season"])
-        if "session" in state:
-            n_inputs = as_count(state["n_inputs"], "n_inputs", at_least=0)
-            self._session = self._new_session(as_count(state["n_channels"], "n_channels"), n_inputs)
-            self._session.restore(state["session"])
-            self._flat = bool(state["flat"]) and state["n_channels"] == 1
-            self._labels = state["labels"] and Labels.from_state(state["labels"])
-            self._input_names = state["input_names"]
+        if (series := state["series"]) is not None:
+            n_inputs = as_count(series["n_inputs"], "n_inputs", at_least=0)
+            design = self._design(as_count(series["n_channels"], "n_channels"), n_inputs)
+            self._log = RedoLog(design, series)
+            self._flat = bool(series["flat"]) and design.n_channels == 1
+            self._labels = series["labels"] and Labels.from_state(series["labels"])
+            self._input_names = series["input_names"]
+
+    def _checkpoint(self) -> Any:
+        log = self._log
+        return log, log.time if log else 0, self._flat, self._labels, self._input_names
+
+    def _roll_back(self, checkpoint: Any) -> None:
+        self._log, time, self._flat, self._labels, self._input_names = checkpoint
+        if self._log:
+            self._log.rewind(time)
 
     @property
     def _names(self) -> list[Any] | None:
         return self._labels.names if self._labels and not self._flat else None
 
-    def _started(self) -> Session:
-        if self._session is None:
+    def _started(self) -> RedoLog:
+        if self._log is None:
             raise ValueError("The forecaster has seen no sample; call run or step first.")
-        return self._session
+        return self._log
 
-    def _new_session(self, n_channels: int, n_inputs: int) -> Session:
+    def _ensemble(self) -> Ensemble:
+        return self._started().current().ensemble
+
+    def _design(self, n_channels: int, n_inputs: int) -> Design:
         lags = self._model.n_inputs if self._model else self._season or 0
         window = max(_WINDOW, 4 << lags.bit_length())
-        size = n_channels * (_BYTES_PER_CHANNEL + 2e4 * n_inputs**2) + 200.0 * window * n_channels
+        size = n_channels * (_BYTES_PER_CHANNEL + 2e4 * n_inputs**2 + 200.0 * window)
         check_fits(size, f"Forecasting {n_channels:,} channels", "Samples must run down axis 0.")
-        return Session(Design(self._model, self._rule, self._season, n_channels, n_inputs, window))
+        return Design(self._model, self._rule, self._season, n_channels, n_inputs, window)
 
-    def _run(self, series: Any, inputs: Any, n_kinds: int, level: float) -> list[Any]:
-        given, series = series, _in_order(series, self._names, "series", axes=2)
+    @atomic
+    def _step(self, sample: Any, inputs: Any) -> Any:
+        sample = match_columns(sample, self._names, "sample", one_sample=True, otherwise="refuse")
+        values = as_sample(sample, "sample", allow_nan=True)
+        is_vector = len(values) != 1 or np.ndim(sample) == 1
+        samples = values[None] if is_vector else values
+        forecast = self._learn(samples, self._as_input_row(inputs), 1, 0.0)[0, 0]
+        return labelled_like(forecast, sample) if is_vector else float(forecast)
+
+    def _run(self, given: Any, inputs: Any, n_kinds: int, level: float) -> list[Any]:
+        series = match_columns(given, self._names, "series", otherwise="refuse")
         if is_labelled(series) and is_labelled(inputs) and not series.index.equals(inputs.index):
             raise ValueError("series and inputs must have the same index.")
-        values = _as_samples(series, "series", most_axes=2)
-        if values.ndim == 0:
+        if np.isscalar(series):
             raise ValueError("series must be a sequence of samples; for a single one, call step.")
+        values = as_signal(series, "series", allow_nan=True)
+        values = values[:, 0] if values.shape[1] == 1 and np.ndim(series) == 1 else values
         outside = self._as_inputs(inputs, len(values))
         if is_labelled(series) and len(values):
             # Samples that the index skips are missing ones.
@@ -255,77 +279,47 @@ class Forecaster:
         if not len(values):
             return np.empty((n_kinds, *values.shape))
         channels = values.reshape(len(values), -1)
-        session = self._session or self._new_session(
-            as_count(channels.shape[1], "channels"), outside.shape[1]
-        )
-        if channels.shape[1] != session.design.n_channels:
+        n_channels = as_count(channels.shape[1], "channels")
+        log = self._log or RedoLog(self._design(n_channels, outside.shape[1]))
+        if n_channels != log.design.n_channels:
             raise ValueError(
-                f"These samples have {channels.shape[1]} channels, but those before had "
-                f"{session.design.n_channels}."
+                f"These samples have {n_channels} channels, but those before had "
+                f"{log.design.n_channels}."
             )
-        rows = np.empty((len(values), channels.shape[1] + outside.shape[1]))
+        rows = np.empty((len(values), n_channels + outside.shape[1]))
         np.concatenate([channels, outside], axis=1, out=rows)
         results = np.empty((n_kinds, *channels.shape))
-        session.run(rows, results, level)
-        self._session, self._flat = session, values.ndim == 1
+        log.run(rows, results, level)
+        self._log, self._flat = log, values.ndim == 1
         return results.reshape(n_kinds, *values.shape)
 
     def _as_input_row(self, inputs: Any) -> Array:
         if inputs is not None:
-            inputs = _in_order(inputs, self._input_names, "inputs")
-            inputs = _as_samples(inputs, "inputs", most_axes=1).reshape(1, -1)
+            names = self._input_names
+            inputs = match_columns(inputs, names, "inputs", one_sample=True, otherwise="refuse")
+            inputs = as_sample(inputs, "inputs", allow_nan=True)[None]
         return self._as_inputs(inputs, 1)
 
     def _as_inputs(self, inputs: Any, length: int) -> Array:
-        outside = np.empty((length, 0))
-        if inputs is not None:
-            inputs = _in_order(inputs, self._input_names, "inputs", axes=2)
-            outside = _as_samples(inputs, "inputs", most_axes=2)
-            outside = outside if outside.ndim == 2 else outside.reshape(-1, 1)
-        width = self._session.design.n_inputs if self._session else outside.shape[1]
-        if outside.shape != (length, width):
-            found = "none were given" if inputs is None else f"it is {outside.shape}"
-            raise ValueError(f"inputs must have shape {length, width}, but {found}.")
-        return outside
+        width = self._log.design.n_inputs if self._log else None
+        if inputs is None or getattr(inputs, "shape", None) == (length, 0):
+            if width:
+                raise ValueError(f"inputs must have shape {length, width}, but none were given.")
+            return np.empty((length, 0))
+        if width == 0:
+            raise ValueError("inputs were given, but the samples before had none.")
+        inputs = match_columns(inputs, self._input_names, "inputs", otherwise="refuse")
+        inputs = [inputs] if np.isscalar(inputs) else inputs
+        return as_signal(inputs, "inputs", width, length, allow_nan=True).copy()
 
     def _look_ahead(self, horizon: int, inputs: Any, n_kinds: int, level: float) -> Array:
-        session, horizon = self._started(), as_count(horizon, "horizon", at_least=0)
-        n_channels = session.design.n_channels
+        log, horizon = self._started(), as_count(horizon, "horizon", at_least=0)
+        n_channels = log.design.n_channels
         size = horizon * n_channels * _BYTES_PER_FORECAST
         check_fits(size, f"A forecast of {horizon:,} samples", "Choose a shorter horizon.")
         results = np.empty((n_kinds, horizon, n_channels))
-        session.ensemble.forecast(
-            np.array(self._as_inputs(inputs, horizon), order="C"), results, level
-        )
+        log.forecast(self._as_inputs(inputs, horizon), results, level)
         return results[..., 0] if self._flat else results
 
     def _labelled(self, values: Array) -> Any:
         return self._labels.label(values, self.n_samples) if self._labels else values
-
-
-def _as_samples(value: Any, name: str, *, most_axes: int) -> Array:
-    if is_labelled(value) and _is_nullable(value):  # such columns mark gaps in their own way
-        try:
-            value = value.astype("Float64").to_numpy(float, na_value=np.nan)
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"{name} must hold numbers alone; put times in its index.") from error
-    samples = as_numbers(value, name, real=True)
-    if samples.ndim > most_axes:
-        raise ValueError(f"{name} must have at most {most_axes} axes, not shape {samples.shape}.")
-    check_finite(samples, name, allow_nan=True)
-    return samples
-
-
-def _is_nullable(value: Any) -> bool:
-    dtypes = [value.dtype] if value.ndim == 1 else value.dtypes
-    return any(not isinstance(dtype, np.dtype) for dtype in dtypes)
-
-
-def _in_order(data: Any, names: list[Any] | None, what: str, axes: int = 1) -> Any:
-    """Return a pandas row or table with its columns in the order of `names`."""
-    if names is None or not is_labelled(data) or data.ndim != axes:
-        return data
-    given = list(map(plain_name, data.axes[-1]))
-    if (ordered := reordered(data, given, names)) is None:
-        raise ValueError(f"{what} has the columns {given}, but those before were {names}.")
-    return ordered

@@ -28,20 +28,20 @@ class Tail:
 
     def __init__(self) -> None:
         self.n_rows = 0
-        self._pieces: collections.deque[list[Array]] = collections.deque()
+        self._chunks: collections.deque[list[Array]] = collections.deque()
         self._n_kept = 0
 
     def add(self, times: Array, samples: Array, trace: Trace) -> None:
         """Append rows; `samples` and the parts of `trace` are (rows, channels)."""
-        self._pieces.append([np.array(each)[-_ROWS_KEPT:] for each in [times, samples, *trace]])
+        self._chunks.append([np.array(each)[-_ROWS_KEPT:] for each in [times, samples, *trace]])
         self.n_rows += len(times)
-        self._n_kept += len(self._pieces[-1][0])
-        while self._n_kept - len(self._pieces[0][0]) >= _ROWS_KEPT:
-            self._n_kept -= len(self._pieces.popleft()[0])
+        self._n_kept += len(self._chunks[-1][0])
+        while self._n_kept - len(self._chunks[0][0]) >= _ROWS_KEPT:
+            self._n_kept -= len(self._chunks.popleft()[0])
 
     def last(self, count: int) -> tuple[Array, Array, Trace]:
         """Return the times, samples and trace of up to `count` rows."""
-        parts = zip(*self._pieces, strict=True)
+        parts = zip(*self._chunks, strict=True)
         times, samples, *trace = (np.concatenate(each)[-min(count, _ROWS_KEPT) :] for each in parts)
         return times, samples, Trace(*trace)
 

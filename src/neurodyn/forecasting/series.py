@@ -7,9 +7,7 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_count, as_numbers, as_real
 from neurodyn._memory import check_fits
-from neurodyn._native.jit import array_type, compiled, kernel, types
 
-_VECTOR, _MATRIX = array_type(np.float64, 1), array_type(np.float64, 2)
 _MACKEY_GLASS_STEPS, _MACKEY_GLASS_TRANSIENT = 10, 500
 _LORENZ_STEP = 0.005
 
@@ -24,15 +22,11 @@ def rational_map(n: int) -> Array:
     >>> rational_map(5).round(4)
     array([0.2   , 0.3   , 1.    , 1.95  , 0.7052])
     """
-    series = _empty(n, 1)[:, 0]
-    series[:3] = [0.2, 0.3, 1.0][:n]
-    compiled(_iterate_map, _VECTOR)(series)
+    series, (older, old, x) = _empty(n, 1)[:, 0], (0.2, 0.3, 1.0)
+    for k in range(n):
+        series[k] = older
+        older, old, x = old, x, 5 * x / (1 + x * x) - 0.5 * (x + old - older)
     return series
-
-
-def _iterate_map(x: Array) -> None:
-    for k in range(2, len(x) - 1):
-        x[k + 1] = 5 * x[k] / (1 + x[k] ** 2) - 0.5 * (x[k] + x[k - 1] - x[k - 2])
 
 
 def mackey_glass(n: int, *, delay: int = 17) -> Array:
@@ -46,23 +40,12 @@ def mackey_glass(n: int, *, delay: int = 17) -> Array:
     >>> print(series.min().round(1), series.max().round(1))
     0.4 1.3
     """
-    past = np.full(_MACKEY_GLASS_STEPS * as_count(delay, "delay", at_most=10**6), 1.2)
-    series = _empty(n, 1)[:, 0]
-    compiled(_integrate_mackey_glass, _VECTOR, _VECTOR)(series, past)
-    return series
-
-
-@kernel
-def _production(delayed: float) -> float:
-    return 0.2 * delayed / (1 + delayed**10)
-
-
-def _integrate_mackey_glass(series: Array, past: Array) -> None:
-    x, h, slot = 1.2, 1.0 / _MACKEY_GLASS_STEPS, 0
-    for k in range(-_MACKEY_GLASS_TRANSIENT, len(series)):
+    past = [1.2] * (_MACKEY_GLASS_STEPS * as_count(delay, "delay", at_most=10**6))
+    series, x, h, slot = _empty(n, 1)[:, 0], 1.2, 1.0 / _MACKEY_GLASS_STEPS, 0
+    for k in range(-_MACKEY_GLASS_TRANSIENT, n):
         if k >= 0:
             series[k] = x
-        for _ in range(_MACKEY_GLASS_STEPS):
+        for _ in range(_MACKEY_GLASS_STEPS):  # Runge-Kutta steps
             early, following = past[slot], (slot + 1) % len(past)
             middle = _production((early + past[following]) / 2)
             k1 = _production(early) - 0.1 * x
@@ -71,6 +54,11 @@ def _integrate_mackey_glass(series: Array, past: Array) -> None:
             k4 = _production(past[following]) - 0.1 * (x + h * k3)
             past[slot], slot = x, following
             x += h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+    return series
+
+
+def _production(delayed: float) -> float:
+    return 0.2 * delayed / (1 + delayed**10)
 
 
 def lorenz(n: int, *, interval: float = 0.02) -> Array:
@@ -83,25 +71,17 @@ def lorenz(n: int, *, interval: float = 0.02) -> Array:
     """
     interval = as_real(interval, "interval", above=0, at_most=10)
     states, steps = _empty(n, 3), int(np.ceil(interval / _LORENZ_STEP))
-    compiled(_integrate_lorenz, _MATRIX, types.float64, types.intp)(states, interval / steps, steps)
-    return states
-
-
-@kernel
-def _lorenz_slope(x: float, y: float, z: float) -> tuple[float, float, float]:
-    return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
-
-
-def _integrate_lorenz(states: Array, h: float, steps: int) -> None:
-    x, y, z = -8.0, 7.0, 27.0
-    for k in range(len(states)):
-        states[k, 0], states[k, 1], states[k, 2] = x, y, z
-        for _ in range(steps):
+    x, y, z, h = -8.0, 7.0, 27.0, interval / steps
+    for k in range(n):
+        states[k] = x, y, z
+        for _ in range(steps):  # Runge-Kutta steps
             dx = dy = dz = sum_x = sum_y = sum_z = 0.0
             for ahead, share in ((0.0, 1 / 6), (h / 2, 1 / 3), (h / 2, 1 / 3), (h, 1 / 6)):
-                dx, dy, dz = _lorenz_slope(x + ahead * dx, y + ahead * dy, z + ahead * dz)
+                u, v, w = x + ahead * dx, y + ahead * dy, z + ahead * dz
+                dx, dy, dz = 10 * (v - u), u * (28 - w) - v, u * v - 8 / 3 * w
                 sum_x, sum_y, sum_z = sum_x + share * dx, sum_y + share * dy, sum_z + share * dz
             x, y, z = x + h * sum_x, y + h * sum_y, z + h * sum_z
+    return states
 
 
 def lagged(series: ArrayLike, lags: int | Iterable[int], horizon: int = 1) -> tuple[Array, Array]:

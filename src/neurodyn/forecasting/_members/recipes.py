@@ -6,31 +6,33 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.forecasting._plan import FEW_CHANNELS, Plan, scaled
+from neurodyn.forecasting._columns import Plan, scaled
 from neurodyn.models import Linear
 from neurodyn.networks import Network, mlp
 from neurodyn.online import Model, Rule, Scaling
 from neurodyn.online.rules import RLS, Kalman
 
-# Each with its response, as in `Recipe`.
+FEW_CHANNELS = 4  # up to this many all see each other
+
+# Each with its response, as in `LearnerRecipe`.
 _LINEAR_MEMBERS = {
     "linear": 0.3,
     "short": 0.3,
     "changes": 0.7,
     "agile": 0.3,
-    "tones": 0.0,
-    "tone changes": 0.7,
+    "sinusoids": 0.0,
+    "sinusoid changes": 0.7,
     "seasonal": 0.0,
 }
 _MODEL_RESPONSE = 0.4
 _INPUT_LAGS, _MOST_INPUT_TAPS = 4, 40
-_BEND_GAIN = 0.2
+_SQUARE_GAIN = 0.2
 _ROWS_FOR_ALL_LAGS = 200
 
 _LEAST_SQUARES, _AGILE = RLS(), RLS(0.98)
 # A ridge steadies the first fits to a rough series, but would blur the fine detail of a smooth one.
 _ROUGH, _AGILE_WITH_RIDGE = 0.6, RLS(0.98, initial_covariance=2.0)
-_LOOSE, _FIRM = Kalman(initial_covariance=1.0), Kalman(initial_covariance=0.2)
+_WEAK_PRIOR, _STRONG_PRIOR = Kalman(initial_covariance=1.0), Kalman(initial_covariance=0.2)
 
 # Lags, hidden units and rule. A fixed noise variance gives rare large events their full weight;
 # one that follows the errors fits the usual behaviour more closely.
@@ -42,7 +44,7 @@ _NETWORKS = [
 
 # A user's model takes the place of the first network.
 LINEAR, FIRST_NETWORK = 0, len(_LINEAR_MEMBERS)
-N_LEARNERS = FIRST_NETWORK + len(_NETWORKS)
+LEARNER_NAMES = [*_LINEAR_MEMBERS, *(f"network {k + 1}" for k in range(len(_NETWORKS)))]
 
 
 class Tap(NamedTuple):
@@ -59,8 +61,8 @@ class Tap(NamedTuple):
     squared: bool = False
 
 
-class Recipe(NamedTuple):
-    """One learner. Its inputs are its taps, two for each tone, and the time if it has a trend.
+class LearnerRecipe(NamedTuple):
+    """One learner. Its inputs are its taps, two for each sinusoid, and the time times `trend`.
 
     `response` is the share of an error that is taken to stay in all its later forecasts.
     """
@@ -70,23 +72,25 @@ class Recipe(NamedTuple):
     rule: Rule
     taps: list[Tap]
     targets: list[Tap]
-    tones: tuple[float, ...] = ()
+    sinusoids: tuple[float, ...] = ()
     trend: float = 0.0
     response: float = 0.0
-    users: bool = False  # a user's model may have a state of its own
+    custom: bool = False  # it is the user's model, which may have a state of its own
 
 
-def default_recipes(plan: Plan, n_channels: int, rule: Rule | None, span: int) -> list[Recipe]:
+def default_recipes(
+    plan: Plan, n_channels: int, rule: Rule | None, span: int
+) -> list[LearnerRecipe]:
     """Return the default learners; `rule` trains the networks, and `span` is the time seen."""
     recipes = []
     for channel in range(n_channels):
         recipes += _linear_recipes(plan, channel, n_channels, span)
         outside = _outside_taps(plan, channel, n_channels)
-        for k, (lags, hidden, own_rule) in enumerate(_NETWORKS if plan[channel].bends else []):
+        for k, (lags, hidden, own_rule) in enumerate(_NETWORKS if plan[channel].nonlinear else []):
             taps = [Tap(channel, lag) for lag in range(1, lags + 1)] + outside
             network = _network(len(taps), hidden, k)
             recipes.append(
-                Recipe(FIRST_NETWORK + k, network, rule or own_rule, taps, [Tap(channel, 0)])
+                LearnerRecipe(FIRST_NETWORK + k, network, rule or own_rule, taps, [Tap(channel, 0)])
             )
     return recipes
 
@@ -96,7 +100,7 @@ def network_places(plan: Plan, channel: int, n_channels: int, n_rows: int) -> Ar
     n_lags = _NETWORKS[0 if n_rows >= _ROWS_FOR_ALL_LAGS else -1][0]
     own = [(channel, lag) for lag in range(1, n_lags + 1)]
     outside = sorted(_outside_taps(plan, channel, n_channels), key=lambda tap: tap.lag)
-    return np.array([*own[:3], *(tap[:2] for tap in outside), *own[3:]])
+    return np.array([*own[:3], *((tap.column, tap.lag) for tap in outside), *own[3:]])
 
 
 def _outside_taps(plan: Plan, channel: int, n_channels: int) -> list[Tap]:
@@ -106,7 +110,9 @@ def _outside_taps(plan: Plan, channel: int, n_channels: int) -> list[Tap]:
     return taps + [Tap(k, lag) for k in range(n_channels, len(plan)) for lag in range(n_lags)]
 
 
-def custom_recipes(plan: Plan, n_channels: int, model: Model, rule: Rule | None) -> list[Recipe]:
+def custom_recipes(
+    plan: Plan, n_channels: int, model: Model, rule: Rule | None
+) -> list[LearnerRecipe]:
     """Return the user's model, for all channels or a copy for each, and the linear baselines."""
     lags = _count_lags(model, n_channels, len(plan) - n_channels)
     # Whatever scaling the model would choose for standardised data that reach well out.
@@ -125,11 +131,10 @@ def custom_recipes(plan: Plan, n_channels: int, model: Model, rule: Rule | None)
             Tap(channel, 0, 1 / y_scale[k], y_shift[k]) for k, channel in enumerate(channels)
         ]
         chosen = rule or (RLS() if model.linear else Kalman())
-        recipes.append(
-            Recipe(
-                FIRST_NETWORK, model, chosen, taps, targets, response=_MODEL_RESPONSE, users=True
-            )
+        recipe = LearnerRecipe(
+            FIRST_NETWORK, model, chosen, taps, targets, response=_MODEL_RESPONSE
         )
+        recipes.append(recipe._replace(custom=True))
     return recipes
 
 
@@ -139,9 +144,8 @@ def placed(model: Model, plan: Plan, n_channels: int, rows: Array) -> Model:
     columns = [scaled(column, each) for column, each in zip(rows.T, plan, strict=True)]
     xs = np.empty((len(rows), len(taps)))
     for k, tap in enumerate(taps):
-        xs[:, k] = tap.gain * (
-            np.pad(columns[tap.column], (tap.lag, 0), "edge")[: len(rows)] - tap.shift
-        )
+        delayed = np.pad(columns[tap.column], (tap.lag, 0), "edge")[: len(rows)]
+        xs[:, k] = tap.gain * (delayed - tap.shift)
     return model.fitted_to(xs)
 
 
@@ -161,14 +165,14 @@ def _count_lags(model: Model, n_channels: int, n_inputs: int) -> int:
     return lags
 
 
-def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> list[Recipe]:
+def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> list[LearnerRecipe]:
     own, inputs = plan[channel], range(n_channels, len(plan))
     forms = _linear_forms(
-        channel, own.leaders, inputs, own.season, len(own.tones), own.roughness > _ROUGH
+        channel, own.leaders, inputs, own.season, len(own.sinusoids), own.roughness > _ROUGH
     )
     return [
-        each._replace(tones=own.tones if each.tones else (), trend=each.trend / span)
-        if each.tones or each.trend
+        each._replace(sinusoids=own.sinusoids if each.sinusoids else (), trend=each.trend / span)
+        if each.sinusoids or each.trend
         else each
         for each in forms
     ]
@@ -176,11 +180,16 @@ def _linear_recipes(plan: Plan, channel: int, n_channels: int, span: int) -> lis
 
 @functools.lru_cache(maxsize=1024)
 def _linear_forms(
-    channel: int, leaders: tuple[int, ...], inputs: range, season: int, n_tones: int, rough: bool
-) -> list[Recipe]:
-    """Return recipes that still need their tones and their trend's unit. Most plans share them."""
+    channel: int,
+    leaders: tuple[int, ...],
+    inputs: range,
+    season: int,
+    n_sinusoids: int,
+    rough: bool,
+) -> list[LearnerRecipe]:
+    """Return recipes that lack their frequencies and their trend's unit. Most plans share them."""
     most_lags = max(_MOST_INPUT_TAPS // max(len(inputs), 1), 2)
-    extra_lags = range(2 if most_lags > _INPUT_LAGS else 0)
+    extra_lags = range(2 if most_lags > _INPUT_LAGS else 0)  # only if the inputs are few
 
     def levels(lags: list[int] | range, outside: int) -> list[Tap]:
         taps = [Tap(channel, lag) for lag in lags]
@@ -188,45 +197,41 @@ def _linear_forms(
         return taps + [Tap(k, lag) for k in inputs for lag in range(min(outside, most_lags))]
 
     def changes(lags: list[int] | range, outside: int) -> list[Tap]:
-        # A lower gain is a firmer prior: the distant past must prove that it matters.
+        # A lower gain is a stronger prior: the distant past must prove that it matters.
         return [
-            Tap(tap.column, tap.lag, doubt(tap.lag), of_change=True)
+            Tap(tap.column, tap.lag, gain_at(tap.lag), of_change=True)
             for tap in levels(lags, outside)
         ]
 
-    def doubt(lag: int) -> float:
+    def gain_at(lag: int) -> float:
         return 1.0 if abs(lag - season) <= 1 else max(lag, 1) ** -0.5
 
-    def recipe(name: str, rule: Rule, taps: list[Tap], tones: tuple[float, ...] = ()) -> Recipe:
+    def recipe(
+        name: str, rule: Rule, taps: list[Tap], sinusoids: tuple[float, ...] = ()
+    ) -> LearnerRecipe:
         target = Tap(channel, 0, of_change=taps[0].of_change)
-        trend = float(name in {"tones", "seasonal"})
-        model = _linear(len(taps) + 2 * len(tones) + bool(trend))
-        return Recipe(
-            list(_LINEAR_MEMBERS).index(name),
-            model,
-            rule,
-            taps,
-            [target],
-            tones,
-            trend,
-            _LINEAR_MEMBERS[name],
-        )
+        trend = float(name in {"sinusoids", "seasonal"})
+        model = _linear(len(taps) + 2 * len(sinusoids) + bool(trend))
+        member, response = LEARNER_NAMES.index(name), _LINEAR_MEMBERS[name]
+        return LearnerRecipe(member, model, rule, taps, [target], sinusoids, trend, response)
 
-    # The networks would find a bent response to an input, but they know nothing of cycles.
-    bends = [Tap(k, lag, _BEND_GAIN, squared=True) for k in inputs for lag in extra_lags]
+    # The networks would find a curved response to an input, but they know nothing of cycles.
+    squares = [Tap(k, lag, _SQUARE_GAIN, squared=True) for k in inputs for lag in extra_lags]
     recipes = [
         recipe("linear", _LEAST_SQUARES, levels(range(1, 13), 2 * _INPUT_LAGS)),
-        recipe("short", _LOOSE, levels([1, 2], 2)),
-        recipe("changes", _FIRM, [*changes(range(1, 31), _INPUT_LAGS), Tap(channel, 1)]),
+        recipe("short", _WEAK_PRIOR, levels([1, 2], 2)),
+        recipe("changes", _STRONG_PRIOR, [*changes(range(1, 31), _INPUT_LAGS), Tap(channel, 1)]),
         recipe("agile", _AGILE_WITH_RIDGE if rough else _AGILE, levels(range(1, 7), 1)),
     ]
-    if tones := (0.0,) * n_tones:
-        recipes.append(recipe("tones", _LOOSE, levels([1, 2, 3], 2) + bends, tones))
-        recipes.append(recipe("tone changes", _FIRM, changes(range(1, 7), 2), tones))
+    if sinusoids := (0.0,) * n_sinusoids:
+        recipes.append(recipe("sinusoids", _WEAK_PRIOR, levels([1, 2, 3], 2) + squares, sinusoids))
+        recipes.append(
+            recipe("sinusoid changes", _STRONG_PRIOR, changes(range(1, 7), 2), sinusoids)
+        )
     if season:
         lags = sorted({1, 2, season, season + 1})
-        echoes = [Tap(k, season + lag) for k in inputs for lag in extra_lags]
-        recipes.append(recipe("seasonal", _LOOSE, levels(lags, 2) + echoes))
+        last_season = [Tap(k, season + lag) for k in inputs for lag in extra_lags]
+        recipes.append(recipe("seasonal", _WEAK_PRIOR, levels(lags, 2) + last_season))
     return recipes
 
 

@@ -1,4 +1,4 @@
-"""Finding what repeats in a series: a season of any shape, and steady tones of any frequency.
+"""Finding what repeats in a series: a season of any shape, and sinusoids of any frequency.
 
 Both searches ask whether the pattern predicts better than the last few samples already do, since a
 wandering series shows cycles to any method that compares it with white noise. They allow for what
@@ -14,27 +14,33 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._native.jit import array_type, compiled
 from neurodyn._native.vectors import copy
-from neurodyn.forecasting._fitting import MATRIX, VECTOR, Fit, centre_phases, take_out
+from neurodyn.forecasting._analysis.least_squares import (
+    MATRIX,
+    VECTOR,
+    GrowingFit,
+    centre_phases,
+    take_out,
+)
 
 _SPECTRUM, _PERIODS = array_type(complex, 1), array_type(int, 1)
 _SHORTEST = 12
-_MOST_TONES = 10
+_MOST_SINUSOIDS = 10
 _FEWEST_LAGS, _MOST_LAGS = 2, 10
 _PEAKS_TRIED = 4
 _ENOUGH_FOR_TWO_LAGS = 30
 # The chance of a false season, times the number of samples. A calendar's periods are likelier.
-_LUCK, _CALENDAR_LUCK = 0.004, 0.15
+_CHANCE, _CALENDAR_CHANCE = 0.004, 0.15
 _CALENDAR = (4, 7, 12, 24, 52, 168)
 _FEW_PHASES, _LEFT_OUT_EVIDENCE = 12, 9.0  # the latter in units of twice the log-likelihood
 _LEAST_GAIN = 0.03  # as a share of the squared error
 _ROUNDING = 1e-16  # as a share of the variance
 
 
-def find_tones(series: Array, inputs: Sequence[Array] = ()) -> list[tuple[float, float]]:
+def find_sinusoids(series: Array, inputs: Sequence[Array] = ()) -> list[tuple[float, float]]:
     """Return steady frequencies in cycles a sample, strongest first, each with its uncertainty.
 
-    >>> tones = find_tones(np.sin(np.arange(400) / 5) + np.random.default_rng(0).normal(size=400))
-    >>> [round(1 / frequency) for frequency, _ in tones]
+    >>> series = np.sin(np.arange(400) / 5) + np.random.default_rng(0).normal(size=400)
+    >>> [round(1 / frequency) for frequency, _ in find_sinusoids(series)]
     [31]
     """
     n_lags = min(_FEWEST_LAGS + len(series) // 100, _MOST_LAGS)
@@ -44,26 +50,27 @@ def find_tones(series: Array, inputs: Sequence[Array] = ()) -> list[tuple[float,
     target, size = series[n_lags:], 4 << (n - 1).bit_length()
     fixed = np.array([np.ones(n), np.arange(n) / n - 0.5, *(each[n_lags:] for each in inputs)])
     lags = np.array([series[lag : lag + n] for lag in range(n_lags)])
-    # The lags hide a slow tone, and without them a wandering level hides a fast one.
-    plain = Fit(target, fixed, 2 * _MOST_TONES)
-    full = Fit(target, np.concatenate([fixed, lags]), 2 * _MOST_TONES)
-    strongest = compiled(_strongest_tone, _SPECTRUM, MATRIX)
-    tones: list[tuple[float, float]] = []
+    # The lags hide a slow sinusoid, and without them a wandering level hides a fast one.
+    plain = GrowingFit(target, fixed, 2 * _MOST_SINUSOIDS)
+    full = GrowingFit(target, np.concatenate([fixed, lags]), 2 * _MOST_SINUSOIDS)
+    strongest = compiled(_strongest_sinusoid, _SPECTRUM, MATRIX)
+    found: list[tuple[float, float]] = []
     floor = _ROUNDING * _scatter(target)
-    while len(tones) < _MOST_TONES and 2 * full.size + 4 < n and full.squares > floor:
-        trials = []
-        for spectrum in np.fft.rfft([plain.left, full.left], size):
+    while len(found) < _MOST_SINUSOIDS and 2 * full.size + 4 < n and full.squares > floor:
+        candidates = []
+        for spectrum in np.fft.rfft([plain.residual, full.residual], size):
             waves = np.empty((2, n))
-            trials.append((strongest(spectrum, waves), waves, full.attempt(waves)))
-        frequency, waves, extension = min(trials, key=lambda trial: trial[2].squares)
+            candidates.append((strongest(spectrum, waves), waves, full.attempt(waves)))
+        frequency, waves, extension = min(candidates, key=lambda each: each[2].squares)
+        # This is twice the logarithm of the likelihood ratio.
         evidence = (n - full.size - 2) * math.log(full.squares / max(extension.squares, floor))
-        # The best of n frequencies gains 2 log n by luck, and a few slow swings gain more.
+        # The best of n frequencies gains 2 log n by chance, and a few slow swings gain more.
         if evidence < 2 * math.log(n) + 9 + 16 / (frequency * n):
             break
         full.accept(extension)
         plain.accept(plain.attempt(waves))
-        tones.append((frequency, min(0.25, 1.7 / math.sqrt(evidence)) / n))
-    return tones
+        found.append((frequency, min(0.25, 1.7 / math.sqrt(evidence)) / n))
+    return found
 
 
 def find_season(
@@ -81,15 +88,15 @@ def find_season(
     if n < _SHORTEST:
         return 0
     line = np.arange(n) / n - 0.5
-    level = Fit(series, np.array([np.ones(n), line])).left
+    detrended = GrowingFit(series, np.array([np.ones(n), line])).residual
     floor = _ROUNDING * _scatter(series)
-    if level @ level <= floor:
+    if detrended @ detrended <= floor:
         return 0
-    peaks = _correlation_peaks(level, longest)
+    peaks = _correlation_peaks(detrended, longest)
     periods = {round(peak / parts) for peak in peaks for parts in range(1, 7)}
     periods |= {round(cycles / frequency) for frequency in hints[:3] for cycles in range(1, 4)}
     n_lags = 1 if n < _ENOUGH_FOR_TWO_LAGS else 2
-    shifted = [level[first : n - n_lags + first] for first in range(n_lags + 1)]
+    shifted = [detrended[first : n - n_lags + first] for first in range(n_lags + 1)]
     rows = np.array([line[n_lags:], *(each[n_lags:] for each in inputs), *shifted])
     spare = n - n_lags - (len(rows) - 1)
     tried = sorted(
@@ -120,21 +127,22 @@ class _Period(NamedTuple):
     freedom: int
 
     def improves_on(self, simpler: "_Period") -> bool:
-        """Tell whether the gain is worth having and, by an F test, beyond luck."""
-        left = self.squares / simpler.squares
-        if left * simpler.freedom / self.freedom > 1 - _LEAST_GAIN:
+        """Tell whether the gain is worth having and, by an F test, beyond chance."""
+        ratio = self.squares / simpler.squares
+        if ratio * simpler.freedom / self.freedom > 1 - _LEAST_GAIN:
             return False
-        # Among many phases, a few spikes that chance to coincide would pass the F test alone.
-        left_out = left * (simpler.freedom / self.freedom) ** 2
+        # Among many phases, a few spikes that coincide would pass the F test alone, so the
+        # leave-one-out error must fall too.
+        left_out = ratio * (simpler.freedom / self.freedom) ** 2
         if self.period > _FEW_PHASES and math.log(left_out) > -_LEFT_OUT_EVIDENCE / simpler.freedom:
             return False
         a, b = self.freedom / 2, (simpler.freedom - self.freedom) / 2
         # A close bound on the tail of the beta distribution, whose series it sums as geometric.
-        log_luck = a * math.log(left) + b * math.log1p(-left)
-        log_luck += math.lgamma(a + b) - math.lgamma(a + 1) - math.lgamma(b)
-        log_luck -= math.log1p(-left * max((a + b) / (a + 1), 1))
-        odds = _CALENDAR_LUCK if self.period in _CALENDAR else _LUCK
-        return log_luck < math.log(odds / simpler.freedom)
+        log_p_value = a * math.log(ratio) + b * math.log1p(-ratio)
+        log_p_value += math.lgamma(a + b) - math.lgamma(a + 1) - math.lgamma(b)
+        log_p_value -= math.log1p(-ratio * max((a + b) / (a + 1), 1))
+        chance = _CALENDAR_CHANCE if self.period in _CALENDAR else _CHANCE
+        return log_p_value < math.log(chance / simpler.freedom)
 
 
 def _scatter(series: Array) -> float:
@@ -142,7 +150,7 @@ def _scatter(series: Array) -> float:
     return float(centred @ centred)
 
 
-def _strongest_tone(spectrum: Array, waves: Array) -> float:
+def _strongest_sinusoid(spectrum: Array, waves: Array) -> float:
     """Return the frequency of the highest peak, and fill `waves` with its cosine and sine."""
     size, n = 2 * (len(spectrum) - 1), waves.shape[1]
     first = 2 * size // n  # anything slower has not been seen to repeat
@@ -152,7 +160,7 @@ def _strongest_tone(spectrum: Array, waves: Array) -> float:
         if power > most:
             peak, most = k, power
     frequency = peak / size
-    if first < peak < len(spectrum) - 1:
+    if first < peak < len(spectrum) - 1:  # take the top of the parabola through three points
         before, top, after = abs(spectrum[peak - 1]), abs(spectrum[peak]), abs(spectrum[peak + 1])
         frequency += 0.5 * (after - before) / (2 * top - before - after) / size
     cos, sin = math.cos(2 * math.pi * frequency), math.sin(2 * math.pi * frequency)

@@ -1,6 +1,6 @@
-"""Whether a channel *bends*: whether its errors follow its past in a way that no line can.
+"""A score test for nonlinearity: whether products of past samples explain a channel's errors.
 
-Networks cost about twice as much as all the other members, so they run only where it does.
+Networks cost about twice as much as all the other members, so they run only where it finds some.
 """
 
 import functools
@@ -11,16 +11,21 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._native.jit import array_type, compiled, subroutine, types
 from neurodyn._native.vectors import dot, energy
-from neurodyn.forecasting._fitting import MATRIX, centre_phases, project_out, take_out
+from neurodyn.forecasting._analysis.least_squares import (
+    MATRIX,
+    centre_phases,
+    project_out,
+    take_out,
+)
 
 _PAIRED, _TRIPLED = 6, 3  # so many leading variables are multiplied by the others
 _SIZE_MEMORY, _WORST_ERROR = 8, 2.5  # the latter in recent mean absolute errors
-_LUCK = 4.0  # the squared score that one term in twenty reaches by chance
+_CHANCE = 4.0  # the squared score that one term in twenty reaches by chance
 _LEAST_GAIN = 0.01  # as a share of the squared error
-_WHOLES = array_type(int, 2)
+_INDICES = array_type(int, 2)
 
 
-def find_bend(
+def test_nonlinearity(
     past: Array, errors: Array, channel: int, season: int, places: Array, first: int, end: int
 ) -> float:
     """Return the evidence that products of some variables explain errors from `first` to `end`.
@@ -33,11 +38,11 @@ def find_bend(
         return 0.0
     # What is left of a season is a function of the past too, but not one for networks to learn.
     period = season if 0 < 2 * season <= n else 1
-    weigh = compiled(_weigh, MATRIX, MATRIX, *[types.int64] * 3, _WHOLES, _WHOLES, MATRIX)
-    total = weigh(
-        past, errors, channel, period, first, places, terms, np.empty((len(places) + 3, n))
-    )
-    return (total - _LEAST_GAIN * n) / (0.8 * len(terms) ** 0.7)  # as found on linear series
+    score = compiled(_score, MATRIX, MATRIX, *[types.int64] * 3, _INDICES, _INDICES, MATRIX)
+    work = np.empty((len(places) + 3, n))  # a constant, the variables, the errors and one term
+    total = score(past, errors, channel, period, first, places, terms, work)
+    critical_value = 0.8 * len(terms) ** 0.7  # fitted to simulations of linear series
+    return (total - _LEAST_GAIN * n) / critical_value
 
 
 @functools.cache
@@ -49,7 +54,7 @@ def _terms(count: int) -> Array:
     return np.array([*pairs, *triples, *((i, i, i) for i in variables[_TRIPLED:])])
 
 
-def _weigh(
+def _score(
     past: Array,
     errors: Array,
     channel: int,
@@ -77,23 +82,21 @@ def _gather(
     for t in range(n):
         error = errors[(first + t) & mask, channel]
         size += (abs(error) - size) / min(t + 1, _SIZE_MEMORY)
-        work[0, t], work[-2, t] = (
-            1.0,
-            min(max(error / (size + 1e-100), -_WORST_ERROR), _WORST_ERROR),
-        )
+        work[0, t] = 1.0
+        work[-2, t] = min(max(error / (size + 1e-100), -_WORST_ERROR), _WORST_ERROR)
 
 
 @subroutine
 def _add_scores(terms: Array, work: Array, freedom: int) -> float:
-    """Add up how far each term's squared score is beyond luck: one strong term, or many weak."""
-    basis, misses, term, n, total = work[:-2], work[-2], work[-1], work.shape[1], 0.0
+    """Add up how far each term's squared score is beyond chance: one strong term, or many weak."""
+    basis, residual, term, n, total = work[:-2], work[-2], work[-1], work.shape[1], 0.0
     # Neighbouring samples are alike. Made orthogonal, they are a level, a slope, a curvature...
-    variance = take_out(basis[:0], basis, misses) / max(freedom, 1)
+    variance = take_out(basis[:0], basis, residual) / max(freedom, 1)
     for k in range(len(terms)):
         a, b, c = basis[terms[k, 0]], basis[terms[k, 1]], basis[terms[k, 2]]
         for t in range(n):
             term[t] = a[t] * b[t] * c[t]
         project_out(basis, term)
-        product = dot(term, misses, n)
-        total += max(product * product / (variance * energy(term, n) + 1e-20) - _LUCK, 0.0)
+        product = dot(term, residual, n)
+        total += max(product * product / (variance * energy(term, n) + 1e-20) - _CHANCE, 0.0)
     return total

@@ -13,34 +13,35 @@ from neurodyn._native.jit import array_type, compiled, subroutine, types
 from neurodyn._native.vectors import add_scaled, copy_scaled, dot, energy
 
 VECTOR, MATRIX = array_type(float, 1), array_type(float, 2)
-_DEPENDENT = 1e-14  # a row with less than this share of its energy, or of 1, left adds nothing
+_DEPENDENT = 1e-14  # a row adds nothing if less than this share of its energy, or of 1, is new
 _BLOCK = 32
 
 
 class Extension(NamedTuple):
-    """Further orthonormal rows for a fit, what they leave of its target, and its sum of squares."""
+    """Further orthonormal rows for a fit, the residual that they leave, and its sum of squares."""
 
     squares: float
     rows: Array
-    left: Array
+    residual: Array
 
 
-class Fit:
-    """What is `left` of a target by least squares on `size` rows, with room for `spare` more."""
+class GrowingFit:
+    """The `residual` of a target after least squares on `size` rows, with room for `spare` more."""
 
     def __init__(self, target: Array, rows: Array, spare: int = 0) -> None:
-        self._basis, self.size, self.left = np.empty((len(rows) + spare, len(target))), 0, target
+        self._basis = np.empty((len(rows) + spare, len(target)))
+        self.size, self.residual = 0, target
         self._take_out = compiled(_take_out, MATRIX, MATRIX, VECTOR)
         self.accept(self.attempt(rows))
 
     def attempt(self, rows: Array) -> Extension:
         """Return what these rows would do for the fit."""
-        rows, left = rows.copy(), self.left.copy()
-        return Extension(self._take_out(self._basis[: self.size], rows, left), rows, left)
+        rows, residual = rows.copy(), self.residual.copy()
+        return Extension(self._take_out(self._basis[: self.size], rows, residual), rows, residual)
 
     def accept(self, extension: Extension) -> None:
         """Make an attempt part of the fit."""
-        self.squares, rows, self.left = extension
+        self.squares, rows, self.residual = extension
         self._basis[self.size : self.size + len(rows)] = rows
         self.size += len(rows)
 

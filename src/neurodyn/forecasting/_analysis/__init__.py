@@ -1,0 +1,1 @@
+"""What the recent rows show: units, seasons, leading channels and nonlinearity."""
