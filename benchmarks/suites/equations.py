@@ -394,7 +394,9 @@ def inverses(n):
     count = max(1, 40_000 // n**2)
     stack = np.random.default_rng(n).standard_normal((count, n, n))
     room, work, pivots = new_pivoting(n, float), np.empty(64 * n), np.empty(n + 1, np.int32)
-    invert_each(stack[:0], room), invert_each_by_lapack(stack[:0], work, pivots)  # compiles
+    # Compile both first, since work that takes seconds is not repeated.
+    invert_each(stack[:0], room)
+    invert_each_by_lapack(stack[:0], work, pivots)
     return compare(
         f"{count} of n = {n}",
         lambda: invert_each(stack.copy(), room),

@@ -5,7 +5,13 @@ import pytest
 from scipy.linalg import block_diag
 
 import neurodyn as nd
-from neurodyn.equations import Factorization, Operator, _factorization, solve_lyapunov_lowrank
+from neurodyn.equations import (
+    Factorization,
+    Operator,
+    _factorization,
+    factor_sylvester,
+    solve_lyapunov_lowrank,
+)
 from neurodyn.equations._conditioning import DECLINED
 from neurodyn.equations._methods import METHODS, Outline
 from tests.equations.oracles import draw, error, kronecker, rotated, stable
@@ -169,6 +175,12 @@ def test_each_family_of_kernels_solves_a_small_equation(rng, shape, shift, metho
     A, B = (draw(rng, n, n) + shift * np.eye(n) for n in shape)
     exact = draw(rng, *shape)
     assert error(nd.solve_sylvester(A, B, A @ exact + exact @ B, method=method), exact) < 1e-10
+
+
+@pytest.mark.kernels
+def test_kept_hessenberg_and_schur_forms_solve_a_thin_equation(rng):
+    A, B, exact = draw(rng, 25, 25), draw(rng, 3, 3), draw(rng, 25, 3)
+    assert error(factor_sylvester(A, B).solve(A @ exact + exact @ B), exact) < 1e-10
 
 
 @pytest.mark.kernels

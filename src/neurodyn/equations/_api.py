@@ -244,13 +244,14 @@ def _solve_stack(
         check_fits(count * m * n * rhs.itemsize, "X", "Solve it in parts.")
     out, signs = np.empty((count, m, n), rhs.dtype), np.empty(count, np.int8)
     quick = leading and method == "auto"
-    if left := solve_stack_quickly(operator, rhs, out, signs) if quick else range(count):
+    unsolved = solve_stack_quickly(operator, rhs, out, signs) if quick else range(count)
+    if unsolved:
         # The quick methods decline what is not finite, so only now is a check needed.
         for name, matrix in zip(names, matrices, strict=True):
             if not is_finite(matrix):
                 check_finite(matrix, name)
         try:
-            solve_carefully(operator, rhs, out, signs, left, method)
+            solve_carefully(operator, rhs, out, signs, unsolved, method)
         except (LinAlgError, OverflowError) as error:
             if isinstance(error, SingularEquationError) and method != "roth":
                 error.args = (f"{error} {_ROTH_HINT}",)

@@ -91,7 +91,8 @@ class Factorization:
 
     Examples
     --------
-    >>> factors = Factorization(Operator.sylvester(np.array([[3.0]]), np.array([[1.0]])))
+    >>> from neurodyn.equations import factor_sylvester
+    >>> factors = factor_sylvester([[3.0]], [[1.0]])
     >>> factors.solve([[8.0]]), factors.solve([[2.0]])
     (array([[2.]]), array([[0.5]]))
     """
