@@ -126,6 +126,15 @@ def test_a_slower_plan_is_held_between_its_rows(model):
     pd.testing.assert_series_equal(response, log["y"].iloc[::10], atol=0.01)
 
 
+def test_a_plan_may_list_only_its_changes(model):
+    plan = pd.Series([1.0, -1.0, 0.5, 0.0, 0.0], [0, 1.3, 20, 26.1, 30])
+    with pytest.warns(nd.AccuracyWarning, match="resampled"):
+        response = model.simulate(plan)
+    elapsed = np.maximum(np.subtract.outer(*[plan.index.to_numpy()] * 2), 0)
+    expected = GAIN * (1 - np.exp(-elapsed / LAG)) @ np.diff(plan, prepend=0)
+    assert response.to_numpy() == pytest.approx(expected, abs=0.01)
+
+
 def test_a_quicker_record_is_answered_at_its_own_rows():
     log = heater(seed=3).iloc[530:]
     with pytest.warns(nd.AccuracyWarning, match="resampled"):

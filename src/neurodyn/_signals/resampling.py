@@ -71,53 +71,39 @@ def as_experiments(rows: Rows, n_inputs: int, sample_time: float | None = None) 
 
     Its first `n_inputs` columns are the inputs. Integer stamps count rows, and are not resampled.
     """
-    is_timed = rows.calendar.stamps.dtype.kind != "i" and len(rows.lines) > 1
-    try:
-        positions, step, done = _place(rows)
-        own = step = step if is_timed else None
-        is_irregular = False
-    except IrregularError:
-        if not (sample_time and is_timed):
-            raise
-        own, step, done, is_irregular = None, sample_time, Tally(resampled=1), True
-        positions = rows.calendar.since(rows.calendar.stamps[0]) / step
-    if own and sample_time and not math.isclose(own, sample_time, rel_tol=_SAME_STEP):
-        done["resampled"] = 1
-    scale = own / sample_time if own and sample_time and done["resampled"] else 1.0
-
-    u, y = rows.values[:, :n_inputs], rows.values[:, n_inputs:]
+    positions, scale, own_step, done = _positions(rows, sample_time)
+    step, u, y = sample_time or own_step, rows.values[:, :n_inputs], rows.values[:, n_inputs:]
     if not (+done or np.isnan(u).any()):
         whole = Experiment(np.ascontiguousarray(u), np.ascontiguousarray(y), slice(0, len(u)))
-        return Gridded([whole], sample_time or step, own, None)
-    # A gap is long in rows and in samples alike.
-    longest = LONG_GAP * max(1.0, 1 / scale, positions[-1] / len(u) if is_irregular else 0)
+        return Gridded([whole], step, own_step, None)
+    are_slots, moves = positions.dtype.kind == "i", np.diff(positions)
+    # A long gap is long in rows and in samples alike.
+    longest = LONG_GAP * max(1 / scale, 1.0 if are_slots else np.quantile(moves, 0.9))
     is_unknown = _unknown_inputs(rows, n_inputs, positions, longest)
-    breaks = (np.diff(positions) > longest + 1) | (is_unknown[:-1] & ~is_unknown[1:])
-    if is_unknown.any():
-        y = np.where(is_unknown[:, None], np.nan, y)
+    breaks = (moves > longest + 1) | (is_unknown[:-1] & ~is_unknown[1:])
+    y, held = np.where(is_unknown[:, None], np.nan, y), hold(u, np.zeros(n_inputs))
     experiments = []
-    for first, last in itertools.pairwise([0, *(np.flatnonzero(breaks) + 1), len(u)]):
-        part = slice(int(first), int(last))
-        places = positions[part] - positions[first]
-        inputs, outputs = u[part], y[part]
-        if np.isnan(inputs).all(axis=0).any():
-            inputs = hold(u[:last], np.zeros(n_inputs))[part]
-        if not is_irregular:
+    for first, last in itertools.pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(u)]):
+        part, places = slice(first, last), positions[first:last] - positions[first]
+        inputs, outputs = np.where(np.isnan(u[part]).all(axis=0), held[part], u[part]), y[part]
+        if are_slots:
             # Of two rows at one time, the later tells the input that acts from then on.
             inputs = _fill(scatter(inputs[::-1], places[-1] - places[::-1])[::-1])
             outputs = scatter(outputs, places)
         if done["resampled"]:
-            check_leaps(rows.take(part), places * scale)
-            times = (places if is_irregular else np.arange(len(inputs))) * scale
-            places, samples = places * scale, np.arange(math.ceil(times[-1] - 0.5) + 1)
+            times, places = (
+                scale * (np.arange(len(inputs)) if are_slots else places),
+                scale * places,
+            )
+            check_leaps(rows.take(part), places)
+            samples = np.arange(math.ceil(times[-1] - 0.5) + 1)
             both = resample(times, np.hstack([inputs, outputs]), samples)
             inputs, outputs = _fill(both[:, :n_inputs]), both[:, n_inputs:]
         experiments.append(Experiment(inputs.copy(), outputs.copy(), part, places))
     done.update(blank=int(np.isnan(u).sum()), gaps=int(breaks.sum()))
     if done["skipped"]:
-        done["skipped"] -= int(np.maximum(np.diff(positions)[breaks] - 1, 0).sum())
-    step = sample_time or step
-    return Gridded(experiments, step, own, describe(rows.source, step, done))
+        done["skipped"] -= int(np.maximum(moves[breaks] - 1, 0).sum())
+    return Gridded(experiments, step, own_step, describe(rows.source, step, done))
 
 
 def common_step(steps: Mapping[str, float | None]) -> float | None:
@@ -161,7 +147,7 @@ def resample(times: Array, values: Array, samples: Array) -> Array:
     """Return `values` at consecutive `samples`, given their `times` in the same count.
 
     All columns pass through one symmetric low-pass filter, which delays none of them. A sample is
-    NaN where its column has no value within half a step.
+    NaN where its column has no value within half a step, or between rows that are far apart.
     """
     steps = np.diff(times)
     density = 1 / np.median(steps[steps > 0]) if steps.any() else 1.0
@@ -173,6 +159,8 @@ def resample(times: Array, values: Array, samples: Array) -> Array:
         reach = _REACH * factor
         kernel = np.sinc(2 * _CUTOFF * np.arange(-reach, reach + 1) / factor)
         kernel *= np.kaiser(len(kernel), _KAISER)
+    elif density < 0.5:  # each row goes whole to its nearest sample
+        times, density = np.ceil(times - 0.5), 1.0
     fine = samples[0] + np.arange(-reach, (len(samples) - 1) * factor + reach + 1) / factor
     result = np.full((len(samples), values.shape[1]), np.nan, values.dtype)
     for output, column in zip(result.T, values.T, strict=True):
@@ -182,7 +170,8 @@ def resample(times: Array, values: Array, samples: Array) -> Array:
             # Filtering the difference from one value keeps a constant exact.
             windows = sliding_window_view(np.interp(fine, distinct, means - means[0]), len(kernel))
             filtered = means[0] + np.einsum("ij,j", windows[::factor], kernel / kernel.sum())
-            is_near = np.isin(samples, np.ceil(distinct - 0.5))
+            nearest = distinct[np.searchsorted((distinct[1:] + distinct[:-1]) / 2, samples)]
+            is_near = abs(nearest - samples) <= 0.501 / min(density, 1)
             output[is_near] = filtered[is_near]
     return result
 
@@ -193,6 +182,27 @@ def hold(values: Array, before: Array) -> Array:
         return values
     latest = np.maximum.accumulate(np.where(is_blank, 0, np.arange(1, len(values) + 1)[:, None]))
     return np.take_along_axis(np.vstack([before, values]), latest, axis=0)
+
+
+def _positions(rows: Rows, sample_time: float | None) -> tuple[Array, float, float | None, Tally]:
+    """Return where the rows lie, the samples in a unit of that, the rows' step, and a tally.
+
+    The positions are integers if they are the rows' own grid.
+    """
+    is_timed, step = rows.calendar.stamps.dtype.kind != "i", None
+    try:
+        slots, step, done = _place(rows)
+    except IrregularError:
+        if not (sample_time and is_timed):
+            raise
+    else:
+        step = step if is_timed else None
+        if not (step and sample_time) or math.isclose(step, sample_time, rel_tol=_SAME_STEP):
+            return slots, 1.0, step, done
+        # On a finer grid, rows keep their own times: they may be the changes of a plan.
+        if step < sample_time or done["spread"] or not +done:
+            return slots, step / sample_time, step, done + Tally(resampled=1)
+    return rows.calendar.since(rows.calendar.stamps[0]) / sample_time, 1.0, step, Tally(resampled=1)
 
 
 def _place(rows: Rows) -> tuple[Array, float | None, Tally]:

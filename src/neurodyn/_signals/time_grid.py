@@ -323,7 +323,8 @@ def place(rows: Rows, *, skip_nights: bool = False) -> tuple[Array, float | None
         return np.zeros(1, np.int64), None, Tally()
     mean = float(calendar[-1:].since(calendar.stamps[0])[0] / len(steps))
     is_tidy = max(steps.max() - mean, mean - steps.min()) < _TIDY * mean
-    if is_tidy and (calendar.kind != "dates" or mean < _DAILY):
+    # Even months have no step in seconds, which matters only to a plant.
+    if is_tidy and (calendar.kind != "dates" or mean < _DAILY or skip_nights):
         return np.arange(len(rows.lines)), mean, Tally()
     grid = Grid(rows, skip_nights=skip_nights)
     return grid.advance(rows), grid.step, grid.done
