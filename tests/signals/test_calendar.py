@@ -109,6 +109,17 @@ def test_arrow_stamps(zone):
     assert_same_times(forecaster.forecast(15).index, index[65:])
 
 
+def test_dates_that_waver_are_continued_as_dates():
+    index, forecaster = (
+        dates("MS") + pd.to_timedelta(np.arange(80) * 7 % 5 + 9, "D"),
+        nd.Forecaster(),
+    )
+    forecaster.run(series(index[:70]))
+    future = forecaster.forecast(10).index
+    assert future.is_normalized
+    assert future.to_period("M").equals(index[70:].to_period("M"))
+
+
 def test_a_repeated_label_is_one_sample():
     index, forecaster = dates("D"), nd.Forecaster()
     with pytest.warns(nd.AccuracyWarning, match="1 repeated stamp merged"):

@@ -25,9 +25,14 @@ class Schedule(NamedTuple):
     times: Array | None = None
 
     @property
+    def size(self) -> int:
+        """The samples at each of the offset's places."""
+        return 1 if self.times is None else len(self.times)
+
+    @property
     def seconds(self) -> float | None:
         """The step, if it is a whole number of days."""
-        is_daily = type(self.offset).__name__ == "Day" and np.size(self.times) == 1
+        is_daily = type(self.offset).__name__ == "Day" and self.size == 1
         return 86400.0 * self.offset.n if is_daily else None
 
     def span(self, first: Any, last: Any = None, count: int | None = None) -> Array:
@@ -41,7 +46,7 @@ class Schedule(NamedTuple):
 
     def places(self, local: Array) -> Array:
         """Return the number of each stamp in the schedule."""
-        if np.size(self.times) == 1 and self.times is not None:  # the hour may waver
+        if self.times is not None and self.size == 1:  # the hour may waver
             local = local.astype("M8[D]") + self.times
         return np.searchsorted(self.span(local[0], local[-1]), local)
 
@@ -180,10 +185,14 @@ class Calendar:
         """Return the next `count` stamps: by their schedule if they have one, or else by `step`."""
         last = self[np.full(count, -1)]
         if (schedule := self.schedule()) is None:
-            return last.shifted((self._fixed_step() or step()) * np.arange(1, count + 1))
-        local = schedule.span(self.local[-1], count=count // np.size(schedule.times) + 2)
+            times = (self._fixed_step() or step()) * np.arange(1, count + 1)
+            for unit, seconds in [("M8[D]", 86400), ("M8[s]", 1)] * (self.kind == "dates"):
+                if (times >= seconds).all() and (self.local.astype(unit) == self.local).all():
+                    times = seconds * np.rint(times / seconds)  # no finer than the stamps are
+            return last.shifted(times)
+        local = schedule.span(self.local[-1], count=count // schedule.size + 2)
         start = schedule.places(self.local[-1:])[0]
-        start += np.size(schedule.times) == 1 or local[start] <= self.local[-1]
+        start += schedule.size == 1 or local[start] <= self.local[-1]
         local = local[start : start + count].astype(np.result_type(self.stamps, "M8[s]"))
         if self.zone:
             import pandas as pd
@@ -217,9 +226,9 @@ class Calendar:
         if self.offsets is not None:
             last = datetime.timedelta(seconds=self.offsets[-1:].sum() / _SECOND)
             index = index.tz_localize("UTC").tz_convert(self.zone or datetime.timezone(last))
-        if self.frequency:
+        if self.kind != "numbers":
             with contextlib.suppress(ValueError):
-                index.freq = self.frequency
+                index.freq = self.frequency or index.inferred_freq
         return index
 
     def column(self) -> Array:
@@ -357,7 +366,7 @@ def _describe(offset: Any) -> dict[str, Any] | None:
 
 def _offset_from(description: dict[str, Any] | str, is_period: bool) -> Any:
     import pandas as pd
-    from dateutil.relativedelta import weekdays
+    from dateutil.relativedelta import weekdays  # type: ignore[import-untyped]
 
     if isinstance(description, str):
         to_offset = pd.tseries.frequencies.to_offset

@@ -68,7 +68,7 @@ def identify(
     ----------
     u, y : array_like, shape (samples,) or (samples, channels)
         A list holds separate experiments. NaN in `y` is a missing sample. pandas objects give the
-        model their names, and the spacing of an index of times or floats.
+        model their names, and are put on the even grid that their index shows.
     seed : int
         The same seed gives the same model, unless `time_budget` cuts the search short.
     structure : {"linear", "state-space", "narx", "block"}, optional
@@ -86,6 +86,7 @@ def identify(
     time_budget : float, optional
         Seconds after which to return the best model so far.
     sample_time : float, optional
+        The step to resample to, if `u` has an index of times; otherwise the step of its rows.
     workers : int or str, optional
         How many cores to use (default: all), or the address of a Dask scheduler.
     progress : callable, optional
