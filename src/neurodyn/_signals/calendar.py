@@ -228,7 +228,7 @@ class Calendar:
             index = index.tz_localize("UTC").tz_convert(self.zone or datetime.timezone(last))
         if self.kind != "numbers":
             with contextlib.suppress(ValueError):
-                index.freq = self.frequency or index.inferred_freq
+                index = type(index)(index, freq=self.frequency or "infer")
         return index
 
     def column(self) -> Array:

@@ -231,7 +231,8 @@ class Grid:
         usual = "" if self.schedule else f" of {self._step:.6g}"
         return IrregularError(
             f"{rows.move(step)}, and too many rows from there are off the usual step{usual}. "
-            "Resample them by giving a sample time, or ignore the stamps (--time none)."
+            "Resample them by giving a sample time, or leave the stamps out: with --time none, "
+            "or as arrays in Python."
         )
 
 
