@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from neurodyn.equations._lowrank.api import solve_sylvester_lowrank as solve_sylvester_lowrank
     from neurodyn.equations._lowrank.api import sylvester_with_residual as sylvester_with_residual
     from neurodyn.equations._operator import Operator as Operator
+    from neurodyn.equations._reduction import ReducedModel as ReducedModel
+    from neurodyn.equations._reduction import balanced_truncation as balanced_truncation
+    from neurodyn.equations._reduction import split_modes as split_modes
     from neurodyn.equations._roth import SolutionSet as SolutionSet
     from neurodyn.equations._roth import roth as roth
 else:
@@ -36,11 +39,13 @@ else:
             "._lowrank.api": (
                 "hankel_singular_values solve_lyapunov_lowrank solve_sylvester_lowrank"
             ),
+            "._reduction": "ReducedModel balanced_truncation",
             "._roth": "SolutionSet roth",
         },
         shared={
             "._dispatch": "solve_stack",
             "._lowrank.api": "lyapunov_with_residual sylvester_with_residual",
             "._operator": "Operator",
+            "._reduction": "split_modes",
         },
     )
