@@ -18,7 +18,7 @@ from neurodyn.networks._lowering import NetworkLayout, Wiring
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
 from neurodyn.networks._poles import IirFilters, find_filters, stabilize
 from neurodyn.networks._rtrl import (
-    Rows,
+    RtrlRows,
     copy_row,
     differentiate,
     feed_rows_back,
@@ -50,7 +50,7 @@ class _RunningNetwork(NamedTuple):
     wiring: Wiring
     frame: Frame
     plan: RtrlPlan
-    rows: Rows
+    rows: RtrlRows
     moves: Array
     filters: IirFilters
 

@@ -28,7 +28,7 @@ _PANEL = 8 * LANES  # this many columns of the old rows stay in the nearest cach
 _TINY = 1e-100
 
 
-class Rows(NamedTuple):
+class RtrlRows(NamedTuple):
     """The sensitivities. The rows of the state are stored first."""
 
     entries: Array
@@ -39,7 +39,7 @@ class Rows(NamedTuple):
     spare: Array
 
 
-def new_rows(layout: NetworkLayout, planner: RtrlPlanner) -> Rows:
+def new_rows(layout: NetworkLayout, planner: RtrlPlanner) -> RtrlRows:
     """Return rows of zeros. Slots with none of their own share one that stays zero."""
     offsets = np.zeros(layout.n_slots, np.int64)
     used = padded(planner.n_columns) + LANES
@@ -47,10 +47,10 @@ def new_rows(layout: NetworkLayout, planner: RtrlPlanner) -> Rows:
         offsets[slot] = used - extent.start
         used += len(extent) + LANES  # the last vector of a unit's weights may run over
     entries, *scratch = zero_arrays(used, planner.n_cells, len(planner.plan.coupling_cells), LANES)
-    return Rows(entries, offsets, offsets.copy(), *scratch)
+    return RtrlRows(entries, offsets, offsets.copy(), *scratch)
 
 
-def state_rows(planner: RtrlPlanner, rows: Rows) -> dict[int, Array]:
+def state_rows(planner: RtrlPlanner, rows: RtrlRows) -> dict[int, Array]:
     """Return a view of the stored columns of each entry of the state that has a row."""
     return {
         slot: rows.entries[rows.offsets[slot] + extent.start : rows.offsets[slot] + extent.stop]
@@ -60,7 +60,9 @@ def state_rows(planner: RtrlPlanner, rows: Rows) -> dict[int, Array]:
 
 
 @kernel
-def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, rows: Rows) -> None:
+def differentiate(
+    wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, rows: RtrlRows
+) -> None:
     """After a forward pass, compute the new rows. Those of the state do not change."""
     _backward_through_cones(wiring, weights, frame, plan, rows)
     for index in range(len(plan.spans)):
@@ -86,7 +88,7 @@ def differentiate(wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, 
 
 @kernel
 def _backward_through_cones(
-    wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, rows: Rows
+    wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, rows: RtrlRows
 ) -> None:
     cells = rows.cells
     clear(cells, 0, len(cells))
@@ -108,7 +110,7 @@ def _backward_through_cones(
 
 
 @kernel
-def _write_direct_terms(frame: Frame, plan: RtrlPlan, rows: Rows) -> None:
+def _write_direct_terms(frame: Frame, plan: RtrlPlan, rows: RtrlRows) -> None:
     # Columns are written in rising order, so the zeros that pad a unit's sources do no harm.
     for index in range(len(plan.cone_groups) - 1, -1, -1):
         cell, slot, size, source_at, fan_in, weight_at, fixed, _, _, owner = unpack(
@@ -127,7 +129,7 @@ def _write_direct_terms(frame: Frame, plan: RtrlPlan, rows: Rows) -> None:
 
 @kernel
 def _add_to_block(
-    rows: Rows, slots: Array, first: int, start: int, stop: int, n_old: int, at: int
+    rows: RtrlRows, slots: Array, first: int, start: int, stop: int, n_old: int, at: int
 ) -> None:
     """Add ``couplings @ old rows`` to some columns of four new rows, held in registers."""
     entries, offsets, couplings = rows.entries, rows.offsets, rows.couplings
@@ -164,7 +166,7 @@ def _store_block(entries: Array, rows: tuple[int, ...], at: int, sums: tuple[Lan
 
 
 @kernel
-def _add_to_row(rows: Rows, slot: int, start: int, stop: int, n_old: int, at: int) -> None:
+def _add_to_row(rows: RtrlRows, slot: int, start: int, stop: int, n_old: int, at: int) -> None:
     """Add ``couplings @ old rows`` to some columns of one new row."""
     entries, new = rows.entries, rows.offsets[slot]
     for left in range(start, stop, 2 * LANES):
@@ -179,7 +181,7 @@ def _add_to_row(rows: Rows, slot: int, start: int, stop: int, n_old: int, at: in
 
 
 @kernel
-def feed_rows_back(wiring: Wiring, rows: Rows, measured: Array, n_columns: int) -> None:
+def feed_rows_back(wiring: Wiring, rows: RtrlRows, measured: Array, n_columns: int) -> None:
     """Compute the new rows of fed-back measurements and residuals."""
     entries, offsets = rows.entries, rows.offsets
     for index in range(len(wiring.feedback)):
@@ -191,7 +193,7 @@ def feed_rows_back(wiring: Wiring, rows: Rows, measured: Array, n_columns: int) 
 
 
 @kernel
-def rotate_rows(wiring: Wiring, rows: Rows) -> None:
+def rotate_rows(wiring: Wiring, rows: RtrlRows) -> None:
     """RowMove the rows along their delay lines by exchanging their places."""
     offsets = rows.offsets
     for slot in range(len(wiring.successors) - 1, -1, -1):
@@ -207,14 +209,14 @@ def without_tiny(lanes: Lanes) -> Lanes:
 
 
 @kernel
-def flush_tiny(rows: Rows) -> None:
+def flush_tiny(rows: RtrlRows) -> None:
     """Apply `without_tiny` to all the rows."""
     for at in range(0, len(rows.entries), LANES):
         store(rows.entries, at, without_tiny(load(rows.entries, at)))
 
 
 @kernel
-def copy_row(rows: Rows, slot: int, out: Array) -> None:
+def copy_row(rows: RtrlRows, slot: int, out: Array) -> None:
     """Copy the row of a watched slot."""
     first, last = rows.offsets[slot], len(out) - LANES
     if last < 0:

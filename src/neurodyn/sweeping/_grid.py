@@ -24,7 +24,7 @@ class Axis(NamedTuple):
     values: list[Any]
 
 
-class Grid:
+class SweepGrid:
     """The jobs of a sweep. The last setting varies fastest, and the seed comes last."""
 
     def __init__(self, settings: Mapping[str, Any], seeds: int | Iterable[int] | None) -> None:

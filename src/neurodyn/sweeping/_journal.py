@@ -20,7 +20,7 @@ from neurodyn import __version__
 from neurodyn._signals.labels import is_labelled
 from neurodyn.errors import warn_caller
 from neurodyn.io import FilePath, replacing
-from neurodyn.sweeping._grid import Grid
+from neurodyn.sweeping._grid import SweepGrid
 from neurodyn.sweeping._outcome import JobOutcome
 
 _FORMAT, _VERSION = "neurodyn sweep 1", "neurodyn's version"
@@ -32,7 +32,7 @@ _LASTING_CLASSES = ("Axis", "Source")
 class Journal:
     """The journal at `path` of the sweep of `function` over `grid`, made if there is none."""
 
-    def __init__(self, path: FilePath, function: Callable[..., Any], grid: Grid) -> None:
+    def __init__(self, path: FilePath, function: Callable[..., Any], grid: SweepGrid) -> None:
         self._path = Path(path)
         parts = {"the job": Digest(function)}
         parts |= {f"the values of {name}": Digest(axis) for name, axis in grid.axes.items()}

@@ -12,7 +12,7 @@ from neurodyn._cluster import FatalJobError
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
 from neurodyn.io import FilePath
-from neurodyn.sweeping._grid import Grid
+from neurodyn.sweeping._grid import SweepGrid
 from neurodyn.sweeping._journal import Journal
 from neurodyn.sweeping._outcome import JobOutcome, run_job
 from neurodyn.sweeping._result import Sweep
@@ -62,7 +62,10 @@ def sweep(
     0  1  10   11
     1  2  10   12
     """
-    grid, pool = Grid({} if settings is None else settings, seeds), Workers(workers, processes=True)
+    grid, pool = (
+        SweepGrid({} if settings is None else settings, seeds),
+        Workers(workers, processes=True),
+    )
     _check_takes(function, grid.axes)
     outcomes: dict[int, JobOutcome] = {}
     with pool, contextlib.ExitStack() as stack:
@@ -98,7 +101,7 @@ def _check_takes(function: Callable[..., Any], names: Iterable[str]) -> None:
 
 
 def _run_rows(
-    pool: Workers, function: Callable[..., Any], grid: Grid, rows: list[int]
+    pool: Workers, function: Callable[..., Any], grid: SweepGrid, rows: list[int]
 ) -> Generator[JobOutcome, None, None]:
     """Yield an outcome for each of `rows`, in any order, even if some kill their workers."""
     under_way: set[int] = set()

@@ -43,8 +43,8 @@ def hessian_product(
     frame, tangent = new_frame(layout), new_tangent(layout)
     frame.values[:n_states], tangent.values[:n_states] = point[n_weights:], direction[n_weights:]
     limit, change = growth_limit(u, point[n_weights:], y), new_adjoint(layout)
-    run = _new_sweep(frame, new_adjoint(layout), u, y, n_states)
-    moved = _new_sweep(tangent, change, np.zeros_like(u), 0.0 * y, n_states)
+    run = _new_run(frame, new_adjoint(layout), u, y, n_states)
+    moved = _new_run(tangent, change, np.zeros_like(u), 0.0 * y, n_states)
     done = _multiply(wiring_handle(layout), point, direction, run, moved, importance, limit)
     product = np.concatenate([change.gradient[layout.gradient_places], change.values[:n_states]])
     if done < len(u):
@@ -54,7 +54,7 @@ def hessian_product(
     return product
 
 
-class _Sweep(NamedTuple):
+class _RecordedRun(NamedTuple):
     """A run, or its derivative in the given direction."""
 
     frame: Frame
@@ -65,9 +65,9 @@ class _Sweep(NamedTuple):
     seeds: Array
 
 
-def _new_sweep(frame: Frame, adjoint: Adjoint, u: Array, y: Array, n_states: int) -> _Sweep:
+def _new_run(frame: Frame, adjoint: Adjoint, u: Array, y: Array, n_states: int) -> _RecordedRun:
     # Copies give the arrays one compiled type, whether or not the user's are read-only.
-    return _Sweep(
+    return _RecordedRun(
         frame, adjoint, u.copy(), y.copy(), np.empty((len(u), n_states)), np.empty_like(y)
     )
 
@@ -77,8 +77,8 @@ def _multiply(
     held: Any,
     weights: Array,
     direction: Array,
-    run: _Sweep,
-    moved: _Sweep,
+    run: _RecordedRun,
+    moved: _RecordedRun,
     importance: Array,
     limit: float,
 ) -> int:
@@ -103,7 +103,7 @@ def _multiply(
 
 
 @kernel
-def _record_and_advance(wiring: Wiring, run: _Sweep, importance: Array, k: int) -> None:
+def _record_and_advance(wiring: Wiring, run: _RecordedRun, importance: Array, k: int) -> None:
     values = run.frame.values
     for entry in range(len(wiring.successors)):
         run.states[k, entry] = values[entry]

@@ -45,7 +45,7 @@ _PUBLISHED = {
 }
 
 
-class _Task:
+class _Experiment:
     """One-step prediction of the map, scaled to [-1, 1], with weights frozen for the test."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class _Task:
 
 def run() -> Outcome:
     """Train each model of the table by the source's kind of rule, and then as well as it can be."""
-    task, mlp = _Task(), networks.mlp(_LAGS, (16,))
+    task, mlp = _Experiment(), networks.mlp(_LAGS, (16,))
     single = models.WaveletNeuron(_LAGS)
     bells = models.RBF(_LAGS, 99).fitted_to(task.xs)
     narrow = models.RBF(_LAGS, centres=bells.placed, width=0.1)
