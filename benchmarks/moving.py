@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-import neurodyn as nd
-
 
 def adjoint(stack):
     return stack.conj().mT
@@ -48,8 +46,9 @@ class Jumps(Drift):
         )
 
 
-class Family(NamedTuple):
-    tracker: Callable
+class Example(NamedTuple):
+    """Samples of one family, and its solver in SciPy."""
+
     make: Callable  # (drift, m, n) -> the stacks of coefficients
     solve: Callable
 
@@ -59,47 +58,35 @@ def _generalized(A, B, C, D, R):
     return scipy.linalg.solve_sylvester(inverse(C) @ A, D @ inverse(B), inverse(C) @ R @ inverse(B))
 
 
-FAMILIES = {
-    "sylvester": Family(
-        nd.SylvesterTracker,
+EXAMPLES = {
+    "sylvester": Example(
         lambda d, m, n: (d.regular(m), d.regular(n), d.matrix(m, n)),
         scipy.linalg.solve_sylvester,
     ),
-    "generalized": Family(
-        nd.GeneralizedSylvesterTracker,
+    "generalized-sylvester": Example(
         lambda d, m, n: (*(d.matrix(k, k, 3.0) for k in (m, n, m, n)), d.matrix(m, n)),
         _generalized,
     ),
-    "lyapunov": Family(
-        nd.LyapunovTracker,
+    "lyapunov": Example(
         lambda d, m, n: (-d.regular(m), d.definite(m)),
         lambda A, Q: scipy.linalg.solve_continuous_lyapunov(A, -Q),
     ),
-    "stein": Family(
-        nd.SteinTracker,
+    "stein": Example(
         lambda d, m, n: (0.45 * d.matrix(m, m), d.definite(m)),
         scipy.linalg.solve_discrete_lyapunov,
     ),
-    "linear": Family(
-        nd.LinearSystemTracker, lambda d, m, n: (d.regular(m), d.matrix(m, n)), scipy.linalg.solve
-    ),
-    "inverse": Family(nd.InverseTracker, lambda d, m, n: (d.regular(m),), scipy.linalg.inv),
-    "pseudo-inverse": Family(
-        nd.PseudoInverseTracker, lambda d, m, n: (d.matrix(m, n, 1.5),), scipy.linalg.pinv
-    ),
-    "riccati": Family(
-        nd.RiccatiTracker,
+    "linear-system": Example(lambda d, m, n: (d.regular(m), d.matrix(m, n)), scipy.linalg.solve),
+    "inverse": Example(lambda d, m, n: (d.regular(m),), scipy.linalg.inv),
+    "pseudo-inverse": Example(lambda d, m, n: (d.matrix(m, n, 1.5),), scipy.linalg.pinv),
+    "riccati": Example(
         lambda d, m, n: (d.matrix(m, m, -0.3), d.matrix(m, n, 1.0), d.definite(m), d.definite(n)),
         scipy.linalg.solve_continuous_are,
     ),
-    "discrete-riccati": Family(
-        nd.DiscreteRiccatiTracker,
+    "discrete-riccati": Example(
         lambda d, m, n: (d.matrix(m, m), d.matrix(m, n, 1.0), d.definite(m), d.definite(n)),
         scipy.linalg.solve_discrete_are,
     ),
-    "square-root": Family(
-        nd.SquareRootTracker, lambda d, m, n: (d.regular(m),), scipy.linalg.sqrtm
-    ),
+    "square-root": Example(lambda d, m, n: (d.regular(m),), scipy.linalg.sqrtm),
 }
 
 

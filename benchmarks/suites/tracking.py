@@ -19,7 +19,8 @@ from benchmarks.harness import (
     peak_bytes,
     table,
 )
-from benchmarks.moving import FAMILIES, Drift, Jumps, spring_chain
+from benchmarks.moving import EXAMPLES, Drift, Jumps, spring_chain
+from neurodyn.tracking import FAMILIES, tracker_named
 
 
 def slycot_lyapunov(kind):
@@ -40,12 +41,12 @@ def slycot_generalized(A, B, C, D, R):
 
 REAL_PEERS = {
     "sylvester": {"Slycot": lambda A, B, C: slycot.sb04md(*C.shape, A, B, C)},
-    "generalized": {"Slycot": slycot_generalized},
+    "generalized-sylvester": {"Slycot": slycot_generalized},
     "lyapunov": {"Slycot": slycot_lyapunov("C")},
     "stein": {"Slycot": slycot_lyapunov("D")},
     "riccati": {"Slycot": slycot_riccati("C")},
     "discrete-riccati": {"Slycot": slycot_riccati("D")},
-    "linear": {"NumPy": np.linalg.solve},
+    "linear-system": {"NumPy": np.linalg.solve},
     "inverse": {"NumPy": np.linalg.inv},
     "pseudo-inverse": {"NumPy": np.linalg.pinv},
 }
@@ -82,10 +83,10 @@ def step_through(tracker, samples):
 
 def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=None, steps=False):
     """Time a new tracker over all samples, its start and its refreshes included."""
-    kind, count = FAMILIES[name].tracker, len(ts)
+    kind, count = tracker_named(name), len(ts)
     every = peers is not None
     if peers is None:
-        peers = {"SciPy": FAMILIES[name].solve}
+        peers = {"SciPy": EXAMPLES[name].solve}
         peers |= {} if np.iscomplexobj(stacks[0]) else REAL_PEERS.get(name, {})
     tracker = kind()
     kind().run(ts[:3], *(stack[:3] for stack in stacks))
@@ -122,7 +123,7 @@ def compare(case, name, ts, stacks, run_target=None, step_target=None, peers=Non
 
 def drifting(name, m, n, step=1e-3, **options):
     ts = np.arange(sample_count(max(m, n))) * step
-    return name, ts, FAMILIES[name].make(Drift(ts, **options), m, n)
+    return name, ts, EXAMPLES[name].make(Drift(ts, **options), m, n)
 
 
 def sylvester_targets(n, step):
@@ -181,7 +182,9 @@ def unrelated():
 def other_families():
     for name, n in itertools.product(["lyapunov", "riccati"], [4, 16, 64, 128]):
         yield from compare(f"{name}, n = {n}", *drifting(name, n, max(n // 4, 2)), 10, 5)
-    for name, n in itertools.product(["stein", "discrete-riccati", "generalized"], [4, 64]):
+    for name, n in itertools.product(
+        ["stein", "discrete-riccati", "generalized-sylvester"], [4, 64]
+    ):
         yield from compare(f"{name}, n = {n}", *drifting(name, n, n // 2), steps=True)
     for m, n, target in (6, 7, 5), (100, 200, 3):
         yield from compare(
@@ -190,7 +193,7 @@ def other_families():
     for name, n in itertools.product(["inverse", "square-root"], [2, 8, 32, 128, 400]):
         yield from compare(f"{name}, n = {n}", *drifting(name, n, n), 1, 1 if n <= 32 else None)
     for n in 8, 200:
-        yield from compare(f"linear system, n = {n}", *drifting("linear", n, 1), steps=True)
+        yield from compare(f"linear system, n = {n}", *drifting("linear-system", n, 1), steps=True)
     name, ts, (J,) = drifting("pseudo-inverse", 6, 7)
     yield from compare(
         "pseudo-inverse, 6 × 7 of rank 5", name, ts, [J[:, [0, 1, 2, 3, 4, 4]]], steps=True
@@ -199,12 +202,12 @@ def other_families():
 
 def rough_samples():
     for name, n in itertools.product(FAMILIES, [4, 40]):
-        columns = {"linear": 1, "pseudo-inverse": 3 * n // 2}.get(
+        columns = {"linear-system": 1, "pseudo-inverse": 3 * n // 2}.get(
             name, n // 2 if "riccati" in name else n
         )
         ts = np.arange(2000 if n == 4 else 200) * 0.05
         for label, kind in ("h = 0.05", Drift), ("unrelated", Jumps):
-            stacks = FAMILIES[name].make(kind(ts), n, columns)
+            stacks = EXAMPLES[name].make(kind(ts), n, columns)
             if name == "square-root":
                 stacks = [stacks[0] + np.eye(n)]
             yield from compare(f"{name}, n = {n}, {label}", name, ts, stacks, steps=n == 4)

@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,3 +112,22 @@ def test_a_run_resumed_in_mid_glide_gives_the_same_solutions(cli, tmp_path):
         (["--equation", "inverse"], "InverseTracker"),
     ]:
         assert message in cli("track", "example-4.1", "--resume", state, *options).err
+
+
+def test_x0_may_be_a_path_with_a_drive_letter(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = tmp_path if tmp_path.drive else Path("C:")
+    folder.mkdir(exist_ok=True)
+    np.save(folder / "x0.npy", [[1.0, 2], [3, 4]])
+    np.savez(folder / "starts.npz", first=np.eye(2), second=[[1.0, 2], [3, 4]])
+    for x0 in folder / "x0.npy", folder / "starts.npz:second":
+        assert cli("track", "example-4.1", "--x0", x0, "--out", "x.npz").status == 0
+        np.testing.assert_array_equal(read_stacks("x.npz")[1]["X"][0], [[1, 2], [3, 4]])
+
+
+def test_the_summary_gives_unix_times_in_full(cli, tmp_path):
+    t = 1.8e9 + np.arange(41) / 8
+    np.savez(tmp_path / "run.npz", t=t, A=np.ones((41, 1, 1)), B=np.ones((1, 1)), C=np.ones((1, 1)))
+    out = cli("track", tmp_path / "run.npz", "--x0", 0, "--deadline", 1.5).out
+    assert "from t = 1800000000 to 1800000005" in out
+    assert "settles at t = 1800000001.5" in out

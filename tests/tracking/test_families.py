@@ -8,29 +8,55 @@ import pytest
 from numpy.linalg import norm
 
 import neurodyn as nd
-from benchmarks.moving import FAMILIES, Drift, Jumps
+from benchmarks.moving import EXAMPLES, Drift, Jumps
+from neurodyn.tracking import FAMILIES, family_named, tracker_named
 
 # Each number type compiles anew, so complex data visit one family of each kind of linearisation.
-COMPLEX = ["sylvester", "generalized", "stein", "pseudo-inverse", "riccati"]
+COMPLEX = ["sylvester", "generalized-sylvester", "stein", "pseudo-inverse", "riccati"]
 CASES = [(name, False) for name in FAMILIES] + [(name, True) for name in COMPLEX]
 
 
 def problem(name, m, n, count, step=2e-3, is_complex=False):
     ts = np.cumsum(np.random.default_rng(1).uniform(0.5, 1.5, count)) * step
-    return ts, FAMILIES[name].make(Drift(ts, is_complex=is_complex), m, n)
+    return ts, EXAMPLES[name].make(Drift(ts, is_complex=is_complex), m, n)
 
 
 def errors(X, exact):
     return norm(X - exact, axis=(1, 2)) / norm(exact, axis=(1, 2))
 
 
+def test_the_registry_lists_every_tracker_under_the_name_of_its_family():
+    public = {name for name in nd.tracking.__all__ if name.endswith("Tracker")}
+    assert {tracker_named(name).__name__ for name in FAMILIES} == public - {
+        "Tracker",
+        "EquationTracker",
+    }
+    assert [family_named(name).name for name in FAMILIES] == list(FAMILIES)
+    assert EXAMPLES.keys() == FAMILIES.keys()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("name", "m", "n"),
+    [("sylvester", 3, 2), ("sylvester", 9, 8), ("pseudo-inverse", 3, 2), ("riccati", 3, 2)],
+)
+def test_steps_through_a_jump_agree_with_scipy(name, m, n):
+    ts, stacks = problem(name, m, n, 14)
+    for stack in stacks:
+        stack[10:] = 1.5 * stack[:4]
+    samples, tracker = list(zip(*stacks, strict=True)), tracker_named(name)()
+    X = np.array([tracker.step(t, *sample) for t, sample in zip(ts, samples, strict=True)])
+    assert errors(X, np.array([EXAMPLES[name].solve(*sample) for sample in samples])).max() < 2e-10
+    assert tracker.corrections > 0
+
+
 @pytest.mark.parametrize(("m", "n", "count"), [(3, 5, 1200), (13, 10, 300)])
 @pytest.mark.parametrize(("name", "is_complex"), CASES)
 def test_agrees_with_scipy_at_every_uneven_sample(name, is_complex, m, n, count):
     ts, stacks = problem(name, m, n, count, is_complex=is_complex)
-    tracker = FAMILIES[name].tracker()
+    tracker = tracker_named(name)()
     X = tracker.run(ts, *stacks)
-    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
+    exact = np.array([EXAMPLES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
     assert X.dtype == stacks[0].dtype
     assert errors(X, exact).max() < 2e-10
     assert tracker.report.residual.max() <= 1e-10
@@ -43,21 +69,21 @@ def test_agrees_with_scipy_at_every_uneven_sample(name, is_complex, m, n, count)
 @pytest.mark.parametrize(("name", "is_complex"), CASES)
 def test_unrelated_samples_agree_with_scipy_and_waste_little_work(name, is_complex, m, n):
     ts = np.arange(60 if m < 70 else 3)
-    stacks = FAMILIES[name].make(Jumps(ts, is_complex=is_complex), m, n)
+    stacks = EXAMPLES[name].make(Jumps(ts, is_complex=is_complex), m, n)
     if name == "stein" and m == 1:
         stacks = np.tanh(abs(stacks[0])), stacks[1]
-    tracker = FAMILIES[name].tracker()
+    tracker = tracker_named(name)()
     X = tracker.run(ts, *stacks)
-    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
+    exact = np.array([EXAMPLES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
     assert errors(X, exact).max() < 2e-10
     assert tracker.corrections < (5 if m < 20 else 1) * 60
 
 
-@pytest.mark.parametrize("name", ["linear", "inverse", "pseudo-inverse"])
+@pytest.mark.parametrize("name", ["linear-system", "inverse", "pseudo-inverse"])
 def test_large_dense_inverses_are_as_accurate_though_kept_in_single_precision(name):
     ts, stacks = problem(name, 40, 50, 100)
-    tracker = FAMILIES[name].tracker()
-    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
+    tracker = tracker_named(name)()
+    exact = np.array([EXAMPLES[name].solve(*sample) for sample in zip(*stacks, strict=True)])
     assert errors(tracker.run(ts, *stacks), exact).max() < 2e-10
     assert tracker.direct_solves < 20
 
@@ -68,13 +94,13 @@ def test_steps_chunks_and_resumed_runs_give_the_same_bits(name, m, n):
     ts, stacks = problem(name, m, n, 120, step=0.02)
     for stack in stacks:
         stack[60:80] = stack[:20][np.random.default_rng(2).permutation(20)]
-    whole = FAMILIES[name].tracker().run(ts, *stacks)
+    whole = tracker_named(name)().run(ts, *stacks)
 
-    tracker = FAMILIES[name].tracker()
+    tracker = tracker_named(name)()
     stepped = [tracker.step(*sample) for sample in zip(ts, *stacks, strict=True)]
     np.testing.assert_array_equal(stepped, whole)
 
-    tracker, parts = FAMILIES[name].tracker(), []
+    tracker, parts = tracker_named(name)(), []
     for chunk in np.split(np.arange(120), [0, 1, 7, 7, 50, 63, 71, 100]):
         parts.append(tracker.run(ts[chunk], *(stack[chunk] for stack in stacks)))
         tracker = pickle.loads(pickle.dumps(tracker))
@@ -84,7 +110,7 @@ def test_steps_chunks_and_resumed_runs_give_the_same_bits(name, m, n):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_saved_file_resumes_exactly(name, tmp_path):
     ts, stacks = problem(name, 3, 2, 40)
-    tracker = FAMILIES[name].tracker()
+    tracker = tracker_named(name)()
     tracker.run(ts[:20], *(stack[:20] for stack in stacks))
     nd.save(tracker, tmp_path / "tracker.npz")
     rest = ts[20:], *(stack[20:] for stack in stacks)
@@ -94,14 +120,14 @@ def test_saved_file_resumes_exactly(name, tmp_path):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_glide_follows_the_law_and_meets_its_deadline(name):
     ts, stacks = problem(name, 3, 2, 200, step=5e-3)
-    family, law = FAMILIES[name], nd.activations.Tunable()
+    family, law = EXAMPLES[name], nd.activations.Tunable()
     samples = list(zip(*stacks, strict=True))
     x0 = 1.2 * family.solve(*samples[0])
     x0 = 0.5 * (x0 + x0.T) if "riccati" in name else x0
-    tracker = family.tracker(x0=x0, activation=law, deadline=0.5)
+    tracker = tracker_named(name)(x0=x0, activation=law, deadline=0.5)
     X = tracker.run(ts, *stacks)
 
-    stepper, residuals = family.tracker(x0=x0, activation=law, deadline=0.5), []
+    stepper, residuals = tracker_named(name)(x0=x0, activation=law, deadline=0.5), []
     for t, sample, x in zip(ts, samples, X, strict=True):
         np.testing.assert_array_equal(stepper.step(t, *sample), x)
         residuals.append(stepper.residual)
@@ -119,9 +145,9 @@ def test_glide_follows_the_law_and_meets_its_deadline(name):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_prediction_has_no_lag(name):
     ts, stacks = problem(name, 3, 2, 51, step=1e-3)
-    tracker = FAMILIES[name].tracker()
+    tracker = tracker_named(name)()
     tracker.run(ts[:-1], *(stack[:-1] for stack in stacks))
-    exact = FAMILIES[name].solve(*(stack[-1] for stack in stacks))
+    exact = EXAMPLES[name].solve(*(stack[-1] for stack in stacks))
     assert norm(tracker.predict(ts[-1]) - exact) < 1e-8 * norm(exact)
 
 
@@ -129,7 +155,7 @@ def test_prediction_has_no_lag(name):
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_non_finite_sample_is_named_and_changes_nothing(name, bad):
     ts, stacks = problem(name, 3, 2, 30)
-    tracker = FAMILIES[name].tracker()
+    tracker = tracker_named(name)()
     tracker.run(ts[:10], *(stack[:10] for stack in stacks))
     untouched = copy.deepcopy(tracker)
     for i, coefficient in enumerate(tracker.coefficients):
@@ -147,7 +173,7 @@ def test_non_finite_sample_is_named_and_changes_nothing(name, bad):
 @pytest.mark.parametrize("m", [4, 20])
 def test_hermitian_problems_give_exactly_hermitian_solutions(name, m):
     ts, stacks = problem(name, m, 2, 50)
-    X = FAMILIES[name].tracker().run(ts, *stacks)
+    X = tracker_named(name)().run(ts, *stacks)
     np.testing.assert_array_equal(X, X.mT)
 
 
@@ -155,5 +181,5 @@ def test_hermitian_problems_give_exactly_hermitian_solutions(name, m):
 def test_right_side_need_not_be_hermitian(name):
     ts, (A, Q) = problem(name, 10, 10, 60)
     Q[20:40] += np.triu(Q[20:40])
-    exact = np.array([FAMILIES[name].solve(*sample) for sample in zip(A, Q, strict=True)])
-    assert errors(FAMILIES[name].tracker().run(ts, A, Q), exact).max() < 2e-10
+    exact = np.array([EXAMPLES[name].solve(*sample) for sample in zip(A, Q, strict=True)])
+    assert errors(tracker_named(name)().run(ts, A, Q), exact).max() < 2e-10

@@ -1,5 +1,6 @@
 """Equations with several roots, and linear systems."""
 
+import copy
 import math
 import warnings
 
@@ -9,6 +10,11 @@ import scipy.linalg
 from numpy.linalg import norm
 
 import neurodyn as nd
+from tests.interrupts import interrupted
+
+
+def cubic(t, x):
+    return x**3 - t - 1
 
 
 @pytest.mark.parametrize("jump", [False, True])
@@ -116,12 +122,12 @@ def test_own_equation_may_be_undefined_where_the_search_strays():
 def test_own_equation_is_unharmed_by_a_passing_failure():
     failing = []
 
-    def cubic(t, x):
+    def fragile(t, x):
         if failing:
             raise OSError("The sensor is away.")
-        return x**3 - t - 1
+        return cubic(t, x)
 
-    tracker, twin = (nd.EquationTracker(cubic, guess=1.0) for _ in range(2))
+    tracker, twin = (nd.EquationTracker(fragile, guess=1.0) for _ in range(2))
     for each in tracker, twin:
         each.run(np.arange(20) * 0.01)
     failing.append(True)
@@ -225,3 +231,56 @@ def test_riccati_with_one_input_for_many_unstable_modes(seed):
     X = nd.RiccatiTracker().run([0, 1, 2], A, B, np.eye(18), 1.0)
     assert norm(X - expected) < 1e-4 * norm(expected)
     assert np.linalg.eigvals(A - B @ B.T @ X[-1]).real.max() < 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "solve"),
+    [
+        (nd.RiccatiTracker, scipy.linalg.solve_continuous_are),
+        (nd.DiscreteRiccatiTracker, scipy.linalg.solve_discrete_are),
+    ],
+)
+@pytest.mark.parametrize("widened", [False, True])
+def test_weights_computed_in_single_precision_count_by_their_symmetric_part(kind, solve, widened):
+    rng, ts = np.random.default_rng(0), np.arange(40) * 1e-3
+    A, B = rng.standard_normal((4, 4)), rng.standard_normal((4, 3))
+    C, D = (np.float32(rng.standard_normal((5, n)) + ts[:, None, None]) for n in (4, 3))
+    W = np.diag(np.float32([1, 3, 7, 11, 13]))
+    Q, R = C.mT @ W @ C, np.linalg.inv(D.mT @ W @ D)
+    wide = Q.astype(float), R.astype(float)
+    assert all(abs(M - M.mT).max() > 1e-9 * abs(M).max() for M in wide)
+    exact = [solve(A, B, q, r) for q, r in zip(*((M + M.mT) / 2 for M in wide), strict=True)]
+    weights, tracker = wide if widened else (Q, R), kind()
+    X = tracker.run(ts, A, B, *weights)
+    assert norm(X - exact) < 1e-9 * norm(exact)
+    assert tracker.direct_solves < 5
+    x0 = X[0] * (1 + 1e-7 * rng.standard_normal((4, 4)))
+    X = kind(x0=x0, deadline=0.01).run(ts, A, B, *weights)
+    assert norm(X[-1] - exact[-1]) < 1e-9 * norm(exact[-1])
+
+
+def test_right_side_may_change_between_a_vector_and_a_column():
+    tracker, A, b = nd.LinearSystemTracker(), np.diag([2.0, 4.0]), np.ones(2)
+    for t, B in enumerate([b, b, b, b[:, None], b[:, None], b]):
+        expected = np.reshape([0.5, 0.25], B.shape)
+        np.testing.assert_array_equal(tracker.step(t, A, B), expected, strict=True)
+        np.testing.assert_array_equal(copy.copy(tracker).predict(9.0), expected, strict=True)
+    with pytest.raises(ValueError, match="Time must increase"):
+        tracker.step(0, A, b[:, None])
+    assert tracker.predict(9.0).shape == (2,)
+
+
+def test_own_equation_survives_ctrl_c_at_any_moment_of_a_direct_solve():
+    def start():
+        tracker = nd.EquationTracker(cubic, guess=1.0)
+        tracker.run([0.0, 0.01, 0.02])
+        return tracker
+
+    done, undone = start(), start()
+    count = interrupted(lambda: done.step(4000.0), -1)
+    assert done.report.direct[0]
+    futures = {each.time: (each.residual, each.step(4001.0)) for each in (done, undone)}
+    for moment in [*range(0, count - 80, 53), *range(count - 80, count)]:
+        tracker = start()
+        interrupted(lambda: tracker.step(4000.0), moment)  # noqa: B023
+        assert futures[tracker.time] == (tracker.residual, tracker.step(4001.0))

@@ -5,6 +5,7 @@ import gc
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.linalg
@@ -14,12 +15,13 @@ from hypothesis import strategies as st
 from numpy.linalg import norm
 
 import neurodyn as nd
-from benchmarks.moving import FAMILIES, Drift, spring_chain
+from benchmarks.moving import EXAMPLES, Drift, spring_chain
+from tests.interrupts import interrupted
 
 
 def smooth(m, n, count, step=1e-3, **options):
     ts = np.arange(count) * step
-    return ts, *FAMILIES["sylvester"].make(Drift(ts, **options), m, n)
+    return ts, *EXAMPLES["sylvester"].make(Drift(ts, **options), m, n)
 
 
 def by_scipy(A, B, C):
@@ -201,7 +203,7 @@ def test_looser_tolerance_is_met_with_less_work():
 
 def test_a_long_gap_is_bridged_without_wild_extrapolation():
     ts = np.append(np.arange(100) * 1e-2, 1e5)
-    A, B, C = FAMILIES["sylvester"].make(Drift(ts), 10, 10)
+    A, B, C = EXAMPLES["sylvester"].make(Drift(ts), 10, 10)
     tracker = track(ts[:-1], A[:-1], B[:-1], C[:-1])
     assert norm(tracker.predict(1e9)) < 10
     track(ts, A, B, C)
@@ -380,3 +382,62 @@ def test_x0_of_the_wrong_shape_and_early_prediction_are_refused():
         tracker.step(0.0, I2, I2, I2)
     with pytest.raises(ValueError, match="predict needs a sample"):
         tracker.predict(0.0)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda ms: ms.astype("m8[ms]"),
+        lambda ms: ms.astype("m8[ms]").astype("m8[ns]"),
+        lambda ms: ms.astype("m8[ms]").tolist(),
+        lambda ms: pd.to_timedelta(ms, unit="ms"),
+    ],
+    ids=["ms", "ns", "timedelta", "pandas"],
+)
+def test_durations_count_in_seconds(convert):
+    ts, *stacks = smooth(2, 2, 12, step=0.125)
+    durations = convert(np.arange(12) * 125)
+    expected = nd.SylvesterTracker(x0=I2, deadline=0.5).run(ts, *stacks)
+    tracker = nd.SylvesterTracker(x0=I2, deadline=durations[4])
+    np.testing.assert_array_equal(
+        tracker.run(durations[:3], *(s[:3] for s in stacks)), expected[:3]
+    )
+    for k in range(3, 11):
+        np.testing.assert_array_equal(
+            tracker.step(durations[k], *(s[k] for s in stacks)), expected[k]
+        )
+        assert tracker.time == ts[k]
+    np.testing.assert_array_equal(tracker.predict(durations[11]), tracker.predict(ts[11]))
+    with pytest.raises(TypeError, match="t holds dates"):
+        tracker.step(np.datetime64(10**18, "ns"), I2, I2, I2)
+
+
+def test_messages_give_a_unix_time_in_full():
+    ts = np.arange(0, 1.5, 0.07)
+    with pytest.warns(nd.SingularityWarning, match=r"t = 1800000001\.05\."):
+        nd.SylvesterTracker().run(1.8e9 + ts, *ramp(ts, 1))
+    with pytest.raises(nd.SingularEquationError, match=r"t = 1800000000\.001:"):
+        nd.SylvesterTracker().step(1800000000.001, 1.0, -1.0, 1.0)
+
+
+@pytest.mark.parametrize("coupling", [0.0, 3.0], ids=["eigenvectors", "schur"])
+def test_ctrl_c_while_a_large_equation_is_factorised_changes_nothing(coupling):
+    ts, _, _, C = smooth(30, 30, 8)
+    A = np.diag(2 + (coupling == 0) * np.arange(30.0)) + coupling * np.eye(30, k=1) / 3
+    As = A + np.multiply.outer(ts, np.eye(30))
+
+    def start(count):
+        tracker = nd.SylvesterTracker()
+        tracker.run(ts[:count], As[:count], A.T, C[:count])
+        return tracker
+
+    whole = nd.SylvesterTracker()
+    expected = whole.run(ts, As, A.T, C)
+    k = whole.report.refactorized.argmax()
+    sample = ts[k], As[k], A.T.copy(), C[k]
+    count = interrupted(lambda tracker=start(k): tracker.step(*sample), -1)  # noqa: B008
+    for moment in np.linspace(0, count - 1, 12).astype(int):
+        tracker = start(k)
+        interrupted(lambda: tracker.step(*sample), moment)  # noqa: B023
+        rest = ts > tracker.time
+        np.testing.assert_array_equal(tracker.run(ts[rest], As[rest], A.T, C[rest]), expected[rest])

@@ -1,28 +1,46 @@
 """Trackers, which follow the solutions of time-varying matrix equations."""
 
-from neurodyn.tracking._families.custom import EquationTracker
-from neurodyn.tracking._families.linear_system import InverseTracker, LinearSystemTracker
-from neurodyn.tracking._families.lyapunov import LyapunovTracker, SteinTracker
-from neurodyn.tracking._families.pseudo_inverse import PseudoInverseTracker
-from neurodyn.tracking._families.riccati import DiscreteRiccatiTracker, RiccatiTracker
-from neurodyn.tracking._families.square_root import SquareRootTracker
-from neurodyn.tracking._families.sylvester import GeneralizedSylvesterTracker, SylvesterTracker
-from neurodyn.tracking._report import RankReport, Report
-from neurodyn.tracking._tracker import Tracker
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "DiscreteRiccatiTracker",
-    "EquationTracker",
-    "GeneralizedSylvesterTracker",
-    "InverseTracker",
-    "LinearSystemTracker",
-    "LyapunovTracker",
-    "PseudoInverseTracker",
-    "RankReport",
-    "Report",
-    "RiccatiTracker",
-    "SquareRootTracker",
-    "SteinTracker",
-    "SylvesterTracker",
-    "Tracker",
-]
+from neurodyn._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from neurodyn.tracking._families.custom import EquationTracker as EquationTracker
+    from neurodyn.tracking._families.linear_system import InverseTracker as InverseTracker
+    from neurodyn.tracking._families.linear_system import LinearSystemTracker as LinearSystemTracker
+    from neurodyn.tracking._families.pseudo_inverse import (
+        PseudoInverseTracker as PseudoInverseTracker,
+    )
+    from neurodyn.tracking._families.riccati import DiscreteRiccatiTracker as DiscreteRiccatiTracker
+    from neurodyn.tracking._families.riccati import RiccatiTracker as RiccatiTracker
+    from neurodyn.tracking._families.square_root import SquareRootTracker as SquareRootTracker
+    from neurodyn.tracking._families.sylvester import (
+        GeneralizedSylvesterTracker as GeneralizedSylvesterTracker,
+    )
+    from neurodyn.tracking._families.sylvester import LyapunovTracker as LyapunovTracker
+    from neurodyn.tracking._families.sylvester import SteinTracker as SteinTracker
+    from neurodyn.tracking._families.sylvester import SylvesterTracker as SylvesterTracker
+    from neurodyn.tracking._family import Family as Family
+    from neurodyn.tracking._registry import FAMILIES as FAMILIES
+    from neurodyn.tracking._registry import family_named as family_named
+    from neurodyn.tracking._registry import tracker_named as tracker_named
+    from neurodyn.tracking._report import RankReport as RankReport
+    from neurodyn.tracking._report import Report as Report
+    from neurodyn.tracking._tracker import Tracker as Tracker
+else:
+    __getattr__, __dir__, __all__ = lazy_names(
+        globals(),
+        public={
+            "._families.custom": "EquationTracker",
+            "._families.linear_system": "InverseTracker LinearSystemTracker",
+            "._families.pseudo_inverse": "PseudoInverseTracker",
+            "._families.riccati": "DiscreteRiccatiTracker RiccatiTracker",
+            "._families.square_root": "SquareRootTracker",
+            "._families.sylvester": (
+                "GeneralizedSylvesterTracker LyapunovTracker SteinTracker SylvesterTracker"
+            ),
+            "._report": "RankReport Report",
+            "._tracker": "Tracker",
+        },
+        shared={"._family": "Family", "._registry": "FAMILIES family_named tracker_named"},
+    )

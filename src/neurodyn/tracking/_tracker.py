@@ -1,25 +1,41 @@
-"""The interface that all trackers share."""
+"""The tracker: it takes a family's samples to the compiled loop, one at a time or many.
 
-from collections.abc import Callable
-from dataclasses import fields
-from typing import Any
+A `step` has three ways there. Once settled, arrays go to a compiled entry without the lock. Other
+arguments, the samples of a transient, and those on which that entry stops take `_locked_step`. A
+first sample, or one that changes the number type, goes the way of a `run`.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_finite, as_real
-from neurodyn.tracking._family import common_type
-from neurodyn.tracking._glide import Glide
-from neurodyn.tracking._loop.snapshot import restore, snapshot
+from neurodyn._checks import Array, as_finite, as_real, check_finite
+from neurodyn._linalg.blas import frobenius
+from neurodyn._memory import check_fits
+from neurodyn._state import Stateful, atomic, exclusive
+from neurodyn.errors import SingularEquationError, SingularityWarning, warn_caller
+from neurodyn.tracking._family import Family, common_type
+from neurodyn.tracking._loop.driver import CROSSED, NOT_TAKEN
+from neurodyn.tracking._loop.equation import Sample
+from neurodyn.tracking._loop.host import LoopHost, SampleError
 from neurodyn.tracking._loop.state import LOG
 from neurodyn.tracking._report import Report
-from neurodyn.tracking._stepper import Stepper
+from neurodyn.tracking._samples import Coefficient, as_time, as_times, in_seconds, time_error
+from neurodyn.tracking._transient import Transient, plan_transient
 from neurodyn.zeroing import Activation, as_activation
 
-_GLIDE_STATE = "residual", "start", "gain", "duration"
+_BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
+
+# A maker of empty solutions, an entry like `driver.step`, and the loop's handle.
+_FastEntry = tuple[Callable[[], Any], Callable[..., int], Any]
+_NO_ENTRY: _FastEntry = tuple, lambda *_: NOT_TAKEN, None
 
 
-class Tracker(Stepper):
+class Tracker(Stateful):
     """Follows the solution X(t) of a moving matrix equation, sample by sample.
 
     Each sample's X is predicted from the earlier ones, and corrected with an old factorisation
@@ -42,11 +58,22 @@ class Tracker(Stepper):
 
     Notes
     -----
-    A call that raises leaves the tracker as it was. A tracker serves one thread at a time.
+    A call that raises leaves the tracker as it was. Threads that share a tracker take turns, and
+    `run` releases the GIL. Times that are durations, such as ``timedelta64``, count in seconds.
     """
 
+    coefficients: ClassVar[tuple[str, ...]] = ()
+    """The names of the arguments that `step` and `run` take after the time."""
+
+    _family: Family  # a subclass gives it, and a tracker with samples holds a sized copy
+    _host: LoopHost | None = None
+    _transient: Transient | None
+    _fast_entry: _FastEntry
+    _last_run: tuple[Array, Array]  # its log, and the loop's solutions if the report needs them
+
     def __init_subclass__(cls) -> None:
-        cls.coefficients = tuple(cls._patterns)
+        if hasattr(cls, "_family"):
+            cls.coefficients = tuple(cls._family.coefficients)
 
     def __init__(
         self,
@@ -59,67 +86,78 @@ class Tracker(Stepper):
     ) -> None:
         if gain is not None and deadline is not None:
             raise ValueError("Give gain or deadline, not both: the deadline decides the gain.")
+        if deadline is not None:
+            deadline = as_real(in_seconds(deadline, "deadline"), "deadline", above=0)
         self._tol = as_real(tol, "tol", above=0, below=1)
         self._x0 = None if x0 is None else as_finite(x0, "x0").copy()
         self._activation = as_activation(activation)
         self._gain = None if gain is None else as_real(gain, "gain", above=0)
-        self._deadline = None if deadline is None else as_real(deadline, "deadline", above=0)
+        self._deadline = deadline
         self.reset()
 
+    @exclusive
     def reset(self) -> None:
         """Forget all samples, and keep the settings."""
-        self._engine = None
-        self._shapes = []
-        self._glide = None
-        self._run_log = np.zeros(0, LOG)
-        self._connect(-np.inf)
+        self._close()
+        no_run = np.zeros(0, LOG), np.zeros((0, 0, 0))
+        self._host, self._transient, self._last_run = None, None, no_run
+        self._fast_entry = _NO_ENTRY
 
     def predict(self, t: ArrayLike) -> Array:
         """Return X extrapolated to the time `t`, or to each of several, from past samples alone."""
-        if self._engine is None:
-            raise ValueError("predict needs a sample to start from; call step or run first.")
-        if self._is_connected and isinstance(t, float) and self._settled_at(t) and t < np.inf:
-            return np.asarray(self._leave(self._engine.predict(t), None), order="C")
-        times = as_finite(t, "t", real=True)
-        X = np.empty((times.size, *self._engine.equation.shape), self._engine.dtype)
-        for k, time in enumerate(times.flat):
-            X[k] = self._engine.predict(time)
-        X = self._leave(X, self._due(times.ravel()))
-        return X.reshape((*times.shape, *X.shape[1:])).copy()
+        with self._lock:
+            host, transient = self._host, self._transient
+            if host is None:
+                raise ValueError("predict needs a sample to start from; call step or run first.")
+            if isinstance(t, float) and math.isfinite(t) and self._is_settled(t):
+                return np.asarray(self._family.leave(host.predict(t), None), order="C")
+            times = as_finite(in_seconds(t, "t"), "t", real=True)
+            host.close()
+            X = np.empty((times.size, *host.equation.shape), host.dtype)
+            for k, time in enumerate(times.flat):
+                X[k] = host.predict(time)
+            X = self._family.leave(X, transient.due(times.ravel()) if transient else None)
+            return X.reshape((*times.shape, *X.shape[1:])).copy()
 
     def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
         """Return the residual E of any X for one sample: what the zeroing law shrinks."""
-        return self._residual_of(as_finite(X, "X"), self._as_sample(coefficients))
+        X, sample = as_finite(X, "X"), self._family.as_sample(coefficients)
+        return self._family.sized([a.shape for a in sample]).residual(X, sample)
 
     @property
+    @exclusive
     def report(self) -> Report:
         """What was done at each sample of the last `step` or `run`."""
-        return Report(*(self._log[field.name].copy() for field in fields(Report)))
+        self._close()
+        host, (log, solutions) = self._host, self._last_run
+        if host and not (len(log) and log["time"][-1] == host.time):
+            log, solutions = host.last_log, host.last_solution
+        return self._family.report(log, solutions)
 
     @property
     def residual(self) -> float:
         """The measured relative residual of the last X that was returned."""
-        return float(self._log["residual"][-1]) if len(self._log) else np.nan
-
-    @property
-    def corrections(self) -> int:
-        """The corrections computed since the start."""
-        return int(self._engine.control["corrections"]) if self._engine else 0
-
-    @property
-    def refactorizations(self) -> int:
-        """The factorisations for corrections since the start."""
-        return int(self._engine.control["refactorizations"]) if self._engine else 0
-
-    @property
-    def direct_solves(self) -> int:
-        """The samples solved directly since the start."""
-        return int(self._engine.control["direct_solves"]) if self._engine else 0
+        return self._logged("residual", math.nan)
 
     @property
     def time(self) -> float | None:
         """The time of the last sample."""
-        return self._time
+        return self._logged("time", None)
+
+    @property
+    def corrections(self) -> int:
+        """The corrections computed since the start."""
+        return self._count("corrections")
+
+    @property
+    def refactorizations(self) -> int:
+        """The factorisations for corrections since the start."""
+        return self._count("refactorizations")
+
+    @property
+    def direct_solves(self) -> int:
+        """The samples solved directly since the start."""
+        return self._count("direct_solves")
 
     @property
     def activation(self) -> Activation:
@@ -129,40 +167,255 @@ class Tracker(Stepper):
     @property
     def gain(self) -> float | None:
         """The gain of the glide; one that a deadline decides is known after the first sample."""
-        return self._glide.gain if self._glide else self._gain
+        return transient.gain if (transient := self._transient) else self._gain
+
+    @property
+    def start_time(self) -> float | None:
+        """The time at which the glide began; None if none has."""
+        return transient.start if (transient := self._transient) else None
 
     @property
     def settling_time(self) -> float | None:
         """How long after the first sample the glide ends; None if none has begun."""
-        return self._glide.duration if self._glide else None
+        return transient.duration if (transient := self._transient) else None
 
+    def _logged(self, name: str, default: Any) -> Any:
+        with self._lock:
+            return self._host.last_log[name].item() if self._host else default
+
+    def _count(self, name: str) -> int:
+        with self._lock:
+            return int(self._host.accepted[name]) if self._host else 0
+
+    # One sample.
+
+    def _step(self, t: float, coefficients: Sequence[ArrayLike]) -> Array:
+        new_solution, entry, handle = self._fast_entry
+        X = new_solution()
+        if not isinstance(t, float):
+            t = as_time(t)
+        if not (status := entry(handle, t, coefficients, X)):
+            return X
+        if status == NOT_TAKEN and handle and self._is_settled(t):
+            sample = self._family.converted(coefficients, X.dtype)
+            if sample and not (status := entry(handle, t, sample, X)):
+                return X
+        if status != CROSSED:
+            with self._lock:
+                X, status = self._locked_step(float(t), coefficients, status != NOT_TAKEN)
+        if status == CROSSED:
+            self._warn(self._family.crossing(t, self._logged("determinant_sign", 0)))
+        return X
+
+    def _locked_step(self, t: float, given: Sequence[Any], has_begun: bool) -> tuple[Array, int]:
+        """Return X and the status. Only the loop changes the state, and all at once."""
+        host, family, transient = self._host, self._family, self._transient
+        sample = family.converted(given, host.dtype) if host else None
+        if sample is None:
+            given = family.as_sample(given)
+            sample = family.converted(given, host.dtype) if host else None
+        if host is None or sample is None:
+            Xs, crossings = self._solve(np.array([t]), tuple(a[None] for a in given), False)
+            return Xs[0], CROSSED if len(crossings) else 0
+        host.close()
+        due = transient.due_at(t) if transient else None
+        share = 0.0 if due is None else frobenius(due) / (frobenius(family.scale(sample)) or 1.0)
+        X = np.empty(host.equation.shape, host.dtype)
+        try:
+            status = host.step(t, family.shifted(t, sample, due), X, share, has_begun)
+        except SampleError as error:
+            raise self._explained(error.cause, t, None, sample) from None
+        if due is None:
+            host.open()
+        return np.asarray(family.leave(X, due), order="C"), status
+
+    def _is_settled(self, time: float) -> bool:
+        return not (transient := self._transient) or transient.is_over(time)
+
+    def _close(self) -> None:
+        """Keep out steps that hold no lock. The next step takes it, and lets them in again."""
+        if self._host:
+            self._host.close()
+
+    # Many samples.
+
+    def _run(self, ts: ArrayLike, coefficients: Sequence[Coefficient]) -> Array:
+        times = as_times(ts)
+        X, crossings = self._solve(times, self._family.as_stacks(coefficients, times), True)
+        if crossings.size:
+            first, others = crossings[0], len(crossings) - 1
+            more = f" report.crossed marks this sample and {others} more." if others else ""
+            self._warn(self._family.crossing(first["time"], first["determinant_sign"]), more)
+        return X
+
+    @atomic
+    def _solve(self, times: Array, stacks: Sample, is_run: bool) -> tuple[Array, Array]:
+        """Return the solutions, and the log of those samples that follow a singularity."""
+        before = dict(vars(self))
+        host = self._fit(times, stacks)
+        family, transient, count = self._family, self._transient, len(times)
+        empty = np.zeros((0, *host.equation.shape), host.dtype)
+        model = family.leave(empty, None)
+        size = count * (model.itemsize * math.prod(model.shape[1:]) + LOG.itemsize)
+        check_fits(size, f"The {count:,} solutions", "Call run on shorter stretches of ts.")
+        result, log = np.empty((count, *model.shape[1:]), model.dtype), np.zeros(count, LOG)
+        log["time"], kept = times, [empty]
+        length = max(1, _BLOCK_ENTRIES // sum(map(math.prod, host.shapes)))
+        for start in range(0, count, length):
+            block = slice(start, start + length)
+            part = tuple(stack if len(stack) == 1 else stack[block] for stack in stacks)
+            part = tuple(np.ascontiguousarray(a, common_type(a, host)) for a in part)
+            if (due := transient.due(times[block]) if transient else None) is not None:
+                log["residual"][block] = _norms(due) / _or_one(_norms(family.scale(part)))
+            shape = len(log[block]), *host.equation.shape
+            X = result[block] if model is empty else np.empty(shape, host.dtype)
+            try:
+                host.run(family.shifted(times[block], part, due), X, log[block])
+            except SampleError as error:
+                k = start + error.index
+                sample, index = tuple(a[k % len(a)] for a in stacks), k if is_run else None
+                raise self._explained(error.cause, float(times[k]), index, sample) from None
+            if model is not empty:
+                result[block] = family.leave(X, due)
+            if family.reports_solutions:
+                kept.append(X.copy())
+        if transient and transient.duration and count and times[0] == transient.start:
+            result[0] = np.reshape(self._x0, result[0].shape)  # type: ignore[arg-type]
+        self._last_run = log, np.concatenate(kept)
+        if not count:
+            vars(self).update(before)
+        return result, log[log["crossed"]]
+
+    def _fit(self, times: Array, stacks: Sample) -> LoopHost:
+        """Build the loop at the first sample, and widen it when the data turn complex."""
+        old, known = self._host, self._family
+        self._family = family = known.fitted(stacks, is_first=old is None)
+        dtype = family.dtype(*stacks, *(each for each in (old, self._x0) if each is not None))
+        host = old if old and old.dtype == dtype else self._new_host(dtype)
+        if old and host is not old:
+            host.restore(old.state())
+        if host is not old or family is not known:
+            self._host, self._fast_entry = host, _fast_entry(family, host)
+        if old is None and self._x0 is not None and len(times):
+            sample = tuple(np.asarray(a[0], common_type(a, host)) for a in stacks)
+            self._transient = self._begin_transient(float(times[0]), self._x0, sample)
+        return host
+
+    def _new_host(self, dtype: Any) -> LoopHost:
+        family = self._family
+        size = 30 * np.dtype(dtype).itemsize * sum(map(math.prod, family.shapes))
+        check_fits(size, "This tracker", "Use smaller matrices.")
+        blank = family.shifted(0.0, tuple(np.zeros(shape, dtype) for shape in family.shapes), None)
+        unbounded = [i for i, name in enumerate(family.names()) if name in family.may_be_infinite]
+        shapes, equation = [a.shape for a in blank], family.equation(dtype)
+        return LoopHost(equation, shapes, dtype, self._tol, unbounded, family.reports_solutions)
+
+    def _begin_transient(self, time: float, x0: Array, sample: Sample) -> Transient:
+        self._family.check_entries(sample)
+        residual = self._family.start_residual(time, x0, sample)
+        check_finite(residual, "the residual of x0")
+        enough = 0.25 * self._tol * (frobenius(self._family.scale(sample)) or 1.0)
+        return plan_transient(self._activation, residual, time, self._gain, self._deadline, enough)
+
+    # Telling the user.
+
+    def _explained(
+        self, cause: Exception | None, time: float, index: int | None, sample: Sample
+    ) -> Exception:
+        """Return an error that names a refused sample and its fault; `cause` is the solver's error.
+
+        The loop only notices that something is wrong, so that good samples pay for no diagnosis.
+        """
+        where = f"At t = {time:.15g}" + ("" if index is None else f" (sample {index})")
+        if cause is None and math.isfinite(time):
+            try:
+                self._family.check_entries(sample)
+            except ValueError as error:
+                cause = error
+        if cause is None:
+            return time_error(time, "t" if index is None else f"ts[{index}]", self.time)
+        if isinstance(cause, SingularEquationError):
+            return type(cause)(f"{where}: {cause}", time)
+        kind = OverflowError if isinstance(cause, OverflowError) else ValueError
+        return kind(f"{where}: {cause}")
+
+    def _warn(self, crossing: str | None, more: str = "") -> None:
+        if crossing:
+            warn_caller(crossing + more, SingularityWarning)
+
+    # Saving and undoing.
+
+    @exclusive
     def __getstate__(self) -> dict[str, Any]:
-        glide = self._glide
+        self._close()
+        names, host = ("tol", "x0", "activation", "gain", "deadline"), self._host
         return {
-            "settings": self._settings(),
-            "shapes": self._shapes,
-            "glide": glide and {name: getattr(glide, name) for name in _GLIDE_STATE},
-            "engine": self._engine and snapshot(self._engine),
-            "last": {name: self._log[name][-1:].copy() for name in LOG.names or ()},
+            "settings": {name: getattr(self, f"_{name}") for name in names}
+            | self._family.settings(),
+            "dimensions": host and self._family.dimensions(),
+            "loop": host and host.state(),
+            "transient": self._transient and self._transient.state(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._restore(state)
-
-    def _restore(self, state: dict[str, Any], **attributes: Any) -> None:
         self.__init__(**state["settings"])  # type: ignore[misc]
-        vars(self).update(attributes)
-        if state["engine"] is None:
+        if state["loop"] is None:
             return
-        self._shapes = [tuple(shape) for shape in state["shapes"]]
-        self._engine = self._new_engine(common_type(state["engine"]["solutions"]))
-        restore(self._engine, state["engine"])
-        self._glide = state["glide"] and Glide(self._activation, **state["glide"])
-        self._run_log = np.zeros(1, LOG)
-        for name in LOG.names or ():
-            self._run_log[name] = state["last"][name]
-        self._connect(self._run_log["time"][0])
+        self._family = family = self._family.sized(**state["dimensions"])
+        self._host = self._new_host(common_type(state["loop"]["solutions"]))
+        self._host.restore(state["loop"])
+        self._fast_entry = _fast_entry(family, self._host)
+        if saved := state["transient"]:
+            self._transient = Transient.restored(self._activation, family.residual_shape, **saved)
 
-    def _settings(self) -> dict[str, Any]:
-        names = "tol", "x0", "activation", "gain", "deadline"
-        return {name: getattr(self, f"_{name}") for name in names}
+    def _checkpoint(self) -> Any:
+        self._close()
+        return dict(vars(self)), self._host and self._host.state()
+
+    def _roll_back(self, checkpoint: Any) -> None:
+        attributes, state = checkpoint
+        vars(self).update(attributes)
+        if self._host:
+            self._host.restore(state)
+
+
+def _fast_entry(family: Family, host: LoopHost) -> _FastEntry:
+    """Return the shortest way from the arguments of `step` to the loop."""
+    if host.equation.callbacks:
+        return _NO_ENTRY
+    inner = np.zeros(host.equation.shape, host.dtype)
+    outer, blank = family.leave(inner, None), tuple(np.zeros(shape) for shape in family.shapes)
+    step, shapes, enter, leave = host.step_entry(), family.shapes, family.enter, family.leave
+    if outer is inner and enter(blank) is blank:
+        return _maker(outer), step, host.handle
+    new_inner = None if outer is inner else _maker(inner)
+
+    def translated(handle: Any, t: float, coefficients: Sample, X: Array) -> int:
+        for a, shape in zip(coefficients, shapes):  # noqa: B905  (strict costs a tenth of a step)
+            if type(a) is not np.ndarray or a.shape != shape:
+                return NOT_TAKEN
+        if new_inner is None:
+            return step(handle, t, enter(coefficients), X)
+        status = step(handle, t, enter(coefficients), Z := new_inner())
+        X[...] = leave(Z, None)
+        return status
+
+    return _maker(outer), translated, host.handle
+
+
+def _maker(model: Array) -> Callable[[], Array]:
+    """Return a maker of C-ordered arrays like `model`. If it is small, copying is the quickest."""
+    if model.size <= 256:
+        return model.copy().copy
+    return functools.partial(np.empty, model.shape, model.dtype)
+
+
+def _norms(stack: Array) -> Array:
+    flat = abs(stack).reshape(len(stack), -1)
+    units = _or_one(flat.max(axis=1))
+    flat /= units[:, None]
+    return units * np.sqrt(np.einsum("ij,ij->i", flat, flat))
+
+
+def _or_one(sizes: Array) -> Array:
+    return np.where(sizes > 0, sizes, 1.0)

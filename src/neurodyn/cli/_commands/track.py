@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neurodyn.cli._progress import progress
+from neurodyn.tracking import FAMILIES
 
 if TYPE_CHECKING:
     from neurodyn.io.problems import Problem, Track
@@ -29,14 +30,7 @@ def command(
         str | None, _option("Write X(t): .csv, .npz, .mat, or - for stdout.", "FILE")
     ] = None,
     plot: Annotated[Path | None, _option("Draw the entries and the residual.", "FILE")] = None,
-    equation: Annotated[
-        str | None,
-        _option(
-            "sylvester, linear-system, inverse, pseudo-inverse, lyapunov, stein, "
-            "generalized-sylvester, riccati, discrete-riccati or square-root.",
-            "NAME",
-        ),
-    ] = None,
+    equation: Annotated[str | None, _option(f"One of {', '.join(FAMILIES)}.", "NAME")] = None,
     residual: Annotated[
         str | None, _option("Your own equation, as in 'X @ X - A'.", "FORMULA")
     ] = None,
@@ -156,7 +150,7 @@ def _heading(problem: "Problem", track: "Track") -> Iterator[str]:
     times, (rows, columns) = track.times, problem.shape
     yield "".join(filter(str.isprintable, problem.title))
     yield f"  equation   {' '.join(problem.formula.split())}, for a {rows} x {columns} X"
-    yield f"  samples    {len(times):,}, from t = {times[0]:g} to {times[-1]:g}"
+    yield f"  samples    {len(times):,}, from t = {times[0]:.15g} to {times[-1]:.15g}"
 
 
 def _summary(track: "Track") -> Iterator[str]:
@@ -178,12 +172,13 @@ def _summary(track: "Track") -> Iterator[str]:
         f"{track.refactorized.sum():,}, direct solves {track.direct.sum():,}{pace}"
     )
     if track.crossed.any():
-        first = track.times[track.crossed.argmax()]
-        yield f"  singular   before {track.crossed.sum():,} of the samples, first at t = {first:g}"
+        count, first = track.crossed.sum(), track.times[track.crossed.argmax()]
+        yield f"  singular   before {count:,} of the samples, first at t = {first:.15g}"
 
 
 def _settling(track: "Track") -> str:
-    return f"settles at t = {track.times[0] + track.settling_time:.6g}"
+    duration = float(f"{track.settling_time:.6g}")  # the start may need many more digits
+    return f"settles at t = {track.times[0] + duration:.15g}"
 
 
 def _comparison(tracks: Mapping[str, "Track"], match: str) -> Iterator[str]:

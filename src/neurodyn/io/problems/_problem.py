@@ -1,25 +1,26 @@
-"""A moving equation with its sample times and tracker settings, ready to be tracked."""
+"""A moving equation with its sample times and tracker settings, and the outcome of tracking it."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from neurodyn import io, tracking
-from neurodyn._checks import Array
+from neurodyn._checks import Array, as_choice
 from neurodyn._memory import check_fits
 from neurodyn.io.problems._expressions import Definitions, Expression
-from neurodyn.io.problems._families import FAMILIES, choose_family
-from neurodyn.io.problems._track import Track
 from neurodyn.zeroing import matched_gain
 from neurodyn.zeroing.activations import COMPARED, ActivationLike, by_label, label
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from neurodyn.tracking.simulation import SylvesterProblem
 
 _CHUNK_ENTRIES = 2**20
@@ -28,6 +29,42 @@ _REPORTED = ("residual", "corrections", "refactorized", "direct", "crossed")
 _GLIDE_SETTINGS = {"activation", "gain", "deadline"}
 
 Progress = Callable[[float], None]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Track:
+    """X at each of `times`, with the tracker's report on each sample.
+
+    Attributes
+    ----------
+    residual : ndarray
+        The measured norm of the residual. `measure` says whether it is relative to the right side.
+    activation : str or None
+        The law of the glide from x0; None if every sample was simply solved.
+    settling_time : float
+        How long after the start the glide was predicted to end.
+    seconds_per_sample : float or None
+        The tracker's pace once it had started up; None for a very short run.
+    """
+
+    times: Array
+    X: Array
+    residual: Array
+    corrections: Array
+    refactorized: Array
+    direct: Array
+    crossed: Array
+    activation: str | None
+    gain: float
+    settling_time: float
+    seconds_per_sample: float | None
+    measure: str
+
+    def plot(self, title: str = "") -> "Figure":
+        """Draw the entries of X, and the residual on a log scale."""
+        from neurodyn.plots.zeroing import plot_path
+
+        return plot_path(self, title, measure=self.measure)
 
 
 class Problem:
@@ -56,7 +93,7 @@ class Problem:
         self.title, self.times, self.files = title, times, list(files)
         self._definitions, self._settings = definitions, dict(settings)
         self._residual = None if residual is None else Expression(residual, "residual")
-        self._family = None if self._residual else choose_family(equation, definitions.names)
+        self._family = None if self._residual else _choose_family(equation, definitions.names)
         if self._family:
             self.formula, names = self._family.formula, list(self._family.coefficients)
         else:
@@ -92,10 +129,10 @@ class Problem:
         settings = self._settings | changes
         if self._x0 is not None or settings.keys() & _GLIDE_SETTINGS:
             settings["x0"] = self._start()
-        if "damping" in settings and self._family != FAMILIES["pseudo-inverse"]:
+        if "damping" in settings and not (self._family and "damping" in self._family.settings()):
             raise ValueError("damping applies only to the pseudo-inverse.")
         if self._family:
-            return getattr(tracking, self._family.tracker)(**settings)
+            return tracking.tracker_named(self._family.name)(**settings)
         guess = None if "x0" in settings else self._start()
         return tracking.EquationTracker(self._own_residual, guess=guess, **settings)
 
@@ -107,7 +144,7 @@ class Problem:
         """Return the class of the problem's tracker; raise ValueError if it cannot be saved."""
         if not self._family:
             raise ValueError("The tracker of a residual of your own cannot be saved or resumed.")
-        return getattr(tracking, self._family.tracker)
+        return tracking.tracker_named(self._family.name)
 
     def track(self, tracker: Any = None, progress: Progress | None = None) -> Track:
         """Run a tracker, by default the problem's own, over the samples that it has not yet passed.
@@ -120,8 +157,7 @@ class Problem:
             raise ValueError(f"The tracker is at t = {tracker.time:.15g}, and no sample is later.")
         self._check_memory(stop - start)
         # A resumed glide began before these samples.
-        glide = tracker.time is not None and tracker.__getstate__()["glide"]
-        spent = self.times[start] - glide["start"] if glide else 0.0
+        spent = 0.0 if tracker.start_time is None else self.times[start] - tracker.start_time
 
         length = max(1, _CHUNK_ENTRIES // sum(each.size for each in self._first.values()))
         warm = min(start + _WARM_UP, stop)
@@ -180,7 +216,7 @@ class Problem:
         """Return a Sylvester equation in the form that `neurodyn.simulation` takes."""
         from neurodyn.tracking.simulation import SylvesterProblem
 
-        if self._family != FAMILIES["sylvester"]:
+        if not (self._family and self._family.name == "sylvester"):
             raise ValueError(f"Only A X + X B = C can be simulated, not {self.formula}.")
         if self._definitions.sampled:
             A, B, C = (stack[0] if len(stack) == 1 else stack for stack in self.stacks())
@@ -228,7 +264,7 @@ class Problem:
             return self._start().shape
         if self._guess is not None:
             raise ValueError(f"guess is for a residual of your own; {self.formula} needs none.")
-        return Expression(self._family.shaped_like, "X")(self._first).shape
+        return self._family.sized([each.shape for each in self._first.values()]).solution_shape
 
     def _start(self) -> Array:
         start = self._guess if self._x0 is None else self._x0
@@ -239,10 +275,31 @@ class Problem:
                 )
             E = self._own_residual(self.times[0], start, *self._first.values())
             return start.astype(np.result_type(start, E))
-        if start is None and not self._family.linear:
+        if start is None and self._family.branch:
             raise ValueError(f"A glide needs x0, since {self.formula} has several roots.")
         start = np.zeros((1, 1)) if start is None else start
         return np.full(self.shape, start) if start.size == 1 else start
+
+
+def _choose_family(equation: object, names: Collection[str]) -> "tracking.Family":
+    """Return the family of this name; without one, the only family that the matrices suggest."""
+    if equation is not None:
+        name = str(equation).lower().replace("_", "-").replace("generalised", "generalized")
+        return tracking.family_named(as_choice(name, "equation", tracking.FAMILIES))
+    # A small letter is a coefficient, as in A x = b, unless only the capitals make an equation.
+    fitting = _families_with({name.upper() for name in names}) or _families_with(set(names))
+    if len(fitting) != 1:
+        raise ValueError(
+            f"The matrices {', '.join(names) or '(none)'} do not say which equation to solve; "
+            f"set equation (--equation) to one of {', '.join(fitting or tracking.FAMILIES)}."
+        )
+    return tracking.family_named(fitting[0])
+
+
+def _families_with(names: set[str]) -> list[str]:
+    needs = {name: set(tracking.family_named(name).coefficients) for name in tracking.FAMILIES}
+    present = names & set().union(*needs.values())
+    return [name for name in needs if needs[name] == present]
 
 
 @contextlib.contextmanager

@@ -66,7 +66,7 @@ def read_problem(source: str | os.PathLike[str], **overrides: Any) -> Problem:
     formulas = {name: Expression(each, name) for name, each in settings.get("matrices", {}).items()}
     definitions = Definitions(formulas, recorded)
     if isinstance(x0 := settings.get("x0"), str) and _names_a_file(x0) and "x0" in overrides:
-        files.append(Path(x0.partition(":")[0]))
+        files.append(Path(io.split_part(x0)[0]))
         settings["x0"] = io.read_matrix(x0)
 
     start, step, count = _grid(settings) if times is None else (0.0, 0.0, 0.0)
@@ -100,7 +100,7 @@ def _locate(source: str) -> Path:
 
 
 def _names_a_file(text: str) -> bool:
-    return Path(text.partition(":")[0]).suffix.lower() in (".npy", ".npz", ".mat", ".csv", ".mtx")
+    return Path(io.split_part(text)[0]).suffix.lower() in (".npy", ".npz", ".mat", ".csv", ".mtx")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -1,25 +1,26 @@
 """A user's own equation, given as a residual function."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_finite, as_numbers, as_real
+from neurodyn._checks import Array, as_finite, as_numbers
 from neurodyn._linalg.matrices import assign, norm
 from neurodyn._memory import check_fits
 from neurodyn._native.calls import Callback, call_back
 from neurodyn.tracking import _samples as samples
-from neurodyn.tracking._families.newton import difference_jacobian, newton, on_trial
-from neurodyn.tracking._loop.engine import Engine
+from neurodyn.tracking._direct.newton import difference_jacobian, newton, on_trial
+from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import Equation, Sample
-from neurodyn.tracking._samples import Coefficient
+from neurodyn.tracking._samples import Coefficient, Shape
 from neurodyn.tracking._tracker import Tracker
 
 
-class _Exchange(NamedTuple):
+class _Kernels(NamedTuple):
     """Buffers through which the loop asks Python for a residual, or for its Jacobian."""
 
     callback: int
@@ -48,6 +49,167 @@ class _Exchange(NamedTuple):
         return np.inf if failed else 1.0
 
 
+class OwnEquation(Family):
+    """``function(t, X, *coefficients) = 0``, for arrays of any shape, near the root at `start`.
+
+    The loop sees one real column as the unknown, and one real row as the only coefficient: the
+    time, the residual that is due, and then the user's coefficients.
+    """
+
+    coefficients: ClassVar = {}
+    are_complex: list[bool]
+
+    def __init__(self, function: Callable[..., ArrayLike], start: Array, is_guess: bool) -> None:
+        self.function, self.start, self.is_guess = function, start, is_guess
+        self.solution_shape, self.order = start.shape, start.nbytes // 8
+
+    def settings(self) -> dict[str, Any]:
+        """Return the function and the guess."""
+        return {"residual": self.function, "guess": self.start if self.is_guess else None}
+
+    def equation(self, dtype: Any) -> Equation:
+        """Return kernels that call the function, and Newton's method as the direct solver."""
+        order = self.order
+        check_fits(32.0 * order**2, f"The Jacobian of {order:,} unknowns", "Use a built-in family.")
+        (row,) = self.shifted(0.0, tuple(map(np.zeros, self.shapes)), None)
+        x, e, jacobian = np.zeros(order), np.zeros(order), np.zeros((order, order))
+        callback = Callback(lambda: np.copyto(e, on_trial(self._function_of(row))(x)))
+
+        def fill_jacobian() -> None:
+            for each in callbacks:
+                each.reraise()
+            jacobian[:] = difference_jacobian(on_trial(self._function_of(row)), x.copy())
+
+        callbacks: tuple[Callback, ...] = callback, Callback(fill_jacobian)
+        kernels = _Kernels(callback.address, callbacks[1].address, row, x, e, jacobian)
+        call = 20.0  # microseconds for the user's function, which outweighs the arithmetic
+        return Equation(
+            kernels, (order, 1), self._solve, 4.0 * (order + 4) * call, 1, order,
+            needs_guess=True, residual_cost=call, derivative_cost=2.0 * order * call,
+            callbacks=callbacks,
+        )  # fmt: skip
+
+    def names(self) -> list[str]:
+        """Return the coefficients' numbers."""
+        return [f"coefficient {i}" for i in range(len(self.shapes))]
+
+    def as_sample(self, values: Sequence[ArrayLike]) -> Sample:
+        """Return arrays of any shape."""
+        return tuple(samples.as_array(a, f"coefficient {i}") for i, a in enumerate(values))
+
+    def as_stacks(self, values: Sequence[Coefficient], times: Array) -> Sample:
+        """Return stacks of any shape."""
+        stacks = []
+        for i, value in enumerate(values):
+            stacks.append(np.atleast_1d(samples.sampled(value, f"coefficient {i}", times)))
+            if len(stacks[i]) not in (1, len(times)):
+                raise ValueError(
+                    f"coefficient {i} has shape {stacks[i].shape}, but there are {len(times)} "
+                    "times. Stack it on axis 0, or pass a constant as value[None]."
+                )
+        return tuple(stacks)
+
+    def converted(self, values: Sequence[Any], dtype: Any) -> Sample | None:
+        """Return the sample if it is like the first; `shifted` converts it."""
+        sample = self.as_sample(values)
+        fits = [a.shape for a in sample] == self.shapes and _are_complex(sample) == self.are_complex
+        return sample if fits else None
+
+    def sized(self, shapes: Sequence[Shape], are_complex: Sequence[bool] = ()) -> Self:
+        """Return the family for coefficients of these shapes and kinds."""
+        made = copy.copy(self)
+        made.shapes, made.are_complex = [tuple(shape) for shape in shapes], list(are_complex)
+        return made
+
+    def dimensions(self) -> dict[str, Any]:
+        """Return the arguments for which `sized` gives this family again."""
+        return {"shapes": self.shapes, "are_complex": self.are_complex}
+
+    def fitted(self, stacks: Sample, is_first: bool) -> Self:
+        """Return the family for these stacks. Later ones must be like the first."""
+        kinds = _are_complex(stacks)
+        if is_first:
+            return self.sized([stack.shape[1:] for stack in stacks], kinds)
+        if len(kinds) != len(known := self.are_complex):
+            raise ValueError(f"Earlier samples had {len(known)} coefficients, not {len(kinds)}.")
+        if any(now > before for now, before in zip(kinds, known, strict=True)):
+            raise ValueError("A coefficient has turned complex. Make it complex from the start.")
+        self.check_shapes([stack.shape[1:] for stack in stacks], self.shapes)
+        return self
+
+    def dtype(self, *typed: Any) -> Any:
+        """Return float64: a complex entry counts as two unknowns."""
+        return np.float64
+
+    def shifted(self, times: Any, coefficients: Sample, due: Array | None) -> Sample:
+        """Return each sample as one row."""
+        is_stack = isinstance(times, np.ndarray)
+        parts = [
+            np.ascontiguousarray(a, complex if is_complex else float)
+            .reshape(len(a) if is_stack else 1, -1)
+            .view(float)
+            for a, is_complex in zip(coefficients, self.are_complex, strict=True)
+        ]
+        offset = 1 + self.order
+        rows = np.zeros((np.size(times), offset + sum(part.shape[1] for part in parts)))
+        rows[:, 0] = times
+        if due is not None:
+            rows[:, 1:offset] = np.ascontiguousarray(due).reshape(len(rows), -1).view(float)
+        for part in parts:
+            rows[:, offset : offset + part.shape[1]] = part
+            offset += part.shape[1]
+        return (rows[:, None] if is_stack else rows,)
+
+    def leave(self, X: Array, due: Array | None) -> Array:
+        """Return X in the shape and the type of the start."""
+        return X[..., 0].view(self.start.dtype).reshape(X.shape[:-2] + self.start.shape)
+
+    def scale(self, coefficients: Sample) -> Array:
+        """Return 1, as residuals are absolute."""
+        return np.ones((1, 1))
+
+    @property
+    def residual_shape(self) -> Shape:
+        """The shape of X."""
+        return self.start.shape
+
+    def residual(self, X: ArrayLike, sample: Sequence[Any]) -> Array:
+        """Return the function's value; the sample begins with the time."""
+        X = np.array(X, self.start.dtype).reshape(self.start.shape)
+        E = as_numbers(self.function(sample[0], X, *sample[1:]), "the residual")
+        if E.size != X.size:
+            raise ValueError(f"The residual has {E.size} entries, but X has {X.size}.")
+        if E.dtype.kind == "c" and X.dtype.kind != "c":
+            raise ValueError("The residual is complex, but X is real. Make guess or x0 complex.")
+        return E.astype(X.dtype, copy=False).reshape(X.shape)
+
+    def start_residual(self, time: float, x0: Array, sample: Sample) -> Array:
+        """Return the function's value at `x0`."""
+        return self.residual(x0, (time, *(a[()] for a in sample))).copy()
+
+    def _function_of(self, row: Array) -> Callable[[Array], Array]:
+        """Return the residual of one packed sample, as a map from real vectors to real vectors."""
+        row, dtype, offset = row.ravel(), self.start.dtype, 1 + self.order
+        sample, due = [float(row[0])], row[1:offset]
+        for shape, is_complex in zip(self.shapes, self.are_complex, strict=True):
+            part = row[offset : offset + math.prod(shape) * (1 + is_complex)].copy()
+            sample.append(part.view(complex if is_complex else float).reshape(shape)[()])
+            offset += len(part)
+        return lambda x: self.residual(x.ravel().view(dtype), sample).ravel().view(float) - due
+
+    def _solve(self, rows: Array, out: Array) -> list[int]:
+        guess, signs = self.start.ravel().view(float) if np.isnan(out[0, 0]) else out[0, :, 0], []
+        for k, row in enumerate(rows):
+            guess, sign = newton(self._function_of(row), guess)
+            out[k, :, 0] = guess
+            signs.append(sign)
+        return signs
+
+
+def _are_complex(arrays: Sample) -> list[bool]:
+    return [a.dtype.kind == "c" for a in arrays]
+
+
 class EquationTracker(Tracker):
     """Tracks a root of your own equation ``residual(t, X, *coefficients) = 0``.
 
@@ -72,7 +234,7 @@ class EquationTracker(Tracker):
     array([1., 2., 3.])
     """
 
-    _patterns: ClassVar = {}
+    _family: OwnEquation
 
     def __init__(
         self, residual: Callable[..., ArrayLike], *, guess: ArrayLike | None = None, **options: Any
@@ -82,12 +244,10 @@ class EquationTracker(Tracker):
         super().__init__(**options)
         if (guess is None) == (self._x0 is None):
             raise ValueError("Give one of guess (to solve every sample) and x0 (to glide from it).")
-        self._residual = residual
-        self._guess = None if guess is None else as_finite(guess, "guess").copy()
-        self._start = as_finite(options["x0"] if guess is None else guess, "guess").copy()
-        if not self._start.size:
+        start = as_finite(options["x0"] if guess is None else guess, "guess").copy()
+        if not start.size:
             raise ValueError("guess and x0 must not be empty.")
-        self._complex_coefficients: list[bool] = []
+        self._family = OwnEquation(residual, start, is_guess=guess is not None)
 
     def step(self, t: float, *coefficients: ArrayLike) -> Array:
         """Return the root for one sample, at a time `t` later than the last.
@@ -97,143 +257,15 @@ class EquationTracker(Tracker):
         SingularEquationError
             If no root is found near the last one. Its attribute ``time`` is `t`.
         """
-        t = t if type(t) is float else as_real(t, "t")
-        sample = [samples.as_array(a, f"coefficient {i}") for i, a in enumerate(coefficients)]
-        times, stacks = np.array([t]), tuple(a[None] for a in sample)
-        if self._is_connected and self._fits(sample):
-            return self._leave(
-                self._step(t, sample, (self._shifted(times, stacks, None)[0][0],)), None
-            )
-        return self._solve(times, stacks, False)[0]
+        return self._step(t, coefficients)
 
     def run(self, ts: ArrayLike, *coefficients: Coefficient) -> Array:
         """Return the root at each time. Coefficients are stacked on axis 0, or functions of time.
 
         A constant is a stack of length one, or simply part of the residual function.
         """
-        times, stacks = samples.as_times(ts), []
-        for i, value in enumerate(coefficients):
-            stacks.append(np.atleast_1d(samples.sampled(value, f"coefficient {i}", times)))
-            if len(stacks[i]) not in (1, len(times)):
-                raise ValueError(
-                    f"coefficient {i} has shape {stacks[i].shape}, but there are {len(times)} "
-                    "times. Stack it on axis 0, or pass a constant as value[None]."
-                )
-        return self._solve(times, stacks, True)
+        return self._run(ts, coefficients)
 
     def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
         """Return ``residual(t, X, ...)``; the first of `coefficients` is the time."""
-        X = np.array(X, self._start.dtype).reshape(self._start.shape)
-        E = as_numbers(self._residual(coefficients[0], X, *coefficients[1:]), "the residual")
-        if E.size != X.size:
-            raise ValueError(f"The residual has {E.size} entries, but X has {X.size}.")
-        if E.dtype.kind == "c" and X.dtype.kind != "c":
-            raise ValueError("The residual is complex, but X is real. Make guess or x0 complex.")
-        return E.astype(X.dtype, copy=False).reshape(X.shape)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "complex": self._complex_coefficients}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._restore(state, _complex_coefficients=state["complex"])
-
-    def _settings(self) -> dict[str, Any]:
-        return {**super()._settings(), "residual": self._residual, "guess": self._guess}
-
-    def _names(self) -> list[str]:
-        return [f"coefficient {i}" for i in range(len(self._shapes))]
-
-    def _fits(self, sample: list[Array]) -> bool:
-        kinds = [a.dtype.kind == "c" for a in sample]
-        return [a.shape for a in sample] == self._shapes and kinds == self._complex_coefficients
-
-    def _solve(self, times: Array, stacks: Sequence[Array], is_run: bool) -> Array:
-        kinds = [stack.dtype.kind == "c" for stack in stacks]
-        if self._engine is None:
-            self._complex_coefficients = kinds
-        known = self._complex_coefficients
-        if len(kinds) != len(known):
-            raise ValueError(f"Earlier samples had {len(known)} coefficients, not {len(kinds)}.")
-        if any(now > before for now, before in zip(kinds, known, strict=True)):
-            raise ValueError("A coefficient has turned complex. Make it complex from the start.")
-        return self._track(times, tuple(stacks), is_run)
-
-    # The loop sees one real column as the unknown, and one real row as the only coefficient: the
-    # time, the residual that is due, and then the user's coefficients.
-
-    def _dtype(self, *typed: Any) -> Any:
-        return np.float64
-
-    def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
-        parts = [
-            np.ascontiguousarray(a, complex if is_complex else float)
-            .reshape(len(a), -1)
-            .view(float)
-            for a, is_complex in zip(stacks, self._complex_coefficients, strict=True)
-        ]
-        offset = 1 + self._start.nbytes // 8
-        rows = np.zeros((len(times), offset + sum(part.shape[1] for part in parts)))
-        rows[:, 0] = times
-        if due is not None:
-            rows[:, 1:offset] = np.ascontiguousarray(due).reshape(len(due), -1).view(float)
-        for part in parts:
-            rows[:, offset : offset + part.shape[1]] = part
-            offset += part.shape[1]
-        return (rows[:, None],)
-
-    def _leave(self, X: Array, due: Array | None) -> Array:
-        return X[..., 0].view(self._start.dtype).reshape(X.shape[:-2] + self._start.shape)
-
-    def _measure(self, coefficients: Sample) -> Array:
-        return np.ones((1, 1))
-
-    def _start_residual(self, time: float, sample: Sample) -> Array:
-        return self.residual_matrix(self._start, time, *sample)
-
-    def _function_of(self, row: Array) -> Callable[[Array], Array]:
-        """Return the residual of one packed sample, as a map from real vectors to real vectors."""
-        row, dtype = row.ravel(), self._start.dtype
-        offset, coefficients = 1 + self._start.nbytes // 8, []
-        time, due = float(row[0]), row[1:offset]
-        for shape, is_complex in zip(self._shapes, self._complex_coefficients, strict=True):
-            part = row[offset : offset + math.prod(shape) * (1 + is_complex)].copy()
-            coefficients.append(part.view(complex if is_complex else float).reshape(shape)[()])
-            offset += len(part)
-
-        def function(x: Array) -> Array:
-            E = self.residual_matrix(x.ravel().view(dtype), time, *coefficients)
-            return E.ravel().view(float) - due
-
-        return function
-
-    def _new_engine(self, dtype: Any) -> Engine:
-        order = self._start.nbytes // 8
-        check_fits(32.0 * order**2, f"The Jacobian of {order:,} unknowns", "Use a built-in family.")
-        blank = tuple(np.zeros((1, *shape)) for shape in self._shapes)
-        row = self._shifted(np.zeros(1), blank, None)[0][0]
-        x, e, start = np.zeros(order), np.zeros(order), self._start.ravel().view(float)
-        jacobian = np.zeros((order, order))
-        callback = Callback(lambda: np.copyto(e, on_trial(self._function_of(row))(x)))
-
-        def fill_jacobian() -> None:
-            for each in callbacks:
-                each.reraise()
-            jacobian[:] = difference_jacobian(on_trial(self._function_of(row)), x.copy())
-
-        def solve(rows: Array, out: Array) -> Array:
-            guess, signs = out[0, :, 0] if self.direct_solves else start, []
-            for k, row in enumerate(rows):
-                guess, sign = newton(self._function_of(row), guess)
-                out[k, :, 0] = guess
-                signs.append(sign)
-            return np.array(signs)
-
-        callbacks: tuple[Callback, ...] = callback, Callback(fill_jacobian)
-        kernels = _Exchange(callback.address, callbacks[1].address, row, x, e, jacobian)
-        call = 20.0  # microseconds for the user's function, which outweighs the arithmetic
-        equation = Equation(
-            kernels, (order, 1), solve, 4.0 * (order + 4) * call, 1, order,
-            needs_guess=True, residual_cost=call, derivative_cost=2.0 * order * call,
-            callbacks=callbacks,
-        )  # fmt: skip
-        return Engine(equation, [row.shape], float, self._tol)
+        return self._family.residual(X, coefficients)

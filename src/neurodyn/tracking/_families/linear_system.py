@@ -17,17 +17,17 @@ from neurodyn._linalg.inverse import (
 )
 from neurodyn._linalg.matrices import add_product, assign, norm, product
 from neurodyn._native.jit import kernel
-from neurodyn.tracking import _samples as samples
-from neurodyn.tracking._families.lu import solve_systems
+from neurodyn.tracking._direct.lu import solve_systems
+from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import DECLINED, TENTATIVE, Equation, Sample
-from neurodyn.tracking._loop.renewal import inverse_cost
-from neurodyn.tracking._samples import Coefficient
+from neurodyn.tracking._loop.schedule import inverse_cost
+from neurodyn.tracking._samples import Coefficient, matrix_shape
 from neurodyn.tracking._tracker import Tracker
 
 _LARGEST_INVERTED = 64  # past this, an LU factorisation is quicker for a few right sides
 
 
-class _LinearSystem(NamedTuple):
+class _Kernels(NamedTuple):
     inverse: Array
     pivoting: Pivoting
 
@@ -68,13 +68,40 @@ def _is_identity(B: Array) -> bool:
     return not differences
 
 
-def _equation(m: int, n: int, dtype: Any) -> Equation:
-    inverted = m <= _LARGEST_INVERTED or m <= 4 * n
-    kernels = _LinearSystem(np.zeros((m * inverted,) * 2, dtype), new_pivoting(m, dtype))
-    cost = 0.1 + inverse_cost(m) * (1.0 if inverted else 0.6) + m * m * (0.001 + n * 3e-5)
-    return Equation(
-        kernels, (m, n), solve_systems, cost, 1, m, solves_quickly=inverted, is_linear=True
-    )
+class LinearSystem(Family):
+    """``A X = B``."""
+
+    name, formula = "linear-system", "A X = B"
+    coefficients: ClassVar = {"A": "mm", "B": "mn?"}
+    solution = "mn"
+
+    def equation(self, dtype: Any) -> Equation:
+        """Return the kernels and the direct solvers."""
+        m, n = matrix_shape(self.solution_shape)
+        inverted = m <= _LARGEST_INVERTED or m <= 4 * n
+        kernels = _Kernels(np.zeros((m * inverted,) * 2, dtype), new_pivoting(m, dtype))
+        cost = 0.1 + inverse_cost(m) * (1.0 if inverted else 0.6) + m * m * (0.001 + n * 3e-5)
+        return Equation(
+            kernels, (m, n), solve_systems, cost, 1, m, solves_quickly=inverted, is_linear=True
+        )
+
+
+class Inverse(LinearSystem):
+    """``A X = I``."""
+
+    name, formula = "inverse", "A X = I"
+    coefficients: ClassVar = {"A": "nn"}
+    solution = "nn"
+
+    def enter(self, coefficients: Sample) -> Sample:
+        """Return A and the identity."""
+        (A,) = coefficients
+        return A, _identity(A.shape[-1], A.ndim, A.dtype)
+
+
+@functools.lru_cache(maxsize=4)
+def _identity(order: int, ndim: int, dtype: Any) -> Array:
+    return np.array(np.eye(order, dtype=dtype), ndmin=ndim)
 
 
 class LinearSystemTracker(Tracker):
@@ -88,49 +115,18 @@ class LinearSystemTracker(Tracker):
     array([0.5 , 0.25])
     """
 
-    _patterns: ClassVar = {"A": "mm", "B": "mn"}
-    _solution_pattern = "mn"
-    _vectors = False
+    _family = LinearSystem()
 
     def step(self, t: float, A: ArrayLike, B: ArrayLike) -> Array:
         """Return X for one sample, like `SylvesterTracker.step`."""
-        if type(B) is not np.ndarray:
-            B = samples.as_array(B, "B")
-        vectors = B.ndim == 1
-        X = self._step(t, (A, B[:, None] if vectors else B))
-        self._vectors = vectors
-        return X.ravel() if vectors else X
+        return self._step(t, (A, B))
 
     def run(self, ts: ArrayLike, A: Coefficient, B: Coefficient) -> Array:
         """Return X at each time, like `SylvesterTracker.run`.
 
         A 2-D `B` holds one vector for each time. Pass a constant matrix as ``B[None]``.
         """
-        B = samples.sampled(B, "B", samples.as_times(ts))
-        vectors = B.ndim in (1, 2)
-        X = self._run(ts, (A, np.atleast_2d(B)[:, :, None] if vectors else B))
-        self._vectors = vectors
-        return X[:, :, 0] if vectors else X
-
-    def predict(self, t: ArrayLike) -> Array:
-        """Return X extrapolated to `t`, as a vector if the last B was one."""
-        X = super().predict(t)
-        return X[..., 0] if self._vectors else X
-
-    def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
-        """Return ``A X − B``."""
-        A, B = coefficients[0], samples.as_array(coefficients[1], "B")
-        return super().residual_matrix(X, A, B[:, None] if B.ndim == 1 else B).reshape(B.shape)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "vectors": self._vectors}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._vectors = bool(state["vectors"])
-
-    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        return _equation(sizes["m"], sizes["n"], dtype)
+        return self._run(ts, (A, B))
 
 
 class InverseTracker(Tracker):
@@ -142,26 +138,12 @@ class InverseTracker(Tracker):
     array([[0.25]])
     """
 
-    _patterns: ClassVar = {"A": "nn"}
-    _solution_pattern = "nn"
+    _family = Inverse()
 
     def step(self, t: float, A: ArrayLike) -> Array:
         """Return the inverse for one sample, like `SylvesterTracker.step`."""
-        engine = self._engine
-        return self._step(t, (A,), engine and (A, _identity(engine.shapes[0][0], 2, engine.dtype)))
+        return self._step(t, (A,))
 
     def run(self, ts: ArrayLike, A: Coefficient) -> Array:
         """Return the inverse at each time, like `SylvesterTracker.run`."""
         return self._run(ts, (A,))
-
-    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        return _equation(sizes["n"], sizes["n"], dtype)
-
-    def _enter(self, coefficients: Sample) -> Sample:
-        (A,) = coefficients
-        return A, _identity(A.shape[-1], A.ndim, A.dtype)
-
-
-@functools.lru_cache(maxsize=4)
-def _identity(order: int, ndim: int, dtype: Any) -> Array:
-    return np.array(np.eye(order, dtype=dtype), ndmin=ndim)

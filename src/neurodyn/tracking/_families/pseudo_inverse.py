@@ -5,11 +5,12 @@ For a wide J, the pair ``X = Jᴴ (J Jᴴ + λ² I)⁻¹`` and ``Y = −(J Jᴴ 
     X + Jᴴ Y = 0,    J X − λ² Y = I,
 
 in which ``J Jᴴ`` is never formed. The loop's unknown is X on top of Y. A tall J is transposed.
+The loop sees a singularity by a change in the determinant's sign; here rank + 1 stands for it.
 """
 
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple, TypeGuard
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,6 +32,7 @@ from neurodyn._linalg.spectra import SingularValues, decompose, new_singular_val
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import kernel
 from neurodyn.tracking import _samples as samples
+from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import (
     DECLINED,
     FINAL,
@@ -39,7 +41,7 @@ from neurodyn.tracking._loop.equation import (
     Sample,
     call_driver,
 )
-from neurodyn.tracking._loop.renewal import inverse_cost
+from neurodyn.tracking._loop.schedule import inverse_cost
 from neurodyn.tracking._report import RankReport
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker
@@ -49,7 +51,7 @@ _LOWER = ord("L")
 _EPSILONS = {np.dtype(kind): float(np.finfo(kind).eps) for kind in "efF"}
 
 
-class _Augmented(NamedTuple):
+class _Kernels(NamedTuple):
     damping: float
     epsilon: Array  # of the type that J came in
     square: Array
@@ -110,7 +112,7 @@ class _Augmented(NamedTuple):
 
 
 @kernel
-def _has_full_rank(equation: _Augmented, J: Array, X: Array, Y: Array) -> bool:
+def _has_full_rank(equation: _Kernels, J: Array, X: Array, Y: Array) -> bool:
     """Say whether the least singular value is certainly above the cutoff."""
     cutoff = 2.0 * J.shape[1] * equation.epsilon[0] * norm(J)
     if not equation.damping:
@@ -131,12 +133,8 @@ def _epsilon_of(J: Any) -> float:
     return _EPSILONS.get(getattr(J, "dtype", None), EPSILON)  # type: ignore[arg-type]
 
 
-def _is_matrix(value: object) -> TypeGuard[Array]:
-    return type(value) is np.ndarray and value.ndim == 2
-
-
 @kernel
-def _solve_by_svd(kernels: _Augmented, sample: Sample, Z: Array) -> int:
+def _solve_by_svd(kernels: _Kernels, sample: Sample, Z: Array) -> int:
     """Fill Z, and return the rank."""
     svd, damping = kernels.svd, kernels.damping
     m, n = sample[0].shape
@@ -155,12 +153,79 @@ def _solve_by_svd(kernels: _Augmented, sample: Sample, Z: Array) -> int:
     return rank
 
 
-def _solve(kernels: _Augmented, Js: Array, out: Array) -> list[int]:
+def _solve(kernels: _Kernels, Js: Array, out: Array) -> list[int]:
     (J,), (Z,) = Js, out
     rank = call_driver(_solve_by_svd, kernels, (J,), Z)
     if not np.isfinite(Z[: J.shape[1]]).all():
         raise OverflowError("The pseudo-inverse is too large for float64; rescale J.")
     return [rank + 1]
+
+
+class PseudoInverse(Family):
+    """``X = Jᴴ (J Jᴴ + λ² I)⁻¹``, or its limit where the `damping` λ is 0.
+
+    `epsilon` holds the precision of the type that J came in. The tracker sets it for each call.
+    """
+
+    name, formula = "pseudo-inverse", "X = pinv(J)"
+    coefficients: ClassVar = {"J": "mn"}
+    solution = "nm"
+
+    def __init__(self, damping: float) -> None:
+        self.damping, self.epsilon = damping, np.array([EPSILON])
+
+    def settings(self) -> dict[str, Any]:
+        """Return the damping."""
+        return {"damping": self.damping}
+
+    def equation(self, dtype: Any) -> Equation:
+        """Return the kernels and the direct solvers."""
+        m, n = sorted(self.sizes.values())
+        scratch = np.zeros((m, m), dtype), np.zeros(1, np.int32), new_pivoting(m, dtype)
+        kernels = _Kernels(self.damping, self.epsilon, *scratch, new_singular_values(m, n, dtype))
+        cost = 0.3 + inverse_cost(m) + m * m * n * 8e-5
+        return Equation(
+            kernels, (n + m, m), functools.partial(_solve, kernels), cost, 1, n + m,
+            solves_quickly=True, is_linear=not self.damping, fixed_sign=m + 1,
+        )  # fmt: skip
+
+    def enter(self, coefficients: Sample) -> Sample:
+        """Return J, or its transpose if it is tall."""
+        rows, columns = self.shapes[0]
+        return (coefficients[0].mT.copy(),) if rows > columns else coefficients
+
+    def shifted(self, times: Any, coefficients: Sample, due: Array | None) -> Sample:
+        """Return the same equation at any residual, since `leave` can add its effect."""
+        return self.enter(coefficients)
+
+    def leave(self, X: Array, due: Array | None) -> Array:
+        """Return the pseudo-inverse, or the matrix that has the residual `due`."""
+        rows, columns = self.shapes[0]
+        n, tall = max(rows, columns), rows > columns
+        top = X[..., :n, :]
+        if due is not None:
+            top = top - (due.mT if tall else due) @ X[..., n:, :]
+        return top.mT if tall else top
+
+    def residual(self, X: Array, sample: Sample) -> Array:
+        """Return ``X (J Jᴴ + λ² I) − Jᴴ``, or ``(Jᴴ J + λ² I) X − Jᴴ`` for a tall J."""
+        X, J = self.as_solution(X, "X"), as_finite(sample[0], "J")
+        adjoint = J.conj().T
+        normal = adjoint @ (J @ X) if len(J) > len(X) else X @ J @ adjoint
+        return normal + self.damping**2 * X - adjoint
+
+    def report(self, log: Array, solutions: Array) -> RankReport:
+        """Return the report with the ranks."""
+        return RankReport(**vars(super().report(log, solutions)), rank=log["determinant_sign"] - 1)
+
+    def crossing(self, time: float, determinant_sign: int) -> str | None:
+        """Return the warning for a change of rank. With damping, X is continuous there."""
+        if self.damping:
+            return None
+        return (
+            f"J lost or gained rank at or just before t = {time:.15g}, where its rank is "
+            f"{determinant_sign - 1}. The pseudo-inverse jumps there; damping would smooth it."
+        )
 
 
 class PseudoInverseTracker(Tracker):
@@ -184,12 +249,10 @@ class PseudoInverseTracker(Tracker):
     (array([[0.12], [0.16]]), 1)
     """
 
-    _patterns: ClassVar = {"J": "mn"}
-    _solution_pattern = "nm"
+    _family: PseudoInverse = PseudoInverse(0.0)
 
     def __init__(self, *, damping: float = 0.0, **options: Any) -> None:
-        self._damping = as_real(damping, "damping", at_least=0)
-        self._epsilon = np.array([EPSILON])
+        self._family = PseudoInverse(as_real(damping, "damping", at_least=0))
         super().__init__(**options)
 
     def step(self, t: float, J: ArrayLike) -> Array:
@@ -200,74 +263,24 @@ class PseudoInverseTracker(Tracker):
         SingularityWarning
             If the rank has changed, or dropped between the samples, and there is no damping.
         """
-        self._epsilon[0] = _epsilon_of(J)
-        X = self._step(t, (J,), self._enter((J,)) if self._engine and _is_matrix(J) else None)
-        # What comes straight from the loop still has Y below it.
-        return self._leave(X, None).copy() if X.shape == self._engine.equation.shape else X
+        with self._lock:
+            self._family.epsilon[0] = _epsilon_of(J)
+            return self._step(t, (J,))
 
     def run(self, ts: ArrayLike, J: Coefficient) -> Array:
         """Return the pseudo-inverse at each time, like `SylvesterTracker.run`."""
         stack = samples.sampled(J, "J", samples.as_times(ts))
-        self._epsilon[0] = _epsilon_of(stack if callable(J) else J)
-        return self._run(ts, (stack,))
+        with self._lock:
+            self._family.epsilon[0] = _epsilon_of(stack if callable(J) else J)
+            return self._run(ts, (stack,))
 
     @property
     def report(self) -> RankReport:
         """What was done at each sample of the last `step` or `run`, with the rank of J."""
-        return RankReport(**vars(super().report), rank=self._log["regime"] - 1)
+        return cast(RankReport, super().report)
 
     @property
     def rank(self) -> int | None:
         """The numerical rank of the last J."""
-        return int(self._log["regime"][-1]) - 1 if len(self._log) else None
-
-    def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
-        """Return ``X (J Jᴴ + λ² I) − Jᴴ``, or ``(Jᴴ J + λ² I) X − Jᴴ`` for a tall J."""
-        J = as_finite(self._as_sample(coefficients)[0], "J")
-        X = self._as_solution(as_finite(X, "X"), "X", dict(zip("mn", J.shape, strict=True)))
-        adjoint = J.conj().T
-        normal = adjoint @ (J @ X) if len(J) > len(X) else X @ J @ adjoint
-        return normal + self._damping**2 * X - adjoint
-
-    def _start_residual(self, time: float, sample: Sample) -> Array:
-        x0 = self._as_solution(self._x0, "x0", dict(zip("mn", self._shapes[0], strict=True)))
-        return self.residual_matrix(x0, *sample)
-
-    def _settings(self) -> dict[str, Any]:
-        return {**super()._settings(), "damping": self._damping}
-
-    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        m, n = sorted(sizes.values())
-        scratch = np.zeros((m, m), dtype), np.zeros(1, np.int32), new_pivoting(m, dtype)
-        svd = new_singular_values(m, n, dtype)
-        kernels = _Augmented(self._damping, self._epsilon, *scratch, svd)
-        cost = 0.3 + inverse_cost(m) + m * m * n * 8e-5
-        return Equation(
-            kernels, (n + m, m), functools.partial(_solve, kernels), cost, 1, n + m,
-            solves_quickly=True, is_linear=not self._damping, fixed_regime=m + 1,
-        )  # fmt: skip
-
-    def _enter(self, coefficients: Sample) -> Sample:
-        rows, columns = self._shapes[0]
-        return (coefficients[0].mT.copy(),) if rows > columns else coefficients
-
-    def _shifted(self, times: Array, stacks: Sample, due: Array | None) -> Sample:
-        return self._enter(stacks)
-
-    def _leave(self, X: Array, due: Array | None) -> Array:
-        rows, columns = self._shapes[0]
-        n, tall = max(rows, columns), rows > columns
-        top = X[..., :n, :]
-        if due is not None:
-            top = top - (due.mT if tall else due) @ X[..., n:, :]
-        return top.mT if tall else top
-
-    def _warn(self, log: Array) -> None:
-        if not self._damping:  # with damping, X is continuous
-            super()._warn(log)
-
-    def _crossing(self, log: Array, k: int) -> str:
-        return (
-            f"J lost or gained rank at or just before t = {log['time'][k]:g}, where its rank is "
-            f"{log['regime'][k] - 1}. The pseudo-inverse jumps there; damping would smooth it."
-        )
+        code = self._logged("determinant_sign", None)
+        return None if code is None else code - 1

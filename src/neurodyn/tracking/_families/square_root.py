@@ -29,10 +29,11 @@ from neurodyn._linalg.spectra import (
 from neurodyn._native.jit import kernel
 from neurodyn.equations import Operator
 from neurodyn.errors import SingularEquationError
+from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import DECLINED, TENTATIVE, Equation, Sample, call_driver
-from neurodyn.tracking._loop.kronecker import Sides, dense_order, new_sides, sylvester_matrix
-from neurodyn.tracking._loop.linearization import TwoSidedMap
-from neurodyn.tracking._loop.renewal import inverse_cost, product_cost, schur_cost
+from neurodyn.tracking._loop.inverse_dense import Sides, dense_order, new_sides, sylvester_matrix
+from neurodyn.tracking._loop.inverse_modal import TwoSidedMap
+from neurodyn.tracking._loop.schedule import inverse_cost, product_cost, schur_cost
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker
 
@@ -40,7 +41,7 @@ _MOST_STEPS = 12
 _WORST_RESIDUAL = 1e-6
 
 
-class _SquareRoot(NamedTuple):
+class _Kernels(NamedTuple):
     sides: Sides
     spectrum: Spectrum
     work: Array
@@ -90,11 +91,11 @@ class _SquareRoot(NamedTuple):
 
 
 @kernel
-def _is_principal(kernels: _SquareRoot, sample: Sample, X: Array) -> bool:
+def _is_principal(kernels: _Kernels, sample: Sample, X: Array) -> bool:
     return extremes(kernels.spectrum, X, -1.0)[0] < 0
 
 
-def _linearize(kernels: _SquareRoot, X: Array, A: Array) -> TwoSidedMap | None:
+def _linearize(kernels: _Kernels, X: Array, A: Array) -> TwoSidedMap | None:
     principal = call_driver(_is_principal, kernels, (A,), X)
     return TwoSidedMap(Operator.sylvester(X, X)) if principal else None
 
@@ -128,6 +129,26 @@ def _solve(As: Array, out: Array) -> list[int]:
     return [0]
 
 
+class SquareRoot(Family):
+    """``X X = A``, with the eigenvalues of X in the right half-plane."""
+
+    name, formula = "square-root", "X X = A"
+    coefficients: ClassVar = {"A": "nn"}
+    solution, branch = "nn", "principal"
+
+    def equation(self, dtype: Any) -> Equation:
+        """Return the kernels and the direct solvers."""
+        n = self.sizes["n"]
+        room = new_spectrum(n, dtype), np.zeros((2, n, n), dtype), new_pivoting(n, dtype)
+        kernels = _Kernels(new_sides(n, n, dtype), *room)
+        cost = 0.3 + 6.0 * (inverse_cost(n) + product_cost(n) + n * n * 0.001)
+        return Equation(
+            kernels, (n, n), _solve, cost, 1, dense_order(n, n),
+            linearize=functools.partial(_linearize, kernels), solves_quickly=True,
+            derivative_cost=0.5 * schur_cost(n),
+        )  # fmt: skip
+
+
 class SquareRootTracker(Tracker):
     """Tracks the principal square root: ``X X = A``, with X's eigenvalues in the right half-plane.
 
@@ -140,9 +161,7 @@ class SquareRootTracker(Tracker):
     array([[3.]])
     """
 
-    _patterns: ClassVar = {"A": "nn"}
-    _solution_pattern = "nn"
-    _branch = "principal"
+    _family = SquareRoot()
 
     def step(self, t: float, A: ArrayLike) -> Array:
         """Return the root for one sample, at a time `t` later than the last.
@@ -157,14 +176,3 @@ class SquareRootTracker(Tracker):
     def run(self, ts: ArrayLike, A: Coefficient) -> Array:
         """Return the root at each time, like `SylvesterTracker.run`."""
         return self._run(ts, (A,))
-
-    def _equation(self, sizes: dict[str, int], dtype: Any) -> Equation:
-        n = sizes["n"]
-        room = new_spectrum(n, dtype), np.zeros((2, n, n), dtype), new_pivoting(n, dtype)
-        kernels = _SquareRoot(new_sides(n, n, dtype), *room)
-        cost = 0.3 + 6.0 * (inverse_cost(n) + product_cost(n) + n * n * 0.001)
-        return Equation(
-            kernels, (n, n), _solve, cost, 1, dense_order(n, n),
-            linearize=functools.partial(_linearize, kernels), solves_quickly=True,
-            derivative_cost=0.5 * schur_cost(n),
-        )  # fmt: skip

@@ -10,13 +10,20 @@ from neurodyn._native.calls import address_of, call_at, call_back
 from neurodyn._native.jit import array_type, kernel, type_of, types
 from neurodyn._native.vectors import magnitude
 
-DENSE, DENSE_SINGLE, MODAL, IN_PYTHON, BROKEN = range(5)
+UNUSABLE, DENSE, DENSE_SINGLE, MODAL, IN_PYTHON = range(5)
 _SMALLEST_SINGLE = 2**15  # multiplications; below this, converting costs more than it saves
 # Smaller entries of a residual and of a factor would make slow subnormals in single precision.
 _NEGLIGIBLE_RESIDUAL, NEGLIGIBLE = 1e-30, 1e-12
 
 FORM = np.dtype(
-    [("kind", np.int64), ("gain", np.float64), ("callback", np.int64), ("single", np.int64)]
+    [
+        ("kind", np.int64),
+        ("determinant_sign", np.int64),  # of the matrix that was inverted
+        ("is_scaled", np.int64),  # whether errors are measured with `Loop.weights`
+        ("gain", np.float64),  # of the forms in single precision
+        ("callback", np.int64),  # the addresses of the code for `IN_PYTHON`,
+        ("single", np.int64),  # and for the forms in single precision
+    ]
 )
 
 
@@ -27,7 +34,7 @@ class Corrector(NamedTuple):
     to the eigenvector bases `left` and `right`, divides there by `stencil`, and changes back, all
     in single precision: a correction needs few digits. Real equations keep to real arithmetic, by
     storing each complex pair of eigenvectors as two real `partners`. `IN_PYTHON` calls a Schur
-    factorisation, and turns to `BROKEN` if that raises.
+    factorisation, and turns to `UNUSABLE` if that raises.
     """
 
     form: Array
@@ -72,11 +79,11 @@ def correct(corrector: Corrector, E: Array, size: float, error: Array) -> bool:
         apply_flattened(error, corrector.inverse, E)
     elif form["kind"] == DENSE:
         product(error, corrector.inverse, E)
-    elif form["kind"] != IN_PYTHON:
+    elif form["kind"] == DENSE_SINGLE or form["kind"] == MODAL:
         call_at(form["single"], corrector, E, size, error)
-    elif call_back(form["callback"]):
-        form["kind"] = BROKEN
-    return form["kind"] != BROKEN
+    elif form["kind"] == IN_PYTHON and call_back(form["callback"]):
+        form["kind"] = UNUSABLE
+    return form["kind"] != UNUSABLE
 
 
 def _correct_in_single(corrector: Corrector, E: Array, size: float, error: Array) -> None:

@@ -1,19 +1,21 @@
 """What a family of equations gives to the loop: a residual, and its linearisation."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.calls import Callback
 from neurodyn._native.jit import array_type, compiled, generic, type_of, types
-from neurodyn.tracking._loop.linearization import TwoSidedMap
+
+if TYPE_CHECKING:
+    from neurodyn.tracking._loop.inverse_modal import TwoSidedMap
 
 Sample = tuple[Array, ...]
 
-# The answers of a compiled direct solver. The loop takes a TENTATIVE X if its residual is small.
+# The verdicts of a compiled direct solver. The loop takes a TENTATIVE X if its residual is small.
 DECLINED, TENTATIVE, FINAL = range(3)
 
 
@@ -23,7 +25,8 @@ class Residual(Protocol):
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         """Do what a sample needs once; return the scale of its residual, and if X is Hermitian.
 
-        The scale is NaN if the sample is invalid, or if its right side is not finite.
+        The scale is NaN if the sample is invalid. The loop checks only that the watched
+        coefficients are finite, so this must vouch for the others.
         """
 
     def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
@@ -60,8 +63,18 @@ def differentiate(
 
 @generic
 def solve(equation: Any, sample: Sample, X: Array) -> tuple[int, int]:
-    """Call a family's optional solver of easy samples, which returns an answer and the regime."""
+    """Call a family's optional solver of easy samples, for a verdict and the determinant's sign."""
     return equation.solve(sample, X)
+
+
+@generic
+def revise(equation: Any, sample: Sample, X: Array) -> bool:
+    """Call a family's check of its structure, on an X that solves the equation as it stands.
+
+    If the structure is wrong, as when X violates an inactive constraint, the check changes
+    `Equation.structure` and returns True.
+    """
+    return equation.revise(sample, X)
 
 
 @dataclass(frozen=True)
@@ -75,8 +88,9 @@ class Equation:
         The shape of the unknown, and of the residual.
     solve : callable
         The careful direct solver. ``solve(*stacks, out)`` solves or raises, and returns each
-        sample's regime: a number that only a singularity can change, such as a determinant's sign;
-        0 is unknown. If the family `solves_quickly`, the stacks hold one sample.
+        sample's determinant sign, or 0 if it is unknown. Any other number that only a singularity
+        can change will do as well. If the family `solves_quickly` or has a `structure`, the stacks
+        hold one sample.
     solve_cost : float
         Rough microseconds for one direct solve. Only ratios of such costs matter.
     watched : int
@@ -90,10 +104,15 @@ class Equation:
         Whether the kernels include a `solve`, to try before the careful one.
     is_linear : bool
         Whether the equation is linear, so that X passes through a pole at a singularity.
-    fixed_regime : int
-        The regime of any sample that dense factors can solve; 0 takes their determinant's sign.
+    fixed_sign : int
+        If not 0, it stands for the determinant's sign of any sample that dense factors can solve.
+    structure : ndarray of int64
+        Flags that select a smooth piece of a piecewise equation, such as the active constraints.
+        The kernels share this array and include a `revise`, and direct solvers set it. At a change
+        the loop drops its factors, restarts its predictor, and reports no singularity. The flags
+        may come from a saved file, so kernels must not use them as indices.
     needs_guess : bool
-        Whether `solve` wants the last solution in ``out[0]``. It is zero if there is none.
+        Whether `solve` wants the last solution in ``out[0]``. It is NaN if there is none.
     starts_from_zero : bool
         Whether the first sample is corrected from X = 0, in place of a direct solve.
     residual_cost, derivative_cost : float
@@ -109,10 +128,11 @@ class Equation:
     watched: int
     dense_order: int
     _: KW_ONLY
-    linearize: Callable[..., TwoSidedMap | None] | None = None
+    linearize: Callable[..., "TwoSidedMap | None"] | None = None
     solves_quickly: bool = False
     is_linear: bool = False
-    fixed_regime: int = 0
+    fixed_sign: int = 0
+    structure: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     needs_guess: bool = False
     starts_from_zero: bool = False
     residual_cost: float = 0.0

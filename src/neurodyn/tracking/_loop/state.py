@@ -8,26 +8,25 @@ from neurodyn._checks import Array
 from neurodyn._linalg.inverse import Pivoting, new_pivoting
 from neurodyn.tracking._loop.corrector import Corrector, new_corrector
 from neurodyn.tracking._loop.equation import Equation, Sample
-from neurodyn.tracking._loop.history import History, new_history
-from neurodyn.tracking._loop.renewal import Costs, costs_of
+from neurodyn.tracking._loop.predictor import History, new_history
+from neurodyn.tracking._loop.schedule import Costs, costs_of
 
-# The rows of `Loop.work`. The X of new factors waits in FACTORED until its sample is accepted.
-RESIDUAL, ERROR, FACTORED, ANCHOR, KEPT_ERROR, PROBED, DIRECTION, WEIGHTED = range(8)
+# The rows of `Loop.work`. The X of new factors waits in FACTORED until its sample is accepted, and
+# is the ANCHOR then. PROBE is the direction in which the factors did worst when last probed.
+RESIDUAL, ERROR, FACTORED, ANCHOR, PROBE = range(5)
+KEPT_ERROR, PROBED, DIRECTION, WEIGHTED, RETURNED = range(5, 10)
 
 CONTROL = np.dtype(
     [
-        ("position", np.int64),  # the sample of this call at which the loop stopped
-        ("age", np.int64),  # samples accepted with the present factors; -1 without factors
-        ("direct_left", np.int64),  # samples to solve directly before trying factors again
-        ("setbacks", np.int64),  # refreshes in a row that did not pay
+        ("has_factors", np.int64),
+        ("age", np.int64),  # samples that the present factors have solved
         ("method", np.int64),  # of the last factorisation
-        ("scaled", np.int64),  # whether errors are measured with `Loop.weights`
-        ("regime", np.int64),  # of the last sample
-        ("factor_regime", np.int64),
+        ("direct_left", np.int64),  # samples to solve directly before trying factors again
+        ("backoff", np.int64),  # refreshes in a row that did not pay
+        ("revisions", np.int64),  # changes of structure for the sample in hand
         ("corrections", np.int64),
         ("refactorizations", np.int64),
         ("direct_solves", np.int64),
-        ("tolerance", np.float64),
         ("residual_floor", np.float64),  # rounding levels, relative to the size of X
         ("error_floor", np.float64),
         ("last_miss", np.float64),  # relative error of the last prediction
@@ -39,71 +38,88 @@ CONTROL = np.dtype(
         ("fresh_contraction", np.float64),  # of the present factors, when they were new
     ]
 )
+# The caller fills in the time, and the share of the residual that a transient makes due.
 LOG = np.dtype(
     [
         ("time", np.float64),
         ("residual", np.float64),
         ("corrections", np.int32),
-        ("regime", np.int32),
+        ("determinant_sign", np.int32),
         ("refactorized", np.bool_),
         ("direct", np.bool_),
         ("crossed", np.bool_),
     ],
     align=True,
 )
-# The addresses of the drivers that are compiled apart from the loop, or 0, and their answers.
-# Dense factors are stale if they must be rebuilt from the anchor before they are used.
-LINKS = np.dtype([(name, np.int64) for name in ["refresh", "solve", "answer", "regime", "stale"]])
+# What the loop, its host, and the parts that are compiled apart tell each other. None is saved.
+EXCHANGE = np.dtype(
+    [
+        *((name, np.int64) for name in ("advance", "refresh", "solve", "revise")),  # addresses or 0
+        ("position", np.int64),  # the sample at which the loop starts, and then has stopped
+        ("status", np.int64),
+        ("verdict", np.int64),  # of the family's compiled direct solver,
+        ("determinant_sign", np.int64),  # and what it found
+        ("is_open", np.int64),  # whether `driver.step` may run, without the tracker's lock
+        ("is_overwritten", np.int64),  # whether the factors may not be those of the anchor
+        ("stopped_at", np.float64),  # the time of a sample that was begun but not accepted, or NaN
+    ]
+)
 
 
 class Loop(NamedTuple):
     """The arrays of one tracked equation."""
 
-    equation: Any
+    kernels: Any
     costs: Costs
-    fixed_regime: int
+    tolerance: float
+    fixed_sign: int
+    has_callbacks: bool
+    keeps_solution: bool  # whether the last X is kept in the row RETURNED
     corrector: Corrector
     pivoting: Pivoting
     history: History
     control: Array  # as it is now, and as it was when the last sample was accepted
-    links: Array
+    exchange: Array
     anchor: Sample  # the last sample that was factorised or solved directly
-    anchor_units: Array  # its reciprocal norms; the coefficients after them are right sides
+    anchor_units: Array  # the reciprocal norms of its watched coefficients
     last_right_side: Array  # empty unless the equation is linear
+    structure: Array
+    last_structure: Array
     weights: Array  # bring the entries of a badly scaled X to like sizes
-    probe: Array
     work: Array
-    step_log: Array
+    step_log: Array  # of a lone sample in hand
+    last_log: Array  # of the last sample that was accepted
 
 
 def new_loop(
-    equation: Equation, shapes: list[tuple[int, ...]], dtype: Any, tolerance: float
+    equation: Equation,
+    shapes: list[tuple[int, ...]],
+    dtype: Any,
+    tolerance: float,
+    keeps_solution: bool,
 ) -> Loop:
     """Return the state before the first sample, for coefficients of these shapes."""
-    control = np.zeros(2, CONTROL)
-    control["age"], control["tolerance"] = -1, tolerance
-    control["direct_left"] = not equation.starts_from_zero
+    control, exchange = np.zeros(2, CONTROL), np.zeros(1, EXCHANGE)
+    control["direct_left"], exchange["stopped_at"] = not equation.starts_from_zero, np.nan
     return Loop(
-        equation=equation.kernels,
+        kernels=equation.kernels,
         costs=costs_of(equation),
-        fixed_regime=equation.fixed_regime,
+        tolerance=tolerance,
+        fixed_sign=equation.fixed_sign,
+        has_callbacks=bool(equation.callbacks),
+        keeps_solution=keeps_solution,
         corrector=new_corrector(equation.shape, dtype, equation.dense_order),
         pivoting=new_pivoting(equation.dense_order, dtype),
         history=new_history(equation.shape, dtype),
         control=control,
-        links=np.zeros(1, LINKS),
+        exchange=exchange,
         anchor=tuple(np.zeros(shape, dtype) for shape in shapes),
         anchor_units=np.zeros(equation.watched),
         last_right_side=np.zeros(shapes[-1] if equation.is_linear else (0, 0), dtype),
+        structure=equation.structure,
+        last_structure=equation.structure.copy(),
         weights=np.ones(equation.shape),
-        probe=np.zeros(equation.shape, dtype),
-        work=np.zeros((WEIGHTED + 1, *equation.shape), dtype),
-        step_log=new_log(np.array([np.nan])),
+        work=np.zeros((RETURNED + keeps_solution, *equation.shape), dtype),
+        step_log=np.zeros(1, LOG),
+        last_log=np.zeros(1, LOG),
     )
-
-
-def new_log(times: Array) -> Array:
-    """Return a blank log for samples at these times."""
-    log = np.zeros(len(times), LOG)
-    log["time"] = times
-    return log

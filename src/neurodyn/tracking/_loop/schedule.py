@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from neurodyn._native.jit import kernel
 from neurodyn.tracking._loop.equation import Equation
 
-MAX_SETBACKS = 3
+MAX_BACKOFF = 3
+_MOST_REVISIONS = 8  # of one sample's structure; more suggest a cycle
 _UNRELATED = 0.25  # a relative change of the coefficients from one sample to the next
 
 
@@ -50,13 +51,19 @@ def product_cost(order: int) -> float:
 
 
 @kernel
+def has_new_factors(control: Any) -> bool:
+    """Say whether the factors were computed for the sample in hand."""
+    return control["has_factors"] and control["age"] == 0
+
+
+@kernel
 def is_worn_out(control: Any) -> bool:
     """Say whether samples now cost more than their average with the refresh counted in.
 
     That is the moment of renewal which makes the long-run cost least.
     """
-    if control["age"] <= 0:
-        return control["age"] < 0
+    if control["age"] == 0:
+        return not control["has_factors"]
     return control["recent"] > min(control["spent"] / control["age"] + 0.2, control["direct_cost"])
 
 
@@ -67,21 +74,22 @@ def affordable_corrections(costs: Costs) -> float:
 
 
 @kernel
-def refresh_promises(control: Any, costs: Costs, drift: float) -> bool:
+def refresh_pays(control: Any, costs: Costs, drift: float) -> bool:
     """Say whether new factors should cost less than direct solves, by how the last ones fared."""
-    if control["age"] < 0:
-        return drift < _UNRELATED or costs.refresh + 2.0 * costs.correction < costs.solve
+    if not control["has_factors"]:
+        is_cheap = costs.refresh + 2.0 * costs.correction < costs.solve
+        return is_cheap or drift < _UNRELATED or control["revisions"] > 0
     if control["spent"] > control["direct_cost"] * control["age"]:
         return False
-    control["setbacks"] = 0
+    control["backoff"] = 0
     return True
 
 
 @kernel
 def begin_factors(control: Any, costs: Costs, method: int) -> None:
     """Start the account of new factors."""
-    control["refactorizations"] += control["age"] != 0
-    control["method"], control["age"] = method, 0
+    control["refactorizations"] += not has_new_factors(control)
+    control["method"], control["has_factors"], control["age"] = method, True, 0
     control["spent"], control["recent"] = costs.refresh / costs.correction, 0.0
     control["direct_cost"] = costs.solve / costs.correction
     control["probe_age"], control["probe_drift"] = 0.0, 0.0
@@ -98,10 +106,10 @@ def count_corrections(control: Any, count: int) -> None:
 
 @kernel
 def turn_direct(control: Any, costs: Costs) -> None:
-    """Solve directly for a spell, which grows so that failed trials cost only a small share."""
+    """Solve the next samples directly, backing off so that failed trials cost little."""
     trial = (costs.refresh + 4.0 * costs.correction) / costs.solve
-    control["direct_left"] = math.ceil(trial * (1 << 2 * control["setbacks"]))
-    control["setbacks"] = min(control["setbacks"] + 1, MAX_SETBACKS)
+    control["direct_left"] = math.ceil(trial * (1 << 2 * control["backoff"]))
+    control["backoff"] = min(control["backoff"] + 1, MAX_BACKOFF)
 
 
 @kernel
@@ -109,4 +117,18 @@ def count_direct_solve(control: Any) -> None:
     """Enter a sample that was solved directly."""
     control["direct_left"] = max(control["direct_left"] - 1, 0)
     control["direct_solves"] += 1
-    control["age"] = -1
+    drop_factors(control)
+
+
+@kernel
+def count_revision(control: Any) -> None:
+    """Enter a change of structure, which the present factors no longer fit."""
+    control["revisions"] += 1
+    control["direct_left"] = control["revisions"] > _MOST_REVISIONS
+    drop_factors(control)
+
+
+@kernel
+def drop_factors(control: Any) -> None:
+    """Note that there are no factors to correct with."""
+    control["has_factors"], control["age"] = False, 0

@@ -1,19 +1,92 @@
-"""The derivative of a small equation's residual, as one matrix that acts on X flattened by rows."""
+"""The derivative of a small equation as one matrix, which the compiled loop inverts itself.
+
+For an equation with X between two matrices, that is a sum of Kronecker products, which acts on X
+flattened by rows.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodyn._checks import Array
-from neurodyn._linalg.inverse import Pivoting, invert
+from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.inverse import Pivoting, determinant_sign, invert, invert_evenly
 from neurodyn._linalg.matrices import add, assign, norm, product, reciprocal
 from neurodyn._linalg.spectra import balance_in_place
+from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import magnitude
+from neurodyn.errors import FLAGGED_ERROR
+from neurodyn.tracking._loop.corrector import DENSE, DENSE_SINGLE, NEGLIGIBLE, UNUSABLE, Corrector
+from neurodyn.tracking._loop.equation import Sample, differentiate
+
+_WORST_CONDITION = FLAGGED_ERROR / EPSILON  # past this, the careful solver must judge the sample
+_WORST_SINGLE_CONDITION = 3e4
+_EVEN_SCALING = 64.0
 
 _MOST_UNKNOWNS = 64
 _IDENTITY, _BALANCED, _SPARE = range(3)
+
+
+def refresh(wrapped: Any, sample: Sample, X: Array) -> None:
+    """Invert the derivative at X, or leave the corrector `UNUSABLE`."""
+    _refresh(wrapped, sample, X)
+
+
+@kernel
+def _refresh(wrapped: Any, sample: Sample, X: Array) -> None:
+    loop = contents(wrapped)
+    form, corrector, room = loop.corrector.form[0], loop.corrector, loop.pivoting
+    matrix, weights = corrector.inverse, loop.weights
+    form["kind"] = UNUSABLE
+    if not norm(X) < np.inf:
+        return
+    cancellation = differentiate(loop.kernels, sample, X, matrix, weights)
+    if not cancellation < _WORST_CONDITION:
+        return
+    for i in range(len(matrix)):
+        short_loop()
+        room.columns[i] = weights.flat[i * (weights.size // len(matrix))]
+    condition = invert_evenly(matrix, room)
+    if not condition * cancellation < _WORST_CONDITION:
+        return
+    form["kind"], form["is_scaled"] = DENSE, normalize_weights(weights)
+    form["determinant_sign"] = loop.fixed_sign or determinant_sign(matrix, room)
+    if corrector.left.size:
+        spread = _spread(room.rows)[1] * _spread(room.columns)[1]
+        if condition * np.sqrt(spread) < _WORST_SINGLE_CONDITION:
+            _copy_to_single(corrector)
+
+
+@subroutine
+def normalize_weights(weights: Array) -> bool:
+    """Scale the largest to 1 and return True, or make them all 1 if they differ little."""
+    largest, spread = _spread(weights)
+    uneven = spread > _EVEN_SCALING
+    for i in range(weights.size):
+        short_loop()
+        weights.flat[i] = weights.flat[i] / largest if uneven else 1.0
+    return uneven
+
+
+@kernel
+def _spread(sizes: Array) -> tuple[float, float]:
+    """Return the largest entry, and its ratio to the least."""
+    least, largest = np.inf, 0.0
+    for i in range(sizes.size):
+        short_loop()
+        least, largest = min(least, sizes.flat[i]), max(largest, sizes.flat[i])
+    return largest, largest / least
+
+
+@kernel
+def _copy_to_single(corrector: Corrector) -> None:
+    form, wide, narrow = corrector.form[0], corrector.inverse.flat, corrector.left[0].flat
+    form["kind"], form["gain"] = DENSE_SINGLE, norm(corrector.inverse)
+    unit = 1.0 / form["gain"]
+    for i in range(corrector.inverse.size):
+        value = wide[i] * unit
+        narrow[i] = value if magnitude(value) > NEGLIGIBLE else 0.0
 
 
 class Sides(NamedTuple):

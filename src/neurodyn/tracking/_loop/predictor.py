@@ -39,10 +39,22 @@ def new_history(shape: tuple[int, int], dtype: Any) -> History:
 
 
 @kernel
-def slot(history: History, age: int) -> int:
-    """Return where the solution of `age` samples before the newest is kept."""
-    index = history.cursor[0]["newest"] - age
+def slot(history: History, lag: int) -> int:
+    """Return where the solution of `lag` samples before the newest is kept."""
+    index = history.cursor[0]["newest"] - lag
     return index + SLOTS if index < 0 else index
+
+
+@kernel
+def newest_time(history: History) -> float:
+    """Return the time of the newest solution, or minus infinity if there is none."""
+    return history.times[slot(history, 0)] if history.cursor[0]["count"] else -np.inf
+
+
+@kernel
+def restart(history: History) -> None:
+    """Forget all solutions, as no polynomial passes through a kink."""
+    history.cursor[0]["count"], history.cursor[0]["review_in"] = 0, 0
 
 
 @kernel
@@ -54,27 +66,27 @@ def extrapolate(history: History, time: float, out: Array) -> None:
     unit = 1.0 / (
         history.times[slot(history, 0)] - history.times[slot(history, points - 1)] + 1e-300
     )
-    for age in range(points):
+    for lag in range(points):
         short_loop()
-        offsets[age] = (time - history.times[slot(history, age)]) * unit
+        offsets[lag] = (time - history.times[slot(history, lag)]) * unit
     weights = history.scratch_times[1]
-    for age in range(1, points):
+    for lag in range(1, points):
         above, below = 1.0, 1.0
         for other in range(points):
             short_loop()
-            if other != age:
+            if other != lag:
                 above *= offsets[other]
-                below *= offsets[other] - offsets[age]
-        weights[age] = above / below
+                below *= offsets[other] - offsets[lag]
+        weights[lag] = above / below
     # Adding differences from the newest solution keeps constants exact, and the rounding small.
     values, size = reals(history.values), len(reals(out))
     for start in range(0, size, _CACHED_ENTRIES):
         band, newest = reals(out)[start:], values[slot(history, 0) * size + start :]
         count = min(size - start, _CACHED_ENTRIES)
         copy(band, newest, count)
-        for age in range(1, points):
-            older = values[slot(history, age) * size + start :]
-            add_difference(band, weights[age], older, newest, count)
+        for lag in range(1, points):
+            older = values[slot(history, lag) * size + start :]
+            add_difference(band, weights[lag], older, newest, count)
 
 
 @kernel
@@ -93,7 +105,7 @@ def _points_that_reach(history: History, time: float) -> int:
 
 
 @kernel
-def push(history: History, time: float, X: Array, error: Array, surprised: bool) -> None:
+def push(history: History, time: float, X: Array, error: Array, after_jump: bool) -> None:
     """Append the solution ``X − error``, and now and then review the number of points."""
     cursor = history.cursor[0]
     cursor["newest"] = slot(history, SLOTS - 1)
@@ -102,11 +114,11 @@ def push(history: History, time: float, X: Array, error: Array, surprised: bool)
     assign(history.values[cursor["newest"]], X, 1.0)
     add(history.values[cursor["newest"]], error, -1.0)
     cursor["review_in"] -= 1
-    if surprised or cursor["review_in"] <= 0:
+    if after_jump or cursor["review_in"] <= 0:
         points = _best_points(history)
         # After a start or a jump, the best number rises by one with each sample.
-        settled = points <= cursor["points"] and not surprised and cursor["count"] == SLOTS
-        cursor["review_in"] = _REVIEW_INTERVAL if settled else 1
+        steady = points <= cursor["points"] and not after_jump and cursor["count"] == SLOTS
+        cursor["review_in"] = _REVIEW_INTERVAL if steady else 1
         cursor["points"] = points
 
 
@@ -120,26 +132,26 @@ def _best_points(history: History) -> int:
     count = history.cursor[0]["count"]
     if count < 4:
         return count if count < 3 else 2
-    lags, errors = history.scratch_times[0], history.scratch_times[1]
+    delays, errors = history.scratch_times[0], history.scratch_times[1]
     reach, differences = history.scratch_times[2], history.scratch_values
     now = history.times[slot(history, 0)]
     unit = 1.0 / (now - history.times[slot(history, 1)])
-    for age in range(count):
+    for lag in range(count):
         short_loop()
-        lags[age] = (now - history.times[slot(history, age)]) * unit
-        reach[age] = reach[age - 1] * lags[age] if age else 1.0
+        delays[lag] = (now - history.times[slot(history, lag)]) * unit
+        reach[lag] = reach[lag - 1] * delays[lag] if lag else 1.0
     values, size = history.values.flat, history.values[0].size
     watched = differences.shape[1]
     stride = max(size // watched - 1, 0) | 1
-    for age in range(count):
+    for lag in range(count):
         for i in range(watched):
             short_loop()
-            differences[age, i] = values[slot(history, age) * size + i * stride]
+            differences[lag, i] = values[slot(history, lag) * size + i * stride]
     for points in range(1, count):
-        for age in range(count - points):
-            inverse_gap = 1.0 / (lags[age + points] - lags[age])
-            add(differences[age], differences[age + 1], -1.0)
-            assign(differences[age], differences[age], inverse_gap)
+        for lag in range(count - points):
+            inverse_gap = 1.0 / (delays[lag + points] - delays[lag])
+            add(differences[lag], differences[lag + 1], -1.0)
+            assign(differences[lag], differences[lag], inverse_gap)
         errors[points] = norm(differences[0])
     best, least, handicap = 1, np.inf, 1.0
     for points in range(1, count):

@@ -1,4 +1,4 @@
-"""Corrects a predicted X with old factors, and checks that they can still be trusted."""
+"""The chord iteration: Newton's method with old factors, and a check that they still contract."""
 
 from typing import Any
 
@@ -7,16 +7,18 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._linalg.hermitian import add_adjoint
 from neurodyn._linalg.matrices import add, assign, norm, reciprocal
+from neurodyn._native.calls import call_at
 from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import short_loop
 from neurodyn.tracking._loop.corrector import correct
 from neurodyn.tracking._loop.equation import Sample, residual
-from neurodyn.tracking._loop.renewal import affordable_corrections
+from neurodyn.tracking._loop.schedule import affordable_corrections
 from neurodyn.tracking._loop.state import (
     DIRECTION,
     ERROR,
     KEPT_ERROR,
+    PROBE,
     PROBED,
     RESIDUAL,
     WEIGHTED,
@@ -36,7 +38,7 @@ def examine(
     """Return the norm of the residual of X, and whether X is acceptable and its error known."""
     loop = contents(wrapped)
     E = loop.work[RESIDUAL]
-    admissible = residual(loop.equation, sample, X, E, hermitian)
+    admissible = residual(loop.kernels, sample, X, E, hermitian)
     misfit = norm(E)
     if not (with_error and admissible and misfit < np.inf):
         return misfit, False
@@ -52,7 +54,7 @@ def _size(X: Array, units: tuple[bool, Array, Array]) -> float:
 
 
 @kernel
-def settle(
+def chord_iterate(
     wrapped: Any, sample: Sample, X: Array, scale: float, hermitian: bool, drift: float
 ) -> tuple[int, float, float]:
     """Correct the predicted X until its residual and its estimated error are both small.
@@ -62,13 +64,13 @@ def settle(
     """
     loop = contents(wrapped)
     control, error = loop.control[0], loop.work[ERROR]
-    units = control["scaled"], loop.weights, loop.work[WEIGHTED]
+    units = loop.corrector.form[0]["is_scaled"], loop.weights, loop.work[WEIGHTED]
     fresh = control["age"] == 0
     # New factors find the rounding floors anew, so that loose ones never outlive their cause.
     residual_floor = 0.0 if fresh else control["residual_floor"]
     error_floor = 0.0 if fresh else control["error_floor"]
-    residual_limit = 0.5 * control["tolerance"] * scale
-    error_limit = control["tolerance"] * (0.1 if control["scaled"] else 1.0)
+    residual_limit = 0.5 * loop.tolerance * scale
+    error_limit = loop.tolerance * (0.1 if units[0] else 1.0)
     least_misfit, least_step, miss = np.inf, np.inf, 0.0
     for count in range(1, _MAX_CORRECTIONS + 1):
         if hermitian:
@@ -87,6 +89,10 @@ def settle(
         if misfit <= max(residual_limit, residual_floor * slack) and step <= max(
             error_limit * size, error_floor * slack
         ):
+            if loop.exchange[0]["revise"]:
+                call_at(loop.exchange[0]["revise"], wrapped, sample, X)
+                if not control["has_factors"]:
+                    break
             due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
             if due and not _still_contracts(wrapped, sample, X, hermitian, drift):
                 break
@@ -112,7 +118,7 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
     """
     loop = contents(wrapped)
     control, error = loop.control[0], loop.work[ERROR]
-    units = control["scaled"], loop.weights, loop.work[WEIGHTED]
+    units = loop.corrector.form[0]["is_scaled"], loop.weights, loop.work[WEIGHTED]
     kept, probed, direction = loop.work[KEPT_ERROR], loop.work[PROBED], loop.work[DIRECTION]
     assign(kept, error, 1.0)
     for i in range(X.size):
@@ -120,7 +126,7 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
         noise = (i * i * 7919 + i * 104729 + 3571 * control["age"] + 1009) % 2003 / 1001.5 - 1.0
         direction.flat[i] = noise / loop.weights.flat[i]
     assign(direction, direction, 0.3 * reciprocal(_size(direction, units)))
-    add(direction, loop.probe, 1.0)
+    add(direction, loop.work[PROBE], 1.0)
     length, contraction = _PROBE_SIZE / reciprocal(_size(X, units)), 0.0
     for _ in range(3 if drift > 4.0 * control["probe_drift"] else 2):
         if hermitian:
@@ -135,7 +141,7 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
         contraction = _size(direction, units) / length
     if not contraction <= _WORST_CONTRACTION:
         return False
-    assign(loop.probe, direction, reciprocal(contraction * length))
+    assign(loop.work[PROBE], direction, reciprocal(contraction * length))
     assign(error, kept, 1.0)
     if control["age"] == 0:
         control["fresh_contraction"] = contraction

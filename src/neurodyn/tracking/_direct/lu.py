@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array, check_storable
-from neurodyn._linalg.inverse import Pivoting, even_columns, even_rows, new_pivoting
+from neurodyn._linalg.inverse import Pivoting, even_columns, even_rows, factorize_lu, new_pivoting
+from neurodyn._linalg.matrices import TRANSPOSED
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import array_type, compiled, type_of
 from neurodyn._native.vectors import magnitude
 from neurodyn.errors import FLAGGED_ERROR, SingularEquationError, warn_caller
 
-_ONE_NORM, _TRANSPOSED = ord("1"), ord("T")
+_ONE_NORM = ord("1")
 _SUSPICIOUS_GROWTH = 1e5
 
-_getrf, _getrs, _gecon = map(fortran, ["getrf", "getrs", "gecon"])
+_getrs, _gecon = map(fortran, ["getrs", "gecon"])
 
 
 def solve_systems(As: Array, Bs: Array, out: Array) -> Array:
@@ -44,7 +45,7 @@ def _solve(As: Array, Bs: Array, out: Array, signs: Array, room: Pivoting) -> fl
     # Fortran sees the transpose of A. X is held transposed, with a probe in its last row.
     factors, X = np.empty((m, m), out.dtype), np.empty((n + 1, m), out.dtype)
     figures, spare, work = np.empty(1), np.empty(2 * m), np.empty(4 * m, out.dtype)
-    pivots, info = np.empty(m, np.int32), np.empty(1, np.int32)
+    pivots, info = np.empty(m + 1, np.int32), np.empty(1, np.int32)
     least, sign = 1.0, 0
     for k in range(len(out)):
         if k < len(As):
@@ -53,18 +54,15 @@ def _solve(As: Array, Bs: Array, out: Array, signs: Array, room: Pivoting) -> fl
                     factors[i, j] = As[k, i, j]
             even_columns(factors, room.columns)
             even_rows(factors, room)
-            _getrf(m, m, factors, m, pivots, info)
-            if info[0]:
+            regular, sign = factorize_lu(factors, pivots)
+            if not regular:
                 return 0.0
-            sign = 0 if out.itemsize == 16 else 1
-            for i in range(m):
-                sign = -sign if (factors[i, i].real < 0) != (pivots[i] != i + 1) else sign
         signs[k], growth = sign, 0.0
         for i in range(m):
             X[n, i] = np.sin(1.0 + 2.7 * i * i)
             for j in range(n):
                 X[j, i] = Bs[k % len(Bs), i, j] * room.rows[i]
-        _getrs(_TRANSPOSED, m, n + 1, factors, m, pivots, X, m, info)
+        _getrs(TRANSPOSED, m, n + 1, factors, m, pivots, X, m, info)
         for i in range(m):
             growth += magnitude(X[n, i])
             for j in range(n):

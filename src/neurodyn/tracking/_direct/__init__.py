@@ -1,0 +1,1 @@
+"""Direct solvers, for the samples that prediction and correction cannot take."""
