@@ -101,6 +101,7 @@ def test_a_row_for_each_channel_is_one_sample():
         ([5, 5, 5], "stands still"),
         (np.cumsum(RNG.exponential(size=500)), "off the usual step"),
         (np.cumsum(RNG.exponential(size=30)), "off the usual step"),
+        *[(np.r_[K // 10, 150 + K // rate], "off the usual step") for rate in [5, 20]],
         (np.geomspace(1, 1000, 200), "off the usual step"),
         *[
             (np.r_[K, K[-1] + r * K[1:99]], r"row 150[01]: .* step of 1\.")

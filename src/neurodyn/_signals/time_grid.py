@@ -168,29 +168,34 @@ class Grid:
             raise self._irregular(rows, moves[missed])
         return np.cumsum(counts)
 
+    def _lateness(self, room: Array, sizes: Array, differ: Array) -> tuple[Array, Array]:
+        """Tell which stamps are shared by separate samples, and how late each next stamp is.
+
+        Each stamp has `sizes` rows, which may `differ`, and then `room` for that many steps.
+        """
+        before = np.r_[self._tick / self._step, room[:-1]]
+        spread = (sizes > 1) & (differ | self._is_coarse)
+        spread &= np.maximum(room, before) >= np.maximum(_COARSE, sizes / 2)
+        late = room - np.where(spread, sizes, 1)
+        if self._is_coarse or spread.any() or self.done["spread"]:
+            # Rounding explains a row more or less, and half a tick where a digit is lost.
+            rounded = spread & ((late < _slack(sizes)) | (abs(sizes - (room + before) / 2) < 1.5))
+            # A tick of under two steps often has one row, and a log may start within a tick.
+            is_tick = (room >= _COARSE) & np.isclose(room, before, rtol=1e-3)
+            if self._is_coarse:
+                rounded |= (is_tick & (room < 2.1)) | np.isinf(before)
+            else:
+                rounded |= is_tick & (room < 1.99) & (self.done["spread"] + np.cumsum(spread) > 1)
+            late[rounded] = 0
+        return spread, late
+
     def _count_steps(self, steps: Array, differs: Array) -> tuple[Array, int | None]:
         """Return the samples that each step moves on, and the first step that proves irregular."""
         moves = np.flatnonzero(steps)
-        room = steps[moves] / self._step
-        before, sizes = np.r_[self._tick / self._step, room[:-1]], np.diff(moves, prepend=-1)
+        room, sizes = steps[moves] / self._step, np.diff(moves, prepend=-1)
         differ = np.logical_or.reduceat(differs, moves - sizes + 1)
-        # Rows that share a stamp are separate samples if the stamps around leave room for them.
-        spread = (sizes > 1) & (differ | self._is_coarse)
-        spread &= np.maximum(room, before) >= np.maximum(_COARSE, sizes / 2)
-        taken = np.where(spread, sizes, 1)
-        late = room - taken
-        is_cut = np.isinf(before) & (spread | self._is_coarse)  # the log starts within a tick
-        if self._is_coarse or spread.any() or self.done["spread"]:
-            # Rounding explains a row more or less, and half a tick where a digit is lost.
-            rounded = spread & ((late < 0.9 + sizes / 4) | (abs(sizes - (room + before) / 2) < 1.5))
-            is_tick = (
-                (room >= _COARSE)
-                & (room < (2.1 if self._is_coarse else 1.99))
-                & np.isclose(room, before, rtol=1e-3)
-            )
-            is_tick &= self._is_coarse | (self.done["spread"] + np.cumsum(spread) > 1)
-            late[rounded | is_tick | (is_cut & self._is_coarse)] = 0
-        is_uneven = abs(late) > _TIDY
+        spread, late = self._lateness(room, sizes, differ)
+        taken, is_uneven = np.where(spread, sizes, 1), abs(late) > _TIDY
 
         late, jumps = np.r_[self._late, late], np.zeros(len(moves), np.int64)
         for k in np.flatnonzero(abs(late[_WINDOW:]) > _JITTER).tolist():
@@ -199,8 +204,8 @@ class Grid:
                 jumps[k] = jump = max(round(slip if abs(slip) < 3 else late[end - 1]), -1)
                 late[end - 1] = late[end - 1] - jump if jump < 3 else 0  # a pause moves the phase
 
-        is_off = (jumps < 0) | ((jumps > 0) & (abs(room - np.rint(room)) > 0.25) & ~spread)
-        missed = np.r_[self._missed, is_off | (differ & ~spread)]
+        is_off = (jumps < 0) | ((jumps > 0) & (abs(room - np.rint(room)) > 0.25)) | differ
+        missed = np.r_[self._missed, np.where(spread, abs(room - sizes) > _slack(sizes), is_off)]
         misses, drift = (np.cumsum(each) for each in (missed, late))
         too_many = misses[_WINDOW:] - misses[:-_WINDOW] > _WINDOW / 4
         drifts = abs(drift[_WINDOW:] - drift[:-_WINDOW]) > _WINDOW / 8
@@ -208,13 +213,13 @@ class Grid:
         counts[moves] = 1 + jumps
         if (failed := too_many | drifts).any():
             k = int(failed.argmax())
-            odd = (missed if too_many[k] else abs(late) > _TIDY)[
-                max(k + 1, _WINDOW) : k + 1 + _WINDOW
-            ]
+            odd = missed if too_many[k] else abs(late) > _TIDY
+            odd = odd[max(k + 1, _WINDOW) : k + 1 + _WINDOW]
             k += 1 - len(odd) + int(odd.argmax())
             return counts, int(moves[k] - (sizes[k] > 1))
 
-        timed = (jumps < 3) & ~is_cut
+        timed = jumps < 3
+        timed[0] &= bool(self._n_stamps) or not (spread[0] or self._is_coarse)
         self._time += float(steps[moves][timed].sum())
         self._count += float((taken + jumps)[timed].sum())
         self._n_stamps, self._tick = self._n_stamps + len(moves), steps[-1]
@@ -277,10 +282,8 @@ class Stream:
                     continue
                 self.grid = Grid(held.take(slice(n_judged)), skip_nights=not self._skip_gaps)
             slots = self.grid.advance(held, final=chunk is None)
-            placed, held = (
-                self._on_grid(held, slots, self.grid),
-                held.take(slice(len(slots) - 1, None)),
-            )
+            placed = self._on_grid(held, slots, self.grid)
+            held = held.take(slice(len(slots) - 1, None))
             held = held._replace(values=np.vstack([placed.values[-1:], held.values[1:]]))
             if len(held.lines) > MOST_SKIPPED:
                 raise ValueError(f"{held.move(0)}, and stands still; is this the time?")
@@ -389,6 +392,11 @@ def _enough_to_judge(rows: Rows) -> tuple[bool, int | None]:
         enough &= (np.cumsum(steps) > _WEEKS) | (np.maximum.accumulate(steps) < _CLOSED)
     enough[:first], enough[_MOST_ROWS - 1 :] = False, True
     return False, int(enough.argmax()) + 2 if enough.any() else None
+
+
+def _slack(sizes: Array) -> Array:
+    """Return by how many steps the rows that share a stamp may miss the room that it has."""
+    return 0.9 + sizes / 4
 
 
 def _coarse_step(steps: Array) -> float:
