@@ -1,5 +1,6 @@
 """``neurodyn identify``: a simulation model from recordings."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -89,6 +90,7 @@ def command(
     for name in test or []:
         comparison = compare(model, *recordings[name], n_init=init)
         print(f"\nFree run on {name}:\n{comparison.summary()}")
+    warnings.filterwarnings("ignore", ".* was (put on|resampled to) an? ")  # said already
     shown = recordings[(test or files)[0]]
     if plot:
         n_init = init if test else min(init, len(shown[0]) // 2)
