@@ -1,8 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import neurodyn as nd
-from tests.online.conformance import Conformance, signals
+from neurodyn._native.jit import DISABLED
+from tests.online.conformance import RULES, Conformance, check_steps_and_chunks, signals
 
 MODELS = {
     "linear": nd.models.Linear(3, bias=True, n_outputs=2),
@@ -25,3 +29,32 @@ class TestModels(Conformance):
         unit = 1e4 if model.scaled or rule.is_bounded() else 1.0
         errors = ys - nd.Learner(model, rule).run(unit * xs, unit * ys) / unit
         assert np.std(errors[-500:]) < 0.3 * np.nanstd(ys)
+
+
+# Plain Python can afford every pair. Compiled, each model and each rule is met once.
+PAIRS = itertools.product(MODELS, RULES) if DISABLED else zip(MODELS, itertools.cycle(RULES))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("model", "rule"), list(PAIRS))
+def test_a_short_run_of_each_model_with_each_rule(model, rule):
+    model, rule = MODELS[model], RULES[rule]
+    xs, ys = (each[7:43] for each in signals(model))  # with both kinds of missing target
+    learner = check_steps_and_chunks(model, rule, xs, ys, scaling=None)
+    assert_allclose(learner.predict(xs[0]), learner.step(xs[0], ys[0]), rtol=1e-12)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("model", "rule", "unit"),
+    [
+        (nd.models.Linear(2, bias=True), nd.rules.RLS(), 1 + 2j),
+        (nd.models.DoubleWaveletNeuron(1, 4), nd.rules.PerSynapse(), 1.0),
+    ],
+    ids=["complex", "scaled"],
+)
+def test_reuse_leaves_less_than_the_forecast_error(model, rule, unit):
+    xs, ys = (each[:20] for each in signals(model))
+    trace = nd.Learner(model, rule, reuse=3).trace(unit * xs, ys, weights_every=7)
+    assert (abs(trace.posterior_errors[3:]) < abs(trace.errors[3:])).all()
+    assert len(trace.weights) == 2

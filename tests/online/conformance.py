@@ -44,6 +44,19 @@ def same(a, b):
     return np.array_equal(a, b, equal_nan=True) if isinstance(a, np.ndarray) else a == b
 
 
+def check_steps_and_chunks(model, rule, xs, ys, **options):
+    whole, chunked, stepped = (nd.Learner(model, rule, **options) for _ in range(3))
+    expected = whole.run(xs, ys)
+    cuts = [0, 0, 1, 2, 17, 64, 65]
+    chunks = map(chunked.run, np.split(xs, cuts), np.split(ys, cuts))
+    assert_array_equal(np.concatenate(list(chunks)), expected)
+    assert_array_equal(np.reshape(list(map(stepped.step, xs, ys)), ys.shape), expected)
+    assert same_state(whole, stepped)
+    assert same_state(whole, chunked)
+    assert (whole.n_samples, whole.n_missing) == (len(xs), np.isnan(ys).any(axis=1).sum())
+    return whole
+
+
 class Conformance:
     @pytest.fixture(params=RULES)
     def rule(self, request):
@@ -71,17 +84,7 @@ class Conformance:
             assert_allclose(-descent @ direction, (above - below) / 2e-6, rtol=1e-6, atol=1e-8)
 
     def test_steps_chunks_and_one_run_agree(self, model, rule):
-        xs, ys = signals(model)
-        whole, chunked, stepped = (nd.Learner(model, rule) for _ in range(3))
-        expected = whole.run(xs, ys)
-        cuts = [0, 0, 1, 2, 17, 64, 65]
-        chunks = map(chunked.run, np.split(xs, cuts), np.split(ys, cuts))
-        assert_array_equal(np.concatenate(list(chunks)), expected)
-        steps = np.reshape(list(map(stepped.step, xs, ys)), ys.shape)
-        assert_array_equal(steps, expected)
-        assert same_state(whole, stepped)
-        assert same_state(whole, chunked)
-        assert (whole.n_samples, whole.n_missing) == (len(xs), 2)
+        check_steps_and_chunks(model, rule, *signals(model))
 
     def test_a_pickled_learner_resumes_exactly(self, model, rule):
         xs, ys = signals(model)

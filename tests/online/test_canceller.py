@@ -74,6 +74,7 @@ def test_outputs_are_the_weights_convolved_and_never_see_their_targets():
     assert_allclose(canceller.run(FAR[6400:6464], NOISE[:64]), expected, atol=1e-10)
 
 
+@pytest.mark.kernels
 def test_steps_and_predictions_match_a_run_on_several_channels():
     xs, ys = np.c_[FAR, NOISE][:1500], np.c_[ECHO, np.roll(NOISE, 3)][:1500]
     ys[700, 0] = np.nan

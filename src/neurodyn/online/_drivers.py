@@ -34,12 +34,12 @@ from neurodyn.online._engine import (
 )
 from neurodyn.online._samples import as_result, number_types
 
-# Entries of `Stream.control`. COUNTDOWN is the samples to learn before the next review. STATUS and
-# ROW say why and where a loop stopped. BUSY is set while a call that holds the lock is under way.
+# Entries of `LoopState.control`. COUNTDOWN is the samples to learn before the next review. STATUS
+# and ROW say why and where a loop stopped. BUSY is set during a call that holds the lock.
 SAMPLES, MISSING, ADAPTING, COUNTDOWN, STATUS, ROW, BUSY = range(7)
 
 
-class Stream(NamedTuple):
+class LoopState(NamedTuple):
     """An engine, scaled or not, with its counts."""
 
     engine: Any
@@ -53,18 +53,18 @@ def learn_rows(held: Any, xs: Array, ys: Array, outputs: Array) -> None:
 
 @kernel
 def _learn_rows(held: Any, xs: Array, ys: Array, outputs: Array) -> None:
-    stream, status, k = contents(held), DONE, 0
+    state, status, k = contents(held), DONE, 0
     for k in range(len(xs)):
-        status = _learn_sample(stream, xs[k], ys[k], outputs[k])
+        status = _learn_sample(state, xs[k], ys[k], outputs[k])
         if status != DONE:
             break
-    stream.control[STATUS], stream.control[ROW] = status, k
+    state.control[STATUS], state.control[ROW] = status, k
 
 
 @kernel
-def _learn_sample(stream: Stream, x: Array, targets: Array, outputs: Array) -> int:
-    control = stream.control
-    status = learn(stream.engine, x, targets, outputs, control[ADAPTING] != 0)
+def _learn_sample(state: LoopState, x: Array, targets: Array, outputs: Array) -> int:
+    control = state.control
+    status = learn(state.engine, x, targets, outputs, control[ADAPTING] != 0)
     if status > OUT_OF_RANGE:
         return status
     n_missing = _count_missing(targets)
@@ -87,11 +87,11 @@ def trace_rows(
     held: Any, xs: Array, ys: Array, outputs: Array, record: tuple[Array, Array, int, int]
 ) -> None:
     """Do `learn_rows`, and fill a posteriori outputs and, `every` so many samples, weights."""
-    stream, latest_posterior, latest_weights = held.value
+    state, latest_posterior, latest_weights = held.value
     posterior, weights, every, n_earlier = record
     for k in range(len(xs)):
-        status = _learn_sample(stream, xs[k], ys[k], outputs[k])
-        stream.control[STATUS], stream.control[ROW] = status, k
+        status = _learn_sample(state, xs[k], ys[k], outputs[k])
+        state.control[STATUS], state.control[ROW] = status, k
         copy(posterior[k], latest_posterior, len(latest_posterior))
         if every and (n_earlier + k + 1) % every == 0:
             copy(weights[(n_earlier + k) // every], latest_weights, len(latest_weights))
@@ -106,13 +106,13 @@ def predict_rows(held: Any, xs: Array, ys: Array, outputs: Array) -> None:
 
 @kernel
 def _predict_rows(held: Any, xs: Array, outputs: Array) -> None:
-    stream, status = contents(held), DONE
+    state, status = contents(held), DONE
     for k in range(len(xs)):
         if energy(xs[k], xs.shape[1]) < LARGEST**2:
-            predict(stream.engine, xs[k], outputs[k])
+            predict(state.engine, xs[k], outputs[k])
         else:
             status = BAD_INPUT
-    stream.control[STATUS] = status
+    state.control[STATUS] = status
 
 
 class _Port(NamedTuple):
@@ -190,29 +190,29 @@ def _rows(address: int, xs: Array, ys: Array, outputs: Array) -> None:
 
 
 class Entry:
-    """The ways into one loop of one stream, each compiled when it is first wanted."""
+    """The ways into one loop of one engine, each compiled when it is first wanted."""
 
     def __init__(
         self,
         loop: Callable[..., None],
-        stream: Stream,
+        state: LoopState,
         sizes: tuple[int, int],
         dtype: np.dtype[Any],
     ) -> None:
-        self._loop, self._stream, self._dtype = loop, stream, dtype
+        self._loop, self._state, self._dtype = loop, state, dtype
         self._n_inputs, self._n_outputs = sizes
         self._number_types = number_types(dtype)
 
     @functools.cached_property
     def _bound(self) -> Bound:
-        return Bound(self._loop, handle(self._stream), *[array_type(self._dtype, 2)] * 3)
+        return Bound(self._loop, handle(self._state), *[array_type(self._dtype, 2)] * 3)
 
     def _compile(self, function: Callable[..., Any], *argument_types: Any) -> Any:
-        bound, stream = self._bound, self._stream
-        rate = getattr(stream.engine, "out_of_range_rate", np.zeros(1))
+        bound, state = self._bound, self._state
+        rate = getattr(state.engine, "out_of_range_rate", np.zeros(1))
         sizes = self._n_inputs, self._n_outputs, self._n_outputs
         room = (np.zeros((1, size), self._dtype) for size in sizes)
-        held: Any = handle(_Port(bound.address, stream.control, rate, *room))
+        held: Any = handle(_Port(bound.address, state.control, rate, *room))
         held.owner = bound  # two threads may each have made one, and only the later is cached
         return types.MethodType(compiled(function, type_of(held), *argument_types), held)
 

@@ -41,10 +41,10 @@ def learn(engine: Any, x: Array, targets: Array, outputs: Array, adapt: bool) ->
     return engine.learn(x, targets, outputs, adapt)
 
 
-@generic
-def forecast(engine: Any, x: Array, outputs: Array) -> None:
+@kernel
+def forecast(engine: "Engine", x: Array, outputs: Array) -> None:
     """Put the forecast in `outputs`, and change nothing. The model can then `advance`."""
-    engine.forecast(x, outputs)
+    evaluate(engine.model, engine.weights, x, outputs, engine.jacobian)
 
 
 @generic
@@ -177,10 +177,6 @@ class Engine(NamedTuple):
         if adapt:
             correct(self.correction, self)
         return DONE
-
-    def forecast(self, x: Array, outputs: Array) -> None:
-        """See `forecast`."""
-        evaluate(self.model, self.weights, x, outputs, self.jacobian)
 
     def predict(self, x: Array, outputs: Array) -> None:
         """See `predict`."""

@@ -27,7 +27,7 @@ from neurodyn.online._samples import (
     like_targets,
 )
 from neurodyn.online._scaling import Scaling
-from neurodyn.online._session import Recording, Session, as_weights, checked_setup
+from neurodyn.online._session import Session, TraceRows, as_weights, checked_setup
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -208,18 +208,18 @@ class Learner(Stateful):
         one_sample: bool = False,
         weights_every: int | None = None,
     ) -> tuple[Array, Any]:
-        """Learn the rows that were given as `x` and `y`; return the outputs, and any recording."""
+        """Learn the rows that were given as `x` and `y`; return the outputs, and any trace."""
         session = self._session.taking(rows, targets)
         rows, targets = (np.ascontiguousarray(each, session.dtype) for each in (rows, targets))
-        outputs, recording, done = np.empty_like(targets), None, 0
+        outputs, traced, done = np.empty_like(targets), None, 0
         if weights_every is not None:
             shape = len(rows) // weights_every if weights_every else 0, len(session.engine.weights)
             check_fits(8.0 * shape[0] * shape[1], "The weight history", "Raise weights_every.")
             history = np.empty(shape, session.dtype)
-            recording = Recording(np.zeros_like(targets), history, weights_every)
+            traced = TraceRows(np.zeros_like(targets), history, weights_every)
         while done < len(rows):
             chunk = slice(done, done + _ROWS_BETWEEN_INTERRUPTS)
-            status, done = session.learn(rows, targets, outputs, chunk, recording)
+            status, done = session.learn(rows, targets, outputs, chunk, traced)
             if status == BAD_INPUT:
                 check_values(x, "x" if one_sample else "xs")
                 check_values(y, "y" if one_sample else "ys", allow_nan=True)
@@ -228,7 +228,7 @@ class Learner(Stateful):
                 raise DivergenceError(f"Learning diverged at sample {at}. {self.rule.remedy}", at)
             session = session.after(status)
         self._use(session, self._names.completed_by(x, y, one_sample=one_sample))
-        return outputs, recording
+        return outputs, traced
 
     def predict(self, x: ArrayLike | None = None) -> Any:
         """Return the prediction for `x` as the next sample, and change nothing.

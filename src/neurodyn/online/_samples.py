@@ -22,7 +22,7 @@ _REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqB
 _NUMBER_TYPES = _REAL_TYPES | {complex, np.complex128, np.complex64}
 
 
-def number_types(dtype: Any) -> frozenset[type]:
+def number_types(dtype: Any) -> frozenset[Any]:
     """Return the types of number that `dtype`, float64 or complex128, takes with no check."""
     return _REAL_TYPES if dtype == FLOAT64 else _NUMBER_TYPES
 

@@ -26,7 +26,7 @@ from neurodyn.online._drivers import (
     SAMPLES,
     STATUS,
     Entry,
-    Stream,
+    LoopState,
     learn_rows,
     predict_rows,
     trace_rows,
@@ -55,11 +55,6 @@ class Setup:
     is_complex: bool
     shares_covariance: bool
     settled_scaling: Scaling | None = None  # what the data outgrew; a new scaling must cover it
-
-    @property
-    def revisits(self) -> bool:
-        """Whether a sample is evaluated again after its update."""
-        return self.reuse > 1 or self.feedback == "posterior"
 
     @property
     def real_only(self) -> bool:
@@ -136,7 +131,7 @@ def as_weights(weights: ArrayLike, model: Model, real: bool) -> Array:
     return array.copy()
 
 
-class Recording(NamedTuple):
+class TraceRows(NamedTuple):
     """Where a traced run puts what it records beside the forecasts."""
 
     posterior: Array
@@ -159,14 +154,15 @@ class Session:
             raw=setup.scaling is None,
             shared=setup.shares_covariance,
         )
-        self.outer: Any = self._revisiting_engine() if setup.revisits else self.engine
+        revisits = setup.reuse > 1 or setup.feedback == "posterior"
+        self.outer: Any = self._revisiting_engine() if revisits else self.engine  # what loops feed
         if setup.scaling is not None:
             self.outer = with_scaling(self.outer, model, setup.scaling, setup.automatic)
         self.control = np.zeros(BUSY + 1, np.int64)
         self.control[ADAPTING] = 1
-        stream, sizes = Stream(self.outer, self.control), (model.n_inputs, model.n_outputs)
-        self.learning = Entry(learn_rows, stream, sizes, self.dtype)
-        self.predicting = Entry(predict_rows, stream, sizes, self.dtype)
+        state, sizes = LoopState(self.outer, self.control), (model.n_inputs, model.n_outputs)
+        self.learning = Entry(learn_rows, state, sizes, self.dtype)
+        self.predicting = Entry(predict_rows, state, sizes, self.dtype)
         self.no_targets = np.full(model.n_outputs, np.nan, self.dtype)
         # The samples learnt since the scaling was last outgrown, as of the next review.
         self._age = np.array(0 if setup.automatic else WINDOW)
@@ -178,23 +174,23 @@ class Session:
         return with_reuse(self.engine, setup.reuse, setup.contraction, feeds_back)
 
     @functools.cached_property
-    def _traced(self) -> Any:
+    def _tracing(self) -> Any:
         """The same state in an engine that finds a posteriori outputs, for `trace_rows`."""
         inner = self._revisiting_engine()
         outer = inner if self.setup.scaling is None else self.outer._replace(inner=inner)
-        return handle((Stream(outer, self.control), inner.reuse.posterior, inner.weights))
+        return handle((LoopState(outer, self.control), inner.reuse.posterior, inner.weights))
 
     def learn(
-        self, xs: Array, ys: Array, outputs: Array, rows: slice, recording: Recording | None = None
+        self, xs: Array, ys: Array, outputs: Array, rows: slice, traced: TraceRows | None = None
     ) -> tuple[int, int]:
         """Learn some `rows`, and return the status of the last one tried and the next to take."""
         xs, ys, outputs = xs[rows], ys[rows], outputs[rows]
-        if recording is None:
+        if traced is None:
             self.learning.rows(xs, ys, outputs)
         else:
-            posterior = recording.posterior[rows]
-            record = posterior, recording.weights, recording.every, rows.start
-            trace_rows(self._traced, xs, ys, outputs, record)
+            posterior = traced.posterior[rows]
+            record = posterior, traced.weights, traced.every, rows.start
+            trace_rows(self._tracing, xs, ys, outputs, record)
             if (scaling := self.setup.scaling) is not None:
                 filled = posterior[: self.control[ROW] + 1]
                 filled[:] = scaling.y_offset + scaling.y_scale * filled
@@ -282,7 +278,7 @@ class Session:
     def saved(self) -> dict[str, Any]:
         """Return a copy of all that has changed since the first setup, under names."""
         setup, (n_samples, n_missing, adapting, countdown) = self.setup, self.control[:STATUS]
-        state = {
+        state: dict[str, Any] = {
             "n_samples": int(n_samples),
             "n_missing": int(n_missing),
             "adapting": bool(adapting),
@@ -305,8 +301,11 @@ class Session:
     @classmethod
     def resumed(cls, first: Setup, state: dict[str, Any]) -> "Session":
         """Return the session that `saved` described."""
-        changes = {name: as_flag(state[name], name) for name in ("is_complex", "shares_covariance")}
-        changes["shares_covariance"] &= first.shares_covariance
+        shares = as_flag(state["shares_covariance"], "shares_covariance")
+        changes: dict[str, Any] = {
+            "is_complex": as_flag(state["is_complex"], "is_complex"),
+            "shares_covariance": shares and first.shares_covariance,
+        }
         if first.automatic:
             auto = state["autoscaling"]
             changes |= {name: auto[name] for name in ("model", "scaling", "settled_scaling")}
