@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from river import time_series
-from scipy.integrate import odeint
 from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
 import neurodyn as nd
@@ -283,28 +282,6 @@ NUMPY_SCORES = {
 }
 
 
-def python_rational_map(n):
-    x = [0.2, 0.3, 1.0]
-    for _ in range(n - 3):
-        x.append(5 * x[-1] / (1 + x[-1] ** 2) - (x[-1] + x[-2] - x[-3]) / 2)
-    return np.array(x)
-
-
-def python_mackey_glass(n):
-    x = [1.2] * 171
-    for _ in range(10 * (n + 500)):
-        x.append(x[-1] + 0.1 * (0.2 * x[-171] / (1 + x[-171] ** 10) - 0.1 * x[-1]))
-    return np.array(x[-10 * n :: 10])
-
-
-def scipy_lorenz(n):
-    def slope(state, _):
-        x, y, z = state.tolist()
-        return 10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z
-
-    return odeint(slope, [-8, 7, 27], 0.02 * np.arange(n), rtol=1e-6, atol=1e-6)
-
-
 def numpy_lagged(series, lags):
     return sliding_window_view(series[:-1], lags)[:, ::-1].copy(), series[lags:].copy()
 
@@ -315,9 +292,6 @@ def helper_rows():
         y[::50] = np.nan
         cases = {name: ((y, y_hat), "NumPy", peer) for name, peer in NUMPY_SCORES.items()} | {
             "lagged": ((y, 10), "NumPy", numpy_lagged),
-            "rational_map": ((n,), "Python loop", python_rational_map),
-            "mackey_glass": ((n,), "Python loop, Euler's rule", python_mackey_glass),
-            "lorenz": ((n,), "odeint", scipy_lorenz),
         }
         for name, (arguments, peer_name, peer) in cases.items():
             ours, theirs = (
@@ -410,18 +384,18 @@ def sections():
         "coloured noise. The RMSE is that of the second half, where the least possible is 1. "
         "River's models are told the season, and each is a single model. Here the default "
         "forecaster has to find the season, and trains 41 members and no networks. A sample costs "
-        "them about 2 µs, and trials at longer horizons 1 µs more. The first few hundred samples "
-        "also cost about 10 ms a channel in all, for 20 searches for seasons, about seven restarts "
-        "and dense trials. That decides the shorter rows. With 20 inputs, the searches take half "
+        "them about 2 µs, and backtests 1 µs more. The first few hundred samples also cost about "
+        "10 ms a channel in all, for 20 searches for seasons, about seven restarts and dense "
+        "backtests. That decides the shorter rows. With 20 inputs, the searches take half "
         "the time, since each period is fitted with all the inputs, and seven Kalman filters have "
         "up to 70 weights each, where SNARIMAX takes one gradient step.",
         run_rows(),
     )
     yield comparison_table(
         "Single calls",
-        "On the same series, after 10,000 samples. ETS is as above. `predict` weighs what the last "
-        "step left ready. A forecast runs the ten or so members that have weight, of which about "
-        "three feed on their own output; HoltWinters is one member.",
+        "On the same series, after 10,000 samples. ETS is as above. A forecast runs the ten or so "
+        "members that have weight, of which about three feed on their own output; HoltWinters is "
+        "one member.",
         call_rows(),
     )
     yield comparison_table(
@@ -431,7 +405,7 @@ def sections():
         command_rows(),
     )
     yield comparison_table(
-        "Scores and test series",
+        "Scores and lagged inputs",
         "One target in 50 is missing. The baselines do not check their input. Both sides make a "
         "few NumPy passes.",
         helper_rows(),

@@ -37,12 +37,12 @@ class ModelStates:
 
     def copy(self) -> list[Memory]:
         """Return the states as they are now."""
-        return [copy_memory(memory_of(engine.model)) for engine in self.engines]
+        return [copy_memory(memory_of(each.model)) for each in self.engines] if self.engines else []
 
     def load(self, saved: list[Memory]) -> None:
         """Go back to a `copy`."""
-        for engine, state in zip(self.engines, saved, strict=True):
-            load_memory(memory_of(engine.model), state)
+        for k, state in enumerate(saved):
+            load_memory(memory_of(self.engines[k].model), state)
 
 
 class Backtests:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_count, as_real
+from neurodyn._checks import Array, as_count, as_numbers, as_real
 from neurodyn._memory import check_fits
 from neurodyn._signals.calendar import Calendar
 from neurodyn._signals.labels import is_labelled, labelled_like, match_columns
@@ -238,6 +238,7 @@ class Forecaster(Stateful):
         return self._started().current().ensemble
 
     def _design(self, n_channels: int, n_inputs: int) -> Design:
+        as_count(n_channels, "the number of channels")
         lags = self._model.n_inputs if self._model else self._season or 0
         window = max(_WINDOW, 4 << lags.bit_length())
         size = n_channels * (_BYTES_PER_CHANNEL + 2e4 * n_inputs**2 + 200.0 * window)
@@ -247,58 +248,58 @@ class Forecaster(Stateful):
     @atomic
     def _step(self, sample: Any, inputs: Any) -> Any:
         sample = match_columns(sample, self._names, "sample", one_sample=True, otherwise="refuse")
-        values = as_sample(sample, "sample", allow_nan=True)
-        is_vector = len(values) != 1 or np.ndim(sample) == 1
-        samples = values[None] if is_vector else values
-        forecast = self._learn(samples, self._as_input_row(inputs), 1, 0.0)[0, 0]
-        return labelled_like(forecast, sample) if is_vector else float(forecast)
+        values = as_numbers(sample, "sample", real=True)
+        row = as_sample(values, "sample", allow_nan=True)
+        forecast = self._learn(row[None], self._as_input_row(inputs), 1, 0.0)[0, 0]
+        self._flat = values.ndim == 0
+        return forecast.item() if self._flat else labelled_like(forecast, sample)
 
     def _run(self, given: Any, inputs: Any, n_kinds: int, level: float) -> list[Any]:
         series = match_columns(given, self._names, "series", otherwise="refuse")
         if is_labelled(series) and is_labelled(inputs) and not series.index.equals(inputs.index):
             raise ValueError("series and inputs must have the same index.")
-        if np.isscalar(series):
+        values = as_numbers(series, "series", real=True)
+        if values.ndim == 0:
             raise ValueError("series must be a sequence of samples; for a single one, call step.")
-        values = as_signal(series, "series", allow_nan=True)
-        values = values[:, 0] if values.shape[1] == 1 and np.ndim(series) == 1 else values
-        outside = self._as_inputs(inputs, len(values))
-        if is_labelled(series) and len(values):
-            # Samples that the index skips are missing ones.
+        channels = as_signal(values, "series", allow_nan=True)
+        outside = self._as_inputs(inputs, len(channels))
+        if not len(channels):
+            results = np.empty((n_kinds, *channels.shape))
+        elif is_labelled(series):  # samples that the index skips are missing ones
             slots, calendar = place_rows(series.index, values, self.calendar)
-            spread = scatter(values.reshape(len(values), -1), slots).reshape(-1, *values.shape[1:])
-            results = self._learn(spread, scatter(outside, slots), n_kinds, level)[:, slots]
-            self._labels = Labels.of(series, calendar, self.n_samples)
+            results = self._learn(scatter(channels, slots), scatter(outside, slots), n_kinds, level)
+            results, self._labels = results[:, slots], Labels.of(series, calendar, self.n_samples)
         else:
-            results = self._learn(values, outside, n_kinds, level)
+            results = self._learn(channels, outside, n_kinds, level)
+        self._flat = values.ndim == 1 if len(channels) else self._flat
         if hasattr(inputs, "columns") and self._input_names is None:
             self._input_names = list(map(plain_name, inputs.columns))
-        labelled = [labelled_like(each, series) for each in results]
+        labelled = [labelled_like(each, series) for each in results.reshape(n_kinds, *values.shape)]
         return labelled if given is series else [each[given.columns] for each in labelled]
 
-    def _learn(self, values: Array, outside: Array, n_kinds: int, level: float) -> Array:
-        if not len(values):
-            return np.empty((n_kinds, *values.shape))
-        channels = values.reshape(len(values), -1)
-        n_channels = as_count(channels.shape[1], "channels")
-        log = self._log or RedoLog(self._design(n_channels, outside.shape[1]))
-        if n_channels != log.design.n_channels:
+    def _learn(self, channels: Array, outside: Array, n_kinds: int, level: float) -> Array:
+        """Return the results by kind, sample and channel. Both arrays must be contiguous."""
+        rows, (length, n_channels), n_inputs = channels, channels.shape, outside.shape[1]
+        if self._log is None:
+            self._log = RedoLog(self._design(n_channels, n_inputs))
+        if n_channels != self._log.design.n_channels:
             raise ValueError(
                 f"These samples have {n_channels} channels, but those before had "
-                f"{log.design.n_channels}."
+                f"{self._log.design.n_channels}."
             )
-        rows = np.empty((len(values), n_channels + outside.shape[1]))
-        np.concatenate([channels, outside], axis=1, out=rows)
-        results = np.empty((n_kinds, *channels.shape))
-        log.run(rows, results, level)
-        self._log, self._flat = log, values.ndim == 1
-        return results.reshape(n_kinds, *values.shape)
+        if n_inputs:
+            rows = np.empty((length, n_channels + n_inputs))
+            np.concatenate([channels, outside], axis=1, out=rows)
+        results = np.empty((n_kinds, length, n_channels))
+        self._log.run(rows, results, level)
+        return results
 
     def _as_input_row(self, inputs: Any) -> Array:
-        if inputs is not None:
-            names = self._input_names
-            inputs = match_columns(inputs, names, "inputs", one_sample=True, otherwise="refuse")
-            inputs = as_sample(inputs, "inputs", allow_nan=True)[None]
-        return self._as_inputs(inputs, 1)
+        if inputs is None:
+            return self._as_inputs(None, 1)
+        names, width = self._input_names, self._log.design.n_inputs if self._log else None
+        inputs = match_columns(inputs, names, "inputs", one_sample=True, otherwise="refuse")
+        return as_sample(inputs, "inputs", width, allow_nan=True)[None]
 
     def _as_inputs(self, inputs: Any, length: int) -> Array:
         width = self._log.design.n_inputs if self._log else None
@@ -309,8 +310,8 @@ class Forecaster(Stateful):
         if width == 0:
             raise ValueError("inputs were given, but the samples before had none.")
         inputs = match_columns(inputs, self._input_names, "inputs", otherwise="refuse")
-        inputs = [inputs] if np.isscalar(inputs) else inputs
-        return as_signal(inputs, "inputs", width, length, allow_nan=True).copy()
+        values = np.atleast_1d(as_numbers(inputs, "inputs", real=True))
+        return as_signal(values, "inputs", width, length, allow_nan=True)
 
     def _look_ahead(self, horizon: int, inputs: Any, n_kinds: int, level: float) -> Array:
         log, horizon = self._started(), as_count(horizon, "horizon", at_least=0)

@@ -78,8 +78,8 @@ class EnsembleCalls:
         stride: int,
         least_independence: float,
     ) -> None:
-        numbers = origin, first, end, stride, least_independence
-        self._do(self._held, _FOLLOW, *numbers, weights[None], paths, _NO_CUBE)
+        row, least = weights[None], least_independence
+        self._do(self._held, _FOLLOW, origin, first, end, stride, least, row, paths, _NO_CUBE)
 
     def reweigh_all(self) -> None:
         self._do(self._held, _REWEIGH, 0, 0, 0, 0, 0.0, _NO_ROWS, _NO_CUBE, _NO_CUBE)

@@ -76,8 +76,8 @@ class Supervisor:
         done, ring, design = 0, self._ring, self.design
         while done < len(rows):
             first, time = done, self.ensemble.time
-            next_test = _TEST_STRIDE - time % _TEST_STRIDE
-            end = done + min(self._next_review - time, next_test, len(rows) - done)
+            end = done + _TEST_STRIDE - time % _TEST_STRIDE
+            end = min(end, done + self._next_review - time, len(rows))
             done, status = self.ensemble.run(rows, first, end, results, level)
             place, time = time % len(ring), self.ensemble.time
             ring[place : place + done - first] = rows[first:done]
