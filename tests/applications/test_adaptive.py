@@ -168,6 +168,40 @@ def test_a_network_learns_the_slope_of_a_nonlinear_plant_at_each_level():
         assert controller.linearization.A.item() == pytest.approx(0.8 - 0.6 * level**2, abs=0.1)
 
 
+@pytest.mark.parametrize("count", [20, 140, 300])
+@pytest.mark.parametrize("options", [{}, {"poles": [0.5]}], ids=["lqr", "poles"])
+def test_a_step_that_fails_at_its_end_is_undone(options, count, monkeypatch):
+    def drive(controller, ks):
+        y, us = np.zeros(1), []  # the controller must not keep this array, which is reused
+        for k in ks:
+            if k == 15:
+                controller.learn(*[np.sin(np.arange(9.0) ** 2 + phase) for phase in (0, 1)])
+            controller.adapting = k % 50 < 45
+            us.append(controller.step(y, np.sin(k / 9), applied=us[-1] / 2 if k % 7 == 6 else None))
+            y[:] = 0.8 * y + 0.5 * us[-1] + 0.01 * np.sin(k**2)
+        return us
+
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    controller, twin = (AdaptiveController(1, 1, **options) for _ in range(2))
+    for each in controller, twin:
+        drive(each, range(count))
+    monkeypatch.setattr(controller, "_limit_and_dither", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        controller.step(50.0, 1.0)
+    assert_array_equal(drive(controller, range(350, 380)), drive(twin, range(350, 380)))
+
+
+@pytest.mark.kernels
+def test_a_first_order_plant_is_brought_to_its_reference():
+    controller, y = AdaptiveController(1, 1), 0.0
+    for _ in range(60):
+        y = 0.8 * y + 0.5 * controller.step(y, 0.2)[0]
+    assert y == pytest.approx(0.2, abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -176,7 +210,10 @@ def test_a_network_learns_the_slope_of_a_nonlinear_plant_at_each_level():
         (lambda c: c.step(0.0), "y has shape"),
         (lambda c: c.step([0, 0], [1, 2, 3]), "reference has shape"),
         (lambda c: c.step([0, 0], applied=np.inf), r"applied\[0\] is inf"),
-        (lambda c: c.learn(np.zeros((9, 2)), np.zeros(8)), "ys and us must have shapes"),
+        (
+            lambda c: c.learn(np.zeros((9, 2)), np.zeros(8)),
+            r"us has shape \(8,\), but must be \(9,\)",
+        ),
     ],
 )
 def test_a_bad_sample_is_refused_and_changes_nothing(call, words):

@@ -336,3 +336,12 @@ def test_a_function_that_goes_bad_midway_is_refused(spoilt):
     with pytest.raises(ValueError, match="not finite, has changed its shape"):
         controller.run(times(1), [2.5, 0])
     assert_array_equal(controller.q, 0.3)
+
+
+@pytest.mark.kernels
+def test_a_few_long_steps_bring_a_limited_arm_to_a_pose():
+    arm = seven_joints(speed_max=0.5)
+    target = arm.pose(BENT + 0.2)
+    motion = ArmController(arm, BENT, gain=5.0, posture=BENT).run(np.arange(12) / 10, target)
+    assert Limit.SPEED in motion.limit
+    assert_allclose(arm.pose(motion.q[-1]), target, atol=1e-8)

@@ -1,40 +1,37 @@
 """The controller that learns its plant and tracks its own gain."""
 
+import copy
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_count, as_finite, as_real
-from neurodyn._native.jit import array_type, compiled, type_of
-from neurodyn._state import copy_memory, load_memory
-from neurodyn.applications._adaptive.attention import Attention
-from neurodyn.applications._adaptive.designs import PolePlacement, Regulator
+from neurodyn._checks import FLOAT64, Array, as_count, as_finite, as_real, check_finite
+from neurodyn._native.jit import array_type, compiled, type_of, types
+from neurodyn._signals.shapes import as_row, as_signal
+from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory, memory_of
 from neurodyn.applications._adaptive.feedback import (
-    Inputs,
+    InputLimits,
+    PolePlacement,
+    Regulator,
     fill_set_point,
     fill_set_point_map,
-    restrain,
+    limit_and_dither,
 )
-from neurodyn.applications._adaptive.plant import LearntPlant, Linearization
-from neurodyn.applications._adaptive.settings import (
-    as_channels,
-    as_inputs,
-    as_poles,
-    as_recording,
-    as_sample,
-    as_weight,
-)
+from neurodyn.applications._adaptive.plant import AffineModel, DeadZone, LearntPlant
 from neurodyn.online import Learner, Model, Rule
 
 # In samples for each weight of a linear model: before the loop closes, and before any is skipped.
-_PROBING, _YOUTH = 4, 6
+_PROBING, _WARMUP = 4, 6
 # A gain that asks for this many times the largest recent input comes from a B of mere rounding.
-_INCREDIBLE = 1e10
+_IMPLAUSIBLE = 1e10
+_PROBE_SHARE, _PROBE_WITHOUT_RANGE = 0.05, 0.1
+_LARGEST_SAMPLE = 1e100  # products of larger values would overflow in the learner
+_STEPS_PER_CHECKPOINT = 128
 
 
-class AdaptiveController:
+class AdaptiveController(Stateful):
     """Learn a plant online, linearise the model, and track the equation for its feedback gain.
 
     The gain is the LQR's, from the discrete Riccati equation, or with `poles` the one that places
@@ -99,9 +96,9 @@ class AdaptiveController:
         p, m = as_count(n_outputs, "n_outputs"), as_count(n_inputs, "n_inputs")
         plant = LearntPlant(p, m, as_count(lags, "lags"), model, rule)
         if poles is None:
-            Q, R = as_weight(Q, "Q", p, definite=False), as_weight(R, "R", m, definite=True)
+            Q, R = _as_weight(Q, "Q", p, definite=False), _as_weight(R, "R", m, definite=True)
         elif Q is None and R is None:
-            poles = as_poles(poles, p, plant.n_states)
+            poles = _as_poles(poles, p, plant.n_states)
         else:
             raise ValueError("Give poles, or Q and R, not both: each decides the gain.")
         self._settings: dict[str, Any] = {
@@ -111,8 +108,8 @@ class AdaptiveController:
             "Q": Q,
             "R": R,
             "poles": poles,
-            "tracked": as_channels(tracked, p),
-            **as_inputs(m, u_min, u_max, u0, probe),
+            "tracked": _as_channels(tracked, p),
+            **_as_inputs(m, u_min, u_max, u0, probe),
             "excitation": as_real(excitation, "excitation", at_least=0),
             "model": model,
             "rule": rule,
@@ -120,50 +117,57 @@ class AdaptiveController:
         self._plant = plant
         self.reset()
 
+    @exclusive
     def reset(self) -> None:
         """Forget the plant and all samples."""
         settings, plant = self._settings, self._plant
         n, m, p = plant.n_states, plant.n_inputs, plant.n_outputs
         plant.learner.reset()
-        if plant.inertia:
-            plant.inertia.spread[:] = 0.0
+        for view in memory_of(plant.regularizer).values():
+            view[:] = 0.0
         self._design: Regulator | PolePlacement = (
             Regulator(np.pad(settings["Q"], (0, n - p)), settings["R"])
             if settings["poles"] is None
             else PolePlacement(settings["poles"], m)
         )
         probe, u0 = settings["probe"], settings["u0"]
-        self._inputs = Inputs(settings["u_min"], settings["u_max"], probe, probe + np.abs(u0))
-        self._attention, self._model = Attention(p), plant.linearize(np.zeros(n + m))
+        self._inputs = InputLimits(settings["u_min"], settings["u_max"], probe, probe + np.abs(u0))
+        self._dead_zone, self._model = DeadZone(p), plant.linearize(np.zeros(n + m))
         self._point, self._K, self._set_point = np.zeros(n + m), np.zeros((m, n)), u0.copy()
         self._to_set_point = np.zeros((m, len(settings["tracked"]) + n))
-        self._samples, self._has_gain, self._stale = 0, False, False
+        self._samples, self._has_gain = 0, False
+        self._is_stale = False  # the learner has seen a recording since the last design
+        self._last_checkpoint: Any = None
+        self._redo_log: list[tuple[Any, ...]] = []
         self.adapting = True
         vector, matrix = array_type(float, 1), array_type(float, 2)
-        types = vector, type_of(self._inputs), matrix, vector, type_of(0.0), type_of(0)
-        self._restrain = compiled(restrain, *types)
+        arguments = vector, type_of(self._inputs), matrix, vector, types.float64, types.int64
+        self._limit_and_dither = compiled(limit_and_dither, *arguments)
         given, indices = array_type(float, 1, "A", readonly=True), array_type(np.int64, 1)
         self._fill_map = compiled(fill_set_point_map, matrix, matrix, matrix, indices, matrix)
         self._fill_set_point = compiled(fill_set_point, matrix, given, vector, vector, vector)
 
     @property
+    @exclusive
     def gain(self) -> Array:
         """K in ``u = set point - K x``: the last one that the model admitted."""
         return self._K.copy()
 
     @property
+    @exclusive
     def has_gain(self) -> bool:
         """Whether the present model admits a gain. While it does not, the plant is probed."""
         return self._has_gain
 
     @property
-    def linearization(self) -> Linearization:
+    @exclusive
+    def linearization(self) -> AffineModel:
         """The A, B and offset for which the gain was last sought."""
-        return Linearization(*(array.copy() for array in self._model))
+        return AffineModel(*(array.copy() for array in self._model))
 
     @property
     def learner(self) -> Learner:
-        """The learner of the plant."""
+        """The learner of the plant, to inspect. To give it samples, use `learn`."""
         return self._plant.learner
 
     def step(
@@ -174,58 +178,74 @@ class AdaptiveController:
         `reference` is for the tracked outputs. Give `applied` if the plant did not get the input
         that was last returned.
         """
-        plant, attention, n = self._plant, self._attention, self._plant.n_states
-        y = as_sample(y, "y", plant.n_outputs)
-        reference = as_sample(reference, "reference", len(self._settings["tracked"]), shared=True)
-        point = self._point
+        plant, n_tracked = self._plant, len(self._settings["tracked"])
+        y = _as_sample(y, "y", plant.n_outputs)
+        reference = _as_sample(reference, "reference", n_tracked, shared=True)
         if applied is not None:
-            point = np.concatenate([point[:n], as_sample(applied, "applied", plant.n_inputs)])
-        learning = self._samples > 0 and self._learn(point, y)
-        if self._samples == 0:
-            point = plant.resting_point(y, self._settings["u0"] if applied is None else point[n:])
-        self._point = point = plant.next_point(point, y)
-        self._samples += 1
-
-        if (learning or self._stale or not plant.is_linear) and not self._is_younger(_PROBING):
-            self._redesign(point)
-        excitation = math.inf if self.adapting else 0.0
-        if self._has_gain:
-            offsets = self._model.offset, attention.offset
-            self._fill_set_point(self._to_set_point, reference, *offsets, self._set_point)
-            excitation = self._settings["excitation"] * learning
-        u = self._set_point - self._K.dot(point[:n])
-        B, errors = self._model.B, attention.error_power
-        self._restrain(u, self._inputs, B, errors, excitation, self._samples)
-        point[n:] = u
+            applied = _as_sample(applied, "applied", plant.n_inputs)
+        # A checkpoint costs more than a step. So one serves many, which are redone after a failure.
+        with self._lock:
+            if self._last_checkpoint is None or len(self._redo_log) == _STEPS_PER_CHECKPOINT:
+                self._last_checkpoint, self._redo_log = self._checkpoint(), []
+            sample = y, reference, applied, self.adapting
+            try:
+                u = self._step(*sample)
+                self._redo_log.append(sample)
+            except BaseException:
+                self._roll_back(self._last_checkpoint)
+                for earlier in self._redo_log:
+                    self._step(*earlier)
+                raise
         return u
 
+    @atomic
     def learn(self, ys: ArrayLike, us: ArrayLike) -> None:
         """Learn from a recording, so that control needs no probing to start.
 
         Row k of `us` is the input that was applied after row k of `ys` was measured.
         """
-        plant = self._plant
-        ys, us = as_recording(ys, us, plant.n_outputs, plant.n_inputs, plant.lags)
+        plant, self._last_checkpoint = self._plant, None
+        ys = as_signal(ys, "ys", plant.n_outputs)
+        us = as_signal(us, "us", plant.n_inputs, len(ys))
+        as_count(len(ys), "the number of samples in ys", at_least=plant.lags + 1)
         errors = plant.learn_recording(ys, us)
-        self._attention.assume(errors[len(errors) // 2 :])
+        self._dead_zone.assume(errors[len(errors) // 2 :])
         np.maximum(self._inputs.peak, np.abs(us).max(axis=0), out=self._inputs.peak)
-        self._stale = True
+        self._is_stale = True
 
-    def _is_younger(self, samples_per_weight: int) -> bool:
-        return self.learner.n_samples < samples_per_weight * (len(self._point) + 1)
+    def _step(self, y: Array, reference: Array, applied: Array | None, adapting: bool) -> Array:
+        plant, dead_zone, n = self._plant, self._dead_zone, self._plant.n_states
+        point = self._point if applied is None else np.concatenate([self._point[:n], applied])
+        learning = self._samples > 0 and self._learn(point, y, adapting)
+        if self._samples == 0:
+            point = plant.resting_point(y, self._settings["u0"] if applied is None else applied)
+        self._point = point = plant.next_point(point, y)
+        self._samples += 1
 
-    def _learn(self, point: Array, y: Array) -> bool:
-        attention, before = self._attention, self._attention.levels.copy()
-        young = self._is_younger(_YOUTH)
-        error = y - self._plant.forecast(point, None if self._stale or young else self._model)
-        learning = attention.watch(y, error, young=young, adapting=self.adapting)
-        learning |= self.adapting and not self._has_gain
+        if (learning or self._is_stale or not plant.is_linear) and self._has_learnt(_PROBING):
+            self._redesign(point)
+        excitation = math.inf if adapting else 0.0
+        if self._has_gain:
+            offsets = self._model.offset, dead_zone.bias
+            self._fill_set_point(self._to_set_point, reference, *offsets, self._set_point)
+            excitation = self._settings["excitation"] * learning
+        u = self._set_point - self._K.dot(point[:n])
+        B, errors = self._model.B, dead_zone.error_power
+        self._limit_and_dither(u, self._inputs, B, errors, excitation, self._samples)
+        point[n:] = u
+        return u
+
+    def _has_learnt(self, samples_per_weight: int) -> bool:
+        return self._plant.learner.n_samples >= samples_per_weight * (len(self._point) + 1)
+
+    def _learn(self, point: Array, y: Array, adapting: bool) -> bool:
+        warming_up = not self._has_learnt(_WARMUP)
+        tangent = None if self._is_stale or warming_up else self._model
+        error = y - self._plant.forecast(point, tangent)
+        learning = self._dead_zone.admit(y, error, warming_up, adapting)
+        learning |= adapting and not self._has_gain
         if learning:
-            try:
-                self._plant.learn(point, y)
-            except BaseException:
-                attention.levels[:] = before
-                raise
+            self._plant.learn(point, y)
         return learning
 
     def _redesign(self, point: Array) -> None:
@@ -233,42 +253,144 @@ class AdaptiveController:
         K = self._design.gain(self._samples, model.A, model.B)
         if K is not None:
             wanted = math.hypot(*K.dot(point[: len(model.A)]).tolist())
-            K = K if wanted < _INCREDIBLE * max(self._inputs.peak.tolist()) else None
-        self._has_gain, self._stale = K is not None, False
+            K = K if wanted < _IMPLAUSIBLE * max(self._inputs.peak.tolist()) else None
+        self._has_gain, self._is_stale = K is not None, False
         if K is not None:
             self._K = K
-            self._fill_map(model.A, model.B, K, self._settings["tracked"], self._to_set_point)
+            self._map_set_point()
 
-    def _memory(self) -> dict[str, Array]:
+    def _map_set_point(self) -> None:
+        model, tracked = self._model, self._settings["tracked"]
+        self._fill_map(model.A, model.B, self._K, tracked, self._to_set_point)
+
+    def _memory(self) -> Memory:
         return {
             **self._model._asdict(),
-            "levels": self._attention.levels,
-            **({"spread": inertia.spread} if (inertia := self._plant.inertia) else {}),
-            "peak": self._inputs.peak,
-            "point": self._point,
             "gain": self._K,
             "set_point": self._set_point,
-            "to_set_point": self._to_set_point,
+            "point": self._point,
+            "input_peak": self._inputs.peak,
+            **memory_of(self._dead_zone, "dead_zone."),
+            **memory_of(self._plant.regularizer, "regularizer."),
+            **memory_of(self._design, "design."),
         }
 
+    def _own_state(self) -> dict[str, Any]:
+        """Return a copy of the state, other than the learner's and the tracker's."""
+        flags = {"has_gain": self._has_gain, "is_stale": self._is_stale}
+        return {"memory": copy_memory(self._memory()), "n_samples": self._samples, **flags}
+
+    def _load_own_state(self, state: dict[str, Any]) -> None:
+        load_memory(self._memory(), state["memory"])
+        self._samples = as_count(state["n_samples"], "n_samples", at_least=0, at_most=2**62)
+        self._has_gain, self._is_stale = bool(state["has_gain"]), bool(state["is_stale"])
+        if self._has_gain:
+            self._map_set_point()
+
+    def _checkpoint(self) -> Any:
+        return self._own_state(), self.learner._checkpoint(), self._design.tracker._checkpoint()
+
+    def _roll_back(self, checkpoint: Any) -> None:
+        own, learner, tracker = checkpoint
+        self._load_own_state(own)
+        self.learner._roll_back(learner)
+        self._design.tracker._roll_back(tracker)
+
+    @exclusive
     def __getstate__(self) -> dict[str, Any]:
         return {
             "settings": self._settings,
-            "learner": self.learner,
-            "design": self._design.memory(),
-            "memory": copy_memory(self._memory()),
-            "samples": self._samples,
-            "flags": {"adapting": self.adapting, "has_gain": self._has_gain, "stale": self._stale},
+            "adapting": self.adapting,
+            "learner": copy.copy(self.learner),
+            "tracker": copy.copy(self._design.tracker),
+            **self._own_state(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         AdaptiveController.__init__(self, **state["settings"])
         self._plant.use(state["learner"])
-        self._design.restore(state["design"])
-        memory = {name: as_finite(a, name, real=True) for name, a in state["memory"].items()}
-        if "spread" not in memory:  # it was saved without inertia, and goes on as it was
-            self._plant.inertia = None
-        load_memory(self._memory(), memory)
-        self._samples = as_count(state["samples"], "samples", at_least=0, at_most=2**62)
-        flags = (bool(state["flags"][name]) for name in ("adapting", "has_gain", "stale"))
-        self.adapting, self._has_gain, self._stale = flags
+        if not isinstance(state["tracker"], kind := type(self._design.tracker)):
+            raise TypeError(f"tracker must be a {kind.__name__}.")
+        self._design.tracker, self.adapting = state["tracker"], bool(state["adapting"])
+        for name, array in state["memory"].items():
+            as_finite(array, name, real=True)
+        self._load_own_state(state)
+
+
+def _as_weight(value: ArrayLike | None, name: str, size: int, *, definite: bool) -> Array:
+    """Return a symmetric weight from a number, a diagonal or a matrix."""
+    W = as_finite(1.0 if value is None else value, name, real=True)
+    if W.shape not in ((), (size,), (size, size)):
+        raise ValueError(
+            f"{name} has shape {W.shape}; give a number, {size} of them, or a {size}x{size} matrix."
+        )
+    W = W if W.ndim == 2 else W * np.eye(size)
+    rounding, least = 1e-12 * np.abs(W).max(), np.linalg.eigvalsh(W)[0]
+    if np.abs(W - W.T).max() > rounding or not (least > 0 if definite else least >= -rounding):
+        kind = "definite" if definite else "semidefinite"
+        raise ValueError(f"{name} must be symmetric and positive {kind}.")
+    return (W + W.T) / 2
+
+
+def _as_poles(value: ArrayLike, least: int, count: int) -> Array:
+    """Return `count` stable poles, from at least `least`; the rest are at zero."""
+    poles = np.atleast_1d(as_finite(value, "poles")).ravel()
+    as_count(len(poles), "the number of poles", at_least=least, at_most=count)
+    if np.abs(poles).max() >= 1:
+        raise ValueError(
+            f"poles must lie inside the unit circle, but they are {poles}. A continuous pole s is "
+            "exp(s * h) at the sampling interval h."
+        )
+    if not np.allclose(np.sort_complex(poles), np.sort_complex(poles.conj()), rtol=1e-12):
+        raise ValueError(f"Complex poles must come in conjugate pairs, but they are {poles}.")
+    return np.r_[poles, np.zeros(count - len(poles))]
+
+
+def _as_channels(value: ArrayLike | None, count: int) -> Array:
+    """Return the indices of the tracked outputs."""
+    channels = np.arange(count) if value is None else np.array(value, ndmin=1)
+    whole = channels.dtype.kind in "iu" and channels.ndim == 1
+    if not whole or not 0 < len(set(channels) & set(range(count))) == len(channels):
+        raise ValueError(f"tracked must list outputs from 0 to {count - 1}, not {value!r}.")
+    return channels.astype(np.int64)
+
+
+def _as_inputs(
+    count: int, u_min: ArrayLike, u_max: ArrayLike, u0: ArrayLike | None, probe: ArrayLike | None
+) -> dict[str, Array]:
+    """Return the settings of the inputs, by name, with one entry for each input."""
+
+    def each(value: ArrayLike, name: str) -> Array:
+        return _as_vector(value, name, count, shared=True)
+
+    low, high = each(u_min, "u_min"), each(u_max, "u_max")
+    if not (low < high).all():
+        raise ValueError(f"u_min must be below u_max, but they are {low} and {high}.")
+    start = np.clip(0.0, low, high) if u0 is None else each(u0, "u0")
+    if not (np.isfinite(start) & (low <= start) & (start <= high)).all():
+        raise ValueError(f"u0 must be finite and between u_min and u_max, but it is {start}.")
+    size = np.where(np.isfinite(high - low), _PROBE_SHARE * (high - low), _PROBE_WITHOUT_RANGE)
+    size = size if probe is None else each(probe, "probe")
+    if not (np.isfinite(size) & (size > 0)).all():
+        raise ValueError(f"probe must be finite and above 0, but it is {size}.")
+    return {"u_min": low, "u_max": high, "u0": start, "probe": size}
+
+
+def _as_sample(value: ArrayLike, name: str, size: int, *, shared: bool = False) -> Array:
+    """Like `_as_vector`, for numbers that must be finite."""
+    array = _as_vector(value, name, size, shared=shared)
+    if not math.hypot(*array.tolist()) < _LARGEST_SAMPLE:
+        check_finite(array, name)
+        raise ValueError(f"{name} is {array}, too large to control; has the plant run away?")
+    return array
+
+
+def _as_vector(value: ArrayLike, name: str, size: int, *, shared: bool) -> Array:
+    """Return a new array of `size` numbers; if `shared`, one number may stand for them all."""
+    # The first two cases spare a step the general checks, which would take a tenth of its time.
+    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape == (size,):
+        return value.copy()
+    if isinstance(value, float) and (shared or size == 1):
+        return np.array([value] * size)
+    width = 1 if shared and np.ndim(value) == 0 else size
+    return as_row(value, name, width).repeat(size // width)

@@ -1,21 +1,29 @@
-"""From a model and its gain to the input: the set point, caution, excitation and limits."""
+"""From a moving linear model to the input: a tracked gain, the set point, dither and limits.
+
+Both designs return no gain when the model admits none, as an estimate may for a while.
+"""
 
 import math
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import (
-    add_identity,
-    add_product,
-    assign,
-    divide_right,
-    norm,
-    product,
-)
+from neurodyn._linalg.inverse import inverse_of
+from neurodyn._linalg.matrices import add_identity, add_product, assign, divide_right, norm, product
 from neurodyn._native.fortran import fortran
 from neurodyn._native.vectors import add_scaled, dot
+from neurodyn._state import Memory
+from neurodyn.errors import AccuracyWarning
+from neurodyn.tracking import DiscreteRiccatiTracker, SylvesterTracker
+
+# An estimate is never good to more digits than this.
+_TOLERANCE = 1e-6
+_WORST_CONDITION = 1e8
+_CANDIDATES = 12
+_FAILURES = (np.linalg.LinAlgError, OverflowError)
 
 # The model is trusted only for inputs near those that it has seen. An estimate that is nearly
 # uncontrollable asks for huge ones, and this gives it the time to be corrected.
@@ -25,7 +33,94 @@ _MOST_DITHER = 0.3  # of the largest recent input
 _gelss = fortran("gelss")
 
 
-class Inputs(NamedTuple):
+class Regulator:
+    """The gain that minimises the sum of ``xᵀ Q x + uᵀ R u``."""
+
+    def __init__(self, Q: Array, R: Array) -> None:
+        self.Q, self.R = Q, R
+        self.tracker = DiscreteRiccatiTracker(tol=_TOLERANCE)
+
+    def gain(self, sample: int, A: Array, B: Array) -> Array | None:
+        """Return K for ``u = -K x``."""
+        try:
+            BX = B.T.dot(self.tracker.step(float(sample), A, B, self.Q, self.R))
+        except _FAILURES:
+            return None
+        # A stabilising X makes this matrix positive definite. C order keeps resumed sums the same.
+        return np.ascontiguousarray(lapack.dgesv(self.R + BX.dot(B), BX.dot(A))[2])
+
+
+class PolePlacement:
+    """The gain that gives ``A - B K`` the eigenvalues of F.
+
+    If ``(A - B H) X - X F = B G``, then ``K = H + G X⁻¹`` does, for almost any G and H. H keeps the
+    equation regular when the plant already has a wanted pole. Both are drawn at random, several
+    times, for the smallest gain, and drawn again if that gain doubles.
+    """
+
+    def __init__(self, poles: Array, n_inputs: int) -> None:
+        self._minus_F = -_matrix_with(poles, n_inputs)
+        self.tracker = SylvesterTracker(tol=_TOLERANCE)
+        self._G, self._H = self._choice = np.zeros((2, n_inputs, len(poles)))
+        self._size_when_chosen = np.zeros(1)
+
+    def gain(self, sample: int, A: Array, B: Array) -> Array | None:
+        """Return K for ``u = -K x``."""
+        K = self._place(self.tracker, sample, A, B, self._choice)
+        if K is not None and np.abs(K).max() <= 2 * self._size_when_chosen.item():
+            return K
+        if not B.any():
+            return None
+        draws = np.random.default_rng(sample).standard_normal((_CANDIDATES, *self._choice.shape))
+        draws[:, 1] *= 0.3 / np.linalg.norm(B) / np.sqrt(len(A))
+        spare_tracker = SylvesterTracker(tol=_TOLERANCE)
+        # With one input the gain is unique, so the first draw that works will do.
+        for number, choice in enumerate(draws):
+            if K is not None and B.shape[1] == 1:
+                break
+            other = self._place(spare_tracker, number, A, B, choice)
+            if other is not None and (K is None or np.abs(other).max() < np.abs(K).max()):
+                K, self._choice[:] = other, choice
+        self._size_when_chosen[:] = 0.0 if K is None else np.abs(K).max()
+        return K
+
+    def _place(self, tracker: Any, sample: int, A: Array, B: Array, choice: Array) -> Array | None:
+        G, H = choice
+        try:
+            # A jumping estimate comes near singularities harmlessly; the gain is judged below.
+            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+                X = tracker.step(float(sample), A - B.dot(H), self._minus_F, B.dot(G))
+            inverse = inverse_of(X)[0]
+        except _FAILURES:
+            return None
+        # Skeel's condition number, which does not depend on the units of the state.
+        regular = abs(inverse).dot(abs(X)).max() < _WORST_CONDITION
+        return H + G.dot(inverse) if regular else None
+
+    def memory(self) -> Memory:
+        """Return views of the state, other than the tracker's."""
+        return {"G": self._G, "H": self._H, "size_when_chosen": self._size_when_chosen}
+
+
+def _matrix_with(poles: Array, n_inputs: int) -> Array:
+    """Return a real matrix with these eigenvalues, in one chain of blocks for each input.
+
+    Within a chain the poles may repeat or cluster, and X stays well conditioned.
+    """
+    F, row, ends = np.zeros((len(poles), len(poles))), 0, [-1] * n_inputs
+    for number, pole in enumerate(np.sort_complex(poles[poles.imag >= 0])):
+        if (end := ends[number % n_inputs]) >= 0:
+            F[end, row] = 1 - abs(pole)
+        F[row, row] = pole.real
+        if pole.imag > 0:
+            row += 1
+            F[row, row], F[row - 1, row] = pole.real, abs(1 - pole)
+            F[row, row - 1] = -(pole.imag**2) / abs(1 - pole)
+        ends[number % n_inputs], row = row, row + 1
+    return F
+
+
+class InputLimits(NamedTuple):
     """What is known of each of the plant's inputs."""
 
     u_min: Array
@@ -64,16 +159,16 @@ def fill_set_point_map(A: Array, B: Array, K: Array, tracked: Array, M: Array) -
             add_scaled(M[i, count:], inverse[i, k], to_outputs[k], n)
 
 
-def fill_set_point(M: Array, reference: Array, offset: Array, drift: Array, out: Array) -> None:
-    """Apply the map, with the outputs' `drift` added to the model's offset."""
+def fill_set_point(M: Array, reference: Array, offset: Array, bias: Array, out: Array) -> None:
+    """Apply the map, with the `bias` of the model's forecasts added to its offset."""
     count = len(reference)
     for i in range(len(out)):
         out[i] = dot(M[i], reference, count) - dot(M[i, count:], offset, len(offset))
-        out[i] -= dot(M[i, count:], drift, len(drift))
+        out[i] -= dot(M[i, count:], bias, len(bias))
 
 
-def restrain(
-    u: Array, inputs: Inputs, B: Array, error_power: Array, excitation: float, sample: int
+def limit_and_dither(
+    u: Array, inputs: InputLimits, B: Array, error_power: Array, excitation: float, sample: int
 ) -> None:
     """Limit `u` in place, and add dither that moves the outputs by `excitation` times the errors.
 

@@ -1,9 +1,10 @@
 """Sharing a motion of the tip among joints that have bounds.
 
-`allocate` minimises ``|x - wish|² / 2 + effort * |J x - demand|`` over ``lower <= x <= upper``.
-The second norm is not squared, so the demand is met exactly, whatever the wish, as long as its
-multiplier y stays within `effort`. Past that, the result is damped least squares with just enough
-damping to hold y there. An active-set method finds which joints rest on a bound.
+`allocate` minimises ``|x - preferred|² / 2 + penalty * |J x - demand|`` over
+``lower <= x <= upper``. The second norm is not squared, so it is an exact penalty: the demand is
+met as long as its multiplier y stays within `penalty`. Past that, the result is damped least
+squares with just enough damping to hold y there. An active-set method finds which joints rest on a
+bound.
 """
 
 import math
@@ -18,7 +19,7 @@ from neurodyn._native.jit import kernel, subroutine
 WEAK = 0.02
 # Keeps the factorisation positive when the free joints span too few directions.
 _LEAST_DAMPING = 1e-13
-_EFFORT_TOLERANCE = 1e-6
+_PENALTY_TOLERANCE = 1e-6
 _MOST_DAMPINGS = 20
 
 
@@ -27,11 +28,11 @@ class Allocation(NamedTuple):
 
     J: Array  # (6, n)
     demand: Array  # (6,)
-    wish: Array  # (n,)
+    preferred: Array  # (n,) the motion to make where the demand leaves room
     lower: Array  # (n,) at most 0
     upper: Array  # (n,) at least 0
     x: Array  # (n,)
-    held: Array  # (n,) -1 or 1 for a joint on that bound, else 0
+    active: Array  # (n,) -1 or 1 for a joint on that bound, else 0
     free_x: Array  # (n,) where each joint would go if it were free
     gram: Array  # (7, 6) J Jᵀ of the free joints, then what is left for them to do
     factor: Array  # (6, 6)
@@ -40,48 +41,49 @@ class Allocation(NamedTuple):
 
 def new_allocation(n: int) -> Allocation:
     """Return a zeroed problem for `n` joints."""
-    shapes = [(6, n), (6,), *[(n,)] * 6, (7, 6), (6, 6), (2, 6)]
-    return Allocation(*(np.zeros(shape) for shape in shapes))
+    shapes = {"J": (6, n), "demand": (6,), "gram": (7, 6), "factor": (6, 6), "y": (2, 6)}
+    return Allocation(*(np.zeros(shapes.get(name, (n,))) for name in Allocation._fields))
 
 
 @subroutine
-def allocate(problem: Allocation, effort: float, damping: float) -> float:
-    """Fill in ``problem.x`` and ``problem.held``, and return the size of the multiplier.
+def allocate(problem: Allocation, penalty: float, damping: float) -> float:
+    """Fill in ``problem.x`` and ``problem.active``, and return the size of the multiplier.
 
     `damping` is the least to use, as in ``J Jᵀ + damping² I``.
     """
-    J, _, wish, lower, upper, x, held, free_x, _, _, y = problem
+    J, preferred, lower, upper = problem.J, problem.preferred, problem.lower, problem.upper
+    x, active, free_x, y = problem.x, problem.active, problem.free_x, problem.y
     n = len(x)
     for k in range(n):
-        x[k] = held[k] = 0.0
-    used = 0.0
+        x[k] = active[k] = 0.0
+    multiplier = 0.0
     for _pass in range(4 * n + 4):  # every pass lowers the cost, so stopping early is safe
         _gather_free_joints(problem)
-        used = _find_multiplier(problem.gram, problem.factor, y, effort, damping)
+        multiplier = _find_multiplier(problem.gram, problem.factor, y, penalty, damping)
         share, blocking = 1.0, -1
         for k in range(n):
-            goal = wish[k]
+            goal = preferred[k]
             for i in range(6):
                 goal += J[i, k] * y[0, i]
             free_x[k] = goal
-            if held[k] == 0 and not lower[k] <= goal <= upper[k]:
+            if active[k] == 0 and not lower[k] <= goal <= upper[k]:
                 room = ((upper[k] if goal > upper[k] else lower[k]) - x[k]) / (goal - x[k])
                 if room < share:
                     share, blocking = room, k
-        pull, freed = 0.0, -1
+        violation, freed = 0.0, -1
         for k in range(n):
-            if held[k] == 0:
+            if active[k] == 0:
                 x[k] = clip(x[k] + share * (free_x[k] - x[k]), lower[k], upper[k])
-            elif lower[k] < upper[k] and held[k] * (x[k] - free_x[k]) > pull:
-                pull, freed = held[k] * (x[k] - free_x[k]), k
+            elif lower[k] < upper[k] and active[k] * (x[k] - free_x[k]) > violation:
+                violation, freed = active[k] * (x[k] - free_x[k]), k
         if blocking >= 0:
-            held[blocking] = 1.0 if free_x[blocking] > upper[blocking] else -1.0
-            x[blocking] = upper[blocking] if held[blocking] > 0 else lower[blocking]
+            active[blocking] = 1.0 if free_x[blocking] > upper[blocking] else -1.0
+            x[blocking] = upper[blocking] if active[blocking] > 0 else lower[blocking]
         elif freed >= 0:
-            held[freed] = 0.0
+            active[freed] = 0.0
         else:
             break
-    return used
+    return multiplier
 
 
 @kernel
@@ -98,8 +100,8 @@ def _gather_free_joints(problem: Allocation) -> None:
         for j in range(6):
             gram[i, j] = 0.0
     for k in range(J.shape[1]):
-        free = problem.held[k] == 0
-        given = problem.wish[k] if free else problem.x[k]
+        free = problem.active[k] == 0
+        given = problem.preferred[k] if free else problem.x[k]
         for i in range(6):
             gram[6, i] -= J[i, k] * given
             if free:
@@ -108,7 +110,7 @@ def _gather_free_joints(problem: Allocation) -> None:
 
 
 @subroutine
-def _find_multiplier(gram: Array, L: Array, y: Array, effort: float, damping: float) -> float:
+def _find_multiplier(gram: Array, L: Array, y: Array, penalty: float, damping: float) -> float:
     # Newton's method on 1/|y| as a function of the shift is monotone from below (Moré and
     # Sorensen's secular equation).
     trace = 1.0
@@ -126,9 +128,9 @@ def _find_multiplier(gram: Array, L: Array, y: Array, effort: float, damping: fl
             y[0, i] = value * L[i, i]
             size += y[0, i] * y[0, i]
         size = math.sqrt(size)
-        if size <= effort * (1 + _EFFORT_TOLERANCE):
+        if size <= penalty * (1 + _PENALTY_TOLERANCE):
             break
-        shift += (size / effort - 1) * size * size / _solve_lower(L, y, 0, y, 1)
+        shift += (size / penalty - 1) * size * size / _solve_lower(L, y, 0, y, 1)
     return size
 
 

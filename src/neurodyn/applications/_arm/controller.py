@@ -5,20 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, as_real
+from neurodyn._checks import FLOAT64, Array, as_choice, as_count, as_finite, as_numbers, as_real
 from neurodyn._native.handles import handle
 from neurodyn._native.jit import array_type, compiled, type_of
+from neurodyn._state import Stateful, atomic, exclusive
 from neurodyn.applications._arm import law
 from neurodyn.applications._arm.allocation import new_allocation
-from neurodyn.applications._arm.frames import POSE_DEMAND
+from neurodyn.applications._arm.frames import POSE_FORM
 from neurodyn.applications._arm.kinematics import UserKinematics, check_jacobian, new_tip
-from neurodyn.applications._arm.law import Limit
+from neurodyn.applications._arm.law import MET, JointSearch, Limit
 from neurodyn.applications._arm.model import Arm
-from neurodyn.applications._arm.reaching import MET, Search
 from neurodyn.errors import warn_caller
 from neurodyn.zeroing import as_activation
 
-_FLOAT = np.dtype(float)
 _LIMITS = tuple(Limit)
 _SAMPLE_TYPES = array_type(float, 3, "A", readonly=True), array_type(float, 2)
 # A start on the target needs no gain, but a later disturbance does.
@@ -36,7 +35,7 @@ class ArmMotion(NamedTuple):
     limit: Any  # why: a Limit, which is false when nothing is unmet
 
 
-class ArmController:
+class ArmController(Stateful):
     """Kinematic control of a serial arm under the zeroing law, inside its limits.
 
     The distance and the angle from tip to target each follow ``ė = -gain * F(e)``, and then stay
@@ -105,8 +104,17 @@ class ArmController:
         if arm.functions:
             check_jacobian(*arm.functions, tip, q0, weights, units)
             self._callback = UserKinematics(*arm.functions, tip)
-        search = Search(self._task.code, tip, new_allocation(n), weights, units, *np.zeros((3, n)))
-        self._law = law.Law(
+        search = JointSearch(
+            self._task.code,
+            tip,
+            new_allocation(n),
+            weights,
+            units,
+            low=np.zeros(n),
+            high=np.zeros(n),
+            q=np.zeros(n),
+        )
+        self._law = law.ZeroingLaw(
             search,
             self._activation.flow_table,
             rows=np.array(self._task.rows),
@@ -127,19 +135,23 @@ class ArmController:
         self.reset()
 
     @property
+    @exclusive
     def q(self) -> Array:
         """The joint positions at the last sample."""
         return self._law.q.copy()
 
     @property
+    @exclusive
     def gain(self) -> float | None:
         """The gain in use. With a deadline, it is None until the first sample."""
         return float(self._law.progress["gain"][0]) or None
 
+    @exclusive
     def reset(self) -> None:
         """Return to `q0`, and forget all samples."""
         self._needs_gain = self._settings["deadline"] is not None
-        self._law.progress[0] = 0.0, 0.0 if self._needs_gain else self._settings["gain"] or 1, 0, 0
+        self._law.progress[:] = 0
+        self._law.progress["gain"] = 0.0 if self._needs_gain else self._settings["gain"] or 1.0
         self._law.q[:] = self._law.start[:] = self._settings["q0"]
         self._law.target[:] = 0.0
 
@@ -165,29 +177,18 @@ class ArmController:
         secondary : (n,) array, optional
             Joint rates to follow as far as they do not move the tip.
         """
-        if measured is not None or secondary is not None:
-            return self._step_with(t, target, measured, secondary)
-        if not isinstance(t, float):
-            t = as_real(t, "t")
-        if type(target) is not np.ndarray or target.dtype is not _FLOAT:
-            target = as_numbers(target, "target", real=True)
-        if target.shape != self._task.shape:
-            raise self._wrong_shape("target", target, self._task.form)
-        reports = np.empty((1, self._report_size))
-        report = reports[0]
-        report[law.TIME] = t
-        if not self._run(self._handle, target[self._as_stack], reports):
-            raise self._refusal(report, target, "t", "target")
-        distance, angle, code, _ = report[law.POSITION_ERROR :].tolist()
-        outcome = int(code)
-        if self._needs_gain:
-            self._choose_gain(max(distance, angle))
-        if outcome >= law.STUCK:
-            outcome -= law.STUCK
-            _warn_stuck(t, distance, angle, outcome)
-        q, rates, unmet = self._parts
-        return ArmMotion(report[q], report[rates], distance, angle, report[unmet], _LIMITS[outcome])
+        with self._lock:
+            try:
+                if measured is not None:
+                    self._law.start[:] = self._arm.joint_vector(measured, "measured")
+                if secondary is not None:
+                    self._law.secondary[:] = self._arm.joint_vector(secondary, "secondary")
+                return self._first_step(t, target) if self._needs_gain else self._step(t, target)
+            finally:
+                if measured is not None or secondary is not None:
+                    self._law.start[:], self._law.secondary[:] = self._law.q, 0.0
 
+    @atomic
     def run(self, ts: ArrayLike, targets: ArrayLike) -> ArmMotion:
         """Take many samples, with `targets` stacked on axis 0, or one target for all times."""
         ts, targets = as_finite(ts, "ts", real=True), as_numbers(targets, "targets", real=True)
@@ -199,32 +200,45 @@ class ArmController:
                 "targets", targets, f"{self._task.form} for each of {len(ts)} times"
             )
         targets = np.broadcast_to(targets, (len(ts), *shape))
-        reports, before = np.empty((len(ts), self._report_size)), self._progress()
+        reports = np.empty((len(ts), self._report_size))
         reports[:, law.TIME] = ts
-        try:
-            self._take(targets, reports, 0, 1)
-            if self._needs_gain and len(ts):
-                self._choose_gain(reports[0, law.POSITION_ERROR : law.OUTCOME].max())
-            self._take(targets, reports, 1, len(ts))
-            distances, angles = reports[:, law.POSITION_ERROR], reports[:, law.ORIENTATION_ERROR]
-            stuck, limits = np.divmod(reports[:, law.OUTCOME].astype(np.int8), law.STUCK)
-            for k in np.flatnonzero(stuck)[:1]:
-                _warn_stuck(ts[k], distances[k], angles[k], limits[k])
-        except BaseException:
-            self._restore(before)
-            raise
+        self._take(targets, reports, 0, 1)
+        if self._needs_gain and len(ts):
+            self._choose_gain(reports[0, law.POSITION_ERROR : law.OUTCOME].max())
+        self._take(targets, reports, 1, len(ts))
+        distances, angles = reports[:, law.POSITION_ERROR], reports[:, law.ORIENTATION_ERROR]
+        stuck, limits = np.divmod(reports[:, law.OUTCOME].astype(np.int8), law.STUCK)
+        for k in np.flatnonzero(stuck)[:1]:
+            _warn_stuck(ts[k], distances[k], angles[k], limits[k])
         q, rates, unmet = (reports[:, part] for part in self._parts)
         return ArmMotion(q, rates, distances, angles, unmet, limits)
 
-    def _step_with(self, t: float, target: ArrayLike, measured: Any, secondary: Any) -> ArmMotion:
-        try:
-            if measured is not None:
-                self._law.start[:] = self._arm.joint_vector(measured, "measured")
-            if secondary is not None:
-                self._law.secondary[:] = self._arm.joint_vector(secondary, "secondary")
-            return self.step(t, target)
-        finally:
-            self._law.start[:], self._law.secondary[:] = self._law.q, 0.0
+    def _step(self, t: float, target: Any) -> ArmMotion:
+        """Take a sample in one compiled call, which Ctrl-C cannot cut in half."""
+        if not isinstance(t, float):
+            t = as_real(t, "t")
+        if type(target) is not np.ndarray or target.dtype is not FLOAT64:
+            target = as_numbers(target, "target", real=True)
+        if target.shape != self._task.shape:
+            raise self._wrong_shape("target", target, self._task.form)
+        reports = np.empty((1, self._report_size))
+        report = reports[0]
+        report[law.TIME] = t
+        if not self._run(self._handle, target[self._as_stack], reports):
+            raise self._refusal(report, target, "t", "target")
+        distance, angle, code, _ = report[law.POSITION_ERROR :].tolist()
+        outcome = int(code)
+        if outcome >= law.STUCK:
+            outcome -= law.STUCK
+            _warn_stuck(t, distance, angle, outcome)
+        q, rates, unmet = self._parts
+        return ArmMotion(report[q], report[rates], distance, angle, report[unmet], _LIMITS[outcome])
+
+    @atomic
+    def _first_step(self, t: float, target: Any) -> ArmMotion:
+        motion = self._step(t, target)
+        self._choose_gain(max(motion.position_error, motion.orientation_error))
+        return motion
 
     def _take(self, targets: Array, reports: Array, start: int, stop: int) -> None:
         block, matrices = slice(start, stop), targets if targets.ndim == 3 else targets[:, None]
@@ -256,14 +270,14 @@ class ArmController:
                 f"{names[0]} is {t}, but times must increase and the last was {last}."
             )
         as_finite(target, names[1])
-        demand = POSE_DEMAND if target.ndim == 2 else "of a sensible size"
-        return ValueError(f"{names[1]} must be {demand}, but it is {target.tolist()}.")
+        form = POSE_FORM if target.ndim == 2 else "of a sensible size"
+        return ValueError(f"{names[1]} must be {form}, but it is {target.tolist()}.")
 
-    def _progress(self) -> dict[str, Any]:
+    def _checkpoint(self) -> dict[str, Any]:
         numbers = dict(zip(law.PROGRESS.names or (), self._law.progress.item(), strict=True))
-        return {"q": self.q, "target": self._law.target.copy(), **numbers}
+        return {"q": self._law.q.copy(), "target": self._law.target.copy(), **numbers}
 
-    def _restore(self, progress: dict[str, Any]) -> None:
+    def _roll_back(self, progress: dict[str, Any]) -> None:
         self._law.q[:] = self._law.start[:] = self._arm.joint_vector(progress["q"], "q")
         self._law.target[:] = as_finite(progress["target"], "target", real=True)
         self._law.progress[0] = (
@@ -274,12 +288,13 @@ class ArmController:
         )
         self._needs_gain = self.gain is None
 
+    @exclusive
     def __getstate__(self) -> dict[str, Any]:
-        return {"settings": self._settings, "progress": self._progress()}
+        return {"settings": self._settings, "progress": self._checkpoint()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         ArmController.__init__(self, **state["settings"])
-        self._restore(state["progress"])
+        self._roll_back(state["progress"])
 
 
 def _as_start(arm: Arm, q0: ArrayLike) -> Array:

@@ -1,6 +1,10 @@
-"""Poses as users give them, and the algebra of positions and unit quaternions (w, x, y, z)."""
+"""Poses and targets as users give them, and as frames: a position and a unit quaternion.
+
+Quaternions are (w, x, y, z). A task says which coordinates of the tip's frame are controlled.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +18,29 @@ Frame = tuple[Vector, Quaternion]
 
 # Loose enough for a rotation that was typed in with four decimals.
 _ROTATION_TOLERANCE = 1e-3
-POSE_DEMAND = "[[R, p], [0, 0, 0, 1]] with R a rotation matrix"
+POSE_FORM = "[[R, p], [0, 0, 0, 1]] with R a rotation matrix"
+
+_POSE, _POSITION, _PLANAR, _PLANAR_POSE = range(4)
+_UNTURNED = (1.0, 0.0, 0.0, 0.0)
+# Squares of larger coordinates would overflow.
+_FARTHEST = 1e100
+
+
+class Task(NamedTuple):
+    """A choice of controlled coordinates."""
+
+    code: int
+    rows: list[int]  # of the twist (vx, vy, vz, wx, wy, wz)
+    shape: tuple[int, ...]  # of one target
+    form: str  # of one target, in words
+
+
+TASKS = {
+    "pose": Task(_POSE, [0, 1, 2, 3, 4, 5], (4, 4), "a 4x4 pose"),
+    "position": Task(_POSITION, [0, 1, 2], (3,), "(x, y, z)"),
+    "planar": Task(_PLANAR, [0, 1], (2,), "(x, y)"),
+    "planar_pose": Task(_PLANAR_POSE, [0, 1, 5], (3,), "(x, y, heading)"),
+}
 
 
 def make_pose(position: ArrayLike, rotation: ArrayLike | None = None) -> Array:
@@ -49,7 +75,7 @@ def as_pose(value: ArrayLike, name: str) -> Array:
     """Return one 4x4 pose, or raise an error that names it."""
     pose = as_finite(value, name, real=True)
     if pose.shape != (4, 4) or not is_pose(pose):
-        raise ValueError(f"{name} must be a 4x4 pose, {POSE_DEMAND}.")
+        raise ValueError(f"{name} must be a 4x4 pose, {POSE_FORM}.")
     return pose
 
 
@@ -58,10 +84,10 @@ def is_pose(T: Array) -> bool:
     """Return whether a 4x4 matrix is a finite rigid motion."""
     x, y = (T[0, 0], T[1, 0], T[2, 0]), (T[0, 1], T[1, 1], T[2, 1])
     z = cross(x, y)
-    flaw = abs(dot(x, x) - 1) + abs(dot(y, y) - 1) + abs(dot(x, y)) + abs(T[3, 3] - 1)
+    deviation = abs(dot(x, x) - 1) + abs(dot(y, y) - 1) + abs(dot(x, y)) + abs(T[3, 3] - 1)
     for i in range(3):
-        flaw += abs(T[i, 2] - z[i]) + abs(T[3, i])
-    return flaw <= _ROTATION_TOLERANCE and math.isfinite(T[0, 3] + T[1, 3] + T[2, 3])
+        deviation += abs(T[i, 2] - z[i]) + abs(T[3, i])
+    return deviation <= _ROTATION_TOLERANCE and math.isfinite(T[0, 3] + T[1, 3] + T[2, 3])
 
 
 @kernel
@@ -83,7 +109,7 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 
 @subroutine
-def quaternion_of(R: Array) -> Quaternion:
+def _quaternion_of(R: Array) -> Quaternion:
     """Return the rotation in the top left of `R`, dividing only by its largest component."""
     trace = R[0, 0] + R[1, 1] + R[2, 2]
     largest = max(trace, R[0, 0], R[1, 1], R[2, 2])
@@ -136,3 +162,39 @@ def displaced(frame: Frame, shift: Vector, distance: float, turn: Vector, angle:
         half = math.cos(angle / 2), share * turn[0], share * turn[1], share * turn[2]
         rotation = _product(half, rotation)
     return p, rotation
+
+
+@subroutine
+def frame_of_pose(task: int, T: Array) -> Frame:
+    """Return a 4x4 pose with the coordinates that the task ignores set to zero."""
+    if task == _POSE:
+        return (T[0, 3], T[1, 3], T[2, 3]), _quaternion_of(T)
+    if task == _POSITION:
+        return (T[0, 3], T[1, 3], T[2, 3]), _UNTURNED
+    heading = math.atan2(T[1, 0], T[0, 0]) if task == _PLANAR_POSE else 0.0
+    return _in_plane(T[0, 3], T[1, 3], heading)
+
+
+@subroutine
+def frame_of_target(task: int, target: Array) -> Frame:
+    """Return the frame of a target: a 4x4 pose, or a single row of coordinates."""
+    if task == _POSE:
+        return frame_of_pose(task, target)
+    if task == _POSITION:
+        return (target[0, 0], target[0, 1], target[0, 2]), _UNTURNED
+    return _in_plane(target[0, 0], target[0, 1], target[0, 2] if task == _PLANAR_POSE else 0.0)
+
+
+@subroutine
+def is_target(task: int, target: Array) -> bool:
+    """Return whether `frame_of_target` can make sense of `target`."""
+    for i in range(target.shape[0]):
+        for j in range(target.shape[1]):
+            if not abs(target[i, j]) < _FARTHEST:
+                return False
+    return task != _POSE or is_pose(target)
+
+
+@kernel
+def _in_plane(x: float, y: float, heading: float) -> Frame:
+    return (x, y, 0.0), (math.cos(heading / 2), 0.0, 0.0, math.sin(heading / 2))

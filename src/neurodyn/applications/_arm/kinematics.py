@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_finite
 from neurodyn._native.calls import Callback, call_back
 from neurodyn._native.jit import subroutine
+from neurodyn._native.tables import records
 from neurodyn.applications._arm.frames import as_pose, cross, is_pose
 
 Function = Callable[[Array], ArrayLike]
-_NUDGE = 1e-4
+_DIFFERENCE_STEP = 1e-4
 
 
 class Chain(NamedTuple):
@@ -27,7 +28,7 @@ class Tip(NamedTuple):
     """The joint positions to evaluate, and room for the result."""
 
     chain: Chain
-    callback: Array  # (2,) the address of a function to use instead, or 0; whether it failed
+    callback: Array  # one record: the `address` of a function to use instead, and if it `failed`
     q: Array  # (n,)
     pose: Array  # (4, 4)
     jacobian: Array  # (6, n) linear then angular velocity, in base axes
@@ -37,28 +38,30 @@ class Tip(NamedTuple):
 def new_tip(chain: Chain) -> Tip:
     """Return fresh working arrays for `locate`."""
     n = len(chain.prismatic)
-    return Tip(
-        chain, np.zeros(2, np.intp), np.zeros(n), np.eye(4), np.zeros((6, n)), np.zeros((n, 3))
-    )
+    callback = records(1, address=int, failed=bool)
+    return Tip(chain, callback, np.zeros(n), np.eye(4), np.zeros((6, n)), np.zeros((n, 3)))
 
 
 @subroutine
 def locate(tip: Tip) -> None:
     """Fill in the pose and the Jacobian at ``tip.q``."""
-    if not tip.callback[0]:
-        walk(tip.chain.links, tip.chain.prismatic, tip.q, tip.pose, tip.jacobian, tip.origins)
-    elif not tip.callback[1]:
-        failed, total = call_back(tip.callback[0]), 0.0
+    callback = tip.callback[0]
+    if not callback.address:
+        forward_kinematics(tip)
+    elif not callback.failed:
+        failed, total = call_back(callback.address), 0.0
         for i in range(6):
             for k in range(len(tip.q)):
                 total += tip.jacobian[i, k]
         if failed or not (math.isfinite(total) and is_pose(tip.pose)):
-            tip.callback[1] = 1
+            callback.failed = True
 
 
 @subroutine
-def walk(links: Array, prismatic: Array, q: Array, T: Array, J: Array, origins: Array) -> None:
-    """Multiply out a chain into the pose `T`, the Jacobian `J` and the joints' origins."""
+def forward_kinematics(tip: Tip) -> None:
+    """Multiply out the chain into the pose, the Jacobian and the joints' origins."""
+    links, prismatic, q = tip.chain.links, tip.chain.prismatic, tip.q
+    T, J, origins = tip.pose, tip.jacobian, tip.origins
     for i in range(3):
         for j in range(4):
             T[i, j] = links[0, i, j]
@@ -110,15 +113,15 @@ def check_jacobian(
         return tip.pose.copy()
 
     slopes = []
-    for nudge in np.diag(_NUDGE * units):
-        ahead, behind = pose_at(q + nudge), pose_at(q - nudge)
+    for step in np.diag(_DIFFERENCE_STEP * units):
+        ahead, behind = pose_at(q + step), pose_at(q - step)
         turn = ahead[:3, :3] @ behind[:3, :3].T
         slopes.append([*(ahead - behind)[:3, 3], turn[2, 1], turn[0, 2], turn[1, 0]])
     pose_at(q)
-    slope = np.transpose(slopes) / (2 * _NUDGE * units)
-    flaws = np.abs(weights[:, None] * (slope - tip.jacobian) * units)
-    if flaws.max() > 0.01:
-        i, k = np.unravel_index(flaws.argmax(), flaws.shape)
+    slope = np.transpose(slopes) / (2 * _DIFFERENCE_STEP * units)
+    deviations = np.abs(weights[:, None] * (slope - tip.jacobian) * units)
+    if deviations.max() > 0.01:
+        i, k = np.unravel_index(deviations.argmax(), deviations.shape)
         raise ValueError(
             f"jacobian(q0)[{i}, {k}] is {tip.jacobian[i, k]:.4g}, but pose(q) changes at "
             f"{slope[i, k]:.4g}. The Jacobian must be of the tip, in base axes, linear rows first."
@@ -142,11 +145,11 @@ class UserKinematics:
                 place[...] = value
 
         self._tip, self._callback = tip, Callback(evaluate)
-        tip.callback[0] = self._callback.address
+        tip.callback["address"] = self._callback.address
 
     def take_error(self) -> BaseException:
         """Return the exception that stopped the last evaluation, and allow further ones."""
-        self._tip.callback[1] = 0
+        self._tip.callback["failed"] = False
         return self._callback.take_error() or _unusable(self._tip)
 
 

@@ -1,29 +1,38 @@
-"""A serial arm: its kinematics and its limits."""
+"""A serial arm: its kinematics and limits, from functions or a Denavit-Hartenberg table."""
 
 import math
 import os
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_choice, as_count, as_finite, as_real
-from neurodyn._native.jit import array_type, compiled, type_of
-from neurodyn.applications._arm.allocation import WEAK, Allocation, allocate, new_allocation
-from neurodyn.applications._arm.dh import dh_chain, per_joint, read_dh_table
-from neurodyn.applications._arm.frames import as_pose
+from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, as_real
+from neurodyn._native.jit import compiled, driver, type_of
+from neurodyn.applications._arm.allocation import WEAK, allocate, new_allocation
+from neurodyn.applications._arm.frames import TASKS, Task, as_pose
 from neurodyn.applications._arm.kinematics import (
     Chain,
     Function,
     Tip,
     evaluate_functions,
+    forward_kinematics,
     new_tip,
-    walk,
 )
-from neurodyn.applications._arm.tasks import TASKS, Task
 
 _MOST_JOINTS = 1000
 _SPEED_MAX = 10.0
+
+_COLUMN = re.compile(
+    r"(a|alpha|d|theta|prismatic|q_min|q_max|speed_max|qdot_max)(?:_(m|mm|rad|deg)(?:_s)?)?"
+)
+_IN_SI = {"mm": 1e-3, "deg": math.pi / 180}
+_LIMITS = ("q_min", "q_max", "speed_max")
+_LABELS = ("joint", "link", "name")
+
+_TIP_TYPE = type_of(new_tip(Chain(np.zeros((2, 4, 4)), np.zeros(1, bool))))
+_allocate = driver(allocate)
 
 
 class JointRates(NamedTuple):
@@ -111,7 +120,7 @@ class Arm:
         """
         table = {"a": a, "alpha": alpha, "d": d, "theta": theta, "prismatic": prismatic}
         arm = cls.__new__(cls)
-        arm._set_up(dh_chain(table, convention, base, tool), q_min, q_max, speed_max)
+        arm._set_up(_dh_chain(table, convention, base, tool), q_min, q_max, speed_max)
         return arm
 
     @classmethod
@@ -120,13 +129,13 @@ class Arm:
 
         A column's name may end in its unit, as in ``a_mm`` or ``speed_max_deg_s``.
         """
-        return cls.from_dh(convention=convention, **read_dh_table(path, options))
+        return cls.from_dh(convention=convention, **_read_dh_table(path, options))
 
     def _set_up(self, chain: Chain, q_min: Any, q_max: Any, speed_max: Any) -> None:
         self.chain, self.functions = chain, None
         self.n_joints = n = as_count(len(chain.prismatic), "n_joints", at_most=_MOST_JOINTS)
         given = {"q_min": q_min, "q_max": q_max, "speed_max": speed_max}
-        limits = np.array([per_joint(given[name], name, n, finite=False) for name in given])
+        limits = np.array([_per_joint(given[name], name, n, finite=False) for name in given])
         limits.flags.writeable = False
         self.q_min, self.q_max, self.speed_max = low, high, speed = limits
         if not (ranged := (low <= high) & (low < np.inf) & (high > -np.inf)).all():
@@ -156,7 +165,7 @@ class Arm:
         tip.q[:] = self.joint_vector(q, "q")
         if self.functions:
             return tip, evaluate_functions(*self.functions, tip)
-        compiled(_walk, *_WALK_TYPES)(*self.chain, *tip[2:])
+        compiled(forward_kinematics, _TIP_TYPE)(tip)
         return tip, 6
 
     def joint_vector(self, value: ArrayLike, name: str) -> Array:
@@ -214,10 +223,10 @@ class Arm:
                 f"velocity has shape {wanted.shape}, but the task {task!r} has {len(rows)} "
                 "coordinates."
             )
-        effort = np.linalg.norm(weights[rows] * wanted) / WEAK**2
+        penalty = np.linalg.norm(weights[rows] * wanted) / WEAK**2
         if damping is not None:
             damping = as_real(damping, "damping", at_least=1e-6)
-            effort, weights, units = np.inf, np.ones(6), np.ones(self.n_joints)
+            penalty, weights, units = np.inf, np.ones(6), np.ones(self.n_joints)
         J, problem = self.jacobian(q)[rows], new_allocation(self.n_joints)
         problem.J[rows] = scaled = weights[rows, None] * J * units
         U, sigma, _ = np.linalg.svd(scaled)
@@ -226,7 +235,7 @@ class Arm:
         problem.demand[rows] = U[:, :rank] @ (U[:, :rank].T @ (weights[rows] * wanted))
         problem.lower[:] = np.where(q > self.q_min, -self.speed_max, 0.0) / units
         problem.upper[:] = np.where(q < self.q_max, self.speed_max, 0.0) / units
-        compiled(_allocate, *_ALLOCATE_TYPES)(problem, effort, damping or 0.0)
+        _allocate(problem, float(penalty), damping or 0.0)
         rates = np.clip(problem.x * units, -self.speed_max, self.speed_max)
         unmet = wanted - J @ rates
         achieved = np.linalg.norm(unmet) <= 1e-8 * np.linalg.norm(wanted)
@@ -247,19 +256,76 @@ class Arm:
         links = np.array([as_pose(link, "a link") for link in state["links"]])
         if len(links) != n + 1:
             raise ValueError(f"{n} joints need {n + 1} links, not {len(links)}.")
-        self._set_up(Chain(links, per_joint(state["prismatic"], "prismatic", n) == 1), **limits)
+        self._set_up(Chain(links, _per_joint(state["prismatic"], "prismatic", n) == 1), **limits)
 
 
-def _walk(links: Array, prismatic: Array, q: Array, T: Array, J: Array, origins: Array) -> None:
-    walk(links, prismatic, q, T, J, origins)
+def _per_joint(value: ArrayLike, name: str, n: int, *, finite: bool = True) -> Array:
+    """Return a fresh array of `n` numbers from as many, or from one for all joints."""
+    array = (as_finite if finite else as_numbers)(value, name, real=True)
+    if array.shape not in ((), (n,)):
+        raise ValueError(f"{name} has shape {array.shape}, but the arm has {n} joints.")
+    return np.full(n, array)
 
 
-def _allocate(problem: Allocation, effort: float, damping: float) -> None:
-    allocate(problem, effort, damping)
+def _dh_chain(
+    table: dict[str, ArrayLike], convention: str, base: ArrayLike | None, tool: ArrayLike | None
+) -> Chain:
+    """Return the chain whose columns a, alpha, d, theta and prismatic are in `table`."""
+    modified = as_choice(convention, "convention", ["standard", "modified"]) == "modified"
+    n = max(as_numbers(column, name).size for name, column in table.items())
+    columns = {name: _per_joint(column, name, n) for name, column in table.items()}
+    for name in ("alpha", "theta"):
+        if np.abs(columns[name]).max() > 6.3:
+            raise ValueError(f"{name} is {columns[name]}, but it must be in radians.")
+    if not np.isin(columns["prismatic"], [0, 1]).all():
+        raise ValueError("prismatic must be True or False for each joint.")
+    links = np.tile(np.eye(4), (n + 1, 1, 1))
+    if base is not None:
+        links[0] = as_pose(base, "base")
+    for k in range(n):
+        links[k if modified else k + 1] @= _screw(0, columns["alpha"][k], columns["a"][k])
+        links[k] @= _screw(2, columns["theta"][k], columns["d"][k])
+    if tool is not None:
+        links[n] @= as_pose(tool, "tool")
+    return Chain(links, columns["prismatic"] == 1)
 
 
-_WALK_TYPES = (
-    *(array_type(float, 3), array_type(bool, 1), array_type(float, 1)),
-    *[array_type(float, 2)] * 3,
-)
-_ALLOCATE_TYPES = (type_of(new_allocation(1)), type_of(0.0), type_of(0.0))
+def _read_dh_table(path: str | os.PathLike[str], options: dict[str, Any]) -> dict[str, Any]:
+    """Return arguments for `Arm.from_dh`: a file's columns in metres and radians, and `options`."""
+    from neurodyn.io import read_table
+
+    table, columns, limits = read_table(path), {}, {}
+    for name in table.names:
+        if name.lower() in _LABELS:
+            continue
+        # Skipping a misspelt column could drop a limit without a word.
+        if not (match := _COLUMN.fullmatch(name.lower())):
+            raise ValueError(
+                f"{path} has a column {name!r}. The known ones are joint, a, alpha, d, theta, "
+                "prismatic, q_min, q_max and speed_max, which may end in _m, _mm, _rad or _deg."
+            )
+        argument = match[1].replace("qdot", "speed")
+        if argument in columns:
+            raise ValueError(f"{path} has two columns for {argument}.")
+        columns[argument] = table.values(name)[:, 0] * _IN_SI.get(match[2], 1.0)
+        if argument in _LIMITS and argument not in options and match[2] in _IN_SI:
+            limits[name] = match[2]
+    if missing := [name for name in ("a", "alpha", "d") if name not in columns]:
+        raise ValueError(f"{path} has no column for {', '.join(missing)}.")
+    columns |= options
+    sliding = _per_joint(columns.get("prismatic", False), "prismatic", len(table)) == 1
+    for name, unit in limits.items():
+        for k in np.flatnonzero(sliding != (unit == "mm")):
+            raise ValueError(
+                f"{path} gives {name} in {unit}, but joint {k + 1} "
+                f"{'slides' if sliding[k] else 'turns'}. Give such a column in metres and radians, "
+                "with no unit in its name."
+            )
+    return columns
+
+
+def _screw(axis: int, angle: float, shift: float) -> Array:
+    T, i, j = np.eye(4), (axis + 1) % 3, (axis + 2) % 3
+    T[i, i] = T[j, j] = math.cos(angle)
+    T[j, i], T[i, j], T[axis, 3] = math.sin(angle), -math.sin(angle), shift
+    return T
