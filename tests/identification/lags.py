@@ -22,5 +22,5 @@ def model_of_lags(poles, outputs=("y",), source="u"):
     sides = channels((source,), 0.0, 1.0), channels(outputs, 2.0, 0.5)
     preprocessing = Preprocessing(*sides, originals=np.array([0]), delays=np.array([2]))
     members = tuple(lag(pole, len(outputs)) for pole in poles)
-    report = Report((), (), 0.1, 0.1, 100, 1, 0, "")
+    report = Report((), (), 0.1, 0.1, 100, 1, 0, "", np.full(len(outputs), 0.05))
     return FittedModel(preprocessing, members, len(outputs) == 1, None, report, None)

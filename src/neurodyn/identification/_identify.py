@@ -124,7 +124,8 @@ def identify(
     def model_of(chosen: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
         attempts = tuple(search.trainer.attempts), tuple(each.attempt for each in chosen)
         errors, split = (ensemble_error(chosen), search.baseline.error), search.split
-        report = Report(*attempts, *errors, *counts, stop, drifts=split.drift is not None)
+        expected = errors[0] * preprocessing.outputs.scale
+        report = Report(*attempts, *errors, *counts, stop, expected, drifts=split.drift is not None)
         fitted = finished_members(chosen, split, rest, choices.members, policy, pool)
         return FittedModel(preprocessing, fitted, is_flat, sample_time, report, baseline)
 

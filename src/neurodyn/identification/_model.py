@@ -88,6 +88,14 @@ class FittedModel:
         return self.preprocessing.outputs.names
 
     @property
+    def expected_error(self) -> Array:
+        """The RMSE of each output to expect of a free run on a new record like the training data.
+
+        It counts noise and drift, and is infinite for an unstable plant.
+        """
+        return self.report.expected_error.copy()
+
+    @property
     def is_linear(self) -> bool:
         """Whether every member is linear."""
         return all(each.system.is_linear for each in self.members)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from neurodyn._checks import Array
 from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._structures import STRUCTURES
 
@@ -20,7 +21,7 @@ class Attempt(NamedTuple):
     held_back_error: float
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Report:
     """What a search did. Errors are root mean squares over the outputs' standard deviations.
 
@@ -36,6 +37,8 @@ class Report:
     n_samples, n_experiments, n_missing : int
     stopped_by : str
         "the time budget" or "an interruption" if the search was cut short, and else empty.
+    expected_error : ndarray
+        Of each output in its own units: the RMSE of a free run on a new record like these.
     drifts : bool
         Whether the outputs drift for no cause among the inputs. All errors then leave that out.
     """
@@ -48,6 +51,7 @@ class Report:
     n_experiments: int
     n_missing: int
     stopped_by: str
+    expected_error: Array
     drifts: bool = False
 
     def describe(

@@ -23,7 +23,10 @@ def _identification_renamed(saved: Saved, **new_names: str) -> dict[str, Any]:
 
 
 def _identification_model(saved: Saved) -> Saved:
-    return Saved(saved.name, _identification_renamed(saved, wiring="preprocessing"))
+    report, scale = saved.state["report"], saved.state["wiring"].state["outputs"].state["scale"]
+    expected = {"expected_error": report.state["held_back_error"] * scale}
+    state = _identification_renamed(saved, wiring="preprocessing")
+    return Saved(saved.name, state | {"report": Saved(report.name, report.state | expected)})
 
 
 def _identification_wiring(saved: Saved) -> Saved:
