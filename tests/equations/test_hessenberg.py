@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
-from neurodyn._linalg.schur import forms
+from neurodyn._linalg import schur
 from neurodyn.equations import Operator
 from neurodyn.equations._conditioning import DECLINED
 from neurodyn.equations._dense.hessenberg_schur import solve_by_hessenberg_schur
@@ -13,7 +13,7 @@ from tests.equations.oracles import draw, error, kronecker, rotated, stable
 
 @pytest.fixture(autouse=True, params=["francis", "lapack"])
 def either_schur_form(request, monkeypatch):
-    monkeypatch.setattr(forms, "has_wide_vectors", lambda: request.param == "francis")
+    monkeypatch.setattr(schur, "has_wide_vectors", lambda: request.param == "francis")
 
 
 def assert_solves(operator, exact):

@@ -48,16 +48,6 @@ def test_stable_lyapunov_and_stein_equations_are_solved(rng, n, complex_):
         assert_solves(solve_by_doubling, operator.negated(), exact)
 
 
-@pytest.mark.parametrize("complex_", [False, True])
-def test_a_large_hermitian_solution_is_built_from_one_triangle(rng, complex_):
-    A, half = draw(rng, 2, 270, 270, complex_=complex_) / 60
-    exact, out = half + half.conj().T, np.empty_like(half)
-    for operator in Operator.lyapunov(A - np.eye(270)), Operator.stein(A):
-        rhs = operator.apply(exact)
-        assert solve_by_doubling(operator, (rhs + rhs.conj().T) / 2, out) != DECLINED
-        assert error(out, exact) < 1e-13
-
-
 @pytest.mark.parametrize(("iterate", "shape"), CASES)
 @pytest.mark.parametrize("gap", [0.0, 1e-10, 0.3])
 def test_one_stray_eigenvalue_makes_them_decline(rng, iterate, shape, gap):

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose
 
 import neurodyn as nd
 from neurodyn.equations import (
+    _gramians,
     hankel_singular_values,
     solve_generalized_sylvester,
     solve_lyapunov_lowrank,
 )
 from neurodyn.equations._dense.sign import SignIteration
-from neurodyn.equations._lowrank import gramians
 from tests.equations.oracles import EPS, draw, error, stable
 
 UNSTABLE = np.array([[1.0, 1.0], [0.0, -2.0]])
@@ -99,7 +99,7 @@ def test_no_gramian_is_promised_for_an_unstable_system(A):
 @pytest.fixture(params=["hammarling", "sign"])
 def either_dense_method(request, monkeypatch):
     if request.param == "sign":
-        monkeypatch.setattr(gramians, "_LARGEST_HAMMARLING", 0)
+        monkeypatch.setattr(_gramians, "_LARGEST_HAMMARLING", 0)
 
 
 @pytest.mark.usefixtures("either_dense_method")

@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import neurodyn as nd
-from neurodyn.equations import hankel_singular_values, solve_lyapunov_lowrank
-from neurodyn.equations._lowrank import adi as _adi
+from neurodyn.equations import _adi, hankel_singular_values, solve_lyapunov_lowrank
 from tests.equations.oracles import draw, error, stable
 
 N = 182

@@ -7,8 +7,8 @@ from numpy.linalg import norm
 from numpy.testing import assert_array_equal
 from scipy.optimize import linear_sum_assignment
 
-from neurodyn._linalg.schur import forms, francis
-from neurodyn._linalg.schur.forms import schur_by_lapack, triangular_form
+from neurodyn._linalg import francis, schur
+from neurodyn._linalg.schur import schur_by_lapack, triangular_form
 from tests.equations.oracles import EPS, draw, error, rotated
 
 # Vectors have 8 entries, panels 32, and the stretch of a sweep 64. Workspaces are kept up to 48.
@@ -122,10 +122,10 @@ def test_the_call_of_lapack_gives_a_schur_form(n, complex_):
 def test_lapack_serves_other_processors_large_orders_and_failures(monkeypatch):
     M = draw(np.random.default_rng(0), 20, 20)
     expected = schur_by_lapack(M)[0]
-    monkeypatch.setattr(forms, "has_wide_vectors", lambda: False)
+    monkeypatch.setattr(schur, "has_wide_vectors", lambda: False)
     assert_array_equal(triangular_form(M).S, expected)
-    monkeypatch.setattr(forms, "has_wide_vectors", lambda: True)
+    monkeypatch.setattr(schur, "has_wide_vectors", lambda: True)
     assert_array_equal(triangular_form(M).S, ours(M)[0])
-    assert forms.francis_workspace(2049) is None
+    assert schur.francis_workspace(2049) is None
     monkeypatch.setattr(francis, "schur_by_francis", lambda M, space: None)
     assert_array_equal(triangular_form(M).S, expected)

@@ -14,7 +14,7 @@ from scipy.linalg import get_lapack_funcs
 from neurodyn._checks import Array
 from neurodyn._linalg.matrices import PLAIN, assign, largest_row_sum
 from neurodyn._native.fortran import fortran
-from neurodyn._native.jit import array_type, compiled, kernel, subroutine, type_of
+from neurodyn._native.jit import driver, kernel, subroutine
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import add_scaled, copy_scaled, magnitude
 
@@ -233,15 +233,11 @@ class Inverse(NamedTuple):
 def examined_inverse(M: Array) -> Inverse | None:
     """Return the inverse of M with its condition, or None if it is singular or not finite."""
     matrix = M.copy()
-    condition, sign = _examiner(M.dtype)(matrix, kept_pivoting(len(M), M.dtype))
+    condition, sign = _examine(matrix, kept_pivoting(len(M), M.dtype))
     return None if math.isnan(condition) else Inverse(matrix, condition, sign)
 
 
-@functools.cache
-def _examiner(dtype: np.dtype[Any]) -> Any:
-    return compiled(_examine, array_type(dtype, 2), type_of(new_pivoting(1, dtype)), nogil=True)
-
-
+@driver
 def _examine(a: Array, room: Pivoting) -> tuple[float, int]:
     size = largest_row_sum(a)
     if not invert(a, room):

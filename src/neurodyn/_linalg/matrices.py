@@ -17,6 +17,7 @@ PLAIN, TRANSPOSED, ADJOINT = ord("N"), ord("T"), ord("C")
 _UNPACKED, _NARROWEST_BAND = 100**3, 24
 _SMALLEST_LIBRARY_CALL = 12
 _SMALLEST_SUM, _LARGEST_SUM = 1e-280, 1e280
+_TINY = float(np.finfo(np.float64).tiny)
 
 _gemm, _gemv, _gesv = fortran("gemm"), fortran("gemv"), fortran("gesv")
 
@@ -147,6 +148,21 @@ def largest_row_sum(a: Array) -> float:
             return total
         largest = max(largest, total)
     return largest
+
+
+@subroutine
+def spectral_radius(a: Array, vectors: Array, start: Array, steps: int) -> float:
+    """Estimate it from the second half of a power iteration; `vectors` is two rows of scratch."""
+    n, radius = len(a), 1.0
+    for i in range(n):
+        vectors[0, i], vectors[1, i] = start[0, i], 0.0
+    for count in range(steps):
+        old, new = vectors[count % 2, :n], vectors[1 - count % 2, :n]
+        _gemv(PLAIN, n, n, 1.0, a, n, old, 1, 0.0, new, 1)
+        growth = max(norm(new), _TINY)
+        assign(new, new, 1 / growth)
+        radius *= growth ** (2 / steps) if 2 * count >= steps else 1.0
+    return radius
 
 
 @kernel

@@ -11,16 +11,16 @@ if TYPE_CHECKING:
     from neurodyn.equations._api import factor_sylvester as factor_sylvester
     from neurodyn.equations._api import solve_generalized_sylvester as solve_generalized_sylvester
     from neurodyn.equations._api import solve_lyapunov as solve_lyapunov
+    from neurodyn.equations._api import solve_stack as solve_stack
     from neurodyn.equations._api import solve_stein as solve_stein
     from neurodyn.equations._api import solve_sylvester as solve_sylvester
-    from neurodyn.equations._dispatch import solve_stack as solve_stack
     from neurodyn.equations._factorization import Factorization as Factorization
     from neurodyn.equations._factorization import Report as Report
-    from neurodyn.equations._lowrank.api import hankel_singular_values as hankel_singular_values
-    from neurodyn.equations._lowrank.api import lyapunov_with_residual as lyapunov_with_residual
-    from neurodyn.equations._lowrank.api import solve_lyapunov_lowrank as solve_lyapunov_lowrank
-    from neurodyn.equations._lowrank.api import solve_sylvester_lowrank as solve_sylvester_lowrank
-    from neurodyn.equations._lowrank.api import sylvester_with_residual as sylvester_with_residual
+    from neurodyn.equations._lowrank import hankel_singular_values as hankel_singular_values
+    from neurodyn.equations._lowrank import lyapunov_with_residual as lyapunov_with_residual
+    from neurodyn.equations._lowrank import solve_lyapunov_lowrank as solve_lyapunov_lowrank
+    from neurodyn.equations._lowrank import solve_sylvester_lowrank as solve_sylvester_lowrank
+    from neurodyn.equations._lowrank import sylvester_with_residual as sylvester_with_residual
     from neurodyn.equations._operator import Operator as Operator
     from neurodyn.equations._reduction import ReducedModel as ReducedModel
     from neurodyn.equations._reduction import balanced_truncation as balanced_truncation
@@ -36,15 +36,13 @@ else:
                 "solve_generalized_sylvester solve_lyapunov solve_stein solve_sylvester"
             ),
             "._factorization": "Factorization Report",
-            "._lowrank.api": (
-                "hankel_singular_values solve_lyapunov_lowrank solve_sylvester_lowrank"
-            ),
+            "._lowrank": "hankel_singular_values solve_lyapunov_lowrank solve_sylvester_lowrank",
             "._reduction": "ReducedModel balanced_truncation",
             "._roth": "SolutionSet roth",
         },
         shared={
-            "._dispatch": "solve_stack",
-            "._lowrank.api": "lyapunov_with_residual sylvester_with_residual",
+            "._api": "solve_stack",
+            "._lowrank": "lyapunov_with_residual sylvester_with_residual",
             "._operator": "Operator",
             "._reduction": "split_modes",
         },

@@ -1,8 +1,9 @@
-"""The dense solvers and factorisations that users call."""
+"""The dense solvers and factorisations that users call, for one equation or a stack."""
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_choice, check_finite
 from neurodyn._linalg.blas import is_finite
 from neurodyn._memory import check_fits
+from neurodyn._threads import both
 from neurodyn.equations._arguments import (
     as_matrices,
     as_single_matrices,
@@ -20,17 +22,21 @@ from neurodyn.equations._arguments import (
     stack_shape,
 )
 from neurodyn.equations._conditioning import DECLINED
-from neurodyn.equations._dispatch import (
-    METHOD_OPTIONS,
-    solve_carefully,
-    solve_stack_quickly,
-)
+from neurodyn.equations._dense.banded import solve_banded
+from neurodyn.equations._dense.bartels_stewart import without_waking_blas
+from neurodyn.equations._dense.sign import solve_by_sign
 from neurodyn.equations._factorization import Factorization
 from neurodyn.equations._methods import quick_methods
 from neurodyn.equations._operator import Operator
+from neurodyn.equations._roth import solve_by_roth
 from neurodyn.errors import SingularEquationError
 
 _ROTH_HINT = """Roth's method (method="roth") tells whether it has any, and gives the smallest."""
+
+_UNFACTORED = {"sign": solve_by_sign, "roth": solve_by_roth}
+_OPTIONS = ("auto", "schur", *_UNFACTORED)
+
+_THREADED_WORK = 200_000
 
 
 def solve_sylvester(A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "auto") -> Array:
@@ -221,7 +227,7 @@ def _solve(operator: Operator, names: str, matrices: list[Array], method: str) -
     """Solve for the last of the matrices, where `operator` is made of the others."""
     for M in matrices:
         if M.ndim > 2:
-            return _solve_stack(operator, names, matrices, method, stack_shape(names, matrices))
+            return _solve_as_stack(operator, names, matrices, method, stack_shape(names, matrices))
     if method == "auto":
         rhs = matrices[-1]
         X = np.empty(shape := rhs.shape, dtype := rhs.dtype)
@@ -229,14 +235,14 @@ def _solve(operator: Operator, names: str, matrices: list[Array], method: str) -
             if solve(operator, rhs, X) != DECLINED:
                 return X
         del X
-    return _solve_stack(operator, names, matrices, method, ())
+    return _solve_as_stack(operator, names, matrices, method, ())
 
 
-def _solve_stack(
+def _solve_as_stack(
     operator: Operator, names: str, matrices: list[Array], method: str, leading: tuple[int, ...]
 ) -> Array:
     """Solve a stack with these leading axes, or one equation that no quick method is to solve."""
-    as_choice(method, "method", METHOD_OPTIONS)
+    as_choice(method, "method", _OPTIONS)
     stacked = functools.partial(as_stack, leading=leading)
     operator, rhs = operator.map(stacked), stacked(matrices[-1])
     count, (_, m, n) = math.prod(leading), rhs.shape
@@ -244,14 +250,14 @@ def _solve_stack(
         check_fits(count * m * n * rhs.itemsize, "X", "Solve it in parts.")
     out, signs = np.empty((count, m, n), rhs.dtype), np.empty(count, np.int8)
     quick = leading and method == "auto"
-    unsolved = solve_stack_quickly(operator, rhs, out, signs) if quick else range(count)
+    unsolved = _solve_quickly(operator, rhs, out, signs) if quick else range(count)
     if unsolved:
         # The quick methods decline what is not finite, so only now is a check needed.
         for name, matrix in zip(names, matrices, strict=True):
             if not is_finite(matrix):
                 check_finite(matrix, name)
         try:
-            solve_carefully(operator, rhs, out, signs, unsolved, method)
+            _solve_carefully(operator, rhs, out, signs, unsolved, method)
         except (LinAlgError, OverflowError) as error:
             if isinstance(error, SingularEquationError) and method != "roth":
                 error.args = (f"{error} {_ROTH_HINT}",)
@@ -260,3 +266,76 @@ def _solve_stack(
                 error.args = (f"At [{place}] of the stack: {error}",)
             raise
     return out.reshape(*leading, m, n)
+
+
+def solve_stack(operator: Operator, rhs: Array, out: Array, signs: Array) -> None:
+    """Solve checked equations ``L(X) = rhs`` into `out`, with the same bits alone or together.
+
+    All arrays are 3-D, finite and of one dtype; a stack of length one is constant. The int8 array
+    `signs` receives the sign of each operator's determinant, or 0 for complex data.
+
+    Raises
+    ------
+    SingularEquationError, OverflowError
+        With the first such sample in the attribute ``index``. Those before it are solved.
+
+    Examples
+    --------
+    >>> A, out, signs = np.array([[[1.0]], [[-2.0]]]), np.empty((2, 1, 1)), np.empty(2, np.int8)
+    >>> solve_stack(Operator.lyapunov(A), np.ones((1, 1, 1)), out, signs)
+    >>> out.ravel().tolist(), signs.tolist()
+    ([0.5, -0.25], [1, -1])
+    """
+    if declined := _solve_quickly(operator, rhs, out, signs):
+        _solve_carefully(operator, rhs, out, signs, declined, "auto")
+
+
+def _solve_quickly(operator: Operator, rhs: Array, out: Array, signs: Array) -> list[int]:
+    """Try the quick methods on each sample, finite or not, and return the indices declined."""
+    count, m, n = out.shape
+    methods = quick_methods((m, n), operator.B is None, operator.C is None, out.dtype)
+    if methods != [solve_banded] or not count:
+        for k in range(count):
+            tries = (solve(_samples(operator, k), _part(rhs, k), out[k]) for solve in methods)
+            signs[k] = next((sign for sign in tries if sign != DECLINED), DECLINED)
+    elif count > 1 and count * (m * n + 2) ** 2 > _THREADED_WORK:
+
+        def solve_part(part: slice) -> None:
+            solve_banded(_samples(operator, part), _part(rhs, part), out[part], signs[part])
+
+        both(lambda: solve_part(slice(count // 2)), lambda: solve_part(slice(count // 2, None)))
+    else:
+        solve_banded(operator, rhs, out, signs)
+    return (signs == DECLINED).nonzero()[0].tolist()
+
+
+def _solve_carefully(
+    operator: Operator, rhs: Array, out: Array, signs: Array, indices: Iterable[int], method: str
+) -> None:
+    """Solve the given finite samples one by one; constant coefficients are factorised once."""
+    factors = None
+    for index in indices:
+        side = _part(rhs, index)
+        try:
+            if method in _UNFACTORED:
+                out[index] = _UNFACTORED[method](_samples(operator, index), side)
+                continue
+            if factors is None or any(M is not None and len(M) > 1 for M in operator[:4]):
+                factors = Factorization(_samples(operator, index), shortcuts=method == "auto")
+            with without_waking_blas(side.shape):
+                out[index], signs[index] = factors.solve_checked(side), factors.orientation
+        except (LinAlgError, OverflowError) as error:
+            error.index = index  # type: ignore[union-attr]
+            raise
+
+
+def _samples(operator: Operator, at: int | slice) -> Operator:
+    A, B, C, D, first, second = operator
+    return Operator(_part(A, at), _part(B, at), _part(C, at), _part(D, at), first, second)
+
+
+def _part(stack: Any, at: int | slice) -> Any:
+    """Index a stack, which is None for an identity and has length one if it is constant."""
+    if stack is None or len(stack) > 1:
+        return stack if stack is None else stack[at]
+    return stack if isinstance(at, slice) else stack[0]

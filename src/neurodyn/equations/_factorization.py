@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite, check_storable
 from neurodyn._linalg.blas import frobenius, is_finite, times_power_of_two
-from neurodyn._linalg.hermitian import hermitian_part, is_nearly_hermitian
 from neurodyn.equations._arguments import check_dense_fits
 from neurodyn.equations._conditioning import (
     REFINED_CONDITION,
@@ -16,16 +15,16 @@ from neurodyn.equations._conditioning import (
     estimate_error,
     estimate_sensitivity,
     estimate_separation,
+    is_singular,
     polished,
     precise_residual,
     probe,
     refined,
+    why_singular,
 )
 from neurodyn.equations._dense.bartels_stewart import SchurSolver, without_waking_blas
 from neurodyn.equations._methods import Solver, quickest_solver
-from neurodyn.equations._operator import Operator
-from neurodyn.equations._singularity import is_singular, why_singular
-from neurodyn.equations._transforms import InRange, Scaling, balanced, unshifted
+from neurodyn.equations._operator import InRange, Operator, Scaling, balanced, unshifted
 from neurodyn.errors import FLAGGED_ERROR, SingularEquationError, warn_caller
 
 _CERTAINLY_REGULAR = 1e12
@@ -104,7 +103,6 @@ class Factorization:
         if not (m and n):
             return
         check_dense_fits(m * m + n * n, operator.A.itemsize, "The factorisation")
-        self._symmetric = operator.preserves_symmetry()
         # The private methods all work on the equation in range, and the solvers on it balanced.
         self._in_range = InRange.of(operator)
         self._balanced, self._scaling = balanced(self._in_range.operator)
@@ -225,15 +223,12 @@ class Factorization:
         exact, found = polished(X, lambda Y: self._invert(precise_residual(operator, Y, rhs)), 0.1)
         if not found:
             return _Assessment(X, bound)
-        X = self._with_symmetry(rhs, exact) if improve else X
+        X = operator.with_symmetry(rhs, exact) if improve else X
         error = float(np.abs(X - exact).max() / np.abs(X).max())
         bound = min(bound, 2 * error + estimate_sensitivity(operator, rhs, exact, row))
         if 2 * error > FLAGGED_ERROR:
             return _Assessment(X, bound)
         return _Assessment(X, bound, _FLAGGED_SENSITIVITY)
-
-    def _with_symmetry(self, rhs: Array, X: Array) -> Array:
-        return hermitian_part(X) if self._symmetric and is_nearly_hermitian(rhs) else X
 
     @functools.cached_property
     def _schur(self) -> SchurSolver:
@@ -259,7 +254,7 @@ class Factorization:
         if self._ill_conditioned:
             operator = self._operator_for(rhs)
             X, _ = polished(X, lambda Y: self._invert(operator.residual(Y, rhs)), 1e-3)
-        return self._with_symmetry(rhs, X)
+        return self.operator.with_symmetry(rhs, X)
 
 
 def _through(solver: Solver, scaling: Scaling | None, rhs: Array) -> Array:

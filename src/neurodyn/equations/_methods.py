@@ -24,8 +24,7 @@ from neurodyn.equations._dense.hessenberg_schur import (
     solve_by_hessenberg_schur,
 )
 from neurodyn.equations._dense.smith import solve_by_doubling, solve_by_series, spectral_disc
-from neurodyn.equations._operator import Operator
-from neurodyn.equations._transforms import InRange, Standard
+from neurodyn.equations._operator import InRange, Operator, Standard
 
 # Past this, two Schur forms at once cost less than one and a Hessenberg form in turn.
 _HESSENBERG_SIDE = 128

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import EPSILON, Array, as_count, as_real
 from neurodyn._linalg.balance import balancing, in_units
 from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
-from neurodyn.equations._lowrank.gramians import reachability_factor
+from neurodyn.equations._gramians import reachability_factor
 
 _Model = tuple[Array, Array, Array]
 

@@ -16,8 +16,7 @@ from neurodyn._linalg.blas import adjoint, frobenius, matmul, times_power_of_two
 from neurodyn._threads import own_threads_if
 from neurodyn.equations._arguments import as_single_matrices, check_shape, square_size
 from neurodyn.equations._factorization import Factorization
-from neurodyn.equations._operator import Operator
-from neurodyn.equations._transforms import InRange, unshifted
+from neurodyn.equations._operator import InRange, Operator, unshifted
 from neurodyn.errors import SingularEquationError
 
 _MOST_UNKNOWNS = 2500

@@ -23,6 +23,7 @@ from neurodyn._linalg.balance import find_scales
 from neurodyn._linalg.hermitian import add_adjoint, equals_adjoint, nearly_hermitian
 from neurodyn._linalg.matrices import add_row, swap_rows
 from neurodyn._native.calls import address_of, call_at
+from neurodyn._native.handles import Handle, handle
 from neurodyn._native.jit import array_type, compiled, kernel, subroutine, type_of, types
 from neurodyn._native.lanes import LANES, short_loop
 from neurodyn._native.vectors import magnitude, padded, padded_zeros
@@ -54,7 +55,7 @@ def solve_banded(operator: Operator, rhs: Array, out: Array, signs: Array | None
 @functools.lru_cache(maxsize=32)
 def _workspace(m: int, n: int, ndim: int, dtype: np.dtype[Any], thread: int) -> tuple[Any, ...]:
     K, work = padded_zeros((2, m * n + 2, m * n + 2), dtype), padded_zeros((8, m, m), dtype)
-    space = K, work, np.ones((2, m)), probe(m, n)
+    space = handle((K, work, np.ones((2, m)), probe(m, n)))
     kinds = type_of(space)
     address = address_of(_solve_stack, *_signature(dtype, 3), kinds)
     entry = compiled(_call, types.intp, *_signature(dtype, ndim), kinds, nogil=ndim == 3)
@@ -68,7 +69,7 @@ def _signature(dtype: np.dtype[Any], ndim: int) -> tuple[Any, ...]:
 
 def _call(
     address: int, A: Array, B: Array, C: Array, D: Array, first: float, second: float,
-    rhs: Array, out: Array, signs: Array, space: tuple[Array, ...],
+    rhs: Array, out: Array, signs: Array, space: Handle,
 ) -> int:  # fmt: skip
     """Call `_solve_stack`, with one equation as a stack; Python is slow to make those views."""
     if out.ndim == 2:
@@ -83,10 +84,10 @@ def _call(
 
 def _solve_stack(
     As: Array, Bs: Array, Cs: Array, Ds: Array, first: float, second: float,
-    rhs: Array, out: Array, signs: Array, space: tuple[Array, ...],
+    rhs: Array, out: Array, signs: Array, space: Handle,
 ) -> None:  # fmt: skip
     """Solve each equation of a stack; an empty matrix is an identity."""
-    (count, m, n), (system, work, scales, noise) = out.shape, space
+    (count, m, n), (system, work, scales, noise) = out.shape, space.value
     left, right = scales[0], scales[1]
     H, P, G, Q, F, reflectors = work[0], work[1], work[2], work[3], work[4], work[5]
     probed, residual, standard = work[6], work[7], Cs.shape[1] == 0

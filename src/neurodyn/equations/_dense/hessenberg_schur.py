@@ -26,19 +26,19 @@ from neurodyn._linalg.hermitian import (
     nearly_hermitian,
     upper_triangular,
 )
-from neurodyn._linalg.inverse import lu_sign
-from neurodyn._linalg.matrices import ADJOINT, PLAIN, add_row
-from neurodyn._linalg.schur.forms import (
-    francis_workspace,
-    reduce_to_schur,
-    triangular_form,
-    without_blocks,
-)
-from neurodyn._linalg.schur.hessenberg import (
+from neurodyn._linalg.hessenberg import (
     hessenberg_form,
     reduce_to_hessenberg,
     reflect_columns,
     work_length,
+)
+from neurodyn._linalg.inverse import lu_sign
+from neurodyn._linalg.matrices import ADJOINT, PLAIN, add_row
+from neurodyn._linalg.schur import (
+    francis_workspace,
+    reduce_to_schur,
+    triangular_form,
+    without_blocks,
 )
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import (

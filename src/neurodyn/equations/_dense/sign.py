@@ -16,8 +16,7 @@ from neurodyn._checks import EPSILON, Array, check_storable
 from neurodyn._linalg.blas import add_matmul, adjoint
 from neurodyn._linalg.hermitian import are_adjoint
 from neurodyn._linalg.inverse import Pivoting, invert, kept_pivoting
-from neurodyn._linalg.matrices import PLAIN, add_identity, assign, largest_row_sum
-from neurodyn._native.fortran import fortran
+from neurodyn._linalg.matrices import add_identity, assign, largest_row_sum, spectral_radius
 from neurodyn._native.jit import array_type, compiled, subroutine, type_of, types
 from neurodyn._native.vectors import magnitude
 from neurodyn.equations._conditioning import (
@@ -29,14 +28,11 @@ from neurodyn.equations._conditioning import (
     refined,
 )
 from neurodyn.equations._factorization import Factorization
-from neurodyn.equations._operator import Operator
-from neurodyn.equations._transforms import Standard, balanced, solve_in_range
+from neurodyn.equations._operator import InRange, Operator, Standard, balanced, unshifted
 
 _MOVING, _ARRIVED, _FAILED = range(3)
 
-_gemv = fortran("gemv")
-_TINY = float(np.finfo(np.float64).tiny)
-_MOST_STEPS = 70
+_MOST_STEPS, _POWER_STEPS = 70, 8
 # Each further step means half the distance between an eigenvalue and the imaginary axis.
 _SUSPECT_STEPS = 25
 # Past this the slow modes can lose their digits while the residual looks like rounding.
@@ -108,7 +104,11 @@ class SignIteration:
 
 def solve_by_sign(operator: Operator, rhs: Array) -> Array:
     """Solve one checked equation by the sign iteration."""
-    return solve_in_range(_solve, operator, rhs) if rhs.size else rhs.copy()
+    if not rhs.size:
+        return rhs.copy()
+    in_range = InRange.of(operator)
+    side, shift = in_range.right_side(rhs)
+    return unshifted(_solve(in_range.operator, side), shift)
 
 
 def _solve(operator: Operator, rhs: Array) -> Array:
@@ -201,8 +201,9 @@ def _newton_step(
             return _FAILED, 1.0, 1.0, 1.0
         inverse_size = max(inverse_size, gain)
         if distance > _UNSCALED_DISTANCE:
-            radius = max(radius, _radius(iterates[k], work, noise))
-            inverse_radius = max(inverse_radius, _radius(inverses[k], work, noise))
+            radius = max(radius, spectral_radius(iterates[k], work, noise, _POWER_STEPS))
+            estimate = spectral_radius(inverses[k], work, noise, _POWER_STEPS)
+            inverse_radius = max(inverse_radius, estimate)
     # This makes the largest and smallest eigenvalues reciprocal, so that they merge.
     scale = math.sqrt(inverse_radius) / math.sqrt(radius) if radius else 1.0
     change, wrong = 0.0, False
@@ -210,12 +211,8 @@ def _newton_step(
         moved, excess = _advance(iterates[k], inverses[k], scale, limit)
         # The trace of a limit counts the eigenvalues on each side of the axis.
         change, wrong = max(change, moved), wrong or excess > 1
-    return (
-        _FAILED if wrong and change <= 1e-8 * scale * size else _MOVING,
-        scale,
-        size,
-        inverse_size,
-    )
+    state = _FAILED if wrong and change <= 1e-8 * scale * size else _MOVING
+    return state, scale, size, inverse_size
 
 
 @subroutine
@@ -229,20 +226,3 @@ def _advance(M: Array, inverse: Array, scale: float, limit: float) -> tuple[floa
             M[i, j], moved = x + y, moved + magnitude(x - y)
         change, excess = max(change, moved), excess + (M[i, i] - limit)
     return change, magnitude(excess)
-
-
-@subroutine
-def _radius(M: Array, vectors: Array, noise: Array) -> float:
-    """Estimate the spectral radius of an invertible matrix by a short power iteration."""
-    n, radius = len(M), 1.0
-    for i in range(n):
-        vectors[0, i], vectors[1, i] = noise[0, i], 0.0
-    for count in range(8):
-        old, new, growth = vectors[count % 2], vectors[1 - count % 2], _TINY
-        _gemv(PLAIN, n, n, 1.0, M, n, old, 1, 0.0, new, 1)
-        for i in range(n):
-            growth = max(growth, magnitude(new[i]))
-        for i in range(n):
-            new[i] *= 1 / growth
-        radius *= math.sqrt(math.sqrt(growth)) if count >= 4 else 1.0
-    return radius

@@ -30,22 +30,26 @@ from neurodyn._linalg.inverse import (
     kept_pivoting,
     lu_sign,
 )
-from neurodyn._linalg.matrices import PLAIN, add, add_identity, assign_strided, multiply, norm
-from neurodyn._native.fortran import fortran
+from neurodyn._linalg.matrices import (
+    PLAIN,
+    add,
+    add_identity,
+    assign_strided,
+    multiply,
+    norm,
+    spectral_radius,
+)
 from neurodyn._native.jit import array_type, compiled, subroutine, type_of, types
 from neurodyn._native.vectors import magnitude
 from neurodyn.equations._conditioning import DECLINED, LARGEST_RESIDUAL, SUSPECT_CONDITION, probe
 from neurodyn.equations._operator import Operator
 
-_gemm, _gemv = fortran("gemm"), fortran("gemv")
-
 _MOST_TERMS, _FORECAST_TERM = 60, 8
 _MOST_SQUARINGS = 13
 # After three squarings, a short power iteration tells whether the rest would be worthwhile.
-_FORECAST_SQUARING, _FORECAST_PRODUCTS = 3, 8
-_SLOWEST_DECAY = 0.985**64
+_FORECAST_SQUARING, _FORECAST_PRODUCTS = 3, 16
+_SLOWEST_DECAY = 0.985**8
 _CHEAP_FORM_SIZE = 150
-_STRIP = 128
 
 
 def solve_by_series(operator: Operator, rhs: Array, out: Array) -> int:
@@ -137,7 +141,6 @@ def _double(
     Q, Q_next = np.empty((n, n), A.dtype), np.empty((n, n), A.dtype)
     X, W = np.empty((m, n), A.dtype), np.empty((m, n), A.dtype)
     vectors, symmetric = np.empty((2, max(m, n)), A.dtype), equals_adjoint(A, B)
-    hermitian = symmetric and nearly_hermitian(R)
     sign = -1 if weight * distance.real < 0 and m * n % 2 else 1
     assign_strided(X, R, weight / distance)
     assign_strided(P, A, 1 / distance)
@@ -156,7 +159,7 @@ def _double(
             if not invert(Q, room):
                 return DECLINED
             sign *= determinant_sign(Q, room) if m % 2 else 1
-        _add_sandwich(X, P, Q, W, 0.0, hermitian)
+        _add_sandwich(X, P, Q, W, 0.0)
         amplification *= _trimmed_norm(P) * _trimmed_norm(Q) / (m * n) ** 0.5
         add_identity(P, -1.0)
         add_identity(Q, -1.0)
@@ -167,10 +170,11 @@ def _double(
         if not series * amplification < SUSPECT_CONDITION:
             return DECLINED
         if step == _FORECAST_SQUARING and size > 0.1:
-            decay = _decay(P, vectors, noise) * _decay(Q, vectors, noise)
+            decay = spectral_radius(P, vectors, noise, _FORECAST_PRODUCTS)
+            decay *= spectral_radius(Q, vectors, noise, _FORECAST_PRODUCTS)
             if not decay < _SLOWEST_DECAY:
                 return DECLINED
-        _add_sandwich(X, P, Q, W, 1.0, hermitian)
+        _add_sandwich(X, P, Q, W, 1.0)
         if size * size < EPSILON:
             break
         multiply(P_next, P, P, 1.0, 0.0, PLAIN, PLAIN)
@@ -183,20 +187,17 @@ def _double(
     else:
         return DECLINED
 
-    if hermitian:
+    if symmetric and nearly_hermitian(R):
         add_adjoint(X, 0.5)
     assign_strided(out, X, 1.0)
     tolerance = LARGEST_RESIDUAL * gain * norm(X)
     assign_strided(P, A, -1.0 if stein else 1.0)
     assign_strided(Q, B, 1.0)
     if stein:
-        _add_sandwich(X, P, Q, W, 1.0, False)
+        _add_sandwich(X, P, Q, W, 1.0)
     else:
         multiply(W, P, X, 1.0, 0.0, PLAIN, PLAIN)
-        if hermitian:
-            add_adjoint(W, 1.0)
-        else:
-            multiply(W, X, Q, 1.0, 1.0, PLAIN, PLAIN)
+        multiply(W, X, Q, 1.0, 1.0, PLAIN, PLAIN)
         X, W = W, X
     assign_strided(W, R, weight)
     add(W, X, -1.0)
@@ -224,19 +225,10 @@ def _disc(M: Array) -> tuple[complex, float]:
 
 
 @subroutine
-def _add_sandwich(X: Array, P: Array, Q: Array, W: Array, keep: float, hermitian: bool) -> None:
-    """Set ``X = keep X + P X Q``. Of a Hermitian result, little more than half is computed."""
-    n = len(Q)
+def _add_sandwich(X: Array, P: Array, Q: Array, W: Array, keep: float) -> None:
+    """Set ``X = keep X + P X Q``."""
     multiply(W, P, X, 1.0, 0.0, PLAIN, PLAIN)
-    if not hermitian or n < 2 * _STRIP:
-        multiply(X, W, Q, 1.0, keep, PLAIN, PLAIN)
-        return
-    for top in range(0, n, _STRIP):
-        end = min(top + _STRIP, n)
-        _gemm(PLAIN, PLAIN, end, end - top, n, 1.0, Q, n, W[top], n, keep, X[top], n)
-        for j in range(end):
-            for i in range(max(top, j + 1), end):
-                X[j, i] = X[i, j].conjugate()
+    multiply(X, W, Q, 1.0, keep, PLAIN, PLAIN)
 
 
 @subroutine
@@ -246,16 +238,3 @@ def _trimmed_norm(M: Array) -> float:
         for j in range(np.uint64(len(M))):
             M[i, j] = 0.0 if magnitude(M[i, j]) < 1e-100 else M[i, j]
     return norm(M)
-
-
-@subroutine
-def _decay(M: Array, vectors: Array, noise: Array) -> float:
-    """Estimate a power of the spectral radius, from the second half of a power iteration."""
-    n, halfway = len(M), 0.0
-    for i in range(vectors.shape[1]):
-        vectors[0, i], vectors[1, i] = noise[0, i] if i < n else 0.0, 0.0
-    for count in range(2 * _FORECAST_PRODUCTS):
-        _gemv(PLAIN, n, n, 1.0, M, n, vectors[count % 2], 1, 0.0, vectors[1 - count % 2], 1)
-        if count == _FORECAST_PRODUCTS - 1:
-            halfway = norm(vectors)
-    return norm(vectors) / (halfway + 1e-150)

@@ -3,30 +3,30 @@
 import math
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_real
-from neurodyn._linalg.blas import adjoint, binary_exponent, matmul, times_power_of_two
+from neurodyn._checks import Array, as_real, check_storable
+from neurodyn._linalg.blas import adjoint, binary_exponent, frobenius, matmul, times_power_of_two
 from neurodyn._threads import own_threads_if
+from neurodyn.equations._adi import adi_pair
 from neurodyn.equations._api import factor_lyapunov, factor_sylvester
 from neurodyn.equations._arguments import (
     Matrix,
-    as_matrices,
     as_sparse_or_dense,
     check_shape,
     square_size,
 )
 from neurodyn.equations._factorization import warn_inaccurate
-from neurodyn.equations._lowrank.adi import adi_pair
-from neurodyn.equations._lowrank.dense import sylvester_factors
-from neurodyn.equations._lowrank.factors import (
-    lyapunov_residual,
+from neurodyn.equations._gramians import (
+    cross_factor,
     narrowed_pair,
-    singular_values,
-    sylvester_residual,
+    reachability_factor,
+    sylvester_factors,
+    times,
+    triangle,
 )
-from neurodyn.equations._lowrank.gramians import cross_factor, reachability_factor
-from neurodyn.equations._transforms import MODERATE_EXPONENT, excess, unshifted
+from neurodyn.equations._operator import MODERATE_EXPONENT, excess, unshifted
 
 _SYLVESTER_TOL, _LYAPUNOV_TOL = 1e-15, 1e-16
 _FLAGGED_RESIDUAL = 1e-6
@@ -85,12 +85,10 @@ def sylvester_with_residual(
         return f[:, :0].copy(), g[:0].copy(), 0.0
     ab_shift, f_shift, g_shift = _shift(a, b), _shift(f), _shift(g)
     a, b, f, g = map(_shifted, (a, b, f, g), (ab_shift, ab_shift, f_shift, g_shift))
-    found = adi_pair(a, b, f, g, math.sqrt(tol))
-    if found is None:
-        left, right = as_matrices("AB", a, b)
-        found = sylvester_factors(left, right, f, g, tol)
+    found = adi_pair(a, b, f, g, math.sqrt(tol)) or sylvester_factors(a, b, f, g, tol)
     Y, Z = narrowed_pair(*found, tol)
-    if _in_doubt(residual := sylvester_residual(a, b, f, g, Y, Z), tol, max(m, n)):
+    residual = _relative_sum([times(a, Y), Y, -f], [Z, times(b.T, Z.T).T, g])
+    if _in_doubt(residual, tol, max(m, n)):
         factor_sylvester(a, b).flag_if_inaccurate(matmul(f, g), matmul(Y, Z))
     return Y, unshifted(Z, f_shift + g_shift - ab_shift), residual
 
@@ -140,7 +138,9 @@ def lyapunov_with_residual(
     a_shift, f_shift, e_shift = shifts = _shift(a), _shift(f), _shift(*mass)
     a, f, e = map(_shifted, (a, f, e), shifts)
     Z = reachability_factor(a, f, e, math.sqrt(tol))
-    if _in_doubt(residual := lyapunov_residual(a, f, e, Z), tol, len(f)):
+    AZ, EZ = times(a, Z), times(e, Z)
+    residual = _relative_sum([AZ, EZ, f], [adjoint(EZ), adjoint(AZ), adjoint(f)])
+    if _in_doubt(residual, tol, len(f)):
         factor_lyapunov(a, E=e).flag_if_inaccurate(matmul(f, adjoint(f)), matmul(Z, adjoint(Z)))
     return unshifted(Z, f_shift - (a_shift + e_shift) // 2), residual
 
@@ -173,7 +173,8 @@ def hankel_singular_values(
     values = np.zeros(n)
     if n:
         with own_threads_if(n in _UNTHREADED_ORDERS):
-            found = singular_values(cross_factor(a, b, c, e))[:n]
+            check_storable(cross := cross_factor(a, b, c, e))
+            found = scipy.linalg.svdvals(cross, check_finite=False)[:n]
         values[: len(found)] = found
     return unshifted(values, b_shift + c_shift - a_shift)
 
@@ -199,6 +200,12 @@ def _checked_mass(A: Matrix, mass: list[Matrix]) -> Matrix | None:
     for E in mass:
         check_shape(E, "E", n, n, "A")
     return mass[0] if mass else None
+
+
+def _relative_sum(lefts: list[Array], rights: list[Array]) -> float:
+    """Return the norm of a sum of products of thin factors, over that of the last."""
+    total = matmul(triangle(np.hstack(lefts)), np.vstack(rights))
+    return frobenius(total) / (frobenius(matmul(triangle(lefts[-1]), rights[-1])) or 1.0)
 
 
 def _in_doubt(residual: float, tol: float, order: int) -> bool:

@@ -1,25 +1,27 @@
-"""Triangular forms of a matrix or a pencil, and the choice of the routine that finds them."""
+"""Triangular forms of a matrix or a pencil, and the choice of the routine that finds them.
 
-import functools
+Only this module uses our own QR iteration, in `francis`. That was measured to beat LAPACK's on
+processors with AVX-512, so it runs on those alone, and LAPACK takes over if it does not converge.
+"""
+
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from neurodyn._checks import Array
+from neurodyn._linalg import francis
 from neurodyn._linalg.blas import adjoint
 from neurodyn._linalg.hermitian import are_adjoint, is_upper_triangular
+from neurodyn._linalg.hessenberg import work_length
 from neurodyn._linalg.matrices import assign_strided
-from neurodyn._linalg.schur import francis
-from neurodyn._linalg.schur.hessenberg import work_length
 from neurodyn._native.fortran import fortran
-from neurodyn._native.jit import array_type, compiled, has_wide_vectors, subroutine
+from neurodyn._native.jit import driver, has_wide_vectors, subroutine
 
 _gees, _gges, _heevd = fortran("gees"), fortran("gges"), fortran("syevd", "heevd")
 _VECTORS, _UNSORTED, _LOWER = ord("V"), ord("N"), ord("L")
-_COMPLEX_MATRIX = array_type(np.complex128, 2)
 
 _SMALLEST_SPECTRAL = 48
 # Past this LAPACK's wider windows and threaded products catch up with vector instructions.
@@ -98,16 +100,9 @@ def schur_by_lapack(M: Array) -> tuple[Array, Array]:
     """Return S and U with ``M = U S Uᴴ``."""
     S, U = np.empty(M.shape, M.dtype), np.empty(M.shape, M.dtype)
     work, status = np.empty(2 * work_length(len(M)), M.dtype), np.empty(2, np.int32)
-    _lapack_entry(M.dtype)(M, S, U, work, status)
+    _lapack_reduction(np.ascontiguousarray(M), S, U, work, status)
     _check(status)
     return S, U.T
-
-
-@functools.cache
-def _lapack_entry(dtype: np.dtype[Any]) -> Any:
-    given, matrix = array_type(dtype, 2, "A", readonly=True), array_type(dtype, 2)
-    work = array_type(dtype, 1), array_type(np.int32, 1)
-    return compiled(_reduce_by_lapack, given, matrix, matrix, *work, nogil=True)
 
 
 @subroutine
@@ -131,6 +126,9 @@ def _reduce_by_lapack(M: Array, S: Array, U: Array, work: Array, status: Array) 
     return status[0] == 0
 
 
+_lapack_reduction = driver(_reduce_by_lapack)
+
+
 def without_blocks(form: Form) -> Form:
     """Return a triangular form, which is complex if `form` has 2 by 2 blocks."""
     S, T, Q, Z, _ = form
@@ -138,12 +136,13 @@ def without_blocks(form: Form) -> Form:
         return form
     if T is None:
         S, Q = S.astype(np.complex128), Q.astype(np.complex128, order="C")
-        compiled(_split_blocks, _COMPLEX_MATRIX, _COMPLEX_MATRIX)(S, Q)
+        _split_blocks(S, Q)
         return Form(S, None, Q, Q)
     S, T, left, right = scipy.linalg.qz(S, T, output="complex", check_finite=False)
     return Form(S, T, Q @ left, Z @ right)
 
 
+@driver
 def _split_blocks(S: Array, Q: Array) -> None:
     """Rotate each standard block to triangular form, with exactly conjugate eigenvalues."""
     n = len(S)

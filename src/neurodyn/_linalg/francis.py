@@ -1,5 +1,10 @@
 """The real Schur form by Francis's double-shift QR iteration, in vector instructions.
 
+Each sweep chases a bulge down the diagonal of a Hessenberg matrix. LAPACK applies each small
+reflection to rows and columns one number at a time. Here the reflections are logged, and applied
+later to whole panels that stay in the cache. Several bulges can follow one another through a
+stretch of the diagonal, so that each panel is fetched once for all of them.
+
 Large matrices use aggressive early deflation, which halves the sweeps. LAPACK reduces a window at
 the foot of the Hessenberg matrix to Schur form. Those of its eigenvalues that are barely coupled to
 the rest have converged, and the others make good shifts.
@@ -8,17 +13,16 @@ the rest have converged, and the others make good shifts.
 import functools
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import EPSILON, Array
+from neurodyn._linalg.hessenberg import reduce_to_hessenberg, work_length
 from neurodyn._linalg.matrices import PLAIN, TRANSPOSED
-from neurodyn._linalg.schur.chasing import reflect_down, sweep
-from neurodyn._linalg.schur.hessenberg import reduce_to_hessenberg, work_length
 from neurodyn._native.fortran import fortran
-from neurodyn._native.jit import array_type, compiled, kernel, strict_routine, subroutine, type_of
-from neurodyn._native.lanes import LANES, PANEL
+from neurodyn._native.jit import driver, kernel, strict_routine, subroutine
+from neurodyn._native.lanes import LANES, PANEL, lanes_at, panel_at, transposed
 from neurodyn._native.vectors import copy, padded_zeros
 
 _gebal, _gebak, _orghr = map(fortran, ["gebal", "gebak", "orghr"])
@@ -33,6 +37,9 @@ _SMALLEST_WINDOW, _LARGEST_WINDOW, _ROWS_PER_WINDOW_ROW = 24, 80, 20
 _WORTH_ANOTHER_WINDOW = 0.3
 
 Window = tuple[Array, Array, Array]
+
+_STRETCH = 2 * PANEL
+_SPACING = 3  # a bulge fills three rows
 
 
 class Workspace(NamedTuple):
@@ -53,8 +60,7 @@ def schur_by_francis(M: Array, space: Workspace) -> tuple[Array, Array] | None:
     """Return S and U with ``M = U S Uᵀ``, or None if the iteration does not converge."""
     n = len(M)
     S, U = np.empty((n, n)), np.empty((n, n))
-    window = _new_window(n) if n >= _SMALLEST_WINDOWED else _NO_WINDOW
-    return (S, U.T) if _entry()(M, S, U, space, window) else None
+    return (S, U.T) if _reduction(np.ascontiguousarray(M), S, U, space, _new_window(n)) else None
 
 
 def workspace(n: int) -> Workspace:
@@ -92,16 +98,6 @@ def _window_size(n: int) -> int:
 def _new_window(n: int) -> Window:
     size = _window_size(n)
     return np.empty((7, size + 1, size + 1)), np.empty(size * n), np.empty((2, 1), np.int32)
-
-
-_NO_WINDOW = _new_window(0)
-
-
-@functools.cache
-def _entry() -> Any:
-    given, matrix = array_type(np.float64, 2, "A", readonly=True), array_type(np.float64, 2)
-    spaces = type_of(_new_workspace(1)), type_of(_NO_WINDOW)
-    return compiled(reduce_by_francis, given, matrix, matrix, *spaces, nogil=True)
 
 
 @subroutine
@@ -151,6 +147,9 @@ def reduce_by_francis(
     return converged
 
 
+_reduction = driver(reduce_by_francis)
+
+
 @subroutine
 def _iterate(n: int, space: Workspace, window: Window | None) -> bool:
     H, panels, log, spans, shifts = space.H, space.panels, space.log, space.spans, space.shifts
@@ -176,7 +175,7 @@ def _iterate(n: int, space: Workspace, window: Window | None) -> bool:
                 continue
         if count == 0:
             (shifts[0, 0], shifts[0, 1]), count = _corner_shifts(H, last, stalled), 1
-        sweep(H, n, first, last, shifts[:count], space.transpose, log, logged)
+        _sweep(H, n, first, last, shifts[:count], space, logged)
         for _ in range(count):
             spans[logged, 0], spans[logged, 1] = first, last - first
             logged += 1
@@ -188,7 +187,7 @@ def _iterate(n: int, space: Workspace, window: Window | None) -> bool:
 def _update_vectors(panels: Array, n: int, log: Array, spans: Array) -> None:
     for panel in range(len(panels)):
         for k in range(len(spans)):
-            reflect_down(panels[panel], spans[k, 0], 0, log, k * n, spans[k, 1])
+            _reflect_down(panels[panel], spans[k, 0], 0, log, k * n, spans[k, 1])
 
 
 @kernel
@@ -288,3 +287,167 @@ def _mix_rows(
     )  # fmt: skip
     for i in range(size):
         copy(M[top + i, start:], scratch[i * width :], width)
+
+
+@subroutine
+def _sweep(
+    H: Array, n: int, first: int, last: int, shifts: Array, space: Workspace, logged: int
+) -> None:
+    """Sweep rows `first` to `last` once for each row (centre, spread) of `shifts`.
+
+    The reflections of each sweep go to the next n rows of `log`, after those of `logged` others.
+    """
+    count, transpose, log = len(shifts), space.transpose, space.log
+    stretch = _STRETCH if count > 1 else n + PANEL
+    for front in range((first & -PANEL) + stretch - 3, last + _SPACING * count + stretch, stretch):
+        low, high = _span(first, last, front, stretch, count - 1)[0], min(front, last)
+        if low == last:
+            break
+        top, right = low & -PANEL, (min(front + 2, last) & -PANEL) + PANEL
+        for bulge in range(count):
+            start, stop = _span(first, last, front, stretch, bulge)
+            if start < stop:
+                step = (logged + bulge) * n + start - first
+                _chase(H, right, first, last, start, stop, shifts[bulge], log, step)
+                for band in range(top, stop - PANEL, PANEL):
+                    k = max(start, band + PANEL)
+                    _transpose_band(H, band, k, stop, transpose)
+                    _reflect_down(transpose, k, 0, log, step + k - start, stop - k)
+                    _transpose_back(H, band, k, stop, transpose)
+        for j in range(right, n, PANEL):
+            _replay(H, j, n, first, last, front, stretch, count, log, logged)
+        for band in range(0, top, PANEL):
+            _transpose_band(H, band, low, high, transpose)
+            _replay(transpose, 0, n, first, last, front, stretch, count, log, logged)
+            _transpose_back(H, band, low, high, transpose)
+
+
+@kernel
+def _span(first: int, last: int, front: int, stretch: int, bulge: int) -> tuple[int, int]:
+    """Return the rows that a bulge passes while the leading one advances to `front`."""
+    stop = front - _SPACING * bulge
+    return min(max(stop - stretch, first), last), min(max(stop, first), last)
+
+
+@subroutine
+def _replay(
+    M: Array, j: int, n: int, first: int, last: int, front: int, stretch: int, count: int,
+    log: Array, logged: int,
+) -> None:  # fmt: skip
+    """Apply the reflections of all bulges in one stretch to the panel at column `j`."""
+    for bulge in range(count):
+        start, stop = _span(first, last, front, stretch, bulge)
+        _reflect_down(M, start, j, log, (logged + bulge) * n + start - first, stop - start)
+
+
+@subroutine
+def _transpose_band(H: Array, band: int, start: int, stop: int, transpose: Array) -> None:
+    """Transpose the columns of a band of rows that reflections `start` to `stop` will change."""
+    for j in range(start & -LANES, stop + 2, LANES):
+        for i in range(0, PANEL, LANES):
+            _transpose_tile(transpose, j, i, H, band + i, j)
+
+
+@subroutine
+def _transpose_back(H: Array, band: int, start: int, stop: int, transpose: Array) -> None:
+    for j in range(start & -LANES, stop + 2, LANES):
+        for i in range(0, PANEL, LANES):
+            _transpose_tile(H, band + i, j, transpose, j, i)
+
+
+@subroutine
+def _chase(
+    H: Array, right: int, first: int, last: int, start: int, stop: int, shift: Array, log: Array,
+    logged: int,
+) -> None:  # fmt: skip
+    """Move one bulge, but leave the columns from `right` and higher bands of rows for later."""
+    reached = start & -PANEL  # the panels from this column on have not seen the bulge yet
+    if start == first:
+        x, y, z = _first_column(H, first, shift[0], shift[1])
+    else:
+        x, y, z = H[start, start - 1], H[start + 1, start - 1], H[start + 2, start - 1]
+    for k in range(start, stop):
+        v1, v2, tau, top = _reflection(x, y, z)
+        step = logged + k - start
+        log[step, 0], log[step, 1] = v1, v2
+        log[step, 2], log[step, 3], log[step, 4] = tau, tau * v1, tau * v2
+        while reached <= min(k + 2, last):
+            _reflect_down(H, start, reached, log, logged, k - start)
+            reached += PANEL
+        for j in range(k & -PANEL, reached, PANEL):
+            _reflect_down(H, k, j, log, step, 1)
+        if k > first:
+            H[k, k - 1], H[k + 1, k - 1], H[k + 2, k - 1] = top, 0.0, 0.0
+        # Unsigned indices need no test for wrapping.
+        a, b, c = np.uint64(k), np.uint64(k + 1), np.uint64(k + 2)
+        for row in range(min(k + 3, last), (k & -PANEL) - 1, -1):
+            i = np.uint64(row)
+            overlap = tau * (H[i, a] + v1 * H[i, b] + v2 * H[i, c])
+            H[i, a] += overlap
+            H[i, b] += overlap * v1
+            H[i, c] += overlap * v2
+        x, y, z = H[k + 1, k], H[k + 2, k], H[k + 3, k] if k + 3 <= last else 0.0
+    for j in range(reached, right, PANEL):
+        _reflect_down(H, start, j, log, logged, stop - start)
+
+
+@strict_routine
+def _first_column(H: Array, first: int, centre: float, spread: float) -> tuple[float, float, float]:
+    """Return the direction of the first column of ``(H − centre)² + spread²``."""
+    # Dividing by sizes keeps the products from underflowing.
+    offset = H[first, first] - centre
+    size = abs(offset) + spread + abs(H[first + 1, first])
+    below = H[first + 1, first] / size
+    return (
+        offset * (offset / size) + spread * (spread / size) + H[first, first + 1] * below,
+        below * (offset + (H[first + 1, first + 1] - centre)),
+        below * H[first + 2, first + 1],
+    )
+
+
+@kernel
+def _reflection(x: float, y: float, z: float) -> tuple[float, float, float, float]:
+    """Return v1, v2, tau and t such that ``I + tau v vᵀ`` maps (x, y, z) to (t, 0, 0)."""
+    if y == 0 and z == 0:
+        return 0.0, 0.0, 0.0, x
+    energy = x * x + y * y + z * z
+    length = math.sqrt(energy) if energy > 1e-280 else math.hypot(math.hypot(x, y), z)
+    length = math.copysign(length, x)
+    head = x + length
+    return y / head, z / head, -head / length, -length
+
+
+@kernel
+def _reflect_down(M: Array, k: int, j: int, log: Array, start: int, count: int) -> None:
+    """Apply `count` reflections to the panel of real `M` at column `j`, each one row lower.
+
+    The first acts on rows `k` to ``k + 2``. It is ``I + w (1, v1, v2)ᵀ``, where ``log[start]``
+    holds v1, v2 and the three entries of w.
+    """
+    # Two of a reflection's three rows stay in registers for the next.
+    top, middle = M[panel_at(k, j)], M[panel_at(k + 1, j)]
+    for done in range(count):
+        step, bottom = np.uint64(start + done), M[panel_at(k + done + 2, j)]
+        overlap = top + log[step, 1] * bottom + log[step, 0] * middle
+        w0, w1, w2 = log[step, 2], log[step, 3], log[step, 4]
+        M[panel_at(k + done, j)] = top + w0 * overlap
+        top, middle = middle + w1 * overlap, bottom + w2 * overlap
+    M[panel_at(k + count, j)], M[panel_at(k + count + 1, j)] = top, middle
+
+
+@kernel
+def _transpose_tile(target: Array, i: int, j: int, source: Array, k: int, l: int) -> None:
+    """Write the transpose of the real square tile at ``source[k, l]`` to ``target[i, j]``."""
+    rows = (
+        source[lanes_at(k, l)],
+        source[lanes_at(k + 1, l)],
+        source[lanes_at(k + 2, l)],
+        source[lanes_at(k + 3, l)],
+        source[lanes_at(k + 4, l)],
+        source[lanes_at(k + 5, l)],
+        source[lanes_at(k + 6, l)],
+        source[lanes_at(k + 7, l)],
+    )
+    columns = transposed(rows)
+    for down in range(LANES):
+        target[lanes_at(i + down, j)] = columns[down]

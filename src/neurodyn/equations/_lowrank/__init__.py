@@ -1,1 +1,0 @@
-"""The methods that find thin factors of X, and never form it."""
