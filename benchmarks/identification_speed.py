@@ -134,7 +134,7 @@ def linearization(plant, members):
     def rival():
         return control.linearize(system, control.find_operating_point(system, z.ravel(), level))
 
-    assert_allclose(rival().A, model.linearize(u).A, atol=1e-4)
+    assert_allclose(rival().A, model.linearize(u, order=z.size).A, atol=1e-4)
     title = f"{plant} plant, {members} members"
     return compare(title, lambda: model.linearize(u), {"python-control": rival})
 

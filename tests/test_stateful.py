@@ -51,8 +51,7 @@ def samples(obj, ks):
 
 
 def steps(obj, ks):
-    results = [obj.step(*row) for row in zip(*samples(obj, ks), strict=True)]
-    return [np.hstack(each) if isinstance(each, tuple) else each for each in results]
+    return [obj.step(*row) for row in zip(*samples(obj, ks), strict=True)]
 
 
 def used(name):

@@ -36,7 +36,7 @@ def test_one_runaway_member_does_not_spoil_the_mean(pole):
 def test_members_of_unequal_sizes_predict_as_each_would_alone(horizon):
     rng, systems, gains = np.random.default_rng(0), [], []
     for n, units in [(3, 0), (1, 9), (4, 2)]:
-        shapes = (n + 2, n + 3), (units, n + 3), (n + 2, units), (n, 2)
+        shapes = (n + 2, n + 3), (units, n + 3), (n + 2, units), (n, n, 2)
         *matrices, gain = (0.2 * rng.standard_normal(shape) for shape in shapes)
         systems.append(StateSpace(*matrices, n))
         gains.append(gain)
@@ -49,7 +49,7 @@ def test_members_of_unequal_sizes_predict_as_each_would_alone(horizon):
             ahead = simulate(*system.lowered, u[k : k + horizon], state).outputs
             expected[k + horizon - 1] = ahead[-1]
             following = simulate(*system.lowered, u[k : k + 1], state).final_state
-            state = following + gain @ np.nan_to_num(y[k] - ahead[0])
+            state = following + gain[min(k, len(gain) - 1)] @ np.nan_to_num(y[k] - ahead[0])
         assert own == pytest.approx(expected, abs=1e-12)
 
 

@@ -25,7 +25,7 @@ def test_the_linear_model_is_kept_when_nothing_beats_it():
     u, y = linear_plant(3500)
     model = nd.identify(u, plants.with_noise(y, np.random.default_rng(1), 0.1))
     assert model.is_linear
-    assert model.baseline is None
+    assert model.baseline is model
     tried = {each.structure for each in model.report.attempts}
     assert tried == {"linear", "state-space", "narx", "block"}
     assert relative_error(model.simulate(u), y) < 0.01

@@ -108,8 +108,12 @@ def test_the_linearisation_is_that_of_the_single_network_with_its_dead_times():
     with pytest.warns(nd.AccuracyWarning, match="constant"):
         model = nd.identify(u, y + u[:, :1] ** 2, structure="linear", order=2, delay=[3, 0, 1])
     linear, form = model.linearize(), CanonicalForm(model.network, model.weights)
-    for found, expected in zip(linear, form.jacobians(model.rest_state, linear.u), strict=True):
-        assert found == pytest.approx(expected, abs=1e-12)
+    z, full = np.exp(0.7j), form.jacobians(model.rest_state, linear.u)
+    found, expected = (
+        C @ np.linalg.solve(z * np.eye(len(A)) - A, B) + D for A, B, C, D in (linear, full)
+    )
+    assert found == pytest.approx(expected, abs=1e-12)
+    assert len(linear.A) == 2 + 3 + 1
     assert linear.y == pytest.approx(form.output(model.rest_state, linear.u))
 
 

@@ -1,6 +1,7 @@
 """A model that is no network, written by hand, goes through the same fitting and search."""
 
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._runtime.linearization import linearize
 from neurodyn.identification._runtime.member import Member
+from neurodyn.identification._runtime.operating_point import linearize
 from neurodyn.identification._search.policy import LONG, SHORT
 from neurodyn.identification._search.proposals import Choices
 from neurodyn.identification._search.search import Search
@@ -91,6 +92,12 @@ class FittedBoat:
         following, slopes = step(self.parameters, z[0], u[0])
         return np.array([following, z[0]]), np.array([slopes[2:], [1.0, 0.0]])
 
+    def run(self, u, start):
+        speed = start[0]
+        for thrust in u[:, 0]:
+            speed = step(self.parameters, speed, thrust)[0]
+        return types.SimpleNamespace(final_state=np.array([speed]))
+
 
 class BoatStructure(Structure):
     name = title = "boat"
@@ -148,6 +155,7 @@ def test_it_is_linearised_at_its_terminal_speed():
     member = Member(system, np.ones(1), np.zeros((1, 1)), np.zeros(0), 0.0)
     sides = (Channels((name,), *np.array([[0.0], [1.0], [-1.0], [1.0]])) for name in "uv")
     unscaled = Preprocessing(*sides, originals=np.array([0]), delays=np.array([0]))
-    linear = linearize(unscaled, [member], np.array([0.35]), None, STEP)
-    assert linear.y == pytest.approx(1.0)  # thrust u = drag v²
-    assert linear.in_continuous_time(np.zeros(1)).poles == pytest.approx(-1.4, rel=0.005)
+    options = {"order": None, "sample_time": STEP, "continuous": True}
+    linear = linearize(unscaled, [member], None, np.ones(1), **options)
+    assert linear.u == pytest.approx(0.35)  # thrust u = drag v²
+    assert linear.poles == pytest.approx(-1.4, rel=0.005)

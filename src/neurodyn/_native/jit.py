@@ -220,9 +220,9 @@ def _announce(definitions: list[Any], *, is_cached: bool) -> None:
     if not is_cached:
         own = next(each for each in definitions if not is_ours(each))
         return _say_once(f"neurodyn is compiling your {own.__name__}; this takes some seconds.")
-    packages = (each.__module__.split(".")[1].lstrip("_") for each in definitions)
-    if feature := next((name for name in packages if name != "native"), None):
-        _say_once(f"neurodyn is compiling its {feature} kernels; later runs start sooner.")
+    packages = [each.__module__.split(".")[1] for each in definitions]
+    if feature := next((name for name in packages if not name.startswith("_")), None):
+        _say_once(f"neurodyn.{feature} is compiling on first use; later runs start sooner.")
 
 
 @functools.cache

@@ -5,14 +5,22 @@ from neurodyn.identification._fitting.train import Training, train
 from neurodyn.identification._identify import identify
 from neurodyn.identification._model import FittedModel, compare
 from neurodyn.identification._model import fitted_deployment as fitted_deployment
-from neurodyn.identification._runtime.linearization import Linearization
+from neurodyn.identification._runtime.linearization import (
+    FrequencyResponse,
+    Linearization,
+    StepResponse,
+    TransferFunction,
+)
 
 __all__ = [
     "Comparison",
     "FittedModel",
+    "FrequencyResponse",
     "Linearization",
     "Residuals",
+    "StepResponse",
     "Training",
+    "TransferFunction",
     "compare",
     "identify",
     "train",

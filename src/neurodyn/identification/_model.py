@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import sys
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neurodyn._checks import Array, as_count
+from neurodyn._checks import Array, as_count, as_real
 from neurodyn._signals.labels import is_labelled
 from neurodyn._signals.resampling import Gridded
 from neurodyn.errors import DivergenceError, warn_caller
@@ -18,13 +19,16 @@ from neurodyn.identification._diagnostics import Comparison, Residuals, correlat
 from neurodyn.identification._report import Report
 from neurodyn.identification._runtime.export import (
     BLOWN_UP,
+    OUTLIER,
     EnsembleNetwork,
     c_deployment,
     control_system,
     robust_mean,
 )
-from neurodyn.identification._runtime.linearization import Linearization, linearize
-from neurodyn.identification._runtime.member import Member, Runner
+from neurodyn.identification._runtime.linearization import Linearization
+from neurodyn.identification._runtime.member import Member, Predictor
+from neurodyn.identification._runtime.operating_point import linearize
+from neurodyn.identification._runtime.system import Runner
 from neurodyn.networks import Deployment, Network
 from neurodyn.online import Learner, Rule, Scaling, rules
 
@@ -32,6 +36,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ADAPTING_VARIANCE = 1e-4
+# The share of the expected variance that the usual disagreement of members stands for.
+_USUAL_DOUBT = 0.5
+# Standard errors, as shares of a response beyond the training data. A 90% band then reaches back
+# to where an input's range ends.
+_INPUT_DOUBT, _OUTPUT_DOUBT = 0.65, 0.1
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -46,8 +55,6 @@ class FittedModel:
     sample_time : float or None
     report : Report
         What was tried and chosen; `summary` puts it in words.
-    baseline : FittedModel or None
-        The best linear model, unless this is it.
 
     Examples
     --------
@@ -63,7 +70,7 @@ class FittedModel:
     flat_output: bool
     sample_time: float | None
     report: Report
-    baseline: "FittedModel | None"
+    linear_model: "FittedModel | None"  # unless this is it
 
     def __post_init__(self) -> None:
         kinds = {(type(e.system), e.system.n_inputs, e.system.n_outputs) for e in self.members}
@@ -101,6 +108,11 @@ class FittedModel:
         return all(each.system.is_linear for each in self.members)
 
     @property
+    def baseline(self) -> "FittedModel":
+        """The best linear model, which may be this one."""
+        return self.linear_model or self
+
+    @property
     def network(self) -> Network:
         """The members' plain mean as one network, with the user's units and the dead times."""
         return self._whole.network
@@ -116,8 +128,15 @@ class FittedModel:
         return self._whole.rest_state()
 
     def summary(self) -> str:
-        """Return an account of what was tried and what was chosen."""
-        return self.report.describe(self.preprocessing, len(self.members), self.sample_time)
+        """Return what the model says of the plant, and what was tried."""
+        account = self.report.describe(self.preprocessing, len(self.members), self.sample_time)
+        head, gap, table = account.partition("\n\n")
+        with contextlib.suppress(ValueError):  # there may be no equilibrium
+            linear = self._linearized(self.preprocessing.inputs.mean.copy(), None)
+            levels = zip(self.input_names + self.output_names, [*linear.u, *linear.y], strict=True)
+            point = ", ".join(f"{name} = {level:.4g}" for name, level in levels)
+            head += ("\n" if self.is_linear else f"\nNear {point}:\n") + linear.summary()
+        return head + gap + table
 
     def simulate(self, u: Any, y_init: Any = None) -> Any:
         """Return the free-run response to `u`, as long as `u`.
@@ -145,11 +164,50 @@ class FittedModel:
             return [self.simulate(*pair) for pair in _paired(u, y_init, "y_init")]
         return self._as_given(self._at_rows(self._read(u, y_init, is_start=True)[1]), u)
 
+    def interval(self, u: Any, y_init: Any = None, *, level: float = 0.9) -> tuple[Any, Any]:
+        """Return bounds around `simulate` that hold the share `level` of the measured outputs.
+
+        The band allows for `expected_error`. It widens where the members or the plausible
+        parameters disagree, and where the input or the output leaves the range of the training
+        data, since the plant may saturate there. It is infinite for an unstable plant.
+        """
+        level = as_real(level, "level", above=0, below=1)
+        if is_several(u):
+            pairs = [self.interval(*pair, level=level) for pair in _paired(u, y_init, "y_init")]
+            return [low for low, _ in pairs], [high for _, high in pairs]
+        gridded, centres, spreads = self._read(u, y_init, is_start=True)[1], [], []
+        for each in gridded.experiments:
+            record = Record(each.u, each.first_outputs())
+            outputs = self._outputs(record)
+            centres.append(each.at_rows(outputs))
+            spreads.append(each.at_rows(self._doubt(record, outputs)))
+        spread = np.hypot(self.expected_error, np.concatenate(spreads))
+        centre, half = np.concatenate(centres), NormalDist().inv_cdf(0.5 + level / 2) * spread
+        return self._as_given(centre - half, u), self._as_given(centre + half, u)
+
+    def _doubt(self, record: Record, outputs: Array) -> Array:
+        """Return the standard error that a free run has beyond the one to expect of any."""
+        inputs, channels = self.preprocessing.inputs, self.preprocessing.outputs
+        runs = self._free_runs(record)
+        # A member that has run away counts as the furthest that would not be overruled.
+        apart = np.fmin(np.abs(runs - channels.standardise(outputs)), OUTLIER)
+        variance = np.mean(apart**2, axis=0) * channels.scale**2
+        variance = np.fmax(variance - _USUAL_DOUBT * self.expected_error**2, 0.0)
+        beyond = np.abs(outputs - outputs.clip(channels.low, channels.high)) * _OUTPUT_DOUBT
+        within = Record(record.u.clip(inputs.low, inputs.high), record.y)
+        if not np.array_equal(within.u, record.u):
+            # The plant may stop at the edge of the range, or go on where a network stops.
+            for model in {self, self.baseline}:
+                whole, part = (robust_mean(model._free_runs(e))[0] for e in (record, within))
+                beyond = np.fmax(beyond, _INPUT_DOUBT * np.abs(whole - part) * channels.scale)
+        return np.hypot(np.sqrt(variance), beyond)
+
     def predict(self, u: Any, y: Any, horizon: int = 1) -> Any:
         """Return predictions of which entry k uses `y` up to ``k - horizon``, and `u` up to k.
 
-        NaN in `y` is a missing sample. The plant is taken to start at rest, so the first few
-        entries can be poor. The cost is in proportion to `horizon`.
+        NaN in `y` is a missing sample, so a future of NaN gives a forecast, in which a steady
+        offset holds. The plant is taken to start at rest until the first errors say otherwise. The
+        cost is in proportion to `horizon`.
         """
         horizon = as_count(horizon, "horizon")
         if is_several(u):
@@ -180,21 +238,41 @@ class FittedModel:
 
         return residual_figure(self.residuals(u, y, lags=lags), self.input_names, self.output_names)
 
-    def linearize(self, u: Any = None, y: Any = None, *, continuous: bool = False) -> Linearization:
-        """Return the linear model at the equilibrium for the constant input `u` (default: rest).
+    def linearize(
+        self, u: Any = None, y: Any = None, *, continuous: bool = False, order: int | None = None
+    ) -> Linearization:
+        """Return a linear model of few states, at the equilibrium that a simulation reaches.
 
-        Give `y` as well where one input has several equilibria, as with an integrator. Continuous
-        time is in the unit of `sample_time`, or in samples if there is none.
+        Parameters
+        ----------
+        u, y : array_like, optional
+            The constant input (default: that of rest), or the output to find the input for. Give
+            both where one input has several equilibria, as with an integrator.
+        continuous : bool
+            Use continuous time, in the unit of `sample_time`, or in samples if there is none.
+        order : int, optional
+            The most states, beside those of the dead times. By default, balanced truncation drops
+            what matters less than the model's own error. The steady gain is kept in either case.
+
+        Raises
+        ------
+        ValueError
+            If the model has no equilibrium there.
         """
-        preprocessing = self.preprocessing
-        level = preprocessing.rest_input.copy() if u is None else preprocessing.inputs.level(u, "u")
-        wanted = None if y is None else preprocessing.outputs.level(y, "y")
-        preprocessing.warn_of_new_inputs(level[None])
-        if not continuous:
-            return linearize(preprocessing, self.members, level, wanted, self.sample_time)
-        undelayed = dataclasses.replace(preprocessing, delays=0 * preprocessing.delays)
-        discrete = linearize(undelayed, self.members, level, wanted, self.sample_time)
-        return discrete.in_continuous_time(preprocessing.delays * (self.sample_time or 1.0))
+        inputs, outputs = self.preprocessing.inputs, self.preprocessing.outputs
+        order = None if order is None else as_count(order, "order")
+        level = None if u is None else inputs.level(u, "u")
+        linear = self._linearized(
+            level, None if y is None else outputs.level(y, "y"), continuous, order
+        )
+        self.preprocessing.warn_of_new_inputs(linear.u[None])
+        return linear
+
+    def _linearized(
+        self, u: Array | None, y: Array | None, continuous: bool = False, order: int | None = None
+    ) -> Linearization:
+        times = {"sample_time": self.sample_time, "continuous": continuous}
+        return linearize(self.preprocessing, self.members, u, y, order=order, **times)
 
     def to_control(self) -> Any:
         """Return a python-control ``NonlinearIOSystem``, to be started from `rest_state`."""
@@ -244,9 +322,8 @@ class FittedModel:
         return systems[0].side_by_side(systems)
 
     @functools.cached_property
-    def _observers(self) -> Runner:
-        systems = [each.system.with_disturbances(each.disturbance_poles) for each in self.members]
-        return systems[0].side_by_side(systems, [each.observer_gain for each in self.members])
+    def _predictor(self) -> Predictor:
+        return Predictor(self.members, int(self.preprocessing.delays.max()))
 
     def _read(self, u: Any, y: Any, *, is_start: bool = False) -> tuple[Array, Gridded]:
         """Return a user's outputs, and their record on the model's channels and time grid.
@@ -291,10 +368,9 @@ class FittedModel:
         if warn:
             preprocessing.warn_of_new_inputs(record.u)
         if horizon is None:
-            runs = self._free_runs(drive, measured)
+            runs = self._free_runs(record, drive)
         else:
-            starts = [each.rest_state for each in self.members]
-            runs = self._observers.run(starts, drive, measured, horizon)
+            runs = self._predictor.run(drive, measured, horizon)
         mean, overruled = robust_mean(runs)
         sizes, limit = np.abs(mean), BLOWN_UP * np.abs(drive).max(initial=1.0)
         if not sizes.max(initial=0.0) < limit:
@@ -310,8 +386,10 @@ class FittedModel:
             preprocessing.outputs.warn_outside(outputs, "simulated output")
         return outputs
 
-    def _free_runs(self, drive: Array, known: Array) -> Array:
+    def _free_runs(self, record: Record, drive: Array | None = None) -> Array:
         """Return each member's run. It starts afresh where the recorded inputs begin to act."""
+        drive = self.preprocessing.drive(record.u) if drive is None else drive
+        known = self.preprocessing.outputs.standardise(record.y)
 
         def run(first: int, last: int) -> Array:
             measured = known[first:last]
@@ -351,7 +429,7 @@ def compare(
             f"No measured outputs are left after the first {n_init}, which set the state."
         )
     simulated, linear = model._at_rows(gridded, horizon, n_init), None
-    if model.baseline is not None:
+    if model.baseline is not model:
         with contextlib.suppress(DivergenceError):
             linear = model.baseline._at_rows(gridded, horizon, n_init, warn=False)
     step = gridded.own_step or model.sample_time

@@ -1,19 +1,23 @@
-"""Figures of a fitted model: its simulation beside the data, and the tests of its residuals."""
+"""Figures of a fitted model: its simulation, the tests of its residuals, and its linearisation."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from neurodyn._checks import Array
-from neurodyn.identification import Comparison, Residuals
+from neurodyn.identification import Comparison, FrequencyResponse, Residuals, StepResponse
 from neurodyn.plots.canvas import new_figure, plain
 
 _MEASURED, _MODEL, _LINEAR = "0.55", "C0", "C1"
+_PHASE_SHOWN = 540
+
+_Band = tuple[Array, Array, float] | None  # the bounds of an interval, and its level
 
 
-def comparison_figure(comparison: Comparison) -> Figure:
+def comparison_figure(comparison: Comparison, band: _Band = None) -> Figure:
     """Draw each output above its errors, so that a close fit can still be read."""
     measured, simulated, linear = comparison.measured, comparison.simulated, comparison.linear
     figure, panels = new_figure(2 * len(comparison.names))
@@ -27,6 +31,7 @@ def comparison_figure(comparison: Comparison) -> Figure:
             times, measured[:, output], color=_MEASURED, marker=dots, ms=2, lw=2, label="measured"
         )
         top.plot(times, simulated[:, output], color=_MODEL, lw=0.9, label="model")
+        _interval(top, times, band, output)
         for label, (signal, colour) in curves.items():
             if signal is not None:
                 label = f"{label}, RMSE {comparison.rmse(signal)[output]:.3g}"
@@ -36,17 +41,20 @@ def comparison_figure(comparison: Comparison) -> Figure:
         bottom.set_ylabel("error")
         for panel in (top, bottom):
             panel.legend(
-                loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0
+                loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0
             )
     return figure
 
 
-def response_figure(outputs: Array, names: Sequence[str], sample_time: float | None) -> Figure:
+def response_figure(
+    outputs: Array, names: Sequence[str], sample_time: float | None, band: _Band = None
+) -> Figure:
     """Draw simulated outputs for which there are no measurements."""
     figure, panels = new_figure(len(names))
     times = _times(len(outputs), sample_time, panels[-1])
-    for panel, name, signal in zip(panels, names, outputs.T, strict=True):
-        panel.plot(times, signal, color=_MODEL, lw=0.9)
+    for output, (panel, name) in enumerate(zip(panels, names, strict=True)):
+        panel.plot(times, outputs[:, output], color=_MODEL, lw=0.9)
+        _interval(panel, times, band, output)
         panel.set_ylabel(plain(name))
     return figure
 
@@ -69,6 +77,64 @@ def residual_figure(residuals: Residuals, inputs: Sequence[str], outputs: Sequen
             )
             panel.set_title(f"Residual of {plain(name)} with {plain(inputs[column])}")
     return figure
+
+
+def step_figure(response: StepResponse, inputs: Sequence[str], outputs: Sequence[str]) -> Figure:
+    """Draw a row for each output, and a column for each input."""
+    figure, panels = new_figure(len(outputs), len(inputs))
+    for panel, (row, column) in zip(panels, np.ndindex(len(outputs), len(inputs)), strict=True):
+        values, std = response.values[:, row, column], response.std[:, row, column]
+        _curve(panel, response.times, values, 2 * std)
+        panel.set_ylabel(f"change of {plain(outputs[row])}")
+        if row == 0:
+            panel.set_title(f"Unit step of {plain(inputs[column])}")
+    for panel in panels[-len(inputs) :]:
+        panel.set_xlabel("time")
+    _name_band(figure, response.std)
+    return figure
+
+
+def bode_figure(
+    response: FrequencyResponse, inputs: Sequence[str], outputs: Sequence[str]
+) -> Figure:
+    """Draw the magnitude above the phase for each output, and a column for each input."""
+    figure, panels = new_figure(2 * len(outputs), len(inputs))
+    grid = panels.reshape(len(outputs), 2, len(inputs))
+    for row, column in np.ndindex(len(outputs), len(inputs)):
+        magnitude, phase, magnitude_std, phase_std = (e[:, row, column] for e in response[1:])
+        top, bottom = grid[row, :, column]
+        decibels = 20 * np.log10(np.where(magnitude > 0, magnitude, np.nan))
+        _curve(top, response.frequencies, decibels, 20 * np.log10(1 + 2 * magnitude_std))
+        _curve(
+            bottom, response.frequencies, np.degrees(phase), np.degrees(2 * phase_std).clip(0, 180)
+        )
+        # A dead time turns the phase without end, which would flatten the part that is of use.
+        first = np.degrees(phase[0])
+        if bottom.get_ylim()[0] < first - _PHASE_SHOWN:
+            bottom.set_ylim(first - _PHASE_SHOWN, np.degrees(phase.max()) + 20)
+        bottom.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 1.5, 3, 4.5, 9]))
+        top.set(title=f"{plain(outputs[row])} from {plain(inputs[column])}", ylabel="gain (dB)")
+        bottom.set(xscale="log", ylabel="phase (°)")
+    for panel in panels[-len(inputs) :]:
+        panel.set_xlabel("frequency (radians per unit of time)")
+    _name_band(figure, response.magnitude_std)
+    return figure
+
+
+def _interval(panel: Any, times: Array, band: _Band, output: int) -> None:
+    if band:
+        low, high, label = band[0][:, output], band[1][:, output], f"{100 * band[2]:g}% interval"
+        panel.fill_between(times, low, high, color=_MODEL, alpha=0.2, lw=0, label=label)
+
+
+def _curve(panel: Any, x: Array, values: Array, half_width: Array) -> None:
+    panel.fill_between(x, values - half_width, values + half_width, color=_MODEL, alpha=0.2, lw=0)
+    panel.plot(x, values, color=_MODEL)
+
+
+def _name_band(figure: Figure, std: Array) -> None:
+    note = "Bands are two standard errors." if std.any() else "A single fit gives no band."
+    figure.supxlabel(note, size="small", color=_MEASURED)
 
 
 def _correlations(panel: Any, lags: Array, values: Array, band: float) -> None:

@@ -16,7 +16,10 @@ from neurodyn._native.vectors import aligned_zeros
 
 
 class Matrices(NamedTuple):
-    """``[z⁺; y] = M [z; u; 1] + V tanh(W [z; u; 1])``; an observer adds ``K errors`` to z⁺."""
+    """``[z⁺; y] = M [z; u; 1] + V tanh(W [z; u; 1])``; an observer adds ``K[k] errors`` to z⁺.
+
+    The last gain in K holds from its sample on.
+    """
 
     M: Array
     W: Array
@@ -27,12 +30,13 @@ class Matrices(NamedTuple):
 class _Rows(NamedTuple):
     """A sparse matrix of vectors. It reads the *values* ``[z; u; 1; hidden; z⁺; y; errors]``.
 
-    Its rows give the hidden units' sums, z⁺, y, and the observer's correction of z.
+    Its rows give the hidden units' sums, z⁺ and y. The observer's `gains` have a row a sample.
     """
 
     bounds: Array
     sources: Array
     entries: Array
+    gains: Array
     n_states: int
     n_hidden: int
 
@@ -41,7 +45,7 @@ class EnsembleKernel:
     """A `Runner` for systems of any sizes that have the same inputs and outputs."""
 
     def __init__(self, systems: Sequence[Matrices]) -> None:
-        self._n_outputs = systems[0].K.shape[1]
+        self._n_outputs = systems[0].K.shape[2]
         self._groups = [slice(first, first + LANES) for first in range(0, len(systems), LANES)]
         self._rows = [_pack(systems[group]) for group in self._groups]
 
@@ -61,17 +65,17 @@ class EnsembleKernel:
 
 
 def _pack(systems: Sequence[Matrices]) -> _Rows:
-    n, units = max(len(each.K) for each in systems), max(len(each.W) for each in systems)
-    n_given, n_outputs = systems[0].M.shape[1] - len(systems[0].K), systems[0].K.shape[1]
-    first_error = 2 * n + n_given + units + n_outputs
-    matrix = np.zeros((units + 2 * n + n_outputs, first_error + n_outputs, LANES))
+    count, n, n_outputs = np.max([each.K.shape for each in systems], axis=0).tolist()
+    units, n_given = max(len(e.W) for e in systems), systems[0].M.shape[1] - systems[0].K.shape[1]
+    matrix = np.zeros((units + n + n_outputs, n + n_given + units, LANES))
+    gains = aligned_zeros((count, n, n_outputs, LANES))
     for lane, (M, W, V, K) in enumerate(systems):
-        own, hidden = matrix[:, :, lane], np.arange(len(W))
-        columns = np.r_[: len(K), n : n + n_given]
-        rows = units + np.r_[: len(K), n : n + n_outputs]
+        own, hidden, states = matrix[:, :, lane], np.arange(len(W)), np.arange(K.shape[1])
+        columns = np.r_[states, n : n + n_given]
+        rows = units + np.r_[states, n : n + n_outputs]
         own[np.ix_(hidden, columns)] = W
         own[np.ix_(rows, np.r_[columns, n + n_given + hidden])] = np.hstack([M, V])
-        own[units + n + n_outputs :, first_error:][: len(K)] = K
+        gains[:, : len(states), :, lane] = K[np.arange(count).clip(max=len(K) - 1)]
     # The inputs come first in each sum, as they need not wait for the last sample's state.
     order = np.r_[n : n + n_given, :n, n + n_given : matrix.shape[1]]
     matrix = matrix[:, order]
@@ -79,7 +83,9 @@ def _pack(systems: Sequence[Matrices]) -> _Rows:
     entries = aligned_zeros(LANES * int(used.sum()))
     entries[:] = matrix[used].ravel()
     sources = LANES * order[used.nonzero()[1]]
-    return _Rows(np.cumsum([0, *used.sum(axis=1)]), sources, entries, n, units)
+    return _Rows(
+        np.cumsum([0, *used.sum(axis=1)]), sources, entries, gains.reshape(count, -1), n, units
+    )
 
 
 @kernel
@@ -125,9 +131,13 @@ def _run(rows: _Rows, values: Array, u: Array, y: Array, horizon: int, outputs: 
                     error = y[k, output] - load(values, LANES * (next_at + n + output))
                     known = repeat(0.0) if np.isnan(y[k, output]) else error
                     store(values, LANES * (error_at + output), known)
+                gain = rows.gains[min(k, len(rows.gains) - 1)]
                 for state in range(n):
-                    correction = _row(rows, units + n + n_outputs + state, values)
-                    estimate = load(values, LANES * (next_at + state)) + correction
+                    estimate = load(values, LANES * (next_at + state))
+                    for output in range(n_outputs):
+                        short_loop()
+                        error = load(values, LANES * (error_at + output))
+                        estimate += load(gain, LANES * (state * n_outputs + output)) * error
                     store(values, LANES * (estimate_at + state), estimate)
             is_last = len(y) > 0 and ahead == horizon - 1
             _move(values, 0, estimate_at if is_last else next_at, n)

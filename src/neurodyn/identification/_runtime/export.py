@@ -22,7 +22,7 @@ from neurodyn.networks import (
 )
 
 # In standard deviations of the output: from the members' median, and from the training mean.
-_OUTLIER = 3.0
+OUTLIER = 3.0
 BLOWN_UP = 1e6
 # A member that has run away is held here, so that the others can go on.
 _LARGEST_STATE = 1e100
@@ -110,7 +110,7 @@ def robust_mean(outputs: Array) -> tuple[Array, bool]:
     if len(outputs) == 1:
         return outputs[0], False
     mean, low, high = outputs.mean(axis=0), outputs.min(axis=0), outputs.max(axis=0)
-    doubtful = ~((high - low <= _OUTLIER) & (np.abs(mean) < BLOWN_UP - _OUTLIER))
+    doubtful = ~((high - low <= OUTLIER) & (np.abs(mean) < BLOWN_UP - OUTLIER))
     if not doubtful.any():
         return mean, False
     values = outputs[:, doubtful]
@@ -118,7 +118,7 @@ def robust_mean(outputs: Array) -> tuple[Array, bool]:
     count, places = sound.sum(axis=0), np.arange(values.shape[1])
     ordered = np.sort(np.where(sound, values, BLOWN_UP), axis=0)
     median = (ordered[(count - 1) // 2, places] + ordered[count // 2, places]) / 2
-    near = sound & (np.abs(values - median) <= _OUTLIER)
+    near = sound & (np.abs(values - median) <= OUTLIER)
     total = np.where(near, values, median).sum(axis=0, where=sound)
     mean[doubtful] = np.where(2 * count > len(outputs), total / count.clip(1), np.nan)
     return mean, not near.all()
@@ -130,7 +130,7 @@ def c_deployment(
     """Return what C code needs of a model."""
     outputs, count = preprocessing.outputs, len(members)
     whole = EnsembleNetwork(preprocessing, members, apart=count > 1)
-    rule = RobustMean(count, _OUTLIER, BLOWN_UP, outputs.mean, outputs.scale)
+    rule = RobustMean(count, OUTLIER, BLOWN_UP, outputs.mean, outputs.scale)
     return Deployment(
         whole.network,
         whole.weights,

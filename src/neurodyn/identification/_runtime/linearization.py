@@ -1,79 +1,277 @@
-"""Linear models at an operating point, and the way to python-control."""
+"""A fitted model at an operating point, in the forms that a control engineer reads."""
 
 import dataclasses
-import threading
-import warnings
-from collections.abc import Sequence
-from typing import Any, Self
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import scipy
+from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array
-from neurodyn._memory import check_fits
-from neurodyn.identification._data.preprocessing import Preprocessing
-from neurodyn.identification._runtime.member import Member, equilibrium
+from neurodyn._checks import Array, as_choice, as_count, as_finite, as_real
+from neurodyn.identification._runtime.linear_system import MARGINAL, LinearSystem
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PADE_ORDER = 5
-# Two threads in `catch_warnings` at once would leave one's filter in place for good.
-_filtering_warnings = threading.Lock()
+_MOST_LISTED = 6
+_LEAST_SAMPLES, _MOST_SAMPLES = 20, 200_000
+_FREQUENCIES = 400
+# A pole this near zero leaves nothing of a change after one sample.
+_INSTANT = 0.02
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+class TransferFunction(NamedTuple):
+    """A ratio of polynomials in `variable`, "s" or "z", highest power first, and a dead time."""
+
+    numerator: Array
+    denominator: Array
+    dead_time: float
+    variable: str
+
+    def __str__(self) -> str:
+        def polynomial(values: Array) -> str:
+            powers = ["", f" {self.variable}"]
+            powers += [f" {self.variable}^{k}" for k in range(2, len(values))]
+            terms = [f"{value:.5g}{k}" for value, k in zip(values[::-1], powers, strict=False)]
+            return " + ".join(terms[::-1]).replace("+ -", "- ")
+
+        ratio = f"({polynomial(self.numerator)}) / ({polynomial(self.denominator)})"
+        return ratio + (f", dead time {self.dead_time:.5g}" if self.dead_time else "")
+
+
+class StepResponse(NamedTuple):
+    """The change after a unit step, and its standard error, as (times, outputs, inputs)."""
+
+    times: Array
+    values: Array
+    std: Array
+
+
+class FrequencyResponse(NamedTuple):
+    """Arrays of shape (frequencies, outputs, inputs), with phases unwrapped and in radians.
+
+    Frequencies are in radians per unit of time. The standard error of the magnitude is relative.
+    """
+
+    frequencies: Array
+    magnitude: Array
+    phase: Array
+    magnitude_std: Array
+    phase_std: Array
+
+
+class Spread(NamedTuple):
+    """Systems whose squared departures from `centre`, times `weight`, sum to a variance."""
+
+    centre: LinearSystem
+    others: Sequence[LinearSystem]
+    weight: float
+
+    def std(self, read: Callable[[LinearSystem], Array]) -> Array:
+        """Return the standard error of whatever `read` takes from a system."""
+        centre = read(self.centre)
+        squares = sum(((read(each) - centre) ** 2 for each in self.others), np.zeros_like(centre))
+        return np.sqrt(self.weight * squares)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Linearization:
     """``x⁺ = A x + B δu`` or ``ẋ = A x + B δu``, and ``δy = C x + D δu``, in the user's units.
 
+    It unpacks as ``A, B, C, D``. Time is in the unit of the model's sample time, or in samples if
+    it has none. Standard errors come from those of a process model's parameters, or from the spread
+    of the members, and are zero if there is neither.
+
     Attributes
     ----------
-    A, B, C, D : ndarray
     u, y : ndarray
         The operating point.
     sample_time : float or None
         Zero for continuous time; None for discrete time with no sample time given.
-    dead_times : ndarray
-        Of each input, in continuous time only: in discrete time they are among the states.
     input_names, output_names : tuple of str
     """
 
-    A: Array
-    B: Array
-    C: Array
-    D: Array
     u: Array
     y: Array
     sample_time: float | None
-    dead_times: Array
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
+    _sampled: LinearSystem  # without the dead times
+    _delays: Array
+    _step: float
+    _spread: Spread
 
-    def __iter__(self) -> Any:
-        return iter((self.A, self.B, self.C, self.D))
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._matrices)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    @functools.cached_property
+    def _undelayed(self) -> LinearSystem:
+        is_continuous = self.sample_time == 0
+        return self._sampled.in_continuous_time(self._step) if is_continuous else self._sampled
+
+    @functools.cached_property
+    def _matrices(self) -> LinearSystem:
+        return self._undelayed if self.sample_time == 0 else self._sampled.delayed(self._delays)
+
+    A = property(lambda self: self._matrices.A, doc="The state matrix.")
+    B = property(lambda self: self._matrices.B, doc="The input matrix.")
+    C = property(lambda self: self._matrices.C, doc="The output matrix.")
+    D = property(lambda self: self._matrices.D, doc="The feedthrough.")
+
+    @property
+    def dead_times(self) -> Array:
+        """Of each input, in continuous time only: in discrete time they are the first states."""
+        return self._delays * self._step * (self.sample_time == 0)
 
     @property
     def poles(self) -> Array:
         """The eigenvalues of A."""
         return np.linalg.eigvals(self.A)
 
-    def in_continuous_time(self, dead_times: Array) -> Self:
-        """Undo a zero-order hold, or use the bilinear map if a pole is zero or real and negative.
+    @property
+    def gain(self) -> Array:
+        """The steady gain, of shape (outputs, inputs); infinite through an integrator."""
+        gain, slope = self._sampled.gains()
+        integrates = np.abs(slope) > MARGINAL * np.abs(gain)
+        return np.where(integrates, np.copysign(np.inf, slope), gain)
 
-        No real continuous system has such a pole when sampled.
-        """
-        A, B, C, D = self
-        n, step, poles = len(A), self.sample_time or 1.0, self.poles
-        if ((poles.real < 1e-9) & (np.abs(poles.imag) < 1e-9)).any():
-            inverse = np.linalg.inv(np.eye(n) + A)
-            rates = 2 * inverse @ np.hstack([A - np.eye(n), B])
-            C, D = 2 * C @ inverse, D - C @ inverse @ B
+    @property
+    def time_constants(self) -> Array:
+        """Those of the real poles, slowest first: infinite if integrating, negative if unstable."""
+        rates = self._rates[self._rates.imag == 0].real
+        return np.divide(-1, rates, out=np.full(len(rates), np.inf), where=rates != 0)
+
+    @property
+    def modes(self) -> Array:
+        """A row for each oscillation, slowest first: natural frequency in radians, and damping."""
+        rates = self._rates[self._rates.imag > 0]
+        return np.column_stack([np.abs(rates), -rates.real / np.abs(rates)])
+
+    @functools.cached_property
+    def _rates(self) -> Array:
+        """The poles in continuous time that the samples can show, slowest first."""
+        poles = np.linalg.eigvals(self._sampled.A).astype(complex)
+        # Rounding parts a repeated real pole into a pair.
+        poles = np.where(np.abs(poles.imag) < MARGINAL, poles.real + 0j, poles)
+        rates = np.log(poles[np.abs(poles) > _INSTANT])
+        rates[np.abs(rates) < MARGINAL] = 0.0
+        return rates[np.argsort(np.abs(rates))] / self._step
+
+    def summary(self) -> str:
+        """Return the gains, time constants, modes and dead times as text."""
+        is_finite, lines = np.isfinite(self.gain), []
+
+        def read(system: LinearSystem) -> Array:
+            gain, slope = system.gains()
+            return np.where(is_finite, gain, slope / self._step)
+
+        values, errors = read(self._sampled), self._spread.std(read)
+        for row, output in enumerate(self.output_names):
+            entries = (
+                f"{values[row, k]:.4g}"
+                + (f" ± {errors[row, k]:.2g}" if errors[row, k] else "")
+                + ("" if is_finite[row, k] else " per unit of time")
+                + f" from {name}"
+                for k, name in enumerate(self.input_names)
+            )
+            lines.append(f"Gain of {output}: {', '.join(entries)}")
+        named_delays = zip(self.input_names, self._delays * self._step, strict=True)
+        notes = {math.inf: "an integrator"}
+        listed = {
+            "Time constants": [
+                notes.get(each, f"{abs(each):.4g}" + " (unstable)" * bool(each < 0))
+                for each in self.time_constants
+            ],
+            "Modes": [f"period {math.tau / w:.4g} with damping {d:.3g}" for w, d in self.modes],
+            "Dead time": [f"{name} {delay:.6g}" for name, delay in named_delays if delay],
+        }
+        for title, items in listed.items():
+            most = len(items) if title == "Dead time" else _MOST_LISTED
+            more = f", and {len(items) - most} faster" if len(items) > most else ""
+            lines += [f"{title}: {', '.join(items[:most])}{more}"] if items else []
+        return "\n".join(lines)
+
+    def transfer_function(self, output: int | str = 0, input: int | str = 0) -> TransferFunction:
+        """Return the transfer function between two channels, given by name or by number."""
+        row, column = (
+            _place(output, "output", self.output_names),
+            _place(input, "input", self.input_names),
+        )
+        A, B, C, D = self._undelayed
+        poles = np.linalg.eigvals(A)
+        denominator, loop = np.atleast_1d(np.poly(poles)), np.outer(B[:, column], C[row])
+        # The numerator is a difference of two polynomials, so both must be of one size.
+        size = np.abs(loop).max(initial=0.0) / (np.abs(poles).max(initial=0.0) or 1.0) or 1.0
+        closed = np.poly(np.linalg.eigvals(A - loop / size))
+        numerator = size * (closed - denominator) + D[row, column] * denominator
+        numerator = numerator[min(int((numerator != 0).argmax()), len(A)) :]
+        variable = "s" if self.sample_time == 0 else "z"
+        dead_time = float(self._delays[column] * self._step)
+        return TransferFunction(numerator, denominator, dead_time, variable)
+
+    def step_response(self, duration: float | None = None) -> StepResponse:
+        """Return the response to a unit step of each input; by default, until it has settled."""
+        if duration is None:
+            count = self._settling_samples() + int(self._delays.max())
         else:
-            held = np.eye(n + B.shape[1])
-            held[:n] = np.hstack([A, B])
-            # SciPy remarks on errors as small as 1e-13.
-            with _filtering_warnings, warnings.catch_warnings():
-                warnings.simplefilter("ignore", RuntimeWarning)
-                rates = scipy.linalg.logm(held).real[:n]
-        A, B = np.split(rates / step, [n], axis=1)
-        return dataclasses.replace(self, A=A, B=B, C=C, D=D, sample_time=0.0, dead_times=dead_times)
+            count = int(as_real(duration, "duration", above=0) / self._step + 1e-9) + 1
+        ages = np.arange(count)[:, None, None] - self._delays
+
+        def read(system: LinearSystem) -> Array:
+            return np.take_along_axis(system.steps(count), ages.clip(0), 0) * (ages >= 0)
+
+        times = self._step * np.arange(count)
+        return StepResponse(times, read(self._sampled), self._spread.std(read))
+
+    def _settling_samples(self) -> int:
+        rates = self._rates.real * self._step
+        if rates.max(initial=0.0) > MARGINAL:
+            return int(np.clip(3 / rates.max(), _LEAST_SAMPLES, _MOST_SAMPLES))
+        slowest = -rates[rates < -MARGINAL].max(initial=-np.inf)
+        changes = np.diff(self._sampled.steps(int(min(8 / slowest + 3, _MOST_SAMPLES))), axis=0)
+        # What is left to come, beside the ramp of an integrator.
+        left = np.abs(np.cumsum((changes - changes[-1])[::-1], axis=0))[::-1]
+        unsettled = np.flatnonzero((left > 0.02 * left.max(axis=0)).any(axis=(1, 2)))
+        return max(int(1.4 * unsettled.max(initial=0)), _LEAST_SAMPLES)
+
+    def frequency_response(self, frequencies: ArrayLike | None = None) -> FrequencyResponse:
+        """Return the response at rising `frequencies`; by default, up to half the sample rate."""
+        if frequencies is None:
+            sizes, highest = np.abs(self._rates), math.pi / self._step
+            lowest = sizes[sizes > 0].min(initial=highest / 10) / 30
+            peaks = self._rates.imag[self._rates.imag > 0]
+            frequencies = np.union1d(np.geomspace(lowest, highest, _FREQUENCIES), peaks)
+        w = as_finite(frequencies, "frequencies", real=True).ravel()
+        points = np.exp(1j * w * self._step)
+        values = self._undelayed.at(1j * w if self.sample_time == 0 else points)
+        phase = np.unwrap(np.angle(values), axis=0) - w[:, None, None] * self._delays * self._step
+        centre = self._spread.centre.at(points)
+        scale = np.divide(1, centre, out=np.zeros_like(centre), where=centre != 0)
+
+        def read(system: LinearSystem) -> Array:
+            relative = system.at(points) * scale
+            return np.array([relative.real, relative.imag])
+
+        return FrequencyResponse(w, np.abs(values), phase, *self._spread.std(read))
+
+    def plot_step(self, duration: float | None = None) -> "Figure":
+        """Draw `step_response`, with a band of two standard errors."""
+        from neurodyn.plots import step_figure
+
+        return step_figure(self.step_response(duration), self.input_names, self.output_names)
+
+    def plot_bode(self, frequencies: ArrayLike | None = None) -> "Figure":
+        """Draw `frequency_response`, with bands of two standard errors."""
+        from neurodyn.plots import bode_figure
+
+        response = self.frequency_response(frequencies)
+        return bode_figure(response, self.input_names, self.output_names)
 
     def to_control(self) -> Any:
         """Return a python-control ``StateSpace``; dead times become Padé approximations."""
@@ -86,41 +284,10 @@ class Linearization:
         return control.ss(system, **signal_names(self.input_names, self.output_names))
 
 
-def linearize(
-    preprocessing: Preprocessing,
-    members: Sequence[Member],
-    u: Array,
-    y: Array | None,
-    sample_time: float | None,
-) -> Linearization:
-    """Return the members' mean in discrete time, at the equilibrium for `u` that is nearest `y`.
-
-    The state is the past inputs that the dead times need, latest first, and then each member's.
-    """
-    inputs, outputs, used = preprocessing.inputs, preprocessing.outputs, preprocessing.used
-    drive, wanted = preprocessing.held(u), None if y is None else outputs.standardise(y)
-    m, share = len(u), outputs.scale[:, None] / len(members)
-    first = n_past = m * int(preprocessing.delays.max())
-    size = n_past + sum(each.system.n_states for each in members)
-    check_fits(8 * size**2, "This linearisation", "Ask for continuous time.")
-    # The derivatives of x⁺ and y with respect to [u; x]. Past inputs move on by one sample.
-    BA, DC = np.zeros((size, m + size)), np.zeros((len(share), m + size))
-    np.fill_diagonal(BA[:n_past], 1.0)
-    delayed, mean = m * preprocessing.delays[used] + used, np.zeros(len(share))
-    for member in members:
-        system, n = member.system, member.system.n_states
-        state = equilibrium(system, drive, member.rest_state, y=wanted)
-        if state is None and not all(each.system.is_linear for each in members):
-            raise ValueError(f"The model has no equilibrium for u = {u}.")
-        values, slopes = system.tangent(member.rest_state if state is None else state, drive)
-        by_state, by_input = slopes[:, :n], slopes[:, n:] / inputs.scale[used]
-        rows, columns = slice(first, first + n), slice(m + first, m + first + n)
-        BA[rows, columns], BA[rows, delayed] = by_state[:n], by_input[:n]
-        DC[:, columns] = share * by_state[n:]
-        DC[:, delayed] += share * by_input[n:]
-        first, mean = first + n, mean + values[n:] / len(members)
-    matrices, names = (BA[:, m:], BA[:, :m], DC[:, m:], DC[:, :m]), (inputs.names, outputs.names)
-    return Linearization(*matrices, u, outputs.restore(mean), sample_time, np.zeros(m), *names)
+def _place(channel: int | str, role: str, names: tuple[str, ...]) -> int:
+    if isinstance(channel, str):
+        return names.index(as_choice(channel, role, names))
+    return as_count(channel, role, at_least=0, at_most=len(names) - 1)
 
 
 def import_control() -> Any:

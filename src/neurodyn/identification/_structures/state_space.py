@@ -15,7 +15,7 @@ from neurodyn._checks import Array
 from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator, weights_from
 from neurodyn.identification._runtime.ensemble_kernel import EnsembleKernel, Matrices
-from neurodyn.identification._runtime.member import Subnetwork
+from neurodyn.identification._runtime.system import Subnetwork
 from neurodyn.identification._structures.structure import Recipe, Structure
 from neurodyn.networks import Input, Layer, Link, Network, Part, Residual, Simulation, simulate
 
@@ -172,7 +172,7 @@ class StateSpace:
         cls, systems: Sequence[Self], gains: Sequence[Array] | None = None
     ) -> EnsembleKernel:
         """Return the form that simulates; with observers' `gains`, the one that predicts."""
-        gains = gains or [np.zeros((each.n_states, each.n_outputs)) for each in systems]
+        gains = gains or [np.zeros((1, each.n_states, each.n_outputs)) for each in systems]
         pairs = zip(systems, gains, strict=True)
         return EnsembleKernel([Matrices(each.M, each.W, each.V, gain) for each, gain in pairs])
 

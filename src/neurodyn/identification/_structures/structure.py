@@ -9,7 +9,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.simulator import Fit
-from neurodyn.identification._runtime.member import System
+from neurodyn.identification._runtime.system import System
 
 
 class Recipe(NamedTuple):

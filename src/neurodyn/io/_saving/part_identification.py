@@ -25,7 +25,7 @@ def _identification_renamed(saved: Saved, **new_names: str) -> dict[str, Any]:
 def _identification_model(saved: Saved) -> Saved:
     report, scale = saved.state["report"], saved.state["wiring"].state["outputs"].state["scale"]
     expected = {"expected_error": report.state["held_back_error"] * scale}
-    state = _identification_renamed(saved, wiring="preprocessing")
+    state = _identification_renamed(saved, wiring="preprocessing", baseline="linear_model")
     return Saved(saved.name, state | {"report": Saved(report.name, report.state | expected)})
 
 

@@ -1,0 +1,102 @@
+"""From a user's operating point to the linear model there."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.errors import warn_caller
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._data.records import Record
+from neurodyn.identification._runtime.equilibria import Tangent, settled, trim
+from neurodyn.identification._runtime.linear_system import LinearSystem
+from neurodyn.identification._runtime.linearization import Linearization, Spread
+from neurodyn.identification._runtime.member import Member
+
+_FEW_STATES = 4
+_STEADY_SAMPLES = 50
+# In standard deviations of the output.
+_EXACT = 1e-5
+
+
+def linearize(
+    preprocessing: Preprocessing,
+    members: Sequence[Member],
+    u: Array | None,
+    y: Array | None,
+    *,
+    order: int | None,
+    sample_time: float | None,
+    continuous: bool,
+    variants: Sequence[Member] = (),
+    variant_step: float = 1.0,
+) -> Linearization:
+    """Return the members' mean, reduced, at the equilibrium for `u`, for `y`, or for both.
+
+    `variants` are the only member with its parameters moved by `variant_step` standard errors.
+    """
+    inputs, outputs, used = preprocessing.inputs, preprocessing.outputs, preprocessing.used
+    error = float(np.sqrt(np.mean([each.error_variance for each in members])))
+    wanted = None if y is None else outputs.standardise(y)
+    drive = None if u is None else preprocessing.held(u)
+    drive, tangents = _equilibrium(members, drive, wanted, preprocessing)
+    level = preprocessing.rest_input.copy() if u is None else u
+    if u is None and y is not None:
+        level[used] = drive * inputs.scale[used] + inputs.mean[used]
+    if not tangents:
+        where = f"u = {level}" if y is None or u is not None else f"y = {y}"
+        raise ValueError(f"The model has no equilibrium for {where}.")
+    output = outputs.restore(np.mean([each.y for each in tangents], axis=0))
+    miss = 0.0 if wanted is None else _miss(tangents, wanted)
+    nearest = f"at y = {y}: the nearest equilibrium has u = {level} and y = {output}."
+    if u is None and miss > max(error, _EXACT):
+        raise ValueError(f"No constant input holds the model {nearest}")
+    if miss > _EXACT + (0.0 if u is None else 3 * error):
+        warn_caller(f"The model does not settle {nearest}")
+
+    before, after = np.diag(1 / inputs.scale)[used], np.diag(outputs.scale)
+    each_own = [LinearSystem(*each[:4]) for each in tangents]
+    mean = LinearSystem.sum_of(each_own)
+    mean = mean._replace(C=mean.C / len(each_own), D=mean.D / len(each_own))
+    is_small = order is None and len(members) == 1 and len(mean.A) <= _FEW_STATES
+    system = (mean if is_small else mean.reduced(order, error)).between(before, after)
+    others, weight = each_own, 1 / max(len(each_own) - 1, 1)
+    if variants:
+        moved = (settled([each.system], [each.rest_state], drive, wanted) for each in variants)
+        others, weight = [LinearSystem(*each[0][:4]) for each in moved if each], variant_step**-2
+    spread = Spread(mean.between(before, after), [e.between(before, after) for e in others], weight)
+    delays = np.where(before.any(axis=0), preprocessing.delays, 0)
+    time, names = 0.0 if continuous else sample_time, (inputs.names, outputs.names)
+    return Linearization(level, output, time, *names, system, delays, sample_time or 1.0, spread)
+
+
+def _equilibrium(
+    members: Sequence[Member], u: Array | None, y: Array | None, preprocessing: Preprocessing
+) -> tuple[Array, list[Tangent]]:
+    """Return the standardised input, and the members' tangents there."""
+    systems, rests = [each.system for each in members], [each.rest_state for each in members]
+    if y is None:
+        u = preprocessing.held(preprocessing.rest_input) if u is None else u
+        return u, settled(systems, rests, u, None)
+    inputs = preprocessing.inputs
+    ends = [0.8 * preprocessing.held(each) for each in (inputs.low, inputs.high)]
+
+    def attempts() -> Iterator[tuple[Array, list[Tangent]]]:
+        for guess in [np.zeros_like(ends[0]), *ends] if u is None else [u]:
+            steady = Record(*(np.tile(each, (_STEADY_SAMPLES, 1)) for each in (guess, y)))
+            # From rest if that will do, and else as a simulation that is given y would start.
+            for from_rest in (True, False):
+                starts = rests if from_rest else [each.start(steady) for each in members]
+                held = trim(systems, starts, y, guess) if u is None else u
+                yield held, settled(systems, starts, held, y)
+
+    tried = []
+    for attempt in attempts():
+        tried.append(attempt)
+        if _miss(attempt[1], y) < _EXACT:
+            break
+    return min(tried, key=lambda each: _miss(each[1], y))
+
+
+def _miss(tangents: Sequence[Tangent], y: Array) -> float:
+    return float(np.abs(np.mean([e.y for e in tangents], axis=0) - y).max()) if tangents else np.inf
