@@ -40,10 +40,10 @@ def reachability_factor(A: Matrix, B: Array, E: Matrix | None, cutoff: float) ->
     """Return a factor of the Gramian, without directions below `cutoff` times the largest."""
     with _needing_stability():
         if (Z := adi_factor(A, E, B, cutoff)) is not None:
-            return narrowed(Z, cutoff)
+            return _narrowed(Z, cutoff)
         Z, _, scales = _dense_factors(A, B, B.T[:0], E, cutoff)
     real = Z if Z.dtype == B.dtype else np.hstack([Z.real, Z.imag])
-    return narrowed(real, cutoff) * scales[:, None]
+    return _narrowed(real, cutoff) * scales[:, None]
 
 
 def cross_factor(A: Matrix, B: Array, C: Array, E: Matrix | None) -> Array:
@@ -121,8 +121,8 @@ def _factors_by_sign(A: Array, B: Array, C: Array, cutoff: float) -> tuple[Array
         if iteration.limit > 0:
             raise NotSeparatedError
         for scale, left, right in iteration:
-            P = narrowed(_widened(P, left, scale), min(cutoff, 1e-5))
-            Q = narrowed(_widened(Q, right, scale), min(cutoff, 1e-5))
+            P = _narrowed(_widened(P, left, scale), min(cutoff, 1e-5))
+            Q = _narrowed(_widened(Q, right, scale), min(cutoff, 1e-5))
     return P / math.sqrt(2), Q / math.sqrt(2)
 
 
@@ -158,7 +158,8 @@ def _factors_by_hammarling(A: Array, B: Array, C: Array) -> tuple[Array, Array] 
 def _triangular_factor(form: Form, B: Array) -> Array:
     if not (size := frobenius(B)):
         return B[:, :0].astype(np.complex128)
-    T, basis = (None if M is None else M.astype(np.complex128, "C") for M in (form.S, form.Q))
+    T = form.S.astype(np.complex128, "C")
+    basis = None if form.Q is None else form.Q.astype(np.complex128, "C")
     F = matmul(None if basis is None else adjoint(basis), (B / size).astype(np.complex128, "C"))
     columns = np.zeros((len(B), len(B)), np.complex128)
     _substitute(T, F, columns)
@@ -183,7 +184,7 @@ def _substitute(T: Array, F: Array, columns: Array) -> None:
                 F[i, j] -= u[i] * row[j].conjugate()
 
 
-def narrowed(factor: Array, cutoff: float) -> Array:
+def _narrowed(factor: Array, cutoff: float) -> Array:
     """Return a factor with fewer columns and the same ``factor @ factorᴴ``."""
     return matmul(factor, _dominant_directions(factor, cutoff)) if factor.size else factor
 

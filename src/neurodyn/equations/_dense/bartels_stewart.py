@@ -81,7 +81,7 @@ class SchurSolver:
     def solve(self, rhs: Array) -> Array:
         """Return the solution, in a new array."""
         if self._in_one_call:
-            solve_triangular(self.triangular, F := rhs.copy(), self._bases)
+            _solve_triangular(self.triangular, F := rhs.copy(), self._bases)
             return F
         return matmul(self._bases[2], self.solve_reduced(self.in_basis(rhs)), self._bases[3])
 
@@ -111,7 +111,7 @@ class SchurSolver:
 
     def _solve_reduced(self, F: Array) -> int:
         if self._pivots is None:
-            return solve_triangular(self.triangular, F)
+            return _solve_triangular(self.triangular, F)
         with np.errstate(all="ignore"):
             F /= self._pivots
         return -1 if np.count_nonzero(self._pivots.real < 0) % 2 else 1
@@ -152,7 +152,7 @@ class StandardSolver:
         return self._standard.determinant_sign(self._solver.probe(noise))
 
 
-def solve_triangular(operator: Operator, F: Array, bases: tuple[Array, ...] = ()) -> int:
+def _solve_triangular(operator: Operator, F: Array, bases: tuple[Array, ...] = ()) -> int:
     """Overwrite C-ordered `F` with the solution, and return the sign of a real determinant.
 
     The coefficients are C-ordered and upper triangular, but for real 2 by 2 diagonal blocks. A
