@@ -9,16 +9,18 @@ from pathlib import Path
 import numpy as np
 
 import neurodyn as nd
-from tests.saving.kinds import KINDS, LATE
+from tests.saving import kinds, special_kinds
+from tests.saving.kinds import LATE
 
+KINDS = kinds.KINDS | special_kinds.SPECIAL_KINDS
 RELEASES = Path(__file__).parent / "releases"
 EXPECTED = "expected.npz"
 
 
-def write_fixtures(folder, kinds):
+def write_fixtures(folder, chosen):
     folder.mkdir(parents=True)
     expected = {}
-    for name, kind in kinds.items():
+    for name, kind in chosen.items():
         obj = kind.used()
         nd.save(obj, folder / f"{name}.npz")
         expected[name] = kind.feed(obj, LATE)

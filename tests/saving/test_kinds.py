@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import neurodyn as nd
 from neurodyn.io._saving.classes import SAVED_CLASSES, class_named, name_of
 from neurodyn.io._saving.tree import build, from_tree, to_tree
-from tests.saving.kinds import EARLY, KINDS, LATE
-from tests.saving.make_fixtures import EXPECTED, RELEASES, write_fixtures
+from tests.saving.kinds import EARLY, LATE
+from tests.saving.make_fixtures import EXPECTED, KINDS, RELEASES, write_fixtures
 
 
 @pytest.mark.parametrize("name", KINDS)
