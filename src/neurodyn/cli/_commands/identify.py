@@ -1,5 +1,6 @@
 """``neurodyn identify``: a simulation model from recordings."""
 
+import itertools
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +27,15 @@ def command(
     out: Annotated[Path | None, Option(help="Save the model here, such as plant.npz.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the simulation beside the data.")] = None,
     residual_plot: Annotated[Path | None, Option(help="Draw the tests of the residuals.")] = None,
+    step_plot: Annotated[Path | None, Option(help="Draw the step response, with its band.")] = None,
+    bode_plot: Annotated[Path | None, Option(help="Draw the Bode plot, with its band.")] = None,
+    transfer_functions: Annotated[
+        bool, Option("--transfer-functions", help="Print them, in continuous time.")
+    ] = False,
+    at: Annotated[
+        list[float] | None,
+        Option(help="The level of each input for those three. Default: its mean."),
+    ] = None,
     structure: Annotated[str | None, Option(help="linear, state-space, narx or block.")] = None,
     order: Annotated[int | None, Option(help="The number of states.")] = None,
     hidden: Annotated[int | None, Option(help="The number of tanh units.")] = None,
@@ -53,11 +63,12 @@ def command(
     from neurodyn.io import choose_columns, read_recording
 
     sources = [*files, *(test or [])]
-    io.check_outputs([out, plot, residual_plot], inputs=sources)
-    if plot or residual_plot:
+    figures = [plot, residual_plot, step_plot, bode_plot]
+    io.check_outputs([out, *figures], inputs=sources)
+    if any(figures):
         from neurodyn.plots.canvas import check_figure_path, save_figure
 
-        for path in filter(None, [plot, residual_plot]):
+        for path in filter(None, figures):
             check_figure_path(path)
     tables = {source: io.read_table(source) for source in sources}
     columns = choose_columns(tables[files[0]], inputs, outputs, time)
@@ -65,6 +76,8 @@ def command(
     for name in test or []:
         if len(recordings[name][0]) <= init:
             raise ValueError(f"{name} has no samples after the first {init}; lower --init.")
+    if at and len(at) != len(columns[0]):
+        raise ValueError(f"Give --at once for each of {', '.join(columns[0])}.")
     u, y = map(list, zip(*(recordings[name] for name in files), strict=True))
 
     with progress("Identifying", 1.0) as report:
@@ -98,3 +111,13 @@ def command(
     if residual_plot:
         lags = max(1, min(25, len(shown[0]) // 8))
         save_figure(model.plot_residuals(*shown, lags=lags), residual_plot)
+    if step_plot or bode_plot or transfer_functions:
+        linear = model.linearize(at or model.preprocessing.inputs.mean, continuous=True)
+    if transfer_functions:
+        print("\nTransfer functions:")
+        for output, source in itertools.product(model.output_names, model.input_names):
+            print(f"  {output} from {source}: {linear.transfer_function(output, source)}")
+    if step_plot:
+        save_figure(linear.plot_step(), step_plot)
+    if bode_plot:
+        save_figure(linear.plot_bode(), bode_plot)
