@@ -69,6 +69,29 @@ def test_a_plan_starts_from_the_latest_measurements(cli, linear_model):
     assert np.array(outcome.out.split()[211:], float) == pytest.approx(y[210:], abs=1e-2)
 
 
+def test_sparse_measurements_start_a_plan_too_and_its_interval_is_written(cli, linear_model):
+    nd.save(linear_model, "plant.npz")
+    u, y = linear_plant(300)
+    y = y + 100 * linear_model.simulate(np.arange(300) == 195)
+    sparse = np.where(np.isin(np.arange(300), [200, 202, 204]), y, np.nan)
+    pd.DataFrame({"u": u, "y": sparse}).to_csv("plan.csv", index=False)
+    options = "--level", 0.9, "--out", "run.csv", "--plot", "run.svg"
+    assert "The last 95 rows" in cli("simulate", "plant.npz", "plan.csv", *options).out
+    run = pd.read_csv("run.csv")[205:]
+    assert run["y_simulated"].to_numpy() == pytest.approx(y[205:], abs=1e-2)
+    assert ((run["y_low"] < run["y_simulated"]) & (run["y_simulated"] < run["y_high"])).all()
+    assert "90% interval" in Path("run.svg").read_text()
+
+
+def test_the_command_gives_transfer_functions_and_their_plots(cli):
+    plots = "--step-plot", "step.svg", "--bode-plot", "bode.svg"
+    found = cli("identify", "first.csv", "--transfer-functions", "--at", 0.5, *plots)
+    assert "Gain of Level: 2" in found.out
+    assert "Level from Valve: (" in found.out
+    assert "Unit step of Valve" in Path("step.svg").read_text()
+    assert "phase" in Path("bode.svg").read_text()
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "word"),
     [("u y other", [], "other left out"), ("a b c", ["--output", "b"], "a, c taken as inputs")],
@@ -112,6 +135,7 @@ def test_scores_stand_beside_the_linear_baseline(cli, duffing_model, duffing_tes
         (["identify", "first.csv", "--out", "first.csv"], "first.csv"),
         (["identify", "first.csv", "--plot", "fit.txt"], "not a picture's name"),
         (["identify", "first.csv", "--test", "second.csv", "--init", 300], "lower --init"),
+        (["identify", "first.csv", "--at", 1, "--at", 2], "--at once for each of Valve"),
         (["simulate", "first.csv", "first.csv"], "first.csv"),
         (
             ["simulate", "plant.npz", "inputs.csv", "--input", "valve", "--horizon", 2],

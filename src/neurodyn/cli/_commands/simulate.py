@@ -10,7 +10,6 @@ from typer import Option
 
 if TYPE_CHECKING:
     from neurodyn._checks import Array
-    from neurodyn.identification import FittedModel
 
 
 def command(
@@ -29,6 +28,9 @@ def command(
     ] = 50,
     horizon: Annotated[
         int | None, Option(help="Predict this many samples ahead, in place of a free run.")
+    ] = None,
+    level: Annotated[
+        float | None, Option(help="Add an interval that holds this share of samples, such as 0.9.")
     ] = None,
     out: Annotated[str | None, Option(help="The table to write; - for standard output.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the response, beside any measurements.")] = None,
@@ -59,49 +61,68 @@ def command(
         y.columns = names
     is_measured = np.isfinite(np.c_[np.full(len(u), np.nan) if y is None else y])
 
-    comparison, remarks = None, []
     if horizon is not None and y is None:
         raise ValueError("--horizon needs measured outputs; name their columns with --output.")
+    if horizon is not None and level is not None:
+        raise ValueError("--level gives intervals of a free run, so it cannot go with --horizon.")
+
+    def free_run(u: Any, y_init: Any) -> "Array":
+        """Return the response, and the bounds of its interval if one is wanted."""
+        if level is None:
+            return np.array([np.c_[fitted.simulate(u, y_init)]])
+        low, high = fitted.interval(u, y_init, level=level)
+        with warnings.catch_warnings(action="ignore"):  # the interval has given them
+            return np.array([np.c_[each] for each in (fitted.simulate(u, y_init), low, high)])
+
+    comparison, first_rows = None, None if y is None else y.iloc[:init]
     if horizon is not None or is_measured[init:].any(axis=0).all():
         comparison = compare(fitted, u, y, n_init=init, horizon=horizon)
-        response, remarks = comparison.simulated.copy(), [comparison.summary()]
+        runs, remarks = comparison.simulated[None].copy(), [comparison.summary()]
+        if level is not None:
+            with warnings.catch_warnings(action="ignore"):  # the comparison has given them
+                bounds = free_run(u, first_rows)
+            # After a gap in the log, the comparison starts afresh.
+            runs = runs + (bounds - bounds[0])
+            is_held = (runs[1] <= comparison.measured) & (comparison.measured <= runs[2])
+            share = is_held[init:][np.isfinite(comparison.measured[init:])].mean()
+            remarks.append(f"The {100 * level:g}% interval holds {share:.0%} of the measurements.")
     else:
-        response = np.c_[fitted.simulate(u, None if y is None else y.iloc[:init])]
+        runs = free_run(u, first_rows)
         start = "the first measurements" if is_measured[:init].any() else "rest"
         lack = f"a column for {', '.join(absent)}"
         if y is not None:
             lack = f"measurements of every output after the first {init} samples (--init)"
         remarks = [f"It started from {start}. A score would need {lack}."]
     measured = np.flatnonzero(is_measured.any(axis=1))
-    if horizon is None and 0 < init < len(measured):
-        n_planned = len(u) - 1 - measured[-1]
-        if n_planned >= np.median(np.diff(measured)):  # and not just a slower channel's next turn
-            response[-n_planned:] = _from_the_latest(fitted, u, y, measured, init)[-n_planned:]
-            remarks.append(f"The last {n_planned:,} rows start from the latest measurements.")
+    n_planned = len(u) - 1 - measured.max(initial=-1)
+    # Blank rows at the end are a plan, unless they only await a slower channel's next turn.
+    turn = np.median(np.diff(measured)) if len(measured) > 1 else 1
+    if horizon is None and 0 < init <= measured.max(initial=0) and n_planned >= turn:
+        # Inputs from before the latest rows still act on them, after the dead time.
+        first = max(measured[-init:][0] - fitted.preprocessing.delays.max(), 0)
+        with warnings.catch_warnings(action="ignore"):  # the run over all rows has given them
+            latest = free_run(u.iloc[first:], y.iloc[first : measured[-1] + 1])
+        runs[:, -n_planned:] = latest[:, -n_planned:]
+        remarks.append(f"The last {n_planned:,} rows start from the latest measurements.")
     if out:
-        suffix = "simulated" if horizon is None else "predicted"
-        columns = {f"{name}_{suffix}": each for name, each in zip(names, response.T, strict=True)}
+        suffixes = "simulated" if horizon is None else "predicted", "low", "high"
+        columns = {
+            f"{name}_{suffix}": run[:, output]
+            for output, name in enumerate(names)
+            for suffix, run in zip(suffixes, runs, strict=False)
+        }
         rate = table.rate or (1 / fitted.sample_time if fitted.sample_time else None)
         if stamps := table.stamps(time):
             columns = {stamps.name: table.rows([], time).calendar.column()} | columns
         io.write_table(out, columns, rate=rate)
     kind = "Free run" if horizon is None else f"Prediction {horizon} ahead"
     if plot:
+        band = None if level is None else (runs[1], runs[2], level)
         if comparison:
-            figure = plots.comparison_figure(comparison._replace(simulated=response))
+            figure = plots.comparison_figure(comparison._replace(simulated=runs[0]), band)
         else:
-            figure = plots.response_figure(response, names, fitted.sample_time)
+            figure = plots.response_figure(runs[0], names, fitted.sample_time, band)
         figure.suptitle(canvas.plain(f"{kind} on {Path(table.source).name}"))
         canvas.save_figure(figure, plot)
     stream = sys.stderr if out == "-" else sys.stdout
     print(f"{kind} on {len(table):,} samples of {table.source}:", *remarks, sep="\n", file=stream)
-
-
-def _from_the_latest(model: "FittedModel", u: Any, y: Any, measured: "Array", init: int) -> "Array":
-    """Return a free run to the end, whose state the last `init` of the `measured` rows set."""
-    import numpy as np
-
-    # Inputs from before those rows still act on them, after the dead time.
-    first = max(measured[-init] - model.preprocessing.delays.max(), 0)
-    with warnings.catch_warnings(action="ignore"):  # the run over all rows has given them
-        return np.c_[model.simulate(u.iloc[first:], y.iloc[first : measured[-1] + 1])]

@@ -36,7 +36,9 @@ class TransferFunction(NamedTuple):
             powers = ["", f" {self.variable}"]
             powers += [f" {self.variable}^{k}" for k in range(2, len(values))]
             terms = [f"{value:.5g}{k}" for value, k in zip(values[::-1], powers, strict=False)]
-            return " + ".join(terms[::-1]).replace("+ -", "- ")
+            return (
+                " + ".join(terms[::-1]).replace("+ -", "- ").removeprefix("1 " * (len(terms) > 1))
+            )
 
         ratio = f"({polynomial(self.numerator)}) / ({polynomial(self.denominator)})"
         return ratio + (f", dead time {self.dead_time:.5g}" if self.dead_time else "")
