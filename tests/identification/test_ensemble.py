@@ -8,7 +8,7 @@ import neurodyn as nd
 from neurodyn.identification._search.ensemble import without_outliers
 from neurodyn.identification._search.policy import LONG
 from neurodyn.identification._structures.state_space import StateSpace
-from neurodyn.networks import simulate
+from neurodyn.networks import robust_mean, simulate
 from tests.identification.lags import lag, model_of_lags
 
 U = np.random.default_rng(0).standard_normal((300, 1))
@@ -89,6 +89,25 @@ def test_a_learner_reins_in_a_runaway_member(pole):
     errors = np.abs(model_of_lags([0.5, 0.6, 0.7, pole]).learner().run(u, y) - y)
     assert errors.max() < 1
     assert errors[-200:].max() < 0.05
+
+
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+def test_a_paused_learner_overrules_runaways_as_simulate_does():
+    model = model_of_lags([0.5, 0.6, 0.7, 1.05, -30.0], outputs=("a", "b"))
+    learner, expected = model.learner(), model.simulate(np.r_[U, U])
+    learner.adapting = False
+    assert learner.run(U, np.zeros((len(U), 2))) == pytest.approx(expected[: len(U)], abs=1e-10)
+    learner.adapting = True  # and the sound members still learn
+    errors = learner.run(U, expected[len(U) :] + 0.2) - expected[len(U) :] - 0.2
+    assert np.abs(errors[-50:]).max() < 0.5 * np.abs(errors[0]).max()
+
+
+@pytest.mark.kernels
+def test_the_robust_mean_follows_its_rule():
+    values = [[0, 0, 0, 0], [1, 1, 1, np.nan], [2, 2, np.inf, 1e6], [3, 10, 11, 1]]
+    mean, overruled = robust_mean(np.array(values, dtype=float))
+    assert mean == pytest.approx([1.5, (3 + 1.5) / 4, (1 + 1) / 3, np.nan], nan_ok=True)
+    assert overruled
 
 
 def test_outliers_are_found_by_probing():

@@ -123,6 +123,13 @@ def test_members_that_run_away_are_overruled_as_in_python(runaways, precision, t
     assert_allclose(compiled.run(u), model.simulate(u), rtol=0, atol=tolerance)
 
 
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+def test_the_learner_of_a_fitted_model_overrules_them_too(source):
+    model, u = model_of_lags([0.5, 0.6, 1.2]), np.sin(np.arange(100.0))[:, None]
+    export_c(model.learner(), source)
+    assert_allclose(Compiled(source).run(u).ravel(), model.simulate(u), rtol=0, atol=1e-10)
+
+
 def test_the_loss_of_a_sound_majority_is_reported_at_the_sample_that_python_names(source):
     model, u = model_of_lags([0.5, 2.0]), np.ones((100, 1))
     with pytest.raises(nd.DivergenceError) as caught:

@@ -124,6 +124,7 @@ KINDS = {
     "forecaster_one_model": Kind(lambda: nd.Forecaster(_models.Linear(3)), forecast),
     "fitted_linear": _fitted(structure="linear"),
     "fitted_network": _fitted(hidden=2, members=2),
+    "fitted_learner": Kind(lambda: KINDS["fitted_network"].make().learner(), learn),
     "arm": Kind(_arm_controller, drive_arm),
     "adaptive_lqr": Kind(lambda: nd.applications.AdaptiveController(1, 1, u_max=2), control),
     "adaptive_poles": Kind(lambda: nd.applications.AdaptiveController(1, 1, poles=[0.5]), control),

@@ -17,19 +17,12 @@ from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._data.records import Record, is_several, on_grid
 from neurodyn.identification._diagnostics import Comparison, Residuals, correlate_residuals
 from neurodyn.identification._report import Report
-from neurodyn.identification._runtime.export import (
-    BLOWN_UP,
-    OUTLIER,
-    EnsembleNetwork,
-    c_deployment,
-    control_system,
-    robust_mean,
-)
+from neurodyn.identification._runtime.export import EnsembleNetwork, c_deployment, control_system
 from neurodyn.identification._runtime.linearization import Linearization
 from neurodyn.identification._runtime.member import Member, Predictor
 from neurodyn.identification._runtime.operating_point import linearize
 from neurodyn.identification._runtime.system import Runner
-from neurodyn.networks import Deployment, Network
+from neurodyn.networks import BLOWN_UP, OUTLIER, Deployment, Ensemble, Network, robust_mean
 from neurodyn.online import Learner, Rule, Scaling, rules
 
 if TYPE_CHECKING:
@@ -297,12 +290,13 @@ class FittedModel:
                 preprocessing.drive(history), preprocessing.outputs.standardise(measured)
             )
             states = [each.state_after(record.part(first, len(history))) for each in self.members]
-        whole = EnsembleNetwork(preprocessing, self.members, physical=False)
+        count = len(self.members)
+        whole = EnsembleNetwork(preprocessing, self.members, physical=False, apart=count > 1)
         inputs, outputs = preprocessing.inputs, preprocessing.outputs
         scaling = Scaling(inputs.mean, inputs.scale, outputs.mean, outputs.scale)
         rule = rule or rules.Kalman(initial_covariance=_ADAPTING_VARIANCE)
         learner = Learner(
-            whole.network,
+            Ensemble(whole.network, count) if count > 1 else whole.network,
             rule,
             weights=whole.weights,
             scaling=scaling,

@@ -5,8 +5,8 @@ from typing import Any
 
 from neurodyn.identification import FittedModel, fitted_deployment
 from neurodyn.io._paths import FilePath, check_suffix, replacing
-from neurodyn.networks import Deployment, Network, c_name, c_source
-from neurodyn.online import Learner
+from neurodyn.networks import Deployment, Ensemble, Network, RobustMean, c_name, c_source
+from neurodyn.online import Learner, Scaling
 
 
 def export_c(
@@ -61,6 +61,12 @@ def deployment_of(model: Any) -> Deployment:
                 return deployment
             scaling = model.scaling.per_channel(network.n_inputs, network.n_outputs)
             return deployment._replace(scaling=scaling, clip=model.clip)
+        case Learner(model=Ensemble(network, count), scaling=Scaling() as scaling):
+            sides = scaling.per_channel(network.n_inputs, model.model.n_outputs)
+            mean = RobustMean(count, *sides[2:])
+            return Deployment(
+                network, model.weights, model.memory()["state"], sides, robust_mean=mean
+            )
         case FittedModel():
             return fitted_deployment(model)
         case Network():

@@ -22,6 +22,11 @@ from neurodyn.networks._catalogue import (
 )
 from neurodyn.networks._description import Input, Layer, Link, Measured, Residual
 from neurodyn.networks._description import Part as Part
+from neurodyn.networks._ensemble import BLOWN_UP as BLOWN_UP
+from neurodyn.networks._ensemble import LARGEST_STATE as LARGEST_STATE
+from neurodyn.networks._ensemble import OUTLIER as OUTLIER
+from neurodyn.networks._ensemble import Ensemble as Ensemble
+from neurodyn.networks._ensemble import robust_mean as robust_mean
 from neurodyn.networks._hessians.layered import InputHessian
 from neurodyn.networks._loss import Loss
 from neurodyn.networks._network import Network

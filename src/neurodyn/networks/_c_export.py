@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from neurodyn import __version__
 from neurodyn._checks import Array, as_choice
+from neurodyn.networks._ensemble import BLOWN_UP, OUTLIER
 from neurodyn.networks._lowering import Group
 from neurodyn.networks._network import Network
 from neurodyn.networks._simulation import as_vector
@@ -27,13 +28,10 @@ _UNSAFE_IN_COMMENTS = re.compile(r"[^A-Za-z0-9 _.,:;()\[\]%+=-]")
 class RobustMean(NamedTuple):
     """How to join the outputs of several members, which a network gives one member after another.
 
-    A value whose size reaches `divergence_limit` is left out, and one that is further than
-    `outlier_distance` from the median gives way to it. The output is ``mean * scale + offset``.
+    The rule is that of `robust_mean`. The output is ``mean * scale + offset``.
     """
 
     n_members: int
-    outlier_distance: float
-    divergence_limit: float
     offset: Array
     scale: Array
 
@@ -165,7 +163,7 @@ class _CWriter:
     def _robust_mean(self) -> str:
         if (mean := self.deployment.robust_mean) is None:
             return ""
-        limits = np.array([mean.outlier_distance, mean.divergence_limit])
+        limits = np.array([OUTLIER, BLOWN_UP])
         distance, limit = self._literals(limits, "limit")
         return self._fill(
             _ROBUST_MEAN,

@@ -12,6 +12,7 @@ import scipy
 from neurodyn._checks import Array
 from neurodyn.errors import DivergenceError
 from neurodyn.identification._runtime.system import System
+from neurodyn.networks import OUTLIER
 
 # Shares of its distance that a mode moves in a sample. Below the first, a fit cannot tell it from
 # an integrator; below the second, nor can arithmetic.
@@ -21,8 +22,6 @@ _SETTLING_RUNS = (256, 1024, 4096)
 _SETTLED = 1e-9
 # In a state of unit size: further than any training run went.
 _FAR = 8.0
-# In standard deviations of the output, as in the mean of a simulation.
-_OUTLIER = 3.0
 
 
 class Tangent(NamedTuple):
@@ -114,7 +113,7 @@ def settled(
     found = stable if 2 * len(stable) >= len(found) else found
     outputs = np.array([each.y for each in found])
     distances = np.abs(outputs - np.median(outputs, axis=0)).max(axis=1)
-    return list(itertools.compress(found, distances <= max(_OUTLIER, distances.min())))
+    return list(itertools.compress(found, distances <= max(OUTLIER, distances.min())))
 
 
 def trim(systems: Sequence[System], starts: Sequence[Array], y: Array, guess: Array) -> Array:

@@ -11,6 +11,7 @@ from neurodyn.identification._fitting.simulator import weights_from
 from neurodyn.identification._runtime.linearization import import_control, signal_names
 from neurodyn.identification._runtime.member import Member
 from neurodyn.networks import (
+    LARGEST_STATE,
     CanonicalForm,
     Deployment,
     Input,
@@ -19,13 +20,8 @@ from neurodyn.networks import (
     Network,
     Part,
     RobustMean,
+    robust_mean,
 )
-
-# In standard deviations of the output: from the members' median, and from the training mean.
-OUTLIER = 3.0
-BLOWN_UP = 1e6
-# A member that has run away is held here, so that the others can go on.
-_LARGEST_STATE = 1e100
 
 
 class EnsembleNetwork:
@@ -99,38 +95,13 @@ class EnsembleNetwork:
         return self.state(states, self._preprocessing.rest_input[None])
 
 
-@np.errstate(all="ignore")
-def robust_mean(outputs: Array) -> tuple[Array, bool]:
-    """Return the mean over the first axis, and whether any member was overruled.
-
-    A value that has blown up is left out, and an outlier gives way to the median of the
-    rest. The mean is NaN where half or more have blown up. The rule looks at one sample only, so
-    exported C and python-control can follow it exactly.
-    """
-    if len(outputs) == 1:
-        return outputs[0], False
-    mean, low, high = outputs.mean(axis=0), outputs.min(axis=0), outputs.max(axis=0)
-    doubtful = ~((high - low <= OUTLIER) & (np.abs(mean) < BLOWN_UP - OUTLIER))
-    if not doubtful.any():
-        return mean, False
-    values = outputs[:, doubtful]
-    sound = np.abs(values) < BLOWN_UP
-    count, places = sound.sum(axis=0), np.arange(values.shape[1])
-    ordered = np.sort(np.where(sound, values, BLOWN_UP), axis=0)
-    median = (ordered[(count - 1) // 2, places] + ordered[count // 2, places]) / 2
-    near = sound & (np.abs(values - median) <= OUTLIER)
-    total = np.where(near, values, median).sum(axis=0, where=sound)
-    mean[doubtful] = np.where(2 * count > len(outputs), total / count.clip(1), np.nan)
-    return mean, not near.all()
-
-
 def c_deployment(
     preprocessing: Preprocessing, members: Sequence[Member], sample_time: float | None
 ) -> Deployment:
     """Return what C code needs of a model."""
     outputs, count = preprocessing.outputs, len(members)
     whole = EnsembleNetwork(preprocessing, members, apart=count > 1)
-    rule = RobustMean(count, OUTLIER, BLOWN_UP, outputs.mean, outputs.scale)
+    rule = RobustMean(count, outputs.mean, outputs.scale)
     return Deployment(
         whole.network,
         whole.weights,
@@ -150,7 +121,7 @@ def control_system(
     form = CanonicalForm(whole.network, whole.weights)
 
     def update(_time: float, state: Array, u: Array, _parameters: Any) -> Array:
-        return form.next_state(state, u).clip(-_LARGEST_STATE, _LARGEST_STATE)
+        return form.next_state(state, u).clip(-LARGEST_STATE, LARGEST_STATE)
 
     def output(_time: float, state: Array, u: Array, _parameters: Any) -> Array:
         outputs = np.reshape(form.output(state, u), (len(members), -1))

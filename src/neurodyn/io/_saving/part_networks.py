@@ -11,6 +11,7 @@ from neurodyn.io._saving.saved import Saved
 
 CLASSES = {
     "Network": "networks.Network",
+    "Ensemble": "networks.Ensemble",
     "Input": "networks.Input",
     "Layer": "networks.Layer",
     "Link": "networks.Link",
