@@ -9,6 +9,7 @@ from numpy.linalg import norm
 
 import neurodyn as nd
 from benchmarks.moving import EXAMPLES, Drift, Jumps
+from neurodyn._native.jit import DISABLED
 from neurodyn.tracking import FAMILIES, family_named, tracker_named
 
 # Each number type compiles anew, so complex data visit one family of each kind of linearisation.
@@ -35,11 +36,12 @@ def test_the_registry_lists_every_tracker_under_the_name_of_its_family():
     assert EXAMPLES.keys() == FAMILIES.keys()
 
 
+# Without the JIT a family costs no compilation, so all of them have their bounds checked.
+SMALL = [(name, 3, 2) for name in (FAMILIES if DISABLED else ["sylvester", "riccati"])]
+
+
 @pytest.mark.kernels
-@pytest.mark.parametrize(
-    ("name", "m", "n"),
-    [("sylvester", 3, 2), ("sylvester", 9, 8), ("pseudo-inverse", 3, 2), ("riccati", 3, 2)],
-)
+@pytest.mark.parametrize(("name", "m", "n"), [*SMALL, ("sylvester", 9, 8)])
 def test_steps_through_a_jump_agree_with_scipy(name, m, n):
     ts, stacks = problem(name, m, n, 14)
     for stack in stacks:

@@ -14,6 +14,7 @@ def look_up_all(table, size, elapsed):
     )
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("name", activations.BY_NAME)
 def test_compiled_look_ups_agree_with_the_formula(name):
     law = activations.BY_NAME[name]()

@@ -189,31 +189,34 @@ class Tracker(Stateful):
 
     # One sample.
 
-    def _step(self, t: float, coefficients: Sequence[ArrayLike]) -> Array:
-        new_solution, entry, handle = self._fast_entry
+    def _step(self, t: float, coefficients: tuple[Any, ...]) -> Array:
+        new_solution, entry, handle = used = self._fast_entry
         X = new_solution()
         if not isinstance(t, float):
             t = as_time(t)
         if not (status := entry(handle, t, coefficients, X)):
             return X
         if status == NOT_TAKEN and handle and self._is_settled(t):
-            sample = self._family.converted(coefficients, X.dtype)
-            if sample and not (status := entry(handle, t, sample, X)):
-                return X
-        if status != CROSSED:
+            coefficients = self._family.converted(coefficients, X.dtype) or coefficients
+            status = entry(handle, t, coefficients, X)
+        if status > CROSSED:
             with self._lock:
-                X, status = self._locked_step(float(t), coefficients, status != NOT_TAKEN)
+                host, has_begun = self._host, status != NOT_TAKEN and used is self._fast_entry
+                if host and has_begun and entry is host.step_entry:
+                    status = host.finish_directly(t, coefficients, X)
+                if status > CROSSED:
+                    X, status = self._locked_step(float(t), coefficients, has_begun)
         if status == CROSSED:
             self._warn(self._family.crossing(t, self._logged("determinant_sign", 0)))
         return X
 
-    def _locked_step(self, t: float, given: Sequence[Any], has_begun: bool) -> tuple[Array, int]:
-        """Return X and the status. Only the loop changes the state, and all at once."""
+    def _locked_step(self, t: float, given: Any, has_begun: bool) -> tuple[Array, int]:
+        """Return X and the status. A sample `has_begun` if the fast entry has stopped on it."""
         host, family, transient = self._host, self._family, self._transient
-        sample = family.converted(given, host.dtype) if host else None
+        sample = given if has_begun else host and family.converted(given, host.dtype)
         if sample is None:
             given = family.as_sample(given)
-            sample = family.converted(given, host.dtype) if host else None
+            sample = host and family.converted(given, host.dtype)
         if host is None or sample is None:
             Xs, crossings = self._solve(np.array([t]), tuple(a[None] for a in given), False)
             return Xs[0], CROSSED if len(crossings) else 0
@@ -385,17 +388,17 @@ def _fast_entry(family: Family, host: LoopHost) -> _FastEntry:
         return _NO_ENTRY
     inner = np.zeros(host.equation.shape, host.dtype)
     outer, blank = family.leave(inner, None), tuple(np.zeros(shape) for shape in family.shapes)
-    step, shapes, enter, leave = host.step_entry(), family.shapes, family.enter, family.leave
+    step, shapes, enter, leave = host.step_entry, family.shapes, family.enter, family.leave
     if outer is inner and enter(blank) is blank:
         return _maker(outer), step, host.handle
-    new_inner = None if outer is inner else _maker(inner)
+    new_inner = None if type(family).leave is Family.leave else _maker(inner)
 
     def translated(handle: Any, t: float, coefficients: Sample, X: Array) -> int:
         for a, shape in zip(coefficients, shapes):  # noqa: B905  (strict costs a tenth of a step)
             if type(a) is not np.ndarray or a.shape != shape:
                 return NOT_TAKEN
         if new_inner is None:
-            return step(handle, t, enter(coefficients), X)
+            return step(handle, t, enter(coefficients), X if X.ndim == 2 else X[:, None])
         status = step(handle, t, enter(coefficients), Z := new_inner())
         X[...] = leave(Z, None)
         return status

@@ -77,3 +77,11 @@ def test_one_seed_gives_both_networks_the_same_noise():
     assert_array_equal(path(sim.continuous, 1), path(sim.continuous, 1))
     assert np.abs(path(sim.continuous, 1) - path(sim.discrete, 1)).max() < 2e-3
     assert np.abs(path(sim.continuous, 1) - path(sim.continuous, 2)).max() > 0.05
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("simulate", [sim.continuous, sim.discrete])
+def test_a_bias_drives_the_linear_law_to_its_known_level(simulate):
+    problem, ts = sim.SylvesterProblem(1.0, 1.0, 2.0), np.arange(41) / 20
+    run = simulate(problem, ts, x0=1.0, activation="linear", gain=10.0, noise=Noise(bias=0.5))
+    assert run.E[-1].item() == pytest.approx(0.05, abs=1e-8)

@@ -190,7 +190,8 @@ class OwnEquation(Family):
     def _function_of(self, row: Array) -> Callable[[Array], Array]:
         """Return the residual of one packed sample, as a map from real vectors to real vectors."""
         row, dtype, offset = row.ravel(), self.start.dtype, 1 + self.order
-        sample, due = [float(row[0])], row[1:offset]
+        sample: list[Any] = [float(row[0])]
+        due = row[1:offset]
         for shape, is_complex in zip(self.shapes, self.are_complex, strict=True):
             part = row[offset : offset + math.prod(shape) * (1 + is_complex)].copy()
             sample.append(part.view(complex if is_complex else float).reshape(shape)[()])

@@ -85,6 +85,10 @@ class LinearSystem(Family):
             kernels, (m, n), solve_systems, cost, 1, m, solves_quickly=inverted, is_linear=True
         )
 
+    def enter(self, coefficients: Sample) -> Sample:
+        """Return A, and B as a matrix, sooner than the general way does."""
+        return (coefficients[0], coefficients[1][..., None]) if self.has_vectors else coefficients
+
 
 class Inverse(LinearSystem):
     """``A X = I``."""

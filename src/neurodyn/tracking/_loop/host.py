@@ -72,6 +72,8 @@ class LoopHost:
         # A view of a field is read and written several times sooner than the field of a record.
         self._is_open, self._stopped_at = exchange["is_open"], exchange["stopped_at"]
         self._position, self._status = exchange["position"], exchange["status"]
+        self._step_sign = loop.step_log["determinant_sign"]
+        self._step_is_direct = loop.step_log["direct"]
         self._unbounded = unbounded
         self._schur: Callback | None = None
 
@@ -97,8 +99,9 @@ class LoopHost:
         """The last X as a stack of one, which is empty unless it is kept."""
         return self._loop.work[RETURNED:]
 
+    @functools.cached_property
     def step_entry(self) -> Any:
-        """Return the compiled `driver.step`, to be called with `handle`."""
+        """The compiled `driver.step`, to be called with `handle`."""
         sample = types.UniTuple(OBJECT, len(self.shapes))
         return compiled(driver.step, type_of(self.handle), types.float64, sample, OBJECT)
 
@@ -142,6 +145,21 @@ class LoopHost:
             self._serve(tuple([a[None] for a in sample]), X[None], log, 1)
             self._advance(self.handle, sample, X, log)
         return status
+
+    def finish_directly(self, time: float, sample: Sample, X: Array) -> int:
+        """Return the status after the direct solve, if any, that `driver.step` has stopped for.
+
+        Unrelated samples all come this way, so it leaves anything unusual to `step`.
+        """
+        if self._status.item() != driver.NEEDS_DIRECT or self._stopped_at.item() != time:
+            return driver.NOT_TAKEN
+        try:
+            self._step_sign[0] = self.equation.solve(*[a[None] for a in sample], X[None])[0]
+        except (ValueError, OverflowError):
+            return driver.NOT_TAKEN
+        self._step_is_direct[0] = True
+        self._advance(self.handle, sample, X, self._loop.step_log)
+        return self._status.item()
 
     def predict(self, time: float) -> Array:
         """Return the solution extrapolated to `time`."""
