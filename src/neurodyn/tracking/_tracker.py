@@ -213,12 +213,12 @@ class Tracker(Stateful):
     def _locked_step(self, t: float, given: Any, has_begun: bool) -> tuple[Array, int]:
         """Return X and the status. A sample `has_begun` if the fast entry has stopped on it."""
         host, family, transient = self._host, self._family, self._transient
-        sample = given if has_begun else host and family.converted(given, host.dtype)
-        if sample is None:
-            given = family.as_sample(given)
-            sample = host and family.converted(given, host.dtype)
+        sample = given if has_begun else None
+        if host and not has_begun and (sample := family.converted(given, host.dtype)) is None:
+            sample = family.converted(family.as_sample(given), host.dtype)
         if host is None or sample is None:
-            Xs, crossings = self._solve(np.array([t]), tuple(a[None] for a in given), False)
+            stacks = tuple(a[None] for a in family.as_sample(given))
+            Xs, crossings = self._solve(np.array([t]), stacks, False)
             return Xs[0], CROSSED if len(crossings) else 0
         host.close()
         due = transient.due_at(t) if transient else None
