@@ -109,6 +109,12 @@ def test_an_integrator_is_reported_by_its_slope():
     assert "1.5 per unit of time from u\nTime constants: an integrator, 10\n" in linear.summary()
 
 
+def test_a_double_integrator_is_reported_by_its_acceleration():
+    linear = model_of(sampled([3.0], [1, 0, 0])).linearize(continuous=True)
+    assert "1.5 per unit of time^2 from u" in linear.summary()
+    assert str(linear.transfer_function()).endswith("1.5) / (s^2), dead time 2")
+
+
 def test_what_an_engineer_reads_is_in_the_plants_units():
     numerator, denominator = [4.0, 1.0], np.convolve([20.0, 1.0], [4.0, 0.4, 1.0])
     model = dataclasses.replace(model_of(sampled(numerator, denominator, 0.5)), sample_time=0.5)

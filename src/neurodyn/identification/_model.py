@@ -264,8 +264,9 @@ class FittedModel:
     def _linearized(
         self, u: Array | None, y: Array | None, continuous: bool = False, order: int | None = None
     ) -> Linearization:
-        times = {"sample_time": self.sample_time, "continuous": continuous}
-        return linearize(self.preprocessing, self.members, u, y, order=order, **times)
+        return linearize(
+            self.preprocessing, self.members, u, y, order, self.sample_time, continuous
+        )
 
     def to_control(self) -> Any:
         """Return a python-control ``NonlinearIOSystem``, to be started from `rest_state`."""

@@ -55,12 +55,13 @@ class LinearSystem(NamedTuple):
             states, leap = np.vstack([states, leap @ states[: count - len(states)]]), leap @ leap
         return np.hstack([self.C, self.D]) @ states
 
-    def gains(self) -> tuple[Array, Array]:
-        """Return the steady gain of all but the integrators, and the slope that these add."""
+    def gains(self) -> Array:
+        """Return the steady gain of all but the integrators, then the factors of 1 / (z - 1)ᵏ."""
         if not (np.abs(np.linalg.eigvals(self.A) - 1) < MARGINAL).any():
-            return self.at(np.ones(1))[0], np.zeros_like(self.D)
-        (_, B, C), rest = equations.split_modes(self.A, self.B, self.C, 1 - MARGINAL)
-        return LinearSystem(*rest, self.D).at(np.ones(1))[0], C @ B
+            return self.at(np.ones(1))
+        (A, B, C), rest = equations.split_modes(self.A, self.B, self.C, 1 - MARGINAL)
+        chains = [C @ np.linalg.matrix_power(A - np.eye(len(A)), k) @ B for k in range(len(A))]
+        return np.vstack([LinearSystem(*rest, self.D).at(np.ones(1)), chains])
 
     def delayed(self, delays: Array) -> "LinearSystem":
         """Return the system with states for each input's past, latest first, before its own."""
@@ -104,8 +105,9 @@ class LinearSystem(NamedTuple):
         whole = equations.balanced_truncation(*self._with_merged_modes(), discrete=True)
         values = whole.hankel_singular_values
         loss = min(error / 2, _MOST_LOSS * values[np.isfinite(values)].max(initial=0.0))
-        limits = {"order": order, "tol": loss if order is None else None}
-        A, B, C, D = equations.balanced_truncation(*whole, **limits, discrete=True, match_gain=True)
+        A, B, C, D = equations.balanced_truncation(
+            *whole, order=order, tol=None if order else loss, discrete=True, match_gain=True
+        )
         if not self.D.any():  # a feedthrough would make an algebraic loop, so C takes its share
             n = int(np.isinf(values).sum())
             steady = np.linalg.solve(np.eye(len(A) - n) - A[n:, n:], B[n:])

@@ -33,14 +33,15 @@ class TransferFunction(NamedTuple):
 
     def __str__(self) -> str:
         def polynomial(values: Array) -> str:
-            powers = ["", f" {self.variable}"]
-            powers += [f" {self.variable}^{k}" for k in range(2, len(values))]
-            terms = [f"{value:.5g}{k}" for value, k in zip(values[::-1], powers, strict=False)]
-            return (
-                " + ".join(terms[::-1]).replace("+ -", "- ").removeprefix("1 " * (len(terms) > 1))
-            )
+            terms = [
+                f"{value:.5g} {self.variable}^{k}".removesuffix("^1") if k else f"{value:.5g}"
+                for k, value in enumerate(values[::-1])
+                if value
+            ]
+            return " + ".join(terms[::-1]).replace("+ -", "- ") or "0"
 
-        ratio = f"({polynomial(self.numerator)}) / ({polynomial(self.denominator)})"
+        denominator = polynomial(self.denominator).removeprefix("1 ")
+        ratio = f"({polynomial(self.numerator)}) / ({denominator})"
         return ratio + (f", dead time {self.dead_time:.5g}" if self.dead_time else "")
 
 
@@ -139,9 +140,21 @@ class Linearization:
     @property
     def gain(self) -> Array:
         """The steady gain, of shape (outputs, inputs); infinite through an integrator."""
-        gain, slope = self._sampled.gains()
-        integrates = np.abs(slope) > MARGINAL * np.abs(gain)
-        return np.where(integrates, np.copysign(np.inf, slope), gain)
+        values = self._leading_gains(self._sampled)
+        return np.where(self._n_integrators > 0, np.copysign(np.inf, values), values)
+
+    @functools.cached_property
+    def _n_integrators(self) -> Array:
+        """How many lie in a row between each input and each output."""
+        sizes = np.abs(self._sampled.gains())
+        counts = np.arange(len(sizes))[:, None, None]
+        return np.where(sizes > MARGINAL * sizes.max(axis=0), counts, 0).max(axis=0)
+
+    def _leading_gains(self, system: LinearSystem) -> Array:
+        """Return the steady gains to the outputs, or past integrators to their derivatives."""
+        gains, counts = system.gains(), self._n_integrators
+        leading = np.take_along_axis(gains, counts[None].clip(max=len(gains) - 1), 0)[0]
+        return leading / self._step**counts
 
     @property
     def time_constants(self) -> Array:
@@ -167,19 +180,14 @@ class Linearization:
 
     def summary(self) -> str:
         """Return the gains, time constants, modes and dead times as text."""
-        is_finite, lines = np.isfinite(self.gain), []
-
-        def read(system: LinearSystem) -> Array:
-            gain, slope = system.gains()
-            return np.where(is_finite, gain, slope / self._step)
-
-        values, errors = read(self._sampled), self._spread.std(read)
+        values, errors = self._leading_gains(self._sampled), self._spread.std(self._leading_gains)
+        lines, units = [], ["", " per unit of time"]
+        units += [f"{units[1]}^{k}" for k in range(2, self._n_integrators.max() + 1)]
         for row, output in enumerate(self.output_names):
             entries = (
                 f"{values[row, k]:.4g}"
                 + (f" ± {errors[row, k]:.2g}" if errors[row, k] else "")
-                + ("" if is_finite[row, k] else " per unit of time")
-                + f" from {name}"
+                + f"{units[self._n_integrators[row, k]]} from {name}"
                 for k, name in enumerate(self.input_names)
             )
             lines.append(f"Gain of {output}: {', '.join(entries)}")
@@ -207,6 +215,7 @@ class Linearization:
         )
         A, B, C, D = self._undelayed
         poles = np.linalg.eigvals(A)
+        poles[np.abs(poles) * (self._step if self.sample_time == 0 else 1) < MARGINAL] = 0.0
         denominator, loop = np.atleast_1d(np.poly(poles)), np.outer(B[:, column], C[row])
         # The numerator is a difference of two polynomials, so both must be of one size.
         size = np.abs(loop).max(initial=0.0) / (np.abs(poles).max(initial=0.0) or 1.0) or 1.0

@@ -24,7 +24,6 @@ def linearize(
     members: Sequence[Member],
     u: Array | None,
     y: Array | None,
-    *,
     order: int | None,
     sample_time: float | None,
     continuous: bool,
@@ -79,10 +78,10 @@ def _equilibrium(
         u = preprocessing.held(preprocessing.rest_input) if u is None else u
         return u, settled(systems, rests, u, None)
     inputs = preprocessing.inputs
-    ends = [0.8 * preprocessing.held(each) for each in (inputs.low, inputs.high)]
+    low, high = preprocessing.held(inputs.low), preprocessing.held(inputs.high)
 
     def attempts() -> Iterator[tuple[Array, list[Tangent]]]:
-        for guess in [np.zeros_like(ends[0]), *ends] if u is None else [u]:
+        for guess in [0 * low, 0.8 * low, 0.8 * high] if u is None else [u]:
             steady = Record(*(np.tile(each, (_STEADY_SAMPLES, 1)) for each in (guess, y)))
             # From rest if that will do, and else as a simulation that is given y would start.
             for from_rest in (True, False):
@@ -90,12 +89,17 @@ def _equilibrium(
                 held = trim(systems, starts, y, guess) if u is None else u
                 yield held, settled(systems, starts, held, y)
 
+    def faults(attempt: tuple[Array, list[Tangent]]) -> tuple[float, float]:
+        """Return by how much it misses the output, and leaves the range of the inputs."""
+        outside = np.abs(attempt[0] - attempt[0].clip(low, high)).max() * (u is None)
+        return max(_miss(attempt[1], y) - _EXACT, 0.0), outside
+
     tried = []
     for attempt in attempts():
         tried.append(attempt)
-        if _miss(attempt[1], y) < _EXACT:
+        if not any(faults(attempt)):
             break
-    return min(tried, key=lambda each: _miss(each[1], y))
+    return min(tried, key=faults)
 
 
 def _miss(tangents: Sequence[Tangent], y: Array) -> float:
