@@ -51,7 +51,8 @@ def samples(obj, ks):
 
 
 def steps(obj, ks):
-    return [obj.step(*row) for row in zip(*samples(obj, ks), strict=True)]
+    results = [obj.step(*row) for row in zip(*samples(obj, ks), strict=True)]
+    return [np.hstack(each) if isinstance(each, tuple) else each for each in results]
 
 
 def used(name):

@@ -103,10 +103,12 @@ def test_a_driver_with_a_result_cannot_be_linked():
 def test_a_bound_driver_keeps_its_handle_and_is_refused_once_gone():
     sums = np.zeros(1)
     bound = Bound(accumulate, handle(Totals(sums, 3.0)), VECTOR)
+    other = Bound(accumulate, handle(Totals(sums, 5.0)), VECTOR)
     address = bound.address
     gc.collect()
     relay_bound(address, np.ones(1))
-    del bound
+    del other, bound
+    assert Bound(accumulate, handle(Totals(sums, 7.0)), VECTOR).address != address
     with pytest.raises((TypeError, KeyError)):
         relay_bound(address, np.ones(1))
     assert sums[0] == 3

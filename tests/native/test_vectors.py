@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from neurodyn._linalg.matrices import add_row, swap_rows
+from neurodyn._native.exponential import tanh
 from neurodyn._native.jit import compiled, type_of
-from neurodyn._native.lanes import lanes_at, total
+from neurodyn._native.lanes import lanes_at, load_some, store_some, total
 from neurodyn._native.vectors import (
     add_conjugate,
     add_scaled,
@@ -15,6 +16,8 @@ from neurodyn._native.vectors import (
     energy,
     padded_zeros,
 )
+
+pytestmark = pytest.mark.kernels
 
 
 def call(driver, *arguments):
@@ -70,3 +73,28 @@ def test_rows_change_from_the_vector_that_holds_the_start(factor):
     call(eliminate, M, factor)
     assert M.ctypes.data % 64 == 0
     assert_allclose(M, expected[::-1])
+
+
+def squash(values, out):
+    for at in range(0, len(values), 8):
+        out[lanes_at(at)] = tanh(values[lanes_at(at)])
+
+
+def test_the_vector_tanh_is_accurate_from_tiny_to_huge_and_keeps_nan():
+    sizes = np.r_[np.logspace(-300, 300, 61), np.linspace(0, 25, 201), np.inf, np.nan]
+    values, out = np.r_[sizes, -sizes], np.empty(2 * len(sizes))
+    call(squash, values, out)
+    assert_allclose(out, np.tanh(values), rtol=2e-15)
+
+
+def shift_some(values, count):
+    store_some(values, 0, count, load_some(values, 1, count) + 10.0)
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 8, 20])
+def test_a_partial_load_and_store_touch_only_their_count(count):
+    values = np.arange(12.0)
+    expected, n = values.copy(), min(count, 8)
+    expected[:n] = values[1 : n + 1] + 10
+    call(shift_some, values, count)
+    assert_allclose(values, expected)

@@ -70,8 +70,8 @@ binding.add_symbol(_NDARRAY, id(np.ndarray))
 def borrow(values: tuple[Any, ...], model: Array) -> tuple[Array, ...]:
     """Return those values that are plain C-ordered arrays of the dtype and dimensions of `model`.
 
-    Any other value gives an empty array in its place. The caller must keep the values alive, and
-    record types are taken on trust.
+    Any other value gives an empty array in its place. The caller must keep the values alive.
+    `model` is of float64 or complex128.
     """
 
     def fits(a: Array) -> bool:
@@ -119,7 +119,7 @@ def _view(context: Any, builder: Any, address: Any, kind: Any) -> Any:
         for condition in (
             equals(
                 field(dtype, _Descriptor.type.offset, byte),
-                ord(_TYPE_CODES.get(kind.dtype.name, "V")),
+                ord(_TYPE_CODES[kind.dtype.name]),
             ),
             equals(field(address, _Array.nd.offset, integer), kind.ndim),
             equals(

@@ -10,6 +10,7 @@ is bound to it. The caller has the digest of its own arguments, and enters no ca
 import ctypes
 import functools
 import hashlib
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -31,6 +32,9 @@ _MISMATCH = "A compiled call does not have the types that its address was linked
 
 _links: dict[Any, Array] = {}
 _spare_links: list[Array] = []  # never freed, so that a stale address can be refused
+_held: dict[Any, tuple[Array, Handle]] = {}  # by a weak reference to each `Bound`
+_ended: list[Any] = []
+_binding = threading.Lock()
 _uncompiled: dict[int, Callable[..., None]] = {}
 
 
@@ -59,19 +63,21 @@ class Bound:
     Attributes
     ----------
     address : int
-        For `call_bound`, which refuses it once this object has gone.
+        For `call_bound`. If it outlives this object it may be refused, or lead to another driver
+        of the same types, but never to freed memory.
     """
 
     def __init__(self, function: Callable[..., None], first: Handle, *other_types: Any) -> None:
-        link = _spare_links.pop() if _spare_links else np.zeros(3, np.int64)
-        self._first, self.address = first, link.ctypes.data
+        link = _vacant_link()
+        self.address = link.ctypes.data
         if DISABLED:
             _uncompiled[self.address] = functools.partial(function, first)
         else:
             signature = first.numba_type, *other_types
             link[:] = _link(function, signature, (types.voidptr, *other_types))
             link[_BOUND] = first[1]
-        weakref.finalize(self, _release, link)
+        # A finaliser in Python would swallow a Ctrl-C, so the next `Bound` clears up instead.
+        _held[weakref.ref(self, _ended.append)] = link, first
 
 
 def call_bound(address: int, *arguments: Any) -> None:
@@ -79,10 +85,15 @@ def call_bound(address: int, *arguments: Any) -> None:
     _uncompiled[address](*arguments)
 
 
-def _release(link: Array) -> None:
-    link[:] = 0
-    _uncompiled.pop(link.ctypes.data, None)
-    _spare_links.append(link)
+def _vacant_link() -> Array:
+    """Return a link for a `Bound`, after letting go of the handles of those that have ended."""
+    with _binding:
+        while _ended:
+            link, _ = _held.pop(_ended.pop())
+            link[:] = 0
+            _uncompiled.pop(link.ctypes.data, None)
+            _spare_links.append(link)
+        return _spare_links.pop() if _spare_links else np.zeros(3, np.int64)
 
 
 def _link(function: Callable[..., None], signature: tuple[Any, ...], seen: tuple[Any, ...]) -> Any:

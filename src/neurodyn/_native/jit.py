@@ -5,10 +5,12 @@ Python. A *driver* is a function that Python calls, through `driver` or, where a
 matters, through the entry point that `compiled` returns.
 """
 
+import contextlib
 import functools
+import gc
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
@@ -44,6 +46,7 @@ DISABLED = bool(numba.config.DISABLE_JIT)
 _ARITHMETIC = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _SUBROUTINE = {**_ARITHMETIC, **shortcuts.KERNEL_OPTIONS}
 _KERNEL = {**_SUBROUTINE, "forceinline": True}
+_OBJECTS_PER_PASS = 500_000
 
 _results: dict[Any, Any] = {}  # they own the machine code behind the entry points
 _types: dict[Any, Any] = {}
@@ -198,12 +201,29 @@ def _load_or_compile(function: Callable[..., Any], signature: tuple[Any, ...], n
         return result
     _announce(definitions, is_cached=bool(name))
     dispatcher = jitted(function, nogil=nogil)
-    dispatcher.compile(signature)
+    with _collecting_seldom():
+        dispatcher.compile(signature)
     (result,) = dispatcher.overloads.values()
     _results[dispatcher] = result  # Numba forgets the code when its dispatcher dies
     if name and (stored := shortcuts.dump_result(result)):
         cache.write(name, stored)
     return result
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Space out the garbage collector's passes, which would take a sixth of the time to compile.
+
+    It stays on, for the sake of other threads, and a setting that one of them makes is kept.
+    """
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], _OBJECTS_PER_PASS))
+    ours = gc.get_threshold()
+    try:
+        yield
+    finally:
+        if gc.get_threshold() == ours:
+            gc.set_threshold(*before)
 
 
 def _classes_in(numba_type: Any) -> list[type]:
@@ -220,9 +240,9 @@ def _announce(definitions: list[Any], *, is_cached: bool) -> None:
     if not is_cached:
         own = next(each for each in definitions if not is_ours(each))
         return _say_once(f"neurodyn is compiling your {own.__name__}; this takes some seconds.")
-    packages = [each.__module__.split(".")[1] for each in definitions]
-    if feature := next((name for name in packages if not name.startswith("_")), None):
-        _say_once(f"neurodyn.{feature} is compiling on first use; later runs start sooner.")
+    packages = (each.__module__.split(".")[1].lstrip("_") for each in definitions)
+    if feature := next((name for name in packages if name != "native"), None):
+        _say_once(f"neurodyn is compiling its {feature} kernels; later runs start sooner.")
 
 
 @functools.cache

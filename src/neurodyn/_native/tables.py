@@ -27,11 +27,6 @@ def record_table(rows: Iterable[tuple[Any, ...]], **fields: type) -> Array:
     return np.array(list(rows), _dtype(*fields.items()))
 
 
-def fields_of(array: Array, prefix: str, *names: str) -> dict[str, Array]:
-    """Return views of the fields with these names, by default all."""
-    return {f"{prefix}.{name}": array[name] for name in names or array.dtype.names or ()}
-
-
 @functools.cache
 def _dtype(*fields: tuple[str, type]) -> np.dtype[Any]:
     return np.dtype((np.record, np.dtype(list(fields), align=True)))
