@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from neurodyn.tracking._families.sylvester import SteinTracker as SteinTracker
     from neurodyn.tracking._families.sylvester import SylvesterTracker as SylvesterTracker
     from neurodyn.tracking._family import Family as Family
+    from neurodyn.tracking._family import RankReport as RankReport
+    from neurodyn.tracking._family import Report as Report
     from neurodyn.tracking._registry import FAMILIES as FAMILIES
     from neurodyn.tracking._registry import family_named as family_named
     from neurodyn.tracking._registry import tracker_named as tracker_named
-    from neurodyn.tracking._report import RankReport as RankReport
-    from neurodyn.tracking._report import Report as Report
     from neurodyn.tracking._tracker import Tracker as Tracker
 else:
     __getattr__, __dir__, __all__ = lazy_names(

@@ -1,8 +1,9 @@
-"""What a family of equations tells its tracker, and the places where one may differ."""
+"""What a family of equations tells its tracker, and what the tracker reports of each sample."""
 
 import copy
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,8 +12,43 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, check_finite
 from neurodyn.tracking import _samples as samples
 from neurodyn.tracking._loop.equation import Equation, Sample, residual_of
-from neurodyn.tracking._report import Report
 from neurodyn.tracking._samples import Coefficient, Shape, matrix_shape
+
+
+@dataclass(frozen=True)
+class Report:
+    """One entry for each sample of a tracker's last `step` or `run`.
+
+    Attributes
+    ----------
+    time : ndarray
+    residual : ndarray
+        The measured Frobenius norm of the residual of the X that was returned, divided by that of
+        the right side (unless that is zero).
+    corrections : ndarray of int
+        Corrections computed. The last one only estimates the error, so 1 means that the prediction
+        was right as it stood. A direct solve counts 0.
+    refactorized : ndarray of bool
+        Whether the equation was factorised afresh.
+    direct : ndarray of bool
+        Whether the sample was solved directly.
+    crossed : ndarray of bool
+        Whether the equation passed through a singularity since the sample before.
+    """
+
+    time: Array
+    residual: Array
+    corrections: Array
+    refactorized: Array
+    direct: Array
+    crossed: Array
+
+
+@dataclass(frozen=True)
+class RankReport(Report):
+    """A `Report` that also gives the numerical `rank` of the matrix at each sample."""
+
+    rank: Array
 
 
 class Family:

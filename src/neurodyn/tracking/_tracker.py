@@ -18,12 +18,11 @@ from neurodyn._linalg.blas import frobenius
 from neurodyn._memory import check_fits
 from neurodyn._state import Stateful, atomic, exclusive
 from neurodyn.errors import SingularEquationError, SingularityWarning, warn_caller
-from neurodyn.tracking._family import Family, common_type
+from neurodyn.tracking._family import Family, Report, common_type
 from neurodyn.tracking._loop.driver import CROSSED, NOT_TAKEN
 from neurodyn.tracking._loop.equation import Sample
 from neurodyn.tracking._loop.host import LoopHost, SampleError
 from neurodyn.tracking._loop.state import LOG
-from neurodyn.tracking._report import Report
 from neurodyn.tracking._samples import Coefficient, as_time, as_times, in_seconds, time_error
 from neurodyn.tracking._transient import Transient, plan_transient
 from neurodyn.zeroing import Activation, as_activation

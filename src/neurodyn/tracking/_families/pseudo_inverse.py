@@ -32,7 +32,7 @@ from neurodyn._linalg.spectra import SingularValues, decompose, new_singular_val
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import kernel
 from neurodyn.tracking import _samples as samples
-from neurodyn.tracking._family import Family
+from neurodyn.tracking._family import Family, RankReport
 from neurodyn.tracking._loop.equation import (
     DECLINED,
     FINAL,
@@ -42,7 +42,6 @@ from neurodyn.tracking._loop.equation import (
     call_driver,
 )
 from neurodyn.tracking._loop.schedule import inverse_cost
-from neurodyn.tracking._report import RankReport
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker
 

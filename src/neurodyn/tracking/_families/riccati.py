@@ -25,7 +25,7 @@ from neurodyn._linalg.spectra import Spectrum, extremes, new_spectrum
 from neurodyn._native.jit import generic, kernel, subroutine
 from neurodyn.equations import Factorization, Operator
 from neurodyn.errors import SingularEquationError
-from neurodyn.tracking._direct.riccati_doubling import (
+from neurodyn.tracking._families.riccati_doubling import (
     Doubling,
     best_shift,
     discretize,

@@ -1,12 +1,8 @@
 """Activations F for the zeroing law ``de/dt = -gain * F(e)``, each with its exact flow."""
 
 from neurodyn.zeroing.activations._base import Activation, Custom
-from neurodyn.zeroing.activations._catalogue import BY_NAME, as_activation
-from neurodyn.zeroing.activations._catalogue import COMPARED as COMPARED
-from neurodyn.zeroing.activations._catalogue import ActivationLike as ActivationLike
-from neurodyn.zeroing.activations._catalogue import by_label as by_label
-from neurodyn.zeroing.activations._catalogue import label as label
 from neurodyn.zeroing.activations._published import (
+    BY_NAME,
     BipolarSigmoid,
     Linear,
     PiecewisePowerSigmoid,
@@ -17,7 +13,12 @@ from neurodyn.zeroing.activations._published import (
     SignBiPowerLinear,
     SignPower,
     Tunable,
+    as_activation,
 )
+from neurodyn.zeroing.activations._published import COMPARED as COMPARED
+from neurodyn.zeroing.activations._published import ActivationLike as ActivationLike
+from neurodyn.zeroing.activations._published import by_label as by_label
+from neurodyn.zeroing.activations._published import label as label
 
 __all__ = [
     "BY_NAME",

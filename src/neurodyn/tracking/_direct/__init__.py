@@ -1,1 +1,0 @@
-"""Direct solvers, for the samples that prediction and correction cannot take."""
