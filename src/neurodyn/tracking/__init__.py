@@ -39,7 +39,7 @@ else:
             "._families.sylvester": (
                 "GeneralizedSylvesterTracker LyapunovTracker SteinTracker SylvesterTracker"
             ),
-            "._report": "RankReport Report",
+            "._family": "RankReport Report",
             "._tracker": "Tracker",
         },
         shared={"._family": "Family", "._registry": "FAMILIES family_named tracker_named"},
