@@ -13,7 +13,7 @@ import neurodyn as nd
 PACKAGE = Path(nd.__file__).parent
 WINGS = [
     ["equations", "zeroing", "tracking"],
-    ["online", "networks", "models", "forecasting", "identification"],
+    ["equations", "online", "networks", "models", "forecasting", "identification"],
 ]
 TOP = ["io", "plots", "applications", "sklearn", "sweeping", "reproduction", "cli", "__main__"]
 PUBLIC_MODULES = {
