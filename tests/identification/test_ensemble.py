@@ -92,6 +92,8 @@ def test_a_learner_reins_in_a_runaway_member(pole):
 
 
 @pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+@pytest.mark.kernels
+@np.errstate(all="ignore")
 def test_a_paused_learner_overrules_runaways_as_simulate_does():
     model = model_of_lags([0.5, 0.6, 0.7, 1.05, -30.0], outputs=("a", "b"))
     learner, expected = model.learner(), model.simulate(np.r_[U, U])

@@ -33,6 +33,8 @@ _WANDER = 0.02
 _MOST_GROWTH = 400.0
 # The design lets the offset leak, or it could not be told from an integrator in the plant.
 _LEAK = 1e-4
+# The variance of an unknown disturbance. That of the plant's state is 1.
+_DISTURBANCE_PRIOR = 0.02
 _MOST_HARM = 1.1
 _LEAST_VARIANCE = 1e-12
 
@@ -72,8 +74,10 @@ def reset_gains(
     """
     (A, _, C, *_), R = _at_mean(system), np.diag(noise)
     P, gains = np.zeros_like(A), np.tile(gain, (len(is_measured) + 1, 1, 1))
+    is_disturbance = np.arange(len(A)) >= len(A) - len(DISTURBANCE_POLES) * len(noise)
+    prior = np.diag(np.where(is_disturbance, _DISTURBANCE_PRIOR, 1.0))
     for k, seen in enumerate(is_measured):
-        P += np.eye(len(A)) * (k in (0, dead_time))
+        P += prior * (k in (0, dead_time))
         spread = np.where(np.outer(seen, seen), C @ P @ C.T, 0.0) + R
         gains[k] = np.linalg.solve(spread, (A @ P @ C.T + gain @ R).T).T * seen
         closed, rest = A - gains[k] @ C, gain - gains[k]
