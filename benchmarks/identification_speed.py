@@ -108,7 +108,10 @@ def prediction(title, model, u, y, horizon):
         return model.preprocessing.outputs.restore(np.asarray(found))
 
     ours = functools.partial(model.predict, u, y, horizon)
-    assert_allclose(rival(), ours()[horizon - 1 :], atol=1e-8)
+    # The baseline has only the steady gain, so it is checked against a model that never resets.
+    members = [dataclasses.replace(each, innovation_variance=None) for each in model.members]
+    steady = dataclasses.replace(model, members=tuple(members)).predict(u, y, horizon)
+    assert_allclose(rival(), steady[horizon - 1 :], atol=1e-8)
     return compare(f"{title}, {horizon} ahead", ours, {"JAX scan": rival}, samples=len(u))
 
 

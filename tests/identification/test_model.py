@@ -45,7 +45,7 @@ def test_a_prediction_sees_outputs_up_to_its_horizon_and_no_further(
     duffing_model, duffing_test, horizon
 ):
     u, y = duffing_test
-    nudged = y + (np.arange(len(y)) >= 100)
+    nudged = y + 0.1 * (np.arange(len(y)) >= 100)
     changed = duffing_model.predict(u, y, horizon) != duffing_model.predict(u, nudged, horizon)
     assert changed.argmax() == 100 + horizon
 

@@ -65,6 +65,12 @@ def test_a_start_far_from_rest_is_soon_mended_without_looking_ahead(model, every
     assert model.predict(u[:35], y[:35]) == pytest.approx(predicted[:35])
 
 
+def test_a_wrong_start_is_not_taken_for_an_offset_of_a_network(duffing_model, duffing_test):
+    u, y = duffing_test
+    errors = [duffing_model.predict(u[k:], y[k:], 5) - y[k:] for k in (100, 150, 200)]
+    assert max(rms(each[30:100]) for each in errors) < 0.02 * y.std()
+
+
 @pytest.mark.parametrize("level", [0.5, 0.9])
 def test_an_interval_holds_its_share_of_a_new_record(model, level):
     y = measured(2, U[::-1])

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
 from neurodyn._checks import Array, as_finite, as_real
-from neurodyn.identification._data.records import Record
+from neurodyn.identification._data.records import Record, cut
 from neurodyn.identification._fitting.optimisers import estimate_starts
 from neurodyn.identification._runtime import observer
 from neurodyn.identification._runtime.equilibria import equilibrium
@@ -18,6 +19,7 @@ from neurodyn.identification._runtime.system import Runner, System
 _SURPRISE = 4.5
 _EARLY_SAMPLES = 256
 _MOST_GAIN_ENTRIES = 2**19
+_TRIALS, _TRIAL_SAMPLES = 8, 128
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,7 +76,23 @@ class Member:
         rest = equilibrium(system, rest_input, starts[0], slowest=slowest)
         gain, noise = observer.design(system, segments, starts, error_variance)
         poles = np.array(observer.DISTURBANCE_POLES)
-        return cls(system, starts[0] if rest is None else rest, gain, poles, error_variance, noise)
+        member = cls(
+            system, starts[0] if rest is None else rest, gain, poles, error_variance, noise
+        )
+        if system.is_linear:
+            return member
+        # A reset rests on the tangent at the mean state, so a network has to show that it helps.
+        constant = dataclasses.replace(member, innovation_variance=None)
+        pieces = [piece for each in segments for piece in cut(each, _TRIAL_SAMPLES)]
+        pieces = pieces[:: math.ceil(len(pieces) / _TRIALS)]
+        return min(constant, member, key=lambda each: each._error_from_rest(pieces))
+
+    @np.errstate(over="ignore")
+    def _error_from_rest(self, records: Sequence[Record]) -> float:
+        """Return the sum of the squared one-step errors, but for those at the very start."""
+        predictor, skip = Predictor([self], 0), _TRIAL_SAMPLES // 8
+        errors = [(predictor.run(u, y, 1)[0] - y)[skip:][~np.isnan(y[skip:])] for u, y in records]
+        return float(np.nan_to_num(np.sum(np.concatenate(errors) ** 2), nan=np.inf))
 
     def start(self, record: Record) -> Array:
         """Return the state that best explains a short record, or else the state at rest."""
@@ -96,12 +114,12 @@ class Predictor:
         self._systems = [each.system.with_disturbances(each.disturbance_poles) for each in members]
         self._starts = [each.rest_state for each in members]
         self._steady = self._runner([each.observer_gain[None] for each in members])
-        noises = [e.innovation_variance for e in members if e.innovation_variance is not None]
-        self._noises = noises if len(noises) == len(members) and members[0].system.is_linear else []
+        self._noises = [e.innovation_variance for e in members if e.innovation_variance is not None]
         entries = max(each.observer_gain.size for each in members)
         self._n_early = min(dead_time + _EARLY_SAMPLES, _MOST_GAIN_ENTRIES // entries)
         self._after_reset = functools.lru_cache(maxsize=4)(self._with_reset)
 
+    @np.errstate(invalid="ignore", over="ignore")
     def run(self, u: Array, y: Array, horizon: int) -> Array:
         """Return (members, samples, outputs); entry k has seen `y` up to ``k - horizon``."""
         runner, early = self._steady, slice(self._n_early)
@@ -121,9 +139,11 @@ class Predictor:
         """Return observers whose covariance is reset at the sample `first`."""
         seen, gains = np.ones((self._n_early, self._systems[0].n_outputs), dtype=bool), []
         seen.flat[list(gaps)] = False
-        for member, system, noise in zip(self._members, self._systems, self._noises, strict=True):
-            steady, dead_time = member.observer_gain, self._dead_time - first
-            later = observer.reset_gains(system, steady, noise, seen, dead_time)
+        for member, system in zip(self._members, self._systems, strict=True):
+            steady, noise = member.observer_gain, member.innovation_variance
+            later = steady[None]
+            if noise is not None:
+                later = observer.reset_gains(system, steady, noise, seen, self._dead_time - first)
             gains.append(np.vstack([np.tile(steady, (first, 1, 1)), later]))
         return self._runner(gains)
 

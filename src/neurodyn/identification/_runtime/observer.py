@@ -3,7 +3,7 @@
 Beside the plant's own states it has disturbance states that add to each output: a few that fade at
 different speeds, and an offset that holds. The gain is first trained on the one-step error, which
 makes it a model of the noise. The Kalman filter of that model then adds what the training data may
-not show: an offset that wanders, and a start away from rest. A linear plant is taken to be at rest
+not show: an offset that wanders, and a start away from rest. The plant is taken to be at rest
 until an early error says otherwise, and the filter's covariance is then reset.
 """
 
@@ -44,7 +44,7 @@ def design(
 ) -> tuple[Array, Array]:
     """Return the steady gain for `DISTURBANCE_POLES`, and each output's one-step variance."""
     n, width, poles = system.n_states, system.n_outputs, np.array(DISTURBANCE_POLES)
-    if not system.is_linear:  # it gets no `reset_gains`, so it must learn to mend a wrong start
+    if not system.is_linear:  # a reset may not suit it, so it must learn to mend a wrong start
         starts = starts + _START_ERROR * math.sqrt(error_variance)
     fading, whole = (_OneStep(system, each, segments, starts) for each in (poles[:-1], poles))
     # An unstable plant needs a gain to begin with.
