@@ -38,6 +38,13 @@ def test_a_table_is_filtered_as_the_library_would(cli, tmp_path):
     assert (tmp_path / "curve.png").stat().st_size > 10_000
 
 
+def test_columns_called_u_and_y_keep_those_roles_in_any_order(cli):
+    io.write_table("data.csv", {"Y (V)": Y, "u": X, "t": np.arange(3000) / 10})
+    outcome = cli("filter", "data.csv")
+    assert attenuation(outcome) > 100
+    assert "samples of Y (V) from u" in outcome.out
+
+
 @pytest.mark.parametrize("rule", ["kalman", "NLMS", "gradient", "spectral"])
 def test_each_rule_cancels(cli, rule):
     assert attenuation(cli("filter", "data.csv", "--rule", rule, "--taps", 8)) > 30

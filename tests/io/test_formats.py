@@ -45,7 +45,7 @@ def test_dates_and_complex_numbers_read_back(name, step):
     dates, z = pd.date_range("2024-01-01", periods=50, freq=step).to_numpy(), U @ [1, 1j]
     io.write_table(name, {"when": dates, "z": z})
     table = io.read_table(name)
-    np.testing.assert_array_equal(table.stamps().values, dates)
+    np.testing.assert_array_equal(table.calendar().stamps, dates)
     np.testing.assert_array_equal(table.values(table.signals(), real=False)[:, 0], z)
 
 
@@ -243,7 +243,7 @@ def test_a_sheet_gives_what_its_csv_file_would():
         sheet.append([datetime.timedelta(hours=hours), u, y])
     book.save("book.xlsx")
     table = io.read_table("book.xlsx")
-    assert table.stamps().values.tolist() == [43200, 86400, 129600]
+    assert table.calendar().stamps.tolist() == [43200, 86400, 129600]
     np.testing.assert_array_equal(table.values("u", missing=True).ravel(), [1, np.nan, 3])
     with pytest.raises(ValueError, match="row 4, column y: '#DIV/0!' is not a number"):
         table.values("y", missing=True)
@@ -269,14 +269,14 @@ def test_matlab_timetables_are_read_and_other_objects_named(version):
     with pytest.warns(UserWarning, match="left out notes"):
         assert io.read_table("a.mat").signals() == ["u", "y"]
     table = io.read_table("a.mat:log")
-    assert table.stamps().values.tolist() == list(range(50))
+    assert table.calendar().stamps.tolist() == list(range(50))
     np.testing.assert_array_equal(table.values("u,y"), log)
 
 
 def test_tables_that_matlab_itself_wrote(data):
     pytest.importorskip("matio")
     table = io.read_table(f"{data('matlab/tables_v7.mat')}:timetable_duration")
-    assert table.stamps().values.tolist() == [10, 20, 30]
+    assert table.calendar().stamps.tolist() == [10, 20, 30]
     with pytest.raises(ValueError, match=r"no vector or matrix of numbers.*string_array"):
         io.read_table(data("matlab/string_v73.mat"))
 
@@ -298,9 +298,9 @@ def test_parquet_keeps_its_zone_and_gaps():
     counts = pd.array([1, None, 3], "Int64")
     pd.DataFrame({"field.y": counts, "site": ["a", None, "c"]}, days).to_parquet("a.parquet")
     table = io.read_table("a.parquet")
-    stamps = table.stamps()
-    assert str(stamps.zone) == "Europe/Berlin"
-    np.testing.assert_array_equal(stamps.values + stamps.offsets, days.tz_localize(None))
+    calendar = table.calendar()
+    assert calendar.zone == "Europe/Berlin"
+    np.testing.assert_array_equal(calendar.stamps + calendar.offsets, days.tz_localize(None))
     with pytest.warns(UserWarning, match="site"):
         assert table.signals() == ["field.y"]
     np.testing.assert_array_equal(table.values("field.y", missing=True).ravel(), [1, np.nan, 3])
@@ -387,7 +387,7 @@ def test_names_that_collide_lose_no_column(name):
 @pytest.mark.parametrize("name", ["a.csv", "a.npz", "a.mat"])
 def test_durations_are_written_in_seconds(name):
     io.write_table(name, {"t": np.array([0, 250, 500], "m8[ms]"), "y": [1, 2, 4]})
-    assert io.read_table(name).stamps().values.tolist() == [0, 0.25, 0.5]
+    assert io.read_table(name).calendar().stamps.tolist() == [0, 0.25, 0.5]
 
 
 def test_a_column_of_a_stack_that_is_no_entry_is_named():

@@ -48,7 +48,7 @@ def export(path, head, row, count):
 def test_an_export_gives_its_channels_and_times(tmp_path, head, row, count):
     values = export(tmp_path / "run.lvm", head, row, count)
     for tables in [[io.read_table(tmp_path / "run.lvm")], io.read_chunks(tmp_path / "run.lvm")]:
-        parts = [np.c_[each.stamps().values, each.values(each.signals())] for each in tables]
+        parts = [np.c_[each.calendar().stamps, each.values(each.signals())] for each in tables]
         np.testing.assert_array_equal(np.vstack(parts), np.c_[np.arange(count) / 4 - 1, values])
 
 
@@ -73,13 +73,13 @@ def test_settings_beside_the_data_are_passed_over(tmp_path, channels, count):
     table = io.read_table(tmp_path / "scope.csv")
     assert table.signals() == channels
     np.testing.assert_array_equal(table.values(channels), values)
-    np.testing.assert_array_equal(table.stamps().values, np.arange(count) / 4)
+    np.testing.assert_array_equal(table.calendar().stamps, np.arange(count) / 4)
 
 
 def test_labview_may_leave_its_time_column_empty(tmp_path):
     values = export(tmp_path / "run.lvm", LABVIEW + NAMES, "\t{u}\t{y}\n", 20)
     table = io.read_table(tmp_path / "run.lvm")
-    assert table.stamps() is None
+    assert table.calendar() is None
     with pytest.warns(UserWarning, match=r"X_Value \(empty"):
         np.testing.assert_array_equal(table.values(table.signals()), values)
 

@@ -90,6 +90,7 @@ def test_a_file_as_people_save_it_gives_the_clean_values(read, text):
     [
         *[(each, ["Δp", "温度 (°C)"]) for each in ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]],
         *[("cp1252", each) for each in (["T (°C)", "T (°F)"], ["débit (m³/h)", "Größe [µm]"])],
+        *[("cp932", ["入力", "温度(℃)"]), ("gbk", ["温度", "压力"]), ("cp1251", ["Вход", "Выход"])],
     ],
 )
 def test_names_come_out_right_in_any_usual_encoding(tmp_path, encoding, names, rows):
@@ -185,7 +186,6 @@ def test_a_fault_is_reported_with_its_row(read, text, message):
     ("text", "expected"),
     [
         ("y\n1,5\n2\n-0,25\n", [[1.5], [2], [-0.25]]),
-        ("1,5\n2,25\n", [[1, 5], [2, 25]]),
         ("u;y\n1,234;2\n", [[1.234, 2]]),
         ("u;y\n1.234;2\n", [[1.234, 2]]),
         ("t;y\n0.999;1,5\n1.001;2,5\n", [[0.999, 1.5], [1.001, 2.5]]),
@@ -202,6 +202,20 @@ def test_a_fault_is_reported_with_its_row(read, text, message):
 def test_spellings_that_could_be_mistaken(read, text, expected):
     table = read(text)
     np.testing.assert_array_equal(table.values(table.names, missing=True), expected)
+
+
+def test_two_columns_that_may_be_one_of_decimal_commas_are_announced(read):
+    with pytest.warns(UserWarning, match="one column with decimal commas"):
+        assert read("1,5\n2,25\n").values("1,2").tolist() == [[1, 5], [2, 25]]
+
+
+@pytest.mark.parametrize("delimiter", ", ")
+def test_a_short_row_shows_among_quoted_delimiters_and_missing_values(read, delimiter):
+    rows = ["t,site,y", *(f'{k},"a,b",{k % 3 or "NaN"}' for k in range(60))]
+    assert len(read("\n".join(rows).replace(",", delimiter))) == 60
+    rows[30] = '29,"a,b"'
+    with pytest.raises(ValueError, match="row 31 has 2 cells"):
+        read("\n".join(rows).replace(",", delimiter))
 
 
 @pytest.mark.parametrize("text", ["y\n1\n\n2\n", "u,y\n1,2\n,\n3,4\n"])

@@ -30,14 +30,22 @@ def table(tmp_path):
         *[(each, "MS") for each in ["%Y-%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%Y%m"]],
         *[(each, "7h") for each in ["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"]],
         *[(each, "7h") for each in ["%Y-%m-%d %H:%M:%S UTC", "%Y-%m-%d %I:%M %p"]],
+        *[(each, "7h") for each in ["%Y%m%d%H%M", "%Y%m%d%H%M%S"]],
         ("%d.%m.%Y %H:%M:%S,%f", "250ms"),
     ],
 )
 def test_dates_in_their_usual_spellings(table, spelling, step):
     dates = pd.date_range("2024-05-01", periods=25, freq=step)
     read = table(dates.strftime(spelling))
-    np.testing.assert_array_equal(read.stamps().values, dates)
+    np.testing.assert_array_equal(read.calendar().stamps, dates)
     assert read.signals() == ["y"]
+
+
+@pytest.mark.parametrize("step", ["6h", "500ms"])
+def test_a_clock_or_a_fraction_of_zero_may_be_left_out(table, step):
+    dates = pd.date_range("2024-05-13", periods=25, freq=step)
+    cells = dates.strftime("%d/%m/%Y %H:%M:%S.%f").str.replace(r"( 00:00:00)?\.0+$", "", regex=True)
+    np.testing.assert_array_equal(table(cells).calendar().stamps, dates)
 
 
 @pytest.mark.parametrize(
@@ -51,16 +59,16 @@ def test_dates_in_their_usual_spellings(table, spelling, step):
     ],
 )
 def test_dates_in_parts(table, name, cells, last):
-    assert table(cells, name).stamps().values[-1] == np.datetime64(last)
+    assert table(cells, name).calendar().stamps[-1] == np.datetime64(last)
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/St_Johns"])
 @pytest.mark.parametrize("spelling", [None, "%d.%m.%Y %H:%M %z"])
 def test_offsets_are_kept_beside_utc(table, zone, spelling):
     days = pd.date_range("2024-03-01", periods=40, tz=zone)
-    stamps = table(days.strftime(spelling) if spelling else days).stamps()
-    np.testing.assert_array_equal(stamps.values, days.tz_convert(None))
-    np.testing.assert_array_equal(stamps.values + stamps.offsets, days.tz_localize(None))
+    calendar = table(days.strftime(spelling) if spelling else days).calendar()
+    np.testing.assert_array_equal(calendar.stamps, days.tz_convert(None))
+    np.testing.assert_array_equal(calendar.stamps + calendar.offsets, days.tz_localize(None))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +84,7 @@ def test_offsets_are_kept_beside_utc(table, zone, spelling):
 )
 def test_the_unit_of_time_is_taken_from_the_header(table, name, unit):
     read = table([0, 10, 20, 30], name)
-    assert (read.stamps().values.tolist(), read.stamps().unit) == ([0, 10, 20, 30], unit)
+    assert (read.calendar().stamps.tolist(), read.calendar().unit) == ([0, 10, 20, 30], unit)
     assert read.signals() == ["y"]
 
 
@@ -88,7 +96,7 @@ def test_the_unit_of_time_is_taken_from_the_header(table, name, unit):
     ],
 )
 def test_the_unit_of_a_count_since_an_epoch_shows_in_its_size(table, name, first, unit):
-    assert table([first + 1000 * k for k in range(4)], name).stamps().unit == pytest.approx(unit)
+    assert table([first + 1000 * k for k in range(4)], name).calendar().unit == pytest.approx(unit)
 
 
 CLOCKS = {
@@ -114,35 +122,35 @@ def test_clocks_and_durations_give_seconds_whole_or_in_chunks(table, monkeypatch
     text = "time;y\n" + "".join(f"{each};1\n" for each in cells)
     monkeypatch.setattr(sys, "stdin", streams.TextIOWrapper(Trickle(text.encode())))
     for tables in [table(cells, "time")], io.read_chunks("-"):
-        stamps = [each.stamps() for each in tables]
-        assert [t * each.unit for each in stamps for t in each.values] == seconds
+        stamps = [each.calendar() for each in tables]
+        assert [t * each.unit for each in stamps for t in each.stamps] == seconds
 
 
 def test_whole_minutes_and_seconds_need_a_sign(table):
     cells = ["00:59", "01:00"]
-    assert table(cells, "t").stamps().values.tolist() == [3540, 3600]
-    assert table(cells, "t").stamps("t:%M:%S").values.tolist() == [59, 60]
-    assert table(cells, "Time (mm:ss)").stamps().values.tolist() == [59, 60]
+    assert table(cells, "t").calendar().stamps.tolist() == [3540, 3600]
+    assert table(cells, "t").calendar("t:%M:%S").stamps.tolist() == [59, 60]
+    assert table(cells, "Time (mm:ss)").calendar().stamps.tolist() == [59, 60]
 
 
 def test_day_and_month_are_never_guessed(table):
     read = table(["01/02/2024", "02/02/2024", "03/02/2024"])
     with pytest.raises(ValueError, match=r"row 2.*'01/02/2024' is ambiguous.*%d/%m/%Y"):
-        read.stamps()
-    assert read.stamps("date:%d/%m/%Y").values[2] == np.datetime64("2024-02-03")
-    assert read.stamps("date:%m/%d/%Y").values[2] == np.datetime64("2024-03-02")
+        read.calendar()
+    assert read.calendar("date:%d/%m/%Y").stamps[2] == np.datetime64("2024-02-03")
+    assert read.calendar("date:%m/%d/%Y").stamps[2] == np.datetime64("2024-03-02")
 
 
 def test_a_given_format_overrules_text_that_looks_like_iso(table):
     read = table(["2024-01-03", "2024-02-03"])
-    assert read.stamps("date:%Y-%d-%m").values[1] == np.datetime64("2024-03-02")
+    assert read.calendar("date:%Y-%d-%m").stamps[1] == np.datetime64("2024-03-02")
 
 
 @pytest.mark.parametrize("fault", ["", "soon", "2024-02-30T00:00:00"])
 def test_a_bad_date_deep_in_a_file_is_placed(table, fault):
     dates = np.datetime64("2024-01-01T00:00:00") + np.arange(5000) * SECOND
     with pytest.raises(ValueError, match="row 4002, column date"):
-        table([*dates[:4000], fault, *dates[4001:]]).stamps()
+        table([*dates[:4000], fault, *dates[4001:]]).calendar()
 
 
 @pytest.mark.parametrize(("names", "joint"), [("when", "T"), ("Date,Time", ",")])
@@ -153,7 +161,7 @@ def test_dates_agree_whole_in_chunks_and_from_a_pipe(tmp_path, monkeypatch, name
     monkeypatch.setattr(sys, "stdin", streams.TextIOWrapper(streams.BytesIO(text.encode())))
     wholes = [[io.read_table(source)] for source in (tmp_path / "log.csv", "-")]
     for tables in [*wholes, io.read_chunks(tmp_path / "log.csv")]:
-        np.testing.assert_array_equal(np.hstack([each.stamps().values for each in tables]), dates)
+        np.testing.assert_array_equal(np.hstack([each.calendar().stamps for each in tables]), dates)
 
 
 RISING = {
@@ -182,7 +190,7 @@ def test_a_temperature_is_a_signal_unless_it_ticks_and_that_is_announced(table):
 
 def test_coarse_stamps_yield_to_a_count_of_seconds(table):
     read = table([f"2024-01-01 00:00:0{k // 10};{k / 10}" for k in range(30)], "Stamp;Time")
-    assert read.stamps().name == "Time"
+    assert read.time_name() == "Time"
 
 
 def test_pandas_row_numbers_are_no_signals(table):

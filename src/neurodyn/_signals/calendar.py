@@ -93,14 +93,20 @@ class Calendar:
         if kind != "M" and index.inferred_type not in ("date", "datetime"):
             return None
         try:
-            index = pd.DatetimeIndex(index)
+            return cls.of_dates(index)
         except ValueError:  # each stamp has its own offset
             offsets = pd.to_timedelta([each.utcoffset() for each in index]).to_numpy()
             return cls(pd.to_datetime(index, utc=True).tz_convert(None).to_numpy(), offsets)
-        if index.tz is None:
+
+    @classmethod
+    def of_dates(cls, dates: Any) -> "Calendar":
+        """Return the stamps of anything that pandas takes for dates in one time zone, or none."""
+        import pandas as pd
+
+        if (index := pd.DatetimeIndex(dates)).tz is None:
             return cls(index.to_numpy(), frequency=index.freq)
         stamps, local = index.tz_convert(None).to_numpy(), index.tz_localize(None).to_numpy()
-        return cls(stamps, local - stamps, zone_name(index.tz), index.freq)
+        return cls(stamps, local - stamps, _zone_name(index.tz), index.freq)
 
     def __len__(self) -> int:
         return len(self.stamps)
@@ -262,7 +268,7 @@ class Calendar:
             import pandas as pd
 
             zoned = pd.DatetimeIndex(stamps, tz="UTC").tz_convert(state["zone"])
-            offsets = zoned.tz_localize(None).to_numpy() - stamps
+            offsets = cls.of_dates(zoned).offsets
         elif offsets is not None:
             offsets = np.rint(offsets).astype("m8[s]").reshape(stamps.shape)
         frequency = state["frequency"] and _offset_from(
@@ -283,7 +289,7 @@ class Calendar:
         return self.frequency.nanos / 1e9 if is_fixed else None
 
 
-def zone_name(zone: datetime.tzinfo | None) -> str | None:
+def _zone_name(zone: datetime.tzinfo | None) -> str | None:
     """Return the name by which pandas finds a time zone on any machine, if it has one."""
     if str(zone) in ("tzlocal()", "tzfile('/etc/localtime')"):
         return "tzlocal()"

@@ -65,7 +65,9 @@ class Recording:
             self.desired = target.signals(time)
         else:
             taken = set(self.inputs if inputs else ())
-            self.desired = [name for name in target.signals(time) if name not in taken][-1:]
+            free = [name for name in target.signals(time) if name not in taken]
+            called_u, called_y = io.named_roles(free)
+            self.desired = called_y if called_y and (called_u or inputs) else free[-1:]
         if desired_file is None:
             shared = [name for name in self.inputs if name in self.desired]
             if inputs and shared:
@@ -143,15 +145,15 @@ class Recording:
 
 def _check_clocks(source: io.Table, target: io.Table, time: str | None, step: float | None) -> None:
     """Check that two files, whose samples are paired from the first on, keep the same time."""
-    first, second = source.stamps(time), target.stamps(time)
+    own, other = source.calendar(time), target.calendar(time)
     # Columns of different names may count in different units.
-    if not (first and second and first.name.casefold() == second.name.casefold()):
+    names = {str(each.time_name(time)).casefold() for each in (source, target)}
+    if not (own and other and len(names) == 1):
         return
     if step is None:
         lines = {each.source: each.timeline(time) for each in (source, target)}
         step = common_step({name: line.step for name, line in lines.items() if line})
-    own, other = (each.rows([], time).calendar[:1] for each in (source, target))
-    if step and own.kind == other.kind and abs(own.since(other.stamps)[0]) > step / 2:
+    if step and own.kind == other.kind and abs(own[:1].since(other.stamps[0])[0]) > step / 2:
         warnings.warn(
             f"{source.source} starts at {own.show(0)} and {target.source} at {other.show(0)}, but "
             "their first rows are taken to be simultaneous.",

@@ -34,10 +34,11 @@ if TYPE_CHECKING:
     from neurodyn.io._tables.names import distinct as distinct
     from neurodyn.io._tables.reading import read_chunks as read_chunks
     from neurodyn.io._tables.reading import read_table as read_table
-    from neurodyn.io._tables.recordings import choose_columns as choose_columns
-    from neurodyn.io._tables.recordings import read_recording as read_recording
     from neurodyn.io._tables.series import ForecastReader as ForecastReader
     from neurodyn.io._tables.series import SeriesReader as SeriesReader
+    from neurodyn.io._tables.series import choose_columns as choose_columns
+    from neurodyn.io._tables.series import named_roles as named_roles
+    from neurodyn.io._tables.series import read_recording as read_recording
     from neurodyn.io._tables.table import Table as Table
     from neurodyn.io._tables.table import Timeline as Timeline
     from neurodyn.io._tables.write import DELIMITERS as DELIMITERS
@@ -65,8 +66,8 @@ else:
             "._paths": "check_outputs check_suffix check_writable FilePath replacing "
             "STANDARD_STREAM split_part",
             "._tables.matrices": "check_matrix_path pick stack_columns",
-            "._tables.recordings": "read_recording choose_columns",
-            "._tables.series": "ForecastReader SeriesReader",
+            "._tables.series": "choose_columns ForecastReader named_roles read_recording "
+            "SeriesReader",
             "._tables.write": "check_table_path DELIMITERS",
         },
     )

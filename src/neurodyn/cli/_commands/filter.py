@@ -32,7 +32,7 @@ def command(
         typer.Option(
             "--desired",
             "--output",
-            help="Desired columns. Default: the last, or all of DESIRED_FILE.",
+            help="Desired columns. Default: y beside u, or the last, or all of DESIRED_FILE.",
         ),
     ] = None,
     time: Annotated[str | None, typer.Option(help="The time column, or 'none'.")] = None,

@@ -112,8 +112,8 @@ def command(
             for suffix, run in zip(suffixes, runs, strict=False)
         }
         rate = table.rate or (1 / fitted.sample_time if fitted.sample_time else None)
-        if stamps := table.stamps(time):
-            columns = {stamps.name: table.rows([], time).calendar.column()} | columns
+        if name := table.time_name(time):
+            columns = {name: table.rows([], time).calendar.column()} | columns
         io.write_table(out, columns, rate=rate)
     kind = "Free run" if horizon is None else f"Prediction {horizon} ahead"
     if plot:

@@ -122,9 +122,11 @@ def _read_matlab(path: str) -> Variables:
         if find_spec("matio"):
             import pandas as pd
 
-            # Importing mat-io sets this option for the whole process.
-            kept = pd.option_context("future.infer_string", pd.options.future.infer_string)
-            with kept, warnings.catch_warnings(action="ignore"):
+            option = "future.infer_string"  # which importing mat-io sets for the whole process
+            with (
+                warnings.catch_warnings(action="ignore"),
+                pd.option_context(option, pd.get_option(option)),
+            ):
                 import matio
 
                 variables = matio.load_from_mat(path, add_table_attrs=False, spmatrix=False)

@@ -138,6 +138,13 @@ def find_layout(lines: Sequence[str], delimiter: str | None, source: str) -> Tab
         for _, cells in split_rows([above[mark.end() :]], spacer):  # type: ignore[union-attr]
             if _filled(cells) == layout.width and not any(map(is_value, cells)):
                 return layout._replace(headers=[cells[: layout.width]])
+    data = filter(_is_content, lines[layout.first_line - 1 :])
+    if delimiter == "," and all(map(_DECIMAL_COMMA.fullmatch, data)):
+        warnings.warn(
+            f"{source} is read as two columns of whole numbers. If it is one column with decimal "
+            "commas, put a name above it.",
+            stacklevel=2,
+        )
     return layout
 
 

@@ -109,17 +109,15 @@ def read_stack_chunks(path: FilePath) -> Iterator[tuple[Array, Stacks]]:
     if suffix_of(split_part(path)[0]) in ARRAY_SUFFIXES:
         yield _read_array_stacks(path)
         return
-    entries, origin, latest = None, None, -np.inf
+    entries, origin, latest = None, 0, -np.inf
     for table in read_chunks(path):
         choice = "T" if table.names[0] == "T" else None
-        if (stamps := table.stamps(choice)) is None:
+        if (calendar := table.calendar(choice)) is None:
             raise ValueError(f"{table.source} has no time column; name one t.")
-        entries = entries or _find_entries(table, choice)
-        if stamps.values.dtype.kind == "M":
-            origin = stamps.values[0] if origin is None else origin
-            times = (stamps.values - origin) / np.timedelta64(1, "s")
-        else:
-            times = stamps.values * stamps.unit
+        if entries is None:
+            entries = _find_entries(table, choice)
+            origin = calendar.stamps[0] if calendar.kind == "dates" else 0
+        times = calendar.since(origin)
         _check_order(times, latest, table.where)
         latest = times[-1]
         stacks = {

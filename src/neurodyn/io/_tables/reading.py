@@ -1,5 +1,7 @@
 """The one way in for tables, whatever their format."""
 
+import csv
+import io
 import re
 import sys
 import warnings
@@ -12,12 +14,13 @@ from neurodyn._checks import Array
 from neurodyn._memory import check_fits
 from neurodyn.io._paths import STANDARD_STREAM, FilePath, split_part, suffix_of
 from neurodyn.io._tables.binary import ARRAY_SUFFIXES, read_arrays, read_wave
-from neurodyn.io._tables.cells import CellReader
+from neurodyn.io._tables.cells import ROWS_JUDGED, CellReader
+from neurodyn.io._tables.layout import is_reading
 from neurodyn.io._tables.names import Names, distinct, listed, numbered
-from neurodyn.io._tables.sheets import SHEET_SUFFIXES, read_sheet
 from neurodyn.io._tables.table import Block, Table
 from neurodyn.io._tables.text import read_text
 
+_SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _CELLS_PER_BLOCK = 2**18
 _OUTER_NAMES = re.compile(r"^(\w+\.)+")
 
@@ -41,7 +44,7 @@ def read_table(path: FilePath) -> Table:
     # These two are mapped and not read, so they are copied before the file can change.
     if len(blocks) > 1 or suffix_of(split_part(path)[0]) in {".npy", ".wav"}:
         columns = zip(*(block.columns for block in blocks), strict=True)
-        lines = _joined([block.lines for block in blocks]) if len(blocks) > 1 else blocks[0].lines
+        lines = np.concatenate([block.lines for block in blocks])
         blocks = [blocks[0]._replace(columns=list(map(_joined, columns)), lines=lines)]
     return Table(_source_name(path), blocks[0])
 
@@ -64,8 +67,8 @@ def _source_name(path: FilePath) -> str:
 def _read_blocks(path: FilePath, *, whole: bool) -> Iterator[Block]:
     file, part = split_part(path)
     suffix = suffix_of(file)
-    if suffix in SHEET_SUFFIXES:
-        yield from read_sheet(file, part)
+    if suffix in _SHEET_SUFFIXES:
+        yield from _read_sheet(file, part)
     elif suffix in {*ARRAY_SUFFIXES, ".parquet"}:
         yield from _in_pieces(_array_columns(read_arrays(file), file, part), file, whole)
     elif part is not None:
@@ -82,8 +85,7 @@ def _read_blocks(path: FilePath, *, whole: bool) -> Iterator[Block]:
             yield from read_text(stream, file, whole=whole)
 
 
-def _joined(parts: Sequence[Any]) -> Array:
-    parts = [np.arange(p.start, p.stop) if isinstance(p, range) else p for p in parts]
+def _joined(parts: Sequence[Array]) -> Array:
     if len({part.dtype.kind == "M" for part in parts}) > 1:  # a block has a faulty date
         parts = [(p.astype(str) if p.dtype.kind == "M" else p).astype(object) for p in parts]
     return np.concatenate(parts)
@@ -148,4 +150,50 @@ def _in_pieces(columns: Mapping[str, Array], file: str, whole: bool) -> Iterator
     size = length if whole else max(100, _CELLS_PER_BLOCK // len(columns))
     for start in range(0, length, size):
         pieces = [column[start : start + size] for column in columns.values()]
-        yield Block([list(columns)], pieces, range(start + 1, start + 1 + len(pieces[0])))
+        yield Block([list(columns)], pieces, np.arange(start + 1, start + 1 + len(pieces[0])))
+
+
+def _read_sheet(path: str, wanted: str | None) -> list[Block]:
+    """Read the `wanted` sheet, or else the first visible table, as its CSV file would be."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with open(path, "rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        if wanted is not None:
+            if (position := Names([book.sheet_names], path).find(wanted)) is None:
+                raise ValueError(
+                    f"{path} has no sheet {wanted!r}; it has {listed(book.sheet_names)}."
+                )
+            names = [book.sheet_names[position]]
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+    except CalamineError as error:
+        raise ValueError(f"{path} cannot be read as a spreadsheet: {error}") from error
+    filled = {name: sheet for name, sheet in sheets.items() if sheet.start is not None}
+    for name, sheet in filled.items():
+        cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows = [list(map(_text, row)) for row in cells]
+        if any(is_reading(cell) for row in rows[:ROWS_JUDGED] for cell in row):
+            if len(filled) > 1:
+                message = f"{path} has several sheets. Reading {name}; choose one as {path}:SHEET."
+                warnings.warn(message, stacklevel=2)
+            return list(read_text(_as_csv(rows), path, whole=True, delimiter="\t"))
+    raise ValueError(f"{path} has no rows of numbers on a visible sheet.")
+
+
+def _as_csv(rows: list[list[str]]) -> io.BytesIO:
+    # A title may begin to the left of the table.
+    body = [row for row in rows if len(row) - row.count("") > 1] or filter(any, rows)
+    margin = min((next(k for k, cell in enumerate(row) if cell) for row in body), default=0)
+    file = io.StringIO()
+    csv.writer(file, delimiter="\t").writerows(row[margin:] for row in rows)
+    return io.BytesIO(file.getvalue().encode("utf-8-sig"))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        text = repr(value).removesuffix(".0")
+        # A fourth decimal keeps a true 1.234 from being read as 1234 beside text such as "1,5".
+        return text + "0" * (text[-4:-3] == "." and "e" not in text)
+    return " ".join(str(getattr(value, "value", value)).split())  # an error has a value: #DIV/0!

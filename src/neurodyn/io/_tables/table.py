@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._signals.calendar import Calendar, zone_name
+from neurodyn._signals.calendar import Calendar
 from neurodyn._signals.time_grid import Rows, latest, place
 from neurodyn.io._tables.cells import ROWS_JUDGED, complaint, is_date
 from neurodyn.io._tables.names import Choice, Names, distinct, listed
-from neurodyn.io._tables.time_column import StampReader, Stamps, find_time_columns, is_time_name
+from neurodyn.io._tables.time_column import StampReader, find_time_columns, is_time_name
 
 _CELLS_CACHED = 2**16
 _NEARLY_A_NUMBER = re.compile(r"[-−+<>~≈($€£ ]*[.,]?\d[\d.,]*([eE][-+]?\d+)?([ %°±€)].{0,10})?")
@@ -29,7 +29,7 @@ class Block(NamedTuple):
         The names of the columns, then anything else that heads them, such as their units.
     columns : list of ndarray
         Numbers, dates, or objects where some cell holds text.
-    lines : range or ndarray of int
+    lines : ndarray of int
         The number of each row in its file.
     rate : int or None
         Samples a second, if the file records it.
@@ -37,7 +37,7 @@ class Block(NamedTuple):
 
     headers: list[list[str]]
     columns: list[Array]
-    lines: Array | range
+    lines: Array
     rate: int | None = None
 
 
@@ -95,7 +95,7 @@ class Table:
         self.source = source
         self.rate = block.rate
         self._columns, self._lines = block.columns, block.lines
-        self._stamps: dict[object, Stamps] = {}
+        self._calendars: dict[object, Calendar] = {}
         self._timelines: dict[object, Timeline] = {}
         self._decided: _Decisions = after._decided if after else _first_decisions(block, source)
         self.names = tuple(self._decided.headers[0])
@@ -134,10 +134,7 @@ class Table:
         """Return the names of all columns but a first one that only labels or counts the rows."""
         is_labelled = self._columns[0].dtype.kind == "O" and self._why_no_signal(0, False)
         if has_margin := len(self.names) > 1 and bool(is_labelled or self.names[0] == "index"):
-            message = (
-                f"{self.source}: column {self.names[0]} only labels the rows, and is left out."
-            )
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(f"{self.source}: left out {self.names[0]} (row labels).", stacklevel=2)
         return list(self.names[has_margin:])
 
     def values(self, choice: Choice, *, missing: bool = False, real: bool = True) -> Array:
@@ -161,17 +158,19 @@ class Table:
                 values[start : start + rows, k] = column[start : start + rows]
         return values
 
-    def stamps(self, choice: str | None = None) -> Stamps | None:
-        """Return the time of each row, in whatever order the file has them; None if it has none.
+    def time_name(self, time: str | None = None) -> str | None:
+        """Return the name of the time column, "date" if several make it up, or None."""
+        names = [self.names[k] for k in self._time_columns(time)[0]]
+        return "date" if len(names) > 1 else next(iter(names), None)
 
-        `choice` is as for `timeline`.
-        """
-        positions, date_format = self._time_columns(choice)
-        if positions and choice not in self._stamps:
+    def calendar(self, time: str | None = None) -> Calendar | None:
+        """Return the time of each row as the file has it, in any order and spacing; or None."""
+        positions, date_format = self._time_columns(time)
+        if positions and time not in self._calendars:
             labels = [header[positions[0]] for header in self._decided.headers]
-            reader = self._decided.readers.setdefault(choice, StampReader(labels, date_format))
-            self._stamps[choice] = reader.read([self._columns[k] for k in positions], self.where)
-        return self._stamps.get(choice)
+            reader = self._decided.readers.setdefault(time, StampReader(labels, date_format))
+            self._calendars[time] = reader.read([self._columns[k] for k in positions], self.where)
+        return self._calendars.get(time)
 
     def timeline(self, choice: str | None = None) -> Timeline | None:
         """Return the time stamps and their grid, or None if there are none.
@@ -187,30 +186,26 @@ class Table:
         ValueError
             If time runs backwards, here or since the last chunk, or lies on no even grid.
         """
-        if (stamps := self.stamps(choice)) and choice not in self._timelines:
+        if (name := self.time_name(choice)) and choice not in self._timelines:
             rows = self.rows([], choice)
+            stamps, unit = rows.calendar.stamps, rows.calendar.unit
             # Where stamps repeat, the values tell copies of a row from coarsely stamped samples.
-            if (stamps.values[1:] == stamps.values[:-1]).any():
+            if (stamps[1:] == stamps[:-1]).any():
                 numbers = [each for each in self._columns if each.dtype.kind in "fiu"]
                 rows = rows._replace(values=np.column_stack([rows.values, *numbers]))
             if earlier := self._decided.last_stamps.get(choice):
                 rows = rows.after(earlier)
             slots, step, _ = place(rows)
             self._decided.last_stamps[choice] = latest(rows.calendar, slots)
-            seconds = stamps.values if stamps.unit == 1 else stamps.values * stamps.unit
-            slots = slots[-len(self) :]
-            self._timelines[choice] = Timeline(stamps.name, seconds, slots - slots[0], step)
+            seconds, slots = stamps if unit == 1 else stamps * unit, slots[-len(self) :]
+            self._timelines[choice] = Timeline(name, seconds, slots - slots[0], step)
         return self._timelines.get(choice)
 
     def rows(self, choice: Choice, time: str | None = None, *, real: bool = True) -> Rows:
         """Return the chosen columns, with NaN for empty cells, and their stamps or row numbers."""
-        lines = self._lines
-        lines = np.arange(lines.start, lines.stop) if isinstance(lines, range) else lines
-        calendar = Calendar(lines)
-        if stamps := self.stamps(time):
-            zone = zone_name(stamps.zone)
-            calendar = Calendar(stamps.values, stamps.offsets, zone, unit=stamps.unit)
-        return Rows(calendar, self.values(choice, missing=True, real=real), self.source, lines)
+        calendar = self.calendar(time) or Calendar(self._lines)
+        values = self.values(choice, missing=True, real=real)
+        return Rows(calendar, values, self.source, self._lines)
 
     def _time_columns(self, choice: str | None) -> tuple[list[int], str | None]:
         decided = self._decided

@@ -28,13 +28,15 @@ from neurodyn.io._tables.layout import (
 from neurodyn.io._tables.table import Block
 
 # Given more to choose from, a detector takes a lone degree sign for Chinese or Thai.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030"]
 _FIRST_BYTES = 2**16  # enough to show the layout, the spacing, and the order of day and month
 _BLOCK_BYTES = 2**21
 _BLOCK_ROWS = 100  # at least, since pandas spends time on each column of each block
 _LONGEST_LINE = 2**26
 _SAMPLE_LINES, _MOST_TITLE_LINES = 400, 10_000
 _PATIENCE_LINES = 20
+_NEWLINE = ord("\n")
 _BUSY_BYTES, _GATHERING_SECONDS = 2**12, 0.01
 _MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "NaT", "None"})
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
@@ -45,10 +47,8 @@ def read_text(
     stream: BinaryIO, source: str, *, whole: bool, delimiter: str | None = None
 ) -> Iterator[Block]:
     """Yield the rows of `stream` as soon as they arrive; if it is wanted `whole`, maybe at once."""
-    import chardet
-
     first = _arrived(stream, _FIRST_BYTES)
-    if not (encoding := chardet.detect(first, include_encodings=_ENCODINGS)["encoding"]):
+    if not (encoding := _encoding_of(first)):
         raise ValueError(f"{source} is not text; save it as CSV.")
     texts = _whole_lines(stream, first, encoding, source)
     head, parser = _read_head(texts, delimiter, source, not (whole or stream.seekable()))
@@ -58,6 +58,16 @@ def read_text(
         return
     yield from filter(None, map(parser.parse, itertools.chain(["".join(head)], texts)))
     parser.finish()
+
+
+def _encoding_of(data: bytes) -> str | None:
+    """Ask about the first lines that are not ASCII, since pages of digits would drown them."""
+    may_be_wide = b"\0" in data[:16]  # in UTF-16, ASCII has a zero beside each letter
+    if not (lines := [each for each in data.splitlines(True) if may_be_wide or not each.isascii()]):
+        return "utf-8"
+    import chardet
+
+    return chardet.detect(b"".join(lines[:4]), include_encodings=_ENCODINGS)["encoding"]
 
 
 def _arrived(stream: Any, size: int) -> bytes:
@@ -135,14 +145,20 @@ class _Parser:
     def parse(self, text: str) -> Block | None:
         """Return the rows in `text`, if it has any."""
         text, self._unfinished = self._unfinished + text, ""
-        data = text.encode()
-        if block := self._parse_full_rows(data, np.frombuffer(data, np.uint8)):
+        data = np.frombuffer(bytearray(text, "utf-8"), np.uint8)
+        is_blank, is_comment = _clear_comments(data)
+        if self._layout.width == 1 and is_blank.any():
+            self._empty_line = self._empty_line or self._line + int(is_blank.argmax())
+        rows = self._line + np.flatnonzero(~(is_blank | is_comment))
+        if block := self._parse_full_rows(data.tobytes(), data, rows):
+            self._line += len(is_blank)
             return block
         kept, lines = self._sift(io.StringIO(text).readlines())
         if not kept:
             return None
+        options = {"usecols": range(self._layout.width), "skip_blank_lines": False}
         try:
-            columns = self._columns("".join(kept).encode(), list, usecols=range(self._layout.width))
+            columns = self._columns("".join(kept).encode(), **options)
         except ValueError as error:
             raise ValueError(f"{self._source} cannot be split into cells: {error}") from error
         return self._block(columns, np.array(lines))
@@ -155,45 +171,40 @@ class _Parser:
         if not (is_plain and len(above) == self._line) or "16" in encoding:
             return None
         data = np.memmap(path, np.uint8, "r", offset=sum(map(len, above[:-1])))
-        return self._parse_full_rows(path, data, encoding=encoding, skiprows=self._line - 1)
+        if _count(data, "#") or _count(data, "%"):  # comments must be cleared, a block at a time
+            return None
+        tail = data[-1000:].tobytes()
+        data = data[: len(data) - len(tail) + len(tail.rstrip(b"\r\n"))]
+        rows = np.arange(self._line, self._line + _count(data, "\n") + 1)
+        return self._parse_full_rows(path, data, rows, encoding=encoding, skiprows=self._line - 1)
 
     def finish(self) -> None:
         """Raise ValueError if the text ended within a quoted cell."""
         if self._unfinished:
             raise self._open_quote()
 
-    def _parse_full_rows(self, text: bytes | Path, data: Array, **options: Any) -> Block | None:
+    def _parse_full_rows(
+        self, text: bytes | Path, data: Array, lines: Array, **options: Any
+    ) -> Block | None:
         """Return the rows of `text`, whose bytes are `data`; or None if they need sifting."""
-        tail = data[-1000:].tobytes()
-        blanks = max(tail[len(tail.rstrip(b"\r\n")) :].count(b"\n") - 1, 0)
-
-        def checked(columns: list[Array]) -> list[Array]:
-            columns = [column[: len(column) - blanks] for column in columns]
-            if not self._are_full(columns, data):
-                raise ValueError
-            return columns
-
         try:
-            columns = self._columns(text, checked, **options)
+            columns = self._columns(text, lambda c: self._are_full(c, data, len(lines)), **options)
         except ValueError:  # also what pandas raises for a row that is too long
             return None
-        lines = range(self._line, self._line + len(columns[0]))
-        self._line = lines.stop + blanks
-        if blanks and self._layout.width == 1:
-            self._empty_line = self._empty_line or lines.stop
         return self._block(columns, lines)
 
     def _columns(
-        self, text: bytes | Path, checked: Callable[[list[Array]], list[Array]], **options: Any
+        self, text: bytes | Path, check: Callable[[list[Array]], bool] = bool, **options: Any
     ) -> list[Array]:
         marks = set(self._cells.marks)
         mark = "," if marks == {","} and self._delimiter != "," else "."
         # pandas takes only one decimal mark, and would not miss a unit.
         dtype = object if marks - {mark} or any(self._cells.units) else None
-        cells = checked(self._read_csv(text, decimal=mark, dtype=dtype, **options))
+        if not check(cells := self._read_csv(text, decimal=mark, dtype=dtype, **options)):
+            raise ValueError
         columns = self._cells.convert(cells[: self._layout.width], mark)
         if "," in self._cells.marks and self._cells.marks != marks:  # a late cell has shown it
-            return self._columns(text, checked, **options)
+            return self._columns(text, check, **options)
         return columns
 
     def _read_csv(self, text: bytes | Path, **options: Any) -> list[Array]:
@@ -208,7 +219,6 @@ class _Parser:
                 io.BytesIO(text) if isinstance(text, bytes) else text,
                 sep=self._delimiter or r"\s+",
                 header=None,
-                skip_blank_lines=False,
                 skipinitialspace=True,
                 na_values=_MISSING_SPELLINGS,
                 keep_default_na=False,
@@ -218,26 +228,24 @@ class _Parser:
             )
         return [np.asarray(column.array) for _, column in frame.items()]
 
-    def _are_full(self, columns: list[Array], data: Array) -> bool:
-        """Return whether each row was one full line of data; pandas pads short and blank ones."""
+    def _are_full(self, columns: list[Array], data: Array, count: int) -> bool:
+        """Return whether each of `count` lines gave one full row; pandas pads the short ones."""
         from pandas import isna
 
-        width, count = self._layout.width, len(columns[0])
-        if not count or len(columns) < width or not all(isna(c).all() for c in columns[width:]):
+        width = self._layout.width
+        first_cells = (cell for c in columns[:2] if c.dtype.kind == "O" for cell in set(c))
+        if (
+            len(columns[0]) != count
+            or len(columns) < width
+            or not all(isna(column).all() for column in columns[width:])
+            or any(isinstance(cell, str) and is_remark(cell) for cell in first_cells)
+        ):
             return False
-        if not (any(c.dtype.kind == "O" for c in columns) or isna(columns[width - 1]).any()):
+        if not (empty := np.flatnonzero(isna(columns[width - 1]))).size:
             return True
-        if self._delimiter is None or ord('"') in data:
-            return False
-        empty = np.arange(count)
         for column in columns:
             empty = empty[isna(column[empty])]
-        first_cells = (cell for c in columns[:2] if c.dtype.kind == "O" for cell in set(c))
-        return (
-            np.count_nonzero(data == ord(self._delimiter)) == count * (len(columns) - 1)
-            and not empty.size
-            and not any(isinstance(cell, str) and is_remark(cell) for cell in first_cells)
-        )
+        return not empty.size and _count_cells(data, self._delimiter, count) == count * len(columns)
 
     def _sift(self, lines: list[str]) -> tuple[list[str], list[int]]:
         """Return the text and number of each row of data, and raise for one of the wrong length."""
@@ -275,7 +283,7 @@ class _Parser:
             for row in inner
         )
 
-    def _block(self, columns: list[Array], lines: Array | range) -> Block:
+    def _block(self, columns: list[Array], lines: Array) -> Block:
         for last in (column[-1] for column in columns):
             if isinstance(last, str) and _TOTAL.fullmatch(last):
                 where = f"{self._source}, row {lines[-1]}"
@@ -296,3 +304,31 @@ class _Parser:
 
     def _open_quote(self) -> ValueError:
         return ValueError(f"{self._source}, row {self._line} opens a quote that it does not close.")
+
+
+def _clear_comments(data: Array) -> tuple[Array, Array]:
+    """Tell which lines are blank and which are comments, and make those blank too."""
+    starts = np.append(0, np.flatnonzero(data == _NEWLINE) + 1)
+    first = data[starts[:-1]]
+    is_comment = (first == ord("#")) | (first == ord("%")) | (first == ord("/"))
+    for k in np.flatnonzero(is_comment):
+        line = data[starts[k] : starts[k + 1]]
+        is_comment[k] = is_remark(line.tobytes().decode())
+        if is_comment[k]:
+            line[:] = _NEWLINE
+    return first == _NEWLINE, is_comment
+
+
+def _count(data: Array, letter: str) -> int:
+    """Count in pieces that stay in the processor's cache."""
+    pieces = np.array_split(np.asarray(data), 1 + len(data) // 2**18)
+    return sum(int(np.count_nonzero(piece == ord(letter))) for piece in pieces)
+
+
+def _count_cells(data: Array, delimiter: str | None, n_rows: int) -> int:
+    if _count(data, '"'):
+        data = np.where(np.logical_xor.accumulate(data == ord('"')), np.uint8(ord('"')), data)
+    if delimiter:
+        return _count(data, delimiter) + n_rows
+    is_filled = np.append(data > ord(" "), False)
+    return int(np.count_nonzero(is_filled[:-1] & ~is_filled[1:]))

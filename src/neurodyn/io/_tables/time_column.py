@@ -5,12 +5,13 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from datetime import datetime, tzinfo
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any
 
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._signals.calendar import Calendar
 from neurodyn.io._tables.cells import ROWS_JUDGED, SECONDS, complaint, is_date
 from neurodyn.io._tables.names import bare, unit_of
 
@@ -33,9 +34,10 @@ _TIME_OF_DAY = re.compile(rf"(?:(\d+) days?,? )?{_CLOCK}")
 _MINUTES = re.compile(r"(\d+):([0-5]\d([.,]\d+)?)")
 _OFFSET = re.compile(r"(?:([-+])(\d\d):?(\d\d)?|Z|UTC)$")
 _DATE_AND_TIME = re.compile(rf"(?P<day>.+?)(?:(?P<joint>,? +|T){_CLOCK}(?P<zone> ?[-+Z].*| UTC)?)?")
-_ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ][^Mm]+)?)?")
+_ISO = re.compile(r"\d{4}-\d\d(-\d\d([T ][\d:.]+ ?(Z|[-+][\d:]+)?)?)?")
 _QUARTER = re.compile(r"(\d{4})[- ]?[Qq]([1-4])")
 _LONG_MONTH = re.compile(r"([A-Za-z]{3})[A-Za-z]+\.?")
+_COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _DAY_FORMATS = [
     *(f"%Y{s}%m{s}%d" for s in ["-", "/", ".", ""]),
     *(f"%d{s}%m{s}{year}" for s in "/.-" for year in ["%Y", "%y"]),
@@ -44,30 +46,6 @@ _DAY_FORMATS = [
     *["%Y-%b-%d", "%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%b %Y", "%b-%Y", "%b-%y"],
     *["%b %d %Y", "%b %d, %Y"],
 ]
-
-
-class Stamps(NamedTuple):
-    """The times of a table's rows, in the file's order.
-
-    Attributes
-    ----------
-    name : str
-        The name of their column.
-    values : ndarray of float64 or datetime64
-        Numbers as the file has them, or seconds for clock times. Dates with a zone are in UTC.
-    unit : float
-        The seconds that the number 1 stands for, or 1 if the file does not say.
-    offsets : ndarray of timedelta64 or None
-        Local time less UTC at each row, if the file gives it.
-    zone : tzinfo or None
-        The time zone, if the file names one.
-    """
-
-    name: str
-    values: Array
-    unit: float = 1.0
-    offsets: Array | None = None
-    zone: tzinfo | None = None
 
 
 def is_time_name(name: str) -> bool:
@@ -121,38 +99,39 @@ class StampReader:
         self._shown: float | None = None  # what a clock last showed
         self._turns = 0
 
-    def read(self, columns: Sequence[Any], where: Place) -> Stamps:
+    def read(self, columns: Sequence[Any], where: Place) -> Calendar:
         """Return the stamps that `columns` make up together."""
-        first, name = columns[0], self._name if len(columns) == 1 else "date"
+        first = columns[0]
 
         def place(row: int) -> str:
             return f"{where(row)}, column {self._name}"
 
         if first.dtype.kind == "m":
-            stamps = Stamps(name, first / np.timedelta64(1, "s"))
+            calendar = Calendar(first / np.timedelta64(1, "s"))
         elif _is_clock(first[0]):
-            stamps = Stamps(name, self._read_clock(first, place))
+            calendar = Calendar(self._read_clock(first, place))
         elif _holds_dates(first) or self._format or self._is_compact_date(first[0]):
             clock = _parse_clock(columns[1], where) if len(columns) > 1 else np.zeros(1)
-            stamps = self._read_dates(name, first, np.rint(1e6 * clock).astype("m8[us]"), place)
+            calendar = self._read_dates(first, np.rint(1e6 * clock).astype("m8[us]"), place)
         elif len(columns) > 1:
-            stamps = Stamps(name, _join_calendar(columns, where))
+            calendar = Calendar(_join_calendar(columns, where))
         else:
-            stamps = self._read_numbers(first, place)
-        if not (known := np.isfinite(stamps.values)).all():
+            calendar = self._read_numbers(first, place)
+        if not (known := np.isfinite(calendar.stamps)).all():
             raise ValueError(f"{place(int(np.argmin(known)))}: the time is missing.")
-        return stamps
+        return calendar
 
     def _is_compact_date(self, cell: object) -> bool:
-        """Recognise a date that is written as one number, such as 20240131."""
-        if bare(self._name) in {"date", "month"} and isinstance(cell, float | np.integer):
-            if 1500_01_01 <= cell <= 2200_12_31:
-                self._format = "%Y%m%d"
-            elif 1500_01 <= cell <= 2200_12:
-                self._format = "%Y%m"
+        """Recognise a date that is written as one number, such as 20240131 or 202401312359."""
+        if isinstance(cell, float | np.integer) and not self._unit:
+            digits = f"{cell:.0f}"
+            # The short forms could as well be counts, unless their column says otherwise.
+            is_likely = len(digits) > 8 or bare(self._name) in {"date", "month"}
+            if is_likely and (form := _COMPACT_FORMATS.get(len(digits))) and "15" < digits < "22":
+                self._format = None if np.isnat(_parse([digits], form)[0]) else form
         return self._format is not None
 
-    def _read_numbers(self, column: Array, place: Place) -> Stamps:
+    def _read_numbers(self, column: Array, place: Place) -> Calendar:
         for row, cell in enumerate(column if column.dtype.kind in "Oc" else []):
             if not isinstance(cell, float | int):
                 raise ValueError(f"{place(row)}: {complaint(cell)} or a date.")
@@ -160,7 +139,7 @@ class StampReader:
             sizes = _UNIX_SIZES | (_SERIAL_SIZES if bare(self._name)[:4] == "date" else {})
             units = (unit for unit, (low, high) in sizes.items() if low < column[0] < high)
             self._unit = next(units, 1.0)
-        return Stamps(self._name, column.astype(float, copy=False), self._unit)
+        return Calendar(column.astype(float, copy=False), unit=self._unit)
 
     def _read_clock(self, cells: Array, place: Place) -> Array:
         if self._format is None:  # two fields are hours and minutes, unless there is a sign to say
@@ -175,21 +154,19 @@ class StampReader:
         self._shown, self._turns = shown[-1], turns[-1]
         return shown + period * turns
 
-    def _read_dates(self, name: str, cells: Any, clock: Array, place: Place) -> Stamps:
-        if zone := getattr(cells, "tz", None):
-            utc = np.asarray(cells.tz_convert(None), "M8[us]")
-            offsets = np.asarray(cells.tz_localize(None), "M8[us]") - utc
-            return Stamps(name, utc + clock, 1.0, offsets.astype("m8[s]"), zone)
+    def _read_dates(self, cells: Any, clock: Array, place: Place) -> Calendar:
+        if getattr(cells, "tz", None):
+            return Calendar.of_dates(cells.as_unit("us") + np.broadcast_to(clock, len(cells)))
         if cells.dtype.kind == "M":
             # Text that can pass for ISO dates has been read as such, before any format was known.
             if (self._format or "").startswith("%Y-%d"):
                 texts = np.datetime_as_string(cells, "us").tolist()
-                return Stamps(name, _parse_dates(texts, clock, "%Y-%d-%mT%H:%M:%S.%f", place)[0])
-            return Stamps(name, cells.astype("M8[us]", copy=False) + clock)
+                return Calendar(_parse_dates(texts, clock, "%Y-%d-%mT%H:%M:%S.%f", place)[0])
+            return Calendar(cells.astype("M8[us]", copy=False) + clock)
         texts = [f"{c:.0f}" if isinstance(c, float) else str(c).strip() for c in cells.tolist()]
         values, self._format = _parse_dates(texts, clock, self._format, place)
         has_offsets = ":" in texts[0] and _OFFSET.search(texts[0])
-        return Stamps(name, values, 1.0, _utc_offsets(texts) if has_offsets else None)
+        return Calendar(values, _utc_offsets(texts) if has_offsets else None)
 
 
 def _words(name: str) -> list[str]:
@@ -296,7 +273,7 @@ def _parse_dates(
 
 
 def _formats_of(text: str) -> list[str]:
-    if _ISO.fullmatch(text) and text[-3:] != "UTC":
+    if _ISO.fullmatch(text):
         return ["ISO8601"]
     if _QUARTER.fullmatch(text):
         return ["quarters"]
@@ -331,7 +308,14 @@ def _parse(texts: list[str], date_format: str) -> Array:
         date_format = date_format.replace("%B", "%b")
     cells = np.array(texts, dtype=object)
     stamps = pd.to_datetime(cells, format=date_format, errors="coerce", utc=True, cache=False)
-    return stamps.tz_localize(None).to_numpy("datetime64[us]")
+    values = stamps.tz_localize(None).to_numpy("datetime64[us]", copy=True)
+    # Many programs leave out a fraction of zero, or the whole clock at midnight.
+    if (failed := np.flatnonzero(np.isnat(values))).size:
+        for other in set(_formats_of(texts[failed[0]])) - {date_format}:
+            shorter, longer = sorted([date_format, other], key=len)
+            if "%d" in shorter and longer.startswith(shorter) and "%z" not in longer:
+                values[failed] = _parse(cells[failed].tolist(), other)
+    return values
 
 
 def _unsteadiness(stamps: Array) -> int:
