@@ -156,9 +156,9 @@ class _Parser:
         kept, lines = self._sift(io.StringIO(text).readlines())
         if not kept:
             return None
-        options = {"usecols": range(self._layout.width), "skip_blank_lines": False}
+        sifted, width = "".join(kept).encode(), self._layout.width
         try:
-            columns = self._columns("".join(kept).encode(), **options)
+            columns = self._columns(sifted, usecols=range(width), skip_blank_lines=False)
         except ValueError as error:
             raise ValueError(f"{self._source} cannot be split into cells: {error}") from error
         return self._block(columns, np.array(lines))
@@ -170,7 +170,7 @@ class _Parser:
         is_plain = all(each.count(b'"') % 2 == 0 and b"\r" not in each[:-2] for each in above)
         if not (is_plain and len(above) == self._line) or "16" in encoding:
             return None
-        data = np.memmap(path, np.uint8, "r", offset=sum(map(len, above[:-1])))
+        data: Array = np.memmap(path, np.uint8, "r", offset=sum(map(len, above[:-1])))
         if _count(data, "#") or _count(data, "%"):  # comments must be cleared, a block at a time
             return None
         tail = data[-1000:].tobytes()
@@ -196,6 +196,7 @@ class _Parser:
     def _columns(
         self, text: bytes | Path, check: Callable[[list[Array]], bool] = bool, **options: Any
     ) -> list[Array]:
+        """Return the columns of `text`, or raise ValueError if its cells fail the `check`."""
         marks = set(self._cells.marks)
         mark = "," if marks == {","} and self._delimiter != "," else "."
         # pandas takes only one decimal mark, and would not miss a unit.
