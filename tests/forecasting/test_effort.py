@@ -6,9 +6,12 @@ from scipy.signal import lfilter
 
 import neurodyn as nd
 from neurodyn.forecasting import rational_map, rmse
-from neurodyn.forecasting._analysis import nonlinearity
-from neurodyn.forecasting._analysis.least_squares import GrowingFit, without_season
-from neurodyn.forecasting._analysis.plan import make_plan
+from neurodyn.forecasting._analysis import (
+    GrowingFit,
+    _call_centre_phases,
+    make_plan,
+    nonlinearity_evidence,
+)
 
 
 def noise(*shape, seed=0):
@@ -121,7 +124,7 @@ def test_only_errors_that_curve_with_the_past_are_evidence_of_nonlinearity(curva
     past = noise(128, 1)
     errors = noise(128, 1, seed=1) + curvature * (np.roll(past, 1) ** 2 - 1)
     places = np.array([[0, 1], [0, 2]])
-    evidence = nonlinearity.test_nonlinearity(past, errors, 0, 0, places, 2, 128)
+    evidence = nonlinearity_evidence(past, errors, 0, 0, places, 2, 128)
     assert (evidence > 1) == bool(curvature)
 
 
@@ -141,4 +144,6 @@ def test_a_growing_fit_is_least_squares_even_with_rows_that_add_nothing():
 def test_each_phase_loses_its_own_mean(n, season):
     series = noise(n)
     means = [series[t % season :: season].mean() for t in range(n)]
-    np.testing.assert_allclose(without_season(series, season), series - means, atol=1e-14)
+    centred = series.copy()
+    _call_centre_phases(centred, season)
+    np.testing.assert_allclose(centred, series - means, atol=1e-14)

@@ -6,7 +6,7 @@ import pytest
 
 import neurodyn as nd
 from neurodyn.sweeping import _jobs as jobs
-from neurodyn.sweeping._command_line import parse_assignments
+from neurodyn.sweeping._jobs import parse_assignments
 
 
 @pytest.fixture

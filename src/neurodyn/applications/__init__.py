@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.applications._adaptive.controller import AdaptiveController as AdaptiveController
+    from neurodyn.applications._adaptive import AdaptiveController as AdaptiveController
     from neurodyn.applications._arm.controller import ArmController as ArmController
     from neurodyn.applications._arm.controller import ArmMotion as ArmMotion
-    from neurodyn.applications._arm.frames import make_pose as make_pose
+    from neurodyn.applications._arm.kinematics import make_pose as make_pose
     from neurodyn.applications._arm.law import Limit as Limit
     from neurodyn.applications._arm.model import Arm as Arm
     from neurodyn.applications._arm.model import JointRates as JointRates
@@ -20,9 +20,9 @@ else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
         public={
-            "._adaptive.controller": "AdaptiveController",
+            "._adaptive": "AdaptiveController",
             "._arm.controller": "ArmController ArmMotion",
-            "._arm.frames": "make_pose",
+            "._arm.kinematics": "make_pose",
             "._arm.law": "Limit",
             "._arm.model": "Arm JointRates",
         },

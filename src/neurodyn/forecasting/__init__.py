@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from neurodyn.forecasting import series as series
     from neurodyn.forecasting._forecaster import Forecaster as Forecaster
     from neurodyn.forecasting._forecaster import Interval as Interval
+    from neurodyn.forecasting._forecaster import Tail as Tail
     from neurodyn.forecasting._forecaster import Trace as Trace
-    from neurodyn.forecasting._report import Tail as Tail
     from neurodyn.forecasting.scores import fit_percent as fit_percent
     from neurodyn.forecasting.scores import nmse as nmse
     from neurodyn.forecasting.scores import rmse as rmse
@@ -30,6 +30,6 @@ else:
             ".series": "lagged lorenz mackey_glass rational_map",
         },
         shared={
-            "._report": "Tail",
+            "._forecaster": "Tail",
         },
     )

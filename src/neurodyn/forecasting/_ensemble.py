@@ -1,26 +1,32 @@
-"""The members that one plan calls for, and the state that they share."""
+"""The members that one plan calls for, the state that they share, and their backtests.
 
-from typing import NamedTuple
+A backtest is a forecast from a past origin, which scores the members beyond one step.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.tables import records
-from neurodyn.forecasting._analysis.nonlinearity import test_nonlinearity
-from neurodyn.forecasting._backtests import WARMUP, Backtests, ModelStates
+from neurodyn._state import Memory, copy_memory, load_memory, memory_of
+from neurodyn.forecasting._analysis import nonlinearity_evidence
 from neurodyn.forecasting._columns import Plan, start_columns
 from neurodyn.forecasting._intervals import start_intervals
-from neurodyn.forecasting._loop import GOING, EnsembleCalls
-from neurodyn.forecasting._members.recipes import (
+from neurodyn.forecasting._learners import (
     FIRST_NETWORK,
     LEARNER_NAMES,
+    BoundEngine,
     LearnerRecipe,
     custom_recipes,
     default_recipes,
     network_places,
+    start_regressions,
 )
-from neurodyn.forecasting._members.regressions import BoundEngine, start_regressions
-from neurodyn.forecasting._members.smoothers import (
+from neurodyn.forecasting._loop import GOING, Backtest, EnsembleCalls
+from neurodyn.forecasting._outliers import scaled_without_lone_spikes, start_outliers
+from neurodyn.forecasting._paths import EnsembleState
+from neurodyn.forecasting._smoothers import (
     LINE,
     N_SMOOTHERS,
     Smoothers,
@@ -28,15 +34,23 @@ from neurodyn.forecasting._members.smoothers import (
     start_season,
     start_smoothers,
 )
-from neurodyn.forecasting._outliers import scaled_without_lone_spikes, start_outliers
-from neurodyn.forecasting._paths import EnsembleState
-from neurodyn.forecasting._weights import ALL_HORIZONS, LONGEST_SEGMENT, start_weights
+from neurodyn.forecasting._weights import (
+    ALL_HORIZONS,
+    LONGEST_BACKTEST,
+    LONGEST_SEGMENT,
+    start_weights,
+)
 from neurodyn.online import Model, Rule
 
 _GROWTH_STRIDE = 64
 _STEADY_PARTS, _STEADY_SPREAD = 4, 1.2
 _FIRST_ERRORS = 10  # which are made before the learners' taps are full
 _LEARNER_PRIOR = 2.0  # a learner's, where each of the many similar smoothers has 1
+
+WARMUP = 256  # the first samples of a series, in which backtests are dense and reviews frequent
+_WARMUP_STRIDE, _STRIDE = 4, 16
+_WARMUP_OVERLAP = 4  # so many early backtests overlap at any length
+_LONGER_STRIDE_AFTER, _HALF_AS_MANY_AFTER = 1024, 2048
 
 
 class Design(NamedTuple):
@@ -95,10 +109,8 @@ class Ensemble:
             needed=np.zeros(priors.shape[1], int),
         )
         self._calls = EnsembleCalls(self.state)
-        self._model_states = ModelStates(
-            [each.engine for each in self.engines if each.model is design.model]
-        )
-        self.backtests = Backtests(self._calls, self._model_states, start, span)
+        self._custom = [each.engine for each in self.engines if each.model is design.model]
+        self.backtests = Backtests(self._calls, [each.model for each in self._custom], start, span)
         self.move_to(start)
 
     def move_to(self, time: int) -> None:
@@ -113,7 +125,7 @@ class Ensemble:
         while first < end and status == GOING:
             stop = first + self._due - self.time
             reached, status = self._calls.run_rows(
-                self.time, rows, first, stop if stop < end else end, results, level
+                self.time, rows, first, min(stop, end), results, level
             )
             self.time, first = self.time + reached - first, reached
             if reached == stop:
@@ -144,10 +156,10 @@ class Ensemble:
             return
         past = self.state.regressions.past
         future = (self.time + np.arange(min(len(inputs), len(past)))) % len(past)
-        overwritten, present = past[future], self._model_states.copy()
+        overwritten, present = past[future], self.backtests.model_states()
         self._calls.look_ahead(self.time, inputs, results, level)
         past[future] = overwritten
-        self._model_states.load(present)
+        self.backtests.load_model_states(present)
 
     def nonlinearity(self, channel: int, n_rows: int) -> float:
         """Return the evidence that networks could explain a channel's last errors."""
@@ -155,7 +167,7 @@ class Ensemble:
         season = self.plan[channel].season
         first = max(self.time - n_rows, self.start + max(season, _FIRST_ERRORS))
         places = network_places(self.plan, channel, self.design.n_channels, self.time - first)
-        return test_nonlinearity(past, errors, channel, season, places, first, self.time)
+        return nonlinearity_evidence(past, errors, channel, season, places, first, self.time)
 
     def is_steady(self) -> bool:
         """Tell whether each channel's errors have kept their size through a whole window."""
@@ -176,7 +188,7 @@ class Ensemble:
         self.backtests.score(self.time)
         model = self.design.model
         if model and (self.time < WARMUP or (self.time - self.start) % _GROWTH_STRIDE == 0):
-            for engine in self._model_states.engines:  # a model that grows does so now
+            for engine in self._custom:  # a model that grows does so now
                 model.review(engine)
         self.backtests.begin(self.time)
         self._due = self.backtests.due_after(self.time)
@@ -209,3 +221,73 @@ class Ensemble:
 
 def _role(recipe: LearnerRecipe) -> tuple[int, int]:
     return recipe.targets[0].column, recipe.member
+
+
+class Backtests:
+    """The running backtests of members that began at `start`, with `span` rows at hand.
+
+    `models` are the running copies of a user's model, whose states a forecast moves on.
+    """
+
+    def __init__(self, calls: EnsembleCalls, models: list[Any], start: int, span: int) -> None:
+        self.running: list[Backtest] = []
+        self._calls, self._models, self._start = calls, models, start
+        # With many rows at hand, what dense early backtests show would soon be forgotten.
+        self._warmup = WARMUP if start + span < 2 * WARMUP else 0
+
+    def due_after(self, time: int) -> int:
+        """Return when to `score` them and `begin` another next."""
+        stride = self._stride(time)
+        return time + stride - (time - self._start) % stride
+
+    def score(self, time: int) -> None:
+        """Follow each backtest that has a whole band or segment to score, and renew the weights."""
+        present = self.model_states()
+        for backtest in self.running:
+            age, done, length = time - backtest.origin, backtest.n_scored, len(backtest.paths)
+            if age >= 2 * done or age >= done + LONGEST_SEGMENT or age >= length:
+                self._follow(backtest, min(age, length))
+        self.load_model_states(present)
+        self._calls.reweigh_all()
+        self.running = [each for each in self.running if each.n_scored < len(each.paths)]
+
+    def begin(self, time: int) -> None:
+        """Start the backtest that belongs to this time, if there is one."""
+        if self._length(time):
+            self.running.append(self.new(time))
+
+    def new(self, origin: int) -> Backtest:
+        """Return a backtest from the members as they are, of the length that `origin` calls for."""
+        paths, weights = self._calls.start_backtest(origin, self._length(origin))
+        return Backtest(origin, 0, paths, weights, self.model_states())
+
+    def model_states(self) -> list[Memory]:
+        """Return a copy of what the user's models remember of past samples."""
+        return [copy_memory(memory_of(each)) for each in self._models]
+
+    def load_model_states(self, states: list[Memory]) -> None:
+        """Go back to what `model_states` gave."""
+        for model, state in zip(self._models, states, strict=True):
+            load_memory(memory_of(model), state)
+
+    def _stride(self, time: int) -> int:
+        if time < self._warmup:
+            return _WARMUP_STRIDE
+        return _STRIDE if time - self._start < _LONGER_STRIDE_AFTER else 2 * _STRIDE
+
+    def _length(self, origin: int) -> int:
+        # Like the marks of a ruler, long backtests are rare, so that each length costs the same.
+        elapsed = origin - self._start
+        length = elapsed & -elapsed  # the largest power of two that divides it
+        if origin < self._warmup:
+            return min(length * _WARMUP_OVERLAP, WARMUP)
+        if elapsed >= _HALF_AS_MANY_AFTER:
+            length = length // 2 if length > 2 * _STRIDE else 0
+        return min(length, LONGEST_BACKTEST)
+
+    def _follow(self, backtest: Backtest, end: int) -> None:
+        origin = backtest.origin
+        most_overlap = _WARMUP_OVERLAP if origin < self._warmup else 2
+        self.load_model_states(backtest.model_states)
+        self._calls.follow_backtest(backtest, end, self._stride(origin), 1 / most_overlap)
+        backtest.n_scored, backtest.model_states = end, self.model_states()

@@ -1,5 +1,6 @@
 """The compiled loops of an ensemble, over samples and along backtests, and the way into them."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -8,15 +9,15 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._native.handles import contents, handle
 from neurodyn._native.jit import array_type, compiled, subroutine, type_of, types
+from neurodyn._state import Memory
 from neurodyn.forecasting._columns import in_scaled_units, in_users_units, note_value
-from neurodyn.forecasting._members.recipes import LINEAR
-from neurodyn.forecasting._members.regressions import (
+from neurodyn.forecasting._learners import (
     COPY_WEIGHTS,
+    LINEAR,
     SWAP_WEIGHTS,
     learn_row,
     move_weights,
 )
-from neurodyn.forecasting._members.smoothers import N_SMOOTHERS, extrapolate, smooth
 from neurodyn.forecasting._outliers import (
     add_candidate,
     compare_readings,
@@ -33,6 +34,7 @@ from neurodyn.forecasting._paths import (
     report,
     score_segment,
 )
+from neurodyn.forecasting._smoothers import N_SMOOTHERS, extrapolate, smooth
 from neurodyn.forecasting._weights import LONGEST_SEGMENT, N_BANDS, band_of, combine, reweigh
 
 GOING, OUT_OF_RANGE, DIVERGED = range(3)
@@ -41,6 +43,21 @@ _LONGEST_GAP = 3  # after more missing samples, the filled-in past is not fit to
 _RUN, _LOOK_AHEAD, _START, _FOLLOW, _REWEIGH = range(5)
 _NO_ROWS, _NO_CUBE = np.empty((0, 0)), np.empty((0, 0, 0))
 _ARGUMENTS = *[types.int64] * 5, types.float64, array_type(float, 2), *[array_type(float, 3)] * 2
+
+
+@dataclasses.dataclass
+class Backtest:
+    """A forecast from `origin`, of which the first `n_scored` samples have been scored.
+
+    The smoothers' paths are laid at once. The learners need the outside inputs on the way, so they
+    keep their `weights`, and a user's model its `model_states`, and follow as samples arrive.
+    """
+
+    origin: int
+    n_scored: int
+    paths: Array
+    weights: Array
+    model_states: list[Memory]
 
 
 class EnsembleCalls:
@@ -68,18 +85,9 @@ class EnsembleCalls:
         self._do(self._held, _START, origin, 0, 0, 0, 0.0, weights[None], paths, _NO_CUBE)
         return paths, weights
 
-    def follow_backtest(
-        self,
-        origin: int,
-        paths: Array,
-        weights: Array,
-        first: int,
-        end: int,
-        stride: int,
-        least_independence: float,
-    ) -> None:
-        row, least = weights[None], least_independence
-        self._do(self._held, _FOLLOW, origin, first, end, stride, least, row, paths, _NO_CUBE)
+    def follow_backtest(self, test: Backtest, end: int, stride: int, least: float) -> None:
+        arrays = test.weights[None], test.paths, _NO_CUBE
+        self._do(self._held, _FOLLOW, test.origin, test.n_scored, end, stride, least, *arrays)
 
     def reweigh_all(self) -> None:
         self._do(self._held, _REWEIGH, 0, 0, 0, 0, 0.0, _NO_ROWS, _NO_CUBE, _NO_CUBE)

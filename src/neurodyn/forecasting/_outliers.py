@@ -15,9 +15,9 @@ from neurodyn._native.handles import contents
 from neurodyn._native.jit import subroutine
 from neurodyn._native.tables import records
 from neurodyn.forecasting._columns import RANGE, ColumnPlan, Plan, in_scaled_units, scaled
-from neurodyn.forecasting._members.regressions import learn_row
-from neurodyn.forecasting._members.smoothers import shift_levels
+from neurodyn.forecasting._learners import learn_row
 from neurodyn.forecasting._paths import predict_members
+from neurodyn.forecasting._smoothers import shift_levels
 from neurodyn.forecasting._weights import OUTLYING, band_of, combine
 
 _SPIKE = 8.0  # in median absolute changes
@@ -44,13 +44,8 @@ def without_spikes(column: Array) -> Array:
     values = column[known] / 4  # so that differences cannot overflow
     # With the ends mirrored, two last samples that agree stay: they may begin a new level.
     padded = np.concatenate([values[2:0:-1], values, values[-2:-4:-1]])
-    a, b, c, d = (padded[first : first + len(values)] for first in [0, 1, 3, 4])
-    # The median of five is the middle one, held between the two inner ones of the rest.
-    inner = (
-        np.maximum(np.minimum(a, b), np.minimum(c, d)),
-        np.minimum(np.maximum(a, b), np.maximum(c, d)),
-    )
-    deviations = abs(values - values.clip(np.minimum(*inner), np.maximum(*inner)))
+    neighbours = [padded[first : first + len(values)] for first in range(5)]
+    deviations = abs(values - np.sort(neighbours, axis=0)[2])
     result = column.copy()
     result[known[deviations / _SPIKE > _median(abs(values[1:] - values[:-1]))]] = np.nan
     return result

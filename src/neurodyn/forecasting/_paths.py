@@ -13,9 +13,8 @@ from neurodyn._native.handles import contents
 from neurodyn._native.jit import subroutine
 from neurodyn.forecasting._columns import in_scaled_units, in_users_units
 from neurodyn.forecasting._intervals import ErrorStatistics, find_bounds, note_errors
-from neurodyn.forecasting._members.recipes import LINEAR
-from neurodyn.forecasting._members.regressions import Regressions, predict_row
-from neurodyn.forecasting._members.smoothers import (
+from neurodyn.forecasting._learners import LINEAR, Regressions, predict_row
+from neurodyn.forecasting._smoothers import (
     LINE,
     LOG_LINE,
     N_SMOOTHERS,

@@ -14,8 +14,8 @@ from neurodyn._state import Memory, copy_memory, load_memory
 from neurodyn.forecasting._columns import ColumnPlan
 from neurodyn.forecasting._ensemble import Design, Ensemble
 from neurodyn.forecasting._intervals import TRANSFORMS
-from neurodyn.forecasting._members.recipes import FIRST_NETWORK, LEARNER_NAMES
-from neurodyn.forecasting._members.smoothers import N_PLAIN, N_SMOOTHERS, SMOOTHER_NAMES
+from neurodyn.forecasting._learners import FIRST_NETWORK, LEARNER_NAMES
+from neurodyn.forecasting._smoothers import N_PLAIN, N_SMOOTHERS, SMOOTHER_NAMES
 
 # For each saved name, the array that holds the value and the index of it there.
 _Places = dict[str, tuple[Array, Any]]

@@ -12,12 +12,11 @@ import numpy as np
 from neurodyn._checks import Array, as_count
 from neurodyn._state import load_memory
 from neurodyn.errors import DivergenceError
-from neurodyn.forecasting._analysis.plan import make_plan
-from neurodyn.forecasting._backtests import WARMUP
+from neurodyn.forecasting._analysis import make_plan
 from neurodyn.forecasting._columns import ColumnPlan, Plan
-from neurodyn.forecasting._ensemble import Design, Ensemble
+from neurodyn.forecasting._ensemble import WARMUP, Design, Ensemble
+from neurodyn.forecasting._learners import placed
 from neurodyn.forecasting._loop import DIVERGED, OUT_OF_RANGE
-from neurodyn.forecasting._members.recipes import placed
 from neurodyn.forecasting._outliers import within_range
 from neurodyn.forecasting._snapshot import restore_ensemble, save_ensemble
 

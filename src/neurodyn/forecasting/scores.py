@@ -12,8 +12,6 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_numbers, check_finite
 
-Places = tuple[Array, ...]
-
 
 def rmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     """Return the root mean squared error.
@@ -24,7 +22,7 @@ def rmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     2.0
     """
     targets, forecasts = _as_pair(y, y_hat)
-    return _plain(np.sqrt(_mean_square(targets - forecasts, _missing(targets))))
+    return _plain(np.sqrt(_mean_square(targets - forecasts, np.isnan(targets))))
 
 
 def nmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
@@ -36,7 +34,7 @@ def nmse(y: ArrayLike, y_hat: ArrayLike) -> Any:
     1.0
     """
     targets, forecasts = _as_pair(y, y_hat)
-    missing = _missing(targets)
+    missing = np.isnan(targets)
     # Measuring from one of the targets gives a constant series a variance of exactly zero.
     shifted = targets - np.fmax.reduce(targets)
     shifted -= _mean(shifted, missing)
@@ -68,8 +66,7 @@ def wegstrecke(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) ->
     """
     moves, directions, missing = _moves(y, y_hat, last)
     moves[missing] = directions[missing] = 0
-    earned = _dot(directions, moves)
-    return _plain(_ratio(earned, np.abs(moves, out=moves).sum(axis=0)))
+    return _plain(_ratio(_sum(directions * moves), _sum(abs(moves))))
 
 
 def trefferquote(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) -> Any:
@@ -83,8 +80,7 @@ def trefferquote(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None = None) 
     50.0
     """
     moves, directions, missing = _moves(y, y_hat, last)
-    directions -= np.sign(moves)
-    return _plain(100 - 50 * _mean(np.abs(directions, out=directions), missing))
+    return _plain(100 - 50 * _mean(abs(directions - np.sign(moves)), missing))
 
 
 def _as_pair(
@@ -101,7 +97,7 @@ def _as_pair(
     return targets, others
 
 
-def _moves(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None) -> tuple[Array, Array, Places]:
+def _moves(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None) -> tuple[Array, Array, Array]:
     """Return the moves, the signs of those forecast, and where the former are missing."""
     targets, forecasts = _as_pair(y, y_hat, real=True)
     if last is None:
@@ -109,40 +105,25 @@ def _moves(y: ArrayLike, y_hat: ArrayLike, last: ArrayLike | None) -> tuple[Arra
     else:
         before = _as_pair(targets, last, "last", real=True)[1]
     moves = targets - before
-    return moves, np.sign(forecasts - before), _missing(moves)
+    return moves, np.sign(forecasts - before), np.isnan(moves)
 
 
-def _missing(values: Array) -> Places:
-    """Return indices, which are far quicker to write through than a mask when they are few."""
-    return np.isnan(values).nonzero()
-
-
-def _mean(values: Array, missing: Places) -> Any:
-    """Return the mean of the values that are not missing, and overwrite the rest with zero."""
+def _mean(values: Array, missing: Array) -> Any:
+    """Return the mean of the values that are not `missing`, and overwrite the rest with zero."""
     values[missing] = 0
-    return _ratio(values.sum(axis=0), _count_known(values, missing))
+    return _ratio(_sum(values), len(values) - _sum(missing.astype(int)))
 
 
-def _mean_square(values: Array, missing: Places) -> Any:
-    """Like `_mean`, of the squared magnitudes."""
-    values[missing] = 0
-    return _ratio(_dot(values.conj(), values).real, _count_known(values, missing))
+def _mean_square(values: Array, missing: Array) -> Any:
+    return _mean((values.conj() * values).real, missing)
 
 
-def _dot(a: Array, b: Array) -> Any:
-    return np.einsum("i...,i...->...", a, b)  # BLAS would wake its threads
-
-
-def _count_known(values: Array, missing: Places) -> Any:
-    if values.ndim == 1:
-        return len(values) - len(missing[0])
-    return len(values) - np.bincount(missing[1], minlength=values.shape[1])
+def _sum(values: Array) -> Any:
+    return np.einsum("i...->...", values)  # `sum` is slow across short rows
 
 
 def _ratio(numerator: Any, denominator: Any) -> Any:
-    if isinstance(denominator, np.ndarray):
-        return numerator / np.where(denominator > 0, denominator, np.nan)
-    return numerator / denominator if denominator > 0 else np.nan
+    return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
 def _plain(score: Any) -> Any:

@@ -5,26 +5,24 @@ from typing import TYPE_CHECKING
 from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.plots._equations import plot_solution as plot_solution
     from neurodyn.plots._identification import bode_figure as bode_figure
     from neurodyn.plots._identification import comparison_figure as comparison_figure
     from neurodyn.plots._identification import residual_figure as residual_figure
     from neurodyn.plots._identification import response_figure as response_figure
     from neurodyn.plots._identification import step_figure as step_figure
-    from neurodyn.plots._learning import learning_curve as learning_curve
-    from neurodyn.plots._learning import node_worth as node_worth
-    from neurodyn.plots._learning import plot_forecast as plot_forecast
-    from neurodyn.plots._sweeping import plot_sweep as plot_sweep
+    from neurodyn.plots._results import learning_curve as learning_curve
+    from neurodyn.plots._results import node_worth as node_worth
+    from neurodyn.plots._results import plot_forecast as plot_forecast
+    from neurodyn.plots._results import plot_solution as plot_solution
+    from neurodyn.plots._results import plot_sweep as plot_sweep
 else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
         public={},
         shared={
-            "._equations": "plot_solution",
             "._identification": (
                 "bode_figure comparison_figure residual_figure response_figure step_figure"
             ),
-            "._learning": "learning_curve node_worth plot_forecast",
-            "._sweeping": "plot_sweep",
+            "._results": "learning_curve node_worth plot_forecast plot_solution plot_sweep",
         },
     )

@@ -1,18 +1,14 @@
-"""What a study is and returns, finding the studies, and writing their report to a folder."""
+"""What a study is and returns, and writing the report of some to a folder."""
 
-import importlib
 import os
-import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+from matplotlib.figure import Figure
 
 from neurodyn.io import replacing
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_PACKAGE = f"{__package__}._studies"
+from neurodyn.plots.canvas import save_figure
 
 Verdict = Literal["holds", "holds in part", "does not hold"]
 
@@ -30,7 +26,7 @@ class Outcome(NamedTuple):
     """A study's findings, and its figures by the stems of their file names."""
 
     findings: list[Finding]
-    figures: dict[str, "Figure"]
+    figures: dict[str, Figure]
 
 
 def verdict(*checks: object) -> Verdict:
@@ -46,34 +42,8 @@ class Study(NamedTuple):
     run: Callable[[], Outcome]
 
 
-def all_studies() -> dict[str, Study]:
-    """Return every study by name.
-
-    Examples
-    --------
-    >>> all_studies()["chattering"].run().findings[0].verdict
-    'does not hold'
-    """
-    return {name: load_study(name) for name in study_names()}
-
-
-def study_names() -> list[str]:
-    """Return the name of every study, without importing any."""
-    entries = pkgutil.iter_modules(importlib.import_module(_PACKAGE).__path__)
-    return [entry.name.replace("_", "-") for entry in entries if not entry.name.startswith("_")]
-
-
-def load_study(name: str) -> Study:
-    """Return the study that `study_names` calls `name`."""
-    module = importlib.import_module(f"{_PACKAGE}.{name.replace('-', '_')}")
-    title = (module.__doc__ or name).splitlines()[0].rstrip(".")
-    return Study(title, module.SOURCE, module.run)
-
-
 def write_report(outcomes: Mapping[Study, Outcome], folder: str | os.PathLike[str]) -> Path:
     """Save the figures in `folder`, beside a page that shows them with the tables; return it."""
-    from neurodyn.plots.canvas import save_figure
-
     page = Path(folder) / "findings.md"
     page.parent.mkdir(parents=True, exist_ok=True)
     for outcome in outcomes.values():

@@ -67,7 +67,7 @@ def _axis(name: str, given: Any) -> Axis:
         raise ValueError(f"A setting cannot be called {name!r}.")
     if isinstance(given, Mapping) or (is_labelled(given) and given.ndim == 2):
         named = list(given.items())
-        keys, values = [key for key, _ in named], [value for _, value in named]
+        keys, values = [_plain(key) for key, _ in named], [value for _, value in named]
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
         # A set's order changes from one process to the next.
         ordered = sorted(given, key=repr) if isinstance(given, Set) else given
@@ -76,10 +76,8 @@ def _axis(name: str, given: Any) -> Axis:
         raise TypeError(f"The values of {name} must be a list, such as [{given!r}].")
     if not values:
         raise ValueError(f"{name} has no values.")
-    if set(map(type, keys)) <= {int, float, str} and len(set(keys)) == len(keys):
-        return Axis(keys, values)
     labels: dict[Any, None] = {}
-    for position, key in enumerate(map(_plain, keys)):
+    for position, key in enumerate(keys):
         label = key if _is_simple(key) else _describe(key, position)
         if label in labels and _is_simple(key):
             raise ValueError(f"{name} has the value {key!r} twice.")

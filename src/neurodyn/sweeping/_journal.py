@@ -21,7 +21,7 @@ from neurodyn._signals.labels import is_labelled
 from neurodyn.errors import warn_caller
 from neurodyn.io import FilePath, replacing
 from neurodyn.sweeping._grid import SweepGrid
-from neurodyn.sweeping._outcome import JobOutcome
+from neurodyn.sweeping._result import JobOutcome
 
 _FORMAT, _VERSION = "neurodyn sweep 1", "neurodyn's version"
 _LONGEST_HEADING = 2**20

@@ -1,16 +1,24 @@
 """What a sweep returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from neurodyn._checks import as_choice
 from neurodyn.sweeping._grid import FAILURE, SEED, WARNING
-from neurodyn.sweeping._outcome import JobOutcome
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PANELS = 4
+
+
+class JobOutcome(NamedTuple):
+    """What became of the job in one row. The last two are empty if all went well."""
+
+    row: int
+    results: dict[str, Any]
+    warning: str = ""
+    failure: str = ""
 
 
 class Sweep:

@@ -1,23 +1,37 @@
 """`sweep`: run the jobs wherever the user says, and lose none of the finished ones."""
 
 import contextlib
+import copy
+import dataclasses
 import functools
 import inspect
 import pickle
+import signal
+import threading
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
 from typing import Any
 
+import numpy as np
+
 from neurodyn._cluster import FatalJobError
 from neurodyn._parallel import Workers
+from neurodyn._signals.labels import is_labelled
 from neurodyn.errors import warn_caller
 from neurodyn.io import FilePath
 from neurodyn.sweeping._grid import SweepGrid
 from neurodyn.sweeping._journal import Journal
-from neurodyn.sweeping._outcome import JobOutcome, run_job
-from neurodyn.sweeping._result import Sweep
+from neurodyn.sweeping._result import JobOutcome, Sweep
 
 _DIED = "The worker died: a crash, or too little memory."
+
+_CELL_TYPES = (bool, int, float, complex, str)
+
+_lock = threading.Lock()
+_listeners = 0
+_listening = contextlib.ExitStack()
+_this_thread = threading.local()  # a cluster's worker runs several jobs at once
 
 
 def sweep(
@@ -62,10 +76,8 @@ def sweep(
     0  1  10   11
     1  2  10   12
     """
-    grid, pool = (
-        SweepGrid({} if settings is None else settings, seeds),
-        Workers(workers, processes=True),
-    )
+    grid = SweepGrid({} if settings is None else settings, seeds)
+    pool = Workers(workers, processes=True)
     _check_takes(function, grid.axes)
     outcomes: dict[int, JobOutcome] = {}
     with pool, contextlib.ExitStack() as stack:
@@ -111,7 +123,7 @@ def _run_rows(
             under_way.add(row)
             yield row, grid.arguments(row)
 
-    run, groups, unfinished = functools.partial(run_job, function), [rows], set(rows)
+    run, groups, unfinished = functools.partial(_run_job, function), [rows], set(rows)
     while groups:
         if not (group := groups.pop()):
             continue
@@ -142,3 +154,102 @@ def _run_rows(
                 yield JobOutcome(group[0], {}, failure=_DIED)
             else:
                 groups += [sorted(left.difference(suspects)), suspects[1::2], suspects[::2]]
+
+
+def _run_job(function: Callable[..., Any], job: tuple[int, dict[str, Any]]) -> JobOutcome:
+    """Call `function` with a row's arguments, and report an error instead of raising it."""
+    (row, arguments), results, failure = job, {}, ""
+    with _noting_interrupts() as interrupts, _first_warning() as heard:
+        try:
+            # Jobs in one process would otherwise see each other's changes to a learner or array.
+            arguments, function = copy.deepcopy((arguments, function))
+            results = _as_results(function(**arguments))
+        except (Exception, SystemExit) as error:
+            failure = f"{type(error).__name__}: {error}"
+    if interrupts:  # a job may swallow Ctrl-C, as `identify` does: half a job is not a row
+        raise KeyboardInterrupt
+    return JobOutcome(row, results, " ".join("".join(heard).split()), " ".join(failure.split()))
+
+
+def _as_results(returned: Any) -> dict[str, Any]:
+    if returned is None:
+        return {}
+    if dataclasses.is_dataclass(returned):
+        named = {f.name: getattr(returned, f.name) for f in dataclasses.fields(returned)}
+    elif hasattr(returned, "_asdict"):
+        named = returned._asdict()
+    elif isinstance(returned, Mapping) or is_labelled(returned):
+        named = dict(returned.items())
+    else:
+        named = {"result": returned}
+    return {str(name): _as_cell(value, name) for name, value in named.items()}
+
+
+def _as_cell(value: Any, name: object) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    kind: Any
+    for kind in _CELL_TYPES:
+        if isinstance(value, kind):
+            return kind(value)
+    if value is not None:
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, which does not fit in a cell of the table. "
+            "Return a number, or a dict of numbers and strings."
+        )
+    return None
+
+
+@contextlib.contextmanager
+def _noting_interrupts() -> Iterator[list[int]]:
+    """Yield a list that gains an entry at each Ctrl-C."""
+    usual, interrupts = signal.getsignal(signal.SIGINT), list[int]()
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield interrupts
+        return
+
+    def interrupt(number: int, frame: Any) -> None:
+        interrupts.append(number)
+        usual(number, frame)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+@contextlib.contextmanager
+def _first_warning() -> Iterator[list[str]]:
+    """Yield a list that gets this thread's first warning.
+
+    Filters belong to the process, so all the threads that listen share one change to them.
+    """
+    global _listeners
+    outer, _this_thread.heard = getattr(_this_thread, "heard", None), []
+    with _lock:
+        if not _listeners:
+            _listening.enter_context(warnings.catch_warnings())
+            for category in (UserWarning, RuntimeWarning):
+                warnings.simplefilter("always", category)
+            warnings.showwarning = _listener(warnings.showwarning)
+        _listeners += 1
+    try:
+        yield _this_thread.heard
+    finally:
+        _this_thread.heard = outer
+        with _lock:
+            _listeners -= 1
+            if not _listeners:
+                _listening.close()
+
+
+def _listener(show: Callable[..., None]) -> Callable[..., None]:
+    def listen(message: Warning | str, *rest: Any) -> None:
+        heard = getattr(_this_thread, "heard", None)
+        if heard is None or not isinstance(message, UserWarning | RuntimeWarning):
+            show(message, *rest)
+        elif not heard:
+            heard.append(str(message))
+
+    return listen

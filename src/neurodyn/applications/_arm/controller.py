@@ -11,8 +11,7 @@ from neurodyn._native.jit import array_type, compiled, type_of
 from neurodyn._state import Stateful, atomic, exclusive
 from neurodyn.applications._arm import law
 from neurodyn.applications._arm.allocation import new_allocation
-from neurodyn.applications._arm.frames import POSE_FORM
-from neurodyn.applications._arm.kinematics import UserKinematics, check_jacobian, new_tip
+from neurodyn.applications._arm.kinematics import POSE_FORM, UserKinematics, check_jacobian, new_tip
 from neurodyn.applications._arm.law import MET, JointSearch, Limit
 from neurodyn.applications._arm.model import Arm
 from neurodyn.errors import warn_caller

@@ -15,8 +15,9 @@ from neurodyn._checks import Array
 from neurodyn._native.jit import subroutine
 from neurodyn._native.vectors import energy
 from neurodyn.applications._arm.allocation import WEAK, Allocation, allocate, clip
-from neurodyn.applications._arm.frames import (
+from neurodyn.applications._arm.kinematics import (
     Frame,
+    Tip,
     difference,
     displaced,
     dot,
@@ -24,8 +25,8 @@ from neurodyn.applications._arm.frames import (
     frame_of_target,
     is_target,
     length,
+    locate,
 )
-from neurodyn.applications._arm.kinematics import Tip, locate
 from neurodyn.zeroing import FlowTable, flow_size
 
 

@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_choice, as_count, as_finite, as_numbers, as_real
 from neurodyn._native.jit import compiled, driver, type_of
 from neurodyn.applications._arm.allocation import WEAK, allocate, new_allocation
-from neurodyn.applications._arm.frames import TASKS, Task, as_pose
 from neurodyn.applications._arm.kinematics import (
+    TASKS,
     Chain,
     Function,
+    Task,
     Tip,
+    as_pose,
     evaluate_functions,
     forward_kinematics,
     new_tip,

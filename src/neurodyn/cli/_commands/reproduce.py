@@ -22,15 +22,15 @@ def command(
     """Repeat the studies behind the methods, and set published claims beside measured values."""
     from neurodyn._checks import as_choice
     from neurodyn.io import check_writable
-    from neurodyn.reproduction import load_study, study_names, write_report
+    from neurodyn.reproduction import all_studies, write_report
 
-    known = study_names()
+    known = all_studies()
     if show_list:
         width = max(map(len, known))
-        print("\n".join(f"{name:{width}}  {load_study(name).title}" for name in known))
+        print("\n".join(f"{name:{width}}  {known[name].title}" for name in known))
         return
     names = [as_choice(name, "A study", known) for name in dict.fromkeys(studies or known)]
-    chosen = list(map(load_study, names))
+    chosen = [known[name] for name in names]
     out.mkdir(parents=True, exist_ok=True)
     check_writable(out / "findings.md")
 

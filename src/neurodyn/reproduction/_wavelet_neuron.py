@@ -12,9 +12,9 @@ from neurodyn.forecasting.series import lagged, rational_map
 from neurodyn.identification import train
 from neurodyn.online import Learner, Model, Rule, rules
 from neurodyn.plots.canvas import legend_below, new_figure
-from neurodyn.reproduction._study import Finding, Outcome, verdict
+from neurodyn.reproduction._study import Finding, Outcome, Study, verdict
 
-SOURCE = (
+_SOURCE = (
     "Ye. Bodyanskiy, N. Lamonova and O. Vynokurova, on the double wavelet-neuron, Proc. KDS 2006. "
     "Only its table and conclusions were at hand: the series and the rule are as recalled, and "
     "the wavelet, its layout and the number of passes are our own choices."
@@ -73,7 +73,7 @@ class _Experiment:
         return _Score(self._unit * rmse(*pair), *shares, n_weights)
 
 
-def run() -> Outcome:
+def _run() -> Outcome:
     """Train each model of the table by the source's kind of rule, and then as well as it can be."""
     task, mlp = _Experiment(), networks.mlp(_LAGS, (16,))
     single = models.WaveletNeuron(_LAGS)
@@ -140,3 +140,10 @@ def _figure(alike: dict[str, tuple[str, _Score]], fair: dict[str, tuple[str, _Sc
     panel.set(ylabel="test RMSE", title="One-step prediction of the chaotic map")
     legend_below(figure, 3)
     return figure
+
+
+STUDY = Study(
+    "The double wavelet-neuron against its baselines, as published and fairly trained",
+    _SOURCE,
+    _run,
+)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array, as_count
-from neurodyn._native.handles import handle
-from neurodyn._native.jit import array_type, compiled, type_of, types
+from neurodyn._native.jit import array_type, compiled, types
 from neurodyn._state import Memory
 from neurodyn.models import FIR, Linear
 from neurodyn.online import Learner, Model, Rule
@@ -17,7 +16,10 @@ _DIFFERENCE_STEP = 1e-5
 _MOST_REGRESSORS = 1000
 _SAMPLES_PER_WEIGHT, _LEAST_MEMORY = 10, 50
 
-# The dead zone's thresholds, as ratios to the power of the noise.
+# What the dead zone follows: the model's mean error, the power of its errors around that, the power
+# of the noise, and the output's mean and largest size.
+_LEVELS = "bias", "error_power", "noise_power", "mean", "largest"
+# Its thresholds, as ratios to the power of the noise.
 _MOVING, _SURPRISING = 100.0, 50.0
 # The noise level follows the errors down at once, but up slowly, so a bad model is not excused.
 _NOISE_GROWTH = 1.01
@@ -94,19 +96,12 @@ class LearntPlant:
         later[: self.n_outputs] = y
         return later
 
-    def forecast(self, point: Array, tangent: AffineModel | None) -> Array:
-        """Return the next outputs; `tangent`, if it is up to date, is the cheaper way to them."""
-        p, n = self.n_outputs, self.n_states
-        if tangent is None or not self.is_linear:
-            return point[:p] + self.learner.predict(point)
-        return (tangent.A.dot(point[:n]) + tangent.B.dot(point[n:]) + tangent.offset)[:p]
-
-    def learn(self, point: Array, y: Array) -> None:
-        """Learn that `point` led to `y`."""
-        learner, pseudo, change = self.learner, self.regularizer, y - point[: self.n_outputs]
-        error = change - learner.step(point, change if len(y) > 1 else change.item())
+    def learn(self, point: Array, change: Array, error: Array) -> None:
+        """Learn that `point` led to this `change` of the outputs, which was missed by `error`."""
+        learner, pseudo = self.learner, self.regularizer
+        learner.step(point, change)
         if pseudo and pseudo.make_sample(point, error, learner.weights, learner.n_samples):
-            learner.step(pseudo.point, pseudo.change if len(y) > 1 else pseudo.change.item())
+            learner.step(pseudo.point, pseudo.change)
 
     def learn_recording(self, ys: Array, us: Array) -> Array:
         """Learn from outputs and the inputs of the same samples, and return the errors."""
@@ -149,54 +144,44 @@ class DeadZone:
     """
 
     def __init__(self, n_outputs: int) -> None:
-        self._levels = _Levels(*np.zeros((len(_Levels._fields), n_outputs)))
-        self.bias, self.error_power = self._levels.bias, self._levels.error_power
-        self._held = handle(self._levels)
+        self._levels = np.zeros((len(_LEVELS), n_outputs))
+        self.bias, self.error_power, self._noise_power = self._levels[:3]
         flags = types.boolean, types.boolean
-        self._admit = compiled(_admit, type_of(self._held), _GIVEN, _GIVEN, *flags)
+        self._admit = compiled(_admit, array_type(float, 2), _GIVEN, _GIVEN, *flags)
 
     def admit(self, y: Array, error: Array, warming_up: bool, adapting: bool) -> bool:
         """Take in an output and the error of its forecast, and say whether to learn from them."""
-        return self._admit(self._held, y, error, warming_up, adapting)
+        return self._admit(self._levels, y, error, warming_up, adapting)
 
     def assume(self, errors: Array) -> None:
         """Take the noise level from the errors on a recording."""
-        self._levels.error_power[:] = self._levels.noise_power[:] = np.mean(errors**2, axis=0)
+        self.error_power[:] = self._noise_power[:] = np.mean(errors**2, axis=0)
 
     def memory(self) -> Memory:
         """Return views of the state."""
-        return self._levels._asdict()
+        return dict(zip(_LEVELS, self._levels, strict=True))
 
 
-class _Levels(NamedTuple):
-    """Running levels, for each output."""
-
-    bias: Array  # the mean error of the model
-    error_power: Array  # around that bias
-    noise_power: Array
-    mean: Array  # of the output
-    largest: Array  # likewise
-
-
-def _admit(held: Any, y: Array, error: Array, warming_up: bool, adapting: bool) -> bool:
-    levels, informative = held.value, warming_up
+def _admit(levels: Array, y: Array, error: Array, warming_up: bool, adapting: bool) -> bool:
+    bias, error_power, noise_power, mean, largest = levels
+    informative = warming_up
     for i in range(len(y)):
-        power = (error[i] - levels.bias[i]) ** 2
-        levels.mean[i] += _MEAN_RATE * (y[i] - levels.mean[i])
-        levels.largest[i] = max(levels.largest[i], abs(y[i]))
-        noise = levels.noise_power[i] + (_RESOLUTION * levels.largest[i]) ** 2
-        if (y[i] - levels.mean[i]) ** 2 > _MOVING * noise or power > _SURPRISING * noise:
+        power = (error[i] - bias[i]) ** 2
+        mean[i] += _MEAN_RATE * (y[i] - mean[i])
+        largest[i] = max(largest[i], abs(y[i]))
+        noise = noise_power[i] + (_RESOLUTION * largest[i]) ** 2
+        if (y[i] - mean[i]) ** 2 > _MOVING * noise or power > _SURPRISING * noise:
             informative = True
-        levels.error_power[i] += _ERROR_RATE * (power - levels.error_power[i])
+        error_power[i] += _ERROR_RATE * (power - error_power[i])
         most_noise = np.inf if warming_up else _NOISE_GROWTH * noise
-        levels.noise_power[i] = min(most_noise, levels.error_power[i])
+        noise_power[i] = min(most_noise, error_power[i])
     learning = informative and adapting
     for i in range(len(y)):
         if warming_up:  # these errors say nothing of the model that is to come
-            levels.bias[i] = 0.0
+            bias[i] = 0.0
         else:  # a model that is learning changes, and its earlier errors soon cease to apply
             rate = _ERROR_RATE if learning else _BIAS_RATE
-            levels.bias[i] += rate * (error[i] - levels.bias[i])
+            bias[i] += rate * (error[i] - bias[i])
     return learning
 
 

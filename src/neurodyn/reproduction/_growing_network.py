@@ -12,9 +12,9 @@ from neurodyn.forecasting.series import lagged, mackey_glass, rational_map
 from neurodyn.models import GrowingNetwork, Node
 from neurodyn.online import Learner, rules
 from neurodyn.plots.canvas import legend_below, new_figure
-from neurodyn.reproduction._study import Finding, Outcome, verdict
+from neurodyn.reproduction._study import Finding, Outcome, Study, verdict
 
-SOURCE = (
+_SOURCE = (
     "Ye. Bodyanskiy, I. Pliss and O. Slipchenko, Growing Neural Networks Based on Orthogonal "
     "Activation Functions, Proc. KDS 2006. Its recording of a rat's brain is not available, so "
     "chaotic series stand in for it."
@@ -22,7 +22,7 @@ SOURCE = (
 _LAGS, _SAMPLES, _BLOCK, _NOISE = 5, 3200, 100, 1e-3
 
 
-def run() -> Outcome:
+def _run() -> Outcome:
     """Learn a chaotic map online, and test the source's arguments on the Mackey-Glass series."""
     xs, ys = _task(rational_map(_SAMPLES + _LAGS))
     ys = ys + _NOISE * np.random.default_rng(0).standard_normal(len(ys))
@@ -147,3 +147,6 @@ def _figure(curves: dict[str, tuple[Array, Array]]) -> Any:
     below.set(xlabel="sample", ylabel="active nodes", ylim=(0, None))
     legend_below(figure, 3)
     return figure
+
+
+STUDY = Study("A growing network on orthogonal functions against fixed ones", _SOURCE, _run)

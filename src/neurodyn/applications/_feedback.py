@@ -167,15 +167,26 @@ def fill_set_point(M: Array, reference: Array, offset: Array, bias: Array, out: 
         out[i] -= dot(M[i, count:], bias, len(bias))
 
 
-def limit_and_dither(
-    u: Array, inputs: InputLimits, B: Array, error_power: Array, excitation: float, sample: int
+def fill_input(
+    point: Array,
+    set_point: Array,
+    K: Array,
+    inputs: InputLimits,
+    B: Array,
+    error_power: Array,
+    excitation: float,
+    sample: int,
 ) -> None:
-    """Limit `u` in place, and add dither that moves the outputs by `excitation` times the errors.
+    """Put the input at the end of `point`: the feedback on its state, limited and dithered.
 
-    Under feedback alone, the effects of state and input cannot be told apart. With an infinite
-    `excitation` there is no model to ask, and the dither is the probe.
+    Under feedback alone, the effects of state and input cannot be told apart. The dither moves the
+    outputs by `excitation` times the errors. If that is infinite, there is no model to ask, and the
+    dither is the probe.
     """
+    n = K.shape[1]
+    u = point[n:]
     for j in range(len(u)):
+        u[j] = set_point[j] - dot(K[j], point, n)
         low, high, peak = inputs.u_min[j], inputs.u_max[j], inputs.peak[j]
         size = inputs.probe[j]
         if excitation < math.inf:

@@ -11,15 +11,15 @@ from neurodyn._checks import FLOAT64, Array, as_count, as_finite, as_real, check
 from neurodyn._native.jit import array_type, compiled, type_of, types
 from neurodyn._signals.shapes import as_row, as_signal
 from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory, memory_of
-from neurodyn.applications._adaptive.feedback import (
+from neurodyn.applications._feedback import (
     InputLimits,
     PolePlacement,
     Regulator,
+    fill_input,
     fill_set_point,
     fill_set_point_map,
-    limit_and_dither,
 )
-from neurodyn.applications._adaptive.plant import AffineModel, DeadZone, LearntPlant
+from neurodyn.applications._learnt_plant import AffineModel, DeadZone, LearntPlant
 from neurodyn.online import Learner, Model, Rule
 
 # In samples for each weight of a linear model: before the loop closes, and before any is skipped.
@@ -141,8 +141,10 @@ class AdaptiveController(Stateful):
         self._redo_log: list[tuple[Any, ...]] = []
         self.adapting = True
         vector, matrix = array_type(float, 1), array_type(float, 2)
-        arguments = vector, type_of(self._inputs), matrix, vector, types.float64, types.int64
-        self._limit_and_dither = compiled(limit_and_dither, *arguments)
+        dither = matrix, vector, types.float64, types.int64
+        self._fill_input = compiled(
+            fill_input, vector, vector, matrix, type_of(self._inputs), *dither
+        )
         given, indices = array_type(float, 1, "A", readonly=True), array_type(np.int64, 1)
         self._fill_map = compiled(fill_set_point_map, matrix, matrix, matrix, indices, matrix)
         self._fill_set_point = compiled(fill_set_point, matrix, given, vector, vector, vector)
@@ -229,23 +231,21 @@ class AdaptiveController(Stateful):
             offsets = self._model.offset, dead_zone.bias
             self._fill_set_point(self._to_set_point, reference, *offsets, self._set_point)
             excitation = self._settings["excitation"] * learning
-        u = self._set_point - self._K.dot(point[:n])
-        B, errors = self._model.B, dead_zone.error_power
-        self._limit_and_dither(u, self._inputs, B, errors, excitation, self._samples)
-        point[n:] = u
-        return u
+        feedback, B, errors = (self._set_point, self._K), self._model.B, dead_zone.error_power
+        self._fill_input(point, *feedback, self._inputs, B, errors, excitation, self._samples)
+        return point[n:].copy()
 
     def _has_learnt(self, samples_per_weight: int) -> bool:
         return self._plant.learner.n_samples >= samples_per_weight * (len(self._point) + 1)
 
     def _learn(self, point: Array, y: Array, adapting: bool) -> bool:
         warming_up = not self._has_learnt(_WARMUP)
-        tangent = None if self._is_stale or warming_up else self._model
-        error = y - self._plant.forecast(point, tangent)
+        change = y - point[: len(y)]
+        error = change - self._plant.learner.predict(point)
         learning = self._dead_zone.admit(y, error, warming_up, adapting)
         learning |= adapting and not self._has_gain
         if learning:
-            self._plant.learn(point, y)
+            self._plant.learn(point, change, error)
         return learning
 
     def _redesign(self, point: Array) -> None:

@@ -9,9 +9,9 @@ from neurodyn import models
 from neurodyn._checks import Array
 from neurodyn.online import Learner, Rule, rules
 from neurodyn.plots.canvas import legend_below, new_figure
-from neurodyn.reproduction._study import Finding, Outcome, verdict
+from neurodyn.reproduction._study import Finding, Outcome, Study, verdict
 
-SOURCE = "D. Mandic and J. Chambers, Recurrent Neural Networks for Prediction, 2001, chapter 8."
+_SOURCE = "D. Mandic and J. Chambers, Recurrent Neural Networks for Prediction, 2001, chapter 8."
 _INPUTS, _SAMPLES, _RUNS, _STEP, _NOISE = 8, 1500, 100, 0.01, 0.1
 _REUSES = (1, 2, 5, 20, 10_000)
 _STEADY = slice(1000, None)
@@ -25,7 +25,7 @@ class _Curves(NamedTuple):
     posterior: Array
 
 
-def run() -> Outcome:
+def _run() -> Outcome:
     """Learn eight weights from white inputs by LMS, with each sample used up to 10,000 times."""
     runs = list(map(_draw, range(_RUNS)))
     curves = {reuse: _curves(runs, rules.Gradient(_STEP), reuse) for reuse in _REUSES}
@@ -102,3 +102,6 @@ def _figure(curves: Mapping[int, _Curves], limit: _Curves) -> Any:
     panels[2].text(0.98, 0.92, note, ha="right", va="top", transform=panels[2].transAxes)
     legend_below(figure, 6)
     return figure
+
+
+STUDY = Study("Learning curves of data reuse", _SOURCE, _run)

@@ -1,1 +1,0 @@
-"""Control of a plant that is learnt while it runs."""

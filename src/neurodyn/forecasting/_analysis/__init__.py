@@ -1,1 +1,0 @@
-"""What the recent rows show: units, seasons, leading channels and nonlinearity."""
