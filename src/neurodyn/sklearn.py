@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from neurodyn import models
 from neurodyn._checks import Array, as_count
+from neurodyn._signals.scaling import standardized
 from neurodyn.online import Learner, Model, Rule, rules
 
 try:
@@ -72,9 +73,8 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
         order = check_random_state(self.random_state)
         if model.scaled:
             scaling = model.choose_scaling(xs, ys)
-            spread = np.where(scaling.x_scale > 0, scaling.x_scale, np.inf)
             sample = xs[order.permutation(len(xs))[:_UPDATES_WANTED]]
-            model = model.fitted_to((sample - scaling.x_offset) / spread)
+            model = model.fitted_to(standardized(sample, scaling.x_offset, scaling.x_scale))
         learner = Learner(model, self._rule_for(model), scaling=scaling)
         usual = 1 if model.linear else min(math.ceil(_UPDATES_WANTED / len(xs)), _MOST_PASSES)
         for _ in range(usual if self.passes is None else as_count(self.passes, "passes")):

@@ -1,3 +1,6 @@
+import copy
+import threading
+
 import numpy as np
 import pytest
 from numpy.polynomial import chebyshev, hermite_e, legendre
@@ -10,6 +13,7 @@ from neurodyn.forecasting.scores import rmse
 from neurodyn.forecasting.series import lagged, rational_map
 from neurodyn.models import GrowingNetwork
 from neurodyn.online import Scaling
+from tests.interrupts import interrupted
 
 ORDERS = np.arange(8)
 
@@ -155,3 +159,33 @@ def test_impossible_requests_are_refused():
         learner.structure.add("P9(x0)")
     with pytest.raises(ValueError, match="limit is 2,048"):
         GrowingNetwork(100, product_order=4)
+
+
+def learnt_parabola():
+    learner, x = nd.Learner(GrowingNetwork(1, automatic=False)), np.linspace(-1, 1, 40)
+    learner.run(x, x**2)
+    return learner
+
+
+def test_an_interrupted_change_of_nodes_is_whole_or_undone():
+    start = learnt_parabola()
+
+    def outcome(moment):
+        learner = copy.copy(start)
+        count = interrupted(lambda: learner.structure.add("P2(x0)"), moment)
+        return count, (*active_of(learner), *learner.run([0.5, 0.7], [0.3, 0.4]))
+
+    (count, done), (_, undone) = outcome(-1), outcome(0)
+    assert done != undone
+    assert {outcome(moment)[1] for moment in range(0, count, 3)} <= {done, undone}
+
+
+def test_a_change_of_nodes_waits_for_another_thread():
+    learner = learnt_parabola()
+    adding = threading.Thread(target=learner.structure.add, args=["P2(x0)"])
+    with learner._lock:
+        adding.start()
+        adding.join(0.1)
+        assert active_of(learner) == [0, 1]
+    adding.join()
+    assert active_of(learner) == [0, 1, 2]

@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 import neurodyn as nd
 from neurodyn import networks as nn
 from neurodyn.forecasting.series import mackey_glass
-from neurodyn.networks._poles import LARGEST_RADIUS, find_filters, stabilize
+from neurodyn.networks._online_model import LARGEST_RADIUS, find_filters, stabilize
 from neurodyn.online.rules import RLS, Gradient, Kalman
 
 RANDOM = np.random.default_rng(0)

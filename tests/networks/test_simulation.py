@@ -135,7 +135,7 @@ def test_threads_and_copies_can_share_a_network():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"weights": [1.0]}, r"weights has shape \(1,\).*\(29,\)"),
+        ({"weights": [1.0]}, r"weights has shape \(1,\).*vector of 29"),
         ({"weights": np.full(29, np.nan)}, r"weights\[0\] is nan"),
         ({"u": np.ones((5, 2))}, r"u has shape \(5, 2\)"),
         ({"u": [0, 1, np.inf]}, r"u\[2\] is inf"),

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,10 @@ import numpy as np
 from neurodyn._checks import Array, as_choice, as_count, as_flag, as_real, check_field
 from neurodyn._memory import check_fits
 from neurodyn._native.fortran import fortran
-from neurodyn._native.jit import subroutine
-from neurodyn._native.lanes import short_loop
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import LANES, lanes_at, short_loop
 from neurodyn._native.vectors import aligned_zeros, copy, copy_scaled, dot, padded, padded_zeros
 from neurodyn._state import Memory
-from neurodyn.models._bases import FAMILIES, Basis, fill_basis, make_basis
 from neurodyn.models._linear import OnUnitBox, zero_weights
 from neurodyn.online import Engine, Scaling, call_if_present
 
@@ -31,6 +30,16 @@ _DEPENDENT = 1e-10  # a node is refused if the active ones leave less than this 
 _SAMPLES_PER_NODE = 4
 _SHORTEST_WAIT, _LONGEST_WAIT = 25, 2000
 _invert_triangle = fortran("trtri")
+
+_POLYNOMIAL, _HAAR, _WALSH = range(3)
+# The symbol of each family's members, and the largest input that they are given.
+_FAMILIES = {
+    "legendre": ("P", 1.0),
+    "chebyshev": ("T", 1.0),
+    "hermite": ("He", 4.0),
+    "haar": ("Haar", 1.0),
+    "walsh": ("Wal", 1.0),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +89,7 @@ class GrowingNetwork(OnUnitBox):
 
     def __post_init__(self) -> None:
         check_field(self, "n_inputs", as_count)
-        check_field(self, "basis", as_choice, FAMILIES)
+        check_field(self, "basis", as_choice, _FAMILIES)
         check_field(self, "order", as_count)
         check_field(self, "product_order", as_count, at_least=0, at_most=self.order + 1)
         check_field(self, "automatic", as_flag)
@@ -97,7 +106,7 @@ class GrowingNetwork(OnUnitBox):
     @property
     def pool(self) -> tuple[str, ...]:
         """The names of all nodes, in the order of the weights."""
-        return _pool(self.n_inputs, self.order, self.product_order, FAMILIES[self.basis][0])[0]
+        return _pool(self.n_inputs, self.order, self.product_order, _FAMILIES[self.basis][0])[0]
 
     def initial_weights(self) -> Array:
         """Return zeros."""
@@ -105,7 +114,7 @@ class GrowingNetwork(OnUnitBox):
 
     def input_limit(self) -> float:
         """Return the size at which the basis holds its input."""
-        return FAMILIES[self.basis][1]
+        return _FAMILIES[self.basis][1]
 
     def choose_scaling(self, xs: Array, ys: Array) -> Scaling:
         """Standardise for Hermite's polynomials, and span the inputs for the other bases."""
@@ -113,13 +122,13 @@ class GrowingNetwork(OnUnitBox):
 
     def start(self, dtype: Any) -> Any:
         """Return a kernel that has seen no sample."""
-        factors = _pool(self.n_inputs, self.order, self.product_order, FAMILIES[self.basis][0])[1]
+        factors = _pool(self.n_inputs, self.order, self.product_order, _FAMILIES[self.basis][0])[1]
         size = len(factors)
         first_order = (factors[:, 0] < 2 * padded(self.n_inputs)) & (factors[:, 1] == 0)
         values = padded_zeros((self.order + 1, self.n_inputs))
         values[0] = 1.0
         return _Pool(
-            basis=make_basis(self.basis, self.order),
+            basis=_make_basis(self.basis, self.order),
             factors=factors,
             values=values,
             flat_values=values.reshape(-1),
@@ -133,14 +142,23 @@ class GrowingNetwork(OnUnitBox):
             forgetting=np.ones(1),
         )
 
-    def structure(self, engine: Callable[[], Engine]) -> "Structure":
-        """Return the view of the nodes, given a way to get the engine now in use."""
-        return Structure(self.pool, engine)
+    def structure(self, with_engine: Callable[..., Any]) -> "Structure":
+        """Return the view of the nodes of a learner."""
+        return Structure(self, with_engine)
 
     def review(self, engine: Engine) -> int:
         """Bring the nodes up to date, and return the number of samples until the next review."""
-        engine.model.forgetting[0] = getattr(engine.rule, "forgetting", 1.0)
-        return self.structure(lambda: engine).review(self.automatic)
+        pool, most = engine.model, 0
+        pool.forgetting[0] = getattr(engine.rule, "forgetting", 1.0)
+        for output in range(self.n_outputs):
+            sums = pool.sums(output)
+            most = max(most, int(sums[0, 0]))
+            if sums[0, 0] == 0:
+                fit = _fit(pool, output, sums)
+                call_if_present(engine.rule, "assume", output, fit.indices, fit.root)
+            elif self.automatic:
+                _select_nodes(engine, output, sums)
+        return min(max(most // 8, _SHORTEST_WAIT), _LONGEST_WAIT) if self.automatic else 0
 
 
 @functools.lru_cache(maxsize=16)
@@ -157,10 +175,73 @@ def _pool(n: int, order: int, product_order: int, symbol: str) -> tuple[tuple[st
     return tuple(names), np.array(places, np.uint32)
 
 
+class _Basis(NamedTuple):
+    """A family of orthonormal functions of one variable."""
+
+    kind: int
+    limit: float
+    # Orthonormal polynomials obey b[j + 1] p[j + 1] = x p[j] - b[j] p[j - 1].
+    rises: Array  # 1 / b[j + 1]
+    falls: Array  # b[j] / b[j + 1]
+
+
+def _make_basis(family: str, order: int) -> _Basis:
+    """Return the members 0 to `order` of a family."""
+    j = np.arange(1.0, order + 1)
+    couplings = {
+        "legendre": j / np.sqrt(4 * j**2 - 1),
+        "chebyshev": np.where(j == 1, math.sqrt(0.5), 0.5),
+    }.get(family, np.sqrt(j))
+    kind = {"haar": _HAAR, "walsh": _WALSH}.get(family, _POLYNOMIAL)
+    return _Basis(kind, _FAMILIES[family][1], 1 / couplings, np.r_[0.0, couplings[:-1]] / couplings)
+
+
+@subroutine
+def _fill_basis(basis: _Basis, x: Array, values: Array) -> None:
+    """Put member j at input i, held within the family's limit, in ``values[j, i]``.
+
+    The rows must be whole vectors, and the first must hold ones.
+    """
+    for i in range(len(x)):
+        values[1, i] = min(max(x[i], -basis.limit), basis.limit)
+    if basis.kind == _POLYNOMIAL:
+        _fill_polynomials(basis, values)
+    else:
+        _fill_square_waves(basis.kind, values[:, : len(x)])
+
+
+@kernel
+def _fill_polynomials(basis: _Basis, values: Array) -> None:
+    """Start from the inputs in row 1."""
+    for at in range(0, values.shape[1], LANES):
+        x = values[lanes_at(1, at)]
+        before = latest = values[lanes_at(0, at)]
+        for j in range(len(basis.rises)):
+            short_loop()
+            before, latest = latest, basis.rises[j] * x * latest - basis.falls[j] * before
+            values[lanes_at(j + 1, at)] = latest
+
+
+@kernel
+def _fill_square_waves(kind: int, values: Array) -> None:
+    """Start from the inputs in row 1."""
+    for i in range(values.shape[1]):
+        t, cells = (values[1, i] + 1) / 2, 1
+        for j in range(1, len(values)):
+            if j == 2 * cells:
+                cells = j
+            half_cell = min(int(2 * cells * t), 2 * cells - 1)
+            sign = 1.0 - 2 * (half_cell & 1)
+            if kind == _HAAR:
+                values[j, i] = sign * math.sqrt(cells) if half_cell >> 1 == j - cells else 0.0
+            else:  # the Gray code reflects: j has the bits of its mirror image, and one more
+                values[j, i] = sign * values[2 * cells - 1 - j, i]
+
+
 class _Pool(NamedTuple):
     """Every node of the pool, and the discounted sums from which any set of them can be fitted."""
 
-    basis: Basis
+    basis: _Basis
     factors: Array
     values: Array
     flat_values: Array
@@ -175,7 +256,7 @@ class _Pool(NamedTuple):
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
         size, values = len(self.factors), self.flat_values
-        fill_basis(self.basis, x, self.values)
+        _fill_basis(self.basis, x, self.values)
         for j in range(size):
             short_loop()  # the compiler's gathers are slower
             self.features[j] = values[self.factors[j, 0]] * values[self.factors[j, 1]]
@@ -249,10 +330,9 @@ class _RidgeFit(NamedTuple):
     n_samples: float  # discounted
 
 
-def _fit(pool: _Pool, output: int, lower: Array | None = None) -> _RidgeFit:
-    """Fit the active nodes, from the `lower` triangle of the moments if that is at hand."""
+def _fit(pool: _Pool, output: int, lower: Array) -> _RidgeFit:
+    """Fit the active nodes, from the `lower` triangle of the moments."""
     size, indices = len(pool.factors), np.flatnonzero(pool.active[output])
-    lower = pool.sums(output) if lower is None else lower
     # Forgetting wears the ridge away; what is left must still outweigh rounding.
     ridge = np.maximum(pool.ridge[output], 1e-14 * lower.diagonal()[:size])
     rows = np.where(np.arange(size + 1) <= indices[:, None], lower[indices], lower[:, indices].T)
@@ -283,6 +363,35 @@ def _cholesky(matrix: Array) -> Array:
             matrix, extra = matrix + extra * np.eye(len(matrix)), 10 * extra
 
 
+def _select_nodes(engine: Engine, output: int, sums: Array) -> None:
+    """Step by an information criterion that allows for choosing the best of a whole pool."""
+    pool, changed = engine.model, False
+    active, free = pool.active[output], ~pool.pinned[output]
+    fit = _fit(pool, output, sums)
+    for _ in range(2 * len(active)):
+        if fit.n_samples < _SAMPLES_PER_NODE * len(fit.indices):
+            break
+        threshold = (math.log(fit.n_samples) + 2 * math.log(len(active))) * fit.noise
+        losses = np.where(free & (active > 0), fit.gains, np.inf)
+        gains = np.where(free & (active == 0) & (fit.gains > 0), fit.gains, 0.0)
+        if gains.max() > threshold:
+            active[gains.argmax()] = 1
+        elif losses.min() < threshold / 2:
+            active[losses.argmin()] = 0
+        else:
+            break
+        fit, changed = _fit(pool, output, sums), True
+    if changed:
+        _adopt(engine, output, fit)
+
+
+def _adopt(engine: Engine, output: int, fit: _RidgeFit) -> None:
+    """Have the learner go on from this fit."""
+    engine.blocks[output] = 0.0
+    engine.blocks[output, fit.indices] = fit.weights[fit.indices]
+    call_if_present(engine.rule, "assume", output, fit.indices, fit.root)
+
+
 class Structure:
     """The nodes of a learner's `GrowingNetwork`, always as they are now.
 
@@ -290,32 +399,29 @@ class Structure:
     has its own nodes.
     """
 
-    def __init__(self, names: Sequence[str], engine: Callable[[], Engine]) -> None:
-        self._names, self._engine = names, engine
+    def __init__(self, model: GrowingNetwork, with_engine: Callable[..., Any]) -> None:
+        self._names, self._n_outputs, self._with_engine = model.pool, model.n_outputs, with_engine
 
     def nodes(self, output: int = 0) -> list[Node]:
         """Return the active nodes, in the order of the weights."""
-        fit = self._fit(output)
-        return self._listed(fit.indices, self._engine().blocks[output], fit)
+        fit, weights = self._with_engine(self._inspect, output)
+        return self._listed(fit.indices, weights, fit)
 
     def candidates(self, output: int = 0) -> list[Node]:
         """Return the nodes that could be added, the most valuable first."""
-        fit = self._fit(output)
+        fit, _ = self._with_engine(self._inspect, output)
         others = np.setdiff1d(np.flatnonzero(~np.isnan(fit.gains)), fit.indices)
         return self._listed(others[np.argsort(-fit.gains[others], kind="stable")], fit.weights, fit)
 
     def add(self, name: str, output: int = 0) -> None:
         """Make a node active, as if it had been from the first sample."""
-        fit, index = self._fit(output), self._index(name)
-        if math.isnan(fit.gains[index]):
-            raise ValueError(f"On the samples so far, {name} is a combination of the active nodes.")
-        self._set(index, output, active=True)
+        self._with_engine(self._pin, name, output, True)
 
     def delete(self, name: str, output: int = 0) -> None:
         """Make a node inactive, as if it had been from the first sample."""
-        if (index := self._index(name)) == 0:
+        if name == self._names[0]:
             raise ValueError("The constant node cannot be deleted.")
-        self._set(index, self._checked(output), active=False)
+        self._with_engine(self._pin, name, output, False)
 
     def plot(self, output: int = 0) -> "Figure":
         """Return a chart of the worth of the active nodes and the best candidates."""
@@ -323,74 +429,32 @@ class Structure:
 
         return node_worth(self.nodes(output), self.candidates(output)[:5])
 
-    def review(self, automatic: bool) -> int:
-        """Make the changes that are due, and return the number of samples until the next review."""
-        pool = self._engine().model
-        most = 0
-        for output in range(len(pool.active)):
-            sums = pool.sums(output)
-            most = max(most, int(sums[0, 0]))
-            if sums[0, 0] == 0:
-                fit = _fit(pool, output, sums)
-                call_if_present(self._engine().rule, "assume", output, fit.indices, fit.root)
-            elif automatic:
-                self._select(output, sums)
-        return min(max(most // 8, _SHORTEST_WAIT), _LONGEST_WAIT) if automatic else 0
+    def _inspect(self, engine: Engine, output: int) -> tuple[_RidgeFit, Array]:
+        """Return the exact fit, and the weights that the learner has."""
+        as_count(output, "output", at_least=0, at_most=self._n_outputs - 1)
+        return _fit(engine.model, output, engine.model.sums(output)), engine.blocks[output].copy()
 
-    def _select(self, output: int, sums: Array) -> None:
-        """Step by an information criterion that allows for choosing the best of a whole pool."""
-        pool, changed = self._engine().model, False
-        active, free = pool.active[output], ~pool.pinned[output]
-        fit = _fit(pool, output, sums)
-        for _ in range(2 * len(active)):
-            if fit.n_samples < _SAMPLES_PER_NODE * len(fit.indices):
-                break
-            threshold = (math.log(fit.n_samples) + 2 * math.log(len(active))) * fit.noise
-            losses = np.where(free & (active > 0), fit.gains, np.inf)
-            gains = np.where(free & (active == 0) & (fit.gains > 0), fit.gains, 0.0)
-            if gains.max() > threshold:
-                active[gains.argmax()] = 1
-            elif losses.min() < threshold / 2:
-                active[losses.argmin()] = 0
-            else:
-                break
-            fit, changed = _fit(pool, output, sums), True
-        if changed:
-            self._adopt(fit, output)
-
-    def _set(self, index: int, output: int, *, active: bool) -> None:
-        pool = self._engine().model
-        pool.pinned[output, index] = True
-        if pool.active[output, index] != active:
-            pool.active[output, index] = active
-            self._adopt(_fit(pool, output), output)
-
-    def _adopt(self, fit: _RidgeFit, output: int) -> None:
-        engine = self._engine()
-        engine.blocks[output] = 0.0
-        engine.blocks[output, fit.indices] = fit.weights[fit.indices]
-        call_if_present(engine.rule, "assume", output, fit.indices, fit.root)
-
-    def _checked(self, output: int) -> int:
-        return as_count(output, "output", at_least=0, at_most=len(self._engine().blocks) - 1)
-
-    def _fit(self, output: int) -> _RidgeFit:
-        return _fit(self._engine().model, self._checked(output))
-
-    def _index(self, name: str) -> int:
+    def _pin(self, engine: Engine, name: str, output: int, active: bool) -> None:
         if name not in self._names:
             raise ValueError(
                 f"The pool has no node {name!r}; its names run from {self._names[1]!r} to "
                 f"{self._names[-1]!r}, and are listed in learner.model.pool."
             )
-        return self._names.index(name)
+        as_count(output, "output", at_least=0, at_most=self._n_outputs - 1)
+        pool, index, sums = engine.model, self._names.index(name), engine.model.sums(output)
+        if active and math.isnan(_fit(pool, output, sums).gains[index]):
+            raise ValueError(f"On the samples so far, {name} is a combination of the active nodes.")
+        pool.pinned[output, index] = True
+        if pool.active[output, index] != active:
+            pool.active[output, index] = active
+            _adopt(engine, output, _fit(pool, output, sums))
 
     def _listed(self, indices: Array, weights: Array, fit: _RidgeFit) -> list[Node]:
         worth = fit.gains / (fit.n_samples or 1)
         return [Node(self._names[i], float(weights[i]), float(worth[i])) for i in indices]
 
     def __repr__(self) -> str:
-        width, n_outputs = max(map(len, self._names)), len(self._engine().blocks)
+        width, n_outputs = max(map(len, self._names)), self._n_outputs
         lines = []
         for output in range(n_outputs):
             lines += [f"output {output}"] * (n_outputs > 1)

@@ -1,7 +1,6 @@
 """Recurrent and layered networks: descriptions, a catalogue, and exact derivatives."""
 
 from neurodyn.networks._analysis import CanonicalForm, Jacobians, Stability
-from neurodyn.networks._bptt import Gradient, pull_back
 from neurodyn.networks._c_export import Deployment as Deployment
 from neurodyn.networks._c_export import RobustMean as RobustMean
 from neurodyn.networks._c_export import c_name as c_name
@@ -27,12 +26,12 @@ from neurodyn.networks._ensemble import LARGEST_STATE as LARGEST_STATE
 from neurodyn.networks._ensemble import OUTLIER as OUTLIER
 from neurodyn.networks._ensemble import Ensemble as Ensemble
 from neurodyn.networks._ensemble import robust_mean as robust_mean
-from neurodyn.networks._hessians.layered import InputHessian
+from neurodyn.networks._hessians import InputHessian
 from neurodyn.networks._loss import Loss
 from neurodyn.networks._network import Network
 from neurodyn.networks._sensitivities import Sensitivities
+from neurodyn.networks._simulation import Gradient, Simulation, pull_back, simulate
 from neurodyn.networks._simulation import SegmentedRun as SegmentedRun
-from neurodyn.networks._simulation import Simulation, simulate
 
 __all__ = [
     "CanonicalForm",

@@ -16,10 +16,13 @@ from neurodyn._checks import Array
 from neurodyn._memory import check_fits
 from neurodyn._native.jit import driver
 from neurodyn._signals.shapes import as_signal
-from neurodyn.networks._activations import LARGEST_SLOPES, LINEAR, LOGISTIC, TANH
 from neurodyn.networks._lowering import NetworkLayout, Stage, wiring_handle
 from neurodyn.networks._network import Network
 from neurodyn.networks._passes import (
+    LARGEST_SLOPES,
+    LINEAR,
+    LOGISTIC,
+    TANH,
     Adjoint,
     Frame,
     advance,
@@ -113,7 +116,16 @@ class CanonicalForm:
         >>> CanonicalForm(output_feedback_neuron(1, 2), [2.0, 0.5, -0.25]).stability()
         Stability(verdict='stable', pole_radius=0.0, loop_gain=0.75)
         """
-        return _check_stability(self.network.layout, self.weights, free_run)
+        layout, n = self.network.layout, self.network.n_states
+        nonlinear = [stage for stage in layout.stages if stage.activation != LINEAR]
+        next_state, sums = _linear_part(layout, self.weights, nonlinear, free_run)
+        radius = _spectral_radius(next_state[:, :n])
+        if radius >= 1.0:
+            bounded = all(stage.activation in (TANH, LOGISTIC) for stage in nonlinear)
+            return Stability("unstable" if bounded and radius > 1.0 else "unproven", radius, np.inf)
+        (A, B), (C, D) = np.hsplit(next_state, [n]), np.hsplit(sums, [n])
+        gain = _loop_gain(A, B, C, D, nonlinear)
+        return Stability("stable" if gain < 1.0 else "unproven", radius, gain)
 
     def _evaluate(
         self, z: ArrayLike, u: ArrayLike, measured: ArrayLike | None, differentiate: bool
@@ -168,19 +180,6 @@ def _apply(
         advance(wiring, values, measured[k])
         for row in range(results.shape[1]):
             results[k, row] = values[row if row < n_states else wiring.output_at + row - n_states]
-
-
-def _check_stability(layout: NetworkLayout, weights: Array, free_run: bool) -> Stability:
-    """Apply the small-gain test; see `CanonicalForm.stability`."""
-    nonlinear = [stage for stage in layout.stages if stage.activation != LINEAR]
-    n = layout.n_states
-    next_state, sums = _linear_part(layout, weights, nonlinear, free_run)
-    radius = _spectral_radius(next_state[:, :n])
-    if radius >= 1.0:
-        bounded = all(stage.activation in (TANH, LOGISTIC) for stage in nonlinear)
-        return Stability("unstable" if bounded and radius > 1.0 else "unproven", radius, np.inf)
-    gain = _loop_gain(next_state[:, :n], next_state[:, n:], sums[:, :n], sums[:, n:], nonlinear)
-    return Stability("stable" if gain < 1.0 else "unproven", radius, gain)
 
 
 def _linear_part(

@@ -197,7 +197,7 @@ class _CWriter:
             output += " * ${name}_y_scale[i] + ${name}_y_offset[i]"
         yield "\nfor (long i = 0; i < $n_outputs; ++i) {"
         yield f"    y[i] = {output};\n    if (!isfinite(y[i])) status = 1;\n}}"
-        yield "\n/* RowMove every delay line along, oldest value first. */"
+        yield "\n/* Move every delay line along, oldest value first. */"
         for slot, channel, is_residual in layout.feedback:
             if not is_residual:
                 yield f"v[{place[slot]}] = v[{place[layout.output_slots[channel]]}];"

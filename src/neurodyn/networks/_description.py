@@ -11,7 +11,8 @@ import numpy as np
 
 from neurodyn._checks import as_choice, as_count, as_finite
 from neurodyn._memory import check_fits
-from neurodyn.networks._activations import ACTIVATIONS
+
+ACTIVATIONS = ("linear", "tanh", "logistic", "relu", "square")
 
 # What a network's tables and their construction take, for each weight or delayed value.
 _BYTES_PER_ENTRY = 200
@@ -118,11 +119,9 @@ class Link:
             object.__setattr__(self, "mask", _as_rows(self.mask, f"the mask of {self}", bool))
         if self.fixed is not None:
             name = f"the fixed weights of {self}"
-            scalar = np.ndim(self.fixed) == 0
-            fixed = float(as_finite(self.fixed, name, real=True)) if scalar else None
-            object.__setattr__(
-                self, "fixed", fixed if scalar else _as_rows(self.fixed, name, float)
-            )
+            fixed = as_finite(self.fixed, name, real=True)
+            entries = _as_rows(fixed, name, float) if fixed.ndim else float(fixed)
+            object.__setattr__(self, "fixed", entries)
 
     def __str__(self) -> str:
         return f"the link from {self.source!r} to {self.target!r}"

@@ -5,18 +5,18 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, as_finite
 from neurodyn._signals.shapes import as_signal
-from neurodyn.networks._bptt import Gradient, Tape
-from neurodyn.networks._hessians.layered import (
+from neurodyn.networks._hessians import (
     InputHessian,
+    hessian_product,
     input_hessian,
     is_layered,
+    recurrent_hessian,
     weight_hessian,
+    with_sums_exposed,
 )
-from neurodyn.networks._hessians.product import hessian_product
-from neurodyn.networks._hessians.recurrent import recurrent_hessian, with_sums_exposed
 from neurodyn.networks._network import Network
 from neurodyn.networks._sensitivities import PARAMETERS
-from neurodyn.networks._simulation import as_vector, run_forward
+from neurodyn.networks._simulation import Gradient, Tape, as_vector, run_forward
 
 
 class Loss:
@@ -127,9 +127,7 @@ def _as_weights(sample_weights: ArrayLike | None, shape: tuple[int, ...]) -> Arr
     if (given < 0).any():
         raise ValueError("sample_weights must not be negative.")
     try:
-        return np.ascontiguousarray(
-            np.broadcast_to(given[:, None] if given.ndim == 1 else given, shape)
-        )
+        return np.broadcast_to(given[:, None] if given.ndim == 1 else given, shape).copy()
     except ValueError:
         raise ValueError(
             f"sample_weights has shape {given.shape}, but it must be ({shape[0]},) or broadcast "

@@ -18,8 +18,8 @@ from neurodyn._native.handles import Handle, handle
 from neurodyn._native.lanes import LANES
 from neurodyn._native.tables import table
 from neurodyn._native.vectors import padded
-from neurodyn.networks._activations import ACTIVATIONS
 from neurodyn.networks._description import (
+    ACTIVATIONS,
     Input,
     Layer,
     Link,

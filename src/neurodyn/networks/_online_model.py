@@ -1,6 +1,8 @@
-"""A network as a model that a `Learner` trains by RTRL."""
+"""A network as a model that a `Learner` trains by RTRL, while its linear loops are kept stable."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,16 +18,15 @@ from neurodyn._native.vectors import energy
 from neurodyn.networks._description import Link
 from neurodyn.networks._lowering import NetworkLayout, Wiring
 from neurodyn.networks._passes import Frame, advance, forward, is_bounded, new_frame
-from neurodyn.networks._poles import IirFilters, find_filters, stabilize
 from neurodyn.networks._rtrl import (
     RtrlRows,
+    advance_rows,
     copy_row,
     differentiate,
-    feed_rows_back,
+    flush_tiny,
     new_rows,
-    without_tiny,
 )
-from neurodyn.networks._rtrl_plan import RtrlPlan, planner_for
+from neurodyn.networks._rtrl_plan import RowSpan, RtrlPlan, planner_for
 
 # A state this large counts as divergence even while a bounded activation hides it.
 _STATE_LIMIT = 1e100
@@ -33,26 +34,21 @@ _STATE_LIMIT = 1e100
 # without end. Tiny changes of the weights could then steer the state, and it would stay unstable.
 _SENSITIVITY_LIMIT = 1e4
 
+LARGEST_RADIUS = 0.9999
 
-class RowMove(NamedTuple):
-    """Entries of the sensitivities that pass one place along a delay line."""
-
-    to: int
-    source: int
-    length: int
-    slot: int
-    column: int
+# The contraction is squared at each try, and after this many it has underflowed to zero.
+_MOST_TRIES = 24
+_MOST_SQUARINGS = 20
+_EXPLODED = 1e100
 
 
 class _RunningNetwork(NamedTuple):
-    """A running network. Its rows of sensitivities stay in place, and their entries move."""
-
     wiring: Wiring
     frame: Frame
     plan: RtrlPlan
     rows: RtrlRows
-    moves: Array
-    filters: IirFilters
+    state_spans: Array
+    filters: "IirFilters"
 
 
 class NetworkKernel(NamedTuple):
@@ -63,7 +59,7 @@ class NetworkKernel(NamedTuple):
     advance_at: int  # zero where there is nothing to do
     constrain_at: int
     shift_at: int
-    places: Array  # where the sensitivities of the state that can be non-zero lie in the rows
+    pattern: tuple[Array, Array]  # `RtrlPlanner.state_pattern`
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
         """Compute the outputs and their Jacobian, leaving the state as it is."""
@@ -85,7 +81,7 @@ class NetworkKernel(NamedTuple):
             call_at(self.constrain_at, self.tables, weights)
 
     def shift(self, change: Array) -> None:
-        """RowMove the state by its sensitivities times this change of the weights."""
+        """Move the state by its sensitivities times this change of the weights."""
         call_at(self.shift_at, self.tables, change)
 
     def memory(self) -> dict[str, Any]:
@@ -93,12 +89,13 @@ class NetworkKernel(NamedTuple):
 
         The latter are the rows of that matrix, end to end, less the entries that the links make
         zero. A past output, measurement or residual counts as depending on every weight.
+        Rows change places, so that view holds good only until the next sample.
         """
-        network = self.tables.value
-        entries = network.rows.entries
+        network, (slots, columns) = self.tables.value, self.pattern
+        entries, places = network.rows.entries, network.rows.offsets[slots] + columns
         return {
             "state": network.frame.values[: len(network.wiring.successors)],
-            "sensitivities": IndexedView(entries, self.places) if len(self.places) else entries[:0],
+            "sensitivities": IndexedView(entries, places) if len(places) else entries[:0],
         }
 
 
@@ -124,25 +121,22 @@ def start_kernel(layout: NetworkLayout, links: Sequence[Link], recurrent: bool) 
     """Return the kernel of a network at rest."""
     planner = planner_for(layout, layout.output_slots, "weights")
     frame, rows, filters = new_frame(layout), new_rows(layout, planner), find_filters(layout, links)
-    sources = rows.offsets[layout.wiring.successors]
-    moves = [
-        RowMove(rows.offsets[slot] + start, sources[slot] + start, stop - start, slot, start)
-        for slot in reversed(range(layout.n_states))
-        for start, stop in planner.columns_of(layout.origins[slot])
+    spans = [
+        RowSpan(slot, *run)
+        for slot, origin in enumerate(layout.origins)
+        for run in planner.columns[origin]
     ]
     held = handle(
-        _RunningNetwork(layout.wiring, frame, planner.plan, rows, table(RowMove, moves), filters)
+        _RunningNetwork(layout.wiring, frame, planner.plan, rows, table(RowSpan, spans), filters)
     )
     tables, vector, matrix = type_of(held), array_type(float, 1), array_type(float, 2)
-    runs = planner.state_pattern()
-    places = [rows.offsets[entry] + np.arange(start, stop) for entry, start, stop in runs]
     return NetworkKernel(
         held,
         address_of(_evaluate, tables, vector, vector, vector, matrix),
         address_of(_advance, tables, vector) if layout.n_states else 0,
         address_of(_constrain, tables, vector) if len(filters.terms) else 0,
         address_of(_shift, tables, vector) if recurrent else 0,
-        np.concatenate([np.zeros(0, np.intp), *places]),
+        planner.state_pattern,
     )
 
 
@@ -183,23 +177,22 @@ def _compute(
 
 @kernel
 def _commit(tables: _RunningNetwork, targets: Array) -> None:
-    entries = tables.rows.entries
-    feed_rows_back(tables.wiring, tables.rows, targets, tables.plan.n_weight_columns)
-    for move in range(len(tables.moves)):
-        to, source, length, _, _ = unpack(tables.moves, move)
-        for column in range(0, length, LANES):
-            store(entries, to + column, without_tiny(load(entries, source + column)))
+    rows, plan = tables.rows, tables.plan
+    for span in range(len(plan.spans)):
+        slot, start, stop = unpack(plan.spans, span)
+        flush_tiny(rows.entries, rows.offsets[slot] + start, rows.offsets[slot] + stop)
+    advance_rows(tables.wiring, rows, targets, plan.n_weight_columns)
     advance(tables.wiring, tables.frame.values, targets)
 
 
 @kernel
 def _shift_state(tables: _RunningNetwork, change: Array) -> None:
     entries, squares = tables.rows.entries, repeat(0.0)
-    for move in range(len(tables.moves)):
-        to, _, length, slot, first = unpack(tables.moves, move)
-        sums = repeat(0.0)
-        for column in range(0, length, LANES):
-            row, at = load(entries, to + column), first + column
+    for span in range(len(tables.state_spans)):
+        slot, start, stop = unpack(tables.state_spans, span)
+        first, sums = tables.rows.offsets[slot], repeat(0.0)
+        for at in range(start, stop, LANES):
+            row = load(entries, first + at)
             sums += row * load_some(change, at, len(change) - at)
             squares += row * row
         tables.frame.values[slot] += total(sums)
@@ -208,3 +201,131 @@ def _shift_state(tables: _RunningNetwork, change: Array) -> None:
     if excess > 1:
         for at in range(0, len(entries), LANES):
             store(entries, at, load(entries, at) / math.sqrt(excess))
+
+
+class IirFilter(NamedTuple):
+    """A loop ``v(k) = ... + Σ A_delay v(k − delay)`` on `size` units, and its terms."""
+
+    first_term: int
+    end_term: int
+    size: int
+    order: int
+
+
+class FilterTerm(NamedTuple):
+    """One entry of one of a filter's matrices."""
+
+    weight: int
+    delay: int
+    row: int
+    column: int
+    negated: int  # a fed-back residual holds minus the output
+
+
+class IirFilters(NamedTuple):
+    """The loops of a network that must stay stable."""
+
+    filters: Array
+    terms: Array
+    powers: Array  # room for two companion matrices; a filter on one unit needs only a row
+
+
+def find_filters(layout: NetworkLayout, links: Sequence[Link]) -> IirFilters:
+    """Return the loops that links mark as stable. A diagonal link makes one for each unit."""
+    filters: list[IirFilter] = []
+    terms: list[FilterTerm] = []
+    for link in links:
+        if link.stable:
+            size = 1 if link.is_diagonal else layout.sizes[link.target]
+            for own in _terms_of(layout, link, size):
+                filters.append(IirFilter(len(terms), len(terms) + len(own), size, max(link.delays)))
+                terms += own
+    height = max((each.size * each.order for each in filters if each.size > 1), default=1)
+    powers = np.zeros((2, height, max((each.size * each.order for each in filters), default=1)))
+    return IirFilters(table(IirFilter, filters), table(FilterTerm, terms), powers)
+
+
+def _terms_of(layout: NetworkLayout, link: Link, size: int) -> list[list[FilterTerm]]:
+    units, negated = layout.slots_of(link.target), link.source != link.target
+    places = {
+        slot: (delay, column % size)
+        for delay in link.delays
+        for column, slot in enumerate(layout.slots_of(link.source, delay))
+    }
+    by_filter = defaultdict(list)
+    for group in layout.groups:
+        if group.slot in units and not group.fixed:
+            for member, (position, slot) in itertools.product(
+                range(group.size), enumerate(layout.sources_of(group))
+            ):
+                if slot in places:
+                    index, row = divmod(group.slot - units.start + member, size)
+                    weight, (delay, column) = group.weight_at + member * group.fan_in, places[slot]
+                    by_filter[index].append(
+                        FilterTerm(weight + position, delay, row, column, negated)
+                    )
+    return list(by_filter.values())
+
+
+@kernel
+def stabilize(filters: IirFilters, weights: Array) -> None:
+    """Contract the poles of each filter, keeping their angles, until all are within the limit."""
+    for index in range(len(filters.filters)):
+        first, end, size, order = unpack(filters.filters, index)
+        contraction = LARGEST_RADIUS
+        for _ in range(_MOST_TRIES):
+            if _is_stable(filters, weights, first, end, size, order):
+                break
+            for term in range(first, end):
+                weight, delay, _, _, _ = unpack(filters.terms, term)
+                weights[weight] *= contraction**delay
+            contraction *= contraction
+
+
+@kernel
+def _is_stable(
+    filters: IirFilters, weights: Array, first: int, end: int, size: int, order: int
+) -> bool:
+    companion, side = filters.powers[0], size * order
+    for row in range(side if size > 1 else 1):
+        for column in range(side):
+            companion[row, column] = 1.0 if row == column + size else 0.0
+    for term in range(first, end):
+        weight, delay, row, column, negated = unpack(filters.terms, term)
+        entry = weights[weight] * (1 / LARGEST_RADIUS) ** delay
+        companion[row, (delay - 1) * size + column] = -entry if negated else entry
+    if size == 1:
+        return _passes_schur_cohn(companion[0], order)
+    return _has_small_power(filters.powers, side)
+
+
+@kernel
+def _passes_schur_cohn(a: Array, order: int) -> bool:
+    """Tell whether every reflection coefficient is less than one in size. It overwrites `a`."""
+    for last in range(order - 1, -1, -1):
+        reflection = a[last]
+        if not abs(reflection) < 1.0:
+            return False
+        gain = 1.0 / (1.0 - reflection * reflection)
+        for j in range((last + 1) // 2):
+            low, high = a[j], a[last - 1 - j]
+            a[j] = gain * (low + reflection * high)
+            a[last - 1 - j] = gain * (high + reflection * low)
+    return True
+
+
+@kernel
+def _has_small_power(powers: Array, side: int) -> bool:
+    """Square the first matrix until its norm is below one, which puts all its poles there too."""
+    for step in range(_MOST_SQUARINGS):
+        power, square, energy = powers[step % 2], powers[1 - step % 2], 0.0
+        for i in range(side):
+            for j in range(side):
+                total = 0.0
+                for k in range(side):
+                    total += power[i, k] * power[k, j]
+                square[i, j] = total
+                energy += total * total
+        if not 1.0 <= energy < _EXPLODED:
+            return energy < 1.0
+    return False

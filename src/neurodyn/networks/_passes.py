@@ -1,15 +1,76 @@
-"""One sample of a network: the forward pass, the move to the next state, and their adjoints."""
+"""One sample of a network: activations, the forward pass, the next state, and their adjoints."""
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from neurodyn._checks import Array
-from neurodyn._native.jit import kernel, subroutine
-from neurodyn._native.lanes import LANES, gather, load, load_some, repeat, short_loop, store, total
+from neurodyn._native.exponential import exponential_parts, tanh
+from neurodyn._native.jit import driver, kernel, subroutine
+from neurodyn._native.lanes import (
+    LANES,
+    Lanes,
+    gather,
+    if_above,
+    load,
+    load_some,
+    repeat,
+    short_loop,
+    store,
+    total,
+)
 from neurodyn._native.tables import unpack
-from neurodyn._native.vectors import zero_arrays
-from neurodyn.networks._activations import LINEAR, activate
+from neurodyn._native.vectors import padded, zero_arrays
+from neurodyn.networks._description import ACTIVATIONS
 from neurodyn.networks._lowering import NetworkLayout, Wiring
+
+LINEAR, TANH, LOGISTIC, RELU, SQUARE = range(len(ACTIVATIONS))
+LARGEST_SLOPES = np.array([1.0, 1.0, 0.25, 1.0, np.inf])
+
+
+@kernel
+def activate(kind: int, sums: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the values and slopes of nonlinear units."""
+    if kind == TANH:
+        values = tanh(sums)
+        return values, 1.0 - values * values
+    if kind == LOGISTIC:
+        scale, even, odd = exponential_parts(sums)
+        grown = scale * (even + odd)
+        values = grown / (grown + (even - odd))
+        return values, values - values * values
+    if kind == RELU:
+        return if_above(0.0, sums, 0.0, sums), if_above(sums, 0.0, 1.0, 0.0)
+    return sums * sums, sums + sums
+
+
+@kernel
+def curvature(kind: int, values: Lanes, slopes: Lanes) -> Lanes:
+    """Return the second derivatives of units that have these values and slopes."""
+    if kind == TANH:
+        return -2.0 * values * slopes
+    if kind == LOGISTIC:
+        return (1.0 - 2.0 * values) * slopes
+    return 0.0 * slopes + (2.0 if kind == SQUARE else 0.0)
+
+
+def with_derivatives(kind: int, sums: Array) -> Array:
+    """Return the values, slopes and curvatures of units with these sums, stacked on axis 0."""
+    table = np.zeros((3, padded(sums.size)))
+    table[0, : sums.size], table[1] = sums.ravel(), 1.0
+    if kind != LINEAR:
+        _differentiate(kind, *table)
+    return table[:, : sums.size].reshape(3, *sums.shape)
+
+
+@driver
+def _differentiate(kind: int, sums: Array, slopes: Array, curvatures: Array) -> None:
+    for at in range(0, len(sums), LANES):
+        value, slope = activate(kind, load(sums, at))
+        store(sums, at, value)
+        store(slopes, at, slope)
+        store(curvatures, at, curvature(kind, value, slope))
 
 
 class Frame(NamedTuple):
@@ -127,19 +188,13 @@ def output_share(is_residual: int, measurement: float) -> float:
 
 @kernel
 def advance(wiring: Wiring, values: Array, measured: Array) -> None:
-    """RowMove the state on by one sample, after a forward pass."""
+    """Move the state on by one sample, after a forward pass."""
     for entry in range(len(wiring.feedback)):
         slot, output, is_residual = unpack(wiring.feedback, entry)
         share = output_share(is_residual, measured[output])
         known = 0.0 if math.isnan(measured[output]) else measured[output]
         values[slot] = known + share * values[wiring.output_at + output]
-    shift(wiring, values)
-
-
-@kernel
-def shift(wiring: Wiring, values: Array) -> None:
-    """RowMove every delay line along, oldest value first."""
-    for entry in range(len(wiring.successors) - 1, -1, -1):
+    for entry in range(len(wiring.successors) - 1, -1, -1):  # oldest value first
         short_loop()
         values[entry] = values[wiring.successors[entry]]
 

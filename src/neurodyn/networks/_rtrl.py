@@ -50,15 +50,6 @@ def new_rows(layout: NetworkLayout, planner: RtrlPlanner) -> RtrlRows:
     return RtrlRows(entries, offsets, offsets.copy(), *scratch)
 
 
-def state_rows(planner: RtrlPlanner, rows: RtrlRows) -> dict[int, Array]:
-    """Return a view of the stored columns of each entry of the state that has a row."""
-    return {
-        slot: rows.entries[rows.offsets[slot] + extent.start : rows.offsets[slot] + extent.stop]
-        for slot, extent in planner.extents.items()
-        if slot < len(planner.origins)
-    }
-
-
 @kernel
 def differentiate(
     wiring: Wiring, weights: Array, frame: Frame, plan: RtrlPlan, rows: RtrlRows
@@ -181,8 +172,8 @@ def _add_to_row(rows: RtrlRows, slot: int, start: int, stop: int, n_old: int, at
 
 
 @kernel
-def feed_rows_back(wiring: Wiring, rows: RtrlRows, measured: Array, n_columns: int) -> None:
-    """Compute the new rows of fed-back measurements and residuals."""
+def advance_rows(wiring: Wiring, rows: RtrlRows, measured: Array, n_columns: int) -> None:
+    """Do to the rows what `advance` does to the values. They move by exchanging their places."""
     entries, offsets = rows.entries, rows.offsets
     for index in range(len(wiring.feedback)):
         slot, output, is_residual = unpack(wiring.feedback, index)
@@ -190,12 +181,6 @@ def feed_rows_back(wiring: Wiring, rows: RtrlRows, measured: Array, n_columns: i
         into, source = offsets[slot], offsets[wiring.output_at + output]
         for column in range(0, n_columns, LANES):
             store(entries, into + column, share * load(entries, source + column))
-
-
-@kernel
-def rotate_rows(wiring: Wiring, rows: RtrlRows) -> None:
-    """RowMove the rows along their delay lines by exchanging their places."""
-    offsets = rows.offsets
     for slot in range(len(wiring.successors) - 1, -1, -1):
         short_loop()
         source = wiring.successors[slot]
@@ -203,16 +188,11 @@ def rotate_rows(wiring: Wiring, rows: RtrlRows) -> None:
 
 
 @kernel
-def without_tiny(lanes: Lanes) -> Lanes:
+def flush_tiny(entries: Array, start: int, stop: int) -> None:
     """Zero what has all but died away, since subnormal numbers are slow on many processors."""
-    return if_above(_TINY**2, lanes * lanes, 0.0, lanes)
-
-
-@kernel
-def flush_tiny(rows: RtrlRows) -> None:
-    """Apply `without_tiny` to all the rows."""
-    for at in range(0, len(rows.entries), LANES):
-        store(rows.entries, at, without_tiny(load(rows.entries, at)))
+    for at in range(start, stop, LANES):
+        lanes = load(entries, at)
+        store(entries, at, if_above(_TINY**2, lanes * lanes, 0.0, lanes))
 
 
 @kernel

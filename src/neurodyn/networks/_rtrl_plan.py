@@ -85,6 +85,8 @@ class RtrlPlanner:
     Attributes
     ----------
     plan : RtrlPlan
+    columns : dict
+        For each slot of this sample, the runs of whole vectors that can be non-zero in its row.
     extents : dict
         For each slot that has a row, the range of columns that is stored.
     """
@@ -102,11 +104,11 @@ class RtrlPlanner:
         self._check_size()
         self._cones = {owner: self._cone(owner) for owner in owners}
         self._patterns = self._find_patterns(watched)
-        self._columns = {slot: _whole_vectors(bits) for slot, bits in self._patterns.items()}
+        self.columns = {slot: _whole_vectors(bits) for slot, bits in self._patterns.items()}
         self.extents = {
             slot: range(runs[0][0], runs[-1][1])
-            for slot in [*range(layout.n_states), *self._columns]
-            if (runs := self._columns[self.origins[slot] if slot < layout.n_states else slot])
+            for slot in [*range(layout.n_states), *self.columns]
+            if (runs := self.columns[self.origins[slot] if slot < layout.n_states else slot])
         }
         stored = sum(map(len, self.extents.values()))
         check_fits(8 * stored, "The sensitivities of this network", _REMEDY)
@@ -114,15 +116,15 @@ class RtrlPlanner:
         self.plan = self._make_plan()
         self.n_cells = padded(len(self._cells) + 1)
 
-    def columns_of(self, slot: int) -> list[tuple[int, int]]:
-        """Return the runs of columns that can be non-zero in a row, in whole vectors."""
-        return self._columns[slot]
-
-    def state_pattern(self) -> Iterator[tuple[int, int, int]]:
-        """Yield each entry of the state with the start and stop of each run of its own columns."""
+    @functools.cached_property
+    def state_pattern(self) -> tuple[Array, Array]:
+        """The rows and the columns of those sensitivities of the state that can be non-zero."""
+        rows, columns = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
         for entry, origin in enumerate(self.origins):
             for start, stop in _runs(self._patterns[origin]):
-                yield entry, start, stop
+                rows.append(np.full(stop - start, entry))
+                columns.append(np.arange(start, stop))
+        return np.concatenate(rows), np.concatenate(columns)
 
     def _check_size(self) -> None:
         """Refuse early, before the work of planning, where dense recurrence settles the matter."""
@@ -186,7 +188,7 @@ class RtrlPlanner:
             each for owner in self._cones for each in self._cone_groups(owner, cell_lists)
         ]
         cone_groups.sort(key=lambda each: -each.slot)
-        spans = [RowSpan(slot, *run) for slot in self._columns for run in self.columns_of(slot)]
+        spans = [RowSpan(slot, *run) for slot in self.columns for run in self.columns[slot]]
         coupling_cells: list[int] = []
         row_lists: list[int] = []
         products = list(self._products(row_lists, coupling_cells))
@@ -232,7 +234,7 @@ class RtrlPlanner:
                     readers[slot].append(owner)
         begins, ends = defaultdict(set), defaultdict(set)
         for entry in readers:
-            for start, stop in self.columns_of(self.origins[entry]):
+            for start, stop in self.columns[self.origins[entry]]:
                 begins[start].add(entry)
                 ends[stop].add(entry)
         active: set[int] = set()

@@ -14,15 +14,7 @@ from neurodyn._native.jit import driver
 from neurodyn._signals.shapes import as_signal
 from neurodyn.networks._network import Network
 from neurodyn.networks._passes import advance, forward, is_bounded, new_frame, put
-from neurodyn.networks._rtrl import (
-    copy_row,
-    differentiate,
-    feed_rows_back,
-    flush_tiny,
-    new_rows,
-    rotate_rows,
-    state_rows,
-)
+from neurodyn.networks._rtrl import advance_rows, copy_row, differentiate, flush_tiny, new_rows
 from neurodyn.networks._rtrl_plan import planner_for
 from neurodyn.networks._simulation import as_measured, as_vector, divergence, growth_limit
 
@@ -103,9 +95,8 @@ class Sensitivities:
     def state_jacobian(self) -> Array:
         """The derivative of `state`, with shape (n_states, n_columns)."""
         jacobian = np.zeros((self._layout.n_states, self.n_columns))
-        for slot, row in state_rows(self._planner, self._rows).items():
-            columns = jacobian[slot, self._planner.extents[slot].start :][: len(row)]
-            columns[:] = row[: len(columns)]
+        entries, columns = self._planner.state_pattern
+        jacobian[entries, columns] = self._rows.entries[self._rows.offsets[entries] + columns]
         return jacobian
 
     def run(
@@ -191,9 +182,8 @@ def _differentiate(
         for i in range(len(watched)):
             outputs[k, i] = values[watched[i]]
             copy_row(rows, watched[i], jacobian[k, i])
-        feed_rows_back(wiring, rows, measured[k], jacobian.shape[2])
-        rotate_rows(wiring, rows)
+        advance_rows(wiring, rows, measured[k], jacobian.shape[2])
         advance(wiring, values, measured[k])
         if (n_before + k + 1) % _FLUSH_PERIOD == 0:
-            flush_tiny(rows)
+            flush_tiny(rows.entries, 0, len(rows.entries))
     return len(u)

@@ -14,8 +14,8 @@ from neurodyn.online._engine import forecast as forecast
 from neurodyn.online._engine import learn as learn
 from neurodyn.online._engine import predict as predict
 from neurodyn.online._learner import Learner
-from neurodyn.online._results import LearningCurve, Trace
 from neurodyn.online._reuse import reuse_gain, step_size_bound
+from neurodyn.online._samples import LearningCurve, Trace
 from neurodyn.online._scaling import Scaling
 
 __all__ = [

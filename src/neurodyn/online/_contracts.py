@@ -108,8 +108,11 @@ class Model(abc.ABC):
         """Change a running model's structure, and return the samples to wait, or 0 for ever."""
         return 0
 
-    def structure(self, engine: Callable[[], Any]) -> Any:
-        """Return what `Learner.structure` shows, given a way to get the engine now in use."""
+    def structure(self, with_engine: Callable[..., Any]) -> Any:
+        """Return what `Learner.structure` shows.
+
+        ``with_engine(f, ...)`` calls ``f(engine, ...)`` between two samples, whole or not at all.
+        """
         raise AttributeError(f"{type(self).__name__} has a fixed structure.")
 
 
@@ -206,10 +209,10 @@ def observe(model: Any, targets: Array) -> None:
     call_if_present(model, "observe", targets)
 
 
-@generic
+@optional
 def shift(model: Any, change: Array) -> None:
     """Move the state by its derivatives times this change of the weights."""
-    model.shift(change)
+    call_if_present(model, "shift", change)
 
 
 @generic

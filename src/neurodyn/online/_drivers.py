@@ -8,10 +8,9 @@ A single sample needs no lock: its driver holds the GIL, and either does the who
 and changes nothing.
 """
 
-import functools
 import math
-import types
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,11 +31,14 @@ from neurodyn.online._engine import (
     learn,
     predict,
 )
-from neurodyn.online._samples import as_result, number_types
 
 # Entries of `LoopState.control`. COUNTDOWN is the samples to learn before the next review. STATUS
 # and ROW say why and where a loop stopped. BUSY is set during a call that holds the lock.
 SAMPLES, MISSING, ADAPTING, COUNTDOWN, STATUS, ROW, BUSY = range(7)
+NEVER = 2**62
+
+_REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})
+_NUMBER_TYPES = _REAL_TYPES | {complex, np.complex128, np.complex64}
 
 
 class LoopState(NamedTuple):
@@ -44,6 +46,13 @@ class LoopState(NamedTuple):
 
     engine: Any
     control: Array
+
+
+def new_control(*, adapting: bool) -> Array:
+    """Return the counts of an engine that has seen no sample, with no review to come."""
+    control = np.zeros(BUSY + 1, np.int64)
+    control[ADAPTING], control[COUNTDOWN] = adapting, NEVER
+    return control
 
 
 def learn_rows(held: Any, xs: Array, ys: Array, outputs: Array) -> None:
@@ -190,58 +199,65 @@ def _rows(address: int, xs: Array, ys: Array, outputs: Array) -> None:
 
 
 class Entry:
-    """The ways into one loop of one engine, each compiled when it is first wanted."""
+    """The ways into one loop of one engine. Single samples are declined until it is `open`.
+
+    Attributes
+    ----------
+    numbers : callable
+        Takes two numbers, and returns the output, or NaN to decline.
+    vector : callable
+        Likewise, but the input may be anything. All but plain vectors are declined.
+    no_targets : float or ndarray
+        What to give as `y` to the loop that predicts.
+    """
 
     def __init__(
-        self,
-        loop: Callable[..., None],
-        state: LoopState,
-        sizes: tuple[int, int],
-        dtype: np.dtype[Any],
+        self, loop: Callable[..., None], state: LoopState, sizes: tuple[int, int], dtype: Any
     ) -> None:
-        self._loop, self._state, self._dtype = loop, state, dtype
+        self._loop, self._state, self._dtype = loop, state, np.dtype(dtype)
         self._n_inputs, self._n_outputs = sizes
-        self._number_types = number_types(dtype)
+        self._number_types = _NUMBER_TYPES if self._dtype.kind == "c" else _REAL_TYPES
+        self.no_targets = np.full(self._n_outputs, np.nan, dtype) if sizes[1] > 1 else math.nan
+        self._bound: Bound | None = None
+        self._is_open = False
+        # Plain attributes, since a cached property would add a tenth to the time of a step.
+        self.numbers: Callable[..., Any] = lambda x, y: math.nan
+        self.vector: Callable[..., Any] = self.numbers
+        self._vectors: Callable[..., bool] = lambda x, y, outputs: False
 
-    @functools.cached_property
-    def _bound(self) -> Bound:
-        return Bound(self._loop, handle(self._state), *[array_type(self._dtype, 2)] * 3)
+    def _address(self) -> int:
+        if self._bound is None:
+            self._bound = Bound(self._loop, handle(self._state), *[array_type(self._dtype, 2)] * 3)
+        return self._bound.address
 
-    def _compile(self, function: Callable[..., Any], *argument_types: Any) -> Any:
-        bound, state = self._bound, self._state
-        rate = getattr(state.engine, "out_of_range_rate", np.zeros(1))
+    def open(self) -> None:
+        """Compile the drivers for single samples. The caller holds the lock."""
+        if self._is_open:
+            return
+        engine, control = self._state
+        rate = getattr(engine, "out_of_range_rate", np.zeros(1))
         sizes = self._n_inputs, self._n_outputs, self._n_outputs
         room = (np.zeros((1, size), self._dtype) for size in sizes)
-        held: Any = handle(_Port(bound.address, state.control, rate, *room))
-        held.owner = bound  # two threads may each have made one, and only the later is cached
-        return types.MethodType(compiled(function, type_of(held), *argument_types), held)
-
-    @functools.cached_property
-    def numbers(self) -> Callable[[Any, Any], Any]:
-        """Take two numbers, and return the output, or NaN to decline."""
-        return self._compile(_numbers, *[type_of(self._dtype.type())] * 2)
-
-    @functools.cached_property
-    def vector(self) -> Callable[[Any, float], Any]:
-        """Like `numbers`, but the input may be anything. All but plain vectors are declined."""
-        return self._compile(_vector, OBJECT, type_of(self._dtype.type()))
-
-    @functools.cached_property
-    def _vectors(self) -> Callable[[Any, Any, Array], bool]:
-        return self._compile(_vectors, OBJECT, OBJECT, OBJECT)
+        held = handle(_Port(self._address(), control, rate, *room))
+        port, number = type_of(held), type_of(self._dtype.type())
+        self.numbers = MethodType(compiled(_numbers, port, number, number), held)
+        self.vector = MethodType(compiled(_vector, port, OBJECT, number), held)
+        self._vectors = MethodType(compiled(_vectors, port, OBJECT, OBJECT, OBJECT), held)
+        self._is_open = True
 
     def sample(self, x: Any, y: Any) -> Any:
         """Take numbers or NumPy vectors of any type, and return the result, or None to decline."""
-        if type(y) in self._number_types and type(x) in self._number_types:
-            output = self.numbers(x, y)
-            return output if output == output else None
+        if type(y) in self._number_types:
+            output = self.numbers(x, y) if type(x) in self._number_types else self.vector(x, y)
+            if output == output:
+                return output
         outputs = np.empty(self._n_outputs, self._dtype)
         # The driver sees an empty vector in place of anything unfit, which would do for no inputs.
-        if self._n_inputs and self._vectors(x, y, outputs):
-            return as_result(outputs)
-        x, y = self._converted(x), self._converted(y)
-        is_done = x is not None and y is not None and self._vectors(x, y, outputs)
-        return as_result(outputs) if is_done else None
+        if not (self._n_inputs and self._vectors(x, y, outputs)):
+            x, y = self._converted(x), self._converted(y)
+            if x is None or y is None or not self._vectors(x, y, outputs):
+                return None
+        return outputs if self._n_outputs > 1 else outputs.item()
 
     def _converted(self, value: Any) -> Array | None:
         kind = value.dtype.type if type(value) is np.ndarray and value.ndim == 1 else type(value)
@@ -249,5 +265,4 @@ class Entry:
 
     def rows(self, xs: Array, ys: Array, outputs: Array) -> None:
         """Run the loop without the GIL. The caller holds the lock, and has checked the shapes."""
-        bound = self._bound
-        _rows(bound.address, xs, ys, outputs)
+        _rows(self._address(), xs, ys, outputs)

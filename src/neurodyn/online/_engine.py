@@ -6,7 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.jit import generic, kernel
-from neurodyn._native.vectors import add_scaled, aligned_zeros, copy, energy, squared
+from neurodyn._native.vectors import add_scaled, aligned_zeros, copy, copy_scaled, energy, squared
 from neurodyn._state import Memory, memory_of
 from neurodyn.online._contracts import (
     Layout,
@@ -60,35 +60,9 @@ def revisit(reuse: Any, engine: Any, x: Array, targets: Array) -> None:
 
 
 @optional
-def remember(part: Any, weights: Array, outputs: Array) -> None:
-    """Keep what `revisit` or `correct` will need from before the update."""
-    call_if_present(part, "remember", weights, outputs)
-
-
-@optional
-def correct(correction: Any, engine: Any) -> None:
-    """Do whatever follows the commit of a sample that was learnt."""
-    call_if_present(correction, "correct", engine)
-
-
-class Correction(NamedTuple):
-    """Keeps a model's state where its present weights would have led it, to first order.
-
-    Otherwise the error that old weights left in the state is corrected again at every sample for
-    as long as the state remembers it, and learning overshoots on any plant with a long memory.
-    """
-
-    change: Array
-
-    def remember(self, weights: Array, outputs: Array) -> None:
-        """Begin the change with minus the weights that made the forecast."""
-        for i in range(len(weights)):
-            self.change[i] = -weights[i]
-
-    def correct(self, engine: Any) -> None:
-        """Finish the change, and pass it on to the state."""
-        add_scaled(self.change, 1.0, engine.weights, len(self.change))
-        shift(engine.model, self.change)
+def remember(reuse: Any, weights: Array, outputs: Array) -> None:
+    """Keep what `revisit` will need from before the update."""
+    call_if_present(reuse, "remember", weights, outputs)
 
 
 @optional
@@ -118,10 +92,10 @@ class Engine(NamedTuple):
     model: Any
     rule: Any
     reuse: Any  # None, unless samples are revisited
-    correction: Any  # a `Correction`, or None
     single_output: Any  # a `_SingleOutput`, or None
     weights: Array
     blocks: Array  # the weights again, a block to a row
+    change: Array  # of the weights in one sample; empty unless the model's state is corrected
     jacobian: Array
     block_jacobians: Array  # the Jacobian again, by block
     errors: Array  # (n_blocks, n_rows)
@@ -151,7 +125,7 @@ class Engine(NamedTuple):
         evaluate(self.model, self.weights, x, self.fed_back, self.jacobian)
         output_power = energy(self.fed_back, len(outputs))
         explained = len(outputs) * (target_peak + self.peaks[_START] * (1 + input_peak))
-        if not (output_power < _HUGE and (self.linear or _is_finite(self.jacobian))):
+        if not (output_power < _HUGE and (self.linear or total_power(self.jacobian) < _HUGE)):
             return DIVERGED
         copy(outputs, self.fed_back, len(outputs))
         if output_power > _SUSPECT * explained and (adapt or not self.linear):
@@ -165,7 +139,7 @@ class Engine(NamedTuple):
         self.peaks[_TARGET], self.peaks[_INPUT] = target_peak, input_peak
         remember(self.reuse, self.weights, self.fed_back)
         if adapt:
-            remember(self.correction, self.weights, self.fed_back)
+            copy_scaled(self.change, -1.0, self.weights, len(self.change))
             observe(self.model, targets)
             for block in range(len(self.blocks)):
                 if measure_errors(self, block, targets):
@@ -174,8 +148,9 @@ class Engine(NamedTuple):
             constrain(self.model, self.weights)
             revisit(self.reuse, self, x, targets)
         advance(self.model, x, targets, self.fed_back)
-        if adapt:
-            correct(self.correction, self)
+        if adapt and len(self.change):
+            add_scaled(self.change, 1.0, self.weights, len(self.change))
+            shift(self.model, self.change)
         return DONE
 
     def predict(self, x: Array, outputs: Array) -> None:
@@ -200,11 +175,12 @@ class Engine(NamedTuple):
 
 
 @kernel
-def _is_finite(jacobian: Array) -> bool:
+def total_power(jacobian: Array) -> float:
+    """Return the sum of the squared norms of the rows."""
     total = 0.0
     for row in range(len(jacobian)):
         total += energy(jacobian[row], jacobian.shape[1])
-    return total < _HUGE
+    return total
 
 
 @kernel
@@ -234,8 +210,10 @@ def build_engine(
 ) -> Engine:
     """Return an engine that has seen no sample.
 
-    `corrected` adds a `Correction`, `raw` says that nothing has scaled the data, and `shared` is
-    as in `Layout`.
+    `raw` says that nothing has scaled the data, and `shared` is as in `Layout`. If `corrected`, a
+    recurrent model's state is kept where its present weights would have led it, to first order.
+    Otherwise the error that old weights left in the state is corrected again at every sample for
+    as long as the state remembers it, and learning overshoots on any plant with a long memory.
     """
     start = model.initial_weights() if weights is None else weights
     model_kernel = model.start(dtype)
@@ -261,12 +239,10 @@ def build_engine(
         model=model_kernel,
         rule=rule.start(layout),
         reuse=None,
-        correction=Correction(aligned_zeros(len(start), dtype))
-        if corrected and model.recurrent
-        else None,
         single_output=_SingleOutput() if model.n_outputs == 1 and model.linear else None,
         weights=blocks.reshape(-1),
         blocks=blocks,
+        change=aligned_zeros(len(start) if corrected and model.recurrent else 0, dtype),
         jacobian=jacobian,
         block_jacobians=jacobian.reshape(n_blocks, n_rows, width),
         errors=np.zeros((n_blocks, n_rows), dtype),

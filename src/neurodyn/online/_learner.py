@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from math import nan
 from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
@@ -16,9 +15,9 @@ from neurodyn.errors import DivergenceError
 from neurodyn.online._contracts import Model, Rule
 from neurodyn.online._drivers import ADAPTING, BUSY, MISSING, SAMPLES, STATUS
 from neurodyn.online._engine import BAD_INPUT, DIVERGED
-from neurodyn.online._results import Trace
 from neurodyn.online._samples import (
     ChannelNames,
+    Trace,
     as_names,
     as_paired_rows,
     as_result,
@@ -44,11 +43,11 @@ def _alone(method: F) -> F:
     @functools.wraps(method)
     def call(self: "Learner", *arguments: Any, **options: Any) -> Any:
         with self._lock:
-            self._session.control[BUSY] = True
+            self._session.control[BUSY] = 1
             try:
                 return method(self, *arguments, **options)
             finally:
-                self._session.control[BUSY] = False
+                self._session.control[BUSY] = 0
 
     return cast(F, call)
 
@@ -124,7 +123,7 @@ class Learner(Stateful):
 
     def _use(self, session: Session, names: ChannelNames) -> None:
         # The old session stays busy for ever, in case another thread is about to step with it.
-        session.control[BUSY] = True
+        session.control[BUSY] = 1
         self._session, self._names = session, names
 
     def step(self, x: Any, y: Any) -> Any:
@@ -162,6 +161,7 @@ class Learner(Stateful):
         """Take a sample that may be refused, or may change more than compiled code can."""
         row, targets = self._as_sample(x, y, self._names)
         outputs, _ = self._learn(row[None], targets[None], x, y, one_sample=True)
+        self._session.learning.open()
         return self._names.as_given(as_result(outputs[0]), y, one_sample=True)
 
     @_alone
@@ -236,12 +236,12 @@ class Learner(Stateful):
         Given a matrix, predict each row as if it were the next. To run a model with memory along
         a signal without learning, give `run` NaN targets, or pause `adapting`.
         """
-        session = self._session
-        entry = session.predicting
-        output = entry.numbers(x, nan) if isinstance(x, float) else entry.vector(x, nan)
-        if output == output:
-            return output
-        output = entry.sample(x, session.no_targets)
+        entry = self._session.predicting
+        if isinstance(y := entry.no_targets, float):
+            output = entry.numbers(x, y) if isinstance(x, float) else entry.vector(x, y)
+            if output == output:
+                return output
+        output = entry.sample(x, y)
         return self._convert_and_predict(x) if output is None else output
 
     @_alone
@@ -257,6 +257,7 @@ class Learner(Stateful):
         if session.control[STATUS] == BAD_INPUT:
             check_values(x, "x")
         if array.ndim < 2:
+            session.predicting.open()
             return as_result(outputs[0])
         return indexed_like(outputs if model.n_outputs > 1 else outputs[:, 0], x)
 
@@ -281,10 +282,14 @@ class Learner(Stateful):
         return getattr(self._session.outer, "clip", np.inf)
 
     @property
-    @_alone
     def weights(self) -> Array:
         """A copy of the weights, in the model's order. Assign to replace them."""
-        return self._session.engine.weights.copy()
+        with self._lock:  # as `_alone`, but sooner: controllers read them at every sample
+            session = self._session
+            session.control[BUSY] = 1
+            weights = session.engine.weights.copy()
+            session.control[BUSY] = 0
+            return weights
 
     @weights.setter
     @_alone
@@ -319,7 +324,12 @@ class Learner(Stateful):
     @property
     def structure(self) -> Any:
         """The nodes of a growing network, to look at and to change."""
-        return self.model.structure(lambda: self._session.engine)
+        return self.model.structure(self._with_engine)
+
+    @_alone
+    @atomic
+    def _with_engine(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        return action(self._session.engine, *arguments)
 
     def memory(self) -> Memory:
         """Return live views of the model's own state, such as its delay lines."""

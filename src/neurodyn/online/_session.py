@@ -19,15 +19,16 @@ from neurodyn.online._autoscale import OUT_OF_RANGE_LIMIT, WINDOW, with_scaling,
 from neurodyn.online._contracts import Model, Rule, call_if_present
 from neurodyn.online._drivers import (
     ADAPTING,
-    BUSY,
     COUNTDOWN,
     MISSING,
+    NEVER,
     ROW,
     SAMPLES,
     STATUS,
     Entry,
     LoopState,
     learn_rows,
+    new_control,
     predict_rows,
     trace_rows,
 )
@@ -37,7 +38,6 @@ from neurodyn.online._scaling import Scaling
 from neurodyn.online.rules import RLS, Kalman, Normalized
 
 _WIDEST_COVARIANCE = 2048
-_NEVER = 2**62
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -158,12 +158,10 @@ class Session:
         self.outer: Any = self._revisiting_engine() if revisits else self.engine  # what loops feed
         if setup.scaling is not None:
             self.outer = with_scaling(self.outer, model, setup.scaling, setup.automatic)
-        self.control = np.zeros(BUSY + 1, np.int64)
-        self.control[ADAPTING] = 1
+        self.control = new_control(adapting=True)
         state, sizes = LoopState(self.outer, self.control), (model.n_inputs, model.n_outputs)
         self.learning = Entry(learn_rows, state, sizes, self.dtype)
         self.predicting = Entry(predict_rows, state, sizes, self.dtype)
-        self.no_targets = np.full(model.n_outputs, np.nan, self.dtype)
         # The samples learnt since the scaling was last outgrown, as of the next review.
         self._age = np.array(0 if setup.automatic else WINDOW)
         self._review_model()
@@ -235,7 +233,7 @@ class Session:
 
     def _review_model(self) -> None:
         """Let a model that can change its structure do so, and set the time of the next review."""
-        wait, age = self.setup.model.review(self.engine) or _NEVER, int(self._age)
+        wait, age = self.setup.model.review(self.engine) or NEVER, int(self._age)
         self.control[COUNTDOWN] = max(age, 1) if age < WINDOW else wait
 
     def _rescaled(self, settled: Scaling | None, age: int) -> "Session":
@@ -261,7 +259,7 @@ class Session:
     def _replayed(self, xs: Array, ys: Array) -> "Session":
         """Learn samples with no review, passing over any that are refused."""
         session, outputs, done = self, np.empty_like(ys), 0
-        self.control[COUNTDOWN] = _NEVER
+        self.control[COUNTDOWN] = NEVER
         while done < len(xs):
             status, done = session.learn(xs, ys, outputs, slice(done, None))
             if status == MUST_SPLIT:
@@ -282,7 +280,7 @@ class Session:
             "n_samples": int(n_samples),
             "n_missing": int(n_missing),
             "adapting": bool(adapting),
-            "next_review": int(countdown) if countdown < _NEVER // 2 else None,
+            "next_review": int(countdown) if countdown < NEVER // 2 else None,
             "is_complex": setup.is_complex,
             "shares_covariance": setup.shares_covariance,
             "memory": copy_memory(self.engine.memory()),
@@ -317,5 +315,5 @@ class Session:
         control = session.control
         control[SAMPLES], control[MISSING] = state["n_samples"], state["n_missing"]
         control[ADAPTING] = as_flag(state["adapting"], "adapting")
-        control[COUNTDOWN] = as_count(state["next_review"] or _NEVER, "next_review")
+        control[COUNTDOWN] = as_count(state["next_review"] or NEVER, "next_review")
         return session

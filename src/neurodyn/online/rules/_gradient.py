@@ -4,12 +4,15 @@ import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from neurodyn._checks import Array, as_flag, as_real, check_field
 from neurodyn._native.jit import kernel
 from neurodyn._native.tables import records
 from neurodyn._native.vectors import add_conjugate, add_scaled, energy
 from neurodyn._state import Memory
 from neurodyn.online._contracts import Layout, Rule
+from neurodyn.online._engine import total_power
 from neurodyn.online.rules._standardize import on_standard_columns
 
 _TINY = 1e-290
@@ -19,6 +22,8 @@ _GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, c
 _FLOOR_PERIOD = 32
 _ENVELOPE_DECAY = 0.999
 _USUAL_STEP = 0.5
+
+_SYNAPSE_FLOOR = 1e-9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,14 +140,6 @@ def _leak(weights: Array, leakage: float) -> None:
         add_scaled(weights, -leakage, weights, len(weights))
 
 
-@kernel
-def _power(jacobian: Array) -> float:
-    total = 0.0
-    for row in range(len(jacobian)):
-        total += energy(jacobian[row], jacobian.shape[1])
-    return total
-
-
 class _FixedStep(NamedTuple):
     step_size: float
     leakage: float
@@ -160,13 +157,12 @@ class _ScaledStep(NamedTuple):
     leakage: float
     smoothing: float
     hold: float  # how much of the last power is kept as a lower limit
-    has_fixed_floor: bool  # otherwise the floor follows the signal
-    fixed_floor: float
+    fixed_floor: float  # or zero, for a floor that follows the signal
     peak_growth: float  # in one sample
     levels: Array
 
     def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
-        level, power = self.levels[block], _power(jacobian)
+        level, power = self.levels[block], total_power(jacobian)
         if power > level.peak_power:
             limit = self.peak_growth * level.peak_power
             level.peak_power = min(power, limit) if limit > 0 else power
@@ -182,7 +178,7 @@ class _ScaledStep(NamedTuple):
 
     def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         level = self.levels[block]
-        power = max(level.power, _power(jacobian), _floor(self, level))
+        power = max(level.power, total_power(jacobian), _floor(self, level))
         if power > _TINY:
             _descend(weights, self.step_size / power, jacobian, errors)
 
@@ -198,7 +194,7 @@ class _ScaledStep(NamedTuple):
 
 @kernel
 def _floor(rule: _ScaledStep, level: Any) -> float:
-    if rule.has_fixed_floor:
+    if rule.fixed_floor > 0:
         return rule.fixed_floor
     return min(_QUIET * level.peak_power, level.safe_power)
 
@@ -240,5 +236,64 @@ def _start_scaled_step(
     )
     levels["safe_power"] = math.inf
     growth = _GLITCH_RISE ** (1 / layout.width)
-    fixed = floor is not None, floor or 0.0
-    return _ScaledStep(step_size, leakage, smoothing, hold, *fixed, growth, levels)
+    return _ScaledStep(step_size, leakage, smoothing, hold, floor or 0.0, growth, levels)
+
+
+@dataclasses.dataclass(frozen=True)
+class PerSynapse(Rule):
+    """The smoothed normalised rule, with one normaliser for each synapse of wavelets φ.
+
+    It was published with the double wavelet-neuron, and does ``power = smoothing * power + |φ|**2``
+    and ``w += error * gradient / power``, from a power of 1. Every synapse corrects the whole
+    error, so with n inputs `smoothing` must exceed about ``1 - 2 / (n + 1)``. `Kalman` is far more
+    accurate on the same model.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> published = nd.Learner(nd.models.DoubleWaveletNeuron(5, bypass=False), PerSynapse(0.9))
+    """
+
+    smoothing: float = 0.9
+    remedy: ClassVar[str] = "Raise smoothing, or use the Kalman rule."
+
+    def __post_init__(self) -> None:
+        check_field(self, "smoothing", as_real, above=0, at_most=1)
+
+    def start(self, layout: Layout) -> Any:
+        """Return a kernel that has seen no sample."""
+        if not hasattr(layout.model, "synapses"):
+            raise TypeError(
+                "PerSynapse is for DoubleWaveletNeuron; with other models use "
+                "Normalized(1.0, smoothing=...), which has one normaliser."
+            )
+        edges, features = layout.model.synapses()
+        return _Synapses(self.smoothing, edges, features, np.ones((len(features), len(edges) - 1)))
+
+
+class _Synapses(NamedTuple):
+    smoothing: float
+    edges: Array
+    features: Array  # the model fills these
+    powers: Array
+
+    def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        for i in range(len(self.edges) - 1):
+            power = energy(self.features[block, self.edges[i] :], self.edges[i + 1] - self.edges[i])
+            self.powers[block, i] = self.smoothing * self.powers[block, i] + power
+        _step_synapses(self, block, weights, jacobian[0], errors[0])
+
+    def repeat(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
+        _step_synapses(self, block, weights, jacobian[0], errors[0])
+
+    def memory(self) -> Memory:
+        return {"powers": self.powers}
+
+
+@kernel
+def _step_synapses(
+    rule: _Synapses, block: int, weights: Array, gradient: Array, error: float
+) -> None:
+    for i in range(len(rule.edges) - 1):
+        start, step = rule.edges[i], error / (rule.powers[block, i] + _SYNAPSE_FLOOR)
+        add_scaled(weights[start:], step, gradient[start:], rule.edges[i + 1] - start)

@@ -1,21 +1,27 @@
-"""Filters of thousands of taps, learnt a block at a time in the frequency domain."""
+"""The echo canceller: thousands of taps, learnt a block at a time in the frequency domain."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.fft import irfft, rfft
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import FLOAT64, Array, as_count
+from neurodyn._checks import Array, as_count
 from neurodyn._memory import check_fits
+from neurodyn._native.vectors import dot
 from neurodyn._signals.labels import labelled_like
 from neurodyn._signals.shapes import as_row
 from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory
-from neurodyn.online._echo.direct import entry_point, new_direct_filter
-from neurodyn.online._echo.double_talk import DoubleTalkDetector
-from neurodyn.online._samples import as_paired_rows, check_values, number_types
+from neurodyn.online._drivers import (
+    SAMPLES,
+    Entry,
+    LoopState,
+    learn_rows,
+    new_control,
+    predict_rows,
+)
+from neurodyn.online._engine import BAD_INPUT, DONE, predict
+from neurodyn.online._samples import LARGEST_SAMPLE, as_paired_rows, as_result, check_values
 
 # These settings come from synthetic rooms, voices and noises alone. They count in blocks, so that
 # a filter behaves alike at any sampling rate.
@@ -33,7 +39,15 @@ _REUSE_CAUTION = 3.0  # a reused block's errors have been fitted, and understate
 _MOVEMENT_MEMORY, _DRIFT, _PRIOR_DRIFT = 0.9, 3e-5, 3e-7
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over any span
 _TINY = 1e-290
-_NUMBERS = number_types(FLOAT64)
+
+# Errors over targets, in power. No filter gives 1, and the filter of another room gives 2.
+_SETTLED, _HARMFUL, _HOPELESS = 0.1, 2**0.5, 4.0
+_POWER_MEMORY = 0.5
+_CHANCE_GAIN = 10.0  # over a block's length, the most that a useless filter gains at three sigma
+# A second voice is unrelated to the predicted echo, but a changed room leaves some of that in the
+# errors, block after block. So the mean of their correlation is set against its mean square.
+_EVIDENCE_MEMORY, _CONSISTENT = 0.8, 0.6
+_OVERSHOOT, _UNDERSHOOT = 0.05, 0.5  # a filter that is still learning falls short anyway
 
 
 class EchoCanceller(Stateful):
@@ -84,7 +98,8 @@ class EchoCanceller(Stateful):
         inputs, outputs, block = self.n_inputs, self.n_outputs, self._block
         shape = outputs, inputs, len(self._prior), block + 1
         span = _REUSE_SPAN * len(self._prior)
-        self._count = np.zeros((), np.int64)
+        control = new_control(adapting=False)
+        self._count = control[SAMPLES, ...]
         self._frame = np.zeros((inputs, 2 * block))  # the last block, and the one being filled
         # Four rings, with a block in each slot.
         self._spectra = np.zeros((inputs, span + len(self._prior), block + 1), complex)
@@ -95,13 +110,18 @@ class EchoCanceller(Stateful):
         self._movement = np.zeros(shape, complex)
         self._variance = np.broadcast_to(self._prior, shape).copy()  # over the energy gain
         self._input_energy, self._target_energy = np.zeros((inputs, 1, 1)), np.zeros(outputs)
-        self._detector = DoubleTalkDetector(outputs)
-        self._direct = new_direct_filter(self._count, self._frame, self._targets)
-        vars(self).pop("_take_sample", None)
-
-    @functools.cached_property
-    def _take_sample(self) -> Callable[[bool], bool]:
-        return entry_point(self._direct)
+        self._detector = _DoubleTalkDetector(outputs)
+        self._direct = _DirectFilter(
+            self._count.reshape(1),
+            self._frame,
+            self._targets,
+            prepared=np.array([-1]),
+            earlier_echo=np.zeros((outputs, block)),
+            taps=np.zeros((outputs, inputs, block)),
+        )
+        state = LoopState(self._direct, control)
+        self._stepping = Entry(learn_rows, state, (inputs, outputs), float)
+        self._predicting = Entry(predict_rows, state, (inputs, outputs), float)
 
     @property
     def n_samples(self) -> int:
@@ -118,29 +138,32 @@ class EchoCanceller(Stateful):
     def step(self, x: ArrayLike, y: ArrayLike) -> Any:
         """Do `run` for one sample."""
         with self._lock:
-            direct = self._direct
-            if not (_put(direct.x, x) and _put(direct.y, y) and self._take_sample(True)):
-                direct.y[:] = as_row(y, "y", self.n_outputs)
-                check_values(y, "y", allow_nan=True)
-                self._prepare(x)
-                if not self._take_sample(True):
-                    direct.outputs[:] = self.run(direct.x[None], direct.y[None])
-            return direct.outputs.copy() if self.n_outputs > 1 else direct.outputs.item()
+            if (output := self._stepping.sample(x, y)) is not None:
+                return output
+            row, targets = as_row(x, "x", self.n_inputs), as_row(y, "y", self.n_outputs)
+            check_values(x, "x")
+            check_values(y, "y", allow_nan=True)
+            self._prepare()
+            self._stepping.open()
+            if (output := self._stepping.sample(row, targets)) is not None:
+                return output
+            return as_result(self.run(row[None], targets[None])[0])  # this sample ends a block
 
     def predict(self, x: ArrayLike) -> Any:
         """Return the prediction for `x` as the next sample, and change nothing."""
         with self._lock:
-            direct = self._direct
-            if not (_put(direct.x, x) and self._take_sample(False)):
-                self._prepare(x)
-                self._take_sample(False)
-            return direct.outputs.copy() if self.n_outputs > 1 else direct.outputs.item()
+            self._prepare()
+            entry = self._predicting
+            if (output := entry.sample(x, entry.no_targets)) is not None:
+                return output
+            row = as_row(x, "x", self.n_inputs)
+            check_values(x, "x")
+            entry.open()
+            return entry.sample(row, entry.no_targets)
 
-    def _prepare(self, x: ArrayLike) -> None:
-        """Check an input and give it to the direct filter, with what that needs for this block."""
+    def _prepare(self) -> None:
+        """Give the direct filter what it needs for this block."""
         direct, block = self._direct, self._block
-        direct.x[:] = as_row(x, "x", self.n_inputs)
-        check_values(x, "x")
         if direct.prepared[0] != (index := self.n_samples // block):
             window, trusted = self._window(index), self._detector.trusted[:, None]
             window[:, 0] = rfft(self._frame[:, :block], 2 * block)
@@ -294,17 +317,6 @@ class EchoCanceller(Stateful):
         return f"<EchoCanceller of {self.n_taps} taps, after {self.n_samples} samples>"
 
 
-def _put(slot: Array, value: Any) -> bool:
-    """Copy a sample into `slot` and return True, if it plainly fits; else leave it to `as_row`."""
-    if len(slot) == 1 and type(value) in _NUMBERS:
-        slot[0] = value
-    elif type(value) is np.ndarray and value.shape == slot.shape and value.dtype.type in _NUMBERS:
-        slot[...] = value
-    else:
-        return False
-    return True
-
-
 def _leaked(power: Array) -> Array:
     """Share power with the next frequencies, which an update moves once cut back to its taps."""
     mirrored = np.concatenate([power[..., 1:2], power, power[..., -2:-1]], axis=-1)
@@ -313,3 +325,100 @@ def _leaked(power: Array) -> Array:
 
 def _power(spectrum: Array) -> Array:
     return spectrum.real**2 + spectrum.imag**2
+
+
+class _DirectFilter(NamedTuple):
+    """An engine that takes single samples for a canceller, with no transform.
+
+    Within a block the filter is fixed. So an output is the echo of earlier blocks, which is known
+    beforehand, plus the first partition's taps times this block's inputs so far.
+    """
+
+    n_samples: Array
+    frame: Array
+    targets: Array
+    prepared: Array  # the block that the next two belong to
+    earlier_echo: Array  # (n_outputs, block)
+    taps: Array  # (n_outputs, n_inputs, block), last tap first
+
+    def learn(self, x: Array, targets: Array, outputs: Array, adapt: bool) -> int:
+        """Store a sample, unless it is bad, or its block is not prepared or would end with it."""
+        block = self.taps.shape[2]
+        index, place = divmod(self.n_samples[0], block)
+        usable = index == self.prepared[0] and place < block - 1
+        for channel in range(len(x)):
+            usable &= abs(x[channel]) <= LARGEST_SAMPLE
+        for output in range(len(targets)):
+            usable &= not abs(targets[output]) > LARGEST_SAMPLE
+        if not usable:
+            return BAD_INPUT
+        predict(self, x, outputs)
+        for channel in range(len(x)):
+            self.frame[channel, block + place] = x[channel]
+        for output in range(len(targets)):
+            self.targets[index % len(self.targets), output, place] = targets[output]
+        return DONE
+
+    def predict(self, x: Array, outputs: Array) -> None:
+        """Fill the outputs, for a block that is prepared."""
+        block = self.taps.shape[2]
+        place = self.n_samples[0] % block
+        for output in range(len(outputs)):
+            echo = self.earlier_echo[output, place]
+            for channel in range(len(x)):
+                taps, inputs = self.taps[output, channel], self.frame[channel, block:]
+                echo += dot(taps[block - 1 - place :], inputs, place) + taps[-1] * x[channel]
+            outputs[output] = echo
+
+
+class _DoubleTalkDetector:
+    """Tells from a filter's errors whether it helps, and a second voice from a changed room.
+
+    It keeps a verdict on each output, from blocks with an output in each row.
+    """
+
+    def __init__(self, n_outputs: int) -> None:
+        self.trusted = np.zeros(n_outputs, bool)
+        self._settled = np.zeros(n_outputs, bool)
+        self._powers = np.zeros((2, n_outputs))
+        self._evidence = np.zeros((4, n_outputs))
+
+    def failed(self, targets: Array, errors: Array) -> Array:
+        """Trust a filter once it has helped, and tell which do harm.
+
+        Before the input starts in earnest, a filter can only fit noise, with huge weights.
+        """
+        self._powers *= _POWER_MEMORY
+        self._powers += [(targets**2).sum(axis=1), (errors**2).sum(axis=1)]
+        target_power, error_power = self._powers
+        failed = error_power > np.where(self.trusted, _HARMFUL, _HOPELESS) * target_power
+        helps = error_power < (1 - _CHANCE_GAIN / targets.shape[1]) * target_power
+        self.trusted[:] = ~failed & (self.trusted | helps)
+        self._settled[:] = ~failed & (self._settled | (error_power < _SETTLED * target_power))
+        error_power[failed] = target_power[failed]
+        return failed
+
+    def outdated(self, echo: Array, errors: Array) -> Array:
+        """Tell which filters had settled, and belong to a room that has since changed."""
+        product, echo_power = (errors * echo).sum(axis=1), (echo**2).sum(axis=1)
+        size = np.sqrt(echo_power) * np.sqrt((errors**2).sum(axis=1))
+        correlation = product / np.where(size > 0, size, np.inf)
+        latest = np.array([correlation, correlation**2, product, echo_power])
+        self._evidence += (1 - _EVIDENCE_MEMORY) * (latest - self._evidence)
+        mean, mean_square, product, echo_power = self._evidence
+        matters = (-product > _OVERSHOOT * echo_power) | (product > _UNDERSHOOT * echo_power)
+        outdated = self._settled & matters & (mean**2 > _CONSISTENT * mean_square)
+        self._settled &= ~outdated
+        self._evidence *= self._settled
+        return outdated
+
+    def memory(self) -> Memory:
+        """Return views of the state."""
+        names = "correlation", "squared_correlation", "cross_power", "echo_power"
+        return {
+            "trusted": self.trusted,
+            "settled": self._settled,
+            "target_power": self._powers[0],
+            "error_power": self._powers[1],
+            **dict(zip(names, self._evidence, strict=True)),
+        }

@@ -1,1 +1,0 @@
-"""Exact second derivatives of a `Loss`: products, and full matrices by two methods."""
