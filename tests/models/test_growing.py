@@ -167,6 +167,7 @@ def learnt_parabola():
     return learner
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # closing generators
 def test_an_interrupted_change_of_nodes_is_whole_or_undone():
     start = learnt_parabola()
 

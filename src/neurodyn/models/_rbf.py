@@ -143,7 +143,8 @@ def _as_centres(value: Any, name: str, n_inputs: int) -> Array:
 
 
 def _mean_spacing(centres: Array) -> float:
-    distinct = np.unique(centres, axis=0)
+    ordered = centres[np.lexsort(centres.T[::-1])]  # `np.unique` can turn Ctrl-C into a TypeError
+    distinct = ordered[np.r_[True, np.diff(ordered, axis=0).any(axis=1)]]
     if len(distinct) == 1:
         return 1.0
     distinct = distinct - distinct[0]  # an offset would cancel badly
