@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import io
 import itertools
+import mmap
 import re
 import select
 import time
@@ -170,11 +171,14 @@ class _Parser:
         is_plain = all(each.count(b'"') % 2 == 0 and b"\r" not in each[:-2] for each in above)
         if not (is_plain and len(above) == self._line) or "16" in encoding:
             return None
-        data: Array = np.memmap(path, np.uint8, "r", offset=sum(map(len, above[:-1])))
-        if _count(data, "#") or _count(data, "%"):  # comments must be cleared, a block at a time
-            return None
-        tail = data[-1000:].tobytes()
-        data = data[: len(data) - len(tail) + len(tail.rstrip(b"\r\n"))]
+        with path.open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        start = sum(map(len, above[:-1]))
+        if any(mapped.find(mark, start) >= 0 for mark in (b"#", b"%")):
+            return None  # comments are cleared a block at a time
+        tail = mapped[-1000:]
+        end = len(mapped) - len(tail) + len(tail.rstrip(b"\r\n"))
+        data = np.frombuffer(mapped, np.uint8)[start:end]
         rows = np.arange(self._line, self._line + _count(data, "\n") + 1)
         return self._parse_full_rows(path, data, rows, encoding=encoding, skiprows=self._line - 1)
 
@@ -322,7 +326,7 @@ def _clear_comments(data: Array) -> tuple[Array, Array]:
 
 def _count(data: Array, letter: str) -> int:
     """Count in pieces that stay in the processor's cache."""
-    pieces = np.array_split(np.asarray(data), 1 + len(data) // 2**18)
+    pieces = np.array_split(data, 1 + len(data) // 2**18)
     return sum(int(np.count_nonzero(piece == ord(letter))) for piece in pieces)
 
 
