@@ -29,8 +29,7 @@ from neurodyn.io._tables.layout import (
 from neurodyn.io._tables.table import Block
 
 # Given more to choose from, a detector takes a lone degree sign for Chinese or Thai.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
-_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _FIRST_BYTES = 2**16  # enough to show the layout, the spacing, and the order of day and month
 _BLOCK_BYTES = 2**21
 _BLOCK_ROWS = 100  # at least, since pandas spends time on each column of each block
@@ -48,8 +47,10 @@ def read_text(
     stream: BinaryIO, source: str, *, whole: bool, delimiter: str | None = None
 ) -> Iterator[Block]:
     """Yield the rows of `stream` as soon as they arrive; if it is wanted `whole`, maybe at once."""
+    import chardet
+
     first = _arrived(stream, _FIRST_BYTES)
-    if not (encoding := _encoding_of(first)):
+    if not (encoding := chardet.detect(first, include_encodings=_ENCODINGS)["encoding"]):
         raise ValueError(f"{source} is not text; save it as CSV.")
     texts = _whole_lines(stream, first, encoding, source)
     head, parser = _read_head(texts, delimiter, source, not (whole or stream.seekable()))
@@ -59,16 +60,6 @@ def read_text(
         return
     yield from filter(None, map(parser.parse, itertools.chain(["".join(head)], texts)))
     parser.finish()
-
-
-def _encoding_of(data: bytes) -> str | None:
-    """Ask about the first lines that are not ASCII, since pages of digits would drown them."""
-    may_be_wide = b"\0" in data[:16]  # in UTF-16, ASCII has a zero beside each letter
-    if not (lines := [each for each in data.splitlines(True) if may_be_wide or not each.isascii()]):
-        return "utf-8"
-    import chardet
-
-    return chardet.detect(b"".join(lines[:4]), include_encodings=_ENCODINGS)["encoding"]
 
 
 def _arrived(stream: Any, size: int) -> bytes:
