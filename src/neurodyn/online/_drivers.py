@@ -248,7 +248,8 @@ class Entry:
     def sample(self, x: Any, y: Any) -> Any:
         """Take numbers or NumPy vectors of any type, and return the result, or None to decline."""
         if type(y) in self._number_types:
-            output = self.numbers(x, y) if type(x) in self._number_types else self.vector(x, y)
+            take = self.numbers if type(x) in self._number_types else self.vector
+            output = take(x, y)
             if output == output:
                 return output
         outputs = np.empty(self._n_outputs, self._dtype)

@@ -133,7 +133,8 @@ class Learner(Stateful):
         """
         entry = self._session.learning
         if isinstance(y, float):
-            output = entry.numbers(x, y) if isinstance(x, float) else entry.vector(x, y)
+            take = entry.numbers if isinstance(x, float) else entry.vector
+            output = take(x, y)
             if output == output:
                 return output
         output = entry.sample(x, y)
@@ -238,7 +239,8 @@ class Learner(Stateful):
         """
         entry = self._session.predicting
         if isinstance(y := entry.no_targets, float):
-            output = entry.numbers(x, y) if isinstance(x, float) else entry.vector(x, y)
+            take = entry.numbers if isinstance(x, float) else entry.vector
+            output = take(x, y)
             if output == output:
                 return output
         output = entry.sample(x, y)
