@@ -36,7 +36,7 @@ _BLOCK_ROWS = 100  # at least, since pandas spends time on each column of each b
 _LONGEST_LINE = 2**26
 _SAMPLE_LINES, _MOST_TITLE_LINES = 400, 10_000
 _PATIENCE_LINES = 20
-_NEWLINE = ord("\n")
+_NEWLINE, _COMMENT_MARKS = ord("\n"), b"#%/"
 _BUSY_BYTES, _GATHERING_SECONDS = 2**12, 0.01
 _MISSING_SPELLINGS = sorted(MISSING | {each.upper() for each in MISSING} | {"NaN", "NaT", "None"})
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
@@ -130,6 +130,7 @@ class _Parser:
         self._cells = CellReader(layout.width, delimiter, sample)
         first = sample[0] if sample else []
         self._dated = [k for k, cell in enumerate(first) if _ISO_DATE.fullmatch(cell)]
+        self._has_spaces = False  # so far; to skip them makes pandas a quarter slower
         self._unfinished = ""  # a row whose quoted cell runs on into the next block
         self._empty_line: int | None = None
         self._has_warned = False
@@ -137,13 +138,13 @@ class _Parser:
     def parse(self, text: str) -> Block | None:
         """Return the rows in `text`, if it has any."""
         text, self._unfinished = self._unfinished + text, ""
-        data = np.frombuffer(bytearray(text, "utf-8"), np.uint8)
-        is_blank, is_comment = _clear_comments(data)
-        if self._layout.width == 1 and is_blank.any():
-            self._empty_line = self._empty_line or self._line + int(is_blank.argmax())
-        rows = self._line + np.flatnonzero(~(is_blank | is_comment))
-        if block := self._parse_full_rows(data.tobytes(), data, rows):
-            self._line += len(is_blank)
+        self._has_spaces |= " " in text
+        data, skipped, count = _clear_comments(text.encode())
+        rows = np.delete(np.arange(self._line, self._line + count), list(skipped))
+        if self._layout.width == 1 and (blanks := [k for k in skipped if skipped[k] == b"\n"]):
+            self._empty_line = self._empty_line or self._line + blanks[0]
+        if block := self._parse_full_rows(data, np.frombuffer(data, np.uint8), rows):
+            self._line += count
             return block
         kept, lines = self._sift(io.StringIO(text).readlines())
         if not kept:
@@ -167,6 +168,7 @@ class _Parser:
         start = sum(map(len, above[:-1]))
         if any(mapped.find(mark, start) >= 0 for mark in (b"#", b"%")):
             return None  # comments are cleared a block at a time
+        self._has_spaces = mapped.find(b" ", start) >= 0
         tail = mapped[-1000:]
         end = len(mapped) - len(tail) + len(tail.rstrip(b"\r\n"))
         data = np.frombuffer(mapped, np.uint8)[start:end]
@@ -215,7 +217,7 @@ class _Parser:
                 io.BytesIO(text) if isinstance(text, bytes) else text,
                 sep=self._delimiter or r"\s+",
                 header=None,
-                skipinitialspace=True,
+                skipinitialspace=self._has_spaces,
                 na_values=_MISSING_SPELLINGS,
                 keep_default_na=False,
                 compression=None,
@@ -302,17 +304,19 @@ class _Parser:
         return ValueError(f"{self._source}, row {self._line} opens a quote that it does not close.")
 
 
-def _clear_comments(data: Array) -> tuple[Array, Array]:
-    """Tell which lines are blank and which are comments, and make those blank too."""
-    starts = np.append(0, np.flatnonzero(data == _NEWLINE) + 1)
-    first = data[starts[:-1]]
-    is_comment = (first == ord("#")) | (first == ord("%")) | (first == ord("/"))
-    for k in np.flatnonzero(is_comment):
-        line = data[starts[k] : starts[k + 1]]
-        is_comment[k] = is_remark(line.tobytes().decode())
-        if is_comment[k]:
-            line[:] = _NEWLINE
-    return first == _NEWLINE, is_comment
+def _clear_comments(text: bytes) -> tuple[bytes, dict[int, bytes], int]:
+    """Return `text` with its comments made blank, all lines to skip, and the number of lines."""
+    data = np.frombuffer(text, np.uint8)
+    is_end = data == _NEWLINE
+    has_blanks = is_end[:1].any() or (is_end[1:] & is_end[:-1]).any()
+    if not (has_blanks or any(mark in text for mark in _COMMENT_MARKS)):
+        return text, {}, int(np.count_nonzero(is_end))
+    starts, cleared, skipped = np.append(0, np.flatnonzero(is_end) + 1), bytearray(text), {}
+    for k in np.flatnonzero(np.isin(data[starts[:-1]], [_NEWLINE, *_COMMENT_MARKS])).tolist():
+        line = text[starts[k] : starts[k + 1]]
+        if line == b"\n" or is_remark(line.decode()):
+            cleared[starts[k] : starts[k + 1]], skipped[k] = b"\n" * len(line), line
+    return bytes(cleared), skipped, len(starts) - 1
 
 
 def _count(data: Array, letter: str) -> int:
