@@ -13,6 +13,8 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pandas as pd
+from scipy.io import loadmat
 
 import neurodyn as nd
 from benchmarks import plants
@@ -38,6 +40,7 @@ HALVED_SETS = {
     "cstr": ([1], [2, 3]),
     "evaporator": ([0, 1, 2], [3, 4, 5]),
 }
+BATTERY_TESTS = {"US06": 40, "HWFTa": 20, "LA92": 20}  # and their targets, in mV
 SIZES = [10_000, 100_000, 1_000_000]
 
 
@@ -66,6 +69,7 @@ def measure(u, y, tests, n_init=N_INIT, **options):
         spreads += comparison.measured[n_init:].std(axis=0).tolist()
     chosen = [f"{each.structure} {each.order}/{each.hidden}" for each in model.report.chosen]
     scores = {"rmse": errors, "linear": linear, "spread": spreads}
+    scores["expected"] = model.expected_error.tolist()
     return {**scores, "chosen": ", ".join(chosen), "wall": wall, "cpu": cpu}
 
 
@@ -99,6 +103,25 @@ def simulated(plant, disturb=plants.with_noise):
     rng = np.random.default_rng(2)
     u, y = plant(8000, rng)
     return measure(u, disturb(y, rng), [plant(2000, rng)], n_init=200)
+
+
+def large():
+    rng = np.random.default_rng(0)
+    u, y = plants.large(300_000, rng)
+    return measure(u, plants.with_noise(y, rng), [plants.large(5000, rng)], n_init=500)
+
+
+def battery():
+    """Train on two drive cycles, and run three others from their first 20 seconds."""
+
+    def log(name):
+        path = data_path(f"logs/battery/{name}.mat")
+        rows = loadmat(path, squeeze_me=True, struct_as_record=False)["meas"]
+        return pd.Series(rows.Current, rows.Time), pd.Series(rows.Voltage, rows.Time)
+
+    u, y = map(list, zip(log("Cycle_1"), log("Cycle_2"), strict=True))
+    with warnings.catch_warnings(action="ignore", category=nd.AccuracyWarning):
+        return measure(u, y, [log(each) for each in BATTERY_TESTS], n_init=200)
 
 
 def against_fastcan():
@@ -147,6 +170,8 @@ CASES = {
     **{plant.__name__: functools.partial(simulated, plant) for plant in plants.HARD_PLANTS},
     "drifting": functools.partial(simulated, plants.nearly_linear, plants.with_drift),
     **{f"samples:{n}": functools.partial(scaling_apart, n) for n in SIZES},
+    "large": large,
+    "battery": battery,
     "fastcan": against_fastcan,
     "iteration": one_iteration,
 }

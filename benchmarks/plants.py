@@ -1,10 +1,10 @@
 """Simulated plants that are hard to identify, each for a reason of its own.
 
-Each function takes a length and a random generator, and returns inputs and noise-free outputs.
+Most functions take a length and a random generator, and return inputs and noise-free outputs.
 """
 
 import numpy as np
-from scipy.signal import lfilter
+from scipy.signal import cont2discrete, lfilter
 
 
 def smooth_noise(shape, rng, pole=0.7):
@@ -79,6 +79,37 @@ def nearly_linear(n, rng):
     lags = [lfilter([0, 1 - p], [1, -p], drives[:, k]) for k, p in enumerate([0.93, 0.6, 0.4])]
     y = np.column_stack(lags) @ [[1.5, -0.8], [0.5, 0.7], [-0.3, 0.6]]
     return u, y + 0.03 * y * y[:, ::-1]
+
+
+def heater(u, rng):
+    """Gain 0.7, lags of 140 and 20 and a dead time of 12, above 21 degrees, on a coarse sensor."""
+    (numerator,), denominator, _ = cont2discrete(([0.7], np.convolve([140, 1], [20, 1])), 1.0)
+    y = 21 + lfilter(np.r_[np.zeros(12), numerator], denominator, u)
+    return y if rng is None else 0.32 * np.round((y + 0.1 * rng.standard_normal(len(u))) / 0.32)
+
+
+def loop(rng, pole=0.9, set_point=1.0, integral=0.2):
+    """A lag under PI control, with a slow disturbance. Its gain is ``0.2 / (1 - pole)``."""
+    disturbance = lfilter([1], [1, -0.95], 0.03 * rng.standard_normal(3200))
+    wanted = set_point * np.repeat(rng.choice([-1, 1], 32), 100)
+    (u, y), state, total = np.zeros((2, 3200)), 0.0, 0.0
+    for k in range(3200):
+        y[k] = state + disturbance[k]
+        total += wanted[k] - y[k]
+        u[k] = 1.5 * (wanted[k] - y[k]) + integral * total
+        state = pole * state + 0.2 * u[k]
+    return u, y
+
+
+def large(n, rng):
+    """Fourteen lightly damped modes between three softening actuators and three sensors."""
+    fixed, u, y = np.random.default_rng(28), rng.standard_normal((n, 3)), np.zeros((n, 3))
+    for angle in np.linspace(0.1, 2.4, 14):
+        radius, (into, out) = np.exp(-0.02 * angle), fixed.standard_normal((2, 3))
+        gain = np.sin(angle) * np.sqrt(1 - radius**2)
+        drive = 3 * np.tanh(u / 3) @ into
+        y += np.outer(lfilter([0, gain], [1, -2 * radius * np.cos(angle), radius**2], drive), out)
+    return u, y
 
 
 def with_drift(y, rng):

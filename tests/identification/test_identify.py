@@ -21,13 +21,13 @@ def test_a_linear_plant_is_recovered_exactly(linear_model):
     assert linear_model.simulate(u) == pytest.approx(y, abs=1e-6)
 
 
-def test_the_linear_model_is_kept_when_nothing_beats_it():
+def test_the_search_ends_when_a_process_model_explains_all_but_the_noise():
     u, y = linear_plant(3500)
     model = nd.identify(u, plants.with_noise(y, np.random.default_rng(1), 0.1))
     assert model.is_linear
     assert model.baseline is model
     tried = {each.structure for each in model.report.attempts}
-    assert tried == {"linear", "state-space", "narx", "block"}
+    assert tried == {"process"}
     assert relative_error(model.simulate(u), y) < 0.01
 
 
@@ -172,7 +172,9 @@ U, Y = linear_plant(100)
         (np.r_[U[:7], np.nan, U[8:]], Y, {}, r"u\[7\] is nan"),
         (U, np.r_[np.inf, Y[1:]], {}, r"y\[0\] is inf"),
         (U, np.full(100, 0.1), {}, "output y is constant"),
-        (np.ones(100), Y, {}, "Every input is constant"),
+        (np.ones(100), Y, {}, "Every input is constant.*u_before"),
+        (U, Y, {"u_before": [1, 2]}, "u_before must give one value for each"),
+        (U, Y, {"structure": "process", "hidden": 2}, "no hidden units"),
         (U[None], Y[None], {}, "transposed"),
         (U[:, None, None], Y, {}, "u has shape"),
         (U, Y, {"delay": [1, 2]}, "delay has 2 entries"),

@@ -19,6 +19,7 @@ from neurodyn.identification._runtime.operating_point import linearize
 from neurodyn.identification._search.policy import LONG, SHORT
 from neurodyn.identification._search.proposals import Choices
 from neurodyn.identification._search.search import Search
+from neurodyn.identification._search.trainer import Plant
 from neurodyn.identification._structures.structure import Structure
 
 STEP, TRUTH, GUESS = 0.05, np.array([2.0, 0.7]), np.array([0.5, 0.2])
@@ -142,7 +143,8 @@ def test_its_parameters_and_starts_are_recovered(voyages):
 @pytest.mark.parametrize("policy", [LONG, dataclasses.replace(SHORT, n_folds=2, idle_rounds=1)])
 def test_the_search_fits_and_validates_it(voyages, policy):
     with Workers(1) as workers:
-        search = Search(voyages, Choices(BoatStructure(), order=1), policy, 0, workers)
+        choices = Choices(BoatStructure(), order=1)
+        search = Search(policy.split(voyages), Plant(), choices, policy, 0, workers)
         search.run(started=0.0, time_budget=np.inf)
     best = search.ensemble()[0]
     assert best.attempt.structure == "boat"

@@ -83,7 +83,7 @@ def test_the_subspace_start_finds_twenty_modes(rng):
     u, y = twenty_modes(4000, rng)
     estimate = observability_estimates([Record(2 * np.tanh(u[:, None] / 2), y[:, None])])[0]
     assert clearest_order(estimate) == 40
-    angles = np.sort(np.angle(np.linalg.eigvals(unforced_system(estimate, 40, 1, 1).A)))
+    angles = np.sort(np.angle(np.linalg.eigvals(unforced_system(estimate, 40, 1, 1, 0).A)))
     assert angles[20:] == pytest.approx(np.linspace(0.15, 2.8, 20), abs=1e-4)
 
 
@@ -108,15 +108,18 @@ def test_a_sine_wave_cannot_show_a_dead_time():
 
 
 def test_an_input_without_effect_gets_no_dead_time(rng):
-    assert not estimate_delays([Record(*rng.standard_normal((2, 3000, 1)))]).any()
+    assert estimate_delays([Record(*rng.standard_normal((2, 3000, 1)))]) == -1
 
 
-@pytest.mark.parametrize("length", [500, 9000])
-def test_no_sample_both_trains_and_validates(rng, length):
-    records = [Record(*rng.standard_normal((2, length, 1)))]
-    split = policy_for(records).split(records)
-    for training, validation, _ in split.folds(length):
-        for trained, held, whole in zip(training, validation, split.segments, strict=True):
-            used = np.pad(np.isfinite(trained.y[:, 0]), (0, len(held.y) - len(trained.y)))
-            assert (used ^ np.isfinite(held.y[:, 0])).all()
-            assert 0.15 < np.isfinite(held.y).sum() / len(whole.y) < 0.3
+@pytest.mark.parametrize("lengths", [[500], [9000], [700, 600, 500], [4000, 4000]])
+def test_no_sample_both_trains_and_validates(rng, lengths):
+    records = [Record(*rng.standard_normal((2, length, 1))) for length in lengths]
+    for fold in policy_for(sum(lengths), 1.0).split(records).folds(np.inf):
+        trained, held = (
+            np.vstack([e.y for e in each]) for each in (fold.training, fold.validation)
+        )
+        assert not np.isin(held, trained).any()
+        assert 0.15 < np.isfinite(held).sum() / sum(lengths) < 0.5
+        for each in fold.validation:  # a whole record, and of several, one that is left out whole
+            (whole,) = (e for e in records if np.array_equal(e.u, each.u))
+            assert np.isin(whole.y, trained).any() == (len(records) == 1)

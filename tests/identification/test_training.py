@@ -11,6 +11,7 @@ import neurodyn as nd
 from benchmarks.plants import unstable_under_feedback
 from neurodyn.identification import train
 from neurodyn.identification._data.records import Record
+from neurodyn.identification._fitting.noise import Noise
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator
 from neurodyn.identification._fitting.train import METHODS, segment_hessian
@@ -19,7 +20,8 @@ from neurodyn.networks import elman, mlp, narx, simulate, state_space
 FIRST_ORDER = narx(1, 0, input_delays=[1], output_delays=[1])
 
 
-VARIANTS = {"plain": {}, "log": {"logarithmic": True}, "drift": {"drift": np.array([0.01, 0.001])}}
+NOISES = [Noise((-0.99,), (-0.9,)), Noise((-1.2, 0.5), (0.3, 0.0))]
+VARIANTS = {"plain": {}, "log": {"logarithmic": True}, "noise": {"noises": NOISES}}
 
 
 @pytest.fixture(params=VARIANTS)
@@ -33,7 +35,7 @@ def objective(request):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("objective", ["drift"], indirect=True)
+@pytest.mark.parametrize("objective", ["noise"], indirect=True)
 def test_the_kernels_sum_the_products_of_the_jacobian(objective):
     point = objective.evaluate(objective.initial)
     direction = np.zeros(len(point.unknowns))
@@ -68,7 +70,7 @@ def test_the_gauss_newton_matrix_is_that_of_differenced_errors(hidden, most_kept
     segments = [Record(*rng.standard_normal((2, n, 2))) for n in (150, 17)]
     segments[0].y[3:9, 1] = np.nan
     fit = Fit(NetworkSimulator(network), network.initial_weights(), rng.standard_normal((2, 3)))
-    objective = Objective(fit, segments, drift=np.array([0.01, 0.0]))
+    objective = Objective(fit, segments, noises=NOISES)
     point, other = (objective.evaluate(k * objective.initial) for k in (1.0, 0.9))
     J = approx_fprime(point.unknowns, lambda x: objective.evaluate(x).errors.ravel(), 1e-7)
     system, count = objective.gauss_newton(point), np.sum(~objective.missing)

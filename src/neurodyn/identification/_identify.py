@@ -1,6 +1,5 @@
 """`identify`: from recordings to a simulation model, with every choice made from the data."""
 
-import dataclasses
 import math
 import time
 import warnings
@@ -12,23 +11,14 @@ import numpy as np
 from neurodyn._checks import Array, as_choice, as_count, as_real
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
-from neurodyn.identification._data.delays import estimate_delays
+from neurodyn.identification._data.inspection import wild_values
 from neurodyn.identification._data.preprocessing import Channels, Preprocessing
-from neurodyn.identification._data.records import (
-    Record,
-    as_records,
-    channel_names,
-    count_samples,
-    experiments,
-)
-from neurodyn.identification._data.splits import without_gaps
+from neurodyn.identification._data.records import Record, as_records, channel_names, experiments
 from neurodyn.identification._model import FittedModel
-from neurodyn.identification._report import Report
-from neurodyn.identification._search.ensemble import ensemble_error, finished_members
-from neurodyn.identification._search.policy import policy_for
+from neurodyn.identification._search.groundwork import Groundwork
+from neurodyn.identification._search.ladder import MOST_POLES, Rules
+from neurodyn.identification._search.outcome import Data, Outcome
 from neurodyn.identification._search.proposals import Choices
-from neurodyn.identification._search.search import Search
-from neurodyn.identification._search.trainer import Candidate
 from neurodyn.identification._structures import STRUCTURES
 
 _LEAST_SAMPLES = 40
@@ -37,8 +27,7 @@ _MOST_CHANNELS = 64
 _MOST_STATES = 100
 _MOST_UNITS = 100
 _MOST_MEMBERS = 64
-
-_Names = tuple[tuple[str, ...], tuple[str, ...]]
+_LADDER_SHARE = 0.1  # of a time budget
 
 
 def identify(
@@ -50,6 +39,7 @@ def identify(
     order: int | None = None,
     hidden: int | None = None,
     delay: int | Sequence[int] | None = None,
+    u_before: Any = None,
     weight_decay: float | None = None,
     members: int | None = None,
     time_budget: float | None = None,
@@ -59,10 +49,10 @@ def identify(
 ) -> FittedModel:
     """Return a model that simulates the plant which turned the inputs `u` into the outputs `y`.
 
-    A linear model is found first. State-space, NARX and filter-nonlinearity-filter networks then
-    start from it, are trained on free-run error, and are validated on samples held back from these
-    data. The linear model is returned if none beats it. Ctrl-C stops the search and keeps the best
-    so far.
+    Process models come first: a gain, a few lags or an integrator, and a dead time, fitted with a
+    noise model so that drift, feedback and glitches do not mislead them. If the errors still depend
+    on the inputs, linear state-space models and networks follow, and each must clearly beat the
+    simpler ones in whole runs through data that were held back. Ctrl-C keeps the best so far.
 
     Parameters
     ----------
@@ -71,14 +61,17 @@ def identify(
         model their names, and are put on the even grid that their index shows.
     seed : int
         The same seed gives the same model, unless `time_budget` cuts the search short.
-    structure : {"linear", "state-space", "narx", "block"}, optional
-        Try this one only.
+    structure : {"process", "linear", "state-space", "narx", "block"}, optional
+        Try this one only. "linear" includes the process models.
     order : int, optional
-        The number of states; for NARX, of lags; for "block", of states in the larger filter.
+        The number of states; for NARX, of lags; for "block", of states in the larger filter;
+        for "process", of poles from each input to each output.
     hidden : int, optional
         The number of tanh units.
     delay : int or sequence of int, optional
         The dead time of each input, in samples. Zero allows direct feedthrough; 1 rules it out.
+    u_before : float or array_like, optional
+        The input at which the plant rested before the first row of each experiment.
     weight_decay : float, optional
         The precision of a normal prior on the hidden units' weights, for standardised data.
     members : int, optional
@@ -92,6 +85,11 @@ def identify(
     progress : callable, optional
         Called now and then with the share of the work that is done.
 
+    Warns
+    -----
+    AccuracyWarning
+        If these data cannot determine the model. The message says what experiment would.
+
     Examples
     --------
     >>> u = np.random.default_rng(0).standard_normal(1000)
@@ -101,98 +99,100 @@ def identify(
     array([0.  , 0.76, 0.91])
     """
     started = time.time()
+    kind = (
+        None if structure is None else as_choice(structure, "structure", ["process", *STRUCTURES])
+    )
     choices = Choices(
-        None if structure is None else STRUCTURES[as_choice(structure, "structure", STRUCTURES)],
+        STRUCTURES.get(kind or ""),
         None if order is None else as_count(order, "order", at_most=_MOST_STATES),
         None if hidden is None else as_count(hidden, "hidden", at_least=0, at_most=_MOST_UNITS),
         None if weight_decay is None else as_real(weight_decay, "weight_decay", at_least=0),
         None if members is None else as_count(members, "members", at_most=_MOST_MEMBERS),
     )
+    if kind == "process" and (choices.hidden or (choices.order or 0) > MOST_POLES):
+        raise ValueError(
+            f"A process model has no hidden units, and an order of at most {MOST_POLES}."
+        )
     seed = as_count(seed, "seed", at_least=0)
     budget = math.inf if time_budget is None else as_real(time_budget, "time_budget", above=0)
-    records, names, is_flat, sample_time = _read(u, y, sample_time)
-    preprocessing = _preprocessing(records, names, delay)
-    prepared = [each for each in map(preprocessing.prepare, records) if np.isfinite(each.y).any()]
-    _check_enough(prepared, preprocessing, choices.order or 1)
+    data, tame = _read(u, y, u_before, sample_time)
+    preprocessing = data.preprocessing
+    delays = None if delay is None else _as_delays(delay, data.records)[preprocessing.used]
+    skipped = 0 if delays is None else delays.max()
+    _check_enough(
+        [each.part(skipped, len(each.u)) for each in tame], preprocessing, choices.order or 1
+    )
     for note in preprocessing.notes():
         warn_caller(note)
 
-    policy, rest = policy_for(prepared), preprocessing.held(preprocessing.rest_input)
-    n_missing = sum(int(np.isnan(each.y).sum()) for each in records)
-    counts = count_samples(records), len(records), n_missing
-
-    def model_of(chosen: list[Candidate], baseline: FittedModel | None, stop: str) -> FittedModel:
-        attempts = tuple(search.trainer.attempts), tuple(each.attempt for each in chosen)
-        errors, split = (ensemble_error(chosen), search.baseline.error), search.split
-        expected = errors[0] * preprocessing.outputs.scale
-        report = Report(*attempts, *errors, *counts, stop, expected, drifts=split.drift is not None)
-        fitted = finished_members(chosen, split, rest, choices.members, policy, pool)
-        return FittedModel(preprocessing, fitted, is_flat, sample_time, report, baseline)
-
-    def best_so_far(stop: str) -> FittedModel:
-        chosen, linear = search.ensemble(), model_of([search.baseline], None, stop)
-        return linear if chosen[0].is_linear else model_of(chosen, linear, stop)
-
+    n_outputs = len(preprocessing.outputs.names)
+    rules = Rules(
+        order=choices.order
+        if kind == "process" or len(preprocessing.used) * n_outputs == 1
+        else None,
+        rests=True if u_before is not None else None,
+        effort=4.0 if kind == "process" else n_outputs**-0.5,
+        deadline=started + (_LADDER_SHARE if kind != "process" else 1.0) * budget,
+    )
     with Workers(workers) as pool:
-        search = Search(prepared, choices, policy, seed, pool, progress)
+        standardised = ([*map(preprocessing.prepare, each)] for each in (tame, data.records))
+        groundwork = Groundwork(*standardised, delays, rules, pool)
+        outcome = Outcome(data, groundwork, choices, pool)
+        stopped_by = "the time budget" * (time.time() > rules.deadline)
         try:
-            search.run(started, budget)
-            return best_so_far("the time budget" if search.trainer.ran_late else "")
+            if kind != "process" and not (groundwork.is_enough and outcome.is_process_allowed):
+                outcome.search(seed, started, budget, progress)
         except KeyboardInterrupt:
-            if not search.has_model:
+            if not outcome.has_model:
                 raise
             warnings.warn("Interrupted: this is the best model found so far.", stacklevel=2)
-            return best_so_far("an interruption")
+            stopped_by = "an interruption"
+        model = outcome.model(stopped_by)
+    for each in model.report.warnings:
+        warn_caller(each)
+    return model
 
 
-def _read(
-    u: Any, y: Any, sample_time: float | None
-) -> tuple[list[Record], _Names, bool, float | None]:
-    """Return the experiments, the names in them, whether y is a vector, and the sample time."""
+def _read(u: Any, y: Any, u_before: Any, sample_time: float | None) -> tuple[Data, list[Record]]:
+    """Return the checked data, and their records without the wildest values of the outputs."""
     if sample_time is not None:
         sample_time = as_real(sample_time, "sample_time", above=0)
     records, sample_time = as_records(u, y, sample_time)
-    n_inputs, n_outputs = (each.shape[1] for each in records[0])
-    names = channel_names(u, "u", n_inputs), channel_names(y, "y", n_outputs)
-    return records, names, np.ndim(next(iter(experiments(y, "y").values()))) == 1, sample_time
-
-
-def _preprocessing(records: Sequence[Record], names: _Names, delay: Any) -> Preprocessing:
     n_inputs, n_outputs = (each.shape[1] for each in records[0])
     if max(n_inputs, n_outputs) > _MOST_CHANNELS:
         raise ValueError(
             f"u has {n_inputs} channels and y has {n_outputs}, but the limit is {_MOST_CHANNELS}. "
             "Are they transposed? Samples go along the first axis."
         )
+    names = channel_names(u, "u", n_inputs), channel_names(y, "y", n_outputs)
     _check_measured(records, names[1], _LEAST_SAMPLES)
     inputs = Channels.of([each.u for each in records], names[0])
-    outputs = Channels.of([each.y for each in records], names[1])
+    if u_before is not None:
+        before = np.full(n_inputs, u_before) if np.ndim(u_before) == 0 else u_before
+        first = inputs.level(before, "u_before"), np.full(n_outputs, np.nan)
+        records = [Record(*map(np.vstack, zip(first, each, strict=True))) for each in records]
+        inputs = Channels.of([each.u for each in records], names[0])
+    all_u, all_y = (np.vstack(each) for each in zip(*records, strict=True))
+    if not wild_values(all_u).any():  # rare pulses rightly have responses that are as rare
+        all_y[wild_values(all_y)] = np.nan
+    ends = np.cumsum([len(each.u) for each in records])[:-1]
+    tame = [Record(e.u, own) for e, own in zip(records, np.split(all_y, ends), strict=True)]
+    outputs = Channels.of([all_y], names[1])
     if outputs.constant.any():
         name = outputs.names[outputs.constant.argmax()]
         raise ValueError(f"The output {name} is constant, so there is nothing to identify.")
     if inputs.constant.all():
         raise ValueError(
             "Every input is constant, so its effect cannot be told. For a step response, include "
-            "some samples from before the step."
+            "some samples from before the step, or give the input before it as u_before."
         )
+    is_flat = np.ndim(next(iter(experiments(y, "y").values()))) == 1
     preprocessing = Preprocessing.of(records, inputs, outputs)
-    delays = np.zeros(n_inputs, dtype=np.int64)
-    if delay is None:
-        delays[preprocessing.used] = estimate_delays(
-            [without_gaps(preprocessing.prepare(e)) for e in _longer(records)]
-        )
-    else:
-        delays[preprocessing.used] = _as_delays(delay, n_inputs, records)[preprocessing.used]
-    return dataclasses.replace(preprocessing, delays=delays)
+    return Data(records, int(u_before is not None), preprocessing, is_flat, sample_time), tame
 
 
-def _longer(records: Sequence[Record]) -> list[Record]:
-    """Leave out experiments so short that they would hide a dead time from the others."""
-    longest = max(len(each.u) for each in records)
-    return [each for each in records if 4 * len(each.u) >= longest]
-
-
-def _as_delays(delay: Any, n_inputs: int, records: Sequence[Record]) -> Array:
+def _as_delays(delay: Any, records: Sequence[Record]) -> Array:
+    n_inputs = records[0].u.shape[1]
     given = list(delay) if np.iterable(delay) else [delay] * n_inputs
     if len(given) != n_inputs:
         raise ValueError(f"delay has {len(given)} entries, but there are {n_inputs} inputs.")

@@ -36,11 +36,16 @@ def command(
         list[float] | None,
         Option(help="The level of each input for those three. Default: its mean."),
     ] = None,
-    structure: Annotated[str | None, Option(help="linear, state-space, narx or block.")] = None,
+    structure: Annotated[
+        str | None, Option(help="process, linear, state-space, narx or block.")
+    ] = None,
     order: Annotated[int | None, Option(help="The number of states.")] = None,
     hidden: Annotated[int | None, Option(help="The number of tanh units.")] = None,
     delay: Annotated[
         list[int] | None, Option(help="Dead time in samples: once, or once for each input.")
+    ] = None,
+    u_before: Annotated[
+        list[float] | None, Option(help="The input before the first row: once, or once for each.")
     ] = None,
     weight_decay: Annotated[float | None, Option(help="The penalty on hidden weights.")] = None,
     members: Annotated[int | None, Option(help="The most fits to average.")] = None,
@@ -89,6 +94,7 @@ def command(
             order=order,
             hidden=hidden,
             delay=delay[0] if delay and len(delay) == 1 else delay or None,
+            u_before=u_before[0] if u_before and len(u_before) == 1 else u_before or None,
             weight_decay=weight_decay,
             members=members,
             time_budget=time_budget,

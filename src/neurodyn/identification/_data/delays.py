@@ -21,7 +21,7 @@ def estimate_delays(records: Sequence[Record]) -> Array:
     """Return, for each input, the dead time beyond the one sample that any sampled lag takes.
 
     Too short a delay only costs states, while too long a one cannot be undone, so doubt counts
-    towards the shorter. The records must have no missing outputs.
+    towards the shorter. It is -1 if the input shows no effect. No outputs may be missing.
     """
     n_inputs, n_outputs = records[0].u.shape[1], records[0].y.shape[1]
     longest = min(_LONGEST_DELAY, min(len(each.u) for each in records) // 4)
@@ -29,12 +29,13 @@ def estimate_delays(records: Sequence[Record]) -> Array:
     width = min(longest, min(_MOST_COLUMNS, rows // 6) // n_inputs, 96)
     output_lags = np.arange(1, min(_OUTPUT_LAGS, width // 2) + 1)
     if width < 4 or len(output_lags) * n_outputs > rows // 4:
-        return np.zeros(n_inputs, dtype=np.int64)
+        return np.full(n_inputs, -1)
     delays, found = _onsets(records, output_lags, longest, width)
     if not found.all():  # an effect that is blind to the input's sign shows in its square
         records = [Record(np.where(found, u, u**2 - 1), y) for u, y in records]
-        delays = np.where(found, delays, _onsets(records, output_lags, longest, width)[0])
-    return _confirmed(records, delays, output_lags)
+        blind, found_blind = _onsets(records, output_lags, longest, width)
+        delays, found = np.where(found, delays, blind), found | found_blind
+    return np.where(found, _confirmed(records, delays, output_lags), -1)
 
 
 def _onsets(

@@ -104,15 +104,22 @@ class Preprocessing:
         constant.
     delays : array of int
         The dead time of each input, in samples.
+    rest_input : array, optional
+        The input of a plant at rest. By default zero where training came near it, else the mean.
     """
 
     inputs: Channels
     outputs: Channels
     originals: Array
     delays: Array
+    rest_input: Array = dataclasses.field(default_factory=lambda: np.zeros(0))
 
     def __post_init__(self) -> None:
         count = len(self.inputs.names)
+        if not self.rest_input.size:
+            object.__setattr__(self, "rest_input", np.where(self.reaches_zero, 0, self.inputs.mean))
+        if as_finite(self.rest_input, "rest_input", real=True).shape != (count,):
+            raise ValueError("Each input needs a value at rest.")
         arrays = self.originals, self.delays
         if (
             not all(each.shape == (count,) and each.dtype.kind == "i" for each in arrays)
@@ -138,12 +145,12 @@ class Preprocessing:
         """The indices of the inputs that the members see."""
         return np.flatnonzero(self.originals == np.arange(len(self.originals)))
 
-    @functools.cached_property
-    def rest_input(self) -> Array:
-        """The input of a plant at rest: zero where training came near it, and else the mean."""
+    @property
+    def reaches_zero(self) -> Array:
+        """Which inputs came near zero in training."""
         low, high = self.inputs.low, self.inputs.high
         margin = _RANGE_MARGIN * (high - low)
-        return np.where((low - margin <= 0) & (high + margin >= 0), 0.0, self.inputs.mean)
+        return (low - margin <= 0) & (high + margin >= 0)
 
     def notes(self) -> list[str]:
         """Return a sentence on each input that is left out."""

@@ -1,7 +1,7 @@
 """Which samples train a candidate, and which validate it.
 
-Records are cut into segments, each with a starting state of its own. Validation outputs are blanked
-within the segments, so one free run serves for both purposes.
+A candidate may train on short segments, each with a starting state of its own. But it is validated
+as it will be used: in one run through a whole record, whose first samples alone set the state.
 """
 
 import dataclasses
@@ -15,95 +15,124 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn.identification._data.records import Record, count_samples, cut
 
-_BLOCKS_PER_FOLD = 2
-# Every fold trains on the first samples of a segment, since these set its starting state.
-_ALWAYS_TRAINED_SHARE = 0.04
+_START_SAMPLES = 64  # these set the state of a run, and never validate it
+_LONGEST_ROUND = 40_000  # samples in which each part of a record has one block
+_MOST_VALIDATED = 160_000
+LONGEST_RUN = 2**17  # that is trained on, which bounds the memory of its derivatives
+_LARGEST_EXPERIMENT = 0.7  # as a share of the samples, if experiments are to be left out whole
+_BLOCKS = 12  # that the errors are taken to be independent between
 
 
 class Fold(NamedTuple):
-    """The same segments twice: with the validation outputs blanked, and with only those."""
+    """Segments to train on, and whole records: less the validation outputs, and with only those."""
 
     training: list[Record]
+    known: list[Record]
     validation: list[Record]
-    drift: Array | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """A division of records into segments, and of their samples into folds.
+    """A division of records into parts, of which `n_folds` take turns to validate.
+
+    The parts are whole experiments where there are several, and else blocks of samples.
 
     Attributes
     ----------
     length : int
         The most samples in a segment.
-    n_folds : int
-        One fold validates on the last `validation_share` of each segment. Several take turns on
-        blocks within it, so that every sample of a short record counts.
-    drift : array, optional
-        Of each output. Fits are trained and validated on errors with that filtered out.
-    is_unstable : bool
-        Whether the segments were made short because the plant is unstable.
     """
 
     records: Sequence[Record]
     length: int
     n_folds: int
-    validation_share: float
-    drift: Array | None = None
-    is_unstable: bool = False
-
-    @functools.cached_property
-    def segments(self) -> list[Record]:
-        """Those with any measured output, in an order that spreads any leading few over all."""
-        segments = [
-            segment
-            for each in self.records
-            for segment in cut(each, math.ceil(len(each.u) / math.ceil(len(each.u) / self.length)))
-            if not np.isnan(segment.y).all()
-        ]
-        # Multiples of the golden ratio fall evenly, however few of them are taken.
-        ranks = np.argsort(np.argsort(np.arange(len(segments)) * 0.6180339887 % 1))
-        return [segments[rank] for rank in ranks]
+    n_parts: int
 
     @property
     def n_samples(self) -> int:
-        """The length of all the segments."""
-        return count_samples(self.segments)
+        """The length of all the records."""
+        return count_samples(self.records)
 
-    @property
-    def hides_drift(self) -> bool:
-        """Whether a stable plant is judged only on the ends of segments, and not in whole runs."""
-        return self.n_folds == 1 and not self.is_unstable
-
-    def leading(self, n_samples: float) -> list[Record]:
-        """Return the fewest leading segments that hold this many samples, or all of them."""
-        ends = np.cumsum([len(each.u) for each in self.segments])
-        return self.segments[: np.searchsorted(ends, n_samples) + 1]
+    def runs(self, share: float = 1.0) -> list[Record]:
+        """Return the leading `share` of every record, in as few pieces as memory allows."""
+        parts = [each.part(0, math.ceil(min(share, 1.0) * len(each.u))) for each in self.records]
+        return _segments(parts, LONGEST_RUN)
 
     def folds(self, n_samples: float) -> list[Fold]:
-        """Return the folds of the leading segments."""
-        segments = self.leading(n_samples)
-        return [self._fold(segments, number) for number in range(self.n_folds)]
+        """Return the folds. They train on about this many samples, spread over the records."""
+        return [each._replace(training=_leading(each.training, n_samples)) for each in self._folds]
 
-    def _fold(self, segments: Sequence[Record], number: int) -> Fold:
-        fold = Fold([], [], self.drift)
-        for u, y in segments:
-            validates = self._validates(y, number)
-            last = np.flatnonzero(~validates.all(axis=1))[-1] + 1
-            fold.training.append(Record(u, np.where(validates, np.nan, y)).part(0, last))
-            fold.validation.append(Record(u, np.where(validates, y, np.nan)))
-        return fold
+    @functools.cached_property
+    def _folds(self) -> list[Fold]:
+        groups = self._groups()
+        n_parts = self.n_parts if groups is None else max(groups) + 1
+        folds = [Fold([], [], []) for _ in range(min(self.n_folds, n_parts))]
+        for index, (u, y) in enumerate(self.records):
+            first = min(_START_SAMPLES, len(y) // 4)
+            parts = self._blocks(y, first) if groups is None else np.full(y.shape, groups[index])
+            for number, fold in enumerate(folds):
+                is_held = parts == n_parts - 1 - number
+                fold.training.extend(
+                    _segments([Record(u, np.where(is_held, np.nan, y))], self.length)
+                )
+                is_held[:first] = False
+                room = _MOST_VALIDATED - count_samples(fold.known)
+                if np.isfinite(y[:room][is_held[:room]]).any() and room > 0:
+                    fold.known.append(Record(u, np.where(is_held, np.nan, y)).part(0, room))
+                    fold.validation.append(Record(u, np.where(is_held, y, np.nan)).part(0, room))
+        return folds
 
-    def _validates(self, y: Array, fold: int) -> Array:
-        """Mark the outputs on which a fold is validated."""
-        measured = np.isfinite(y)
-        numbers = np.cumsum(measured, axis=0)
-        place = numbers / np.maximum(measured.sum(axis=0), 1)
-        if self.n_folds == 1:
-            return (place > 1 - self.validation_share) & (numbers > 1)
-        place = (place - _ALWAYS_TRAINED_SHARE) / (1 - _ALWAYS_TRAINED_SHARE)
-        blocks = np.ceil(place * self.n_folds * _BLOCKS_PER_FOLD) - 1
-        return (blocks >= 0) & (numbers > 1) & (blocks % self.n_folds == fold)
+    def _groups(self) -> list[int] | None:
+        """Return each experiment's part, or None if some are too large or too special to spare."""
+        sizes = np.array([len(each.u) for each in self.records])
+        totals, groups = np.zeros(min(self.n_parts, len(sizes))), [0] * len(sizes)
+        covers = np.zeros((len(totals), sum(e.shape[1] for e in self.records[0])), bool)
+        for index in np.argsort(-sizes, kind="stable"):
+            groups[index] = group = int(totals.argmin())
+            totals[group] += sizes[index]
+            u, y = self.records[index]
+            covers[group] |= np.append(np.ptp(u, axis=0) > 0, np.isfinite(y).any(axis=0))
+        is_even = totals.max() <= _LARGEST_EXPERIMENT * totals.sum()
+        return groups if is_even and covers.sum(axis=0).min() > 1 else None
+
+    def _blocks(self, y: Array, first: int) -> Array:
+        """Return the part that each output belongs to; the first ones belong to none."""
+        numbers = np.cumsum(np.isfinite(y) & (np.arange(len(y)) >= first)[:, None], axis=0)
+        n_blocks = self.n_parts * max(2, math.ceil(len(y) / _LONGEST_ROUND))
+        blocks = np.ceil(numbers / numbers[-1].clip(1) * n_blocks) - 1
+        return np.where(blocks < 0, -1, blocks % self.n_parts)
+
+
+def _segments(records: Sequence[Record], length: int) -> list[Record]:
+    """Return even pieces of at most `length` samples, each trimmed to its measured outputs."""
+    segments = []
+    for record in records:
+        for each in cut(record, math.ceil(len(record.u) / math.ceil(len(record.u) / length))):
+            if len(measured := np.flatnonzero(np.isfinite(each.y).any(axis=1))) > 1:
+                segments.append(each.part(measured[0], measured[-1] + 1))
+    return segments
+
+
+def _leading(segments: Sequence[Record], n_samples: float) -> list[Record]:
+    """Return the fewest segments that hold this many samples, always taken in one order."""
+    # Multiples of the golden ratio fall evenly, however few of them are taken.
+    ranks = np.argsort(np.argsort(np.arange(len(segments)) * 0.6180339887 % 1))
+    ends = np.cumsum([len(segments[rank].u) for rank in ranks])
+    return [segments[rank] for rank in ranks[: np.searchsorted(ends, n_samples) + 1]]
+
+
+def is_clearly_smaller(errors: Array, others: Array, ratio: float) -> bool:
+    """Tell whether errors are below `ratio` times the others, by more than chance would make them.
+
+    Both are of the same samples, in order. Chance is the standard error of the logarithm of their
+    ratio, by a jackknife on long blocks, since slow errors are few in effect.
+    """
+    if not np.isfinite(errors).all() or not np.isfinite(others).all():
+        return bool(np.isfinite(errors).all())
+    sums = np.array([[e @ e for e in np.array_split(each, _BLOCKS)] for each in (errors, others)])
+    logs = np.log((sums.sum(axis=1, keepdims=True) - sums).clip(1e-300))
+    ratios = (logs[0] - logs[1]) / 2
+    return bool(ratios.mean() + math.sqrt(_BLOCKS - 1) * ratios.std() < math.log(ratio))
 
 
 def without_gaps(record: Record) -> Record:

@@ -13,8 +13,8 @@ from neurodyn._native.jit import driver
 from neurodyn._native.lanes import LANES, entry, load, short_loop, store
 from neurodyn._native.vectors import padded, padded_zeros
 from neurodyn.errors import DivergenceError
-from neurodyn.identification._data.drift import DriftFilter
 from neurodyn.identification._data.records import Record
+from neurodyn.identification._fitting.noise import Noise, NoiseFilter
 from neurodyn.identification._fitting.simulator import Fit, Segments, Unknowns
 
 # Errors below this, on standardised data, are not worth any growth in the parameters.
@@ -92,8 +92,8 @@ class Objective:
     logarithmic : bool
         Use the logarithm of the error. Penalties then keep their strength relative to the error,
         as a prior's does when the variance of the noise is unknown.
-    drift : array, optional
-        How much each output drifts; the errors count only once that is filtered out.
+    noises : sequence of Noise, optional
+        A model for each output. The prediction errors then count, in place of the free run's.
     """
 
     def __init__(
@@ -105,7 +105,7 @@ class Objective:
         start_decay: float = 0.0,
         free: Array | None = None,
         logarithmic: bool = False,
-        drift: Array | None = None,
+        noises: Sequence[Noise] = (),
     ) -> None:
         self._fit, self._segments, self._logarithmic = fit, Segments(segments), logarithmic
         self._errors_at = fit.simulator.errors(self._segments)
@@ -113,7 +113,7 @@ class Objective:
         self._n_parameters = 0 if decay is None else fit.simulator.n_parameters
         self.missing, bounds = np.isnan(self._segments.y), self._segments.bounds
         self._count = max(1, self.missing.size - int(self.missing.sum()))
-        self._filter = None if drift is None else DriftFilter(drift, self.missing, bounds)
+        self._filter = NoiseFilter(noises, self.missing, bounds) if noises else None
         self._linearised: Point | None = None
         self.initial = np.append(fit.parameters[: self._n_parameters], fit.starts[:, self._free])
         self._decay = np.full(len(self.initial), start_decay)
@@ -167,7 +167,7 @@ class Objective:
         )
 
     def hessian(self, point: Point, of_segment: Callable[[Array, Array, Record], Array]) -> Array:
-        """Return the second derivatives of the plain objective: no logarithm, and no drift.
+        """Return the second derivatives of the plain objective: no logarithm, and no noise model.
 
         ``of_segment(parameters, start, segment)`` gives those of half a segment's squared errors.
         """
@@ -215,9 +215,9 @@ class _Jacobian:
     """
 
     def __init__(
-        self, fit: Fit, segments: Segments, drift: DriftFilter | None, wrt: Unknowns
+        self, fit: Fit, segments: Segments, noise: NoiseFilter | None, wrt: Unknowns
     ) -> None:
-        self._segments, self._drift = segments, drift
+        self._segments, self._noise = segments, noise
         self._sensitivities = fit.simulator.jacobian(fit.parameters, wrt)
         self._n_parameters = 0 if wrt == "start" else fit.simulator.n_parameters
         width = self._n_parameters + (0 if wrt == "parameters" else fit.simulator.n_states)
@@ -235,7 +235,8 @@ class _Jacobian:
         """
         n, count, (_, n_outputs, width) = self._n_parameters, len(fit.starts), self._rows.shape
         slopes, of_starts = np.zeros((count, width)), np.empty((count, width - n, width))
-        sums, levels = padded_zeros((padded(width), width)), np.zeros((n_outputs, width))
+        sums = padded_zeros((padded(width), width))
+        state = self._noise.new_state(width) if self._noise else np.zeros(0)
         for index, span in enumerate(self._segments.spans):
             self._sensitivities.restart(None if index else fit.parameters, fit.starts[index])
             for first in range(span.start, span.stop, self._block):
@@ -244,8 +245,8 @@ class _Jacobian:
                 rows = self._rows[at : at + len(u)]
                 self._sensitivities.run(u, y, out=rows)
                 rows[np.isnan(y)] = 0.0
-                if self._drift is not None:
-                    self._drift.apply_to_rows(rows, first, levels)
+                if self._noise is not None:
+                    self._noise.apply_to_rows(rows, first, state)
                 _add_products(self._entries[at * n_outputs * width :], y.size, width, sums)
                 slopes[index] += _times(errors[block], rows)
             of_starts[index], sums[n:] = sums[n:width, :width], 0.0

@@ -10,13 +10,16 @@ import numpy as np
 
 from neurodyn._checks import Array, as_finite, as_real
 from neurodyn.identification._data.records import Record, cut
-from neurodyn.identification._fitting.optimisers import estimate_starts
+from neurodyn.identification._fitting.objective import Objective
+from neurodyn.identification._fitting.optimisers import descend, estimate_starts
 from neurodyn.identification._runtime import observer
 from neurodyn.identification._runtime.equilibria import equilibrium
 from neurodyn.identification._runtime.system import Runner, System
 
 # In standard deviations of the one-step error, within the first samples after the dead time.
 _SURPRISE = 4.5
+_START_ITERATIONS = 25
+_DENIAL = 3.0  # times the usual error
 _EARLY_SAMPLES = 256
 _MOST_GAIN_ENTRIES = 2**19
 _TRIALS, _TRIAL_SAMPLES = 8, 128
@@ -98,8 +101,27 @@ class Member:
         """Return the state that best explains a short record, or else the state at rest."""
         if not np.isfinite(record.y).any():
             return self.rest_state
-        mean = self.system.as_fit(np.zeros((1, self.system.n_states)))
+        n = self.system.n_states
+        if not self.system.is_linear and len(free := self._fading_states) < n:
+            # A few samples tell a running sum, such as a charge, only as well as the model is
+            # right. So it stays where the training records began, unless they clearly deny that.
+            start = np.where(np.isin(np.arange(n), free), 0.0, self.rest_state)
+            prior = self.error_variance / np.isfinite(record.y).sum()
+            held = Objective(
+                self.system.as_fit(start[None]), [record], decay=None, start_decay=prior, free=free
+            )
+            point = descend(held, _START_ITERATIONS, 1e-3, patience=2)[0]
+            if point.mean_square < _DENIAL**2 * self.error_variance:
+                return held.fit_at(point.unknowns).starts[0]
+        mean = self.system.as_fit(np.zeros((1, n)))
         return estimate_starts(mean, [record], self.error_variance).starts[0]
+
+    @property
+    def _fading_states(self) -> Array:
+        """All but those that only add up an input."""
+        n = self.system.n_states
+        slopes = self.system.tangent(self.rest_state, np.zeros(self.system.n_inputs))[1]
+        return np.flatnonzero((slopes[:n, :n] != np.eye(n)).any(axis=1))
 
     def state_after(self, record: Record) -> Array:
         """Return the state at the end of a short record."""

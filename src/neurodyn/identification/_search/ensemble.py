@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from neurodyn.identification._data.splits import Split
 from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._runtime.member import Member
 from neurodyn.identification._search.policy import Policy
-from neurodyn.identification._search.trainer import Candidate
+from neurodyn.identification._search.trainer import Candidate, with_starts
+from neurodyn.identification._structures.state_space import RunningSums, StateSpace
 from neurodyn.identification._structures.structure import Structure
 
 
@@ -33,7 +34,8 @@ def choose_ensemble(
     def merit(candidate: Candidate) -> float:
         # A new lineage is welcome if it does no harm: beyond the data, its errors will be its own.
         is_new = all(candidate.lineage != each.lineage for each in chosen)
-        gain = 1 - ensemble_error([*chosen, candidate]) / ensemble_error(chosen)
+        after, before = (np.linalg.norm(ensemble_errors(e)) for e in ([*chosen, candidate], chosen))
+        gain = 1 - float(after / before)
         return gain + (policy.noticeable if is_new else -policy.noticeable)
 
     while others and len(chosen) < most:
@@ -44,50 +46,58 @@ def choose_ensemble(
     return chosen
 
 
-def ensemble_error(candidates: Sequence[Candidate]) -> float:
-    """Return the root mean square validation error of the candidates' mean."""
-    return float(np.sqrt(np.mean(np.mean([each.errors for each in candidates], axis=0) ** 2)))
+def ensemble_errors(candidates: Sequence[Candidate]) -> Array:
+    """Return the validation errors of the candidates' mean."""
+    return np.mean([each.errors for each in candidates], axis=0)
 
 
 class FinishJob(NamedTuple):
-    """What a worker needs to turn a fit into a member.
-
-    `segments` match the fit's leading starts, and so do `observed`, which train the observer.
-    """
+    """What a worker needs to turn a fit into a member. `observed` are the heads of `runs`."""
 
     structure: Structure
     fit: Fit
-    segments: Sequence[Record]
+    runs: Sequence[Record]
     observed: Sequence[Record]
+    sums: RunningSums
     error_variance: float
     rest_input: Array
+    policy: Policy
 
     def run(self) -> Member:
         """Return the member."""
-        system, starts = self.structure.finish(self.fit, self.segments)
-        starts = starts[: len(self.observed)]
-        return Member.of(system, self.observed, starts, self.error_variance, self.rest_input)
+        fit = with_starts(self.fit, self.runs, self.error_variance, self.policy)
+        system, starts = self.structure.finish(fit, self.runs)
+        starts, observed, m = starts[: len(self.observed)], self.observed, len(self.rest_input)
+        if len(self.sums.inputs):
+            system = cast(StateSpace, system).with_sums(self.sums)
+            starts = np.hstack([starts, [each.u[0, m:] for each in observed]])
+            observed = [Record(each.u[:, :m].copy(), each.y) for each in observed]
+        return Member.of(system, observed, starts, self.error_variance, self.rest_input)
 
 
 def finished_members(
     candidates: Sequence[Candidate],
     split: Split,
+    observed: Sequence[Record],
+    sums: RunningSums,
     rest_input: Array,
     most: int | None,
     policy: Policy,
     workers: Workers,
 ) -> tuple[Member, ...]:
     """Return a member for each of the first `most` fits, less any outliers."""
-    segments = split.leading(min(candidates[0].n_samples, policy.whitening_samples))
-    observed = split.leading(min(candidates[0].n_samples, policy.observer_samples))
-    if split.is_unstable:  # its segments are too short to show whether an observer is stable
-        observed = [split.records[0].part(0, policy.observer_samples)]
+    ends = np.cumsum([len(each.u) for each in split.records])
+    runs = split.records[: np.searchsorted(ends, policy.whitening_samples) + 1]
+    runs = [each.part(0, policy.whitening_samples) for each in runs]
     jobs = [
-        FinishJob(each.structure, fit, segments, observed, each.error**2, rest_input)
+        FinishJob(
+            each.structure, fit, runs, observed, sums, min(each.error, 1.0) ** 2, rest_input, policy
+        )
         for each in candidates
-        for fit in each.fits
+        for fit in each.without_starts().fits
     ]
-    return without_outliers(list(workers.map(FinishJob.run, jobs[:most])), segments[0].u, policy)
+    members = list(workers.map(FinishJob.run, jobs[:most]))
+    return without_outliers(members, runs[0].u[: policy.segment_length, : len(rest_input)], policy)
 
 
 def without_outliers(members: Sequence[Member], u: Array, policy: Policy) -> tuple[Member, ...]:

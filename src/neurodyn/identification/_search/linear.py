@@ -1,6 +1,5 @@
-"""The linear models: subspace starts of rising order, refined on their free-run error."""
+"""The linear models: subspace starts of rising order, refined on their errors."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
@@ -8,8 +7,8 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.identification._data.records import Record, count_measured
-from neurodyn.identification._data.splits import Split, without_gaps
-from neurodyn.identification._search.trainer import Candidate, Trainer, ranked
+from neurodyn.identification._data.splits import Fold, is_clearly_smaller, without_gaps
+from neurodyn.identification._search.trainer import Candidate, Trainer
 from neurodyn.identification._structures.linear import (
     LINEAR,
     clearest_order,
@@ -24,20 +23,23 @@ class LinearSearch:
 
     Attributes
     ----------
-    split : Split
-        Its segments are made short if the plant proves to be unstable.
-    folds : list of Fold
-        Those on which the models were trained.
     best : dict of int to Candidate
         By order.
     """
 
-    def __init__(self, trainer: Trainer, split: Split, order: int | None) -> None:
-        self.split, self._trainer, self._policy, self._order = split, trainer, trainer.policy, order
-        segments = split.leading(self._policy.first_samples)
+    def __init__(self, trainer: Trainer, folds: list[Fold], order: int | None) -> None:
+        self._trainer, self._policy, self._folds, self._order = (
+            trainer,
+            trainer.policy,
+            folds,
+            order,
+        )
+        # Held-back outputs are left out of the subspace estimates too.
+        segments = folds[0].training
         self._sizes = segments[0].u.shape[1], segments[0].y.shape[1]
-        self._estimates = observability_estimates(list(map(without_gaps, segments)), order or 1)
-        self.folds = split.folds(self._policy.first_samples)
+        stretches = [without_gaps(part) for each in segments for part in _stretches(each)]
+        stretches = [each.part(0, self._policy.first_samples) for each in stretches]
+        self._estimates = observability_estimates(stretches, order or 1)
         self._highest = order or self._affordable_order(segments)
         self.best: dict[int, Candidate] = {}
 
@@ -49,23 +51,23 @@ class LinearSearch:
         self._train(starts, self._policy.rough_iterations)
         self._trainer.deadline = deadline
         self._raise_order()
-        self._allow_instability()
 
     def simplest(self, ratio: float) -> Candidate:
-        """Return the lowest order that no other beats by this ratio, allowing for chance."""
-        # A slowly growing mode can mimic a drift within one segment, and ruins any longer run.
-        limit = self._policy.tolerable_growth ** (1 / len(self.split.segments[0].u))
-        sound = {k: each for k, each in self.best.items() if _spectral_radius(each) < limit}
-        models = sound if sound and self.split.hides_drift else self.best
-        least = max(self._policy.exact, min(each.error * each.optimism for each in models.values()))
-        return models[min(k for k, each in models.items() if ratio * each.error <= least)]
+        """Return the lowest order that the best does not clearly beat by this ratio."""
+        best = min(self.best.values(), key=lambda each: each.error)
+        return next(
+            each
+            for _, each in sorted(self.best.items())
+            if each.error < self._policy.exact
+            or not is_clearly_smaller(best.errors, each.errors, ratio)
+        )
 
     def is_slow(self, model: Candidate) -> bool:
         """Tell whether it remembers for so long that its error has many local minima."""
         if model.n_states > MOST_DENSE_STATES:
             return False
-        decay = -math.log(_spectral_radius(model) + 1e-9) * self.split.length
-        return decay < self._policy.slow_decay
+        radius = np.abs(np.linalg.eigvals(StateSpace.of(model.fits[0]).A)).max()
+        return -math.log(radius + 1e-9) * self._policy.segment_length < self._policy.slow_decay
 
     def _affordable_order(self, segments: Sequence[Record]) -> int:
         per_state = self._policy.samples_per_parameter * (sum(self._sizes) + 2)
@@ -79,13 +81,11 @@ class LinearSearch:
         # Modes of like strength each bring little, so a look further up keeps the search going.
         clearest = clearest_order(self._estimates[0])
         starts = self._starts({*policy.probe_orders, clearest}, self._estimates[:1])
-        probes = ranked(trainer.train(starts, self.folds, policy.probe_iterations))
+        probes = trainer.train(starts, self._folds, policy.probe_iterations)
         for orders in policy.order_groups[1:]:
-            leader = self.simplest(policy.order_ratio)
-            clear = leader.optimism < policy.most_optimism or orders[0] < MOST_DENSE_STATES - 2
-            rising = clear and leader.n_states >= max(self.best) - 1
-            to_beat = policy.order_ratio**2 * leader.error
-            promising = any(each.error * each.optimism < to_beat for each in probes)
+            leader, ratio = self.simplest(policy.order_ratio), policy.order_ratio**2
+            rising = leader.n_states >= max(self.best) - 1
+            promising = any(is_clearly_smaller(e.errors, leader.errors, ratio) for e in probes)
             if not (rising or promising) or leader.error < policy.exact or trainer.is_late:
                 return
             self._fit({*orders, min(clearest, orders[-1] + policy.order_reach)} - set(self.best))
@@ -101,15 +101,18 @@ class LinearSearch:
         self._train(slow, policy.linear_iterations, policy.linear_work, grow_horizon=True)
 
     def _starts(self, orders: Iterable[int], estimates: Sequence[Array]) -> list[Candidate]:
+        plant = self._trainer.plant
         systems = [
-            unforced_system(estimate, order, *self._sizes, stable=not self.split.is_unstable)
+            unforced_system(
+                estimate, order, *self._sizes, plant.n_integrators, stable=plant.is_stable
+            )
             for order in sorted(orders)
             for estimate in estimates
             if order <= min(self._highest, estimate.shape[1])
         ]
-        n_segments = len(self.folds[0].training)
-        fits = [each.as_fit(np.zeros((n_segments, each.n_states))) for each in systems]
-        return [Candidate(LINEAR, (fit,) * len(self.folds), 0.0) for fit in fits]
+        counts = [len(each.training) for each in self._folds]
+        fits = [tuple(e.as_fit(np.zeros((n, e.n_states))) for n in counts) for e in systems]
+        return [Candidate(LINEAR, each, 0.0) for each in fits]
 
     def _train(
         self,
@@ -121,36 +124,16 @@ class LinearSearch:
     ) -> None:
         """Train them, and keep each that is the best of its order."""
         trained = self._trainer.train(
-            models, self.folds, iterations, most_work=most_work, grow_horizon=grow_horizon
+            models, self._folds, iterations, most_work=most_work, grow_horizon=grow_horizon
         )
-        for each in ranked(trained):
+        for each in trained:
             order = each.n_states
             if order not in self.best or each.training_error < self.best[order].training_error:
                 self.best[order] = each
 
-    def _allow_instability(self) -> None:
-        """Begin again on short segments, if an unstable model explains what no stable one can."""
-        policy, trainer, leader = self._policy, self._trainer, ranked(list(self.best.values()))[0]
-        clearest = min(clearest_order(self._estimates[0]), MOST_DENSE_STATES, self._highest)
-        order = self._order or clearest
-        system = unforced_system(self._estimates[0], order, *self._sizes, stable=False)
-        radius = np.abs(np.linalg.eigvals(system.A)).max()
-        longest = min(self.split.length, max(len(each.u) for each in self.split.records))
-        threshold = policy.impossible_growth ** (1 / longest)
-        if leader.error < policy.good_enough or radius < threshold or trainer.is_late:
-            return
-        stable, attempts = (self.split, self.folds, self.best), trainer.attempts
-        trainer.attempts, self.best = [], {}
-        length = int(math.log(policy.unstable_growth, radius))
-        length = min(max(length, policy.unstable_samples_per_state * order), longest - 1)
-        # Blocks in mid-segment would be judged too kindly where the plant is restarted so often.
-        self.split = dataclasses.replace(self.split, length=length, n_folds=1, is_unstable=True)
-        self.folds = self.split.folds(min(policy.first_samples, policy.unstable_segments * length))
-        self._fit([order] if self._order else [order, order + 1])
-        rivals, to_beat = ranked(list(self.best.values()))[:1], policy.unstable_ratio * leader.error
-        if not any(_spectral_radius(e) > threshold and e.error < to_beat for e in rivals):
-            (self.split, self.folds, self.best), trainer.attempts = stable, attempts
 
-
-def _spectral_radius(model: Candidate) -> float:
-    return float(np.abs(np.linalg.eigvals(StateSpace.of(model.fits[0]).A)).max())
+def _stretches(segment: Record) -> list[Record]:
+    """Cut a segment at its long gaps, across which a straight line would mislead."""
+    measured = np.flatnonzero(np.isfinite(segment.y).any(axis=1))
+    runs = np.split(measured, np.flatnonzero(np.diff(measured) > len(segment.y) // 10 + 1) + 1)
+    return [segment.part(each[0], each[-1] + 1) for each in runs]

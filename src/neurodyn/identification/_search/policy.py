@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from neurodyn.identification._data.records import Record
-from neurodyn.identification._data.splits import Split
+from neurodyn.identification._data.splits import LONGEST_RUN, Split
 
 _MOST_SAMPLES_OF_A_SHORT_RECORD = 3000
 
@@ -20,7 +20,7 @@ class Policy:
     # The data
     segment_length: int = 2048
     n_folds: int = 1
-    validation_share: float = 0.2
+    n_parts: int = 5
     first_samples: int = 6000
     sample_growth: float = 2.5
     most_samples: int = 40_000  # while candidates compete; the winners get all
@@ -62,15 +62,6 @@ class Policy:
     linear_iterations: int = 20
     linear_work: float = 0.5  # the most for one run
     slow_decay: float = 11.2  # time constants in a segment, below which horizons are grown
-    tolerable_growth: float = 2.5  # of a stable plant's mode, over a segment
-
-    # Unstable plants
-    good_enough: float = 0.1  # the error of a stable model that ends the suspicion
-    impossible_growth: float = 1e6  # over a record that was taken without feedback
-    unstable_growth: float = 100.0  # the most over one of the shortened segments
-    unstable_samples_per_state: int = 10  # the least in one of them
-    unstable_segments: int = 64
-    unstable_ratio: float = 0.5  # by which an unstable model must beat the stable one
 
     # New candidates
     first_units: int = 8
@@ -95,9 +86,6 @@ class Policy:
     size_ratio: float = 0.995  # that justifies more parameters
     close_ratio: float = 2.0  # within which a candidate gets more data, or may join the ensemble
     clearly_better: float = 0.9  # a network's training error over the linear model's
-    most_optimism: float = 1.1
-    drifting: float = 0.9  # the share of its error that the drift filter leaves a linear model
-    drift_explained: float = 0.7  # a network's filtered error over the linear model's
 
     # Training on all the data
     fewest_iterations: int = 3
@@ -110,7 +98,7 @@ class Policy:
     # The ensemble
     most_candidates: int = 3
     noticeable: float = 0.005  # a relative change in the ensemble's error
-    whitening_samples: int = 32_000
+    whitening_samples: int = 250_000
     observer_samples: int = 4000
     probe_gain: float = 1.25
     outlier_distance: float = 5.0  # in multiples of the members' usual distance from their median
@@ -120,13 +108,14 @@ class Policy:
 
     def split(self, records: Sequence[Record]) -> Split:
         """Return the division of these records with which a search begins."""
-        return Split(records, self.segment_length, self.n_folds, self.validation_share)
+        return Split(records, self.segment_length, self.n_folds, self.n_parts)
 
 
 LONG = Policy()
 # Validation errors are rough here, and where a run ends depends much on where it began.
 SHORT = Policy(
     n_folds=4,
+    n_parts=4,
     first_decay=30.0,
     always_restart=True,
     idle_rounds=3,
@@ -137,6 +126,9 @@ SHORT = Policy(
 )
 
 
-def policy_for(records: Sequence[Record]) -> Policy:
-    """Return the policy that suits this much data."""
-    return SHORT if LONG.split(records).n_samples <= _MOST_SAMPLES_OF_A_SHORT_RECORD else LONG
+def policy_for(n_samples: int, memory: float) -> Policy:
+    """Return the policy that suits this much data, of a plant with this slowest time constant."""
+    policy = SHORT if n_samples <= _MOST_SAMPLES_OF_A_SHORT_RECORD else LONG
+    # A segment's free start would absorb any response that is as slow as the segment is long.
+    length = min(max(policy.segment_length, policy.slow_decay * memory), LONGEST_RUN)
+    return dataclasses.replace(policy, segment_length=int(length))

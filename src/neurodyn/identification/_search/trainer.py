@@ -12,6 +12,7 @@ from neurodyn._checks import Array
 from neurodyn._parallel import Workers
 from neurodyn.identification._data.records import Record, count_measured, count_samples, cut
 from neurodyn.identification._data.splits import Fold
+from neurodyn.identification._fitting.noise import Noise
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import (
     descend,
@@ -25,8 +26,27 @@ from neurodyn.identification._search.policy import Policy
 from neurodyn.identification._structures.linear import LinearStructure
 from neurodyn.identification._structures.structure import Structure
 
-# Far enough apart that a slow error changes by more than the noise does.
-_CORRELATION_LAG = 16
+
+class Plant(NamedTuple):
+    """What the process models have found, which holds for all candidates.
+
+    Attributes
+    ----------
+    noises : tuple of Noise
+        One for each output, if candidates are to be trained on their prediction errors.
+    has_feedback : bool
+        If so they are validated on those too, since a free run would favour a biased model.
+    """
+
+    noises: tuple[Noise, ...] = ()
+    has_feedback: bool = False
+    is_stable: bool = True
+    n_integrators: int = 0
+
+    @property
+    def judged_noises(self) -> tuple[Noise, ...]:
+        """The noise models that apply in validation."""
+        return self.noises if self.has_feedback else ()
 
 
 class Candidate(NamedTuple):
@@ -71,17 +91,14 @@ class Candidate(NamedTuple):
         return math.sqrt(np.mean(self.errors**2))
 
     @property
-    def optimism(self) -> float:
-        """The factor by which chance may have lowered `error`: slow errors are few, in effect."""
-        changes = self.errors[_CORRELATION_LAG:] - self.errors[:-_CORRELATION_LAG]
-        n_independent = changes @ changes / (2 * _CORRELATION_LAG * self.error**2 + 1e-300)
-        return math.exp(1 / max(n_independent, 0.5))
-
-    @property
     def attempt(self) -> Attempt:
         """Its line in the account of the search."""
         sizes, errors = (self.n_states, self.n_units), (self.training_error, self.error)
         return Attempt(self.structure.name, *sizes, self.decay, self.n_samples, *errors)
+
+    def without_starts(self) -> "Candidate":
+        """Return it ready for other segments."""
+        return self._replace(fits=tuple(e._replace(starts=e.starts[:0]) for e in self.fits))
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -102,6 +119,7 @@ class _Job(NamedTuple):
     grow_horizon: bool
     deadline: float
     policy: Policy
+    plant: Plant
 
 
 class _Outcome(NamedTuple):
@@ -117,6 +135,7 @@ class Trainer:
     Attributes
     ----------
     policy : Policy
+    plant : Plant
     work : float
         Nominal seconds spent so far.
     deadline : float
@@ -130,8 +149,10 @@ class Trainer:
         loses none of them.
     """
 
-    def __init__(self, policy: Policy, workers: Workers, report: Callable[[float], None]) -> None:
-        self.policy, self._workers, self._report = policy, workers, report
+    def __init__(
+        self, policy: Policy, plant: Plant, workers: Workers, report: Callable[[float], None]
+    ) -> None:
+        self.policy, self.plant, self._workers, self._report = policy, plant, workers, report
         self.work, self.deadline, self.ran_late = 0.0, math.inf, False
         self.attempts: list[Attempt] = []
         self.finished: list[Candidate] = []
@@ -161,10 +182,10 @@ class Trainer:
             cost = len(folds) * iteration_work(each.fits[0], folds[0].training)
             allowed = min(iterations, max(2, int(min(most_work / cost, iterations))))
             patience = self.policy.linear_patience if each.is_linear else self.policy.patience
-            limits = allowed, patience, grow_horizon, self.deadline
+            limits = allowed, patience, grow_horizon, self.deadline, self.policy, self.plant
             for fit, fold in zip(each.fits, folds, strict=True):
                 decay = each.decay * each.structure.penalised(fit)
-                jobs.append(_Job(fit, fold, decay, each.training_error**2, *limits, self.policy))
+                jobs.append(_Job(fit, fold, decay, each.training_error**2, *limits))
         self.finished, pending, waiting = [], [], iter(candidates)
         for outcome in self._workers.map(_run_job, jobs):
             pending.append(outcome)
@@ -181,7 +202,7 @@ class Trainer:
             fits=tuple(each.fit for each in outcomes),
             errors=np.concatenate([each.errors for each in outcomes]),
             training_error=math.sqrt(np.mean([each.mean_square for each in outcomes])),
-            n_samples=count_samples(folds[0].validation),
+            n_samples=count_samples(folds[0].training),
         )
         self.finished.append(trained)
         self.work += sum(each.work for each in outcomes)
@@ -205,7 +226,8 @@ def _run_job(job: _Job) -> _Outcome | None:
     """Train a fit on the fold's training samples, unless the deadline has passed."""
     if time.time() > job.deadline:
         return None
-    fit, policy, (training, validation, drift) = job.fit, job.policy, job.fold
+    fit, policy, (training, known, validation) = job.fit, job.policy, job.fold
+    noises, judged = job.plant.noises, job.plant.judged_noises
     work, mean_square = 0.0, math.inf
 
     def improve(fit: Fit, segments: list[Record], iterations: int) -> Fit:
@@ -213,7 +235,7 @@ def _run_job(job: _Job) -> _Outcome | None:
         count = count_measured(segments)
         decay, start_decay = job.decay / count, policy.start_decay / count
         objective = Objective(
-            fit, segments, decay=decay, start_decay=start_decay, logarithmic=True, drift=drift
+            fit, segments, decay=decay, start_decay=start_decay, logarithmic=True, noises=noises
         )
         point, history = descend(
             objective, iterations, policy.tolerance, deadline=job.deadline, patience=job.patience
@@ -234,28 +256,28 @@ def _run_job(job: _Job) -> _Outcome | None:
         briefly = functools.partial(improve, iterations=max(2, job.iterations // 3))
         fit = through_horizons(fit, training, horizons, briefly)
     fit = improve(with_starts(fit, training, job.error_variance, policy), training, job.iterations)
-    # In use, only the first samples set the state. A start fitted to a whole segment would hide an
-    # unstable mode by cancelling it.
-    first_samples = _first_samples(fit, training, policy)
-    as_used = estimate_starts(fit, first_samples, min(mean_square, 1.0), iterations=2)
-    return _Outcome(fit, mean_square, free_run_errors(as_used, validation, drift), work)
+    if noises != judged:
+        mean_square = float(np.mean(free_run_errors(fit, training) ** 2))
+    # A start that was fitted to a whole run could absorb a response, or hide an unstable mode.
+    as_used = with_starts(fit._replace(starts=fit.starts[:0]), known, min(mean_square, 1.0), policy)
+    return _Outcome(fit, mean_square, free_run_errors(as_used, validation, judged), work)
 
 
 def with_starts(fit: Fit, segments: Sequence[Record], error_variance: float, policy: Policy) -> Fit:
     """Return `fit` with starts estimated for those last segments that have none yet."""
-    first_samples = _first_samples(fit, segments[len(fit.starts) :], policy)
+    if len(segments) <= len(fit.starts):
+        return fit
+    count = max(policy.start_samples, policy.start_samples_per_state * fit.simulator.n_states)
+    firsts = [(e, int(np.isfinite(e.y).any(axis=1).argmax())) for e in segments[len(fit.starts) :]]
+    first_samples = [each.part(0, first + count) for each, first in firsts]
     guess = fit._replace(starts=np.zeros((len(first_samples), fit.simulator.n_states)))
     new = estimate_starts(guess, first_samples, error_variance)
     return fit._replace(starts=np.concatenate([fit.starts, new.starts]))
 
 
-def _first_samples(fit: Fit, segments: Sequence[Record], policy: Policy) -> list[Record]:
-    count = max(policy.start_samples, policy.start_samples_per_state * fit.simulator.n_states)
-    return [each.part(0, count) for each in segments]
-
-
-def free_run_errors(fit: Fit, segments: Sequence[Record], drift: Array | None = None) -> Array:
+def free_run_errors(fit: Fit, segments: Sequence[Record], noises: Sequence[Noise] = ()) -> Array:
     """Return the errors at the measured samples, or infinity if the run blows up."""
-    objective = Objective(fit, segments, drift=drift)
+    objective = Objective(fit, segments, noises=noises)
     point = objective.evaluate(objective.initial)
-    return point.errors[~objective.missing] if point.value < math.inf else np.array([math.inf])
+    errors = point.errors[~objective.missing]
+    return errors if point.value < math.inf else np.full(len(errors), math.inf)

@@ -85,11 +85,18 @@ def _window_gram(records: Sequence[Record], length: int) -> Array:
 
 
 def unforced_system(
-    observability: Array, order: int, n_inputs: int, n_outputs: int, *, stable: bool = True
+    observability: Array,
+    order: int,
+    n_inputs: int,
+    n_outputs: int,
+    n_integrators: int,
+    *,
+    stable: bool = True,
 ) -> StateSpace:
     """Return A and C from the shift structure, with B and D left at zero.
 
-    With `stable`, poles outside the unit circle are reflected into it.
+    With `stable`, poles outside the unit circle are reflected into it. The real poles that are
+    nearest to one become the exact integrators.
     """
     basis = observability[:, :order] / np.linalg.norm(observability[:, :order], axis=0).clip(1e-300)
     A, C = np.linalg.lstsq(basis[:-n_outputs], basis[n_outputs:])[0], basis[:n_outputs]
@@ -97,7 +104,9 @@ def unforced_system(
     if stable and (sizes := np.abs(poles)).max() > _LARGEST_STABLE_POLE:
         poles = np.where(sizes > _LARGEST_STABLE_POLE, poles / np.maximum(sizes, 1) ** 2, poles)
         A = (vectors * (poles * _LARGEST_STABLE_POLE) @ np.linalg.pinv(vectors)).real
-    if order > MOST_DENSE_STATES:
+    if order > MOST_DENSE_STATES or n_integrators:
+        nearest = [k for k in np.argsort(np.abs(poles - 1)) if not poles[k].imag]
+        poles[nearest[:n_integrators]] = 1.0
         A, C = _modal_form(poles, C @ vectors)
     return StateSpace.linear(np.pad(np.vstack([A, C]), [(0, 0), (0, n_inputs + 1)]), order)
 

@@ -7,7 +7,7 @@ output "y". So each is a special case of `StateSpace`, and can grow into a gener
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -22,6 +22,14 @@ from neurodyn.networks import Input, Layer, Link, Network, Part, Residual, Simul
 # Past this order A is kept sparse, since a full one costs the fourth power of the order to train.
 MOST_DENSE_STATES = 10
 _LEAST_SPREAD = 1e-5
+
+
+class RunningSums(NamedTuple):
+    """Integrators before a network: each adds ``(u[input] - balance) / scale`` at every sample."""
+
+    inputs: Array
+    balance: Array
+    scale: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,6 +106,12 @@ class StateSpace:
         """Which entries of A are trained."""
         return (self.A != 0) | (self.n_states <= MOST_DENSE_STATES)
 
+    @property
+    def integrators(self) -> Array:
+        """Which states only add up, and are read by the outputs alone. Training keeps them so."""
+        n = self.n_states
+        return (np.eye(n) == self.A).all(axis=0) & ~self.W[:, :n].any(axis=0)
+
     def blocks(self) -> dict[tuple[str, str], Array]:
         """Return the matrix from each source to each target; the source "1" gives the biases."""
         n = self.n_states
@@ -112,7 +126,7 @@ class StateSpace:
         """The network and the weights with which the engine runs this system."""
         sizes = (self.n_inputs, self.n_states, self.n_hidden, self.n_outputs)
         pattern = None if self.pattern.all() else tuple(map(tuple, self.pattern))
-        network = _general_network(*sizes, pattern)
+        network = _general_network(*sizes, pattern, tuple(self.integrators.tolist()))
         return network, weights_from(network, self.blocks())
 
     def run(self, u: Array, start: Array) -> Simulation:
@@ -183,24 +197,41 @@ class StateSpace:
         before[:n, :n], before[:n, -1], after[:n, :n] = basis, centre, np.linalg.inv(basis)
         M = self.M @ before
         M[:n, -1] -= centre
-        return type(self)(after @ M, self.W @ before, after @ self.V, n)
+        M, kept = (
+            after @ M,
+            np.flatnonzero(self.integrators & (np.count_nonzero(basis, axis=0) == 1)),
+        )
+        if np.array_equal(basis[:, kept] != 0, np.eye(n)[:, kept]):
+            M[:n, kept] = np.eye(n)[:, kept]  # but for rounding
+        return type(self)(M, self.W @ before, after @ self.V, n)
 
     def whitened(self, states: Array) -> tuple[Self, Array]:
         """Return the system in which these states are white, and what they become there."""
         centre = states.mean(axis=0)
         covariance = np.atleast_2d(np.cov(states.T, bias=True))
         floor = (_LEAST_SPREAD**2 * covariance.diagonal().max()) or 1.0
-        if self.n_states > MOST_DENSE_STATES:
-            basis = np.diag(np.sqrt(covariance.diagonal() + floor))
-        else:
-            variances, axes = np.linalg.eigh(covariance)
-            basis = axes * np.sqrt(np.abs(variances) + floor)
+        basis = np.diag(np.sqrt(covariance.diagonal() + floor))
+        if self.n_states <= MOST_DENSE_STATES:
+            mixed = np.ix_(~self.integrators, ~self.integrators)
+            variances, axes = np.linalg.eigh(covariance[mixed])
+            basis[mixed] = axes * np.sqrt(np.abs(variances) + floor)
         return self.in_basis(basis, centre), (states - centre) @ np.linalg.inv(basis).T
 
     def with_units(self, rows: Array) -> Self:
         """Return the same behaviour with more rows of W, for units that nothing reads yet."""
         V = np.pad(self.V, [(0, 0), (0, len(rows))])
         return type(self)(self.M, np.vstack([self.W, rows]), V, self.n_states)
+
+    def with_sums(self, sums: RunningSums) -> Self:
+        """Return the system that keeps for itself the running sums that were its last inputs."""
+        n, count = self.n_states, len(sums.inputs)
+        m = self.n_inputs - count
+        columns = np.r_[:n, n + m : n + m + count, n : n + m, -1]
+        rows = np.eye(count, len(columns), n)
+        rows[np.arange(count), n + count + sums.inputs] = 1 / sums.scale
+        rows[:, -1] = -sums.balance / sums.scale
+        M, V = np.insert(self.M[:, columns], n, rows, 0), np.insert(self.V, [n] * count, 0.0, 0)
+        return type(self)(M, self.W[:, columns].copy(), V, n + count)
 
     def with_states(self, poles: Array) -> Self:
         """Return the same behaviour with one more state for each pole, not yet connected."""
@@ -302,6 +333,7 @@ def _units_for(fit: Fit, segments: Sequence[Record], count: int, rng: np.random.
     states = np.concatenate(_visited_states(fit, segments))
     signals = np.hstack([states, np.concatenate([each.u for each in segments[: len(fit.starts)]])])
     units = random_units(count, signals.shape[1], rng)
+    units[:, np.flatnonzero(StateSpace.of(fit).integrators)] = 0.0
     units[:, :-1] /= signals.std(axis=0).clip(0.1)
     units[:, -1] -= units[:, :-1] @ signals.mean(axis=0)
     return units
@@ -343,10 +375,21 @@ def _general_network(
     n_hidden: int,
     n_outputs: int,
     pattern: tuple[tuple[bool, ...], ...] | None,
+    integrators: tuple[bool, ...],
 ) -> Network:
     targets = _layers(n_hidden, n_states, n_outputs)
     mask = None if pattern is None else np.array(pattern)
     links = [link("u", each.name) for each in targets]
-    links += [link("z", each.name, mask=mask if each.name == "z" else None) for each in targets]
+    masks = {"z": mask}
+    if any(integrators):
+        free, kept = ~np.array(integrators), np.eye(n_states)[list(integrators)]
+        masks = {
+            "z": np.tile(free, (n_states, 1)) & (True if mask is None else mask),
+            "hidden": np.tile(free, (n_hidden, 1)),
+        }
+        links += [link("z", "sum", fixed=kept), link("sum", "z", fixed=kept.T)]
+    links += [link("z", each.name, mask=masks.get(each.name)) for each in targets]
     links += [link("hidden", name) for name in ("z", "y") if n_hidden]
+    if any(integrators):
+        targets.insert(0, Layer("sum", sum(integrators), "linear", bias=False))
     return Network([Input("u", n_inputs), *targets], links, output="y")

@@ -11,9 +11,11 @@ CLASSES = {
     "FittedModel": "identification.FittedModel",
     "identification.Attempt": "identification._report.Attempt",
     "identification.Channels": "identification._data.preprocessing.Channels",
+    "identification.Estimate": "identification._report.Estimate",
     "identification.Member": "identification._runtime.member.Member",
     "identification.Preprocessing": "identification._data.preprocessing.Preprocessing",
     "identification.Report": "identification._report.Report",
+    "identification.Response": "identification._report.Response",
     "identification.StateSpace": "identification._structures.state_space.StateSpace",
 }
 

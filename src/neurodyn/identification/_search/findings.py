@@ -1,0 +1,184 @@
+"""What a search has found, in the plant's units, and what the data cannot tell."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._report import VARIANT_STEP, Estimate, Response
+from neurodyn.identification._search.groundwork import Groundwork
+from neurodyn.identification._search.ladder import Verdict
+from neurodyn.identification._structures.process import OutputModel
+
+_DOUBTFUL = 0.05  # a gain's standard error, over the gain
+_SLIGHT = 0.1  # an effect or an error, over the output's spread
+_POOR = 0.7
+_DRIFTING, _DRIFT_SPAN = 1.2, 0.02
+
+
+def responses(
+    groundwork: Groundwork, preprocessing: Preprocessing, step: float
+) -> Iterator[Response]:
+    """Yield the process model of each input and output; a sample lasts for `step`."""
+    inputs, outputs = preprocessing.inputs, preprocessing.outputs
+    for output, (verdict, model) in enumerate(
+        zip(groundwork.verdicts, groundwork.models, strict=True)
+    ):
+        variants = verdict.uncertainty.variants(VARIANT_STEP)
+        for index, (column, transfer) in enumerate(
+            zip(preprocessing.used, model.transfers, strict=True)
+        ):
+            if not transfer.n_terms:
+                continue
+            unit = outputs.scale[output] / inputs.scale[column] / step**transfer.integrates
+            poles = sorted((p for p in transfer.poles if p.imag >= 0), key=abs)
+
+            def figures(
+                each: OutputModel, index: int = index, poles: list[complex] = poles
+            ) -> list[float]:
+                own = each.transfers[index]
+                near = [min(own.poles, key=lambda q: abs(q - p)) for p in poles]
+                return [
+                    own.gain(each.terms[index]),
+                    own.delay,
+                    *(e for p in near for e in (abs(p), -p.real / abs(p))),
+                ]
+
+            values = np.array(figures(model))
+            errors = (
+                np.linalg.norm([figures(each) - values for each in variants], axis=0) / VARIANT_STEP
+            )
+            lags, modes = [], []
+            for pole, rate, error, damping in zip(
+                poles,
+                values[2::2],
+                errors[2::2],
+                map(Estimate, values[3::2].tolist(), errors[3::2].tolist()),
+                strict=True,
+            ):
+                if pole.imag:
+                    modes.append((Estimate(float(rate / step), float(error / step)), damping))
+                else:
+                    lags.append(Estimate(-step / pole.real, float(step * error / rate**2)))
+            yield Response(
+                outputs.names[output],
+                inputs.names[column],
+                Estimate(float(unit * values[0]), float(unit * errors[0])),
+                transfer.integrates,
+                tuple(lags),
+                tuple(modes),
+                np.roots(transfer.numerator(model.terms[index])[::-1]) / step,
+                Estimate(step * float(values[1]), step * float(errors[1])),
+            )
+
+
+def drifts(verdict: Verdict) -> bool:
+    """Tell whether an output's errors are slow, and yet owe nothing to the inputs."""
+    fit = verdict.fit
+    if verdict.lacks_dynamics or verdict.lacks_nonlinearity or fit.model.unstable:
+        return False
+    errors, lag = (
+        np.where(fit.missing, 0.0, fit.errors),
+        math.ceil(_DRIFT_SPAN * fit.problem.length),
+    )
+    is_slow = errors[lag:] @ errors[:-lag] > (1 - _DRIFTING**-2) * (errors @ errors)
+    return bool(verdict.noise.ar and is_slow)
+
+
+def experiment_warnings(groundwork: Groundwork, preprocessing: Preprocessing) -> Iterator[str]:
+    """Yield a sentence on each flaw of the experiment that no model can make up for."""
+    excitation = groundwork.excitation
+    names = [preprocessing.inputs.names[k] for k in preprocessing.used]
+    for index, name in enumerate(names):
+        if (excitation.is_dictated[index] and excitation.feedback[index]) or any(
+            _inverts_controller(each, index) and not excitation.is_stepped[index]
+            for each in groundwork.models
+        ):
+            yield (
+                f"The input {name} follows from the outputs, as under a controller with a constant "
+                "set point. If one was acting, these data cannot tell the plant from the "
+                "controller's inverse. Move the set point, or add a test signal to the input."
+            )
+        if excitation.is_sinusoid[index]:
+            yield (
+                f"The input {name} is one sinusoid, which is poor excitation: these data cannot "
+                "tell the response at other frequencies, nor the steady gain. Use steps, noise or "
+                "many sinusoids."
+            )
+        partner = excitation.partners[index]
+        if partner >= 0 and not (partner < index and excitation.partners[partner] == index):
+            yield (
+                f"The inputs {name} and {names[partner]} move together, so these data cannot tell "
+                "their effects apart. Move each while the other is held."
+            )
+
+
+def _inverts_controller(model: OutputModel, index: int) -> bool:
+    """A controller's inverse acts at once, and is static or, if that integrates, has no gain."""
+    transfer, terms = model.transfers[index], model.terms[index]
+    if transfer.n_terms <= transfer.order or transfer.delay or transfer.integrates:
+        return False
+    return not transfer.order or abs(transfer.gain(terms)) < _SLIGHT * abs(terms[-1])
+
+
+def matters(error: float) -> bool:
+    """Tell whether an error, as a share of the output's spread, could hide a wrong gain."""
+    return error > _DOUBTFUL
+
+
+def too_simple(output: str) -> str:
+    """Return the warning of a model that has missed something."""
+    return (
+        f"The errors of {output} still depend on the inputs, so the plant is not as simple as its "
+        "model, whose gains are averages. Record more moves, of several sizes."
+    )
+
+
+def process_warnings(groundwork: Groundwork, preprocessing: Preprocessing) -> Iterator[str]:
+    """Yield a sentence on each gain of the process models that the data leave in doubt."""
+    names = [preprocessing.inputs.names[k] for k in preprocessing.used]
+    for output, verdict, model in zip(
+        preprocessing.outputs.names, groundwork.verdicts, groundwork.models, strict=True
+    ):
+        fit, variants = verdict.fit, verdict.uncertainty.variants(VARIANT_STEP)
+        if (verdict.lacks_dynamics or verdict.lacks_nonlinearity) and matters(fit.error):
+            yield too_simple(output)
+        for index, (name, transfer) in enumerate(zip(names, model.transfers, strict=True)):
+            if not transfer.n_terms:
+                if fit.error > _SLIGHT:
+                    yield f"No effect of {name} on {output} stands out. Move it further."
+                continue
+            gain = transfer.gain(model.terms[index])
+            others = np.array([gain, *(each[index] for each in verdict.rival_gains)])
+            moved = [each.transfers[index].gain(each.terms[index]) - gain for each in variants]
+            error = max(np.linalg.norm(moved) / VARIANT_STEP, np.nanmax(np.abs(others - gain)) / 2)
+            # A gain near zero, as of a sensor of change, is judged beside the effect that it has.
+            effect = np.std(fit.responses[index][0] @ model.terms[index])
+            size = abs(gain) if transfer.integrates else max(abs(gain), effect / 2)
+            if transfer.integrates and (
+                groundwork.excitation.n_moves[index] < 2 or np.isnan(others).any()
+            ):
+                yield (
+                    f"{output} does not settle after {name} moves, so these data cannot tell an "
+                    "integrator from a slow lag. Record for longer, and move the input back."
+                )
+            elif not error <= _DOUBTFUL * size:
+                yield (
+                    f"These data cannot tell the gain from {name} to {output} well: its standard "
+                    f"error is {error / abs(gain):.0%}. Use more or larger steps, and hold each "
+                    "until the output settles."
+                )
+
+
+def error_warnings(errors: Array, preprocessing: Preprocessing) -> Iterator[str]:
+    """Yield a sentence on each output that the model hardly explains."""
+    for name, share in zip(
+        preprocessing.outputs.names, errors / preprocessing.outputs.scale, strict=True
+    ):
+        if _POOR < share < math.inf:
+            yield (
+                f"A free run explains little of {name}: its error is {share:.0%} of the output's "
+                "spread. An input may be missing, or move too little beside the disturbances."
+            )

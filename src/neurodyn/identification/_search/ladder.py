@@ -1,0 +1,459 @@
+"""The simplest process model that the data of one output support, and whether it is enough.
+
+The search begins at a gain, a lag and a dead time for each input. It takes a step up or down the
+ladder of models only if that lowers the Bayesian information criterion. A score test then asks
+whether the residuals still depend on the inputs.
+"""
+
+import dataclasses
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.identification._data.inspection import glitches
+from neurodyn.identification._data.splits import is_clearly_smaller
+from neurodyn.identification._fitting.noise import Noise, NoiseFilter
+from neurodyn.identification._fitting.prediction_error import (
+    EXACT,
+    Problem,
+    Process,
+    ProcessFit,
+    Uncertainty,
+    attempt,
+    least_squares,
+    refined,
+)
+from neurodyn.identification._structures.process import Transfer
+
+_MOST_SAMPLES = 4000  # on which models are compared; the winner gets all
+_MOST_TESTED = 200_000
+MOST_POLES = 4
+_MOST_NOISE_ORDER = 3
+_WORK = 1.5e7  # samples run, with `_OVERHEAD` more for each run
+_OVERHEAD = 1500
+_FEWEST_INDEPENDENT = 100  # samples that a record is worth, however slow its errors
+_UNEXPLAINED = 0.5  # a free run's error, over the output's spread
+_GLITCH_ROUNDS = 3
+_PATIENCE = 10  # iterations at its present pace within which a fit must catch up
+_LEAST_GAIN = 0.003  # in the deviance, for each sample, that a parameter must bring
+_DOUBT_OF_MOTION = 25.0  # what a free start must bring besides, where the input is stepped
+_RIVAL = 4.0  # a model whose criterion is this close to the best might as well be the true one
+_SMOOTH = 0.9  # the correlation across a block of samples that may be averaged
+# First-order noise, from quick to drifting.
+_NOISES = ((1.0, 0.0), (2.5, 0.3), (3.0, 1.5), (4.0, 2.5))
+_FIRST_RATE = 30.0  # time constants in a record
+_PROBED_LAGS = 12
+_SIGNIFICANT = 5.0  # standard deviations of a chi-square
+# Beside a lag, an integrator or a pole with so few time constants in a record can mimic any drift.
+_DOUBT_OF_RAMP, _SLOW = 15.0, 5.0
+
+
+class Rules(NamedTuple):
+    """What the user and the experiment have settled. `rests` is None if the data must tell."""
+
+    order: int | None
+    rests: bool | None
+    effort: float
+    deadline: float
+    is_stepped: bool = False
+
+
+class Verdict(NamedTuple):
+    """The best process model of an output.
+
+    Attributes
+    ----------
+    fit : ProcessFit
+        Its problem has the glitches left out.
+    noise : Noise
+    uncertainty : Uncertainty
+    rival_gains : list of array
+        Those of the other models that explain the data about as well.
+    lacks_dynamics, lacks_nonlinearity : bool
+        Whether the residuals depend on the inputs, in a linear way or in another.
+    bends_with_level : bool
+        Whether they depend more on the output's level than on the input's.
+    """
+
+    fit: ProcessFit
+    noise: Noise
+    uncertainty: Uncertainty
+    rival_gains: list[Array]
+    lacks_dynamics: bool
+    lacks_nonlinearity: bool
+    bends_with_level: bool
+
+
+@np.errstate(all="ignore")
+def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
+    """Return the verdict on an output; `measured` also has the values that `problem` left out."""
+    sample, factor = _reduced(problem, _MOST_SAMPLES)
+    ladder = _Ladder(sample, rules)
+    fit = ladder.climbed(ladder.first_fit())
+    fit = ladder.without_glitches(fit, measured if sample is problem else sample.y)
+    lacks, rivals, noisy = _lack_of_fit(fit), ladder.rival_gains(fit, factor), fit.model
+    is_rough = any(lacks[:2]) or fit.error > _UNEXPLAINED
+    if is_rough and noisy.reflections and not problem.feedback.any():
+        # A model that can only be near the truth should be near it in a free run. That also gives
+        # a slow state the chance to explain what the noise model took for drift.
+        redundancy = min(fit.error**2 / fit.variance, fit.count / _FEWEST_INDEPENDENT)
+        ladder = _Ladder(
+            fit.problem, rules._replace(effort=rules.effort / 2), redundancy=redundancy
+        )
+        plain = ladder.climbed(ProcessFit(fit.problem, noisy._replace(reflections=())))
+        if fit.error > _UNEXPLAINED:
+            plain = min(plain, ladder.climbed(ladder.first_fit()), key=lambda each: each.error)
+        known = ~(fit.missing | plain.missing)
+        if is_clearly_smaller(plain.errors[known], fit.errors[known], 1.0):
+            lacks = _lack_of_fit(plain) if fit.error > 2 * plain.error else lacks
+            fit, rivals = plain, []
+    if sample is not problem:
+        model, is_final = _slowed(fit.model, factor, problem), not any(lacks[:2])
+        ladder = _Ladder(problem, rules._replace(effort=float(is_final)), is_fixed=True)
+        fit = ladder.without_glitches(ladder.climbed(ProcessFit(problem, model)), measured)
+        if is_final:
+            lacks, noisy = (
+                _lack_of_fit(ProcessFit(_part(fit.problem, _MOST_TESTED), fit.model)),
+                fit.model,
+            )
+    return Verdict(fit, noisy.noise, Uncertainty(fit, noisy.reflections), rivals, *lacks)
+
+
+class _Ladder:
+    """A search on one problem, which may be fixed to one rung for the plant.
+
+    With a `redundancy` it has no noise model, and that many samples count as one.
+    """
+
+    def __init__(
+        self, problem: Problem, rules: Rules, *, is_fixed: bool = False, redundancy: float = 0.0
+    ) -> None:
+        self._problem, self._rules, self._is_fixed = problem, rules, is_fixed
+        self._redundancy = redundancy
+        self._work = self._allowance = _WORK * rules.effort * min(len(problem.u), 2)
+        self._seen: list[tuple[float, Process, list[Array]]] = []
+
+    def first_fit(self) -> ProcessFit:
+        """Return the best of a few starts, under white noise and under slow noise."""
+        problem, rules = self._problem, self._rules
+        rests = rules.is_stepped if rules.rests is None else rules.rests
+        fits = []
+        for noise in [()] if self._redundancy else [(), _NOISES[1]]:
+            fit = ProcessFit(problem, Process((Transfer(),) * len(problem.u), noise, rests))
+            for index in range(len(problem.u)):
+                fit = self._best(self._scanned(fit, index), at_least=int(not index)) or fit
+            if len(problem.u) > 1:  # one at a time, the inputs can mislead each other
+                lag = Transfer((-_FIRST_RATE / problem.length + 0j,), False, 1, 0.5, False)
+                plain = tuple(self._allowed(lag, k) or lag for k in range(len(problem.u)))
+                fit = self._best([fit.model, Process(plain, noise, rests)]) or fit
+            fits += [fit, self._best(self._other_noises(fit)) or fit]
+        return min(fits, key=self._criterion)
+
+    def climbed(self, fit: ProcessFit) -> ProcessFit:
+        """Take the best step for each input in turn, and for the noise, until none pays."""
+        parts = [None, *range(0 if self._is_fixed else len(self._problem.u))]
+        idle, fit = 0, self._best([fit.model]) or fit
+        for part in itertools.cycle(parts):
+            if idle == len(parts) or (self._is_fixed and fit.variance < 2 * EXACT**2):
+                break
+            steps = self._other_noises(fit) if part is None else self._steps(fit, part)
+            best = self._best(steps, to_beat=self._criterion(fit))
+            is_better = best is not None and self._criterion(best) < self._criterion(fit) - 0.5
+            fit, idle = (best, 0) if best and is_better else (fit, idle + 1)
+        return fit
+
+    def without_glitches(self, fit: ProcessFit, measured: Array) -> ProcessFit:
+        """Leave out the samples that the model cannot explain, take back the rest, and go on."""
+        for _ in range(_GLITCH_ROUNDS):
+            simulated = fit.simulated
+            errors = np.where(fit.problem.age < fit.skip, np.nan, measured - simulated)
+            marks = np.concatenate([glitches(errors[s], measured[s]) for s in fit.problem.spans])
+            y = np.where(np.isnan(errors), fit.problem.y, np.where(marks, np.nan, measured))
+            if np.array_equal(np.isnan(y), np.isnan(fit.problem.y)):
+                break
+            self._problem, self._seen = dataclasses.replace(fit.problem, y=y), []
+            before, fit = fit.variance, ProcessFit(self._problem, fit.model)
+            self._work = max(self._work, self._allowance / 4)
+            if fit.variance < before / 2 and not self._is_fixed:  # they may have led it far astray
+                self._work = self._allowance
+                fit = min(self._best([fit.model]) or fit, self.first_fit(), key=self._criterion)
+            fit = self.climbed(fit)
+        return fit
+
+    def rival_gains(self, fit: ProcessFit, factor: int) -> list[Array]:
+        """Return the gains of the models that came close; NaN if one integrates and `fit` not."""
+        limit, own = self._criterion(fit) + _RIVAL, fit.model.transfers
+
+        def gain(transfer: Transfer, terms: Array, chosen: Transfer) -> float:
+            if transfer.integrates != chosen.integrates:
+                return math.nan
+            return transfer.gain(terms) / factor**transfer.integrates if transfer.n_terms else 0.0
+
+        close = [(model.transfers, terms) for cost, model, terms in self._seen if cost < limit]
+        return [np.array(list(map(gain, *each, own))) for each in close]
+
+    def _criterion(self, fit: ProcessFit) -> float:
+        count, model = self._problem.count, fit.model
+        price = max(math.log(count), _LEAST_GAIN * min(count, _MOST_SAMPLES))
+        doubt = _DOUBT_OF_MOTION * (self._rules.is_stepped and not model.rests)
+        # A sample that is skipped must cost more than one that is explained.
+        skipped = price / 2 * fit.skip * len(self._problem.spans)
+        for each in model.transfers:
+            doubt += _RIVAL / 2 * (not each.holds_delay)
+            is_slow = any(abs(pole) * self._problem.length < _SLOW for pole in each.poles)
+            doubt += _DOUBT_OF_RAMP * ((each.integrates or is_slow) and each.n_terms > 1)
+            doubt += 100 * count * abs(each.order - (self._rules.order or each.order))
+        penalty = price * fit.n_parameters + doubt + skipped
+        return fit.deviance + max(self._redundancy, 1.0) * penalty
+
+    def _best(
+        self, models: Iterable[Process], at_least: int = 0, to_beat: float = math.inf
+    ) -> ProcessFit | None:
+        best = None
+
+        def is_hopeless(fit: ProcessFit, gain: float) -> bool:
+            least = min(to_beat, self._criterion(best)) if best else to_beat
+            return self._criterion(fit) - _PATIENCE * gain > least + _RIVAL
+
+        for number, model in enumerate(models):
+            if number >= at_least and (self._work <= 0 or time.time() > self._rules.deadline):
+                break
+            fit, runs = refined(self._problem, model, is_hopeless)
+            self._work -= runs * (len(self._problem.y) + _OVERHEAD) * (not self._is_fixed)
+            if fit is not None:
+                self._seen.append((self._criterion(fit), fit.model, fit.terms()))
+                best = fit if best is None else min(best, fit, key=self._criterion)
+        return best
+
+    def _other_noises(self, fit: ProcessFit) -> Iterator[Process]:
+        """Yield the model with noise of other orders, and with the other kind of start."""
+        model, order = fit.model, len(fit.model.reflections) // 2
+        ar, ma = model.reflections[:order], model.reflections[order:]
+        if self._rules.rests is None and not model.unstable:
+            yield model._replace(rests=not model.rests)
+            if order:  # slow noise may have taken up the start
+                yield Process(model.transfers, _NOISES[0], not model.rests)
+        if self._redundancy:
+            return
+        starts = [attempt(self._problem, model._replace(reflections=each)) for each in _NOISES]
+        yield min(filter(None, starts), key=lambda each: each.deviance, default=fit).model
+        if order:
+            yield model._replace(reflections=(*ar[:-1], *ma[:-1]))
+        if 0 < order < _MOST_NOISE_ORDER:
+            yield model._replace(reflections=(*ar, -0.1, *ma, 0.1))
+            yield model._replace(
+                reflections=(max(ar[0], 3.0), -1.0, *ar[1:], max(ma[0], 2.0), -0.5, *ma[1:])
+            )
+
+    def _steps(self, fit: ProcessFit, index: int) -> Iterator[Process]:
+        """Yield the neighbours of one input's transfer function, and fresh starts for it."""
+        problem, transfer = self._problem, fit.model.transfers[index]
+        for each in _neighbours(transfer, problem.length) if transfer.n_terms else []:
+            if allowed := self._allowed(each, index):
+                yield fit.model.with_transfer(index, allowed)
+        yield from self._scanned(fit, index)
+
+    def _allowed(self, transfer: Transfer, index: int) -> Transfer | None:
+        """Return a transfer function within the bounds on its delay, or None if it is ruled out."""
+        low, high = self._problem.delays[index]
+        if transfer.n_terms > transfer.order:
+            # Feedthrough takes a whole delay, and under feedback it would learn the controller.
+            delay = high if high - low <= 1 else round(transfer.delay)
+            if not delay and self._problem.feedback[index]:
+                return None
+            transfer = transfer._replace(delay=delay, holds_delay=True)
+        if transfer.order > MOST_POLES:
+            return None
+        delay = min(max(transfer.delay, low), high) if transfer.n_terms else 0.0
+        return transfer._replace(delay=delay)
+
+    def _scanned(self, fit: ProcessFit, index: int) -> Iterator[Process]:
+        """Yield the likeliest lag and resonance, by correlation at every dead time at once."""
+        problem, model = self._problem, fit.model
+        span = max(problem.spans, key=lambda each: each.stop - each.start)
+        u, known, n = problem.u[index, span], ~fit.missing[span], problem.length
+        own = fit.responses[index][0] @ fit.terms()[index]
+        noise = model._replace(transfers=()).noise
+        bounds, whole = np.array([0, n]), np.zeros((n, 1), bool)
+        pair = np.column_stack([(fit.errors + own)[span], np.ones(n)])
+        target, level = NoiseFilter([noise], ~known[:, None], bounds).apply(pair).T
+        level = level / np.linalg.norm(level)
+        target = target - level * (level @ target)
+        rates = np.geomspace(1 / n, 2, max(4, int(2 * math.log(n))))
+        shapes = [(-rate + 0j,) for rate in rates[::2]]
+        shapes += [(rate * (-0.25 + 1j), rate * (-0.25 - 1j)) for rate in rates[rates > 5 / n]]
+        runs = [Transfer(each, n_terms=1).responses(u - u[0], bounds)[0] for each in shapes]
+        runs = NoiseFilter([noise], whole, bounds).apply(np.hstack(runs))
+        low, high = problem.delays[index].astype(int)
+
+        def correlation(columns: Array, signal: Array) -> Array:
+            spectra = (
+                np.fft.rfft(columns, 2 * n, axis=0).conj() * np.fft.rfft(signal, 2 * n)[:, None]
+            )
+            return np.fft.irfft(spectra, axis=0)[low : high + 1]
+
+        sizes = correlation(runs**2, known) - correlation(runs, level) ** 2
+        shares = correlation(runs, target) ** 2 / (sizes + 1e-9 * sizes.max(axis=0) + 1e-300)
+        # Of dead times that are equally good, as for a periodic input, the shortest is likeliest.
+        shares = np.nan_to_num(shares) * (1 - 0.05 * np.arange(len(shares))[:, None] / n)
+        starts = []
+        for order in (1, 2):
+            scores = shares * [len(each) == order for each in shapes]
+            delay, shape = np.unravel_index(scores.argmax(), scores.shape)
+            starts.append(Transfer(shapes[shape], False, 1, low + delay + 0.5, False))
+        if starts[0].delay > low + 2:
+            starts.append(
+                starts[0]._replace(
+                    poles=(-1 / (starts[0].delay - 1 / starts[0].poles[0]),), delay=low + 0.5
+                )
+            )
+        if problem.feedback[index] and not model.rests:  # no correlation shows an unstable pole
+            starts += [starts[0]._replace(poles=(e + 0j,), delay=low + 0.5) for e in (0.01, 0.1)]
+        for each in starts:
+            if allowed := self._allowed(each, index):
+                yield model.with_transfer(index, allowed)
+
+
+def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
+    """Yield the transfer functions that have a pole, a zero or a dead time more or less."""
+    poles, delay, n_terms = sorted(transfer.poles, key=abs), transfer.delay, transfer.n_terms
+    lags = [each for each in poles if not each.imag]
+    loose = transfer._replace(holds_delay=False)
+
+    def with_poles(kept: Sequence[complex], **changes: float) -> Transfer:
+        changed = loose._replace(poles=tuple(kept), **changes)  # type: ignore[arg-type]
+        return changed._replace(n_terms=min(changed.n_terms, max(changed.order, 1)))
+
+    lag = max(delay / 2, 0.5, 0.1 / abs(poles[-1]) if poles else 0.0)
+    yield with_poles([*poles, -1 / lag + 0j], delay=max(delay - lag, 0.01))
+    yield loose._replace(poles=(*poles, -1 / lag + 0j), n_terms=n_terms + 1)
+    if poles:
+        slower = -max(abs(poles[0]) / 5, 1 / length) + 0j
+        yield loose._replace(poles=(slower, *poles), n_terms=n_terms + 1)
+        last = poles[-1]
+        rest = [*poles[:-2], -abs(last) + 0j] if last.imag else poles[:-1]
+        yield with_poles(rest, delay=delay + (1 / abs(last) if rest or transfer.integrates else 0))
+    if n_terms <= transfer.order:
+        yield loose._replace(n_terms=n_terms + 1)
+        yield transfer._replace(
+            delay=round(delay) if loose == transfer else delay + 0.3, holds_delay=loose == transfer
+        )
+    if n_terms > 1:
+        yield loose._replace(n_terms=n_terms - 1)
+    if delay >= 0.5:
+        yield transfer._replace(delay=0.0, holds_delay=True)
+    if transfer.integrates:
+        yield loose._replace(poles=(-1 / length + 0j, *poles), integrates=False)
+    elif lags:
+        yield loose._replace(poles=tuple(p for p in poles if p is not lags[0]), integrates=True)
+    if not transfer.integrates:
+        yield loose._replace(integrates=True)
+        yield loose._replace(integrates=True, n_terms=n_terms + 1)
+    yield Transfer()
+
+
+def _lack_of_fit(fit: ProcessFit) -> tuple[bool, bool, bool]:
+    """Test whether further terms would explain the residuals: see the fields of `Verdict`."""
+    problem, bounds = fit.problem, fit.problem.bounds
+    if fit.variance < (10 * EXACT) ** 2:
+        return False, False, False
+    # An unstable model's run looks ahead, so the last measured output stands in for it.
+    simulated = np.roll(np.nan_to_num(problem.y), 1) if fit.model.unstable else fit.simulated
+    # Every probe uses past inputs only, since feedback would tie a present one to the noise.
+    linear, of_input, of_level = [], [], [simulated**2, simulated**3]
+    for index, (transfer, terms) in enumerate(zip(fit.model.transfers, fit.terms(), strict=True)):
+        u = problem.u[index]
+        for lag in int(transfer.delay) + np.arange(1, _PROBED_LAGS):
+            linear.append(u[np.arange(len(u)) - np.minimum(lag, problem.age)])
+        lags = [Transfer((-1 / e + 0j,), n_terms=1) for e in np.geomspace(2, 2 * problem.length, 6)]
+        smoothed = [each.responses(u, bounds)[0][:, 0] * -each.poles[0].real for each in lags]
+        linear += smoothed
+        of_input += [each**2 for each in smoothed[:2]]
+        if transfer.n_terms:
+            centred = u + problem.first_input[index]
+            for group, signals in (
+                (of_input, [centred**2, centred**3, np.abs(centred)]),
+                (of_level, [simulated**2, simulated**3, simulated * centred]),
+            ):
+                group += [transfer.responses(each, bounds)[0] @ terms for each in signals]
+    slopes = Uncertainty(fit, fit.model.reflections).slopes
+
+    def evidence(known: Array, probes: list[Array]) -> tuple[float, Array]:
+        """Return the chi-square of the probes, in standard deviations above its mean."""
+        more = np.hstack([known, fit.projected(np.column_stack(probes))])
+        left = [fit.residuals - e @ least_squares(e, fit.residuals) for e in (known, more)]
+        spare = max(fit.count - more.shape[1], 1)
+        square = spare * ((left[0] @ left[0]) / (left[1] @ left[1] + 1e-300) - 1)
+        return (square - len(probes)) / math.sqrt(2 * len(probes)), more
+
+    dynamics, known = evidence(slopes, linear)
+    by_input, by_level = evidence(known, of_input)[0], evidence(known, of_level)[0]
+    return dynamics > _SIGNIFICANT, max(by_input, by_level) > _SIGNIFICANT, by_level > by_input
+
+
+def _reduced(problem: Problem, most: int) -> tuple[Problem, int]:
+    """Return at most this many samples: means of blocks if the output is slow, and their length."""
+    y, factor = np.nan_to_num(problem.y), 1
+    smooth = _SMOOTH * (y[1:] @ y[:-1])
+    while len(y) > most * factor and y[2 * factor :] @ y[: -2 * factor] > smooth > 0:
+        factor *= 2
+    if factor == 1 or problem.feedback.any() or problem.length < 50 * factor:
+        return _part(problem, most), 1
+    inputs, outputs = [], []
+    for span in problem.spans:
+        # The first sample gets a block of its own, since it may be all that shows the rest.
+        u = np.pad(problem.u[:, span], [(0, 0), (factor, 0)], mode="edge")
+        y = np.pad(problem.y[span], (factor + factor // 2, 0), constant_values=np.nan)
+        n = u.shape[1] // factor
+        inputs.append(u[:, : n * factor].reshape(len(u), n, factor).mean(axis=2))
+        blocks = y[: n * factor].reshape(n, factor)
+        outputs.append(np.nansum(blocks, axis=1) / np.isfinite(blocks).sum(axis=1))
+    delays = np.column_stack([problem.delays[:, 0] // factor, -(-problem.delays[:, 1] // factor)])
+    return _part(
+        _joined(dataclasses.replace(problem, delays=delays), inputs, outputs), most
+    ), factor
+
+
+def _part(problem: Problem, most: int) -> Problem:
+    """Return about this many samples: of each record, the stretch in which its inputs vary most."""
+    if len(problem.y) <= most:
+        return problem
+    inputs, outputs = [], []
+    spans = problem.spans[:: max(1, len(problem.spans) * 200 // most)]
+    share = most / sum(each.stop - each.start for each in spans)
+    for span in spans:
+        u, y = problem.u[:, span], problem.y[span]
+        size = min(math.ceil(share * len(y)), len(y))
+        parts = [slice(first, first + size) for first in range(0, len(y) - size + 1, size // 2 + 1)]
+        best = max(parts, key=lambda e: u[:, e].std(axis=1).sum() * np.isfinite(y[e]).mean())
+        inputs.append(u[:, best])
+        outputs.append(y[best])
+    return _joined(problem, inputs, outputs)
+
+
+def _joined(problem: Problem, inputs: list[Array], outputs: list[Array]) -> Problem:
+    bounds = np.cumsum([0, *map(len, outputs)])
+    delays = np.minimum(
+        problem.delays, np.maximum(problem.delays[:, :1], np.diff(bounds).max() // 2)
+    )
+    u, y = np.ascontiguousarray(np.hstack(inputs)), np.concatenate(outputs)
+    return dataclasses.replace(problem, u=u, y=y, bounds=bounds, delays=delays)
+
+
+def _slowed(model: Process, factor: int, problem: Problem) -> Process:
+    """Return a model of blocks of samples as one of the samples themselves."""
+    transfers = [
+        each._replace(
+            poles=tuple(pole / factor for pole in each.poles),
+            delay=float(np.clip(each.delay * factor, *bounds)) if each.n_terms else 0.0,
+            holds_delay=each.holds_delay
+            and (factor == 1 or each.n_terms > each.order or not each.n_terms),
+        )
+        for each, bounds in zip(model.transfers, problem.delays, strict=True)
+    ]
+    return model._replace(transfers=tuple(transfers))

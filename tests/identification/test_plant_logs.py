@@ -1,0 +1,157 @@
+"""On the logs that plants give, `identify` is right, or says that it cannot be."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import cont2discrete, lfilter
+
+import neurodyn as nd
+from benchmarks.plants import heater, integrator_with_friction, loop, smooth_noise, with_noise
+from neurodyn.identification._structures.process import Transfer
+
+STEP = np.repeat([0.0, 50.0], [10, 590])
+STAIRS = np.repeat([0.0, 50, 20, 80, 40], [60, 600, 600, 600, 540])
+
+pytestmark = pytest.mark.filterwarnings("error::neurodyn.AccuracyWarning")
+
+
+def rng(seed=0):
+    return np.random.default_rng(seed)
+
+
+def rms(errors):
+    return np.sqrt(np.mean(np.square(errors)))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("integrates", [False, True])
+def test_responses_are_those_of_a_finely_sampled_plant(integrates):
+    transfer = Transfer((-0.1 + 0.3j, -0.1 - 0.3j, -0.5 + 0j), integrates, 2, 2.25, False)
+    u = np.r_[0, rng().standard_normal(39)]
+    found = transfer.responses(u, np.array([0, 40]))[0] @ [1.0, 3.0]
+    (b,), a, _ = cont2discrete(([3.0, 1.0], transfer.denominator[::-1]), 0.25)
+    expected = lfilter(np.r_[np.zeros(9), b], a, np.repeat(u, 4))[::4]
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_step_from_rest_gives_the_gain_and_its_standard_error(seed):
+    model = nd.identify(STEP, heater(STEP, rng(seed)))
+    gain = model.report.process[0].gain
+    assert abs(gain.value - 0.7) < 3 * gain.std < 0.01
+    assert rms(model.simulate(STEP) - heater(STEP, None)) < 0.05
+
+
+def test_a_step_before_the_first_row_needs_the_earlier_input():
+    model = nd.identify(30 + STEP[10:], heater(STEP, rng())[10:], u_before=30)
+    assert model.report.n_samples == 590
+    assert rms(model.simulate(30 + STEP[10:]) - heater(STEP, None)[10:]) < 0.05
+
+
+def test_a_measured_step_gives_its_gain_and_its_rest(data):
+    log = pd.read_csv(data("logs/tclab/single_step.csv"))
+    model = nd.identify(log["Q1"].to_numpy(), log["T1"].to_numpy())
+    assert model.report.process[0].gain.value == pytest.approx(0.70, rel=0.05)
+    assert model.simulate(np.zeros(500))[-1] == pytest.approx(21, abs=0.5)
+
+
+@pytest.mark.parametrize(("places", "size"), [([], 0), ([1500], 5), ([7, 900, 901, 902], -9999)])
+def test_the_heater_is_two_lags_and_a_dead_time_whatever_its_glitches(places, size, tmp_path):
+    y = heater(STAIRS, rng())
+    y[places] += size
+    nd.save(nd.identify(STAIRS, y, sample_time=2.0), tmp_path / "plant.npz")
+    model = nd.load(tmp_path / "plant.npz")
+    (found,) = model.report.process
+    assert [e.value for e in found.time_constants] == pytest.approx([280, 40], rel=0.03)
+    assert found.dead_time.value == pytest.approx(24, abs=1)
+    assert model.report.glitches[:, 1].tolist() == places
+    assert not model.report.drifts
+    new = np.repeat([0.0, 70, 10], [30, 500, 500])
+    assert rms(model.simulate(new) - heater(new, None)) < 0.1
+    assert model.expected_error == pytest.approx(np.hypot(0.1, 0.32 / 12**0.5), rel=0.1)
+
+
+def test_a_finely_sampled_step_is_fitted_whole():
+    u = np.repeat([0.0, 1.0], [900, 29_100])
+    pole = np.exp(-1 / 5000)
+    y = lfilter([0, 2 * (1 - pole)], [1, -pole], np.r_[np.zeros(700), u[:-700]])
+    (found,) = nd.identify(u, y + 0.02 * rng().standard_normal(len(u))).report.process
+    values = found.gain.value, found.time_constants[0].value, found.dead_time.value
+    assert values == pytest.approx((2, 5000, 700), rel=0.02)
+
+
+def test_drift_is_reported_and_not_mistaken_for_dynamics():
+    u = np.repeat(rng().uniform(0, 100, 30), 100)
+    model = nd.identify(u, heater(u, rng(1)) + 0.05 * np.cumsum(rng(2).standard_normal(3000)))
+    assert model.report.drifts
+    assert model.report.process[0].gain.value == pytest.approx(0.7, rel=0.03)
+
+
+@pytest.mark.parametrize(("seed", "pole"), [(0, 0.9), (1, 0.9), (0, 1.05)])
+def test_a_closed_loop_gives_the_plant_and_not_the_controller(seed, pole):
+    model = nd.identify(*loop(rng(seed), pole))
+    assert model.report.feedback == ("u",)
+    assert model.report.process[0].gain.value == pytest.approx(0.2 / (1 - pole), rel=0.05)
+    assert model.linearize().poles == pytest.approx([pole], abs=0.005)
+    assert np.isfinite(model.expected_error).all() == (pole < 1)
+
+
+@pytest.mark.parametrize("integral", [0.0, 0.2])
+def test_a_constant_set_point_cannot_tell(integral):
+    with pytest.warns(nd.AccuracyWarning, match="cannot tell.*Move the set point"):
+        nd.identify(*loop(rng(), set_point=0.0, integral=integral))
+
+
+def test_one_sinusoid_cannot_tell():
+    u = 40 + 30 * np.sin(np.arange(1200) / 30)
+    with pytest.warns(nd.AccuracyWarning) as said:
+        nd.identify(u, heater(u, rng()))
+    assert "one sinusoid" in str(said[0].message)
+
+
+def test_inputs_that_move_together_cannot_tell():
+    u = smooth_noise((600, 1), rng()) + 0.01 * rng(1).standard_normal((600, 2))
+    y = with_noise(lfilter([0, 0.1], [1, -0.9], u @ [1, 2]), rng(2), 0.1)
+    with pytest.warns(nd.AccuracyWarning) as said:
+        nd.identify(u, y)
+    assert "u1 and u2 move together" in str(said[0].message)
+
+
+def test_a_step_that_does_not_settle_cannot_tell():
+    y = lfilter([0, 1 / 3000], [1, 1 / 3000 - 1], STEP) + 0.5 * rng().standard_normal(600)
+    with pytest.warns(nd.AccuracyWarning, match="cannot tell"):
+        nd.identify(STEP, y)
+
+
+def test_a_few_steps_between_two_levels_give_a_linear_model():
+    u = np.repeat([0.0, 1, 0, 1, 0, 1], 100)
+    with pytest.warns(nd.AccuracyWarning, match="not as simple"):
+        assert nd.identify(u, with_noise(lfilter([0, 0.1], [1, -0.9], u) ** 2, rng())).is_linear
+
+
+def test_a_network_can_follow_an_exact_integrator():
+    def cell(seed):
+        current = 0.8 * smooth_noise(3200, rng(seed)) - 1
+        charge = 1 + (np.cumsum(current) - current) / 3500
+        return current, np.tanh(2 * charge) + 0.05 * current
+
+    (u, y), (u_new, y_new) = cell(0), cell(1)
+    model = nd.identify(u, with_noise(y, rng(), 0.002), structure="state-space", order=1, hidden=3)
+    assert rms(model.simulate(u_new, y_new[:50]) - y_new) < 0.03 * y.std()
+
+
+def test_a_network_can_feed_an_exact_integrator():
+    u, y = integrator_with_friction(3200, rng())
+    model = nd.identify(u, with_noise(y, rng(), 0.002), structure="state-space", order=2, hidden=3)
+    assert all(each.system.integrators.sum() == 1 for each in model.members)
+    assert model.expected_error < 0.2 * model.baseline.expected_error
+
+
+def test_the_cascaded_tanks_beat_every_published_linear_model(data):
+    train, test = (
+        np.loadtxt(data(f"sysid/cascaded_tanks_{each}.csv"), delimiter=",", skiprows=1).T
+        for each in ("train", "test")
+    )
+    model = nd.identify(*train, structure="state-space", order=2, hidden=6, weight_decay=30.0)
+    (error,) = nd.identification.compare(model, *test).rmse()
+    assert error < 0.5 < 2.5 * model.expected_error  # volts; the best linear model has 0.588
