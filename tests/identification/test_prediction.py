@@ -1,7 +1,5 @@
 """Predictions and intervals of a heater: two lags and a dead time, under white noise."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,9 +27,7 @@ def rms(errors):
 
 @pytest.fixture(scope="module")
 def model():
-    found = nd.identify(U, measured(0), structure="linear", order=2, delay=13, workers=1)
-    report = dataclasses.replace(found.report, expected_error=np.array([0.1]))
-    return dataclasses.replace(found, report=report)
+    return nd.identify(U, measured(0), workers=1)
 
 
 @pytest.mark.parametrize("horizon", [1, 10, 100])
@@ -99,3 +95,31 @@ def test_bounds_come_in_the_containers_of_a_simulation(model):
     assert [len(each) for each in (*lows, *highs)] == [100, 70, 100, 70]
     with pytest.raises(ValueError, match="level must be below 1"):
         model.interval(u, level=90)
+
+
+def test_the_continuous_model_is_the_heater_with_its_dead_time(model):
+    found = model.linearize(continuous=True).transfer_function()
+    assert found.numerator == pytest.approx([0.7 / 2800], rel=0.03)
+    assert found.denominator == pytest.approx([1, 160 / 2800, 1 / 2800], rel=0.03)
+    assert found.dead_time == pytest.approx(12, abs=0.5)
+
+
+def test_bands_hold_the_truth_about_as_often_as_they_claim():
+    u, misses = np.r_[np.zeros(10), np.full(250, 50.0)], []
+    truth = heater(np.ones(801)) - 21
+    for seed in range(12):
+        model = nd.identify(u, measured(seed, u), structure="process", workers=1)
+        response = model.linearize().step_response(800)
+        misses.append(
+            (response.values[:, 0, 0] - truth)[[100, 800]] / response.std[[100, 800], 0, 0]
+        )
+    assert 0.5 < rms(np.array(misses)) < 1.7
+
+
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+def test_an_integrators_interval_stays_of_the_size_of_its_error():
+    u, noise = np.random.default_rng(0).standard_normal((2, 600))
+    y = lfilter([0, 0.1], [1, -1], u) + 0.02 * noise
+    low, high = nd.identify(u, y, structure="process", workers=1).interval(u, y[:50])
+    assert np.mean((low <= y) & (y <= high)) > 0.85
+    assert (high - low).max() < 0.15

@@ -16,11 +16,11 @@ from neurodyn.errors import DivergenceError, warn_caller
 from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._data.records import Record, is_several, on_grid
 from neurodyn.identification._diagnostics import Comparison, Residuals, correlate_residuals
-from neurodyn.identification._report import Report
+from neurodyn.identification._report import VARIANT_STEP, Report
 from neurodyn.identification._runtime.export import EnsembleNetwork, c_deployment, control_system
 from neurodyn.identification._runtime.linearization import Linearization
 from neurodyn.identification._runtime.member import Member, Predictor
-from neurodyn.identification._runtime.operating_point import linearize
+from neurodyn.identification._runtime.operating_point import Process, linearize
 from neurodyn.identification._runtime.system import Runner
 from neurodyn.networks import BLOWN_UP, OUTLIER, Deployment, Ensemble, Network, robust_mean
 from neurodyn.online import Learner, Rule, Scaling, rules
@@ -123,6 +123,8 @@ class FittedModel:
     def summary(self) -> str:
         """Return what the model says of the plant, and what was tried."""
         account = self.report.describe(self.preprocessing, len(self.members), self.sample_time)
+        if self.report.process:
+            return account
         head, gap, table = account.partition("\n\n")
         with contextlib.suppress(ValueError):  # there may be no equilibrium
             linear = self._linearized(self.preprocessing.inputs.mean.copy(), None)
@@ -184,8 +186,13 @@ class FittedModel:
         runs = self._free_runs(record)
         # A member that has run away counts as the furthest that would not be overruled.
         apart = np.fmin(np.abs(runs - channels.standardise(outputs)), OUTLIER)
-        variance = np.mean(apart**2, axis=0) * channels.scale**2
-        variance = np.fmax(variance - _USUAL_DOUBT * self.expected_error**2, 0.0)
+        variance = np.mean(apart**2, axis=0)
+        if self._variants is not None:
+            moved = np.abs(self._variants._free_runs(record) - runs) / VARIANT_STEP
+            variance = np.sum(moved**2, axis=0)
+        variance = np.fmax(
+            variance * channels.scale**2 - _USUAL_DOUBT * self.expected_error**2, 0.0
+        )
         beyond = np.abs(outputs - outputs.clip(channels.low, channels.high)) * _OUTPUT_DOUBT
         within = Record(record.u.clip(inputs.low, inputs.high), record.y)
         if not np.array_equal(within.u, record.u):
@@ -264,9 +271,15 @@ class FittedModel:
     def _linearized(
         self, u: Array | None, y: Array | None, continuous: bool = False, order: int | None = None
     ) -> Linearization:
-        return linearize(
-            self.preprocessing, self.members, u, y, order, self.sample_time, continuous
-        )
+        process = None
+        if self.report.process:
+            times = [
+                min((e.dead_time.value for e in self.report.process if e.input == name), default=0)
+                for name in self.input_names
+            ]
+            process = Process(self.report.variants, VARIANT_STEP, np.array(times))
+        point = self.preprocessing, self.members, u, y
+        return linearize(*point, order, self.sample_time, continuous, process)
 
     def to_control(self) -> Any:
         """Return a python-control ``NonlinearIOSystem``, to be started from `rest_state`."""
@@ -310,6 +323,13 @@ class FittedModel:
     @functools.cached_property
     def _whole(self) -> EnsembleNetwork:
         return EnsembleNetwork(self.preprocessing, self.members)
+
+    @functools.cached_property
+    def _variants(self) -> "FittedModel | None":
+        """The model whose members are the variants of a process model, if this is one."""
+        member, rest = self.members[0], self.preprocessing.held(self.preprocessing.rest_input)
+        members = tuple(filter(None, (member.variant(e, rest) for e in self.report.variants)))
+        return dataclasses.replace(self, members=members) if members else None
 
     @functools.cached_property
     def _plants(self) -> Runner:

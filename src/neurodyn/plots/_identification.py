@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MultipleLocator
 
 from neurodyn._checks import Array
 from neurodyn.identification import Comparison, FrequencyResponse, Residuals, StepResponse
@@ -112,7 +112,8 @@ def bode_figure(
         first = np.degrees(phase[0])
         if bottom.get_ylim()[0] < first - _PHASE_SHOWN:
             bottom.set_ylim(first - _PHASE_SHOWN, np.degrees(phase.max()) + 20)
-        bottom.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 1.5, 3, 4.5, 9]))
+        if 180 < np.ptp(bottom.get_ylim()) < 2 * _PHASE_SHOWN:
+            bottom.yaxis.set_major_locator(MultipleLocator(90))
         top.set(title=f"{plain(outputs[row])} from {plain(inputs[column])}", ylabel="gain (dB)")
         bottom.set(xscale="log", ylabel="phase (°)")
     for panel in panels[-len(inputs) :]:

@@ -77,14 +77,17 @@ class LinearSystem(NamedTuple):
         top, bottom = np.split(whole, [n_past + n])
         return LinearSystem(top[:, m:], top[:, :m], bottom[:, m:], bottom[:, :m])
 
-    def in_continuous_time(self, step: float) -> "LinearSystem":
-        """Undo a zero-order hold, or use the bilinear map if a pole is zero or real and negative.
+    @property
+    def has_instant_modes(self) -> bool:
+        """Whether a pole is zero or real and negative, which no sampled continuous one has."""
+        poles = np.linalg.eigvals(self.A)
+        return bool(((poles.real < 1e-9) & (np.abs(poles.imag) < 1e-9)).any())
 
-        No real continuous system has such a pole when sampled.
-        """
+    def in_continuous_time(self, step: float) -> "LinearSystem":
+        """Undo a zero-order hold, or use the bilinear map if there are instant modes."""
         A, B, C, D = self
-        n, poles = len(A), np.linalg.eigvals(A)
-        if ((poles.real < 1e-9) & (np.abs(poles.imag) < 1e-9)).any():
+        n = len(A)
+        if self.has_instant_modes:
             inverse = np.linalg.inv(np.eye(n) + A)
             rates = 2 * inverse @ np.hstack([A - np.eye(n), B])
             C, D = 2 * C @ inverse, D - C @ inverse @ B
@@ -94,6 +97,19 @@ class LinearSystem(NamedTuple):
                 warnings.simplefilter("ignore", RuntimeWarning)
                 rates = scipy.linalg.logm(self._held()).real[:n]
         return LinearSystem(rates[:, :n] / step, rates[:, n:] / step, C, D)
+
+    def held_back(self, times: Array) -> "LinearSystem":
+        """Return the continuous system whose step responses are these, but later by `times`.
+
+        This one's jump at the start then becomes a rise, if that is how it came about.
+        """
+        (n, m), B, D = self.B.shape, self.B.copy(), self.D.copy()
+        rates = np.vstack([np.hstack([self.A, self.B]), np.zeros((m, n + m))])
+        for column in np.flatnonzero(times):
+            back = scipy.linalg.expm(-times[column] * rates)[:n]
+            B[:, column] = back[:, :n] @ B[:, column]
+            D[:, column] += self.C @ back[:, n + column]
+        return LinearSystem(self.A, B, self.C, np.where(np.abs(D) > 1e-5 * np.abs(self.D), D, 0.0))
 
     def reduced(self, order: int | None, error: float) -> "LinearSystem":
         """Return at most `order` states, or the fewest that lose less than the fit's own `error`.

@@ -103,7 +103,8 @@ class Linearization:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     _sampled: LinearSystem  # without the dead times
-    _delays: Array
+    _delays: Array  # in whole samples
+    _dead_times: Array  # those of the continuous form, which may end within the last sample
     _step: float
     _spread: Spread
 
@@ -115,12 +116,19 @@ class Linearization:
 
     @functools.cached_property
     def _undelayed(self) -> LinearSystem:
-        is_continuous = self.sample_time == 0
-        return self._sampled.in_continuous_time(self._step) if is_continuous else self._sampled
+        if self.sample_time != 0:
+            return self._sampled
+        early = self._delays * self._step - self._dead_times
+        return self._sampled.in_continuous_time(self._step).held_back(early)
 
     @functools.cached_property
     def _matrices(self) -> LinearSystem:
         return self._undelayed if self.sample_time == 0 else self._sampled.delayed(self._delays)
+
+    @property
+    def _lags(self) -> Array:
+        """The dead times that `_undelayed` leaves out."""
+        return self._dead_times if self.sample_time == 0 else self._delays * self._step
 
     A = property(lambda self: self._matrices.A, doc="The state matrix.")
     B = property(lambda self: self._matrices.B, doc="The input matrix.")
@@ -130,7 +138,7 @@ class Linearization:
     @property
     def dead_times(self) -> Array:
         """Of each input, in continuous time only: in discrete time they are the first states."""
-        return self._delays * self._step * (self.sample_time == 0)
+        return self._dead_times * (self.sample_time == 0)
 
     @property
     def poles(self) -> Array:
@@ -191,7 +199,7 @@ class Linearization:
                 for k, name in enumerate(self.input_names)
             )
             lines.append(f"Gain of {output}: {', '.join(entries)}")
-        named_delays = zip(self.input_names, self._delays * self._step, strict=True)
+        named_delays = zip(self.input_names, self._dead_times, strict=True)
         notes = {math.inf: "an integrator"}
         listed = {
             "Time constants": [
@@ -221,10 +229,13 @@ class Linearization:
         size = np.abs(loop).max(initial=0.0) / (np.abs(poles).max(initial=0.0) or 1.0) or 1.0
         closed = np.poly(np.linalg.eigvals(A - loop / size))
         numerator = size * (closed - denominator) + D[row, column] * denominator
-        numerator = numerator[min(int((numerator != 0).argmax()), len(A)) :]
+        # Leading terms that count for nothing even at the sample rate are rounding error.
+        sizes = np.abs(numerator) * (self._step if self.sample_time == 0 else 1) ** np.arange(
+            len(A) + 1
+        )
+        numerator = numerator[(sizes >= MARGINAL * sizes.max()).argmax() :]
         variable = "s" if self.sample_time == 0 else "z"
-        dead_time = float(self._delays[column] * self._step)
-        return TransferFunction(numerator, denominator, dead_time, variable)
+        return TransferFunction(numerator, denominator, float(self._lags[column]), variable)
 
     def step_response(self, duration: float | None = None) -> StepResponse:
         """Return the response to a unit step of each input; by default, until it has settled."""
@@ -261,7 +272,7 @@ class Linearization:
         w = as_finite(frequencies, "frequencies", real=True).ravel()
         points = np.exp(1j * w * self._step)
         values = self._undelayed.at(1j * w if self.sample_time == 0 else points)
-        phase = np.unwrap(np.angle(values), axis=0) - w[:, None, None] * self._delays * self._step
+        phase = np.unwrap(np.angle(values), axis=0) - w[:, None, None] * self._lags
         centre = self._spread.centre.at(points)
         scale = np.divide(1, centre, out=np.zeros_like(centre), where=centre != 0)
 

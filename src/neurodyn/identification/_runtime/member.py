@@ -22,6 +22,7 @@ _START_ITERATIONS = 25
 _DENIAL = 3.0  # times the usual error
 _EARLY_SAMPLES = 256
 _MOST_GAIN_ENTRIES = 2**19
+_SLIGHT = 0.01
 _TRIALS, _TRIAL_SAMPLES = 8, 128
 
 
@@ -96,6 +97,19 @@ class Member:
         predictor, skip = Predictor([self], 0), _TRIAL_SAMPLES // 8
         errors = [(predictor.run(u, y, 1)[0] - y)[skip:][~np.isnan(y[skip:])] for u, y in records]
         return float(np.nan_to_num(np.sum(np.concatenate(errors) ** 2), nan=np.inf))
+
+    def variant(self, system: System, rest_input: Array) -> Self | None:
+        """Return the member with a slightly different system, and a state at rest to match.
+
+        None means that the change is not slight: it trades against the state, as the offset of an
+        integrator does, and says nothing of a run.
+        """
+        before, after = (e.tangent(self.rest_state, rest_input)[0] for e in (self.system, system))
+        if not np.abs(after - before).max() < _SLIGHT:
+            return None
+        own, other = (equilibrium(e, rest_input, self.rest_state) for e in (self.system, system))
+        shift = 0.0 if own is None or other is None else other - own
+        return dataclasses.replace(self, system=system, rest_state=self.rest_state + shift)
 
     def start(self, record: Record) -> Array:
         """Return the state that best explains a short record, or else the state at rest."""

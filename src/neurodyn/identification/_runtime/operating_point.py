@@ -1,6 +1,7 @@
 """From a user's operating point to the linear model there."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,23 @@ from neurodyn.identification._runtime.equilibria import Tangent, settled, trim
 from neurodyn.identification._runtime.linear_system import LinearSystem
 from neurodyn.identification._runtime.linearization import Linearization, Spread
 from neurodyn.identification._runtime.member import Member
+from neurodyn.identification._runtime.system import System
 
 _FEW_STATES = 4
 _STEADY_SAMPLES = 50
 # In standard deviations of the output.
 _EXACT = 1e-5
+
+
+class Process(NamedTuple):
+    """What is known of a process model beyond its one member.
+
+    `variants` are its system with the parameters moved by `step` standard errors.
+    """
+
+    variants: Sequence[System]
+    step: float
+    dead_times: Array
 
 
 def linearize(
@@ -27,13 +40,9 @@ def linearize(
     order: int | None,
     sample_time: float | None,
     continuous: bool,
-    variants: Sequence[Member] = (),
-    variant_step: float = 1.0,
+    process: Process | None = None,
 ) -> Linearization:
-    """Return the members' mean, reduced, at the equilibrium for `u`, for `y`, or for both.
-
-    `variants` are the only member with its parameters moved by `variant_step` standard errors.
-    """
+    """Return the members' mean, reduced, at the equilibrium for `u`, for `y`, or for both."""
     inputs, outputs, used = preprocessing.inputs, preprocessing.outputs, preprocessing.used
     error = float(np.sqrt(np.mean([each.error_variance for each in members])))
     wanted = None if y is None else outputs.standardise(y)
@@ -57,16 +66,19 @@ def linearize(
     each_own = [LinearSystem(*each[:4]) for each in tangents]
     mean = LinearSystem.sum_of(each_own)
     mean = mean._replace(C=mean.C / len(each_own), D=mean.D / len(each_own))
-    is_small = order is None and len(members) == 1 and len(mean.A) <= _FEW_STATES
-    system = (mean if is_small else mean.reduced(order, error)).between(before, after)
+    is_small = process is not None or (len(members) == 1 and len(mean.A) <= _FEW_STATES)
+    system = mean if is_small and order is None else mean.reduced(order, error)
     others, weight = each_own, 1 / max(len(each_own) - 1, 1)
-    if variants:
-        moved = (settled([each.system], [each.rest_state], drive, wanted) for each in variants)
-        others, weight = [LinearSystem(*each[0][:4]) for each in moved if each], variant_step**-2
-    spread = Spread(mean.between(before, after), [e.between(before, after) for e in others], weight)
-    delays = np.where(before.any(axis=0), preprocessing.delays, 0)
-    time, names = 0.0 if continuous else sample_time, (inputs.names, outputs.names)
-    return Linearization(level, output, time, *names, system, delays, sample_time or 1.0, spread)
+    delays, step = np.where(before.any(axis=0), preprocessing.delays, 0), sample_time or 1.0
+    dead_times = delays * step
+    if process is not None:
+        moved = (Tangent.of(each, members[0].rest_state, drive) for each in process.variants)
+        others, weight = [LinearSystem(*each[:4]) for each in moved], process.step**-2
+        if system is mean and not system.has_instant_modes:
+            dead_times = process.dead_times.clip(dead_times - step, dead_times)
+    system, mean, *others = (each.between(before, after) for each in (system, mean, *others))
+    point = level, output, 0.0 if continuous else sample_time, inputs.names, outputs.names
+    return Linearization(*point, system, delays, dead_times, step, Spread(mean, others, weight))
 
 
 def _equilibrium(
