@@ -38,6 +38,7 @@ _WORK = 1.5e7  # samples run, with `_OVERHEAD` more for each run
 _OVERHEAD = 1500
 _FEWEST_INDEPENDENT = 100  # samples that a record is worth, however slow its errors
 _UNEXPLAINED = 0.5  # a free run's error, over the output's spread
+_SPURIOUS = 0.2  # the least share of a random walk that a slow state is likely to leave by chance
 _GLITCH_ROUNDS = 3
 _PATIENCE = 10  # iterations at its present pace within which a fit must catch up
 _LEAST_GAIN = 0.003  # in the deviance, for each sample, that a parameter must bring
@@ -109,7 +110,8 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
         if fit.error > _UNEXPLAINED:
             plain = min(plain, ladder.climbed(ladder.first_fit()), key=lambda each: each.error)
         known = ~(fit.missing | plain.missing)
-        if is_clearly_smaller(plain.errors[known], fit.errors[known], 1.0):
+        ratio = 1.0 if any(lacks[:2]) else _SPURIOUS
+        if is_clearly_smaller(plain.errors[known], fit.errors[known], ratio):
             lacks = _lack_of_fit(plain) if fit.error > 2 * plain.error else lacks
             fit, rivals = plain, []
     if sample is not problem:
@@ -323,14 +325,15 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
     """Yield the transfer functions that have a pole, a zero or a dead time more or less."""
     poles, delay, n_terms = sorted(transfer.poles, key=abs), transfer.delay, transfer.n_terms
     lags = [each for each in poles if not each.imag]
-    loose = transfer._replace(holds_delay=False)
+    loose = transfer._replace(holds_delay=not delay)
 
     def with_poles(kept: Sequence[complex], **changes: float) -> Transfer:
         changed = loose._replace(poles=tuple(kept), **changes)  # type: ignore[arg-type]
-        return changed._replace(n_terms=min(changed.n_terms, max(changed.order, 1)))
+        n_terms = min(changed.n_terms, max(changed.order, 1))
+        return changed._replace(n_terms=n_terms, holds_delay=not changed.delay)
 
     lag = max(delay / 2, 0.5, 0.1 / abs(poles[-1]) if poles else 0.0)
-    yield with_poles([*poles, -1 / lag + 0j], delay=max(delay - lag, 0.01))
+    yield with_poles([*poles, -1 / lag + 0j], delay=max(delay - lag, 0.0))
     yield loose._replace(poles=(*poles, -1 / lag + 0j), n_terms=n_terms + 1)
     if poles:
         slower = -max(abs(poles[0]) / 5, 1 / length) + 0j
@@ -340,9 +343,8 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
         yield with_poles(rest, delay=delay + (1 / abs(last) if rest or transfer.integrates else 0))
     if n_terms <= transfer.order:
         yield loose._replace(n_terms=n_terms + 1)
-        yield transfer._replace(
-            delay=round(delay) if loose == transfer else delay + 0.3, holds_delay=loose == transfer
-        )
+        other = delay + 0.3 if transfer.holds_delay else round(delay)
+        yield transfer._replace(delay=other, holds_delay=not transfer.holds_delay)
     if n_terms > 1:
         yield loose._replace(n_terms=n_terms - 1)
     if delay >= 0.5:
