@@ -71,6 +71,12 @@ def test_the_heater_is_two_lags_and_a_dead_time_whatever_its_glitches(places, si
     assert model.expected_error == pytest.approx(np.hypot(0.1, 0.32 / 12**0.5), rel=0.1)
 
 
+def test_an_experiment_with_no_measured_output_changes_nothing():
+    y = heater(STEP, rng())
+    alone, beside = nd.identify(STEP, y), nd.identify([STEP, STEP[:50]], [y, np.nan * y[:50]])
+    assert beside.expected_error == pytest.approx(alone.expected_error, rel=0.01)
+
+
 def test_a_finely_sampled_step_is_fitted_whole():
     u = np.repeat([0.0, 1.0], [900, 29_100])
     pole = np.exp(-1 / 5000)

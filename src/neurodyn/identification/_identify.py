@@ -135,8 +135,8 @@ def identify(
         deadline=started + (_LADDER_SHARE if kind != "process" else 1.0) * budget,
     )
     with Workers(workers) as pool:
-        standardised = ([*map(preprocessing.prepare, each)] for each in (tame, data.records))
-        groundwork = Groundwork(*standardised, delays, rules, pool)
+        records, measured = ([*map(preprocessing.prepare, each)] for each in (tame, data.records))
+        groundwork = Groundwork(records, measured, delays, rules, pool)
         outcome = Outcome(data, groundwork, choices, pool)
         stopped_by = "the time budget" * (time.time() > rules.deadline)
         try:

@@ -162,4 +162,5 @@ def _answers(columns: Array, u: Array, ends: Sequence[int], chance: float) -> tu
 
 def _rows(record: Record, lags: int) -> Array:
     """Mark the windows whose last outputs were measured: filling a gap looks into the future."""
-    return sliding_window_view(np.isfinite(record.y).all(axis=1), lags + 1)[:, -2:].all(axis=1)
+    measured = np.asarray(np.isfinite(record.y).all(axis=1))
+    return measured[lags:] & measured[max(lags - 1, 0) :][: len(measured) - lags]

@@ -99,8 +99,8 @@ class Process(NamedTuple):
     def noise(self) -> Noise:
         """The filter from prediction errors to free-run errors."""
         half = len(self.reflections) // 2
-        sides = self.reflections[:half], self.reflections[half:]
-        return Noise(*map(_polynomial, sides)).through(self.unstable)
+        ar, ma = _polynomial(self.reflections[:half]), _polynomial(self.reflections[half:])
+        return Noise(ar, ma).through(self.unstable)
 
     @property
     def n_unexplained(self) -> int:

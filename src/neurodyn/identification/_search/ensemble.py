@@ -87,7 +87,7 @@ def finished_members(
 ) -> tuple[Member, ...]:
     """Return a member for each of the first `most` fits, less any outliers."""
     ends = np.cumsum([len(each.u) for each in split.records])
-    runs = split.records[: np.searchsorted(ends, policy.whitening_samples) + 1]
+    runs = split.records[: int(np.searchsorted(ends, policy.whitening_samples)) + 1]
     runs = [each.part(0, policy.whitening_samples) for each in runs]
     jobs = [
         FinishJob(

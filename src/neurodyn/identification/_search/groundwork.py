@@ -191,7 +191,7 @@ class Groundwork:
             simulate(*system.lowered, e.u, x, record=True).states
             for e, x in zip(pieces, starts, strict=True)
         ]
-        states = np.concatenate(runs)
+        states = np.concatenate([np.asarray(each) for each in runs])
         sizes, centre = np.fmax(states.std(axis=0), 1e-3 * sizes), states.mean(axis=0)
         variants = [
             as_state_space([*models[:k], moved, *models[k + 1 :]], self.delays, wholes)

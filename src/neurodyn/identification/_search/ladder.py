@@ -148,7 +148,8 @@ class _Ladder:
         for noise in [()] if self._redundancy else [(), _NOISES[1]]:
             fit = ProcessFit(problem, Process((Transfer(),) * len(problem.u), noise, rests))
             for index in range(len(problem.u)):
-                fit = self._best(self._scanned(fit, index), at_least=int(not index)) or fit
+                is_needed = not index or rules.effort > 1  # however little time there is
+                fit = self._best(self._scanned(fit, index), at_least=int(is_needed)) or fit
             if len(problem.u) > 1:  # one at a time, the inputs can mislead each other
                 lag = Transfer((-_FIRST_RATE / problem.length + 0j,), False, 1, 0.5, False)
                 plain = tuple(self._allowed(lag, k) or lag for k in range(len(problem.u)))
@@ -287,10 +288,10 @@ class _Ladder:
         level = level / np.linalg.norm(level)
         target = target - level * (level @ target)
         rates = np.geomspace(1 / n, 2, max(4, int(2 * math.log(n))))
-        shapes = [(-rate + 0j,) for rate in rates[::2]]
+        shapes: list[tuple[complex, ...]] = [(-rate + 0j,) for rate in rates[::2]]
         shapes += [(rate * (-0.25 + 1j), rate * (-0.25 - 1j)) for rate in rates[rates > 5 / n]]
-        runs = [Transfer(each, n_terms=1).responses(u - u[0], bounds)[0] for each in shapes]
-        runs = NoiseFilter([noise], whole, bounds).apply(np.hstack(runs))
+        plain = [Transfer(each, n_terms=1).responses(u - u[0], bounds)[0] for each in shapes]
+        runs = NoiseFilter([noise], whole, bounds).apply(np.hstack(plain))
         low, high = problem.delays[index].astype(int)
 
         def correlation(columns: Array, signal: Array) -> Array:

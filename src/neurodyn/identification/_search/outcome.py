@@ -223,7 +223,7 @@ class Outcome:
         """Return the standardised errors of each record's free run from its first few outputs."""
         found, scale = [], model.preprocessing.outputs.scale
         for (u, y), whole in zip(self._clean, self._data.records, strict=True):
-            found.append(np.full(y.shape, np.inf))
+            found.append(np.where(np.isnan(whole.y), np.nan, np.inf))
             measured = np.flatnonzero(np.isfinite(y).any(axis=1))
             if self._groundwork.growth == 1 and len(measured):
                 count = max(_START_SAMPLES, 2 * max(each.system.n_states for each in model.members))
@@ -269,7 +269,7 @@ def _prepared(preprocessing: Preprocessing, records: Sequence[Record]) -> list[R
 def _observed(records: Sequence[Record], *, is_stable: bool) -> list[Record]:
     """Return the leading samples, which train an observer."""
     ends = np.cumsum([len(each.u) for each in records])
-    count = np.searchsorted(ends, LONG.observer_samples) + 1 if is_stable else 1
+    count = int(np.searchsorted(ends, LONG.observer_samples)) + 1 if is_stable else 1
     return [each.part(0, LONG.observer_samples) for each in records[:count]]
 
 
