@@ -77,6 +77,15 @@ def test_an_experiment_with_no_measured_output_changes_nothing():
     assert beside.expected_error == pytest.approx(alone.expected_error, rel=0.01)
 
 
+def test_an_integrator_in_motion_is_exact_and_so_are_its_variants():
+    u = 3 + smooth_noise(900, rng(), 0.9)
+    y = lfilter([0, 0.001], np.convolve([1, -1], [1, -0.9]), u - 3.1)[100:]
+    report = nd.identify(u[100:], with_noise(y, rng(1))).report
+    assert report.process[0].integrates
+    assert report.process[0].gain.value == pytest.approx(0.01, rel=0.01)
+    assert all(np.abs(each.M).max() < 100 for each in report.variants)
+
+
 def test_a_finely_sampled_step_is_fitted_whole():
     u = np.repeat([0.0, 1.0], [900, 29_100])
     pole = np.exp(-1 / 5000)

@@ -408,7 +408,9 @@ class Uncertainty:
         information, n = self.slopes.T @ self.slopes / noisy.variance, len(coordinates.values)
         # The bounds are a weak prior, which keeps an idle parameter from spoiling the rest.
         information[:n, :n] += np.diag(12 / (coordinates.high - coordinates.low + 1e-3) ** 2)
-        sizes = np.sqrt(information.diagonal()).clip(1e-30)
+        # An offset that a free integrator takes over has no effect, and so no error.
+        sizes = np.sqrt(information.diagonal())
+        sizes = np.where(sizes * math.sqrt(noisy.variance) > 1e-9, sizes, np.inf)
         strengths, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
         self._axes = axes / np.sqrt(strengths.clip(1e-14)) / sizes[:, None]
         self.run_variance = float(np.square(raw[~fit.missing] @ self._axes).sum()) / fit.count
