@@ -387,6 +387,8 @@ def refined(
 class Uncertainty:
     """What the information matrix says of a fit, under the noise with these `reflections`.
 
+    A `sample` of its data saves memory, and errs towards doubt.
+
     Attributes
     ----------
     slopes : ndarray
@@ -395,15 +397,18 @@ class Uncertainty:
         The mean square by which the errors of the parameters move the free run.
     """
 
-    def __init__(self, fit: ProcessFit, reflections: tuple[float, ...]) -> None:
+    def __init__(
+        self, fit: ProcessFit, reflections: tuple[float, ...], sample: Problem | None = None
+    ) -> None:
+        problem = sample or fit.problem
         # A dead time that was rounded to whole samples is no surer for that.
         loosened = tuple(
             each._replace(holds_delay=False) if 0 < each.n_terms <= each.order else each
             for each in fit.model.transfers
         )
         self._fit, model = fit, Process(loosened, reflections, fit.model.rests)
-        noisy = ProcessFit(fit.problem, fit.model._replace(reflections=reflections))
-        self._coordinates = coordinates = Coordinates(fit.problem, model)
+        noisy = ProcessFit(problem, fit.model._replace(reflections=reflections))
+        self._coordinates = coordinates = Coordinates(problem, model)
         self.slopes, raw = noisy.derivatives(coordinates, coordinates.values)
         information, n = self.slopes.T @ self.slopes / noisy.variance, len(coordinates.values)
         # The bounds are a weak prior, which keeps an idle parameter from spoiling the rest.
@@ -413,7 +418,7 @@ class Uncertainty:
         sizes = np.where(sizes * math.sqrt(noisy.variance) > 1e-9, sizes, np.inf)
         strengths, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
         self._axes = axes / np.sqrt(strengths.clip(1e-14)) / sizes[:, None]
-        self.run_variance = float(np.square(raw[~fit.missing] @ self._axes).sum()) / fit.count
+        self.run_variance = float(np.square(raw[~noisy.missing] @ self._axes).sum()) / noisy.count
 
     def variants(self, step: float) -> list[OutputModel]:
         """Return the model, moved by `step` standard errors along each axis of the covariance."""

@@ -114,16 +114,16 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
         if is_clearly_smaller(plain.errors[known], fit.errors[known], ratio):
             lacks = _lack_of_fit(plain) if fit.error > 2 * plain.error else lacks
             fit, rivals = plain, []
-    if sample is not problem:
-        model, is_final = _slowed(fit.model, factor, problem), not any(lacks[:2])
-        ladder = _Ladder(problem, rules._replace(effort=float(is_final)), is_fixed=True)
-        fit = ladder.without_glitches(ladder.climbed(ProcessFit(problem, model)), measured)
-        if is_final:
-            lacks, noisy = (
-                _lack_of_fit(ProcessFit(_part(fit.problem, _MOST_TESTED), fit.model)),
-                fit.model,
-            )
-    return Verdict(fit, noisy.noise, Uncertainty(fit, noisy.reflections), rivals, *lacks)
+    if sample is problem:
+        return Verdict(fit, noisy.noise, Uncertainty(fit, noisy.reflections), rivals, *lacks)
+    model, is_final = _slowed(fit.model, factor, problem), not any(lacks[:2])
+    ladder = _Ladder(problem, rules._replace(effort=float(is_final)), is_fixed=True)
+    fit = ladder.without_glitches(ladder.climbed(ProcessFit(problem, model)), measured)
+    tested = _part(fit.problem, _MOST_TESTED)
+    if is_final:
+        lacks, noisy = _lack_of_fit(ProcessFit(tested, fit.model)), fit.model
+    uncertainty = Uncertainty(fit, noisy.reflections, fit.problem if is_final else tested)
+    return Verdict(fit, noisy.noise, uncertainty, rivals, *lacks)
 
 
 class _Ladder:
