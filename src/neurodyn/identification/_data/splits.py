@@ -17,7 +17,7 @@ from neurodyn.identification._data.records import Record, count_samples, cut
 
 _START_SAMPLES = 64  # these set the state of a run, and never validate it
 _LONGEST_ROUND = 40_000  # samples in which each part of a record has one block
-_MOST_VALIDATED = 160_000
+_MOST_VALIDATED = 120_000
 LONGEST_RUN = 2**17  # that is trained on, which bounds the memory of its derivatives
 _LARGEST_EXPERIMENT = 0.7  # as a share of the samples, if experiments are to be left out whole
 _BLOCKS = 12  # that the errors are taken to be independent between
@@ -54,9 +54,9 @@ class Split:
         return count_samples(self.records)
 
     def runs(self, share: float = 1.0) -> list[Record]:
-        """Return the leading `share` of every record, in as few pieces as memory allows."""
+        """Return the leading `share` of every record, in pieces far longer than any response."""
         parts = [each.part(0, math.ceil(min(share, 1.0) * len(each.u))) for each in self.records]
-        return _segments(parts, LONGEST_RUN)
+        return _segments(parts, max(self.length, LONGEST_RUN // 4))
 
     def folds(self, n_samples: float) -> list[Fold]:
         """Return the folds. They train on about this many samples, spread over the records."""

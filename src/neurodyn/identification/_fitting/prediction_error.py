@@ -252,6 +252,12 @@ class ProcessFit:
         """The free run."""
         return self._y - self.errors
 
+    def slimmed(self) -> Self:
+        """Drop what only derivatives need, which for a long record is most of the memory."""
+        del self._filter, self._white, self._columns, self._transients, self._white_transients
+        self.responses = [(forced, free[:0].copy()) for forced, free in self.responses]
+        return self
+
     def projected(self, columns: Array) -> Array:
         """Return the columns whitened, and less the transients that are most like them."""
         return self._less_transients(self._whitened(columns, self._filter), columns)[0]
@@ -310,7 +316,9 @@ class ProcessFit:
         return noise, math.exp((noise.log_variance + math.log(level)) / self.count / 2)
 
     def _whitened(self, columns: Array, noise: tuple[NoiseFilter, float]) -> Array:
-        return noise[0].apply(columns) * noise[1] if columns.size else columns
+        white = noise[0].apply(columns) if columns.size else columns
+        white *= noise[1]
+        return white
 
     def _less_transients(self, white: Array, raw: Array) -> tuple[Array, Array, Array]:
         """Change both in place, and also return the weights of each record's transients."""

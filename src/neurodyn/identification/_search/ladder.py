@@ -31,7 +31,7 @@ from neurodyn.identification._fitting.prediction_error import (
 from neurodyn.identification._structures.process import Transfer
 
 _MOST_SAMPLES = 4000  # on which models are compared; the winner gets all
-_MOST_TESTED = 200_000
+_MOST_TESTED = 100_000
 MOST_POLES = 4
 _MOST_NOISE_ORDER = 3
 _WORK = 1.5e7  # samples run, with `_OVERHEAD` more for each run
@@ -117,13 +117,16 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
     if sample is problem:
         return Verdict(fit, noisy.noise, Uncertainty(fit, noisy.reflections), rivals, *lacks)
     model, is_final = _slowed(fit.model, factor, problem), not any(lacks[:2])
+    is_quick = factor == 1 and not (model.integrates or model.unstable)
+    if is_quick and not is_final and problem.length > 2 * _MOST_TESTED:
+        model = model._replace(rests=True)  # a start is a speck here, and takes half of the memory
     ladder = _Ladder(problem, rules._replace(effort=float(is_final)), is_fixed=True)
     fit = ladder.without_glitches(ladder.climbed(ProcessFit(problem, model)), measured)
     tested = _part(fit.problem, _MOST_TESTED)
     if is_final:
         lacks, noisy = _lack_of_fit(ProcessFit(tested, fit.model)), fit.model
     uncertainty = Uncertainty(fit, noisy.reflections, fit.problem if is_final else tested)
-    return Verdict(fit, noisy.noise, uncertainty, rivals, *lacks)
+    return Verdict(fit.slimmed(), noisy.noise, uncertainty, rivals, *lacks)
 
 
 class _Ladder:
@@ -180,7 +183,7 @@ class _Ladder:
             if np.array_equal(np.isnan(y), np.isnan(fit.problem.y)):
                 break
             self._problem, self._seen = dataclasses.replace(fit.problem, y=y), []
-            before, fit = fit.variance, ProcessFit(self._problem, fit.model)
+            before, fit = fit.variance, ProcessFit(self._problem, fit.slimmed().model)
             self._work = max(self._work, self._allowance / 4)
             if fit.variance < before / 2 and not self._is_fixed:  # they may have led it far astray
                 self._work = self._allowance
