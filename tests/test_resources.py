@@ -55,7 +55,9 @@ def test_what_is_left_of_the_address_space_counts():
 
 
 def counts():
-    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+    """Leave out any BLAS that a package has brought along since neurodyn looked."""
+    known = {library.filepath for library in _threads._blas().lib_controllers}
+    return {each["num_threads"] for each in threadpool_info() if each["filepath"] in known}
 
 
 def overlap(read):
@@ -91,8 +93,7 @@ def overlap(read):
 
 @pytest.fixture
 def two_blas_threads():
-    import scipy.linalg  # noqa: F401
-
+    counts()  # which loads SciPy's
     # Set from a thread that ends, as threadpoolctl may let only one living thread make changes.
     with ThreadPoolExecutor(1) as pool:
         limits = pool.submit(threadpool_limits, 2, "blas").result()
@@ -110,7 +111,7 @@ def test_overlapping_holders_leave_the_setting_and_the_users_own_limits():
 
 def test_a_setting_that_belongs_to_each_thread_is_limited_and_restored_on_each(monkeypatch):
     class Library(threading.local):
-        num_threads = 4
+        num_threads, filepath = 4, "per-thread"
 
     @contextlib.contextmanager
     def limit(limits):

@@ -72,7 +72,7 @@ def test_every_family_from_a_file_matches_scipy(toml, equation, solve):
     problem = read_problem(path)
     expected = np.array([solve(*sample) for sample in zip(*problem.stacks(), strict=True)])
     assert_allclose(problem.track().X, expected, atol=1e-8)
-    glide = read_problem(path, x0=1.05 * expected[0], deadline=0.5).track()
+    glide = read_problem(path, x0=1.05 * np.real(expected[0]), deadline=0.5).track()
     assert np.abs(glide.X[2] - expected[2]).max() > 1e-6
     assert_allclose(glide.X[10:], expected[10:], atol=1e-8)
 
