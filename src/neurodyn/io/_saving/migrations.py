@@ -5,33 +5,17 @@ the state that one class wrote, whose parts are already upgraded, and returns th
 not use the classes of today, which will change again.
 """
 
-from collections.abc import Callable
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from neurodyn.io._saving import (
-    part_applications,
-    part_forecasting,
-    part_identification,
-    part_learning,
-    part_networks,
-    part_tracking,
-)
-from neurodyn.io._saving.saved import Saved
-from neurodyn.io._saving.tree import replace_saved
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.io._saving.tree import Saved, replace_saved
 
 FORMAT_VERSION = 2
-
-# For each format, the upgrades of the classes whose state or name the next one changed.
-_UPGRADES: dict[int, dict[str, Callable[[Saved], Any]]] = {
-    1: {
-        **part_applications.FROM_1,
-        **part_forecasting.FROM_1,
-        **part_identification.FROM_1,
-        **part_learning.FROM_1,
-        **part_networks.FROM_1,
-        **part_tracking.FROM_1,
-    }
-}
 
 
 def upgraded(data: Any, version: int) -> Any:
@@ -46,3 +30,448 @@ def _upgrade(data: Any, upgrades: dict[str, Callable[[Saved], Any]]) -> Any:
         return upgrades[saved.name](saved) if saved.name in upgrades else saved
 
     return replace_saved(data, convert)
+
+
+# Tracking
+
+
+def _tracker_from_1(saved: Saved) -> Saved:
+    old, shapes = saved.state, list(saved.state["shapes"])
+    state = {"settings": old["settings"], "transient": old["glide"]}
+    if old["engine"] is None:
+        return Saved(saved.name, state | {"dimensions": None, "loop": None})
+    if old.get("vectors"):
+        shapes[1] = shapes[1][:1]
+    loop = _tracker_loop_from_1(old["engine"], old["last"])
+    return Saved(saved.name, state | {"dimensions": {"shapes": shapes}, "loop": loop})
+
+
+def _tracker_loop_from_1(engine: dict[str, Any], last: dict[str, Any]) -> dict[str, Any]:
+    control, cursor, anchor = dict(engine["control"]), engine["cursor"], engine["anchor"]
+    slots = np.arange(cursor["newest"] + 1 - cursor["count"], cursor["newest"] + 1)  # of a ring
+    for name in "position", "scaled", "regime", "factor_regime", "tolerance":
+        del control[name]
+    control["has_factors"], control["age"] = control["age"] >= 0, max(control["age"], 0)
+    control["backoff"] = control.pop("setbacks")
+    control["method"] = ("single-precision eigenvectors", "eigenvectors", "schur")[
+        control["method"]
+    ]
+    last_sample = {name: values.item() for name, values in last.items() if name != "time"}
+    last_sample["determinant_sign"] = last_sample.pop("regime")
+    arrays = {f"anchor.{i}": anchor["sample"][i] for i in range(len(anchor["units"]))}
+    arrays |= {"anchor.reciprocal_norms": anchor["units"], "probe": engine["probe"]}
+    if control["has_factors"]:
+        arrays["anchor.solution"] = anchor["X"][None]
+    if engine["last_right_side"].size:
+        arrays["right_side"] = engine["last_right_side"]
+    return {
+        "times": engine["times"][slots],
+        "solutions": engine["solutions"][slots],
+        "predictor": {"points": cursor["points"], "review_in": cursor["review_in"]},
+        "schedule": control,
+        "last_sample": last_sample,
+        "arrays": arrays,
+    }
+
+
+_TRACKERS_OF_1 = (
+    "Sylvester GeneralizedSylvester Lyapunov Stein LinearSystem Inverse PseudoInverse Riccati "
+    "DiscreteRiccati SquareRoot"
+)
+
+
+# Networks
+
+
+def _sensitivities_from_1(network: Saved, padded: Array) -> Array:
+    """Return only those of a network's saved sensitivities that its links let be non-zero.
+
+    Format 1 held each row from its first such entry to its last, widened to multiples of eight,
+    with a gap of eight between rows.
+    """
+    if not padded.size:
+        return padded
+    rows, at = [], 0
+    for weights in filter(None, _state_pattern(network.state)):
+        columns = np.flatnonzero([digit == "1" for digit in reversed(f"{weights:b}")])
+        first, end = columns[0] // 8 * 8, columns[-1] // 8 * 8 + 8
+        rows.append(padded[at + columns - first])
+        at += end - first + 8
+    if at - 8 != len(padded):
+        raise ValueError("The saved sensitivities do not fit the network.")
+    return np.concatenate(rows)
+
+
+def _state_pattern(network: dict[str, Any]) -> list[int]:
+    """Return the weights on which each entry of a saved network's state can depend, as bits."""
+    parts = {part.state["name"]: part for part in network["layers"]}
+    links = [link.state for link in network["links"]]
+    n_outputs = parts[network["output"]].state["size"]
+    sizes = {name: part.state.get("size", n_outputs) for name, part in parts.items()}
+    # For each (layer, unit): the weights and the past values that reach it within one sample.
+    weights: dict[tuple[str, int], int] = defaultdict(int)
+    past: dict[tuple[str, int], set[tuple[str, int]]] = defaultdict(set)
+    waiting, n_weights = [name for name, part in parts.items() if part.name == "Layer"], 0
+    while waiting:
+        late = {e["target"] for e in links if 0 in e["delays"] and e["source"] in waiting}
+        name = waiting.pop([each in late for each in waiting].index(False))
+        for unit in range(sizes[name]):
+            first = n_weights
+            n_weights += parts[name].state["bias"]
+            for link in (each for each in links if each["target"] == name):
+                sources = [(link["source"], k) for k in _link_sources(link, unit, sizes)]
+                n_weights += len(sources) * len(link["delays"]) * (link["fixed"] is None)
+                past[name, unit].update(sources if any(link["delays"]) else [])
+                for source in sources if 0 in link["delays"] else []:
+                    weights[name, unit] |= weights[source]
+                    past[name, unit] |= past[source]
+            weights[name, unit] |= (1 << n_weights) - (1 << first)
+    for name, part in parts.items():
+        if name == network["output"] or part.name in ("Measured", "Residual"):
+            weights |= {(name, unit): (1 << n_weights) - 1 for unit in range(n_outputs)}
+    while stale := [(a, b) for a in past for b in past[a] if weights[b] & ~weights[a]]:
+        for reader, source in stale:
+            weights[reader] |= weights[source]
+    state = []
+    for name in parts:
+        delays = [delay for link in links if link["source"] == name for delay in link["delays"]]
+        state += [weights[name, unit] for unit in range(sizes[name])] * max(delays, default=0)
+    return state
+
+
+def _link_sources(link: dict[str, Any], unit: int, sizes: dict[str, int]) -> Iterable[int]:
+    """Return the units of its source that a saved link brings to one unit of its target."""
+    matrix = link["fixed"] if link["mask"] is None else link["mask"]
+    if matrix is None:
+        return range(sizes[link["source"]])
+    return [unit] if isinstance(matrix, str | float) else np.flatnonzero(matrix[unit]).tolist()
+
+
+# Learning
+
+
+_ENGINE_NAMES_1 = {
+    "rule.columns": "rule.covariance_columns",
+    "rule.diagonal": "rule.covariance_diagonal",
+    "rule.units": "rule.reference_power",
+    "rule.prior": "rule.prior_information",
+    "rule.age": "rule.n_updates",
+    "rule.silence": "rule.n_silent",
+}
+
+
+def _engine_from_1(memory: dict[str, Any], model: Saved | None = None) -> dict[str, Any]:
+    """Upgrade the memory of one engine. Only a recurrent network needs its `model`."""
+    memory = {_ENGINE_NAMES_1.get(name, name): array for name, array in memory.items()}
+    names = "peak_target_power", "peak_input_power", "start_power"
+    memory |= zip(names, memory.pop("peaks"), strict=True)
+    for name in memory.keys() & {"rule.error_power", "rule.peak_error_power"}:
+        memory[name] = memory[name].ravel()
+    if model is not None and (name := "model.sensitivities") in memory:
+        memory[name] = _sensitivities_from_1(model, memory[name])
+    return memory
+
+
+def _learner_from_1(saved: Saved) -> Saved:
+    first, setup, memory = (dict(saved.state[key]) for key in ("first_setup", "setup", "memory"))
+    n_samples, n_missing, adapting, countdown = memory.pop("counts").tolist()
+    age, recent, count, rate = (
+        memory.pop(name, None) for name in ("age", "recent", "n_recorded", "strain")
+    )
+    # Given a step size, Normalized used to turn to standardised columns when it saw fit.
+    standard = {name: memory.pop(name) for name in list(memory) if ".standard." in name}
+    if standard.pop("rule.standard.switched", np.zeros(1)).any():
+        memory |= {name.replace(".standard.", "."): array for name, array in standard.items()}
+        first["rule"] = Saved(first["rule"].name, first["rule"].state | {"standardize": True})
+    arguments = "model", "rule", "reuse", "contraction", "feedback", "weights", "scaling"
+    given, names = (
+        {"inputs": inputs, "outputs": outputs} for inputs, outputs in saved.state["names"]
+    )
+    state = {
+        "arguments": {name: first[name] for name in arguments},
+        "given_names": given,
+        "names": names,
+        "n_samples": n_samples,
+        "n_missing": n_missing,
+        "adapting": bool(adapting),
+        "next_review": countdown if countdown < 2**61 else None,
+        "is_complex": setup["is_complex"],
+        "shares_covariance": False,
+        "memory": _engine_from_1(memory, setup["model"]),
+    }
+    if setup["automatic"]:
+        state["arguments"]["scaling"] = "auto"
+        state["autoscaling"] = {
+            **{name: setup[name] for name in ("model", "scaling", "settled_scaling")},
+            "age": age.item(),
+            "recent_samples": np.roll(recent[: count.item()], -count.item(), axis=0),
+            "out_of_range_rate": rate.item(),
+        }
+    return Saved(saved.name, state)
+
+
+def _canceller_from_1(saved: Saved) -> Saved:
+    memory = dict(saved.state["memory"])
+    count, frame, spectra, targets, noises = (
+        memory.pop(name) for name in ("count", "frame", "spectra", "targets", "noises")
+    )
+    index, place = divmod(int(count), block := targets.shape[2])
+    memory |= {
+        "last_inputs": frame[:, : block + place],
+        "last_targets": targets[index % len(targets), :, :place],
+        "input_spectra": np.roll(spectra, -index, axis=1)[:, 1:],
+        "target_blocks": np.roll(targets, -index, axis=0)[1:],
+        "noise_spectra": np.roll(noises, -index, axis=0)[1:],
+        "input_energy": memory["input_energy"].ravel(),
+    }
+    memory["target_power"], memory["error_power"] = memory.pop("powers")
+    names = "correlation", "squared_correlation", "cross_power", "echo_power"
+    memory |= zip(names, memory.pop("evidence"), strict=True)
+    return Saved(saved.name, {**saved.state, "n_samples": int(count), "memory": memory})
+
+
+# Forecasting
+
+
+# The members of format 1, in the order of its arrays. A smoother is named by its gains.
+_SMOOTHERS_1 = [
+    f"{kind} {gains}"
+    for kind, group in {
+        "plain": "1 0 0 0, 0.7 0 0 0, 0.45 0 0 0, 0.25 0 0 0, 0.12 0 0 0, 0.04 0 0 0, 0 0 0 0, "
+        "1 0 1 0, 0.5 0 1 0, 0.15 0 1 0, 0 0 1 0, 0.1 0.003 1 0, 0.2 0.015 1 0, 0.3 0.03 0.98 0, "
+        "0.4 0.05 1 0, 0.6 0.15 1 0, 0.9 0.3 0.97 0, 1 0.5 0.85 0, 1 0.7 1 0",
+        "log plain": "1 0 1 0, 0.5 0 1 0, 0.15 0 1 0, 0 0 1 0, 0.3 0.03 0.99 0",
+        "additive": "0 0 0 0.02, 0 0 1 0.02, 0.05 0 0 0.02, 0.05 0 1 0.02, 0.2 0 0 0.02, "
+        "0.2 0 1 0.02, 0.5 0 0 0.02, 0.5 0 1 0.02, 0.8 0 0 0.02, 0.8 0 1 0.02, 0.05 0 0 0.3, "
+        "0.6 0 0 0.6, 0.3 0 1 0.4, 0.2 0.012 1 0.1, 0.4 0.07 1 0.1",
+        "multiplicative": "0.05 0 1 0.05, 0.25 0 1 0.05, 0.6 0 1 0.05, 0 0 1 0, 0.3 0.005 1 0.6",
+        "log additive": "0.03 0 1 0.03, 0.2 0 1 0.03, 0.5 0 1 0.03, 0.8 0 1 0.03, 0.5 0 0 0.03, "
+        "0.5 0 1 0.5",
+    }.items()
+    for gains in group.split(", ")
+]
+_LEARNERS_1 = ["linear", "short", "changes", "agile", "sinusoids", "sinusoid changes", "seasonal"]
+_MEMBERS_1 = [*_SMOOTHERS_1, *_LEARNERS_1, "network 1", "network 2", "network 3"]
+_N_PLAIN_1, _LINE_1, _LINEAR_1, _MODEL_1 = 24, 10, 50, 57
+
+# The new name of each array by channel that is taken over as it is.
+_CHANNEL_FIELDS_1 = {
+    "peak": "column.peak",
+    "n_known": "column.age",
+    "gap": "column.gap",
+    "outliers.jump": "column.jump",
+    "outliers.applied": "column.belief",
+    "outliers.shift_rate": "column.trust",
+    "outliers.n_judged": "column.verdicts",
+    "smoothers.level_age": "smoothers.channel.level_age",
+    "mixture.error": "board.band.error",
+    "mixture.n_effective": "board.band.worth",
+    "intervals.growth": "margins.band.growth",
+    "intervals.n_paths": "margins.band.worth",
+    "intervals.histograms": "margins.shapes",
+}
+
+
+def _forecaster_from_1(saved: Saved) -> Saved:
+    old = saved.state
+    state = {name: old[name] for name in ("model", "rule", "season")} | {"series": None}
+    if session := old.get("session"):
+        series = {name: old[name] for name in ("n_channels", "n_inputs", "flat", "input_names")}
+        state["series"] = series | {
+            "labels": _labels_from_1(old["labels"]),
+            "rows": session["rows"],
+            "next_review": session["next_review"],
+            "ensemble": _forecaster_ensemble_from_1(session, old["n_channels"]),
+        }
+    return Saved(saved.name, state)
+
+
+def _forecaster_ensemble_from_1(session: dict[str, Any], n_channels: int) -> dict[str, Any]:
+    memory, model = session["memory"], session["placed_model"]
+    renamed = {"tones": "sinusoids", "bends": "nonlinear"}
+    plan = [{renamed.get(key, key): each[key] for key in each} for each in session["plan"]]
+    names = np.array(_MEMBERS_1)
+    if model is None:
+        used = np.array([_forecaster_members_in_1(each) for each in plan[:n_channels]])
+        learners = [f"{k} {names[_LINEAR_1 + j]}" for k, j in np.argwhere(used[:, _LINEAR_1:])]
+    else:  # a baseline for each channel, and then one model for all or a copy for each
+        used = np.zeros((n_channels, len(names)), bool)
+        used[:, [_LINE_1, _LINEAR_1, _MODEL_1]], names[_MODEL_1] = True, "model"
+        learners = [f"{k} linear" for k in range(n_channels)]
+        learners += [
+            f"{k} model" for k in range(n_channels) if f"learner{n_channels + k}.weights" in memory
+        ]
+    engines = {name: _under(memory, f"learner{k}.") for k, name in enumerate(learners)}
+    custom = [each for name, each in engines.items() if name.endswith("model")]
+
+    def model_states(flat: list[Any]) -> list[dict[str, Any]]:
+        """Name the states of the user's models, which a backtest held in one list."""
+        arrays = iter(flat)
+        whole = [{k: next(arrays) if k.startswith("model.") else e[k] for k in e} for e in custom]
+        return [_under(_engine_from_1(each, model), "model.") for each in whole]
+
+    return {
+        "model": model,
+        **{name: session[name] for name in ("start", "span", "time")},
+        "plan": plan,
+        "members": [names[row].tolist() for row in used],
+        "columns": [_forecaster_column_from_1(session, k, used) for k in range(len(plan))],
+        "learners": {
+            name: _engine_from_1(each, model if name.endswith("model") else None)
+            for name, each in engines.items()
+        },
+        "backtests": [
+            {
+                "origin": each["origin"],
+                "n_scored": each["done"],
+                "paths": each["paths"][:, used],
+                "weights": each["weights"][0],
+                "model_states": model_states(each["states"]),
+            }
+            for each in session["trials"]
+        ],
+    }
+
+
+def _forecaster_members_in_1(plan: dict[str, Any]) -> list[bool]:
+    seasonal, positive = plan["season"] > 0, plan["positive"]
+    smoothers = [
+        (seasonal or "plain" in name) and (positive or name.startswith(("plain", "additive")))
+        for name in _SMOOTHERS_1
+    ]
+    learners = [True] * 4 + [bool(plan["sinusoids"])] * 2 + [seasonal] + [plan["nonlinear"]] * 3
+    return smoothers + learners
+
+
+def _forecaster_column_from_1(session: dict[str, Any], k: int, used: Any) -> dict[str, Any]:
+    memory, start, time = session["memory"], session["start"], session["time"]
+
+    def recent(name: str, first: int) -> Any:
+        ring = memory[name]
+        return ring[np.arange(max(first, time - len(ring)), time) % len(ring), k]
+
+    column = {
+        "past": recent("past", start - 1),
+        "latest": memory["column.latest"][k],
+        "n_out_of_range": memory["column.strays"][k],
+        "n_zeros": memory["column.zeros"][k],
+    }
+    if k >= len(used):
+        return column
+    members = np.flatnonzero(used[k])
+    smoothers = members[members < _LINEAR_1]
+    end = sum(each["season"] for each in session["plan"][: k + 1])
+    profiles = memory["smoothers.profiles"][end - session["plan"][k]["season"] : end]
+    column |= {new: memory[old][k] for new, old in _CHANNEL_FIELDS_1.items()}
+    column |= {name: recent(name, start) for name in ("observed", "errors")}
+    column["smoothers.profiles"] = profiles.T[used[k, _N_PLAIN_1:_LINEAR_1]]
+    for name in "level", "trend":
+        column[f"smoothers.{name}"] = memory[f"smoothers.state.{name}"][k, smoothers]
+        column[f"smoothers.{name}_gain"] = memory[f"smoothers.response.{name}"][k, smoothers]
+    for name in "losses", "weights":
+        column[f"mixture.{name}"] = memory[f"board.{name}"][k].T[members]
+    for j, transform in enumerate(["values", "roots", "logs"]):
+        for name, sizes in _under(memory, "margins.form.").items():
+            column[f"intervals.{transform}.{name}"] = sizes[k, j]
+    return column
+
+
+def _under(memory: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): memory[key] for key in memory if key.startswith(prefix)}
+
+
+def _labels_from_1(labels: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Return a forecaster's pandas labels. Format 1 kept the zone and the frequency as `str`."""
+    if labels is None:
+        return None
+    kind, stamps, frequency = labels["kind"], labels["stamps"], labels["frequency"]
+    zone, offsets = labels["zone"], None
+    if named := re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?([^/].*)'\)", zone or ""):
+        zone = f"dateutil/{named[1]}"
+    elif zone and "(" in zone and zone != "tzlocal()":
+        fixed = re.fullmatch(r"(tzoffset\(.*, |pytz.FixedOffset\()(-?\d+)\)", zone)
+        seconds = int(fixed[2]) * (60 if zone.startswith("pytz") else 1) if fixed else 0
+        zone, offsets = None, np.full(len(stamps), float(seconds))
+    if frequency and kind != "periods" and re.match(r"<|\d*(C|c?bh$)", frequency):
+        frequency = None  # the text left out its days and hours, which the stamps still show
+    dtype = kind if "64" in kind else "float64" if stamps.dtype.kind == "f" else "int64"
+    calendar = {
+        "stamps": stamps,
+        "dtype": dtype,
+        "offsets": offsets,
+        "zone": zone,
+        "frequency": frequency,
+    }
+    return {
+        "names": labels["names"],
+        "index_name": labels["index_name"],
+        "calendar": None if kind == "count" else calendar,
+        "n_samples": labels["seen"],
+    }
+
+
+# Identification
+
+
+def _renamed(saved: Saved, **new_names: str) -> dict[str, Any]:
+    return {new_names.get(key, key): value for key, value in saved.state.items()}
+
+
+def _fitted_model_from_1(saved: Saved) -> Saved:
+    report, scale = saved.state["report"], saved.state["wiring"].state["outputs"].state["scale"]
+    expected = {"expected_error": report.state["held_back_error"] * scale}
+    state = _renamed(saved, wiring="preprocessing", baseline="linear_model")
+    return Saved(saved.name, state | {"report": Saved(report.name, report.state | expected)})
+
+
+def _wiring_from_1(saved: Saved) -> Saved:
+    return Saved("identification.Preprocessing", _renamed(saved, twins="originals"))
+
+
+def _member_from_1(saved: Saved) -> Saved:
+    names = {"rest": "rest_state", "gain": "observer_gain", "noise": "error_variance"}
+    poles = np.array([0.0, 0.6, 0.95])  # which the gains of format 1 were trained for
+    return Saved(saved.name, _renamed(saved, **names) | {"disturbance_poles": poles})
+
+
+# Applications
+
+
+def _adaptive_controller_from_1(saved: Saved) -> Saved:
+    old = saved.state
+    memory, design, flags = dict(old["memory"]), old["design"], old["flags"]
+    del memory["to_set_point"]
+    memory["input_peak"] = memory.pop("peak")
+    levels = "bias", "error_power", "noise_power", "mean", "largest"
+    memory |= zip([f"dead_zone.{name}" for name in levels], memory.pop("levels"), strict=True)
+    if "spread" in memory:
+        memory["regularizer.mean"], memory["regularizer.variance"] = memory.pop("spread")
+    if "choice" in design:
+        memory["design.G"], memory["design.H"] = design["choice"]
+        memory["design.size_when_chosen"] = np.array([design["size"]])
+    state = {
+        "settings": old["settings"],
+        "adapting": flags["adapting"],
+        "learner": old["learner"],
+        "tracker": design["tracker"],
+        "memory": memory,
+        "n_samples": old["samples"],
+        "has_gain": flags["has_gain"],
+        "is_stale": flags["stale"],
+    }
+    return Saved(saved.name, state)
+
+
+# For each format, the upgrades of the classes whose state or name the next one changed.
+_UPGRADES: dict[int, dict[str, Callable[[Saved], Any]]] = {
+    1: {
+        **{f"{name}Tracker": _tracker_from_1 for name in _TRACKERS_OF_1.split()},
+        "Learner": _learner_from_1,
+        "EchoCanceller": _canceller_from_1,
+        "Forecaster": _forecaster_from_1,
+        "FittedModel": _fitted_model_from_1,
+        "identification.Member": _member_from_1,
+        "identification.Wiring": _wiring_from_1,
+        "AdaptiveController": _adaptive_controller_from_1,
+    }
+}

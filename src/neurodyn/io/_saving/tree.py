@@ -9,9 +9,16 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.io._saving.classes import SAVED_CLASSES, class_named, name_of
-from neurodyn.io._saving.saved import Saved
 
 _NUMERIC_KINDS = "biufc"
+
+
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    """An object that has been read but not built: its class's name in files, and its state."""
+
+    name: str
+    state: Any
 
 
 class UnknownClassError(LookupError):
