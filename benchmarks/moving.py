@@ -106,3 +106,10 @@ def spring_chain(ts, masses, seed=0):
 
     force = np.sin(rng.uniform(0.5, 3, (2 * masses, 1)) * t + rng.uniform(0, 6, (2 * masses, 1)))
     return chain(0.8), np.ascontiguousarray(chain(0.5).mT), -force @ force.mT
+
+
+def drifting_program(drift, n):
+    """Return H, f, A and the bounds of 2n rows, of which about 0.6 n are active."""
+    H, f, A = drift.definite(n), 3 * np.sqrt(n) * drift.matrix(n, 1)[..., 0], drift.matrix(2 * n, n)
+    middle = drift.matrix(2 * n, 1)[..., 0]
+    return H, f, A, middle - 1, middle + 1

@@ -28,8 +28,12 @@ if TYPE_CHECKING:
     from neurodyn.equations import solve_sylvester_lowrank as solve_sylvester_lowrank
     from neurodyn.errors import AccuracyWarning as AccuracyWarning
     from neurodyn.errors import DivergenceError as DivergenceError
+    from neurodyn.errors import InfeasibleError as InfeasibleError
+    from neurodyn.errors import NonConvexError as NonConvexError
     from neurodyn.errors import SingularEquationError as SingularEquationError
     from neurodyn.errors import SingularityWarning as SingularityWarning
+    from neurodyn.errors import UnboundedError as UnboundedError
+    from neurodyn.errors import UnsolvableError as UnsolvableError
     from neurodyn.forecasting import Forecaster as Forecaster
     from neurodyn.identification import identify as identify
     from neurodyn.io import load as load
@@ -44,6 +48,7 @@ if TYPE_CHECKING:
     from neurodyn.tracking import LinearSystemTracker as LinearSystemTracker
     from neurodyn.tracking import LyapunovTracker as LyapunovTracker
     from neurodyn.tracking import PseudoInverseTracker as PseudoInverseTracker
+    from neurodyn.tracking import QPTracker as QPTracker
     from neurodyn.tracking import RiccatiTracker as RiccatiTracker
     from neurodyn.tracking import SquareRootTracker as SquareRootTracker
     from neurodyn.tracking import SteinTracker as SteinTracker
@@ -59,7 +64,10 @@ else:
                 "networks online sweeping tracking zeroing"
             ),
             ".equations": ("solve_lyapunov solve_stein solve_sylvester solve_sylvester_lowrank"),
-            ".errors": ("AccuracyWarning DivergenceError SingularEquationError SingularityWarning"),
+            ".errors": (
+                "AccuracyWarning DivergenceError InfeasibleError NonConvexError "
+                "SingularEquationError SingularityWarning UnboundedError UnsolvableError"
+            ),
             ".forecasting": "Forecaster",
             ".identification": "identify",
             ".io": "load save",
@@ -68,7 +76,7 @@ else:
             ".tracking": (
                 "DiscreteRiccatiTracker EquationTracker "
                 "GeneralizedSylvesterTracker InverseTracker LinearSystemTracker "
-                "LyapunovTracker PseudoInverseTracker RiccatiTracker "
+                "LyapunovTracker PseudoInverseTracker QPTracker RiccatiTracker "
                 "SquareRootTracker SteinTracker SylvesterTracker simulation"
             ),
             ".zeroing": "activations",

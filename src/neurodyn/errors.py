@@ -25,6 +25,32 @@ class SingularEquationError(LinAlgError):
         self.time = time
 
 
+class UnsolvableError(ValueError):
+    """A quadratic program has no minimum that can be found. Its subclasses say why.
+
+    Attributes
+    ----------
+    time : float or None
+        The time of the sample.
+    """
+
+    def __init__(self, message: str, time: float | None = None) -> None:
+        super().__init__(message)
+        self.time = time
+
+
+class InfeasibleError(UnsolvableError):
+    """No point meets all the constraints."""
+
+
+class UnboundedError(UnsolvableError):
+    """The cost falls without end inside the constraints."""
+
+
+class NonConvexError(UnsolvableError):
+    """The cost curves downwards in some direction."""
+
+
 class DivergenceError(ArithmeticError):
     """A learner or a simulation is growing without bound.
 

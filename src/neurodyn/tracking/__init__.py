@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from neurodyn.tracking._families.pseudo_inverse import (
         PseudoInverseTracker as PseudoInverseTracker,
     )
+    from neurodyn.tracking._families.qp.embedded import EmbeddedQP as EmbeddedQP
+    from neurodyn.tracking._families.qp.embedded import Program as Program
+    from neurodyn.tracking._families.qp.embedded import solve_program as solve_program
+    from neurodyn.tracking._families.qp.family import QPReport as QPReport
+    from neurodyn.tracking._families.qp.family import QPTracker as QPTracker
     from neurodyn.tracking._families.riccati import DiscreteRiccatiTracker as DiscreteRiccatiTracker
     from neurodyn.tracking._families.riccati import RiccatiTracker as RiccatiTracker
     from neurodyn.tracking._families.square_root import SquareRootTracker as SquareRootTracker
@@ -34,6 +39,7 @@ else:
             "._families.custom": "EquationTracker",
             "._families.linear_system": "InverseTracker LinearSystemTracker",
             "._families.pseudo_inverse": "PseudoInverseTracker",
+            "._families.qp.family": "QPReport QPTracker",
             "._families.riccati": "DiscreteRiccatiTracker RiccatiTracker",
             "._families.square_root": "SquareRootTracker",
             "._families.sylvester": (
@@ -42,5 +48,9 @@ else:
             "._family": "RankReport Report",
             "._tracker": "Tracker",
         },
-        shared={"._family": "Family", "._registry": "FAMILIES family_named tracker_named"},
+        shared={
+            "._families.qp.embedded": "EmbeddedQP Program solve_program",
+            "._family": "Family",
+            "._registry": "FAMILIES family_named tracker_named",
+        },
     )

@@ -20,6 +20,7 @@ FAMILIES = {
     "riccati": ("riccati", "RiccatiTracker"),
     "discrete-riccati": ("riccati", "DiscreteRiccatiTracker"),
     "square-root": ("square_root", "SquareRootTracker"),
+    "qp": ("qp.family", "QPTracker"),
 }
 
 

@@ -17,7 +17,7 @@ from neurodyn._checks import Array, as_finite, as_real, check_finite
 from neurodyn._linalg.blas import frobenius
 from neurodyn._memory import check_fits
 from neurodyn._state import Stateful, atomic, exclusive
-from neurodyn.errors import SingularEquationError, SingularityWarning, warn_caller
+from neurodyn.errors import SingularEquationError, SingularityWarning, UnsolvableError, warn_caller
 from neurodyn.tracking._family import Family, Report, common_type
 from neurodyn.tracking._loop.driver import CROSSED, NOT_TAKEN
 from neurodyn.tracking._loop.equation import Sample
@@ -201,7 +201,7 @@ class Tracker(Stateful):
         if status > CROSSED:
             with self._lock:
                 host, has_begun = self._host, status != NOT_TAKEN and used is self._fast_entry
-                if host and has_begun and entry is host.step_entry:
+                if host and has_begun and entry is host.step_entry and X.ndim == 2:
                     status = host.finish_directly(t, coefficients, X)
                 if status > CROSSED:
                     X, status = self._locked_step(float(t), coefficients, has_begun)
@@ -336,7 +336,7 @@ class Tracker(Stateful):
                 cause = error
         if cause is None:
             return time_error(time, "t" if index is None else f"ts[{index}]", self.time)
-        if isinstance(cause, SingularEquationError):
+        if isinstance(cause, SingularEquationError | UnsolvableError):
             return type(cause)(f"{where}: {cause}", time)
         kind = OverflowError if isinstance(cause, OverflowError) else ValueError
         return kind(f"{where}: {cause}")
@@ -388,7 +388,7 @@ def _fast_entry(family: Family, host: LoopHost) -> _FastEntry:
     inner = np.zeros(host.equation.shape, host.dtype)
     outer, blank = family.leave(inner, None), tuple(np.zeros(shape) for shape in family.shapes)
     step, shapes, enter, leave = host.step_entry, family.shapes, family.enter, family.leave
-    if outer is inner and enter(blank) is blank:
+    if host.equation.piecewise or (outer is inner and enter(blank) is blank):
         return _maker(outer), step, host.handle
     new_inner = None if type(family).leave is Family.leave else _maker(inner)
 

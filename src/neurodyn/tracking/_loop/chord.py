@@ -13,6 +13,7 @@ from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import short_loop
 from neurodyn.tracking._loop.corrector import correct
 from neurodyn.tracking._loop.equation import Sample, residual
+from neurodyn.tracking._loop.piecewise import CHANGED, STUCK
 from neurodyn.tracking._loop.schedule import affordable_corrections
 from neurodyn.tracking._loop.state import (
     DIRECTION,
@@ -42,14 +43,18 @@ def examine(
     misfit = norm(E)
     if not (with_error and admissible and misfit < np.inf):
         return misfit, False
+    if loop.exchange[0]["correct"]:
+        call_at(loop.exchange[0]["correct"], wrapped)
+        return misfit, True
     return misfit, correct(loop.corrector, E, misfit, loop.work[ERROR])
 
 
 @subroutine
 def _size(X: Array, units: tuple[bool, Array, Array]) -> float:
     scaled, weights, spare = units
-    for i in range(X.size if scaled else 0):
-        spare.flat[i] = X.flat[i] * weights.flat[i]
+    weighted, values, factors = spare.flat, X.flat, weights.flat
+    for i in range(np.uint64(X.size if scaled else 0)):
+        weighted[i] = values[i] * factors[i]
     return norm(spare if scaled else X)
 
 
@@ -63,7 +68,7 @@ def chord_iterate(
     of the prediction. The last correction is left unapplied, so that the residual is that of X.
     """
     loop = contents(wrapped)
-    control, error = loop.control[0], loop.work[ERROR]
+    control, exchange, error = loop.control[0], loop.exchange[0], loop.work[ERROR]
     units = loop.corrector.form[0]["is_scaled"], loop.weights, loop.work[WEIGHTED]
     fresh = control["age"] == 0
     # New factors find the rounding floors anew, so that loose ones never outlive their cause.
@@ -71,8 +76,9 @@ def chord_iterate(
     error_floor = 0.0 if fresh else control["error_floor"]
     residual_limit = 0.5 * loop.tolerance * scale
     error_limit = loop.tolerance * (0.1 if units[0] else 1.0)
-    least_misfit, least_step, miss = np.inf, np.inf, 0.0
-    for count in range(1, _MAX_CORRECTIONS + 1):
+    least_misfit, least_step, miss, count = np.inf, np.inf, 0.0, 0
+    while count < _MAX_CORRECTIONS * (1 + control["revisions"]):
+        count += 1
         if hermitian:
             add_adjoint(X, 0.5)
         misfit, usable = examine(wrapped, sample, X, hermitian, True)
@@ -81,6 +87,13 @@ def chord_iterate(
             break
         if count == 1:
             miss = step * reciprocal(size)
+        if exchange["revise"]:
+            call_at(exchange["revise"], wrapped, sample, X)
+            if exchange["verdict"] == STUCK:
+                break
+            if exchange["verdict"] == CHANGED:
+                least_misfit, least_step = np.inf, np.inf
+                continue
         stalled = misfit >= _STALLED * least_misfit and step >= _STALLED * least_step
         if stalled and fresh and step <= _WORST_FLOOR * size:
             residual_floor = 3.0 * max(misfit, least_misfit) / size
@@ -89,10 +102,6 @@ def chord_iterate(
         if misfit <= max(residual_limit, residual_floor * slack) and step <= max(
             error_limit * size, error_floor * slack
         ):
-            if loop.exchange[0]["revise"]:
-                call_at(loop.exchange[0]["revise"], wrapped, sample, X)
-                if not control["has_factors"]:
-                    break
             due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
             if due and not _still_contracts(wrapped, sample, X, hermitian, drift):
                 break

@@ -21,10 +21,11 @@ from neurodyn._native.handles import contents
 from neurodyn._native.jit import driver, kernel
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.tables import slices
+from neurodyn._native.vectors import copy
 from neurodyn.tracking._loop import schedule
 from neurodyn.tracking._loop.chord import chord_iterate, examine
 from neurodyn.tracking._loop.corrector import UNUSABLE
-from neurodyn.tracking._loop.equation import DECLINED, FINAL, Sample, prepare, revise, solve
+from neurodyn.tracking._loop.equation import DECLINED, FINAL, Sample, prepare, solve
 from neurodyn.tracking._loop.predictor import History, extrapolate, newest_time, push, restart, slot
 from neurodyn.tracking._loop.state import ANCHOR, ERROR, FACTORED, RETURNED
 
@@ -64,20 +65,21 @@ def solve_quickly(wrapped: Any, sample: Sample, X: Array) -> None:
     _solve_quickly(wrapped, sample, X)
 
 
-def revise_structure(wrapped: Any, sample: Sample, X: Array) -> None:
-    """Let the family check its structure at X, and drop the factors if it changes."""
-    _revise_structure(wrapped, sample, X)
+@kernel
+def _step(wrapped: Any, time: float, sample: Any, X: Any) -> int:
+    model = contents(wrapped).anchor[0]
+    return take_sample(wrapped, time, borrow(sample, model), borrow((X,), model)[0])
 
 
 @kernel
-def _step(wrapped: Any, time: float, sample: Any, X: Any) -> int:
+def take_sample(wrapped: Any, time: float, sample: Sample, X: Array) -> int:
+    """Do `step` from a kernel."""
     loop = contents(wrapped)
-    exchange, entry, model = loop.exchange[0], loop.step_log[0], loop.anchor[0]
+    exchange, entry = loop.exchange[0], loop.step_log[0]
     if not (exchange["is_open"] and math.isnan(exchange["stopped_at"])):
         return NOT_TAKEN
     entry["time"], entry["residual"], entry["direct"], exchange["position"] = time, 0.0, False, 0
-    stacks, out = borrow(sample, model), borrow((X,), model)[0]
-    call_at(exchange["advance"], wrapped, stacks, out, loop.step_log)
+    call_at(exchange["advance"], wrapped, sample, X, loop.step_log)
     return exchange["status"]
 
 
@@ -91,13 +93,6 @@ def _solve_quickly(wrapped: Any, sample: Sample, X: Array) -> None:
     loop = contents(wrapped)
     exchange = loop.exchange[0]
     exchange["verdict"], exchange["determinant_sign"] = solve(loop.kernels, sample, X)
-
-
-@kernel
-def _revise_structure(wrapped: Any, sample: Sample, X: Array) -> None:
-    loop = contents(wrapped)
-    if revise(loop.kernels, sample, X):
-        schedule.count_revision(loop.control[0])
 
 
 @kernel
@@ -165,7 +160,8 @@ def _correct(
     """Predict and correct X; return the status, the residual's norm and the prediction's error."""
     loop = contents(wrapped)
     control, exchange, form = loop.control[0], loop.exchange[0], loop.corrector.form[0]
-    expired = schedule.is_worn_out(control)
+    is_piecewise = exchange["revise"] != 0
+    expired = schedule.is_worn_out(control) or (is_piecewise and drift > schedule.UNRELATED)
     while control["direct_left"] == 0:
         extrapolate(loop.history, entry["time"], X)
         if expired:
@@ -185,6 +181,8 @@ def _correct(
             schedule.begin_factors(control, loop.costs, 0)
             # The inverse of a linear map has just proved it regular, and needs no probe.
             control["probe_age"] = loop.last_right_side.size > 0
+            if is_piecewise:
+                control["probe_age"], control["probe_drift"] = np.inf, np.inf
         moved = drift if control["age"] else 0.0
         count, misfit, miss = chord_iterate(wrapped, sample, X, scale, hermitian, moved)
         if count:
@@ -207,6 +205,8 @@ def _accept(wrapped: Any, sample: Sample, X: Array, entry: Any, miss: float) -> 
         if loop.structure[i] != loop.last_structure[i]:
             loop.last_structure[i] = loop.structure[i]
             restart(history)
+    if exchange["is_overwritten"] or entry["direct"]:
+        copy(loop.last_memory, loop.memory, len(loop.memory))
     # Old factors that still work prove that no singularity has been passed.
     sign, last_sign = entry["determinant_sign"], loop.last_log[0]["determinant_sign"]
     entry["crossed"] = (control["age"] == 0 and history.cursor[0]["count"] > 0) and (

@@ -1,7 +1,7 @@
 """What a family of equations gives to the loop: a residual, and its linearisation."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from neurodyn._native.jit import array_type, compiled, generic, type_of, types
 
 if TYPE_CHECKING:
     from neurodyn.tracking._loop.inverse_modal import TwoSidedMap
+    from neurodyn.tracking._loop.piecewise import Piecewise
 
 Sample = tuple[Array, ...]
 
@@ -67,16 +68,6 @@ def solve(equation: Any, sample: Sample, X: Array) -> tuple[int, int]:
     return equation.solve(sample, X)
 
 
-@generic
-def revise(equation: Any, sample: Sample, X: Array) -> bool:
-    """Call a family's check of its structure, on an X that solves the equation as it stands.
-
-    If the structure is wrong, as when X violates an inactive constraint, the check changes
-    `Equation.structure` and returns True.
-    """
-    return equation.revise(sample, X)
-
-
 @dataclass(frozen=True)
 class Equation:
     """A family of equations at one size and number type.
@@ -89,7 +80,7 @@ class Equation:
     solve : callable
         The careful direct solver. ``solve(*stacks, out)`` solves or raises, and returns each
         sample's determinant sign, or 0 if it is unknown. Any other number that only a singularity
-        can change will do as well. If the family `solves_quickly` or has a `structure`, the stacks
+        can change will do as well. If the family `solves_quickly` or is `piecewise`, the stacks
         hold one sample.
     solve_cost : float
         Rough microseconds for one direct solve. Only ratios of such costs matter.
@@ -106,11 +97,8 @@ class Equation:
         Whether the equation is linear, so that X passes through a pole at a singularity.
     fixed_sign : int
         If not 0, it stands for the determinant's sign of any sample that dense factors can solve.
-    structure : ndarray of int64
-        Flags that select a smooth piece of a piecewise equation, such as the active constraints.
-        The kernels share this array and include a `revise`, and direct solvers set it. At a change
-        the loop drops its factors, restarts its predictor, and reports no singularity. The flags
-        may come from a saved file, so kernels must not use them as indices.
+    piecewise : Piecewise, optional
+        For an equation with kinks, which keeps its own inverse.
     needs_guess : bool
         Whether `solve` wants the last solution in ``out[0]``. It is NaN if there is none.
     starts_from_zero : bool
@@ -132,7 +120,7 @@ class Equation:
     solves_quickly: bool = False
     is_linear: bool = False
     fixed_sign: int = 0
-    structure: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    piecewise: "Piecewise | None" = None
     needs_guess: bool = False
     starts_from_zero: bool = False
     residual_cost: float = 0.0

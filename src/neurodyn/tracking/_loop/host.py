@@ -13,8 +13,8 @@ from neurodyn._native.calls import Callback, address_of
 from neurodyn._native.handles import handle
 from neurodyn._native.jit import array_type, compiled, type_of, types
 from neurodyn._state import Memory, copy_memory, load_memory
-from neurodyn.tracking._loop import driver, inverse_dense, schedule
-from neurodyn.tracking._loop.corrector import UNUSABLE
+from neurodyn.tracking._loop import driver, inverse_dense, piecewise, schedule
+from neurodyn.tracking._loop.corrector import DENSE, UNUSABLE
 from neurodyn.tracking._loop.equation import Equation, Sample
 from neurodyn.tracking._loop.inverse_modal import METHODS, SCHUR, factorize
 from neurodyn.tracking._loop.predictor import MAX_POINTS, SLOTS
@@ -86,8 +86,11 @@ class LoopHost:
             self._invert = compiled(inverse_dense.refresh, *linked)
         if equation.solves_quickly:
             exchange["solve"] = address_of(driver.solve_quickly, *linked)
-        if equation.structure.size:
-            exchange["revise"] = address_of(driver.revise_structure, *linked)
+        if equation.piecewise:
+            exchange["refresh"] = address_of(piecewise.refresh, *linked)
+            exchange["correct"] = address_of(piecewise.estimate_error, wrapped)
+            exchange["revise"] = address_of(piecewise.revise_structure, *linked)
+            loop.corrector.form["is_scaled"] = True
 
     @property
     def time(self) -> float:
@@ -103,7 +106,8 @@ class LoopHost:
     def step_entry(self) -> Any:
         """The compiled `driver.step`, to be called with `handle`."""
         sample = types.UniTuple(OBJECT, len(self.shapes))
-        return compiled(driver.step, type_of(self.handle), types.float64, sample, OBJECT)
+        step = self.equation.piecewise.step if self.equation.piecewise else driver.step
+        return compiled(step, type_of(self.handle), types.float64, sample, OBJECT)
 
     def open(self) -> None:
         """Let `driver.step` run, unless it would call Python, where threads could switch."""
@@ -115,7 +119,7 @@ class LoopHost:
 
     def run(self, stacks: Sample, out: Array, log: Array) -> None:
         """Solve the samples at the times in `log` into `out`, mostly without the GIL."""
-        self._undo_stop()
+        self.undo_stop()
         self._position[0], longest, address = 0, len(log), self._loop.exchange["advance"].item()
         arguments = self.handle, tuple(map(_flattened, stacks)), _flattened(out), log
         while True:
@@ -138,7 +142,7 @@ class LoopHost:
         if not (
             has_begun and self._stopped_at.item() == time
         ):  # another thread may have been first
-            self._undo_stop()
+            self.undo_stop()
             log[0], self._position[0] = (time, due, 0, 0, False, False, False), 0
             self._advance(self.handle, sample, X, log)
         while (status := self._status.item()) > driver.CROSSED:
@@ -185,7 +189,7 @@ class LoopHost:
             raise SampleError(start)
         if status == driver.NEEDS_FACTORS:
             return self._refresh(tuple(stack[start % len(stack)] for stack in stacks))
-        if longest > 1 and not (self.equation.solves_quickly or self.equation.structure.size):
+        if longest > 1 and not (self.equation.solves_quickly or self.equation.piecewise):
             count = max(int(self._control["direct_left"]), 1)
         else:
             count = 1
@@ -261,7 +265,7 @@ class LoopHost:
         loop.corrector.form["is_scaled"] = normalize(loop.weights)
         return True
 
-    def _undo_stop(self) -> None:
+    def undo_stop(self) -> None:
         """Go back to the last accepted sample, if the loop has stopped since."""
         if math.isnan(self._stopped_at.item()):
             return
@@ -269,7 +273,10 @@ class LoopHost:
         self._stopped_at[0] = np.inf  # which no step can take for its own
         loop.control[0], loop.structure[:] = loop.control[1], loop.last_structure
         self._callback_error()
-        if exchange["is_overwritten"] and self._control["has_factors"]:
+        if self.equation.piecewise:
+            loop.memory[:], loop.corrector.form["kind"] = loop.last_memory, DENSE
+            exchange["is_overwritten"] = False
+        elif exchange["is_overwritten"] and self._control["has_factors"]:
             if self._rebuild_factors():
                 exchange["is_overwritten"] = False
             else:
@@ -286,7 +293,7 @@ class LoopHost:
             raise error
         return bool(self._loop.corrector.form[0]["kind"] != UNUSABLE)
 
-    # The state as plain data. Factors are left out, since their anchor gives them again.
+    # The state as plain data. Factors are left out where their anchor gives them again.
 
     def state(self) -> dict[str, Any]:
         """Return a copy of all that decides future results. There must have been a sample."""
@@ -320,6 +327,8 @@ class LoopHost:
         past = {"times": history.times[:count], "solutions": history.values[:count]}
         load_memory(past, {name: state[name] for name in past})
         load_memory(self._memory(has_factors), state["arrays"])
+        if self.equation.piecewise and has_factors:
+            self.equation.piecewise.check(loop.last_structure, loop.last_memory)
         history.cursor[0] = count - 1, count, points, state["predictor"]["review_in"]
         last = dict(state["last_sample"], time=state["times"][-1])
         for record, values in (loop.control[1:], counts), (loop.last_log, last):
@@ -336,6 +345,8 @@ class LoopHost:
             "structure": loop.last_structure,
             "last_solution": self.last_solution,
         }
+        if self.equation.piecewise:
+            views |= self.equation.piecewise.views(loop.last_memory)
         return {name: view for name, view in views.items() if view.size}
 
 

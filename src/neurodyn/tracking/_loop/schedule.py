@@ -10,8 +10,7 @@ from neurodyn._native.jit import kernel
 from neurodyn.tracking._loop.equation import Equation
 
 MAX_BACKOFF = 3
-_MOST_REVISIONS = 8  # of one sample's structure; more suggest a cycle
-_UNRELATED = 0.25  # a relative change of the coefficients from one sample to the next
+UNRELATED = 0.25  # a relative change of the coefficients from one sample to the next
 
 
 class Costs(NamedTuple):
@@ -25,7 +24,9 @@ class Costs(NamedTuple):
 def costs_of(equation: Equation) -> Costs:
     """Return the costs of an equation of this size."""
     (m, n), order = equation.shape, equation.dense_order
-    if order:
+    if equation.piecewise:
+        correction, refresh = 0.0, 0.0
+    elif order:
         correction = 0.1 + m * n * (0.002 + order * 4e-5) + order**2 * 4e-4
         refresh = 0.3 + inverse_cost(order) + order**2 * 0.002
     else:
@@ -78,7 +79,7 @@ def refresh_pays(control: Any, costs: Costs, drift: float) -> bool:
     """Say whether new factors should cost less than direct solves, by how the last ones fared."""
     if not control["has_factors"]:
         is_cheap = costs.refresh + 2.0 * costs.correction < costs.solve
-        return is_cheap or drift < _UNRELATED or control["revisions"] > 0
+        return is_cheap or drift < UNRELATED
     if control["spent"] > control["direct_cost"] * control["age"]:
         return False
     control["backoff"] = 0
@@ -121,11 +122,9 @@ def count_direct_solve(control: Any) -> None:
 
 
 @kernel
-def count_revision(control: Any) -> None:
-    """Enter a change of structure, which the present factors no longer fit."""
-    control["revisions"] += 1
-    control["direct_left"] = control["revisions"] > _MOST_REVISIONS
-    drop_factors(control)
+def may_revise(control: Any) -> bool:
+    """Say whether this sample's changes of structure have yet cost less than a direct solve."""
+    return 2.0 * control["revisions"] < control["direct_cost"]
 
 
 @kernel

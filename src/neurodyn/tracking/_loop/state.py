@@ -54,10 +54,11 @@ LOG = np.dtype(
 # What the loop, its host, and the parts that are compiled apart tell each other. None is saved.
 EXCHANGE = np.dtype(
     [
-        *((name, np.int64) for name in ("advance", "refresh", "solve", "revise")),  # addresses or 0
+        *((name, np.int64) for name in ("advance", "refresh", "solve")),  # addresses or 0,
+        *((name, np.int64) for name in ("correct", "revise")),  # these for a piecewise equation
         ("position", np.int64),  # the sample at which the loop starts, and then has stopped
         ("status", np.int64),
-        ("verdict", np.int64),  # of the family's compiled direct solver,
+        ("verdict", np.int64),  # of the family's `revise` or compiled direct solver,
         ("determinant_sign", np.int64),  # and what it found
         ("is_open", np.int64),  # whether `driver.step` may run, without the tracker's lock
         ("is_overwritten", np.int64),  # whether the factors may not be those of the anchor
@@ -83,8 +84,10 @@ class Loop(NamedTuple):
     anchor: Sample  # the last sample that was factorised or solved directly
     anchor_units: Array  # the reciprocal norms of its watched coefficients
     last_right_side: Array  # empty unless the equation is linear
-    structure: Array
+    structure: Array  # these four are empty unless the equation is piecewise
     last_structure: Array
+    memory: Array
+    last_memory: Array
     weights: Array  # bring the entries of a badly scaled X to like sizes
     work: Array
     step_log: Array  # of a lone sample in hand
@@ -101,6 +104,9 @@ def new_loop(
     """Return the state before the first sample, for coefficients of these shapes."""
     control, exchange = np.zeros(2, CONTROL), np.zeros(1, EXCHANGE)
     control["direct_left"], exchange["stopped_at"] = not equation.starts_from_zero, np.nan
+    pieces, shape = equation.piecewise, equation.shape
+    structure = pieces.structure if pieces else np.zeros(0, np.int64)
+    memory = pieces.memory if pieces else np.zeros(0)
     return Loop(
         kernels=equation.kernels,
         costs=costs_of(equation),
@@ -108,18 +114,20 @@ def new_loop(
         fixed_sign=equation.fixed_sign,
         has_callbacks=bool(equation.callbacks),
         keeps_solution=keeps_solution,
-        corrector=new_corrector(equation.shape, dtype, equation.dense_order),
+        corrector=new_corrector((0, 0) if pieces else shape, dtype, equation.dense_order),
         pivoting=new_pivoting(equation.dense_order, dtype),
-        history=new_history(equation.shape, dtype),
+        history=new_history(shape, dtype),
         control=control,
         exchange=exchange,
         anchor=tuple(np.zeros(shape, dtype) for shape in shapes),
         anchor_units=np.zeros(equation.watched),
         last_right_side=np.zeros(shapes[-1] if equation.is_linear else (0, 0), dtype),
-        structure=equation.structure,
-        last_structure=equation.structure.copy(),
-        weights=np.ones(equation.shape),
-        work=np.zeros((RETURNED + keeps_solution, *equation.shape), dtype),
+        structure=structure,
+        last_structure=structure.copy(),
+        memory=memory,
+        last_memory=memory.copy(),
+        weights=pieces.weights if pieces else np.ones(shape),
+        work=np.zeros((RETURNED + keeps_solution, *shape), dtype),
         step_log=np.zeros(1, LOG),
         last_log=np.zeros(1, LOG),
     )

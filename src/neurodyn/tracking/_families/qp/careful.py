@@ -1,0 +1,208 @@
+"""The careful solver of one quadratic program: DAQP, on a scaled copy, with its answer measured.
+
+DAQP's tolerances are absolute, and it solves a semidefinite problem only approximately. So an
+answer is refined on its working set where it needs that, and another scaling is tried if it fails.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import daqp
+import numpy as np
+import scipy.linalg
+
+from neurodyn._checks import Array, check_finite
+from neurodyn._linalg.matrices import norm, reciprocal
+from neurodyn._native.handles import contents, handle
+from neurodyn._native.jit import array_type, compiled, kernel, type_of, types
+from neurodyn._native.lanes import reals, short_loop
+from neurodyn.errors import (
+    FLAGGED_ERROR,
+    InfeasibleError,
+    NonConvexError,
+    UnboundedError,
+    UnsolvableError,
+    warn_caller,
+)
+from neurodyn.tracking._families.qp import kkt
+from neurodyn.tracking._families.qp.convexity import is_convex
+from neurodyn.tracking._loop.equation import Sample
+
+_EXACT, _ENOUGH, _USELESS = 1e-13, 1e-10, 1e-4  # relative errors in the KKT conditions
+# Whether all variables share one unit, and DAQP's settings. The last forces proximal steps.
+_ATTEMPTS: list[tuple[bool, dict[str, float]]] = [
+    (False, {"primal_tol": 1e-12}),
+    (True, {"primal_tol": 1e-12}),
+    (False, {"primal_tol": 1e-9}),
+    (True, {"primal_tol": 1e-9, "eps_prox": 1e-4}),
+]
+_INFEASIBLE, _UNBOUNDED, _NON_CONVEX, _OVERDETERMINED = -1, -3, -5, -6  # DAQP's exit flags
+
+
+class _Scaled(NamedTuple):
+    """A problem in the units of `kkt`, divided by its `size`, with the bounds on x first."""
+
+    qp: Any
+    H: Array
+    f: Array
+    A: Array
+    upper: Array
+    lower: Array
+    size: Array
+    residual: Array
+
+
+class CarefulSolver:
+    """The `Equation.solve` of a quadratic program. It sets the kernels' working set and scales."""
+
+    def __init__(self, kernels: Any, n: int, m: int) -> None:
+        shapes = (n, n), n, (m, n), n + m, n + m, 1, 2 * n + m + 1
+        self._scaled = scaled = _Scaled(kernels, *map(np.zeros, shapes))
+        self._handle = handle(scaled)
+        # DAQP takes bounds on x as those beyond the rows of A, and is quicker without them.
+        self._problems = (*scaled[1:4], scaled.upper[n:], scaled.lower[n:]), scaled[1:6]
+        matrix, vector = array_type(float, 2), array_type(float, 1)
+        given = type_of(self._handle), types.UniTuple(matrix, 7)
+        self._scale = compiled(_scale, *given, types.boolean)
+        self._adopt = compiled(_adopt, *given, vector, vector, matrix)
+
+    def __call__(self, *stacks: Array) -> list[int]:
+        """Solve the one sample in these stacks into the last of them."""
+        sample, Z = tuple([stack[0] for stack in stacks[:-1]]), stacks[-1][0]
+        flags, answers = [], []
+        for is_uniform, settings in _ATTEMPTS:
+            if (has_bounds := self._scale(self._handle, sample, is_uniform)) < 0:
+                raise _fault_of(sample)
+            x, _, flag, info = daqp.solve(*self._problems[has_bounds], **settings)
+            flags.append(flag)
+            if flag > 0:
+                answer = x, info["lam"]
+                if (error := self._adopt(self._handle, sample, *answer, Z)) <= _EXACT:
+                    return [0]
+                answers.append((error, is_uniform, answer))
+                answer = self._refined(*answer)
+                if (error := self._adopt(self._handle, sample, *answer, Z)) <= _ENOUGH:
+                    return [0]
+                answers.append((error, is_uniform, answer))
+        error, is_uniform, answer = min(answers, key=lambda a: a[0], default=(np.inf, False, None))
+        if error > (FLAGGED_ERROR if min(flags) < 0 else _USELESS):
+            raise _refusal(flags)
+        if error > FLAGGED_ERROR:
+            warn_caller(f"The problem is so ill-conditioned that x is off by {error:.0e} or more.")
+        self._scale(self._handle, sample, is_uniform)
+        self._adopt(self._handle, sample, *answer, Z)
+        return [0]
+
+    def _refined(self, x: Array, multipliers: Array) -> tuple[Array, Array]:
+        """Return the nearest point that solves the KKT equations of this working set."""
+        qp, H, f, A, upper, lower = self._scaled[:6]
+        n, held = len(x), np.flatnonzero(qp.sides)
+        rows, bounds = np.vstack([np.eye(n), A])[held], np.where(qp.sides > 0, upper, lower)[held]
+        matrix = np.block([[H, rows.T], [rows, np.zeros((len(held),) * 2)]])
+        z, side = np.r_[x, multipliers[multipliers != 0]], np.r_[-f, bounds]
+        if not np.isfinite(z).all():
+            return x, multipliers
+        values, vectors = scipy.linalg.eigh(matrix, check_finite=False)
+        kept = abs(values) > 1e-14 * abs(values).max()
+        for _ in range(3):
+            z += vectors[:, kept] @ ((side - matrix @ z) @ vectors[:, kept] / values[kept])
+        # A multiplier that changes its sign is wrong or negligible, which the measurement tells.
+        is_wrong = (z[n:] * qp.sides[held] < 0) & (lower < upper)[held]
+        multipliers = np.zeros(len(upper))
+        multipliers[held] = np.where(is_wrong, 0.0, z[n:])
+        return z[:n].copy(), multipliers
+
+
+def _fault_of(sample: Sample) -> Exception:
+    """Return the error for a sample that could not even be scaled."""
+    H, f, A, *bounds = sample
+    for name, array in ("H", H), ("f", f[:, 0]), ("A", A):
+        check_finite(array, name)
+    for names, low, high in (("lower", "upper"), *bounds[:2]), (("x_min", "x_max"), *bounds[2:]):
+        for i in np.flatnonzero(~(low <= high) | (low == np.inf) | (high == -np.inf)):
+            return InfeasibleError(
+                f"The problem is infeasible: {names[0]}[{i}] = {low[i, 0]} and "
+                f"{names[1]}[{i}] = {high[i, 0]} leave no room."
+            )
+    if (least := scipy.linalg.eigvalsh(0.5 * H + 0.5 * H.T)[0]) < 0:
+        return NonConvexError(
+            f"The problem is not convex: H has the eigenvalue {least:.3g}, but must have none "
+            "below zero."
+        )
+    return OverflowError("The coefficients are too far apart in size for float64; rescale them.")
+
+
+def _refusal(flags: list[int]) -> Exception:
+    """Return the error for these exit flags of DAQP, none of which came with a good answer."""
+    if _NON_CONVEX in flags:
+        return NonConvexError("The problem is not convex: H must be positive semidefinite.")
+    if _INFEASIBLE in flags or _OVERDETERMINED in flags:
+        return InfeasibleError("The problem is infeasible: no x meets all the constraints.")
+    if _UNBOUNDED in flags:
+        return UnboundedError(
+            "The problem is unbounded: the cost falls without end in a direction in which H is "
+            "singular. Add a bound there, or a small multiple of the identity to H."
+        )
+    return UnsolvableError(
+        f"The problem is too ill-conditioned to solve (DAQP's exit flag is {flags[0]}). Add a "
+        "small multiple of the identity to H, or drop constraints that nearly repeat others."
+    )
+
+
+def _scale(wrapped: Any, sample: Sample, is_uniform: bool) -> int:
+    """Fill the scaled problem. Return 1 if x has bounds, 0 if not, and −1 for a faulty sample."""
+    return _fill(wrapped, sample, is_uniform)
+
+
+def _adopt(wrapped: Any, sample: Sample, x: Array, multipliers: Array, Z: Array) -> float:
+    """Fill Z and the working set from a scaled answer, and return its relative KKT error."""
+    return _unscale(wrapped, sample, x, multipliers, reals(Z))
+
+
+@kernel
+def _fill(wrapped: Any, sample: Sample, is_uniform: bool) -> int:
+    scaled = contents(wrapped)
+    qp, H, f, A, n = scaled.qp, sample[0], sample[1], sample[2], len(sample[0])
+    kkt.find_scales(qp, sample, is_uniform)
+    size, scales, has_bounds = kkt.gather_bounds(qp, sample), qp.scales, False
+    unit = reciprocal(size)
+    scaled.size[0] = 1.0 / unit
+    for i in range(np.uint64(n)):
+        scaled.f[i] = f[i, 0] * scales[i] * unit
+        has_bounds |= qp.bounds[0, i] > -np.inf or qp.bounds[1, i] < np.inf
+        for j in range(i + np.uint64(1)):
+            short_loop()
+            scaled.H[i, j] = scaled.H[j, i] = 0.5 * (H[i, j] + H[j, i]) * scales[i] * scales[j]
+    for i in range(len(A)):
+        row, source, scale = scaled.A[i], A[i], scales[2 * n + i]
+        for j in range(np.uint64(n)):
+            row[j] = source[j] * scales[j] * scale
+    for i in range(len(qp.sides)):
+        short_loop()
+        scaled.lower[i] = qp.bounds[0, i] * scales[n + i] * unit
+        scaled.upper[i] = qp.bounds[1, i] * scales[n + i] * unit
+    is_sound = math.isfinite(size + norm(scaled.H) + norm(scaled.A)) and is_convex(qp.proof, H)
+    return int(has_bounds) if is_sound else -1
+
+
+@kernel
+def _unscale(wrapped: Any, sample: Sample, x: Array, multipliers: Array, z: Array) -> float:
+    scaled = contents(wrapped)
+    qp, n, size = scaled.qp, len(x), scaled.size[0]
+    missing = len(qp.sides) - len(multipliers)
+    for j in range(n):
+        short_loop()
+        z[j] = x[j] * qp.scales[j] * size
+    for i in range(len(qp.sides)):
+        short_loop()
+        multiplier = multipliers[i - missing] if i >= missing else 0.0
+        qp.sides[i] = 1 if multiplier > 0.0 else -1 if multiplier < 0.0 else 0
+        z[n + i] = multiplier * qp.scales[n + i] * size
+    kkt.measure(qp, sample, z, scaled.residual)
+    error = norm(scaled.residual) / (size * (1.0 + norm(x)))
+    for i in range(len(qp.sides)):
+        gap = abs(qp.values[i] - kkt.held_bound(qp, i)) if qp.sides[i] else kkt.excess_of(qp, i)
+        if gap > 0.0:  # an x at zero is no measure of its own rounding
+            floor = 1e-3 * size / qp.scales[n + i]
+            error = max(error, gap / max(kkt.reach_of(qp, sample[2], z, i), floor))
+    return error if norm(z) + error < np.inf else np.inf

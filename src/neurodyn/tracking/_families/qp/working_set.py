@@ -1,0 +1,216 @@
+"""Changes of the working set, each of which adds a row and a column to the basis or removes them.
+
+The old inverse follows by an update of rank one. A constraint enters as in the dual method of
+Goldfarb and Idnani, which makes room for one that depends on those already held. Nothing here need
+be exact: the loop measures the outcome, and turns to the careful solver if it is stuck.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._linalg.matrices import PLAIN, TRANSPOSED, add
+from neurodyn._native.fortran import fortran
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import reals, short_loop
+from neurodyn._native.vectors import dot, squared
+from neurodyn.tracking._families.qp.kkt import (
+    add_gradient,
+    excess_of,
+    held_bound,
+    reach_of,
+    row_scale,
+    solve_basis,
+    times_inverse,
+)
+from neurodyn.tracking._loop.equation import Sample
+from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK
+
+_ROUNDING = 1e-14
+_SMALLEST_PIVOT = 1e-12  # in scaled units; below it, a basis counts as singular
+
+_ger = fortran("ger")
+
+
+@subroutine
+def revise_working_set(qp: Any, sample: Sample, z: Array, error: Array) -> int:
+    """Release a constraint that pulls the wrong way, or else hold the one that is most violated."""
+    n, suspects = len(sample[0]), 0
+    sides, multipliers = qp.sides, z[n:]
+    for i in range(np.uint64(len(sides))):
+        is_wrong = (sides[i] * multipliers[i] < 0.0) & (qp.bounds[0, i] < qp.bounds[1, i])
+        is_lost = abs(held_bound(qp, i)) == np.inf
+        suspects += is_wrong | is_lost if sides[i] else excess_of(qp, i) > 0.0
+    if not suspects:
+        return KEPT
+    leaving = _worst_multiplier(qp, sample, z, error)
+    entering = _worst_violation(qp, sample[2], z, error) if leaving < 0 else -1
+    if leaving < 0 and entering < 0:
+        return KEPT
+    add(z, error, -1.0)
+    is_done = _release(qp, sample, z, leaving) if leaving >= 0 else _hold(qp, sample, z, entering)
+    return CHANGED if is_done else STUCK
+
+
+@subroutine
+def _worst_multiplier(qp: Any, sample: Sample, z: Array, error: Array) -> int:
+    """Return the constraint whose multiplier has the wrong sign beyond doubt, or −1."""
+    H, A, n = sample[0], sample[2], len(sample[0])
+    worst, largest = -1, 0.0
+    for i in range(len(qp.sides)):
+        if qp.sides[i] == 0 or qp.bounds[0, i] == qp.bounds[1, i]:
+            continue
+        if abs(held_bound(qp, i)) == np.inf:
+            return i
+        pull = -qp.sides[i] * z[n + i]
+        if pull > largest * qp.scales[n + i]:
+            doubt = abs(error[n + i])
+            if i < n:
+                doubt += _absolute_dot(H[i], error)
+                for row in range(len(A)):
+                    short_loop()
+                    doubt += abs(A[row, i] * error[2 * n + row])
+            if pull > 2.0 * doubt:
+                worst, largest = i, pull / qp.scales[n + i]
+            else:  # so that no multiplier is reported with the wrong sign
+                error[n + i] -= z[n + i] if i >= n else 0.0
+                z[n + i] = 0.0
+    return worst
+
+
+@subroutine
+def _worst_violation(qp: Any, A: Array, z: Array, error: Array) -> int:
+    """Return the constraint that is most violated beyond doubt, or −1."""
+    n, worst, largest = A.shape[1], -1, 0.0
+    for i in range(len(qp.sides)):
+        excess = excess_of(qp, i)
+        if qp.sides[i] == 0 and excess * qp.scales[n + i] > largest:
+            doubt = 2.0 * (abs(error[i]) if i < n else _absolute_dot(A[i - n], error))
+            if excess > doubt and excess > doubt + _ROUNDING * reach_of(qp, A, z, i):
+                worst, largest = i, excess * qp.scales[n + i]
+    return worst
+
+
+@kernel
+def _absolute_dot(row: Array, vector: Array) -> float:
+    total = 0.0
+    for j in range(np.uint64(len(row))):
+        total += abs(row[j] * vector[j])
+    return total
+
+
+@subroutine
+def _release(qp: Any, sample: Sample, z: Array, i: int) -> bool:
+    """Drop constraint `i`, and move z to the minimum without it; False if there is none."""
+    n = len(sample[0])
+    is_done = _border(qp, sample, z, i, z[n + i]) if i < n else _shrink(qp, z, n + i, z[n + i])
+    if is_done:
+        qp.sides[i], z[n + i] = 0, 0.0
+    return is_done
+
+
+@subroutine
+def _hold(qp: Any, sample: Sample, z: Array, i: int) -> bool:
+    """Raise the multiplier of constraint `i` until x meets it; False if nothing gives way.
+
+    Any other constraint whose multiplier falls to zero on the way is released.
+    """
+    A, n, sides, scales = sample[2], len(sample[0]), qp.sides, qp.scales
+    normal, scaled, change = qp.vectors[3], qp.vectors[4], qp.vectors[5][: len(z)]
+    side = 1 if qp.values[i] > qp.bounds[1, i] else -1
+    if i >= n:  # the row may have grown or shrunk since the scales were found
+        scale = row_scale(qp, A[i - n])
+        reals(qp.weights)[n + i] *= scales[n + i] / scale
+        scales[n + i] = scale
+    scaled[:] = 0.0
+    for j in range(n):
+        short_loop()
+        normal[j] = side * (A[i - n, j] if i >= n else 1.0 * (j == i))
+        scaled[j] = -normal[j] * scales[j]
+    target, force = side * qp.bounds[1 if side > 0 else 0, i], 0.0
+    while True:
+        solve_basis(qp, scaled, change)
+        held, fixed = 0, 0
+        for k in range(len(sides)):
+            short_loop()
+            held, fixed = held + (sides[k] != 0), fixed + (sides[k] != 0 and k < n)
+        if fixed:
+            gradient = qp.vectors[0]
+            gradient[:n] = 0.0
+            add_gradient(sample, change, gradient)
+            for j in range(n):
+                short_loop()
+                change[n + j] = -gradient[j] - normal[j] if sides[j] else 0.0
+        length, blocking, rate = np.inf, -1, -dot(normal, change, n)
+        if held < n and rate * squared(scales[n + i]) > _SMALLEST_PIVOT:
+            length = (dot(normal, z, n) - target) / rate
+        for k in range(len(sides)):
+            fall = -sides[k] * change[n + k]
+            falls = fall * scales[n + i] > _SMALLEST_PIVOT * scales[n + k]
+            if falls and qp.bounds[0, k] < qp.bounds[1, k] and abs(z[n + k]) < length * fall:
+                length, blocking = abs(z[n + k]) / fall, k
+        if not length < np.inf:
+            return False
+        add(z, change, length)
+        force += length
+        if blocking < 0:
+            break
+        if not _release(qp, sample, z, blocking):
+            return False
+    is_done = _shrink(qp, z, i, 0.0) if i < n else _border(qp, sample, z, n + i, 0.0)
+    if is_done:
+        sides[i], z[n + i] = side, side * force
+    return is_done
+
+
+@subroutine
+def _border(qp: Any, sample: Sample, z: Array, place: int, force: float) -> bool:
+    """Add ``z[place]`` to the basis, and let it yield to the `force` that held it."""
+    H, A, n = sample[0], sample[2], len(sample[0])
+    order, inverse = qp.order[0], qp.inverse
+    border, column, row = qp.vectors[0], qp.vectors[1], qp.vectors[2]
+    for a in range(order):
+        short_loop()
+        first, last = min(qp.basis[a], place), max(qp.basis[a], place)
+        if last < n:
+            border[a] = 0.5 * (H[first, last] + H[last, first])
+        else:
+            border[a] = A[last - 2 * n, first] if first < n else 0.0
+    times_inverse(qp, border, column, PLAIN)
+    times_inverse(qp, border, row, TRANSPOSED)
+    pivot = (H[place, place] if place < n else 0.0) - dot(border, column, order)
+    if not (pivot if place < n else -pivot) * squared(qp.scales[place]) > _SMALLEST_PIVOT:
+        return False
+    column[order], row[order], qp.basis[order], qp.order[0] = -1.0, -1.0, place, order + 1
+    for a in range(order + 1):
+        short_loop()
+        inverse[a, order], inverse[order, a] = 0.0, 0.0
+        z[qp.basis[a]] -= column[a] * force / pivot
+    _ger(order + 1, order + 1, 1.0 / pivot, row, 1, column, 1, inverse, inverse.shape[1])
+    return True
+
+
+@subroutine
+def _shrink(qp: Any, z: Array, place: int, amount: float) -> bool:
+    """Take ``z[place]`` out of the basis, and lower it by `amount` while the others follow."""
+    order, inverse, basis = qp.order[0], qp.inverse, qp.basis
+    column, row, here, last = qp.vectors[1], qp.vectors[2], 0, order - 1
+    while basis[here] != place:
+        here += 1
+    pivot = inverse[here, here]
+    if not abs(pivot) > _SMALLEST_PIVOT * squared(qp.scales[place]):
+        return False
+    for a in range(order):
+        short_loop()
+        column[a], row[a] = inverse[a, here], inverse[here, a]
+        z[basis[a]] -= column[a] * amount / pivot
+    _ger(order, order, -1.0 / pivot, row, 1, column, 1, inverse, inverse.shape[1])
+    for a in range(order):
+        short_loop()
+        inverse[here, a] = inverse[last, a]
+    for a in range(last):
+        short_loop()
+        inverse[a, here] = inverse[a, last]
+    basis[here], qp.order[0] = basis[last], last
+    return True
