@@ -15,7 +15,7 @@ from neurodyn._state import Stateful
 from neurodyn.io._saving.classes import SAVED_CLASSES, class_named
 from neurodyn.io._saving.tree import to_tree
 from tests.interrupts import interrupted
-from tests.saving.kinds import EARLY, KINDS, LATE, signal
+from tests.saving.kinds import EARLY, KINDS, LATE, programs, signal
 
 MOMENTS = 12
 
@@ -35,6 +35,7 @@ def examples(learner, ks):
 
 # What `run` takes for the samples `ks`. `step` takes one row of each.
 SAMPLES = {
+    nd.QPTracker: lambda _, ks: programs(ks),
     nd.tracking.Tracker: coefficients,
     nd.Learner: examples,
     nd.online.EchoCanceller: lambda _, ks: (signal(ks)[:, 0], 0.5 * signal(ks - 3)[:, 0]),

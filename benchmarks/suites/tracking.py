@@ -20,7 +20,7 @@ from benchmarks.harness import (
     table,
 )
 from benchmarks.moving import EXAMPLES, Drift, Jumps, spring_chain
-from neurodyn.tracking import FAMILIES, tracker_named
+from neurodyn.tracking import tracker_named
 
 
 def slycot_lyapunov(kind):
@@ -201,7 +201,7 @@ def other_families():
 
 
 def rough_samples():
-    for name, n in itertools.product(FAMILIES, [4, 40]):
+    for name, n in itertools.product(EXAMPLES, [4, 40]):
         columns = {"linear-system": 1, "pseudo-inverse": 3 * n // 2}.get(
             name, n // 2 if "riccati" in name else n
         )

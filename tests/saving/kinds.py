@@ -40,6 +40,15 @@ def track(tracker, ks):
     )
 
 
+def programs(ks):
+    ts = ks / 100
+    wave = np.sin(9 * ts[:, None, None] + np.arange(9).reshape(3, 3))
+    H, f, A = np.eye(3) + wave @ wave.swapaxes(1, 2), 4 * wave[:, 0], wave[:, 1:] + np.eye(2, 3)
+    f[ks % 7 == 0] *= -1  # jumps
+    rows, box = np.full((len(ks), 2), 0.3), np.ones((len(ks), 3))
+    return ts, H, f, A, -rows, rows, -box, box
+
+
 def learn(learner, ks):
     xs = signal(ks, learner.model.n_inputs)
     return learner.run(xs, np.tanh(xs.sum(axis=1)) + 0.3 * signal(ks - 1)[:, 0])
@@ -106,6 +115,7 @@ _models, _rules, _networks = nd.models, nd.rules, nd.networks
 
 KINDS = {
     **{f"track_{name}": _tracker(f"{name}Tracker") for name in _TRACKERS},
+    "track_QP": Kind(lambda: nd.QPTracker(), lambda tracker, ks: tracker.run(*programs(ks))),
     **{f"glide_{name}": _gliding(name) for name in nd.activations.BY_NAME},
     "fir_normalized": _learner(_models.FIR(4), _rules.Normalized(), reuse=2),
     "fir_gradient": _learner(_models.FIR(4), _rules.Gradient()),

@@ -14,7 +14,7 @@ from neurodyn.tracking import FAMILIES, family_named, tracker_named
 
 # Each number type compiles anew, so complex data visit one family of each kind of linearisation.
 COMPLEX = ["sylvester", "generalized-sylvester", "stein", "pseudo-inverse", "riccati"]
-CASES = [(name, False) for name in FAMILIES] + [(name, True) for name in COMPLEX]
+CASES = [(name, False) for name in EXAMPLES] + [(name, True) for name in COMPLEX]
 
 
 def problem(name, m, n, count, step=2e-3, is_complex=False):
@@ -33,11 +33,11 @@ def test_the_registry_lists_every_tracker_under_the_name_of_its_family():
         "EquationTracker",
     }
     assert [family_named(name).name for name in FAMILIES] == list(FAMILIES)
-    assert EXAMPLES.keys() == FAMILIES.keys()
+    assert EXAMPLES.keys() == FAMILIES.keys() - {"qp"}  # which has tests of its own
 
 
 # Without the JIT a family costs no compilation, so all of them have their bounds checked.
-SMALL = [(name, 3, 2) for name in (FAMILIES if DISABLED else ["sylvester", "riccati"])]
+SMALL = [(name, 3, 2) for name in (EXAMPLES if DISABLED else ["sylvester", "riccati"])]
 
 
 @pytest.mark.kernels
@@ -91,7 +91,7 @@ def test_large_dense_inverses_are_as_accurate_though_kept_in_single_precision(na
 
 
 @pytest.mark.parametrize(("m", "n"), [(3, 2), (9, 10)])
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_steps_chunks_and_resumed_runs_give_the_same_bits(name, m, n):
     ts, stacks = problem(name, m, n, 120, step=0.02)
     for stack in stacks:
@@ -109,7 +109,7 @@ def test_steps_chunks_and_resumed_runs_give_the_same_bits(name, m, n):
     np.testing.assert_array_equal(np.concatenate(parts), whole)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_saved_file_resumes_exactly(name, tmp_path):
     ts, stacks = problem(name, 3, 2, 40)
     tracker = tracker_named(name)()
@@ -119,7 +119,7 @@ def test_saved_file_resumes_exactly(name, tmp_path):
     np.testing.assert_array_equal(nd.load(tmp_path / "tracker.npz").run(*rest), tracker.run(*rest))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_glide_follows_the_law_and_meets_its_deadline(name):
     ts, stacks = problem(name, 3, 2, 200, step=5e-3)
     family, law = EXAMPLES[name], nd.activations.Tunable()
@@ -144,7 +144,7 @@ def test_glide_follows_the_law_and_meets_its_deadline(name):
     assert errors(X, np.array([family.solve(*s) for s in samples]))[late].max() < 2e-10
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_prediction_has_no_lag(name):
     ts, stacks = problem(name, 3, 2, 51, step=1e-3)
     tracker = tracker_named(name)()
@@ -153,7 +153,7 @@ def test_prediction_has_no_lag(name):
     assert norm(tracker.predict(ts[-1]) - exact) < 1e-8 * norm(exact)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EXAMPLES)
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_non_finite_sample_is_named_and_changes_nothing(name, bad):
     ts, stacks = problem(name, 3, 2, 30)

@@ -27,6 +27,7 @@ from neurodyn.tracking._loop.state import (
 
 _MAX_CORRECTIONS = 40
 _STALLED = 0.7
+_ROUGHLY_RIGHT = 0.1  # the relative error from which X can tell if its structure is wrong
 _WORST_FLOOR = 1e-7  # past this relative error, the direct solver should judge the equation
 _PROBE_SIZE = 1e-6
 _WORST_CONTRACTION = 0.4
@@ -87,7 +88,7 @@ def chord_iterate(
             break
         if count == 1:
             miss = step * reciprocal(size)
-        if exchange["revise"]:
+        if exchange["revise"] and step <= _ROUGHLY_RIGHT * size:
             call_at(exchange["revise"], wrapped, sample, X)
             if exchange["verdict"] == STUCK:
                 break

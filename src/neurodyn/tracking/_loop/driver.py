@@ -18,9 +18,8 @@ from neurodyn._linalg.matrices import assign, cosine, norm, reciprocal, squared_
 from neurodyn._native.borrow import borrow
 from neurodyn._native.calls import call_at
 from neurodyn._native.handles import contents
-from neurodyn._native.jit import driver, kernel
+from neurodyn._native.jit import driver, kernel, specialize
 from neurodyn._native.lanes import short_loop
-from neurodyn._native.tables import slices
 from neurodyn._native.vectors import copy
 from neurodyn.tracking._loop import schedule
 from neurodyn.tracking._loop.chord import chord_iterate, examine
@@ -107,13 +106,34 @@ def _advance(wrapped: Any, stacks: Sample, out: Array, log: Array) -> None:
             return
     exchange["status"] = DONE
     for k in range(exchange["position"], len(log)):
-        sample, X = slices(stacks, loop.anchor, k), out[k * rows : (k + 1) * rows]
+        sample, X = _sample_at(stacks, loop.anchor, k), out[k * rows : (k + 1) * rows]
         status = _solve_sample(wrapped, sample, X, log[k])
         if status != DONE:
             exchange["position"], exchange["status"] = k, status
         if status > CROSSED:
             exchange["stopped_at"] = log[k]["time"]
             return
+
+
+def _sample_at(stacks: Sample, models: Sample, k: int) -> Sample:
+    """Return sample `k` of each stack, which is as tall as its model, or its only sample."""
+    height = len(models[0])
+    start = k * height * (len(stacks[0]) > height)
+    first = (stacks[0][start : start + height],)
+    return first + _sample_at(stacks[1:], models[1:], k) if len(stacks) > 1 else first
+
+
+@specialize(_sample_at)
+def _compile_sample_at(stacks: Any, models: Any, k: Any) -> Any:
+    # A kernel cannot build a tuple in a loop, but the compiler unrolls this recursion.
+    def last(stacks: Sample, models: Sample, k: int) -> Sample:
+        start = k * len(models[0]) * (len(stacks[0]) > len(models[0]))
+        return (stacks[0][start : start + len(models[0])],)
+
+    def split(stacks: Sample, models: Sample, k: int) -> Sample:
+        return _sample_at(stacks[:1], models[:1], k) + _sample_at(stacks[1:], models[1:], k)
+
+    return last if len(stacks) == 1 else split
 
 
 @kernel
@@ -160,8 +180,7 @@ def _correct(
     """Predict and correct X; return the status, the residual's norm and the prediction's error."""
     loop = contents(wrapped)
     control, exchange, form = loop.control[0], loop.exchange[0], loop.corrector.form[0]
-    is_piecewise = exchange["revise"] != 0
-    expired = schedule.is_worn_out(control) or (is_piecewise and drift > schedule.UNRELATED)
+    expired = schedule.is_worn_out(control)
     while control["direct_left"] == 0:
         extrapolate(loop.history, entry["time"], X)
         if expired:
@@ -181,7 +200,7 @@ def _correct(
             schedule.begin_factors(control, loop.costs, 0)
             # The inverse of a linear map has just proved it regular, and needs no probe.
             control["probe_age"] = loop.last_right_side.size > 0
-            if is_piecewise:
+            if exchange["revise"]:  # see `piecewise`
                 control["probe_age"], control["probe_drift"] = np.inf, np.inf
         moved = drift if control["age"] else 0.0
         count, misfit, miss = chord_iterate(wrapped, sample, X, scale, hermitian, moved)

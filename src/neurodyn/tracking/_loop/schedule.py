@@ -10,7 +10,7 @@ from neurodyn._native.jit import kernel
 from neurodyn.tracking._loop.equation import Equation
 
 MAX_BACKOFF = 3
-UNRELATED = 0.25  # a relative change of the coefficients from one sample to the next
+_UNRELATED = 0.25  # a relative change of the coefficients from one sample to the next
 
 
 class Costs(NamedTuple):
@@ -79,7 +79,7 @@ def refresh_pays(control: Any, costs: Costs, drift: float) -> bool:
     """Say whether new factors should cost less than direct solves, by how the last ones fared."""
     if not control["has_factors"]:
         is_cheap = costs.refresh + 2.0 * costs.correction < costs.solve
-        return is_cheap or drift < UNRELATED
+        return is_cheap or drift < _UNRELATED
     if control["spent"] > control["direct_cost"] * control["age"]:
         return False
     control["backoff"] = 0

@@ -29,12 +29,13 @@ from neurodyn.tracking._families.qp.convexity import is_convex
 from neurodyn.tracking._loop.equation import Sample
 
 _EXACT, _ENOUGH, _USELESS = 1e-13, 1e-10, 1e-4  # relative errors in the KKT conditions
-# Whether all variables share one unit, and DAQP's settings. The last forces proximal steps.
-_ATTEMPTS: list[tuple[bool, dict[str, float]]] = [
-    (False, {"primal_tol": 1e-12}),
-    (True, {"primal_tol": 1e-12}),
-    (False, {"primal_tol": 1e-9}),
-    (True, {"primal_tol": 1e-9, "eps_prox": 1e-4}),
+# Whether all variables share one unit, whether the bounds set the size of x, and DAQP's settings.
+_ATTEMPTS: list[tuple[bool, bool, dict[str, float]]] = [
+    (False, False, {"primal_tol": 1e-12}),
+    (False, True, {"primal_tol": 1e-11, "eps_prox": 1e-4}),
+    (True, False, {"primal_tol": 1e-12}),
+    (True, True, {"primal_tol": 1e-11, "eps_prox": 1e-4}),
+    (False, False, {"primal_tol": 1e-9}),
 ]
 _INFEASIBLE, _UNBOUNDED, _NON_CONVEX, _OVERDETERMINED = -1, -3, -5, -6  # DAQP's exit flags
 
@@ -70,13 +71,13 @@ class CarefulSolver:
         """Solve the one sample in these stacks into the last of them."""
         sample, Z = tuple([stack[0] for stack in stacks[:-1]]), stacks[-1][0]
         flags, answers = [], []
-        for is_uniform, settings in _ATTEMPTS:
+        for is_uniform, is_nearly_linear, settings in _ATTEMPTS:
             if (has_bounds := self._scale(self._handle, sample, is_uniform)) < 0:
                 raise _fault_of(sample)
-            x, _, flag, info = daqp.solve(*self._problems[has_bounds], **settings)
+            solve = _solve_nearly_linear if is_nearly_linear else _solve
+            flag, *answer = solve(*self._problems[has_bounds], **settings)
             flags.append(flag)
             if flag > 0:
-                answer = x, info["lam"]
                 if (error := self._adopt(self._handle, sample, *answer, Z)) <= _EXACT:
                     return [0]
                 answers.append((error, is_uniform, answer))
@@ -111,6 +112,25 @@ class CarefulSolver:
         multipliers = np.zeros(len(upper))
         multipliers[held] = np.where(is_wrong, 0.0, z[n:])
         return z[:n].copy(), multipliers
+
+
+def _solve(*problem: Array, **settings: float) -> tuple[int, Array, Array]:
+    x, _, flag, info = daqp.solve(*problem, **settings)
+    return flag, x, info["lam"]
+
+
+def _solve_nearly_linear(
+    H: Array, f: Array, A: Array, upper: Array, lower: Array, **settings: float
+) -> tuple[int, Array, Array]:
+    """Solve in units in which the bounds are about 1, as is the gradient of the cost there."""
+    sizes = abs(np.r_[upper, lower])
+    sizes = sizes[(sizes > 0) & (sizes <= 1)]
+    size = np.median(sizes) if sizes.size else 1.0
+    slope = max(abs(f).max(), size * abs(H).max()) or 1.0
+    flag, x, multipliers = _solve(
+        H * (size / slope), f / slope, A, upper / size, lower / size, **settings
+    )
+    return flag, x * size, multipliers * slope
 
 
 def _fault_of(sample: Sample) -> Exception:
@@ -199,10 +219,11 @@ def _unscale(wrapped: Any, sample: Sample, x: Array, multipliers: Array, z: Arra
         qp.sides[i] = 1 if multiplier > 0.0 else -1 if multiplier < 0.0 else 0
         z[n + i] = multiplier * qp.scales[n + i] * size
     kkt.measure(qp, sample, z, scaled.residual)
-    error = norm(scaled.residual) / (size * (1.0 + norm(x)))
+    terms = norm(scaled.f) + norm(scaled.H) * norm(x) / math.sqrt(n) + norm(multipliers)
+    error, least = norm(scaled.residual[:n]) * reciprocal(size * terms), kkt.least_size(qp, n, size)
     for i in range(len(qp.sides)):
         gap = abs(qp.values[i] - kkt.held_bound(qp, i)) if qp.sides[i] else kkt.excess_of(qp, i)
-        if gap > 0.0:  # an x at zero is no measure of its own rounding
-            floor = 1e-3 * size / qp.scales[n + i]
-            error = max(error, gap / max(kkt.reach_of(qp, sample[2], z, i), floor))
+        if gap * qp.scales[n + i] > error * least:
+            reach = kkt.reach_of(qp, sample[2], z, i)
+            error = max(error, gap / max(reach, least / qp.scales[n + i]))
     return error if norm(z) + error < np.inf else np.inf

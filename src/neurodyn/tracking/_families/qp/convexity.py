@@ -14,8 +14,8 @@ from neurodyn._checks import Array
 from neurodyn._linalg.matrices import assign, reciprocal
 from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import subroutine
-from neurodyn._native.lanes import short_loop
-from neurodyn._native.vectors import squared
+from neurodyn._native.lanes import LANES, entry, load, load_some, reals, repeat, short_loop, total
+from neurodyn._native.vectors import padded, squared
 
 # Rounding may leave a semidefinite H this far below zero, beside a diagonal entry or the largest.
 _LOCAL_SLACK, _GLOBAL_SLACK = 1e-9, 1e-14
@@ -39,20 +39,28 @@ class Proof(NamedTuple):
 def new_proof(n: int, is_given: bool) -> Proof:
     """Return the proof for H = 0 or, if convexity `is_given`, one that covers any finite H."""
     margins = np.array([np.inf if is_given else 0.0, 0.1])
-    return Proof(np.zeros((n, n)), np.ones(n), margins, np.zeros((n, n)), np.zeros(1, np.int32))
+    matrix, factor = np.zeros((2, n, n))
+    return Proof(matrix, np.ones(padded(n)), margins, factor, np.zeros(1, np.int32))
 
 
 @subroutine
 def is_convex(proof: Proof, H: Array) -> bool:
     """Say whether the symmetric part of H is positive semidefinite."""
-    units, margins, total = proof.units, proof.margins, 0.0
+    n, units, margins = len(H), proof.units, proof.margins
     if margins[_MARGIN] == np.inf:
         return True
-    for i in range(np.uint64(len(H))):
-        row, known = H[i], proof.matrix[i]
-        for j in range(np.uint64(len(H))):
-            total += squared((row[j] - known[j]) * units[j] * units[i])
-    if total <= squared(margins[_MARGIN]):
+    new, known = reals(H), reals(proof.matrix)
+    distance = repeat(0.0)
+    for i in range(n):
+        for j in range(0, n, LANES):
+            left = n - j
+            if left >= LANES:
+                change = load(new, i * n + j) - load(known, i * n + j)
+            else:
+                change = load_some(new, i * n + j, left) - load_some(known, i * n + j, left)
+            change = change * load(units, j) * entry(units, i)
+            distance += change * change
+    if total(distance) <= squared(margins[_MARGIN]):
         return True
     margins[_TRIAL] *= 1.1
     margin = margins[_TRIAL] if margins[_TRIAL] > _SMALLEST_MARGIN else 0.0

@@ -7,11 +7,12 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._linalg.inverse import Pivoting, new_pivoting
+from neurodyn._linalg.symmetric import row_start
 from neurodyn._native.borrow import borrow
 from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel
 from neurodyn._native.lanes import reals
-from neurodyn._native.vectors import aligned_zeros, copy, padded, padded_zeros
+from neurodyn._native.vectors import aligned_zeros, copy, padded_zeros
 from neurodyn._state import Memory
 from neurodyn.tracking._families.qp import kkt
 from neurodyn.tracking._families.qp.careful import CarefulSolver
@@ -27,13 +28,16 @@ class Kernels(NamedTuple):
     """The state of the kernels, in the terms of `kkt`."""
 
     sides: Array
-    inverse: Array  # of the matrix of the basis, in its top left corner
+    inverse: Array  # of the matrix of the basis, as `_linalg.symmetric` keeps it
     scales: Array  # the units of the entries of z
     weights: Array
+    largest_f: Array  # the norm up to which the weights hold
     basis: Array  # the places in z, in the order of the inverse
     order: Array
     bounds: Array  # from here on, scratch: the lower and the upper bounds of all constraints,
     values: Array  # and their values
+    x: Array
+    gradient: Array
     vectors: Array
     square: Array
     solution: Array
@@ -65,14 +69,16 @@ class Kernels(NamedTuple):
 def qp_equation(n: int, m: int, is_convex: bool = False) -> Equation:
     """Return the equation for n variables and m rows. If H `is_convex`, that is not checked."""
     size, most = 2 * n + m + 1, n + min(n, m)
-    memory = aligned_zeros(most * padded(most) + 2 * size + most + 1)
+    memory = aligned_zeros(row_start(most) + 2 * size + most + 2)
     kept = _views(size, most, memory)
     kept["scales"][:] = 1.0
     kernels = Kernels(
         sides=np.zeros(n + m, np.int64),
-        **kept | {"inverse": memory[: most * padded(most)].reshape(most, -1)},
+        **kept,
         bounds=padded_zeros((2, n + m)),
         values=aligned_zeros(n + m),
+        x=padded_zeros((n,)),
+        gradient=padded_zeros((n,)),
         vectors=padded_zeros((6, size)),
         square=aligned_zeros(most * most),
         solution=aligned_zeros((size, 1)),
@@ -82,21 +88,22 @@ def qp_equation(n: int, m: int, is_convex: bool = False) -> Equation:
     views, check = functools.partial(_views, size, most), functools.partial(_check, n, most)
     order = (n + most) // 2
     return Equation(
-        kernels, (size, 1), CarefulSolver(kernels, n, m), 30.0 + n * (n + m) * (0.008 + n * 2e-4),
-        watched=1, dense_order=0,
+        kernels, (size, 1), CarefulSolver(kernels, n, m), 20.0 + n * (n + m) * (0.006 + n * 2e-4),
+        watched=0, dense_order=0,
         piecewise=Piecewise(kernels.sides, memory, kernels.weights, views, check, _step),
-        residual_cost=0.15 + size * 0.003 + (n * (2 * n + m) + order**2) * 1.2e-4,
+        residual_cost=0.15 + size * 0.003 + (n * (n + m) + order**2 / 2) * 1.6e-4,
         derivative_cost=0.5 + inverse_cost(order) + order**2 * 0.002,
     )  # fmt: skip
 
 
 def _views(size: int, most: int, memory: Array) -> Memory:
-    ends = np.cumsum([most * padded(most), size, size, most])
-    inverse, scales, weights, basis, order = np.split(memory, ends)
+    ends = np.cumsum([row_start(most), size, size, 1, most])
+    inverse, scales, weights, largest_f, basis, order = np.split(memory, ends)
     return {
-        "inverse": inverse.reshape(most, -1)[:, :most],
+        "inverse": inverse,
         "scales": scales,
         "weights": weights.reshape(size, 1),
+        "largest_f": largest_f,
         "basis": basis.view(np.int64),
         "order": order.view(np.int64),
     }

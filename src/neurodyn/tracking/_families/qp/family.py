@@ -96,7 +96,7 @@ class QuadraticProgram(Family):
     def fitted(self, stacks: Sample, is_first: bool) -> Self:
         """Return the family for these stacks, unless the first H is only a triangle."""
         fitted, H = super().fitted(stacks, is_first), stacks[0][:1]
-        if is_first and np.tril(H, -1).any() != np.triu(H, 1).any():
+        if is_first and np.isfinite(H).all() and np.tril(H, -1).any() != np.triu(H, 1).any():
             raise ValueError("H is triangular, but it must be the whole symmetric matrix.")
         return fitted
 

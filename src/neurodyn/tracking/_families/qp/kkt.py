@@ -15,16 +15,16 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._linalg.inverse import invert
-from neurodyn._linalg.matrices import PLAIN, TRANSPOSED, norm, reciprocal
-from neurodyn._native.fortran import fortran
+from neurodyn._linalg.matrices import norm, reciprocal
+from neurodyn._linalg.symmetric import both_products, clear, row_start, symmetric_product
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import reals, short_loop
-from neurodyn._native.vectors import add_scaled, copy, dot, squared
+from neurodyn._native.vectors import add_scaled, copy, copy_scaled, dot, squared
 from neurodyn.tracking._loop.equation import Sample
 
 _WIDEST_WEIGHTS = 1e3
-
-_gemv = fortran("gemv")
+_SMALLEST_SHARE = 1e-16
+_GROWTH = 30.0  # of f, and so of the multipliers, after which the weights must be found anew
 
 
 @subroutine
@@ -38,6 +38,7 @@ def gather_bounds(qp: Any, sample: Sample) -> float:
     copy(high[n:], reals(upper), m)
     conflicts, gaps, scales = 0, spare[n:], qp.scales[n:]
     for j in range(np.uint64(n)):
+        short_loop()
         spare[j] = f[j, 0] * qp.scales[j]
     for i in range(np.uint64(n + m)):
         conflicts += not low[i] <= high[i]
@@ -52,55 +53,55 @@ def held_bound(qp: Any, i: int) -> float:
 
 
 @subroutine
-def add_gradient(sample: Sample, z: Array, out: Array) -> None:
-    """Add ``H x + Aᵀ λ`` to `out`, with the symmetric part of H."""
-    H, A, n = sample[0], sample[2], len(sample[0])
-    _gemv(PLAIN, n, n, 0.5, H, n, z, 1, 1.0, out, 1)
-    _gemv(TRANSPOSED, n, n, 0.5, H, n, z, 1, 1.0, out, 1)
-    multipliers = z[2 * n :]
-    for i in range(np.uint64(len(A))):
-        if multipliers[i] != 0.0:
-            add_scaled(out, multipliers[i], A[i], n)
+def multiply(qp: Any, sample: Sample, z: Array, values: Array) -> None:
+    """Fill `values` with x and A x, and `qp.gradient` with ``(H + Hᵀ) x / 2 + Aᵀ λ``."""
+    H, A, n, x, gradient = sample[0], sample[2], len(sample[0]), qp.x, qp.gradient
+    copy_scaled(x, 0.5, z, n)
+    clear(gradient, n)
+    both_products(reals(H), n, n, x, x, values, gradient)
+    add_scaled(gradient, 1.0, values, n)
+    copy(x, z, n)
+    copy(values, z, n)
+    both_products(reals(A), len(A), n, x, z[2 * n :], values[n:], gradient)
 
 
 @subroutine
 def measure(qp: Any, sample: Sample, z: Array, residual: Array) -> bool:
-    """Complete z from its basis, and fill `qp.values` and the scaled residual; False on NaN.
+    """Complete z from its basis, and fill `qp.values` and the scaled residual.
 
-    A constraint whose bound has become infinite stays where it is, until it is released.
+    Returns False on NaN, or if the weights are out of date. A constraint whose bound has become infinite stays where it is, until it is released.
     """
-    A, n, m = sample[2], len(sample[0]), len(sample[2])
-    sides, values, multipliers, gradient = qp.sides, qp.values, z[n:], qp.vectors[0]
+    n, m = len(sample[0]), len(sample[2])
+    sides, values, multipliers, gradient = qp.sides, qp.values, z[n:], qp.gradient
     for j in range(np.uint64(n)):
         short_loop()
         if sides[j] and abs(held_bound(qp, j)) < np.inf:
             z[j] = held_bound(qp, j)
     for i in range(np.uint64(n), np.uint64(n + m)):
+        short_loop()
         multipliers[i] = multipliers[i] if sides[i] else 0.0
-    copy(gradient, reals(sample[1]), n)
-    add_gradient(sample, z, gradient)
-    copy(values, z, n)
-    if m:
-        _gemv(TRANSPOSED, n, m, 1.0, A, n, z, 1, 0.0, values[n:], 1)
+    multiply(qp, sample, z, values)
+    add_scaled(gradient, 1.0, reals(sample[1]), n)
     for j in range(np.uint64(n)):
+        short_loop()
         multipliers[j] = -gradient[j] if sides[j] else 0.0
         residual[j] = 0.0 if sides[j] else gradient[j] * qp.scales[j]
-    gaps, scales = residual[n:], qp.scales[n:]
-    for i in range(np.uint64(n), np.uint64(n + m)):
-        gap = values[i] - held_bound(qp, i)
-        gaps[i] = gap * scales[i] if sides[i] != 0 and abs(gap) < np.inf else 0.0
-    violation, total = 0.0, 0.0
+    gaps, scales, violation, total = residual[n:], qp.scales[n:], 0.0, 0.0
     for i in range(np.uint64(n + m)):
         short_loop()
-        violation, total = max(violation, excess_of(qp, i)), total + values[i]
+        excess = excess_of(qp, i)
+        violation, total = excess if excess > violation else violation, total + values[i]
+        gap = values[i] - held_bound(qp, i) if sides[i] else 0.0
+        gaps[i] = gap * scales[i] if abs(gap) < np.inf else 0.0
     z[-1] = violation
-    return math.isfinite(total)
+    return math.isfinite(total) and norm(sample[1]) <= qp.largest_f[0]
 
 
 @kernel
 def excess_of(qp: Any, i: int) -> float:
     """Return how far the last x that was measured lies beyond the bounds of constraint `i`."""
-    return max(qp.values[i] - qp.bounds[1, i], qp.bounds[0, i] - qp.values[i])
+    above, below = qp.values[i] - qp.bounds[1, i], qp.bounds[0, i] - qp.values[i]
+    return above if above > below else below
 
 
 @subroutine
@@ -147,17 +148,37 @@ def find_scales(qp: Any, sample: Sample, is_uniform: bool) -> None:
 
 
 @subroutine
-def _find_weights(qp: Any, n: int, z: Array) -> None:
+def least_size(qp: Any, n: int, size: float) -> float:
+    """Return the scaled size below which x counts as zero, where all of z has this `size`.
+
+    An x at zero is no measure of its own error. But neither are the multipliers, which dwarf x in
+    a nearly linear program. So the nearest bound decides.
+    """
+    nearest = size
+    for i in range(len(qp.sides)):
+        for side in range(2):
+            short_loop()
+            distance = abs(qp.bounds[side, i]) * qp.scales[n + i]
+            nearest = distance if 0.0 < distance < nearest else nearest
+    return max(nearest, _SMALLEST_SHARE * size) / _WIDEST_WEIGHTS
+
+
+@subroutine
+def _find_weights(qp: Any, f: Array, z: Array) -> None:
     """Weigh errors so that x is accurate in our units and the user's, beside any multipliers."""
-    weights, scaled = reals(qp.weights), qp.vectors[0]
+    n, weights, scaled = len(f), reals(qp.weights), qp.vectors[0]
     for i in range(np.uint64(len(z))):
+        short_loop()
         scaled[i] = z[i] / qp.scales[i]
-    size = norm(scaled[:n])
-    stretch, share = size * reciprocal(norm(z[:n])), size * reciprocal(norm(scaled[: len(z) - 1]))
+    size, whole = norm(scaled[:n]), norm(scaled[: len(z) - 1]) + 1e-290
+    stretch, share = size * reciprocal(norm(z[:n])), max(size, least_size(qp, n, whole)) / whole
     for j in range(np.uint64(n)):
+        short_loop()
         weights[j] = min(max(stretch * qp.scales[j], 1.0), _WIDEST_WEIGHTS) / qp.scales[j]
     for i in range(np.uint64(2 * n), np.uint64(len(z) - 1)):
-        weights[i] = max(share, 1 / _WIDEST_WEIGHTS) / qp.scales[i]
+        short_loop()
+        weights[i] = share / qp.scales[i]
+    qp.largest_f[0] = _GROWTH * norm(f)
 
 
 @subroutine
@@ -173,7 +194,7 @@ def invert_basis(qp: Any, sample: Sample, z: Array) -> bool:
             free, order = free + (i < n), order + 1
     qp.order[0] = order
     find_scales(qp, sample, False)
-    _find_weights(qp, n, z)
+    _find_weights(qp, sample[1], z)
     matrix, units = qp.square[: order * order].reshape(order, order), qp.vectors[0]
     reals(matrix)[:] = 0.0
     for a in range(np.uint64(order)):
@@ -186,29 +207,26 @@ def invert_basis(qp: Any, sample: Sample, z: Array) -> bool:
             matrix[a, b] = matrix[b, a] = entry * units[a] * units[b]
     if not invert(matrix, qp.pivoting):
         return False
-    for a in range(np.uint64(order)):
-        row, source = qp.inverse[a], matrix[a]
-        for b in range(np.uint64(order)):
-            row[b] = source[b] * units[a] * units[b]
+    qp.inverse[: row_start(order)] = 0.0
+    for a in range(order):
+        row = qp.inverse[row_start(a) :]
+        for b in range(np.uint64(a + 1)):
+            short_loop()
+            row[b] = 0.5 * (matrix[a, b] + matrix[b, a]) * units[a] * units[b]
+        row[a] *= 0.5
     return True
-
-
-@kernel
-def times_inverse(qp: Any, packed: Array, out: Array, form: int) -> None:
-    """Multiply a vector in the order of the basis by the inverse, `PLAIN` or `TRANSPOSED`."""
-    order, width = qp.order[0], qp.inverse.shape[1]
-    _gemv(PLAIN + TRANSPOSED - form, order, order, 1.0, qp.inverse, width, packed, 1, 0.0, out, 1)
 
 
 @subroutine
 def solve_basis(qp: Any, residual: Array, out: Array) -> None:
     """Fill `out` with the error of z that causes this scaled residual."""
     packed, solved = qp.vectors[0], qp.vectors[1]
+    clear(packed, qp.order[0])
     for a in range(np.uint64(qp.order[0])):
         short_loop()
         place = np.uint64(qp.basis[a])
         packed[a] = residual[place] / qp.scales[place]
-    times_inverse(qp, packed, solved, PLAIN)
+    symmetric_product(qp.inverse, qp.order[0], packed, solved, qp.vectors[2])
     out[:] = 0.0
     for a in range(np.uint64(qp.order[0])):
         short_loop()

@@ -10,27 +10,31 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import PLAIN, TRANSPOSED, add
-from neurodyn._native.fortran import fortran
+from neurodyn._linalg.matrices import add
+from neurodyn._linalg.symmetric import (
+    add_square,
+    clear,
+    entry_at,
+    row_start,
+    set_entry,
+    symmetric_product,
+)
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import reals, short_loop
 from neurodyn._native.vectors import dot, squared
 from neurodyn.tracking._families.qp.kkt import (
-    add_gradient,
     excess_of,
     held_bound,
+    multiply,
     reach_of,
     row_scale,
     solve_basis,
-    times_inverse,
 )
 from neurodyn.tracking._loop.equation import Sample
 from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK
 
 _ROUNDING = 1e-14
 _SMALLEST_PIVOT = 1e-12  # in scaled units; below it, a basis counts as singular
-
-_ger = fortran("ger")
 
 
 @subroutine
@@ -136,12 +140,10 @@ def _hold(qp: Any, sample: Sample, z: Array, i: int) -> bool:
             short_loop()
             held, fixed = held + (sides[k] != 0), fixed + (sides[k] != 0 and k < n)
         if fixed:
-            gradient = qp.vectors[0]
-            gradient[:n] = 0.0
-            add_gradient(sample, change, gradient)
+            multiply(qp, sample, change, qp.vectors[0])
             for j in range(n):
                 short_loop()
-                change[n + j] = -gradient[j] - normal[j] if sides[j] else 0.0
+                change[n + j] = -qp.gradient[j] - normal[j] if sides[j] else 0.0
         length, blocking, rate = np.inf, -1, -dot(normal, change, n)
         if held < n and rate * squared(scales[n + i]) > _SMALLEST_PIVOT:
             length = (dot(normal, z, n) - target) / rate
@@ -169,7 +171,8 @@ def _border(qp: Any, sample: Sample, z: Array, place: int, force: float) -> bool
     """Add ``z[place]`` to the basis, and let it yield to the `force` that held it."""
     H, A, n = sample[0], sample[2], len(sample[0])
     order, inverse = qp.order[0], qp.inverse
-    border, column, row = qp.vectors[0], qp.vectors[1], qp.vectors[2]
+    border, column = qp.vectors[0], qp.vectors[1]
+    clear(border, order)
     for a in range(order):
         short_loop()
         first, last = min(qp.basis[a], place), max(qp.basis[a], place)
@@ -177,17 +180,16 @@ def _border(qp: Any, sample: Sample, z: Array, place: int, force: float) -> bool
             border[a] = 0.5 * (H[first, last] + H[last, first])
         else:
             border[a] = A[last - 2 * n, first] if first < n else 0.0
-    times_inverse(qp, border, column, PLAIN)
-    times_inverse(qp, border, row, TRANSPOSED)
+    symmetric_product(inverse, order, border, column, qp.vectors[2])
     pivot = (H[place, place] if place < n else 0.0) - dot(border, column, order)
     if not (pivot if place < n else -pivot) * squared(qp.scales[place]) > _SMALLEST_PIVOT:
         return False
-    column[order], row[order], qp.basis[order], qp.order[0] = -1.0, -1.0, place, order + 1
+    column[order], qp.basis[order], qp.order[0] = -1.0, place, order + 1
+    clear(inverse[row_start(order) :], order + 1)
     for a in range(order + 1):
         short_loop()
-        inverse[a, order], inverse[order, a] = 0.0, 0.0
         z[qp.basis[a]] -= column[a] * force / pivot
-    _ger(order + 1, order + 1, 1.0 / pivot, row, 1, column, 1, inverse, inverse.shape[1])
+    add_square(inverse, order + 1, 1.0 / pivot, column)
     return True
 
 
@@ -195,22 +197,19 @@ def _border(qp: Any, sample: Sample, z: Array, place: int, force: float) -> bool
 def _shrink(qp: Any, z: Array, place: int, amount: float) -> bool:
     """Take ``z[place]`` out of the basis, and lower it by `amount` while the others follow."""
     order, inverse, basis = qp.order[0], qp.inverse, qp.basis
-    column, row, here, last = qp.vectors[1], qp.vectors[2], 0, order - 1
+    column, here, last = qp.vectors[1], 0, order - 1
     while basis[here] != place:
         here += 1
-    pivot = inverse[here, here]
+    pivot = entry_at(inverse, here, here)
     if not abs(pivot) > _SMALLEST_PIVOT * squared(qp.scales[place]):
         return False
     for a in range(order):
         short_loop()
-        column[a], row[a] = inverse[a, here], inverse[here, a]
+        column[a] = entry_at(inverse, a, here)
         z[basis[a]] -= column[a] * amount / pivot
-    _ger(order, order, -1.0 / pivot, row, 1, column, 1, inverse, inverse.shape[1])
-    for a in range(order):
-        short_loop()
-        inverse[here, a] = inverse[last, a]
+    add_square(inverse, order, -1.0 / pivot, column)
     for a in range(last):
         short_loop()
-        inverse[a, here] = inverse[a, last]
+        set_entry(inverse, a, here, entry_at(inverse, last if a == here else a, last))
     basis[here], qp.order[0] = basis[last], last
     return True
