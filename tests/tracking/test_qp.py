@@ -70,7 +70,7 @@ def test_the_working_set_changes_inside_the_loop(n, count, box):
     assert np.diff(np.sign(multipliers), axis=0).any()
     assert tracker.direct_solves <= 2
     assert report.residual.max() <= 1e-10
-    assert report.violation.max() <= 1e-9
+    assert report.violation.max() <= 1e-8
     assert_array_equal(abs(x[report.active_bounds != 0]), box)
     assert_array_equal(tracker.multipliers, report.multipliers[-1])
     assert_array_equal(tracker.active, report.active[-1])

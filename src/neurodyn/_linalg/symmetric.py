@@ -16,31 +16,26 @@ from neurodyn._native.vectors import add_scaled, padded
 def both_products(
     M: Array, rows: int, width: int, x: Array, y: Array, product: Array, sums: Array
 ) -> None:
-    """Set ``product = M x`` and add ``Mᵀ y`` to `sums`, for a flat M, four rows at a time.
+    """Set ``product = M x`` and add ``Mᵀ y`` to `sums`, for a flat M, two rows at a time.
 
     `x` and `sums` must be padded to whole vectors, and `x` with finite numbers.
     """
-    for top in range(0, rows, 4):
+    whole = width & -LANES
+    for top in range(0, rows, 2):
         a, b = np.uint64(top), np.uint64(min(top + 1, rows - 1))
-        c, d = np.uint64(min(top + 2, rows - 1)), np.uint64(min(top + 3, rows - 1))
-        y_a, y_b, y_c, y_d = y[a], y[b] * (b > a), y[c] * (c > b), y[d] * (d > c)
         at_a, at_b = top * width, np.int64(b) * width
-        at_c, at_d = np.int64(c) * width, np.int64(d) * width
-        dot_a = dot_b = dot_c = dot_d = repeat(0.0)
-        for j in range(0, width, LANES):
-            left = width - j
-            if left >= LANES:
-                row_a, row_b = load(M, at_a + j), load(M, at_b + j)
-                row_c, row_d = load(M, at_c + j), load(M, at_d + j)
-            else:
-                row_a, row_b = load_some(M, at_a + j, left), load_some(M, at_b + j, left)
-                row_c, row_d = load_some(M, at_c + j, left), load_some(M, at_d + j, left)
-            part = load(x, j)
+        y_a, y_b = y[a], y[b] if b > a else 0.0
+        dot_a, dot_b = repeat(0.0), repeat(0.0)
+        for j in range(0, whole, LANES):
+            row_a, row_b, part = load(M, at_a + j), load(M, at_b + j), load(x, j)
             dot_a, dot_b = dot_a + row_a * part, dot_b + row_b * part
-            dot_c, dot_d = dot_c + row_c * part, dot_d + row_d * part
-            store(sums, j, load(sums, j) + (y_a * row_a + y_b * row_b + y_c * row_c + y_d * row_d))
+            store(sums, j, y_a * row_a + (y_b * row_b + load(sums, j)))
+        if width > whole:
+            row_a, part = load_some(M, at_a + whole, width - whole), load(x, whole)
+            row_b = load_some(M, at_b + whole, width - whole)
+            dot_a, dot_b = dot_a + row_a * part, dot_b + row_b * part
+            store(sums, whole, y_a * row_a + (y_b * row_b + load(sums, whole)))
         product[a], product[b] = total(dot_a), total(dot_b)
-        product[c], product[d] = total(dot_c), total(dot_d)
 
 
 @kernel

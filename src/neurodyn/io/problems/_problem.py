@@ -298,6 +298,7 @@ def _choose_family(equation: object, names: Collection[str]) -> "tracking.Family
 
 def _families_with(names: set[str]) -> list[str]:
     needs = {name: set(tracking.family_named(name).coefficients) for name in tracking.FAMILIES}
+    del needs["qp"]  # H and f are common names for the parts of other formulas
     present = names & set().union(*needs.values())
     return [name for name in needs if needs[name] == present]
 

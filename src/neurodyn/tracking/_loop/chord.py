@@ -76,7 +76,7 @@ def chord_iterate(
     residual_floor = 0.0 if fresh else control["residual_floor"]
     error_floor = 0.0 if fresh else control["error_floor"]
     residual_limit = 0.5 * loop.tolerance * scale
-    error_limit = loop.tolerance * (0.1 if units[0] else 1.0)
+    error_limit = loop.tolerance * (0.1 if units[0] and not exchange["revise"] else 1.0)
     least_misfit, least_step, miss, count = np.inf, np.inf, 0.0, 0
     while count < _MAX_CORRECTIONS * (1 + control["revisions"]):
         count += 1

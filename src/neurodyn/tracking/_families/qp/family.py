@@ -32,7 +32,7 @@ class QPReport(Report):
         λ for the rows of A, and μ for the bounds on x, with ``H x + f + Aᵀ λ + μ = 0``. They are
         positive at an upper bound and negative at a lower one.
     violation : ndarray
-        The most by which x was measured to break a constraint, in that constraint's own units.
+        The sum of the amounts by which x was measured to break the constraints, in their units.
     """
 
     multipliers: Array

@@ -1,7 +1,7 @@
 """The optimality (KKT) conditions of a quadratic program, as a piecewise equation for the loop.
 
 The n bounds on x and the m rows of A count alike as n + m *constraints*. The loop's unknown z holds
-x, a multiplier for each constraint, and the largest violation that was measured. `sides` is the
+x, a multiplier for each constraint, and the sum of the violations. `sides` is the
 working set: 1 for a constraint that is held at its upper bound, −1 at its lower, and otherwise 0.
 
 The free variables and the multipliers of the held rows are the *basis*. They solve a linear system,
@@ -30,19 +30,20 @@ _GROWTH = 30.0  # of f, and so of the multipliers, after which the weights must 
 @subroutine
 def gather_bounds(qp: Any, sample: Sample) -> float:
     """Fill `qp.bounds`, and return the scaled residual of z = 0; NaN if two bounds conflict."""
-    _, f, A, lower, upper, x_min, x_max = sample
-    n, m, low, high, spare = len(f), len(A), qp.bounds[0], qp.bounds[1], qp.vectors[0]
+    A, lower, upper, x_min, x_max = sample[2:]
+    f, n, m = reals(sample[1]), len(sample[0]), len(A)
+    low, high, spare = qp.bounds[0], qp.bounds[1], qp.vectors[0]
     copy(low, reals(x_min), n)
     copy(high, reals(x_max), n)
     copy(low[n:], reals(lower), m)
     copy(high[n:], reals(upper), m)
     conflicts, gaps, scales = 0, spare[n:], qp.scales[n:]
     for j in range(np.uint64(n)):
-        short_loop()
-        spare[j] = f[j, 0] * qp.scales[j]
+        spare[j] = f[j] * qp.scales[j]
     for i in range(np.uint64(n + m)):
-        conflicts += not low[i] <= high[i]
-        gaps[i] = (low[i] if low[i] > 0.0 else high[i] if high[i] < 0.0 else 0.0) * scales[i]
+        least, most = low[i], high[i]
+        conflicts += not least <= most
+        gaps[i] = ((least if least > 0.0 else 0.0) + (most if most < 0.0 else 0.0)) * scales[i]
     return np.nan if conflicts else norm(spare[: 2 * n + m])
 
 
@@ -69,7 +70,8 @@ def multiply(qp: Any, sample: Sample, z: Array, values: Array) -> None:
 def measure(qp: Any, sample: Sample, z: Array, residual: Array) -> bool:
     """Complete z from its basis, and fill `qp.values` and the scaled residual.
 
-    Returns False on NaN, or if the weights are out of date. A constraint whose bound has become infinite stays where it is, until it is released.
+    Returns False on NaN, or if the weights are out of date. A constraint whose bound has become
+    infinite stays where it is, until it is released.
     """
     n, m = len(sample[0]), len(sample[2])
     sides, values, multipliers, gradient = qp.sides, qp.values, z[n:], qp.gradient
@@ -77,22 +79,22 @@ def measure(qp: Any, sample: Sample, z: Array, residual: Array) -> bool:
         short_loop()
         if sides[j] and abs(held_bound(qp, j)) < np.inf:
             z[j] = held_bound(qp, j)
-    for i in range(np.uint64(n), np.uint64(n + m)):
-        short_loop()
+    # These loops have no branches, so that they run in vectors.
+    for i in range(np.uint64(n + m)):
         multipliers[i] = multipliers[i] if sides[i] else 0.0
     multiply(qp, sample, z, values)
-    add_scaled(gradient, 1.0, reals(sample[1]), n)
+    f, scales = reals(sample[1]), qp.scales
     for j in range(np.uint64(n)):
-        short_loop()
-        multipliers[j] = -gradient[j] if sides[j] else 0.0
-        residual[j] = 0.0 if sides[j] else gradient[j] * qp.scales[j]
-    gaps, scales, violation, total = residual[n:], qp.scales[n:], 0.0, 0.0
+        slope, scale, is_held = gradient[j] + f[j], scales[j], sides[j] != 0
+        multipliers[j], residual[j] = -slope if is_held else 0.0, 0.0 if is_held else slope * scale
+    low, high, gaps, scales = qp.bounds[0], qp.bounds[1], residual[n:], qp.scales[n:]
+    violation, total = 0.0, 0.0
     for i in range(np.uint64(n + m)):
-        short_loop()
-        excess = excess_of(qp, i)
-        violation, total = excess if excess > violation else violation, total + values[i]
-        gap = values[i] - held_bound(qp, i) if sides[i] else 0.0
-        gaps[i] = gap * scales[i] if abs(gap) < np.inf else 0.0
+        above, below, scale = values[i] - high[i], values[i] - low[i], scales[i]
+        violation += (above if above > 0.0 else 0.0) - (below if below < 0.0 else 0.0)
+        total += values[i]
+        gap = above if sides[i] > 0 else below
+        gaps[i] = gap * scale if (sides[i] != 0) & (abs(gap) < np.inf) else 0.0
     z[-1] = violation
     return math.isfinite(total) and norm(sample[1]) <= qp.largest_f[0]
 
@@ -109,6 +111,7 @@ def reach_of(qp: Any, A: Array, z: Array, i: int) -> float:
     """Return the size against which the value of constraint `i` is rounded.
 
     That is the norm of its row times that of x, in the user's units or in ours, whichever is less.
+    A row of zeros has no unit, but its bounds may still be off by rounding.
     """
     n, scaled_x, scaled_row = A.shape[1], 0.0, squared(qp.scales[min(i, A.shape[1] - 1)])
     for j in range(np.uint64(n)):
@@ -116,7 +119,7 @@ def reach_of(qp: Any, A: Array, z: Array, i: int) -> float:
     plain_row = 1.0
     if i >= n:
         plain_row, scaled_row = dot(A[i - n], A[i - n], n), 1.0 / squared(row_scale(qp, A[i - n]))
-    return math.sqrt(min(plain_row * dot(z, z, n), scaled_row * scaled_x))
+    return math.sqrt(min(plain_row * dot(z, z, n), scaled_row * scaled_x)) if plain_row else 1.0
 
 
 @kernel

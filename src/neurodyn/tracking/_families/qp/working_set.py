@@ -41,11 +41,14 @@ _SMALLEST_PIVOT = 1e-12  # in scaled units; below it, a basis counts as singular
 def revise_working_set(qp: Any, sample: Sample, z: Array, error: Array) -> int:
     """Release a constraint that pulls the wrong way, or else hold the one that is most violated."""
     n, suspects = len(sample[0]), 0
-    sides, multipliers = qp.sides, z[n:]
-    for i in range(np.uint64(len(sides))):
-        is_wrong = (sides[i] * multipliers[i] < 0.0) & (qp.bounds[0, i] < qp.bounds[1, i])
-        is_lost = abs(held_bound(qp, i)) == np.inf
-        suspects += is_wrong | is_lost if sides[i] else excess_of(qp, i) > 0.0
+    sides, multipliers, low, high = qp.sides, z[n:], qp.bounds[0], qp.bounds[1]
+    for i in range(np.uint64(len(sides))):  # without branches, so that it runs in vectors
+        side, pull, value, least, most = sides[i], multipliers[i], qp.values[i], low[i], high[i]
+        suspects += (
+            ((side > 0) & (((pull < 0.0) & (least < most)) | (most == np.inf)))
+            | ((side < 0) & (((pull > 0.0) & (least < most)) | (least == -np.inf)))
+            | ((side == 0) & ((value > most) | (value < least)))
+        )
     if not suspects:
         return KEPT
     leaving = _worst_multiplier(qp, sample, z, error)
