@@ -39,6 +39,7 @@ SAMPLES = {
     nd.tracking.Tracker: coefficients,
     nd.Learner: examples,
     nd.online.EchoCanceller: lambda _, ks: (signal(ks)[:, 0], 0.5 * signal(ks - 3)[:, 0]),
+    nd.identification.Estimator: lambda _, ks: (signal(ks)[:, 0], np.where(ks % 9, 0.1, np.nan)),
     nd.Forecaster: lambda _, ks: (np.sin(ks * np.pi / 3) + 0.1 * signal(ks)[:, 0],),
     nd.applications.ArmController: lambda _, ks: (ks / 100, np.c_[2 + ks / 400, 1 + ks / 500]),
     nd.applications.AdaptiveController: lambda _, ks: (signal(ks)[:, 0], np.sign(np.sin(ks / 9))),

@@ -24,3 +24,18 @@ def model_of_lags(poles, outputs=("y",), source="u"):
     members = tuple(lag(pole, len(outputs)) for pole in poles)
     report = Report((), (), 0.1, 0.1, 100, 1, 0, "", np.full(len(outputs), 0.05))
     return FittedModel(preprocessing, members, len(outputs) == 1, None, report, None)
+
+
+def random_networks(noise=4.0):
+    """Return a model of unlike networks, with two outputs and two inputs, of which one is late."""
+    random, members = np.random.default_rng(0), []
+    for n, units in [(3, 0), (1, 9), (4, 2)]:
+        shapes = (n + 2, n + 3), (units, n + 3), (n + 2, units), (n,), (n + 4, 2)
+        *matrices, rest, gain = (0.2 * random.standard_normal(shape) for shape in shapes)
+        poles, variances = np.array([0.5, 1.0]), noise * np.array([1.0, 2.0])
+        members.append(Member(StateSpace(*matrices, n), rest, gain, poles, 0.01, variances))
+    statistics = np.array([[0.1, -0.2], [0.8, 1.5], [-9.0, -9.0], [9.0, 9.0]])
+    sides = Channels(("p", "q"), *statistics), Channels(("a", "b"), *statistics)
+    preprocessing = Preprocessing(*sides, originals=np.array([0, 1]), delays=np.array([0, 3]))
+    report = Report((), (), 0.1, 0.1, 100, 1, 0, "", np.full(2, 0.05))
+    return FittedModel(preprocessing, tuple(members), False, 0.5, report, None)

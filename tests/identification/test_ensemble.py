@@ -7,8 +7,7 @@ from scipy.signal import lfilter
 import neurodyn as nd
 from neurodyn.identification._search.ensemble import without_outliers
 from neurodyn.identification._search.policy import LONG
-from neurodyn.identification._structures.state_space import StateSpace
-from neurodyn.networks import robust_mean, simulate
+from neurodyn.networks import robust_mean
 from tests.identification.lags import lag, model_of_lags
 
 U = np.random.default_rng(0).standard_normal((300, 1))
@@ -29,28 +28,6 @@ def test_one_runaway_member_does_not_spoil_the_mean(pole):
     with pytest.warns(nd.AccuracyWarning, match="run away"):
         outputs = model_of_lags([0.5, 0.5, pole]).simulate(U)
     assert outputs[200:] == pytest.approx(alone(0.5)[200:])
-
-
-@pytest.mark.kernels
-@pytest.mark.parametrize("horizon", [1, 4])
-def test_members_of_unequal_sizes_predict_as_each_would_alone(horizon):
-    rng, systems, gains = np.random.default_rng(0), [], []
-    for n, units in [(3, 0), (1, 9), (4, 2)]:
-        shapes = (n + 2, n + 3), (units, n + 3), (n + 2, units), (n, n, 2)
-        *matrices, gain = (0.2 * rng.standard_normal(shape) for shape in shapes)
-        systems.append(StateSpace(*matrices, n))
-        gains.append(gain)
-    starts, (u, y) = [np.ones(e.n_states) for e in systems], rng.standard_normal((2, 30, 2))
-    y[10:13, 0] = np.nan
-    found = StateSpace.side_by_side(systems, gains).run(starts, u, y, horizon)
-    for system, gain, state, own in zip(systems, gains, starts, found, strict=True):
-        expected = simulate(*system.lowered, u, state).outputs
-        for k in range(len(u) - horizon + 1):
-            ahead = simulate(*system.lowered, u[k : k + horizon], state).outputs
-            expected[k + horizon - 1] = ahead[-1]
-            following = simulate(*system.lowered, u[k : k + 1], state).final_state
-            state = following + gain[min(k, len(gain) - 1)] @ np.nan_to_num(y[k] - ahead[0])
-        assert own == pytest.approx(expected, abs=1e-12)
 
 
 def test_a_saved_observer_keeps_the_disturbance_poles_of_its_gain(tmp_path):

@@ -69,6 +69,11 @@ def respond(model, ks):
     return np.r_[model.simulate(u, y_init=[0.1, 0.2]), model.predict(u, np.tanh(u), horizon=2)]
 
 
+def estimate(estimator, ks):
+    u = 0.3 * signal(ks)[:, 0]
+    return np.r_[estimator.run(u, np.where(ks % 9, np.tanh(u), np.nan)), estimator.state]
+
+
 def drive_arm(controller, ks):
     return controller.run(ks / 100, np.c_[2 + 0.2 * np.sin(ks / 30), 1 + ks / 500]).q
 
@@ -135,6 +140,7 @@ KINDS = {
     "fitted_linear": _fitted(structure="linear"),
     "fitted_network": _fitted(hidden=2, members=2),
     "fitted_learner": Kind(lambda: KINDS["fitted_network"].make().learner(), learn),
+    "estimator": Kind(lambda: KINDS["fitted_network"].make().estimator(), estimate),
     "arm": Kind(_arm_controller, drive_arm),
     "adaptive_lqr": Kind(lambda: nd.applications.AdaptiveController(1, 1, u_max=2), control),
     "adaptive_poles": Kind(lambda: nd.applications.AdaptiveController(1, 1, poles=[0.5]), control),

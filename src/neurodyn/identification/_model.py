@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import sys
+import threading
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +18,18 @@ from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._data.records import Record, is_several, on_grid
 from neurodyn.identification._diagnostics import Comparison, Residuals, correlate_residuals
 from neurodyn.identification._report import VARIANT_STEP, Report
-from neurodyn.identification._runtime.export import EnsembleNetwork, c_deployment, control_system
+from neurodyn.identification._runtime.estimator import Estimator
+from neurodyn.identification._runtime.export import (
+    EnsembleNetwork,
+    c_deployment,
+    control_system,
+    rest_state,
+)
+from neurodyn.identification._runtime.kalman import PREDICTION, Filter
 from neurodyn.identification._runtime.linearization import Linearization
-from neurodyn.identification._runtime.member import Member, Predictor
+from neurodyn.identification._runtime.member import Member, filter_of, side_by_side
 from neurodyn.identification._runtime.operating_point import Process, linearize
-from neurodyn.identification._runtime.system import Runner
+from neurodyn.identification._runtime.system import Stepper
 from neurodyn.networks import BLOWN_UP, OUTLIER, Deployment, Ensemble, Network, robust_mean
 from neurodyn.online import Learner, Rule, Scaling, rules
 
@@ -117,8 +125,8 @@ class FittedModel:
 
     @property
     def rest_state(self) -> Array:
-        """The state of `network` at rest."""
-        return self._whole.rest_state()
+        """The state at rest of `network`, `to_control` and `to_casadi`."""
+        return rest_state(self.preprocessing, self.members)
 
     def summary(self) -> str:
         """Return what the model says of the plant, and what was tried."""
@@ -213,6 +221,19 @@ class FittedModel:
         if is_several(u):
             return [self.predict(*pair, horizon) for pair in _paired(u, y, "y")]
         return self._as_given(self._at_rows(self._read(u, y)[1], horizon), u)
+
+    def estimator(self, *, start: Any = None, settling_samples: float | None = None) -> Estimator:
+        """Return a streaming estimate of the state and the outputs, by the filter of `predict`.
+
+        Parameters
+        ----------
+        start : array_like, optional
+            The state at the first sample, as `Estimator.state` gives it. By default, that of rest.
+        settling_samples : float, optional
+            Take up a new load on an input, or an offset of an output, in about this many samples.
+            Fewer let more noise through. By default the training data decide.
+        """
+        return Estimator(self, start=start, settling_samples=settling_samples)
 
     def residuals(self, u: Any, y: Any, *, lags: int = 25) -> Residuals:
         """Return the whiteness and input-correlation tests of the one-step errors on one record."""
@@ -332,13 +353,8 @@ class FittedModel:
         return dataclasses.replace(self, members=members) if members else None
 
     @functools.cached_property
-    def _plants(self) -> Runner:
-        systems = [each.system for each in self.members]
-        return systems[0].side_by_side(systems)
-
-    @functools.cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.members, int(self.preprocessing.delays.max()))
+    def _scratch(self) -> "_Scratch":
+        return _Scratch(self.preprocessing, self.members)
 
     def _read(self, u: Any, y: Any, *, is_start: bool = False) -> tuple[Array, Gridded]:
         """Return a user's outputs, and their record on the model's channels and time grid.
@@ -379,14 +395,15 @@ class FittedModel:
     def _outputs(self, record: Record, horizon: int | None = None, *, warn: bool = True) -> Array:
         """Return predictions at `horizon`, or else a free run from the start that `record` has."""
         preprocessing = self.preprocessing
-        drive, measured = preprocessing.drive(record.u), preprocessing.outputs.standardise(record.y)
+        drive = preprocessing.drive(record.u)
         if warn:
             preprocessing.warn_of_new_inputs(record.u)
         if horizon is None:
-            runs = self._free_runs(record, drive)
+            mean, overruled = robust_mean(self._free_runs(record, drive))
         else:
-            runs = self._predictor.run(drive, measured, horizon)
-        mean, overruled = robust_mean(runs)
+            (predictor := self._scratch.predictor).reset()
+            predicted = predictor.run(*record, horizon, drive)[:, PREDICTION]
+            mean, overruled = preprocessing.outputs.standardise(predicted), predictor.has_overruled
         sizes, limit = np.abs(mean), BLOWN_UP * np.abs(drive).max(initial=1.0)
         if not sizes.max(initial=0.0) < limit:
             step = int((sizes < limit).all(axis=1).argmin())
@@ -409,10 +426,27 @@ class FittedModel:
         def run(first: int, last: int) -> Array:
             measured = known[first:last]
             start = Record(drive[first : first + len(measured)], measured)
-            return self._plants.run([each.start(start) for each in self.members], drive[first:last])
+            return self._scratch.plants.run(
+                [e.start(start) for e in self.members], drive[first:last]
+            )
 
         skip = self.preprocessing.unexplained(len(known))
         return np.hstack([run(0, skip), run(skip, len(drive))]) if skip else run(0, len(drive))
+
+
+class _Scratch(threading.local):
+    """The compiled forms of a model. They hold scratch, so each thread makes its own."""
+
+    def __init__(self, preprocessing: Preprocessing, members: tuple[Member, ...]) -> None:
+        self._preprocessing, self._members = preprocessing, members
+
+    @functools.cached_property
+    def plants(self) -> Stepper:
+        return side_by_side(self._members)
+
+    @functools.cached_property
+    def predictor(self) -> Filter:
+        return filter_of(self._members, self._preprocessing)
 
 
 def compare(

@@ -26,6 +26,7 @@ from neurodyn.networks._ensemble import LARGEST_STATE as LARGEST_STATE
 from neurodyn.networks._ensemble import OUTLIER as OUTLIER
 from neurodyn.networks._ensemble import Ensemble as Ensemble
 from neurodyn.networks._ensemble import robust_mean as robust_mean
+from neurodyn.networks._ensemble import robust_mean_of as robust_mean_of
 from neurodyn.networks._hessians import InputHessian
 from neurodyn.networks._loss import Loss
 from neurodyn.networks._network import Network

@@ -37,13 +37,13 @@ def robust_mean(outputs: Array) -> tuple[Array, bool]:
 def _means(values: Array, means: Array, shares: Array) -> bool:
     overruled = False
     for column in range(len(means)):
-        means[column], is_plain = _mean(values, column, shares)
+        means[column], is_plain = robust_mean_of(values, column, shares)
         overruled |= not is_plain
     return overruled
 
 
 @kernel
-def _mean(values: Array, column: int, shares: Array) -> tuple[float, bool]:
+def robust_mean_of(values: Array, column: int, shares: Array) -> tuple[float, bool]:
     """Return a column's mean, and whether it is the plain one; fill in each member's share."""
     count, total, low, high = 0, 0.0, math.inf, -math.inf
     for member in range(len(values)):
@@ -140,7 +140,7 @@ class _EnsembleKernel(NamedTuple):
         evaluate(self.network, weights, x, self.outputs, self.jacobian)
         self.overruled[0] = False
         for output in range(len(outputs)):
-            outputs[output], is_plain = _mean(self.by_member, output, self.shares)
+            outputs[output], is_plain = robust_mean_of(self.by_member, output, self.shares)
             self.overruled[0] |= not is_plain
             jacobian[output, :] = 0.0
             for member in range(len(self.shares)):

@@ -4,140 +4,138 @@ A small network on its own waits on each result in turn, so eight cost little mo
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.exponential import tanh
-from neurodyn._native.jit import driver, kernel
+from neurodyn._native.handles import contents, handle
+from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import LANES, Lanes, load, repeat, short_loop, store
 from neurodyn._native.vectors import aligned_zeros
+from neurodyn.identification._runtime.system import Stepper
 
 
 class Matrices(NamedTuple):
-    """``[z⁺; y] = M [z; u; 1] + V tanh(W [z; u; 1])``; an observer adds ``K[k] errors`` to z⁺.
-
-    The last gain in K holds from its sample on.
-    """
+    """``[z⁺; y] = M [z; u; 1] + V tanh(W [z; u; 1])``."""
 
     M: Array
     W: Array
     V: Array
-    K: Array
+    n_states: int
 
 
 class _Rows(NamedTuple):
-    """A sparse matrix of vectors. It reads the *values* ``[z; u; 1; hidden; z⁺; y; errors]``.
+    """For each eight systems, a matrix of vectors that gives the hidden units' sums, z⁺ and y.
 
-    Its rows give the hidden units' sums, z⁺ and y. The observer's `gains` have a row a sample.
+    It reads the `values` ``[z; u; 1; hidden]``, after which lie z⁺, y, the loads and scratch. A row
+    skips all but its `sources`, which end at `bounds`.
     """
 
+    entries: Array
     bounds: Array
     sources: Array
-    entries: Array
-    gains: Array
+    values: Array
     n_states: int
     n_hidden: int
 
 
-class EnsembleKernel:
-    """A `Runner` for systems of any sizes that have the same inputs and outputs."""
-
-    def __init__(self, systems: Sequence[Matrices]) -> None:
-        self._n_outputs = systems[0].K.shape[2]
-        self._groups = [slice(first, first + LANES) for first in range(0, len(systems), LANES)]
-        self._rows = [_pack(systems[group]) for group in self._groups]
-
-    def run(
-        self, starts: Sequence[Array], u: Array, y: Array | None = None, horizon: int = 1
-    ) -> Array:
-        """Run them freely, or with `y`, as observers."""
-        outputs = np.empty((len(starts), len(u), self._n_outputs))
-        signals = np.ascontiguousarray(u), outputs[0, :0] if y is None else np.ascontiguousarray(y)
-        for group, rows in zip(self._groups, self._rows, strict=True):
-            size = 3 * rows.n_states + u.shape[1] + 1 + rows.n_hidden + 2 * self._n_outputs
-            values = aligned_zeros((size, LANES))
-            for lane, start in enumerate(starts[group]):
-                values[: len(start), lane] = start
-            _run(rows, values.ravel(), *signals, min(horizon, len(u)), outputs[group])
-        return outputs
-
-
-def _pack(systems: Sequence[Matrices]) -> _Rows:
-    count, n, n_outputs = np.max([each.K.shape for each in systems], axis=0).tolist()
-    units, n_given = max(len(e.W) for e in systems), systems[0].M.shape[1] - systems[0].K.shape[1]
-    matrix = np.zeros((units + n + n_outputs, n + n_given + units, LANES))
-    gains = aligned_zeros((count, n, n_outputs, LANES))
-    for lane, (M, W, V, K) in enumerate(systems):
-        own, hidden, states = matrix[:, :, lane], np.arange(len(W)), np.arange(K.shape[1])
-        columns = np.r_[states, n : n + n_given]
-        rows = units + np.r_[states, n : n + n_outputs]
+def network_stepper(systems: Sequence[Matrices]) -> Stepper:
+    """Return the stepper of systems of any sizes that have the same inputs and outputs."""
+    n, units = max(e.n_states for e in systems), max(len(e.W) for e in systems)
+    n_outputs, n_given = (size - systems[0].n_states for size in systems[0].M.shape)
+    height, width = units + n + n_outputs, n + n_given + units
+    entries = aligned_zeros((-(-len(systems) // LANES), height, width, LANES))
+    for number, (M, W, V, n_own) in enumerate(systems):
+        own, hidden = entries[number // LANES, :, :, number % LANES], np.arange(len(W))
+        columns = np.r_[:n_own, n : n + n_given]
+        rows = units + np.r_[:n_own, n : n + n_outputs]
         own[np.ix_(hidden, columns)] = W
         own[np.ix_(rows, np.r_[columns, n + n_given + hidden])] = np.hstack([M, V])
-        gains[:, : len(states), :, lane] = K[np.arange(count).clip(max=len(K) - 1)]
     # The inputs come first in each sum, as they need not wait for the last sample's state.
-    order = np.r_[n : n + n_given, :n, n + n_given : matrix.shape[1]]
-    matrix = matrix[:, order]
-    used = np.abs(matrix).max(axis=2) > 0
-    entries = aligned_zeros(LANES * int(used.sum()))
-    entries[:] = matrix[used].ravel()
-    sources = LANES * order[used.nonzero()[1]]
-    return _Rows(
-        np.cumsum([0, *used.sum(axis=1)]), sources, entries, gains.reshape(count, -1), n, units
-    )
+    order = np.r_[n : n + n_given, :n, n + n_given : width]
+    used = entries[:, :, order].any(axis=(0, 3))
+    bounds, sources = np.cumsum([0, *used.sum(axis=1)]), LANES * order[used.nonzero()[1]]
+    values, flat = aligned_zeros(LANES * (width + height + n_given)), entries.reshape(-1)
+    values[LANES * (n + n_given - 1) :][:LANES] = 1.0
+    held = handle(_Rows(flat, bounds, sources, values, n, units))
+    return Stepper(_steps, held, n, n_given - 1, n_outputs, len(systems), flat)
+
+
+def _steps(
+    held: Any, points: Array, u: Array, outputs: Array, slopes: Array, _advance: bool
+) -> None:
+    _run(held, points, u, outputs, slopes)
 
 
 @kernel
-def _row(rows: _Rows, row: int, values: Array) -> Lanes:
+def _run(held: Any, points: Array, u: Array, outputs: Array, slopes: Array) -> None:
+    rows = contents(held)
+    values, n, units = rows.values, rows.n_states, rows.n_hidden
+    m, n_outputs = u.shape[1], outputs.shape[2]
+    width, height = n + m + 1 + units, units + n + n_outputs
+    loads_at = width + n + n_outputs
+    for first in range(0, len(points), LANES):
+        count, at = min(LANES, len(points) - first), first * height * width
+        for lane in range(count):
+            for slot in range(n + m):
+                short_loop()
+                place = slot if slot < n else slot - n + loads_at
+                values[LANES * place + lane] = points[first + lane, slot]
+        for k in range(len(u)):
+            for channel in range(m):
+                loaded = u[k, channel] + load(values, LANES * (loads_at + channel))
+                store(values, LANES * (n + channel), loaded)
+            for row in range(units):
+                sums = _row(rows, row, at + LANES * row * width)
+                store(values, LANES * (n + m + 1 + row), tanh(sums))
+            for row in range(units, height):
+                sums = _row(rows, row, at + LANES * row * width)
+                store(values, LANES * (n + m + 1 + row), sums)
+            for lane in range(count):
+                for output in range(n_outputs):
+                    short_loop()
+                    outputs[first + lane, k, output] = values[LANES * (width + n + output) + lane]
+            if slopes.shape[1]:
+                _differentiate(rows, at, slopes, first, count, k)
+            for slot in range(n):
+                store(values, LANES * slot, load(values, LANES * (width + slot)))
+        for lane in range(count):
+            for slot in range(n):
+                short_loop()
+                points[first + lane, slot] = values[LANES * slot + lane]
+
+
+@kernel
+def _row(rows: _Rows, row: int, row_at: int) -> Lanes:
     sums = repeat(0.0)
     for at in range(rows.bounds[np.uint64(row)], rows.bounds[np.uint64(row + 1)]):
         short_loop()
-        sums += load(rows.entries, LANES * at) * load(values, rows.sources[np.uint64(at)])
+        source = rows.sources[np.uint64(at)]
+        sums += load(rows.entries, row_at + source) * load(rows.values, source)
     return sums
 
 
-@kernel
-def _move(values: Array, to: int, source: int, count: int) -> None:
-    for slot in range(count):
-        store(values, LANES * (to + slot), load(values, LANES * (source + slot)))
-
-
-@driver
-def _run(rows: _Rows, values: Array, u: Array, y: Array, horizon: int, outputs: Array) -> None:
-    n, units, n_outputs = rows.n_states, rows.n_hidden, outputs.shape[2]
-    hidden_at = n + u.shape[1] + 1
-    next_at = hidden_at + units
-    error_at = next_at + n + n_outputs
-    estimate_at = error_at + n_outputs
-    store(values, LANES * (hidden_at - 1), repeat(1.0))
-    for k in range(len(u) - max(horizon, 1) + 1):
-        for ahead in range(horizon):
-            for channel in range(u.shape[1]):
-                store(values, LANES * (n + channel), repeat(u[k + ahead, channel]))
-            for row in range(units):
-                sums = _row(rows, row, values)
-                store(values, LANES * (hidden_at + row), tanh(sums))
-            for row in range(units, units + n + n_outputs):
-                store(values, LANES * (hidden_at + row), _row(rows, row, values))
-            if k == 0 or ahead == horizon - 1:
-                for lane in range(len(outputs)):
-                    for output in range(n_outputs):
-                        short_loop()
-                        at = LANES * (next_at + n + output) + lane
-                        outputs[lane, k + ahead, output] = values[at]
-            if ahead == 0 and len(y):
-                for output in range(n_outputs):
-                    error = y[k, output] - load(values, LANES * (next_at + n + output))
-                    known = repeat(0.0) if np.isnan(y[k, output]) else error
-                    store(values, LANES * (error_at + output), known)
-                gain = rows.gains[min(k, len(rows.gains) - 1)]
-                for state in range(n):
-                    estimate = load(values, LANES * (next_at + state))
-                    for output in range(n_outputs):
-                        short_loop()
-                        error = load(values, LANES * (error_at + output))
-                        estimate += load(gain, LANES * (state * n_outputs + output)) * error
-                    store(values, LANES * (estimate_at + state), estimate)
-            is_last = len(y) > 0 and ahead == horizon - 1
-            _move(values, 0, estimate_at if is_last else next_at, n)
+@subroutine
+def _differentiate(rows: _Rows, at: int, slopes: Array, first: int, count: int, k: int) -> None:
+    """Fill in ``M + V diag(1 - hidden²) W``."""
+    entries, values, units = rows.entries, rows.values, rows.n_hidden
+    hidden_at, spare_at = slopes.shape[3] + 1, len(values) - LANES
+    width, scaled_at = hidden_at + units, spare_at - LANES * units
+    for column in range(slopes.shape[3]):
+        for unit in range(units):
+            hidden = load(values, LANES * (hidden_at + unit))
+            weight = load(entries, at + LANES * (unit * width + column))
+            store(values, scaled_at + LANES * unit, weight - weight * hidden * hidden)
+        for row in range(slopes.shape[2]):
+            row_at = at + LANES * (units + row) * width
+            sums = load(entries, row_at + LANES * column)
+            for unit in range(units):
+                short_loop()
+                weight = load(entries, row_at + LANES * (hidden_at + unit))
+                sums += weight * load(values, scaled_at + LANES * unit)
+            store(values, spare_at, sums)
+            for lane in range(count):
+                short_loop()
+                slopes[first + lane, k, row, column] = values[spare_at + lane]

@@ -9,10 +9,9 @@ from neurodyn._checks import Array
 from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._fitting.simulator import weights_from
 from neurodyn.identification._runtime.linearization import import_control, signal_names
-from neurodyn.identification._runtime.member import Member
+from neurodyn.identification._runtime.member import Member, side_by_side
 from neurodyn.networks import (
     LARGEST_STATE,
-    CanonicalForm,
     Deployment,
     Input,
     Layer,
@@ -89,10 +88,27 @@ class EnsembleNetwork:
         line = line if self._physical else self._preprocessing.inputs.standardise(line)
         return np.concatenate([line.ravel(), *states])  # in the order of the layers
 
-    def rest_state(self) -> Array:
-        """Return the state of the plant at rest."""
-        states = [each.rest_state for each in self._members]
-        return self.state(states, self._preprocessing.rest_input[None])
+
+def in_user_units(members: Sequence[Member]) -> tuple[Array, Array]:
+    """Return the centre and the scale that turn the members' states, in turn, into the user's."""
+    n, units = sum(e.system.n_states for e in members), [e.system.state_units for e in members]
+    if None in units:
+        return np.zeros(n), np.ones(n)
+    return np.hstack([e.centre for e in units if e]), np.hstack([e.scale for e in units if e])
+
+
+def state_names(members: Sequence[Member]) -> tuple[str, ...]:
+    """Return a name for each of the members' states."""
+    if len(members) == 1 and (units := members[0].system.state_units):
+        return tuple(units.names)
+    return tuple(f"z{k}" for k in range(sum(each.system.n_states for each in members)))
+
+
+def rest_state(preprocessing: Preprocessing, members: Sequence[Member]) -> Array:
+    """Return the whole state at rest: past inputs, latest first, and then the members' states."""
+    centre, scale = in_user_units(members)
+    line = np.tile(preprocessing.rest_input, preprocessing.delays.max())
+    return np.r_[line, centre + scale * np.concatenate([each.rest_state for each in members])]
 
 
 def c_deployment(
@@ -105,7 +121,7 @@ def c_deployment(
     return Deployment(
         whole.network,
         whole.weights,
-        whole.rest_state(),
+        rest_state(preprocessing, members),
         input_names=preprocessing.inputs.names,
         output_names=outputs.names,
         sample_time=sample_time,
@@ -116,21 +132,28 @@ def c_deployment(
 def control_system(
     preprocessing: Preprocessing, members: Sequence[Member], sample_time: float | None
 ) -> Any:
-    """Return a ``NonlinearIOSystem`` whose state is that of the `EnsembleNetwork`."""
-    whole = EnsembleNetwork(preprocessing, members, apart=True)
-    form = CanonicalForm(whole.network, whole.weights)
+    """Return a ``NonlinearIOSystem`` whose state is laid out as `rest_state`."""
+    stepper, (centre, scale), used = (
+        side_by_side(members),
+        in_user_units(members),
+        preprocessing.used,
+    )
+    sizes, n_past = [each.system.n_states for each in members], len(preprocessing.rest_input)
+    n_past *= int(preprocessing.delays.max())
 
-    def update(_time: float, state: Array, u: Array, _parameters: Any) -> Array:
-        return form.next_state(state, u).clip(-LARGEST_STATE, LARGEST_STATE)
-
-    def output(_time: float, state: Array, u: Array, _parameters: Any) -> Array:
-        outputs = np.reshape(form.output(state, u), (len(members), -1))
-        return preprocessing.outputs.restore(robust_mean(outputs)[0])
+    def step(state: Array, u: Array) -> tuple[Array, Array]:
+        line = np.r_[u, state[:n_past]].reshape(-1, len(u))
+        drive = preprocessing.inputs.standardise(line)[preprocessing.delays[used], used]
+        points = stepper.points(np.split((state[n_past:] - centre) / scale, np.cumsum(sizes[:-1])))
+        outputs = robust_mean(stepper.advance(points, drive[None]))[0][0]
+        states = np.concatenate([row[:n] for row, n in zip(points, sizes, strict=True)])
+        states = centre + scale * states.clip(-LARGEST_STATE, LARGEST_STATE)
+        return np.r_[line[:-1].ravel(), states], preprocessing.outputs.restore(outputs)
 
     return import_control().nlsys(
-        update,
-        output,
-        states=whole.network.n_states,
+        lambda _time, state, u, _parameters: step(state, u)[0],
+        lambda _time, state, u, _parameters: step(state, u)[1],
+        states=n_past + sum(sizes),
         dt=sample_time or True,
         **signal_names(preprocessing.inputs.names, preprocessing.outputs.names),
     )

@@ -2,28 +2,24 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from neurodyn._checks import Array, as_finite, as_real
-from neurodyn.identification._data.records import Record, cut
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend, estimate_starts
 from neurodyn.identification._runtime import observer
 from neurodyn.identification._runtime.equilibria import equilibrium
-from neurodyn.identification._runtime.system import Runner, System
+from neurodyn.identification._runtime.kalman import Filter, NoiseModel
+from neurodyn.identification._runtime.system import Stepper, System
 
-# In standard deviations of the one-step error, within the first samples after the dead time.
-_SURPRISE = 4.5
 _START_ITERATIONS = 25
 _DENIAL = 3.0  # times the usual error
-_EARLY_SAMPLES = 256
-_MOST_GAIN_ENTRIES = 2**19
 _SLIGHT = 0.01
-_TRIALS, _TRIAL_SAMPLES = 8, 128
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,6 +38,8 @@ class Member:
         The mean square error to expect of a simulation.
     innovation_variance : array, optional
         That of each output's one-step prediction. Without it the gain is always constant.
+    step_variance : array, optional
+        That of the noise on each state, on each input's load, and on each disturbance.
     """
 
     system: System
@@ -50,6 +48,7 @@ class Member:
     disturbance_poles: Array
     error_variance: float
     innovation_variance: Array | None = None
+    step_variance: Array | None = None
 
     def __post_init__(self) -> None:
         n, outputs, count = self.system.n_states, self.system.n_outputs, len(self.disturbance_poles)
@@ -60,6 +59,8 @@ class Member:
         }
         if self.innovation_variance is not None:
             shapes["innovation_variance"] = (outputs,)
+        if self.step_variance is not None:
+            shapes["step_variance"] = (n + self.system.n_inputs + count * outputs,)
         for name, shape in shapes.items():
             if as_finite(getattr(self, name), name, real=True).shape != shape:
                 raise ValueError(f"{name} must have shape {shape} to fit the system.")
@@ -78,25 +79,9 @@ class Member:
         # A mode slower than the record may as well be an integrator, which rests where it began.
         slowest = 2 / max(len(each.u) for each in segments)
         rest = equilibrium(system, rest_input, starts[0], slowest=slowest)
-        gain, noise = observer.design(system, segments, starts, error_variance)
-        poles = np.array(observer.DISTURBANCE_POLES)
-        member = cls(
-            system, starts[0] if rest is None else rest, gain, poles, error_variance, noise
-        )
-        if system.is_linear:
-            return member
-        # A reset rests on the tangent at the mean state, so a network has to show that it helps.
-        constant = dataclasses.replace(member, innovation_variance=None)
-        pieces = [piece for each in segments for piece in cut(each, _TRIAL_SAMPLES)]
-        pieces = pieces[:: math.ceil(len(pieces) / _TRIALS)]
-        return min(constant, member, key=lambda each: each._error_from_rest(pieces))
-
-    @np.errstate(over="ignore")
-    def _error_from_rest(self, records: Sequence[Record]) -> float:
-        """Return the sum of the squared one-step errors, but for those at the very start."""
-        predictor, skip = Predictor([self], 0), _TRIAL_SAMPLES // 8
-        errors = [(predictor.run(u, y, 1)[0] - y)[skip:][~np.isnan(y[skip:])] for u, y in records]
-        return float(np.nan_to_num(np.sum(np.concatenate(errors) ** 2), nan=np.inf))
+        gain, poles, noise, steps = observer.design(system, segments, starts, error_variance)
+        rest = starts[0] if rest is None else rest
+        return cls(system, rest, gain, poles, error_variance, noise, steps)
 
     def variant(self, system: System, rest_input: Array) -> Self | None:
         """Return the member with a slightly different system, and a state at rest to match.
@@ -141,47 +126,40 @@ class Member:
         """Return the state at the end of a short record."""
         return self.system.run(record.u, self.start(record)).final_state
 
+    def noise_model(self, settling_samples: float | None = None) -> NoiseModel:
+        """Return what its filter assumes; see `observer.quickened`."""
+        noise = self.innovation_variance
+        if noise is None:
+            noise = np.full(self.system.n_outputs, self.error_variance + observer.LEAST_VARIANCE)
+        model = NoiseModel(self.observer_gain, self.disturbance_poles, noise, self.step_variance)
+        if settling_samples is None:
+            return model
+        return observer.quickened(self.system, model, settling_samples)
 
-class Predictor:
-    """The members' observers side by side. It keeps nothing of a record between calls."""
+    @functools.cached_property
+    def sensor_shares(self) -> Array:
+        """How much of each output's one-step error is the noise of its sensor."""
+        return observer.sensor_shares(self.system, self.noise_model())
 
-    def __init__(self, members: Sequence[Member], dead_time: int) -> None:
-        self._members, self._dead_time = members, dead_time
-        self._systems = [each.system.with_disturbances(each.disturbance_poles) for each in members]
-        self._starts = [each.rest_state for each in members]
-        self._steady = self._runner([each.observer_gain[None] for each in members])
-        self._noises = [e.innovation_variance for e in members if e.innovation_variance is not None]
-        entries = max(each.observer_gain.size for each in members)
-        self._n_early = min(dead_time + _EARLY_SAMPLES, _MOST_GAIN_ENTRIES // entries)
-        self._after_reset = functools.lru_cache(maxsize=4)(self._with_reset)
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    @np.errstate(invalid="ignore", over="ignore")
-    def run(self, u: Array, y: Array, horizon: int) -> Array:
-        """Return (members, samples, outputs); entry k has seen `y` up to ``k - horizon``."""
-        runner, early = self._steady, slice(self._n_early)
-        if self._noises:
-            errors = y[early] - runner.run(self._starts, u[early], y[early]).mean(axis=0)
-            surprises = (np.abs(errors) > _SURPRISE * np.sqrt(np.mean(self._noises, 0))).any(axis=1)
-            if surprises.any():
-                first = int(surprises.argmax())
-                is_missing = np.isnan(y[first:][early])
-                # Gains after the last measurement go unused, so forecasts of any length share them.
-                last = np.flatnonzero(~is_missing.all(axis=1))[-1]
-                gaps = tuple(np.flatnonzero(is_missing[: last + 1]).tolist())
-                runner = self._after_reset(first, gaps)
-        return runner.run(self._starts, u, y, horizon)
 
-    def _with_reset(self, first: int, gaps: tuple[int, ...]) -> Runner:
-        """Return observers whose covariance is reset at the sample `first`."""
-        seen, gains = np.ones((self._n_early, self._systems[0].n_outputs), dtype=bool), []
-        seen.flat[list(gaps)] = False
-        for member, system in zip(self._members, self._systems, strict=True):
-            steady, noise = member.observer_gain, member.innovation_variance
-            later = steady[None]
-            if noise is not None:
-                later = observer.reset_gains(system, steady, noise, seen, self._dead_time - first)
-            gains.append(np.vstack([np.tile(steady, (first, 1, 1)), later]))
-        return self._runner(gains)
+def side_by_side(members: Sequence[Member]) -> Stepper:
+    """Return a new stepper of the members' systems."""
+    return members[0].system.side_by_side([each.system for each in members])
 
-    def _runner(self, gains: Sequence[Array]) -> Runner:
-        return self._systems[0].side_by_side(self._systems, gains)
+
+def filter_of(
+    members: Sequence[Member],
+    preprocessing: Preprocessing | None,
+    starts: Sequence[Array] | None = None,
+    settling_samples: float | None = None,
+) -> Filter:
+    """Return a new filter of the members, which by default start at rest."""
+    models = [each.noise_model(settling_samples) for each in members]
+    tracks = bool(settling_samples) or any(e.innovation_variance is not None for e in members)
+    starts = starts or [each.rest_state for each in members]
+    made = Filter(side_by_side(members), starts, models, preprocessing, tracks_covariance=tracks)
+    made.tables.sensor_shares[:] = [each.sensor_shares for each in members]
+    return made

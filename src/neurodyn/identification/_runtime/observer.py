@@ -1,13 +1,16 @@
-"""A member's state estimator: ``z⁺ = F(z, u) + K e``, where e is the error of the output.
+"""The noise model of a member, from which `kalman` estimates its state.
 
-Beside the plant's own states it has disturbance states that add to each output: a few that fade at
-different speeds, and an offset that holds. The gain is first trained on the one-step error, which
-makes it a model of the noise. The Kalman filter of that model then adds what the training data may
-not show: an offset that wanders, and a start away from rest. The plant is taken to be at rest
-until an early error says otherwise, and the filter's covariance is then reset.
+A network gets disturbance states that add to each output: a few that fade at different speeds, and
+an offset that holds. The gain of ``z⁺ = F(z, u) + K e`` is first trained on the one-step error e,
+which makes it a model of the noise. The Kalman filter of that model then adds what the training
+data may not show: an offset that wanders.
+
+A physical model may be too nonlinear for one gain. It gets noise on each state and on each output,
+whose variances are those that make its training data most likely.
 """
 
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -20,7 +23,10 @@ from neurodyn.identification._fitting.objective import Objective, Point
 from neurodyn.identification._fitting.optimisers import descend
 from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._runtime.equilibria import Tangent
+from neurodyn.identification._runtime.kalman import PREDICTION, VARIANCE, Filter, NoiseModel
+from neurodyn.identification._runtime.linear_system import LinearSystem
 from neurodyn.identification._runtime.system import System
+from neurodyn.identification._structures.state_space import StateSpace
 
 DISTURBANCE_POLES = (0.0, 0.6, 0.95, 1.0)
 _GAIN_ITERATIONS = 8
@@ -33,16 +39,28 @@ _WANDER = 0.02
 _MOST_GROWTH = 400.0
 # The design lets the offset leak, or it could not be told from an integrator in the plant.
 _LEAK = 1e-4
-# The variance of an unknown disturbance. That of the plant's state is 1.
-_DISTURBANCE_PRIOR = 0.02
 _MOST_HARM = 1.1
-_LEAST_VARIANCE = 1e-12
+LEAST_VARIANCE = 1e-12
+_TUNING_SAMPLES = 1024
+# The variances of a state's steps that are tried, over that of the noise.
+_STEP_RATIOS = (100.0, 1.0, 1e-1, 1e-2, 1e-3, _WANDER**2 / 4)
+_DEGREES = 10.0  # of the Student's t by which errors are judged, so that glitches count for little
+_EVIDENCE = 4.0  # twice the log-likelihood that a change must gain
+_FREQUENCIES = 33
 
 
 def design(
     system: System, segments: Sequence[Record], starts: Array, error_variance: float
-) -> tuple[Array, Array]:
-    """Return the steady gain for `DISTURBANCE_POLES`, and each output's one-step variance."""
+) -> NoiseModel:
+    """Return the noise model of a system on these segments, which have these starts."""
+    if isinstance(system, StateSpace):
+        return _trained(system, segments, starts, error_variance)
+    return _tuned(system, segments, starts, error_variance)
+
+
+def _trained(
+    system: StateSpace, segments: Sequence[Record], starts: Array, error_variance: float
+) -> NoiseModel:
     n, width, poles = system.n_states, system.n_outputs, np.array(DISTURBANCE_POLES)
     if not system.is_linear:  # a reset may not suit it, so it must learn to mend a wrong start
         starts = starts + _START_ERROR * math.sqrt(error_variance)
@@ -62,27 +80,110 @@ def design(
     )
     # The design rests on a tangent, which may mislead it.
     harm = whole.variances(whole.at(gain)) / noise
-    return gain if system.is_linear or harm.max() < _MOST_HARM else trained, noise
+    return NoiseModel(
+        gain if system.is_linear or harm.max() < _MOST_HARM else trained, poles, noise
+    )
 
 
-def reset_gains(
-    system: System, gain: Array, noise: Array, is_measured: Array, dead_time: int
-) -> Array:
-    """Return the Kalman gains that lead from an unknown state to the steady `gain`, which is last.
+def _tuned(
+    system: System, segments: Sequence[Record], starts: Array, error_variance: float
+) -> NoiseModel:
+    n, p = system.n_states, system.n_outputs
+    longest = int(np.argmax([np.isfinite(each.y).sum() for each in segments]))
+    u, y = segments[longest].part(0, _TUNING_SAMPLES)
+    noise = np.full(p, max(error_variance, LEAST_VARIANCE))
+    plain = NoiseModel(np.zeros((n + p, p)), np.ones(1), noise, np.ones(n + u.shape[1] + p))
+    # An offset cannot be told from an integrator, so a plant that does not settle gets loads.
+    settles = np.abs(np.linalg.eigvals(_at_mean(system).A)).max() < 1 - 2 / len(u)
+    trial = Filter(system.side_by_side([system]), [starts[longest]], [plain])
+    effects, counts = _load_effects(system, 1 / _WANDER), np.isfinite(y).sum(axis=0)
 
-    The state is unknown again after the `dead_time`, in which it answered to unrecorded inputs.
+    def model_of(variances: Array) -> NoiseModel:
+        noise = np.fmax(variances[n:], LEAST_VARIANCE)
+        loads = _WANDER**2 / (effects / noise[:, None]).sum(axis=0)
+        steps = np.r_[variances[:n], loads * (not settles), _WANDER**2 * noise * settles]
+        return plain._replace(noise=noise, steps=steps)
+
+    @np.errstate(all="ignore")
+    def judge(variances: Array) -> tuple[float, Array]:
+        """Return the misfit, and by what factor each output's variance is too small."""
+        model = model_of(variances)
+        trial.reset()
+        trial.tables.noise[0], trial.tables.steps[0] = model.noise, model.steps
+        results = trial.run(u, y)
+        squares = (y - results[:, PREDICTION]) ** 2 / results[:, VARIANCE]
+        terms = np.log(results[:, VARIANCE]) + (_DEGREES + 1) * np.log1p(squares / _DEGREES)
+        factors = np.nansum(np.minimum(squares, 3 * _DEGREES), axis=0) / counts
+        misfit = np.nan_to_num(terms[np.isfinite(y)].sum(), nan=np.inf, posinf=np.inf)
+        return float(misfit), np.where(factors > 0, factors, 1.0)
+
+    tried = []
+    for ratio in _STEP_RATIOS:
+        for _ in range(4):
+            variances = np.r_[np.full(n, ratio * np.exp(np.log(noise).mean())), noise]
+            misfit, factors = judge(variances)
+            tried.append((misfit + _EVIDENCE * (ratio != _STEP_RATIOS[-1]), ratio, variances))
+            noise = np.fmax(noise * factors, LEAST_VARIANCE)
+            if np.abs(np.log(factors)).max() < 0.1:
+                break
+    least, ratio, best = min(tried, key=lambda each: each[0])
+    if ratio == _STEP_RATIOS[-1]:  # the equations leave only the sensors' noise
+        return model_of(best)
+    least -= _EVIDENCE
+    for factor, index in itertools.product((10.0, 0.1, 2.0, 0.5), range(n + p)):
+        for _ in range(3):
+            moved = best * np.where(np.arange(n + p) == index, factor, 1.0)
+            if not (misfit := judge(moved)[0]) < least - _EVIDENCE / 4:
+                break
+            least, best = misfit, moved
+    return model_of(best)
+
+
+def _load_effects(system: System, samples: float) -> Array:
+    """Return the squared gain from each input to each output, at one radian in these samples."""
+    response = LinearSystem(*_at_mean(system)[:4]).at(np.exp([1j / samples]))[0]
+    return np.abs(response) ** 2 + LEAST_VARIANCE
+
+
+def quickened(system: System, model: NoiseModel, samples: float) -> NoiseModel:
+    """Return a model under which a lasting disturbance is taken up in about this many samples."""
+    n, m, p = system.n_states, system.n_inputs, system.n_outputs
+    steps = np.zeros(len(model.gain) + m) if model.steps is None else model.steps.copy()
+    gain, poles, noise = model.gain, model.poles, model.noise
+    if 1 not in poles[-1:]:
+        gain, poles = np.vstack([gain, np.zeros((p, p))]), np.append(poles, 1.0)
+        steps = np.append(steps, np.zeros(p))
+    steps[n : n + m] += samples**-2 / (_load_effects(system, samples) / noise[:, None]).sum(axis=0)
+    steps[-p:] += noise / samples**2
+    return NoiseModel(gain, poles, noise, steps)
+
+
+def _whole(system: System, model: NoiseModel) -> tuple[Array, Array]:
+    """Return A and C at the mean state, for the system with its disturbances."""
+    (A, _, C, *_), p = _at_mean(system), system.n_outputs
+    whole = scipy.linalg.block_diag(A, np.diag(model.poles.repeat(p)))
+    return whole, np.hstack([C, np.tile(np.eye(p), len(model.poles))])
+
+
+def sensor_shares(system: System, model: NoiseModel) -> Array:
+    """Return how much of each output's one-step variance can be white noise of the sensor.
+
+    That is the lowest level in the spectrum of all that disturbs the output.
     """
-    (A, _, C, *_), R = _at_mean(system), np.diag(noise)
-    P, gains = np.zeros_like(A), np.tile(gain, (len(is_measured) + 1, 1, 1))
-    is_disturbance = np.arange(len(A)) >= len(A) - len(DISTURBANCE_POLES) * len(noise)
-    prior = np.diag(np.where(is_disturbance, _DISTURBANCE_PRIOR, 1.0))
-    for k, seen in enumerate(is_measured):
-        P += prior * (k in (0, dead_time))
-        spread = np.where(np.outer(seen, seen), C @ P @ C.T, 0.0) + R
-        gains[k] = np.linalg.solve(spread, (A @ P @ C.T + gain @ R).T).T * seen
-        closed, rest = A - gains[k] @ C, gain - gains[k]
-        P = closed @ P @ closed.T + rest @ R @ rest.T  # Joseph's form stays positive
-    return gains
+    (A, C), unit = _whole(system, model), np.eye(system.n_outputs)
+    points = np.exp(1j * np.linspace(0.05, math.pi - 0.05, _FREQUENCIES))
+    spectra = np.abs(LinearSystem(A, model.gain, C, unit).at(points)) ** 2 @ model.noise
+    return np.fmin(spectra.min(axis=0) / model.noise, 1.0)
+
+
+def scatter(system: System, model: NoiseModel) -> Array:
+    """Return the covariance that the noise leaves in the estimate of z, through the gain."""
+    A, C = _whole(system, model)
+    closed, total = A - model.gain @ C, model.gain * model.noise @ model.gain.T
+    closed /= max(np.abs(np.linalg.eigvals(closed)).max(), 1.0)
+    for _ in range(12):
+        closed, total = closed @ closed, total + closed @ total @ closed.T
+    return total[: system.n_states, : system.n_states]
 
 
 def _steady_gain(system: System, gain: Array, noise: Array, steps: Array | float) -> Array:
@@ -103,7 +204,7 @@ class _OneStep:
     """The one-step errors of a system with these disturbances, as a function of the gain."""
 
     def __init__(
-        self, system: System, poles: Array, segments: Sequence[Record], starts: Array
+        self, system: StateSpace, poles: Array, segments: Sequence[Record], starts: Array
     ) -> None:
         self._observer, self.places = system.with_disturbances(poles).observer()
         self._data = [Record(np.column_stack([u, np.ones(len(u))]), y) for u, y in segments]
@@ -126,4 +227,4 @@ class _OneStep:
     def variances(self, point: Point) -> Array:
         """Return each output's mean square error, which is large but finite after a blow-up."""
         squares = (point.errors**2).sum(axis=0) / np.maximum(self._counts, 1)
-        return np.fmin(squares + _LEAST_VARIANCE, 1 / _LEAST_VARIANCE)
+        return np.fmin(squares + LEAST_VARIANCE, 1 / LEAST_VARIANCE)

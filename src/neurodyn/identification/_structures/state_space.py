@@ -7,21 +7,30 @@ output "y". So each is a special case of `StateSpace`, and can grow into a gener
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.identification._data.records import Record
-from neurodyn.identification._fitting.simulator import Fit, NetworkSimulator, weights_from
-from neurodyn.identification._runtime.ensemble_kernel import EnsembleKernel, Matrices
-from neurodyn.identification._runtime.system import Subnetwork
+from neurodyn.identification._fitting.simulator import Blocks, Fit, NetworkSimulator, weights_from
+from neurodyn.identification._runtime.ensemble_kernel import Matrices, network_stepper
+from neurodyn.identification._runtime.symbolic import Graph, Term
+from neurodyn.identification._runtime.system import Stepper
 from neurodyn.identification._structures.structure import Recipe, Structure
 from neurodyn.networks import Input, Layer, Link, Network, Part, Residual, Simulation, simulate
 
 # Past this order A is kept sparse, since a full one costs the fourth power of the order to train.
 MOST_DENSE_STATES = 10
 _LEAST_SPREAD = 1e-5
+
+
+class Subnetwork(NamedTuple):
+    """Layers and links to put in a larger network, and their weights."""
+
+    layers: list[Part]
+    links: list[Link]
+    blocks: Blocks
 
 
 class RunningSums(NamedTuple):
@@ -40,6 +49,8 @@ class StateSpace:
     W: Array
     V: Array
     n_states: int
+    n_substeps: ClassVar[int] = 1
+    state_units: ClassVar[None] = None
 
     def __post_init__(self) -> None:
         rows, columns = self.M.shape
@@ -181,14 +192,15 @@ class StateSpace:
         network = Network(parts, links)
         return NetworkSimulator(network), network.index("error", "corrected")
 
+    def formulas(self, graph: Graph, z: Sequence[Term], u: Sequence[Term]) -> list[Term]:
+        """Return ``[z⁺; y]`` as terms of a graph."""
+        hidden = [graph.call("tanh", each) for each in graph.product(self.W, [*z, *u, 1.0])]
+        return graph.product(np.hstack([self.M, self.V]), [*z, *u, 1.0, *hidden])
+
     @classmethod
-    def side_by_side(
-        cls, systems: Sequence[Self], gains: Sequence[Array] | None = None
-    ) -> EnsembleKernel:
-        """Return the form that simulates; with observers' `gains`, the one that predicts."""
-        gains = gains or [np.zeros((1, each.n_states, each.n_outputs)) for each in systems]
-        pairs = zip(systems, gains, strict=True)
-        return EnsembleKernel([Matrices(each.M, each.W, each.V, gain) for each, gain in pairs])
+    def side_by_side(cls, systems: Sequence[Self]) -> Stepper:
+        """Return the form that runs."""
+        return network_stepper([Matrices(e.M, e.W, e.V, e.n_states) for e in systems])
 
     def in_basis(self, basis: Array, centre: Array) -> Self:
         """Return the same system for the state ``x``, where ``z = basis @ x + centre``."""

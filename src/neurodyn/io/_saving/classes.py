@@ -42,6 +42,7 @@ SAVED_CLASSES: dict[str, str] = {
     "models.RBF": "models.RBF",
     "models.GrowingNetwork": "models.GrowingNetwork",
     "Forecaster": "forecasting.Forecaster",
+    "Estimator": "identification.Estimator",
     "FittedModel": "identification.FittedModel",
     "identification.Attempt": "identification._report.Attempt",
     "identification.Channels": "identification._data.preprocessing.Channels",

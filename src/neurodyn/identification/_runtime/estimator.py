@@ -1,0 +1,235 @@
+"""The streaming state estimate of a fitted model."""
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from neurodyn._checks import Array, as_real, check_finite
+from neurodyn._signals.labels import match_columns
+from neurodyn._signals.shapes import as_row, as_sample, as_signal
+from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory
+from neurodyn.errors import DivergenceError
+from neurodyn.identification._runtime import kalman, observer
+from neurodyn.identification._runtime.export import in_user_units, state_names
+from neurodyn.identification._runtime.kalman import ADVANCE, CORRECT, ESTIMATE, PREDICTION
+from neurodyn.identification._runtime.member import filter_of
+
+if TYPE_CHECKING:
+    from neurodyn.identification._model import FittedModel
+
+
+class Estimator(Stateful):
+    """An extended Kalman filter on a fitted model, in the user's units; see `model.estimator`.
+
+    It follows the plant's state, and disturbances that the model leaves out. The plant is taken to
+    start at rest, until the first errors say otherwise. A lone glitch is clipped.
+
+    Examples
+    --------
+    >>> import neurodyn as nd
+    >>> u = np.random.default_rng(0).standard_normal(500)
+    >>> watch = nd.identify(u, np.convolve(u, [0, 1, 0.5])[:500], structure="linear").estimator()
+    >>> [round(watch.step(1.0, y), 3) + 0 for y in (0.0, 1.0, np.nan)]
+    [0.0, 1.0, 1.5]
+    """
+
+    def __init__(
+        self,
+        model: "FittedModel",
+        *,
+        start: ArrayLike | None = None,
+        settling_samples: float | None = None,
+    ) -> None:
+        if settling_samples is not None:
+            settling_samples = as_real(settling_samples, "settling_samples", at_least=1)
+        starts = [each.rest_state for each in model.members]
+        if start is not None:
+            start = as_sample(start, "start", sum(map(len, starts))).copy()
+            centre, scale = in_user_units(model.members)
+            starts = np.split((start - centre) / scale, np.cumsum([len(e) for e in starts[:-1]]))
+        self._model, self._options = model, {"start": start, "settling_samples": settling_samples}
+        self.filter = filter_of(model.members, model.preprocessing, starts, settling_samples)
+        n_inputs, n_outputs = len(model.input_names), len(model.output_names)
+        u, y, results = np.zeros((1, n_inputs)), np.zeros((1, n_outputs)), np.zeros((3, n_outputs))
+        self._u, self._y, self._results, self._estimate = u[0], y[0], results, results[ESTIMATE]
+        self._is_flat = model.flat_output
+        self._calls = [
+            functools.partial(
+                self.filter.entry, self.filter.held, u, y, results[None], k, *self.filter.no_horizon
+            )
+            for k in range(1 + (CORRECT | ADVANCE))
+        ]
+
+    def step(self, u: Any, y: Any = math.nan) -> Any:
+        """Take one sample's inputs and measured outputs, and return the outputs less their noise.
+
+        NaN or None is a missing measurement. The result is a number if the model was fitted to a
+        vector of outputs.
+
+        Raises
+        ------
+        DivergenceError
+            If the model has blown up, and there is no measurement to start again from.
+        """
+        with self._lock:
+            self._load(u, y)
+            self._calls[CORRECT | ADVANCE]()
+            if math.isnan(first := self._estimate.item(0)):
+                self._refuse()
+            return first if self._is_flat else self._estimate.copy()
+
+    @exclusive
+    def predict(self, u: Any) -> Any:
+        """Return the outputs to expect at the next sample, given its inputs; change nothing."""
+        self._load(u, None)
+        check_finite(self._u, "u")
+        self._calls[0]()
+        return self._results.item(PREDICTION, 0) if self._is_flat else self._results[0].copy()
+
+    @atomic
+    def run(self, u: Any, y: Any) -> Any:
+        """Do `step` for each row of `u` and `y`, and return the estimated outputs."""
+        inputs = self._model.preprocessing.inputs.match(u, "u")
+        measured = self._model.preprocessing.outputs.match(y, "y", missing=True)
+        as_signal(measured, "y", length=len(inputs), allow_nan=True)
+        estimates = self.filter.run(inputs, measured)[:, ESTIMATE]
+        if np.isnan(estimates).any():
+            raise _blown_up(int(np.isnan(estimates[:, 0]).argmax()))
+        return self._model._as_given(estimates.copy(), u)
+
+    @exclusive
+    def reset(self) -> None:
+        """Return to the state at construction."""
+        self.filter.reset()
+
+    def correct(self, u: Array, y: Any) -> Array:
+        """Do the first half of `step`, for a controller that has yet to choose the input."""
+        self._load(u, y)
+        self._calls[CORRECT]()
+        if math.isnan(self._estimate[0]):
+            self._refuse()
+        return self._estimate
+
+    def advance(self, u: Array) -> None:
+        """Do the second half of `step`, with the input that was chosen."""
+        self._u[:] = u
+        self._calls[ADVANCE]()
+
+    def _load(self, u: Any, y: Any) -> None:
+        for value, row in (u, self._u), (y, self._y):
+            if isinstance(value, float) and len(row) == 1:
+                row[0] = value
+            elif type(value) is np.ndarray and value.shape == row.shape and value.dtype == float:
+                row[:] = value
+            elif row is self._y and (y is None or (isinstance(y, float) and math.isnan(y))):
+                row[:] = math.nan
+            else:
+                model, name = self._model, "u" if row is self._u else "y"
+                names = model.input_names if row is self._u else model.output_names
+                chosen = match_columns(value, names, name, one_sample=True, otherwise="select")
+                row[:] = as_row(chosen, name, len(row))
+
+    def _refuse(self) -> None:
+        check_finite(self._u, "u")
+        check_finite(self._y, "y", allow_nan=True)
+        raise _blown_up(self.n_samples)
+
+    @property
+    def model(self) -> "FittedModel":
+        """The model that it runs."""
+        return self._model
+
+    @property
+    def n_samples(self) -> int:
+        """The number of samples taken."""
+        return int(self.filter.tables.status[kalman.COUNT])
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """The names of the entries of `state`."""
+        return state_names(self._model.members)
+
+    @property
+    @exclusive
+    def state(self) -> Array:
+        """The plant's state at the last sample.
+
+        A physical model's is in its own units. A black box has one state for each member, in turn.
+        """
+        pairs = zip(self.filter.tables.corrected, self._model.members, strict=True)
+        centre, scale = in_user_units(self._model.members)
+        return centre + scale * np.concatenate([row[: e.system.n_states] for row, e in pairs])
+
+    @property
+    @exclusive
+    def covariance(self) -> Array:
+        """The covariance of the error of `state`, if the noise is as it was in training."""
+        pairs = zip(self.filter.tables.joint, self._scatters, strict=True)
+        blocks = [joint[: len(scatter), : len(scatter)] + scatter for joint, scatter in pairs]
+        whole, scale = scipy.linalg.block_diag(*blocks), in_user_units(self._model.members)[1]
+        return (whole + whole.T) / 2 * np.outer(scale, scale)
+
+    @functools.cached_property
+    def _scatters(self) -> list[Array]:
+        return [observer.scatter(e.system, e.noise_model()) for e in self._model.members]
+
+    @property
+    @exclusive
+    def output_disturbance(self) -> Array:
+        """What the plant has lately added to each of the model's outputs."""
+        tables, outputs = self.filter.tables, self._model.preprocessing.outputs
+        each = tables.corrected[:, tables.slopes.shape[3] : tables.states.shape[1]]
+        added = each.reshape(len(each), -1, len(outputs.names)).sum(axis=1)
+        return np.median(added, axis=0) * outputs.scale
+
+    @property
+    @exclusive
+    def input_disturbance(self) -> Array:
+        """The load that seems to add to each input.
+
+        It is estimated with `settling_samples`, and for a physical plant that does not settle.
+        """
+        tables, preprocessing = self.filter.tables, self._model.preprocessing
+        loads = np.zeros(len(preprocessing.inputs.names))
+        each = tables.corrected[:, tables.n_states : tables.slopes.shape[3]]
+        loads[preprocessing.used] = np.median(each, axis=0)
+        return loads * preprocessing.inputs.scale
+
+    def _memory(self) -> Memory:
+        tables = self.filter.tables
+        size, wide = tables.states.shape[1], tables.corrected.shape[1]
+        return {
+            "status": tables.status[: kalman.WAS_RESET + 1],
+            "past_inputs": tables.past,
+            "states": tables.states,
+            "covariances": tables.covariances[:, :size, :size],
+            "corrected_states": tables.corrected,
+            "corrected_covariances": tables.joint[:, :, :wide],
+        }
+
+    @exclusive
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self._model, **self._options, "memory": copy_memory(self._memory())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        options = {name: state[name] for name in ("start", "settling_samples")}
+        Estimator.__init__(self, state["model"], **options)
+        load_memory(self._memory(), state["memory"])
+        check_finite(self.filter.tables.status, "status")
+
+    def _checkpoint(self) -> Array:
+        return self.filter.memory.copy()
+
+    def _roll_back(self, checkpoint: Array) -> None:
+        self.filter.memory[:] = checkpoint
+
+
+def _blown_up(sample: int) -> DivergenceError:
+    return DivergenceError(
+        f"The estimate blows up at sample {sample}: the model is unstable, and needs measurements.",
+        sample,
+    )

@@ -1,0 +1,564 @@
+"""The extended Kalman filter of a model's members, which `predict`, estimators and MPC all run.
+
+Each member has the state ``x = [z; loads on the inputs; disturbances of the outputs]``, and
+
+    x⁺ = F(x, u) + K e + w,    y = G(x, u) + e,
+
+with white noises e and w. A physical model has no K. A black box has no w: it is its own steady
+filter, so the covariance is only what a gap or a wrong start has added, and once that has died away
+a sample costs no more than a simulation.
+
+One error that is too large for noise is taken for a glitch, and clipped. Two in a row mean that the
+state is wrong, and widen the covariance. `c_export` has the same filter in C.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._linalg.matrices import add_row
+from neurodyn._native.calls import address_of, call_at, call_bound
+from neurodyn._native.handles import contents, handle
+from neurodyn._native.jit import array_type, compiled, driver, kernel, subroutine, types
+from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop
+from neurodyn._native.vectors import aligned_zeros, padded, padded_zeros
+from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._runtime.system import Stepper
+from neurodyn.networks import BLOWN_UP, robust_mean_of
+
+# In standard deviations of the one-step error.
+SURPRISE, GLITCH = 4.5, 10.0
+# The plant is taken to start at rest, unless it surprises within this long after the dead time.
+EARLY_SAMPLES = 256
+# The variance of an unknown disturbance. That of the plant's state is 1.
+DISTURBANCE_PRIOR = 0.02
+# A covariance that adds less than this share to the variance of the errors has died away.
+NEGLIGIBLE = 1e-4
+
+# The samples so far; when a start stops being early; samples left until the covariance is dropped;
+# and whether the last error surprised, and whether the start was reset.
+COUNT, DEADLINE, UNSETTLED, SURPRISED, WAS_RESET = range(5)
+CORRECT, ADVANCE = 1, 2  # what a call does, beside predicting
+PREDICTION, VARIANCE, ESTIMATE = range(3)
+
+
+class NoiseModel(NamedTuple):
+    """What moves one member, beside its inputs.
+
+    Attributes
+    ----------
+    gain : array
+        K, with rows for z and for the disturbances.
+    poles : array
+        Each output has a disturbance for each of these.
+    noise : array
+        The variances of e.
+    steps : array, optional
+        The variances of w, for all of x.
+    """
+
+    gain: Array
+    poles: Array
+    noise: Array
+    steps: Array | None = None
+
+
+class Tables(NamedTuple):
+    """A filter as arrays, most of which have a row for each member."""
+
+    address: int
+    n_states: int
+    tracks_covariance: bool
+    has_steps: bool
+    dead_time: int
+    channels: Array  # the index and the dead time of each input that the members see
+    input_scaling: Array
+    output_scaling: Array
+    starts: Array
+    poles: Array  # for all of x but z
+    gains: Array
+    noise: Array
+    steps: Array
+    priors: Array
+    sensor_shares: Array  # of e, which is the sensor's and not the plant's
+    # The memory.
+    status: Array
+    past: Array  # a ring of inputs
+    states: Array  # before a measurement
+    corrected: Array  # after it, and then e
+    covariances: Array  # of the states
+    joint: Array  # the covariances of the corrected
+    # Scratch.
+    drive: Array
+    points: Array
+    outputs: Array
+    slopes: Array
+    no_slopes: Array
+    expected: Array
+    means: Array
+    errors: Array  # and then the measurements, with glitches clipped
+    shares: Array
+    overruled: Array
+    transition: Array
+    rows: Array  # of each output's slopes by the corrected
+    work: Array
+
+
+class Filter:
+    """The members' filters, with their memory. One object serves one thread.
+
+    Parameters
+    ----------
+    stepper : Stepper
+    starts : sequence of array
+    models : sequence of NoiseModel
+    preprocessing : Preprocessing, optional
+        Without it, signals are standardised and delayed already.
+    tracks_covariance : bool
+        If not, the gains never change.
+
+    Attributes
+    ----------
+    tables : Tables
+    memory : ndarray
+        All that a sample changes.
+    """
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        starts: Sequence[Array],
+        models: Sequence[NoiseModel],
+        preprocessing: Preprocessing | None = None,
+        *,
+        tracks_covariance: bool = True,
+    ) -> None:
+        self.stepper, count = stepper, len(models)
+        n, m, p = stepper.n_states, stepper.n_inputs, stepper.n_outputs
+        size = n + m + p * max(len(each.poles) for each in models)
+        first, poles, steps, priors = np.zeros((4, count, size))
+        gains, noise = np.zeros((count, size, p)), np.array([each.noise for each in models])
+        for k, (start, model) in enumerate(zip(starts, models, strict=True)):
+            n_own, end = len(start), n + m + p * len(model.poles)
+            first[k, :n_own], poles[k, n:end] = start, np.r_[np.ones(m), model.poles.repeat(p)]
+            gains[k, np.r_[:n_own, n + m : end]] = model.gain
+            steps[k, np.r_[:n_own, n:end]] = 0.0 if model.steps is None else model.steps
+            priors[k] = DISTURBANCE_PRIOR * (gains[k].any(axis=1) | (steps[k] > 0))
+            priors[k, :n_own] = 1.0
+        channels, scalings, rest = _signals(preprocessing, m, p)
+        wide, dead_time = padded(size + p), int(channels[1].max())
+        shapes = (LANES,), (max(dead_time, 1), m), (count, size), (count, size + p)
+        self.memory, views = _allocate(*shapes, *2 * [(count, size + p, wide)])
+        views[1][:], views[2][:], views[3][:, :size] = rest, first, first
+        views[0][DEADLINE] = -1
+        self.initial, rows = self.memory.copy(), np.zeros((count, p, size + p))
+        rows[:, :, n + m :] = np.tile(np.eye(p), (size - n - m) // p + 1)
+        self.tables = Tables(
+            *(stepper.address, n, tracks_covariance, bool(steps.any()), dead_time),
+            *(channels, *scalings),
+            *(first, poles, gains, noise, steps, priors, np.ones((count, p)), *views),
+            *(np.zeros((1, m)), np.zeros((count, size)), np.zeros((count, 1, p))),
+            *(stepper.new_slopes(1), stepper.new_slopes(0), np.zeros((count, p))),
+            *(*np.zeros((2, p)), np.zeros(count), np.zeros(1, bool), np.zeros((size, size + p))),
+            *(rows, padded_zeros((2, size + p, wide))),
+        )
+        self.held = handle(self.tables)
+        matrix, stack = array_type(np.float64, 2), array_type(np.float64, 3)
+        kinds = self.held.numba_type, matrix, matrix, stack, types.int64, matrix, stack
+        self.entry, self._address = compiled(_filter, *kinds), address_of(_filter, *kinds)
+        self.no_horizon = np.zeros((0, m)), np.zeros((count, 0, p))
+
+    @property
+    def has_overruled(self) -> bool:
+        """Whether a member has been overruled since the start."""
+        return bool(self.tables.overruled[0])
+
+    def reset(self) -> None:
+        """Go back to the start."""
+        self.memory[:], self.tables.overruled[:] = self.initial, False
+
+    def run(self, u: Array, y: Array, horizon: int = 1, drive: Array | None = None) -> Array:
+        """Filter signals whose shapes are trusted. A horizon needs the members' own `drive`.
+
+        Returns the `PREDICTION`, the standardised `VARIANCE` of one step and the `ESTIMATE`, as
+        (samples, 3, outputs). They end in NaN if the model blows up unobserved.
+        """
+        results, ahead = np.full((len(u), 3, y.shape[1]), np.nan), self.no_horizon
+        if drive is not None and horizon > 1:
+            ahead = drive, np.empty((len(self.tables.states), min(horizon, len(u)), y.shape[1]))
+        signals = np.ascontiguousarray(u), np.ascontiguousarray(y)
+        _run(self._address, self.held, *signals, results, CORRECT | ADVANCE, *ahead)
+        return results
+
+
+def _signals(preprocessing: Preprocessing | None, m: int, p: int) -> tuple[Array, Any, Any]:
+    """Return the channels, the means and scales of both sides, and the members' input at rest."""
+    if preprocessing is None:
+        plain = [np.outer([0.0, 1.0], np.ones(width)) for width in (m, p)]
+        return np.array([np.arange(m), np.zeros(m)], np.int64), plain, 0.0
+    sides, used = (preprocessing.inputs, preprocessing.outputs), preprocessing.used
+    scalings = [np.array([each.mean, each.scale], float) for each in sides]
+    channels = np.array([used, preprocessing.delays[used]], np.int64)
+    return channels, scalings, preprocessing.held(preprocessing.rest_input)
+
+
+def _allocate(*shapes: tuple[int, ...]) -> tuple[Array, list[Array]]:
+    """Return zeros, and aligned views of them."""
+    ends = np.cumsum([padded(math.prod(each)) for each in shapes])
+    whole = aligned_zeros(int(ends[-1]))
+    parts = zip(np.split(whole, ends[:-1]), shapes, strict=True)
+    return whole, [part[: math.prod(shape)].reshape(shape) for part, shape in parts]
+
+
+@driver
+def _run(
+    address: int,
+    held: Any,
+    u: Array,
+    y: Array,
+    results: Array,
+    phases: int,
+    drive: Array,
+    paths: Array,
+) -> None:
+    call_at(address, held, u, y, results, phases, drive, paths)
+
+
+def _filter(
+    held: Any, u: Array, y: Array, results: Array, phases: int, drive: Array, paths: Array
+) -> None:
+    """Take samples until one is bad, which changes nothing, and gets NaN as its estimate."""
+    for k in range(len(u)):
+        results[k, ESTIMATE, 0] = math.nan
+        if paths.shape[1] and k + paths.shape[1] <= len(u):
+            _look_ahead(held, drive, k, paths, results)
+        if not _take(held, u, y, k, results, phases, paths.shape[1] == 0):
+            return
+
+
+@kernel
+def _take(
+    held: Any, u: Array, y: Array, k: int, results: Array, phases: int, is_one_step: bool
+) -> bool:
+    f = contents(held)
+    status, n_seen, is_valid = f.status, 0, True
+    for channel in range(u.shape[1]):
+        short_loop()
+        is_valid &= math.isfinite(u[k, channel])
+    for output in range(y.shape[1]):
+        short_loop()
+        n_seen += not math.isnan(y[k, output])
+        is_valid &= not math.isinf(y[k, output])
+    if not is_valid:
+        return False
+    for column in range(f.drive.shape[1]):
+        short_loop()
+        delay, f.drive[0, column] = f.channels[1, column], _standardised(f, u, k, column)
+        if delay:
+            f.drive[0, column] = f.past[(int(status[COUNT]) - delay) % len(f.past), column]
+    if phases != ADVANCE:
+        has_gap = n_seen < y.shape[1] and (n_seen > 0 or status[DEADLINE] >= 0)
+        is_due = status[WAS_RESET] > 0 and status[COUNT] == f.dead_time
+        is_tracking = f.tracks_covariance and (has_gap or is_due or f.has_steps)
+        is_tracking = status[UNSETTLED] > 0 or (is_tracking and n_seen + status[DEADLINE] >= 0)
+        _expect(held, is_tracking)
+        is_sound = _combine(held, f.expected, f.means)
+        for output in range(y.shape[1] * is_one_step):
+            short_loop()
+            results[k, PREDICTION, output] = _restored(f, output)
+        if not phases or not (is_sound or n_seen):
+            return False
+        if has_gap and is_tracking:
+            status[UNSETTLED] = f.states.shape[1] + 1
+        if is_due:  # until now the state answered to inputs that were not recorded
+            _widen(held, 1.0)
+        if not is_sound:
+            _restart(held)
+        _correct(held, y, k, results, n_seen, is_tracking)
+    if phases & ADVANCE:
+        _advance(held, phases == ADVANCE)
+        for column in range(f.drive.shape[1]):
+            short_loop()
+            f.past[int(status[COUNT]) % len(f.past), column] = _standardised(f, u, k, column)
+        status[COUNT] += 1
+    return True
+
+
+@kernel
+def _standardised(f: Tables, u: Array, k: int, column: int) -> float:
+    channel = f.channels[0, column]
+    return (u[k, channel] - f.input_scaling[0, channel]) / f.input_scaling[1, channel]
+
+
+@kernel
+def _restored(f: Tables, output: int) -> float:
+    return f.means[output] * f.output_scaling[1, output] + f.output_scaling[0, output]
+
+
+@kernel
+def _copy_rows(to: Array, source: Array) -> None:
+    for member in range(len(to)):
+        for entry in range(to.shape[1]):
+            short_loop()
+            to[member, entry] = source[member, entry]
+
+
+@kernel
+def disturbance(f: Tables, states: Array, member: int, output: int, ahead: int) -> float:
+    """Return what the disturbances in `states` add to an output, some samples later."""
+    total, n_outputs = 0.0, f.noise.shape[1]
+    for entry in range(f.slopes.shape[3] + output, f.states.shape[1], n_outputs):
+        short_loop()
+        total += states[member, entry] * (f.poles[member, entry] ** ahead if ahead else 1.0)
+    return total
+
+
+@subroutine
+def _combine(held: Any, values: Array, means: Array) -> bool:
+    """Fill in the members' robust mean of each output, and tell whether none has blown up."""
+    f, is_sound = contents(held), True
+    for output in range(len(means)):
+        means[output], is_plain = robust_mean_of(values, output, f.shares)
+        is_sound &= abs(means[output]) < BLOWN_UP
+        if not is_plain and math.isfinite(means[output]):
+            f.overruled[0] = True
+    return is_sound
+
+
+@subroutine
+def _expect(held: Any, with_slopes: bool) -> None:
+    """Fill in the expected outputs. Without slopes, leave the next z in the points."""
+    f = contents(held)
+    _copy_rows(f.points, f.states)
+    slopes = f.slopes if with_slopes else f.no_slopes
+    call_bound(f.address, f.points, f.drive, f.outputs, slopes, not with_slopes)
+    for member in range(len(f.states)):
+        for output in range(f.noise.shape[1]):
+            added = disturbance(f, f.states, member, output, 0)
+            f.expected[member, output] = f.outputs[member, 0, output] + added
+            for entry in range(f.slopes.shape[3] * with_slopes):
+                short_loop()
+                f.rows[member, output, entry] = f.slopes[member, 0, f.n_states + output, entry]
+
+
+@subroutine
+def _look_ahead(held: Any, drive: Array, k: int, paths: Array, results: Array) -> None:
+    """Predict the last sample of a horizon that begins at `k`, or all of the first horizon."""
+    f, horizon = contents(held), paths.shape[1]
+    _copy_rows(f.points, f.states)
+    call_bound(f.address, f.points, drive[k : k + horizon], paths, f.no_slopes, True)
+    for ahead in range(horizon - 1 if k else 0, horizon):
+        for member in range(len(paths)):
+            for output in range(paths.shape[2]):
+                added = disturbance(f, f.states, member, output, ahead)
+                f.expected[member, output] = paths[member, ahead, output] + added
+        _combine(held, f.expected, f.means)
+        for output in range(paths.shape[2]):
+            short_loop()
+            results[k + ahead, PREDICTION, output] = _restored(f, output)
+
+
+@subroutine
+def _widen(held: Any, share: float) -> None:
+    f = contents(held)
+    f.status[UNSETTLED] = f.states.shape[1] + 1
+    for member in range(len(f.states)):
+        for entry in range(f.states.shape[1]):
+            short_loop()
+            f.covariances[member, entry, entry] += share * f.priors[member, entry]
+
+
+@subroutine
+def _restart(held: Any) -> None:
+    """Begin again from rest, with the state unknown."""
+    f = contents(held)
+    _copy_rows(f.states, f.starts)
+    for member in range(len(f.states)):
+        _clear(f.covariances[member])
+    _widen(held, 1.0)
+    _expect(held, True)
+    _combine(held, f.expected, f.means)
+
+
+@kernel
+def _clear(matrix: Array) -> None:
+    for row in range(len(matrix)):
+        for at in range(0, matrix.shape[1], LANES):
+            short_loop()
+            matrix[lanes_at(row, at)] = repeat(0.0)
+
+
+@subroutine
+def _multiply(out: Array, left: Array, right: Array) -> None:
+    """Fill the leading rows of `out` with a sparse matrix times one that is padded."""
+    for row in range(len(left)):
+        for at in range(0, out.shape[1], LANES):
+            sums = repeat(0.0)
+            for entry in range(left.shape[1]):
+                short_loop()
+                if left[row, entry] != 0:
+                    sums += left[row, entry] * right[lanes_at(entry, at)]
+            out[lanes_at(row, at)] = sums
+
+
+@kernel
+def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slopes: bool) -> None:
+    f = contents(held)
+    status, size, n_outputs = f.status, f.states.shape[1], y.shape[1]
+    worst, largest, count = 0.0, 0.0, len(f.states)
+    for output in range(n_outputs):
+        noise, doubt = 0.0, 0.0
+        for member in range(count):
+            short_loop()
+            noise += f.noise[member, output] / count
+        if has_slopes:
+            doubt = _doubt(held, output)
+            if f.has_steps or doubt > NEGLIGIBLE * noise:
+                status[UNSETTLED] = size + 1
+        measured = (y[k, output] - f.output_scaling[0, output]) / f.output_scaling[1, output]
+        error = f.errors[output] = measured - f.means[output]
+        results[k, VARIANCE, output] = noise + doubt
+        if error * error > SURPRISE**2 * (noise + doubt) and f.tracks_covariance:
+            worst, largest = max(worst, error * error / (noise + doubt)), max(largest, error**2)
+    is_believed = status[SURPRISED] > 0 or status[DEADLINE] < 0
+    if n_seen:
+        status[SURPRISED] = worst > 0
+        if status[DEADLINE] < 0:
+            status[DEADLINE] = status[COUNT] + f.dead_time + EARLY_SAMPLES
+    if worst > 0 and is_believed:
+        is_start = status[WAS_RESET] == 0 and status[COUNT] < status[DEADLINE]
+        status[WAS_RESET] += is_start
+        _widen(held, 1.0 if is_start else min(largest, 1.0))
+        if not has_slopes:
+            _expect(held, True)
+    for output in range(n_outputs):
+        short_loop()
+        if worst > 0 and not is_believed and not math.isnan(f.errors[output]):
+            limit = GLITCH * math.sqrt(results[k, VARIANCE, output])
+            f.errors[output] = min(max(f.errors[output], -limit), limit)
+        f.errors[output] += f.means[output]
+    for member in range(count):
+        if status[UNSETTLED] > 0:
+            _update(held, member)
+        for output in range(0 if status[UNSETTLED] > 0 else n_outputs):
+            short_loop()
+            error = f.errors[output] - f.expected[member, output]
+            f.corrected[member, size + output] = 0.0 if math.isnan(error) else error
+            f.expected[member, output] += f.corrected[member, size + output]
+        for output in range(n_outputs):
+            short_loop()
+            noise = f.corrected[member, size + output]
+            f.expected[member, output] -= f.sensor_shares[member, output] * noise
+        for entry in range(0 if status[UNSETTLED] > 0 else size):
+            short_loop()
+            f.corrected[member, entry] = f.states[member, entry]
+    _combine(held, f.expected, f.means)
+    for output in range(n_outputs):
+        short_loop()
+        results[k, ESTIMATE, output] = _restored(f, output)
+
+
+@subroutine
+def _doubt(held: Any, output: int) -> float:
+    """Return the mean variance that the covariances give an output, less runaway members'."""
+    f, total = contents(held), 0.0
+    for member in range(len(f.states)):
+        row, variance = f.rows[member, output], 0.0
+        _multiply(f.work[0], f.rows[member, output : output + 1], f.covariances[member])
+        for entry in range(f.states.shape[1]):
+            short_loop()
+            variance += row[entry] * f.work[0, 0, entry]
+        if abs(f.expected[member, output]) < BLOWN_UP and variance > 0:
+            total += variance
+    return total / len(f.states)
+
+
+@subroutine
+def _update(held: Any, member: int) -> None:
+    """Condition x and e on one measurement after another, and move the expected outputs too."""
+    f = contents(held)
+    P, rows, change, column = f.joint[member], f.rows[member], f.corrected[member], f.work[0]
+    size, n_outputs = f.states.shape[1], len(rows)
+    for row in range(len(P)):
+        change[row] = 0.0
+        for at in range(0, P.shape[1], LANES):
+            short_loop()
+            P[lanes_at(row, at)] = f.covariances[member][lanes_at(row, at)]
+    for output in range(n_outputs):
+        short_loop()
+        P[size + output, size + output] = f.noise[member, output]
+    for output in range(n_outputs):
+        error, variance = f.errors[output] - f.expected[member, output], 0.0
+        if math.isnan(error):
+            continue
+        _multiply(column, rows[output : output + 1], P)
+        for entry in range(len(P)):
+            short_loop()
+            variance += rows[output, entry] * column[0, entry]
+            error -= rows[output, entry] * change[entry]
+        weight = 1 / max(variance, f.noise[member, output])
+        for entry in range(len(P)):
+            short_loop()
+            change[entry] += weight * column[0, entry] * error
+            add_row(P, entry, -weight * column[0, entry], column, 0, 0)
+    for output in range(n_outputs):
+        for entry in range(len(P)):
+            short_loop()
+            f.expected[member, output] += rows[output, entry] * change[entry]
+    for entry in range(size):
+        short_loop()
+        change[entry] += f.states[member, entry]
+
+
+@kernel
+def _advance(held: Any, is_stale: bool) -> None:
+    f = contents(held)
+    size, is_tracking = f.states.shape[1], f.status[UNSETTLED] > 0
+    if is_tracking or is_stale:
+        _copy_rows(f.points, f.corrected)
+        slopes = f.slopes if is_tracking else f.no_slopes
+        call_bound(f.address, f.points, f.drive, f.outputs, slopes, True)
+    f.status[UNSETTLED] -= is_tracking
+    for member in range(len(f.states)):
+        for entry in range(size):
+            value = f.points[member, entry]
+            value *= 1.0 if entry < f.n_states else f.poles[member, entry]
+            for output in range(f.noise.shape[1]):
+                short_loop()
+                value += f.gains[member, entry, output] * f.corrected[member, size + output]
+            f.states[member, entry] = value
+        if is_tracking:
+            _propagate(held, member)
+
+
+@subroutine
+def _propagate(held: Any, member: int) -> None:
+    f = contents(held)
+    P, T, size = f.covariances[member], f.transition, f.states.shape[1]
+    if f.status[UNSETTLED] == 0:
+        _clear(P)
+        _clear(f.joint[member])
+        return
+    for row in range(size):
+        T[row, row] = f.poles[member, row]
+        for entry in range(f.slopes.shape[3] if row < f.n_states else 0):
+            short_loop()
+            T[row, entry] = f.slopes[member, 0, row, entry]
+        for output in range(f.noise.shape[1]):
+            short_loop()
+            T[row, size + output] = f.gains[member, row, output]
+    half, turned = f.work[0], f.work[1]
+    _multiply(half, T, f.joint[member])
+    for row in range(len(turned)):
+        for entry in range(size):
+            short_loop()
+            turned[row, entry] = half[entry, row]
+    _multiply(P, T, turned)
+    for row in range(size):
+        P[row, row] += f.steps[member, row]
+        for entry in range(row):  # an unstable plant would blow up any asymmetry
+            short_loop()
+            P[row, entry] = P[entry, row] = (P[row, entry] + P[entry, row]) / 2

@@ -1,0 +1,154 @@
+"""The streaming estimator, against a textbook filter and against the truth."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
+from scipy.signal import lfilter
+
+import neurodyn as nd
+from neurodyn.identification._runtime.member import Member
+from neurodyn.identification._structures.state_space import StateSpace
+from tests.identification.lags import model_of_lags, random_networks
+
+RANDOM = np.random.default_rng(0)
+U = np.repeat(RANDOM.uniform(-1, 1, 100), 20)
+TRUTH = 5 + lfilter([0, 0, 0, 0.2], [1, -0.9], U)
+Y = TRUTH + 0.05 * RANDOM.standard_normal(len(U))
+
+
+def rms(errors):
+    return np.sqrt(np.mean(errors**2))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return nd.identify(U, Y, structure="process", workers=1)
+
+
+def textbook(member, drive, y, horizon):
+    """Return the predictions of an extended Kalman filter whose two noises are correlated."""
+    system, K, R = member.system, member.observer_gain, np.diag(member.innovation_variance)
+    n, p, poles = system.n_states, system.n_outputs, member.disturbance_poles.repeat(2)
+    adds = np.tile(np.eye(p), len(member.disturbance_poles))
+    x, P, predictions = np.r_[member.rest_state, 0 * poles], np.zeros((len(K), len(K))), []
+    for k in range(len(y) - horizon + 1):
+        ahead = system.run(drive[k : k + horizon], x[:n]).outputs[-1]
+        predictions.append(ahead + adds @ (poles ** (horizon - 1) * x[n:]))
+        (values, slopes), seen = system.tangent(x[:n], drive[k]), np.isfinite(y[k])
+        H, joint = np.hstack([slopes[n:, :n], adds, np.eye(p)])[seen], block_diag(P, R)
+        gain = joint @ H.T @ np.linalg.inv(H @ joint @ H.T)
+        x, e = np.split(np.r_[x, 0, 0] + gain @ (y[k] - values[n:] - adds @ x[n:])[seen], [-p])
+        values, slopes = system.tangent(x[:n], drive[k])
+        T = np.hstack([block_diag(slopes[:n, :n], np.diag(poles)), K])
+        x, P = np.r_[values[:n], poles * x[n:]] + K @ e, T @ (joint - gain @ H @ joint) @ T.T
+    return np.array(predictions)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("horizon", [1, 4])
+def test_members_of_unequal_sizes_filter_as_the_textbook_says(horizon):
+    model = random_networks()
+    u, y = np.random.default_rng(1).standard_normal((2, 25, 2))
+    y[5:9, 0] = y[7:12, 1] = np.nan
+    drive, outputs = model.preprocessing.drive(u), model.preprocessing.outputs
+    expected = [textbook(each, drive, outputs.standardise(y), horizon) for each in model.members]
+    found = model.predict(u, y, horizon)[horizon - 1 :]
+    assert_allclose(found, outputs.restore(np.mean(expected, axis=0)), atol=1e-10)
+
+
+def test_it_predicts_as_predict_does_and_steps_as_it_runs(model):
+    y = np.where(np.arange(300) % 7 < 2, np.nan, Y[500:800])
+    watch, u, predictions, estimates = model.estimator(), U[500:800], [], []
+    for row in zip(u, y, strict=True):
+        predictions.append(watch.predict(row[0]))
+        estimates.append(watch.step(*row))
+    assert_allclose(predictions, model.predict(u, y), atol=1e-12)
+    watch.reset()
+    assert np.array_equal(watch.run(u, y), estimates)
+
+
+def test_it_takes_the_noise_out_from_the_first_sample_on(model):
+    errors = model.estimator().run(U[510:], Y[510:]) - TRUTH[510:]
+    assert np.abs(errors[:5]).max() < 0.15
+    assert rms(errors[50:]) < 0.015
+
+
+def test_without_measurements_it_simulates(model):
+    watch = model.estimator()
+    assert_allclose([watch.step(u, None) for u in U[:50]], model.simulate(U[:50]), atol=1e-12)
+
+
+def test_the_covariance_grows_in_a_gap_and_shrinks_after_it():
+    wander = lfilter([0.03], [1, -0.9], RANDOM.standard_normal(len(U)))
+    watch, sizes = nd.identify(U, Y + wander, structure="linear", workers=1).estimator(), []
+    for first, last, lost in [(0, 600, 0.0), (600, 900, np.nan), (900, 1900, 0.0)]:
+        watch.run(U[first:last], (Y + wander + lost)[first:last])
+        sizes.append(np.trace(watch.covariance))
+        assert np.linalg.eigvalsh(watch.covariance).min() > 0
+    assert sizes[1] > 1.2 * max(sizes[0], sizes[2])
+
+
+@pytest.mark.parametrize("at", [20, 1000])
+def test_a_glitch_does_little_harm(model, at):
+    y = np.where(np.arange(len(Y)) == at, -9999, Y)
+    assert np.abs(model.estimator().run(U, y) - TRUTH)[10:].max() < 0.08
+
+
+def test_it_recovers_from_a_sensor_that_was_stuck_at_nonsense(model):
+    y = np.where(np.abs(np.arange(len(Y)) - 1000) < 10, -9999, Y)
+    assert rms((model.estimator().run(U, y) - TRUTH)[1300:]) < 0.05
+
+
+def test_it_finds_an_offset_and_on_request_a_load(model):
+    watch = model.estimator()
+    watch.run(U, Y + 0.15 * (np.arange(len(Y)) > 500))
+    assert watch.output_disturbance == pytest.approx([0.15], abs=0.03)
+    loaded = Y + lfilter([0.2], [1, -0.9], 0.07 * (np.arange(len(Y)) > 1950))
+    quick = model.estimator(settling_samples=5)
+    quick.run(U, loaded)
+    total = 2 * quick.input_disturbance + quick.output_disturbance
+    assert total == pytest.approx([0.14], abs=0.06)
+
+
+def test_pandas_is_matched_by_name():
+    model, (u, y) = random_networks(), np.random.default_rng(1).standard_normal((2, 9, 2))
+    frame = pd.DataFrame(np.hstack([y, u]), columns=[*model.output_names, *model.input_names])
+    frame, watch = frame.iloc[:, ::-1], model.estimator()
+    expected = model.estimator().run(u, y)
+    assert np.array_equal([watch.step(row, row) for _, row in frame.iterrows()], expected)
+    assert np.array_equal(model.estimator().run(frame, frame)[list(model.output_names)], expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda watch: watch.step(np.nan, 1.0), "u"),
+        (lambda watch: watch.step(1.0, np.inf), "y"),
+        (lambda watch: watch.step([1.0, 2.0], 1.0), "u has shape"),
+        (lambda watch: watch.step(1.0, np.ones(2)), "y has shape"),
+        (lambda watch: watch.run([1.0, 2.0], [1.0]), "y has shape"),
+        (lambda watch: watch.predict(np.inf), "u"),
+        (lambda watch: watch.model.estimator(start=[1, 2, 3]), "start has shape"),
+        (lambda watch: watch.model.estimator(settling_samples=0), "settling_samples"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(model, call, message):
+    watch = model.estimator()
+    watch.run(U[:20], Y[:20])
+    before = watch.filter.memory.copy()
+    with pytest.raises(ValueError, match=message):
+        call(watch)
+    assert np.array_equal(watch.filter.memory, before)
+
+
+def test_an_unstable_model_blows_up_unobserved_and_starts_again_from_a_measurement():
+    system = StateSpace.linear(np.array([[1.5, 0.5, 0.0], [1.0, 0.0, 0.0]]), 1)
+    member = Member(system, np.zeros(1), np.array([[0.9]]), np.zeros(0), 0.01, np.array([1e-4]))
+    watch = dataclasses.replace(model_of_lags([0.5]), members=(member,)).estimator()
+    with pytest.raises(nd.DivergenceError, match="needs measurements"):
+        list(map(watch.step, np.ones(100)))
+    assert watch.step(0.0, 2.3) == pytest.approx(2.3, abs=0.01)
