@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from neurodyn import sweeping as sweeping
     from neurodyn import tracking as tracking
     from neurodyn import zeroing as zeroing
+    from neurodyn.equations import solve_discrete_riccati as solve_discrete_riccati
     from neurodyn.equations import solve_lyapunov as solve_lyapunov
+    from neurodyn.equations import solve_riccati as solve_riccati
     from neurodyn.equations import solve_stein as solve_stein
     from neurodyn.equations import solve_sylvester as solve_sylvester
     from neurodyn.equations import solve_sylvester_lowrank as solve_sylvester_lowrank
@@ -63,7 +65,10 @@ else:
                 "applications equations forecasting identification io models "
                 "networks online sweeping tracking zeroing"
             ),
-            ".equations": ("solve_lyapunov solve_stein solve_sylvester solve_sylvester_lowrank"),
+            ".equations": (
+                "solve_discrete_riccati solve_lyapunov solve_riccati solve_stein solve_sylvester "
+                "solve_sylvester_lowrank"
+            ),
             ".errors": (
                 "AccuracyWarning DivergenceError InfeasibleError NonConvexError "
                 "SingularEquationError SingularityWarning UnboundedError UnsolvableError"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.io
+import scipy.linalg
 import scipy.sparse
 from numpy.testing import assert_allclose
 
@@ -75,6 +76,24 @@ def test_every_kind_is_solved_and_drawn(cli, rng, kind, names, options):
     assert printed_residual(outcome) < 1e-13
 
 
+@pytest.mark.parametrize(
+    ("kind", "solve"),
+    [
+        ("riccati", scipy.linalg.solve_continuous_are),
+        ("discrete-riccati", scipy.linalg.solve_discrete_are),
+    ],
+)
+def test_a_riccati_equation_gives_its_root_and_gain(cli, kind, solve):
+    A, B, Q, R, S = [[0, 1], [2, 0]], [[0], [1]], np.eye(2), 2, [[0.5], [0]]
+    np.savez("p.npz", A=A, B=B, Q=Q, R=R, S=S)
+    outcome = cli("solve", "p.npz", "--equation", kind, "--out", "X.csv", "--plot", "X.png")
+    assert printed_residual(outcome) < 1e-13
+    assert "K =" in outcome.out
+    assert_allclose(np.loadtxt("X.csv", delimiter=","), solve(A, B, Q, R, s=S), atol=1e-12)
+    assert cli("solve", "p.npz", "--equation", kind, "--out", "X.npz").status == 0
+    assert np.load("X.npz")["K"].shape == (1, 2)
+
+
 def test_a_model_gives_its_gramian_or_its_hankel_values(cli):
     np.savez("model.npz", A=np.diag([-2, -1]), B=[[1], [0]], C=[[3, 0]])
     assert cli("solve", "model.npz").out.startswith("gramian")
@@ -104,7 +123,9 @@ def test_the_residual_is_measured_near_the_top_of_the_range(cli):
         (SYLVESTER | {"C": [[1, 1]]}, [], "state-space model"),
         (SYLVESTER | {"D": X, "Q": X, "R": X}, [], "do not settle"),
         (SYLVESTER, ["--equation", "stein"], "needs Q"),
-        (SYLVESTER, ["--equation", "riccati"], "must be one of"),
+        (SYLVESTER, ["--equation", "bernoulli"], "must be one of"),
+        (dict.fromkeys("ABQR", X), [], "discrete-riccati"),
+        (dict.fromkeys("ABQRE", X), ["--equation", "riccati"], "takes no E"),
         (SYLVESTER, ["--method", "lu"], "must be one of"),
         (SYLVESTER, ["--out", "p.npz"], "p.npz"),
         (SYLVESTER, ["problem.npz"], "Two files hold A"),

@@ -86,7 +86,7 @@ class MyModel(nd.models.FIR):
     ("make", "words"),
     [
         (lambda: nd.Learner(MyModel(2)), r"Learner.*model: it is an object of class .*MyModel"),
-        (lambda: nd.SylvesterTracker(activation=np.tanh), "activation"),
+        (lambda: nd.SylvesterTracker(x0=0.0, activation=np.tanh), "activation"),
         (lambda: nd.tracking.EquationTracker(lambda t, X: X, guess=[[1.0]]), "EquationTracker"),
         (lambda: nd.applications.Arm(1, np.sin, np.cos), "Arm.pose: it is the function sin"),
     ],

@@ -284,3 +284,51 @@ def test_own_equation_survives_ctrl_c_at_any_moment_of_a_direct_solve():
         tracker = start()
         interrupted(lambda: tracker.step(4000.0), moment)  # noqa: B023
         assert futures[tracker.time] == (tracker.residual, tracker.step(4001.0))
+
+
+@pytest.mark.parametrize("exact_jacobian", [False, True])
+@pytest.mark.parametrize("smoothing", [1e-9, 1e-12])
+def test_own_equation_follows_a_smoothed_complementarity_problem(exact_jacobian, smoothing):
+    # Minimise ½ |x − c|² for x ≥ 0. Of each x and its multiplier, one is about `smoothing`.
+    def kkt(t, z, c):
+        x, multiplier = z
+        return [x - c - multiplier, x + multiplier - np.sqrt(x**2 + multiplier**2 + 2 * smoothing)]
+
+    def jacobian(t, z, c):
+        slopes = 1 - z / np.sqrt((z**2).sum(axis=0) + 2 * smoothing)
+        return np.block([[np.eye(2), -np.eye(2)], list(map(np.diag, slopes))])
+
+    ts = np.arange(300) * 0.03
+    c = np.stack([np.sin(ts + 0.3), np.cos(2 * ts)], axis=1)
+    options = {"guess": np.ones((2, 2)), "jacobian": jacobian if exact_jacobian else None}
+    x = nd.EquationTracker(kkt, **options).run(ts, c)[:, 0]
+    np.testing.assert_allclose(x, (c + np.sqrt(c**2 + 4 * smoothing)) / 2, atol=1e-9)
+
+
+def test_own_jacobian_may_be_complex_and_is_checked():
+    def root(jacobian):
+        return nd.EquationTracker(lambda t, z: z * z - t * 1j, guess=1 + 0j, jacobian=jacobian)
+
+    ts = np.linspace(1, 2, 30)
+    np.testing.assert_allclose(root(lambda t, z: 2 * z).run(ts), np.sqrt(1j * ts))
+    with pytest.raises(ValueError, match="jacobian has shape"):
+        root(lambda t, z: np.eye(2)).run(ts)
+
+
+@pytest.mark.parametrize("option", [{"deadline": 1.0}, {"gain": 2.0}, {"activation": "linear"}])
+def test_a_glide_without_a_start_is_refused(option):
+    with pytest.raises(ValueError, match="give x0"):
+        nd.SylvesterTracker(**option)
+
+
+@pytest.mark.parametrize(("step", "noise"), [(1e-3, 0.0), (1e-3, 1e-5), (0.05, 0.0)])
+def test_a_far_prediction_is_right_or_flagged(step, noise):
+    tracker, rng, flagged = nd.SylvesterTracker(), np.random.default_rng(0), []
+    for ts in np.split(np.arange(1200) * step, 30):
+        tracker.run(ts, 1.0, 0.0, 2 + np.sin(3 * ts) + noise * rng.standard_normal(len(ts)))
+        for ahead in 3 * step, 0.2, 0.5, 1.0, 30.0:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                X = tracker.predict(ts[-1] + ahead)
+            flagged.append(bool(caught))
+            assert caught or X.item() == pytest.approx(2 + np.sin(3 * (ts[-1] + ahead)), rel=0.03)
+    assert not any(flagged[::5])

@@ -205,7 +205,8 @@ def test_a_long_gap_is_bridged_without_wild_extrapolation():
     ts = np.append(np.arange(100) * 1e-2, 1e5)
     A, B, C = EXAMPLES["sylvester"].make(Drift(ts), 10, 10)
     tracker = track(ts[:-1], A[:-1], B[:-1], C[:-1])
-    assert norm(tracker.predict(1e9)) < 10
+    with pytest.warns(nd.AccuracyWarning, match="too far"):
+        assert norm(tracker.predict(1e9)) < 10
     track(ts, A, B, C)
 
 

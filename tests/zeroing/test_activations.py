@@ -170,3 +170,17 @@ def test_activations_survive_pickling_and_copying():
 def test_impossible_requests_name_their_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda e: e / np.sqrt(np.linalg.norm(e) + 1e-300),
+        lambda e: e * np.abs(e).max(),
+        lambda e: e / np.linalg.norm(e, "fro"),
+        lambda e: np.eye(2) @ e,
+    ],
+)
+def test_a_law_that_couples_the_entries_is_refused(function):
+    with pytest.raises(ValueError, match="each entry alone"):
+        act.Custom(function)

@@ -8,7 +8,6 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from neurodyn._checks import Array
 from neurodyn._linalg.inverse import inverse_of
@@ -43,11 +42,12 @@ class Regulator:
     def gain(self, sample: int, A: Array, B: Array) -> Array | None:
         """Return K for ``u = -K x``."""
         try:
-            BX = B.T.dot(self.tracker.step(float(sample), A, B, self.Q, self.R))
+            # A jumping estimate may reverse the gain, which is right for it all the same.
+            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+                self.tracker.step(float(sample), A, B, self.Q, self.R)
         except _FAILURES:
             return None
-        # A stabilising X makes this matrix positive definite. C order keeps resumed sums the same.
-        return np.ascontiguousarray(lapack.dgesv(self.R + BX.dot(B), BX.dot(A))[2])
+        return self.tracker.feedback_gain
 
 
 class PolePlacement:

@@ -1,4 +1,4 @@
-"""Static matrix equations: Sylvester, Lyapunov, Stein and their generalised forms."""
+"""Static matrix equations: Sylvester, Lyapunov, Stein, Riccati and their generalised forms."""
 
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from neurodyn.equations._api import solve_stack as solve_stack
     from neurodyn.equations._api import solve_stein as solve_stein
     from neurodyn.equations._api import solve_sylvester as solve_sylvester
+    from neurodyn.equations._dense import riccati as riccati
     from neurodyn.equations._factorization import Factorization as Factorization
     from neurodyn.equations._factorization import Report as Report
     from neurodyn.equations._lowrank import hankel_singular_values as hankel_singular_values
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
     from neurodyn.equations._reduction import ReducedModel as ReducedModel
     from neurodyn.equations._reduction import balanced_truncation as balanced_truncation
     from neurodyn.equations._reduction import split_modes as split_modes
+    from neurodyn.equations._riccati import discrete_riccati_gain as discrete_riccati_gain
+    from neurodyn.equations._riccati import riccati_gain as riccati_gain
+    from neurodyn.equations._riccati import solve_discrete_riccati as solve_discrete_riccati
+    from neurodyn.equations._riccati import solve_riccati as solve_riccati
     from neurodyn.equations._roth import SolutionSet as SolutionSet
     from neurodyn.equations._roth import roth as roth
 else:
@@ -38,10 +43,12 @@ else:
             "._factorization": "Factorization Report",
             "._lowrank": "hankel_singular_values solve_lyapunov_lowrank solve_sylvester_lowrank",
             "._reduction": "ReducedModel balanced_truncation",
+            "._riccati": "discrete_riccati_gain riccati_gain solve_discrete_riccati solve_riccati",
             "._roth": "SolutionSet roth",
         },
         shared={
             "._api": "solve_stack",
+            "._dense": "riccati",
             "._lowrank": "lyapunov_with_residual sylvester_with_residual",
             "._operator": "Operator",
             "._reduction": "split_modes",

@@ -1,5 +1,6 @@
 """A static matrix equation from files: which kind it is, and what solves it."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -49,6 +50,21 @@ def _hankel(A: Any, B: Any, C: Any, E: Any = None) -> Solved:
     return Solved({"hankel": equations.hankel_singular_values(A, B, C, E=E)}, None)
 
 
+def _riccati(A: Any, B: Any, Q: Any, R: Any, S: Any = None, *, discrete: bool = False) -> Solved:
+    X = (equations.solve_discrete_riccati if discrete else equations.solve_riccati)(A, B, Q, R, S)
+    a, b, q = (np.atleast_2d(as_numbers(M, "A, B and Q")) for M in (A, B, Q))
+    if discrete:
+        K = equations.discrete_riccati_gain(X, A, B, R, S)
+        residual = adjoint(a) @ X @ (a - b @ K) - X
+    else:
+        K = equations.riccati_gain(X, B, R, S)
+        residual = adjoint(a) @ X + X @ a - X @ b @ K
+    residual += (
+        0.5 * q + 0.5 * adjoint(q) - (0 if S is None else np.atleast_2d(as_numbers(S, "S")) @ K)
+    )
+    return Solved({"X": X, "K": K}, frobenius(residual) / (frobenius(q) or 1.0))
+
+
 def _between(left: Array | None, X: Array, right: Array | None) -> Array:
     inner = X if left is None else left @ X
     return inner if right is None else inner @ adjoint(right)
@@ -80,6 +96,13 @@ _KINDS = {
     "sylvester": _Kind(
         "A X + X B = C", "ABC", "", equations.solve_sylvester,
         _Dense(equations.factor_sylvester, lambda X, C, A, B: A @ X + X @ B - C),
+    ),
+    "riccati": _Kind(
+        "A' X + X A - (X B + S) K + Q = 0, K = inv(R) (X B + S)'", "ABQR", "S", _riccati,
+    ),
+    "discrete-riccati": _Kind(
+        "A' X A - X - (A' X B + S) K + Q = 0, K = inv(R + B' X B) (A' X B + S)'", "ABQR", "S",
+        functools.partial(_riccati, discrete=True),
     ),
     "gramian": _Kind("A X E' + E X A' + B B' = 0, X = Z Z'", "AB", "E", _gramian),
     "hankel": _Kind("E dx/dt = A x + B u, y = C x", "ABC", "E", _hankel),
@@ -136,17 +159,20 @@ class StaticProblem(NamedTuple):
         chosen = {name: matrices[name] for name in _letters(kind) if name in matrices}
         if missing := [name for name in _KINDS[kind].needs if name not in chosen]:
             raise ValueError(f"The {kind} equation needs {', '.join(missing)}, which is not given.")
+        if "E" in matrices and "riccati" in kind:
+            raise ValueError(f"The {kind} equation takes no E; give inv(E) A and inv(E) B.")
         return cls(kind, chosen)
 
     @property
     def formula(self) -> str:
         """The equation in plain text, with ' for the conjugate transpose."""
         text = _KINDS[self.kind].formula
+        text = text if "S" in self.matrices else text.replace(" + S)", ")")
         return text if "E" in self.matrices else text.replace(" E'", "").replace("E ", "")
 
     @property
     def is_dense(self) -> bool:
-        """Whether the result is X itself, for which there are methods and reports."""
+        """Whether the equation is linear and gives X itself, so that it has methods and reports."""
         return _KINDS[self.kind].dense is not None
 
     @property
@@ -155,10 +181,11 @@ class StaticProblem(NamedTuple):
         return self.kind in ("sylvester", "generalized") and _has_model_shapes(self.matrices)
 
     def solve(self, method: str = "auto") -> Solved:
-        """Find X, or its factors Y and Z, or the Hankel singular values."""
+        """Find X and any gain K, or the factors Y and Z, or the Hankel singular values."""
         kind = _KINDS[self.kind]
         if kind.dense is None:
-            as_choice(method, f"The method for {self.kind}", ("auto", "sign"))
+            methods = ("auto",) if "riccati" in self.kind else ("auto", "sign")
+            as_choice(method, f"The method for {self.kind}", methods)
             return kind.solve(**self.matrices)
         X = kind.solve(**self.matrices, method=method)
         coefficients, rhs = self._sides()
@@ -171,7 +198,7 @@ class StaticProblem(NamedTuple):
     def report(self, X: Array) -> equations.Report:
         """Estimate the accuracy of the solution of a dense equation."""
         if (dense := _KINDS[self.kind].dense) is None:
-            raise ValueError(f"There are no estimates for {self.kind}, which does not form X.")
+            raise ValueError(f"There are no estimates for the {self.kind} equation.")
         coefficients, rhs = self._sides()
         return dense.factor(**coefficients).report(rhs, X)
 
@@ -191,6 +218,11 @@ def _infer_kind(matrices: Mapping[str, Any]) -> str:
     is_model = len(shape) >= 2 and shape[-1] != shape[-2]
     kinds = "generalized", "lowrank", "lyapunov", "gramian" if is_model else "sylvester"
     fitting = [kind for kind in kinds if all(name in matrices for name in _KINDS[kind].needs)]
+    if all(name in matrices for name in "ABQR"):
+        raise ValueError(
+            "A, B, Q and R do not settle the equation; name it with --equation: riccati in "
+            "continuous time, or discrete-riccati."
+        )
     if "generalized" in fitting:
         fitting.pop()  # it needs all the names of the last
     has_leftovers = fitting == ["sylvester"] and ("D" in matrices or "E" in matrices)

@@ -34,7 +34,7 @@ def plot_path(
 ) -> Figure:
     """Draw the entries of X above the residual, with the predicted settling time marked."""
     figure, (top, bottom) = new_figure(2)
-    draw_entries(top, path.times, path.X, exact)
+    draw_entries(top, path.times, _matrices(path.X), None if exact is None else _matrices(exact))
     draw_curve(bottom, path.times, _above_floor(path.residual), color="0.2", linewidth=1)
     if _marks_settling(
         bottom, path, color="C3", label=f"predicted settling\ntime, {path.settling_time:.4g}"
@@ -57,12 +57,12 @@ def plot_comparison(
 ) -> Figure:
     """Overlay several laws: the entry of X on which they differ most, and their residuals."""
     figure, (top, bottom) = new_figure(2)
-    first = next(iter(paths.values()))
-    gaps = sum(np.abs((path.X - first.X).real).max(axis=0) for path in paths.values())
-    i, j = np.unravel_index(np.argmax(gaps), first.X.shape[1:])
-    for index, path in enumerate(paths.values()):
-        draw_curve(top, path.times, path.X[:, i, j].real, color=f"C{index}")
-    top.set(title=plain(title), ylabel=_entry_name(first.X, int(i), int(j)))
+    stacks = [_matrices(path.X) for path in paths.values()]
+    gaps = sum(np.abs((X - stacks[0]).real).max(axis=0) for X in stacks)
+    i, j = np.unravel_index(np.argmax(gaps), stacks[0].shape[1:])
+    for index, (path, X) in enumerate(zip(paths.values(), stacks, strict=True)):
+        draw_curve(top, path.times, X[:, i, j].real, color=f"C{index}")
+    top.set(title=plain(title), ylabel=_entry_name(stacks[0], int(i), int(j)))
     draw_residuals(bottom, paths)
     bottom.set_ylabel(measure)
     bottom.legend(**_BESIDE)
@@ -111,6 +111,10 @@ def draw_curve(panel: Any, times: Array, values: Array, **style: Any) -> None:
         kept = np.unique(np.concatenate([[0], *extremes, np.arange(whole - 1, len(values))]))
         times, values = times[kept], values[kept]
     panel.plot(times, values, **style)
+
+
+def _matrices(stack: Array) -> Array:
+    return stack if stack.ndim == 3 else stack.reshape(len(stack), -1, 1)
 
 
 def _marks_settling(panel: Any, path: Path, **style: Any) -> bool:

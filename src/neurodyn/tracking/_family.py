@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, check_finite
+from neurodyn.errors import SingularEquationError
 from neurodyn.tracking import _samples as samples
-from neurodyn.tracking._loop.equation import Equation, Sample, residual_of
+from neurodyn.tracking._loop.equation import Equation, Sample, residual_of, solves_quickly
 from neurodyn.tracking._samples import Coefficient, Shape, matrix_shape
 
 
@@ -58,8 +59,9 @@ class Family:
 
     Attributes
     ----------
-    name, formula : str
-        Its key in the registry, and the equation as `neurodyn track` prints it.
+    name, formula, full_formula : str
+        Its key in the registry, and the equation as `neurodyn track` prints it: without the
+        `optional` coefficients, and with them.
     coefficients : dict
         The arguments after the time, each with the pattern of its shape; see `_samples`. Those that
         bear on the linearisation come first.
@@ -69,6 +71,10 @@ class Family:
         The letters of the sizes that can be 0.
     may_be_infinite : tuple of str
         The coefficients, such as bounds, that can have infinite entries.
+    optional : tuple of str
+        The last coefficients, if `as_sample` and `as_stacks` can do without them.
+    hermitian : tuple of str
+        The coefficients that must be Hermitian, and "X" if it is.
     right_side, right_side_sign : int, float
         The place and the sign of the coefficient that enters the residual alone.
     branch : str
@@ -79,10 +85,13 @@ class Family:
 
     name: ClassVar[str]
     formula: ClassVar[str]
+    full_formula: ClassVar[str]
     coefficients: ClassVar[dict[str, str]]
     solution: ClassVar[str]
     may_be_empty: ClassVar[str] = ""
     may_be_infinite: ClassVar[tuple[str, ...]] = ()
+    optional: ClassVar[tuple[str, ...]] = ()
+    hermitian: ClassVar[tuple[str, ...]] = ()
     right_side: ClassVar[int] = -1
     right_side_sign: ClassVar[float] = -1.0
     branch: ClassVar[str] = ""
@@ -102,6 +111,10 @@ class Family:
         return {}
 
     # The user's arguments.
+
+    def required(self) -> tuple[str, ...]:
+        """Return the names of the coefficients that must be given."""
+        return tuple(name for name in self.coefficients if name not in self.optional)
 
     def names(self) -> Sequence[str]:
         """Return what messages call the coefficients."""
@@ -237,6 +250,22 @@ class Family:
                     "from it to another root."
                 )
         return self.residual(x0, sample).reshape(self.residual_shape)
+
+    def is_solvable(self, time: float, sample: Sample, dues: Array) -> bool:
+        """Say whether the wanted root exists for one sample, at each of these residuals."""
+        dtype = common_type(dues, *sample)
+        equation = self.equation(dtype)
+        X = np.empty((1, *equation.shape), dtype)
+        try:
+            for due in dues:
+                shifted = tuple(
+                    np.ascontiguousarray(a, dtype) for a in self.shifted(time, sample, due)
+                )
+                if not solves_quickly(equation, shifted, X[0]):
+                    equation.solve(*(a[None] for a in shifted), X)
+        except SingularEquationError:
+            return False
+        return True
 
     def report(self, log: Array, solutions: Array) -> Report:
         """Return the report on the samples of `log`. A family adds its further results here."""

@@ -28,6 +28,7 @@ from neurodyn.tracking._transient import Transient, plan_transient
 from neurodyn.zeroing import Activation, as_activation
 
 _BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
+_WORST_PREDICTION = 0.01  # the estimated relative error from which a prediction is flagged
 
 # A maker of empty solutions, an entry like `driver.step`, and the loop's handle.
 _FastEntry = tuple[Callable[[], Any], Callable[..., int], Any]
@@ -62,7 +63,7 @@ class Tracker(Stateful):
     """
 
     coefficients: ClassVar[tuple[str, ...]] = ()
-    """The names of the arguments that `step` and `run` take after the time."""
+    """The names of the arguments that `step` and `run` need after the time."""
 
     _family: Family  # a subclass gives it, and a tracker with samples holds a sized copy
     _host: LoopHost | None = None
@@ -72,7 +73,7 @@ class Tracker(Stateful):
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "_family"):
-            cls.coefficients = tuple(cls._family.coefficients)
+            cls.coefficients = cls._family.required()
 
     def __init__(
         self,
@@ -92,6 +93,11 @@ class Tracker(Stateful):
         self._activation = as_activation(activation)
         self._gain = None if gain is None else as_real(gain, "gain", above=0)
         self._deadline = deadline
+        if x0 is None and (gain or deadline or self._activation != as_activation("tunable")):
+            raise ValueError(
+                "activation, gain and deadline shape the glide from x0, so give x0 too. Without "
+                "them every sample is solved, the first included."
+            )
         self.reset()
 
     @exclusive
@@ -103,20 +109,36 @@ class Tracker(Stateful):
         self._fast_entry = _NO_ENTRY
 
     def predict(self, t: ArrayLike) -> Array:
-        """Return X extrapolated to the time `t`, or to each of several, from past samples alone."""
+        """Return X extrapolated to the time `t`, or to each of several, from past samples alone.
+
+        Warns
+        -----
+        AccuracyWarning
+            If a time lies beyond the next two samples, and the error there may exceed 1%.
+        """
         with self._lock:
             host, transient = self._host, self._transient
             if host is None:
                 raise ValueError("predict needs a sample to start from; call step or run first.")
             if isinstance(t, float) and math.isfinite(t) and self._is_settled(t):
-                return np.asarray(self._family.leave(host.predict(t), None), order="C")
-            times = as_finite(in_seconds(t, "t"), "t", real=True)
-            host.close()
-            X = np.empty((times.size, *host.equation.shape), host.dtype)
-            for k, time in enumerate(times.flat):
-                X[k] = host.predict(time)
-            X = self._family.leave(X, transient.due(times.ravel()) if transient else None)
-            return X.reshape((*times.shape, *X.shape[1:])).copy()
+                X, error = host.predict(t)
+                X, worst = np.asarray(self._family.leave(X, None), order="C"), t
+            else:
+                times = as_finite(in_seconds(t, "t"), "t", real=True)
+                host.close()
+                X, error = np.empty((times.size, *host.equation.shape), host.dtype), 0.0
+                for k, time in enumerate(times.flat):
+                    X[k], each = host.predict(time)
+                    if each > error:
+                        error, worst = each, time
+                X = self._family.leave(X, transient.due(times.ravel()) if transient else None)
+                X = X.reshape((*times.shape, *X.shape[1:])).copy()
+        if error > _WORST_PREDICTION:
+            warn_caller(
+                f"t = {worst:.15g} is too far from the last samples to predict: X may be off by "
+                f"{min(error, 1.0):.0%} or more."
+            )
+        return X
 
     def residual_matrix(self, X: ArrayLike, *coefficients: ArrayLike) -> Array:
         """Return the residual E of any X for one sample: what the zeroing law shrinks."""
@@ -317,7 +339,10 @@ class Tracker(Stateful):
         residual = self._family.start_residual(time, x0, sample)
         check_finite(residual, "the residual of x0")
         enough = 0.25 * self._tol * (frobenius(self._family.scale(sample)) or 1.0)
-        return plan_transient(self._activation, residual, time, self._gain, self._deadline, enough)
+        plan = plan_transient(self._activation, residual, time, self._gain, self._deadline, enough)
+        if not self._family.branch:
+            return plan
+        return plan.kept_solvable(functools.partial(self._family.is_solvable, time, sample))
 
     # Telling the user.
 
@@ -337,6 +362,7 @@ class Tracker(Stateful):
         if cause is None:
             return time_error(time, "t" if index is None else f"ts[{index}]", self.time)
         if isinstance(cause, SingularEquationError | UnsolvableError):
+            where += "" if self._is_settled(time) else ", on the way from x0"
             return type(cause)(f"{where}: {cause}", time)
         kind = OverflowError if isinstance(cause, OverflowError) else ValueError
         return kind(f"{where}: {cause}")

@@ -16,13 +16,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_count, as_finite, as_real
+from neurodyn._memory import check_fits
 from neurodyn._native.jit import compiled, kernel, subroutine, type_of
 from neurodyn.zeroing._effort import noise_scale
 from neurodyn.zeroing._flow_table import FlowTable, implicit_share, secant_slope
-from neurodyn.zeroing._gains import GainLaw
+from neurodyn.zeroing._gains import ConstantGain, GainLaw, refined
 from neurodyn.zeroing.activations import Activation
 
-_STREAMS = ("white", "bridge", "measurement", "A", "B", "C")
+_STREAMS = ("white", "bridge", "measurement")  # those of the coefficients follow
 
 Integral = float | tuple[float, float]
 
@@ -31,6 +32,8 @@ _TOLERANCE = 1e-10
 _BLOCK_ENTRIES = 2**16
 _GRADING = 1.1
 _HIGHEST_GAIN = 1e100
+_BIAS_ERROR, _GAIN_CHANGE = 1e-4, 3e-3  # relative, within one step
+_PROBE = (3 - math.sqrt(5)) / 2  # an irrational share of a step, where no period can hide
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,11 +48,11 @@ class Noise:
     white : float
         Strength of white noise: a step h adds a standard deviation of ``white * sqrt(h)``.
     bias : array_like or callable
-        A number or a matrix, or a function of the time since the start that returns one.
+        A number or an array like E, or a function of the time since the start that returns one.
     measurement : float
         Standard deviation of the error in the measured residual, drawn afresh at each sample.
     coefficients : float
-        Standard deviation of the error in each entry of each sample of A, B and C.
+        Standard deviation of the error in each entry of each sample of the coefficients.
     seed : int
 
     Examples
@@ -76,9 +79,13 @@ class Noise:
         """Whether the residual that the network sees leaves its exact flow."""
         return bool(self.white or self.measurement or callable(self.bias) or np.any(self.bias))
 
-    def normal(self, stream: str, like: Array) -> Callable[..., Array]:
-        """Return a function that draws unit noise in the given leading shape, times `like`'s."""
-        generator = np.random.default_rng([self.seed, _STREAMS.index(stream)])
+    def normal(self, stream: str | int, like: Array) -> Callable[..., Array]:
+        """Return a function that draws unit noise in the given leading shape, times `like`'s.
+
+        The `stream` is a part of the law by name, or a coefficient by its place.
+        """
+        index = _STREAMS.index(stream) if isinstance(stream, str) else len(_STREAMS) + stream
+        generator = np.random.default_rng([self.seed, index])
 
         def draw(*leading: int) -> Array:
             if like.dtype.kind != "c":
@@ -94,6 +101,8 @@ class Noise:
         stacked = as_finite(values, "bias", real=like.dtype.kind != "c")  # type: ignore[arg-type]
         if stacked.ndim == 1:
             stacked = stacked[:, None, None]
+        elif stacked[0].size == like.size and like.shape[1] == 1:  # E may have any shape
+            stacked = stacked.reshape(-1, *like.shape)
         elif stacked.shape[1:] != like.shape:
             raise ValueError(
                 f"bias has shape {stacked.shape[1:]}; it must be a number, or {like.shape}."
@@ -149,8 +158,12 @@ def disturbed_residuals(
     law: Activation, start: Array, elapsed: Array, gain: GainLaw, integral: Integral, noise: Noise
 ) -> Array:
     """Return the matrix residual at each of the times `elapsed`, which begin at 0."""
-    k1, k2 = as_integral(integral)
-    lengths = np.diff(elapsed)
+    (k1, k2), outputs = as_integral(integral), elapsed
+    elapsed = _resolving(outputs, gain, noise, start)
+    lengths, kept = np.diff(elapsed), np.searchsorted(elapsed, outputs)
+    check_fits(
+        6 * len(elapsed) * start.nbytes, f"{len(elapsed):,} steps", "Simulate a shorter stretch."
+    )
     with np.errstate(invalid="ignore"):  # a terminal gain is infinite from its deadline on
         gains = np.fmin(np.diff(gain.integral(elapsed)) / lengths, _HIGHEST_GAIN)
     residuals = np.empty((len(elapsed), *start.shape), start.dtype)
@@ -163,14 +176,21 @@ def disturbed_residuals(
         )
 
     biases = noise.biases(elapsed, start)
-    forces, misreadings = noise.forces(elapsed, start), noise.misreadings(len(lengths), start)
+    forces, misreadings = (
+        each.repeat(np.diff(kept), axis=0)
+        for each in (noise.forces(outputs, start), noise.misreadings(len(outputs) - 1, start))
+    )
+    bridge = noise.normal("bridge", start)
+    if noise.white and len(elapsed) > len(outputs):  # finer noise, with the same mean
+        kicks = noise.white * np.sqrt(lengths)[:, None, None] * bridge(len(lengths))
+        means = np.add.reduceat(kicks, kept[:-1]) / np.diff(outputs)[:, None, None]
+        forces += kicks / lengths[:, None, None] - means.repeat(np.diff(kept), axis=0)
     shares = _substep_shares(law, noise.white, gains, lengths)
     slack = _slack(law, noise, gains, lengths * shares[-1], np.abs(start).max())
     settings = _Law(law.flow_table, k1, k2, slack, bool(noise.white or noise.measurement))
     states = np.zeros((start.size, 3), start.dtype)
     states[:, 0] = start.ravel()
     trials, table = np.full(start.size, lengths[0]), np.empty((_MAX_ORDER, 3), start.dtype)
-    bridge = noise.normal("bridge", start)
 
     block = max(1, _BLOCK_ENTRIES // (start.size * len(shares)))
     for first, last in itertools.pairwise([*range(0, len(lengths), block), len(lengths)]):
@@ -192,7 +212,33 @@ def disturbed_residuals(
         arguments = (settings, steps, states, trials, table, np.empty_like(steps.forces))
         compiled(_integrate, *map(type_of, arguments))(*arguments)
         residuals[first + 1 : last + 1] = arguments[-1].reshape(pushes.shape)[:, -1]
-    return residuals
+    return residuals[kept]
+
+
+def _resolving(outputs: Array, gain: GainLaw, noise: Noise, like: Array) -> Array:
+    """Return times between which the gain can be held, and the bias taken as linear."""
+    largest, times = 0.0, outputs
+
+    def gain_moves(left: Array, right: Array) -> Array:
+        first, inner, last = map(gain, (left, left + _PROBE * (right - left), right))
+        with np.errstate(invalid="ignore"):
+            change = abs(inner - first) + abs(last - inner)
+        return change > _GAIN_CHANGE * (inner + 1 / outputs[-1])
+
+    def bias_bends(left: Array, right: Array) -> Array:
+        nonlocal largest
+        points = left, left + _PROBE * (right - left), right
+        first, inner, last = (noise.biases(each, like) for each in points)
+        largest = np.maximum(largest, abs(inner).max(axis=0))
+        bend = abs(inner - first - _PROBE * (last - first))
+        return (bend > _BIAS_ERROR * largest).any(axis=(1, 2))
+
+    if not isinstance(gain, ConstantGain):
+        times = refined(times, gain_moves, "gain")
+    # A bias that draws random numbers has no values between those drawn.
+    if callable(noise.bias) and np.array_equal(*noise.biases(outputs[[-1, -1]], like)):
+        times = refined(times, bias_bends, "bias")
+    return times
 
 
 def _substep_shares(law: Activation, white: float, gains: Array, lengths: Array) -> Array:

@@ -9,6 +9,10 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from neurodyn._checks import Array, as_real
+from neurodyn.errors import warn_caller
+
+_MOST_CUTS = 2**19
+_SHORTEST = 1e-9  # of the span, which is how closely a jump is located
 
 
 class GainLaw(abc.ABC):
@@ -126,8 +130,11 @@ class _FunctionGain(GainLaw):
         return gains
 
     def integral(self, t: Array) -> Array:
-        # Few, distant samples must not coarsen the quadrature.
-        cuts = np.union1d(t, np.linspace(0, t[-1], 257))
+        def is_rough(left: Array, right: Array) -> Array:
+            coarse, fine = (_gauss(self, left, right, order) for order in (3, 4))
+            return abs(coarse - fine) > 1e-8 * (fine + (right - left) / t[-1])
+
+        cuts = refined(np.union1d(t, 0.0), is_rough, "gain")
         return cumulative_integral(self, cuts, order=4)[np.searchsorted(cuts, t)]
 
 
@@ -143,7 +150,30 @@ def as_gain(gain: Gain) -> GainLaw:
 
 def cumulative_integral(function: Callable[[Array], Array], cuts: Array, order: int) -> Array:
     """Integrate from the first of `cuts` to each, by Gauss's rule between neighbours."""
+    return np.concatenate([[0.0], np.cumsum(_gauss(function, cuts[:-1], cuts[1:], order))])
+
+
+def _gauss(function: Callable[[Array], Array], left: Array, right: Array, order: int) -> Array:
     nodes, weights = leggauss(order)
-    halves = np.diff(cuts) / 2
-    pieces = function(cuts[:-1, None] + halves[:, None] * (nodes + 1)) @ weights * halves
-    return np.concatenate([[0.0], np.cumsum(pieces)])
+    halves = (right - left) / 2
+    return function(left[:, None] + halves[:, None] * (nodes + 1)) @ weights * halves
+
+
+def refined(times: Array, is_rough: Callable[[Array, Array], Array], name: str) -> Array:
+    """Return `times` with cuts between them, until no piece from left to right `is_rough`.
+
+    The outputs that a user asks for must not decide how well the function `name` is resolved.
+    """
+    span, left, right, found = times[-1] - times[0], times[:-1], times[1:], [times]
+    while len(left):
+        rough = right - left > span / 200  # so that a short pulse is noticed
+        if not rough.all():
+            rough[~rough] = is_rough(left[~rough], right[~rough])
+        rough &= right - left > _SHORTEST * span
+        left, right = left[rough], right[rough]
+        if sum(map(len, found[1:])) + len(left) > max(_MOST_CUTS, 4 * len(times)):
+            warn_caller(f"{name} varies too quickly to resolve. Simulate a shorter stretch.")
+            break
+        found.append(middle := (left + right) / 2)
+        left, right = np.append(left, middle), np.append(middle, right)
+    return np.unique(np.concatenate(found))

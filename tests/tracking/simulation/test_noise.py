@@ -85,3 +85,19 @@ def test_a_bias_drives_the_linear_law_to_its_known_level(simulate):
     problem, ts = sim.SylvesterProblem(1.0, 1.0, 2.0), np.arange(41) / 20
     run = simulate(problem, ts, x0=1.0, activation="linear", gain=10.0, noise=Noise(bias=0.5))
     assert run.E[-1].item() == pytest.approx(0.05, abs=1e-8)
+
+
+@pytest.mark.parametrize("white", [0.0, 1e-3])
+def test_a_bias_between_the_outputs_is_not_lost(white):
+    ts, w = np.linspace(0, 10, 101), 20 * np.pi
+    run = sim.continuous(still(1), ts, noise=Noise(bias=lambda t: 5 * np.sin(w * t), white=white))
+    assert_allclose(run.E.ravel(), 5 * w * (np.exp(-ts) - 1) / (1 + w * w), atol=2e-5 + 3 * white)
+
+
+def test_a_pulse_and_a_quick_gain_between_the_outputs_are_not_lost():
+    pulse = sim.continuous(still(1), [0, 4], noise=Noise(bias=lambda t: 1.0 * (1.1 < t < 1.2)))
+    assert pulse.E[-1].item() == pytest.approx(np.exp(-2.8) - np.exp(-2.9), rel=1e-5)
+    quick = sim.continuous(still(1), [0, 1], x0=1.0, gain=lambda t: 1 + np.cos(2048 * np.pi * t))
+    assert quick.E[-1].item() == pytest.approx(np.exp(-1), rel=1e-7)
+    rising = sim.continuous(still(1), [0, 1], gain=lambda t: 1e4 * (1 + t), noise=Noise(bias=1.0))
+    assert rising.E[-1].item() == pytest.approx(1 / 2e4, rel=3e-3)

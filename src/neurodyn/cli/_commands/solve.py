@@ -27,8 +27,7 @@ def command(
     equation: Annotated[
         str | None,
         typer.Option(
-            help="sylvester, lyapunov, stein, generalized, lowrank, gramian or hankel. "
-            "By default the names and shapes of the matrices decide."
+            help="One of those above. By default the names and shapes of the matrices decide."
         ),
     ] = None,
     method: Annotated[str, typer.Option(help="auto, schur, sign or roth.")] = "auto",
@@ -40,16 +39,18 @@ def command(
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the result: .png, .svg or .pdf.")] = None,
 ) -> None:
-    """Solve a Sylvester, Lyapunov or Stein equation, or find a model's Gramian.
+    """Solve a Sylvester, Lyapunov, Stein or Riccati equation, or find a model's Gramian.
 
     \b
-    sylvester    A X + X B = C
-    lyapunov     A X E' + E X A' + Q = 0     E is optional
-    stein        A X A' - E X E' + Q = 0     E is optional
-    generalized  A X B + C X D = R
-    lowrank      A X + X B = F G             gives Y and Z, with X = Y Z
-    gramian      A X E' + E X A' + B B' = 0  gives Z, with X = Z Z'
-    hankel       Hankel singular values of the model A, B, C and optional E
+    sylvester         A X + X B = C
+    lyapunov          A X E' + E X A' + Q = 0     E is optional
+    stein             A X A' - E X E' + Q = 0     E is optional
+    generalized       A X B + C X D = R
+    riccati           X and the LQR gain K, from A, B, Q, R and optional S
+    discrete-riccati  The same in discrete time
+    lowrank           A X + X B = F G             gives Y and Z, with X = Y Z
+    gramian           A X E' + E X A' + B B' = 0  gives Z, with X = Z Z'
+    hankel            Hankel singular values of the model A, B, C and optional E
     """  # noqa: D301
     import numpy as np
 
@@ -62,9 +63,12 @@ def command(
         check_figure_path(plot)
     problem = io.StaticProblem.read(sources, equation)
     if report and not problem.is_dense:
-        raise ValueError(f"--report needs X itself, which {problem.kind} does not form.")
+        raise ValueError(
+            f"--report is for linear equations that give X itself, not {problem.kind}."
+        )
     several = problem.kind == "lowrank" or any(np.ndim(M) > 2 for M in problem.matrices.values())
-    if out is not None and several and out.suffix.lower() not in (".npz", ".mat"):
+    holds_one = out is not None and out.suffix.lower() not in (".npz", ".mat")
+    if several and holds_one:
         raise ValueError(f"{out} cannot hold several matrices; use .npz or .mat.")
 
     start = time.perf_counter()
@@ -77,9 +81,10 @@ def command(
     else:
         lines.append(f"relative residual {residual:.1e}")
     if out is not None:
-        io.write_matrices(out, results)
-    elif "X" in results and results["X"].size <= _MOST_PRINTED:
-        lines.append(f"X =\n{results['X']}")
+        io.write_matrices(out, {"X": results["X"]} if holds_one and "K" in results else results)
+    shown = ["X", "K"] if out is None else ["K"] * holds_one
+    small = {name: M for name, M in results.items() if name in shown and M.size <= _MOST_PRINTED}
+    lines += [f"{name} =\n{M}" for name, M in small.items()]
     print(*lines, sep="\n", file=(summary := sys.stderr if str(out) == "-" else sys.stdout))
     if equation is None and problem.could_be_model:
         print(_MODEL_NOTE.format(problem.kind), file=sys.stderr)

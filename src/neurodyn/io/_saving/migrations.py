@@ -37,12 +37,19 @@ def _upgrade(data: Any, upgrades: dict[str, Callable[[Saved], Any]]) -> Any:
 
 def _tracker_from_1(saved: Saved) -> Saved:
     old, shapes = saved.state, list(saved.state["shapes"])
-    state = {"settings": old["settings"], "transient": old["glide"]}
+    state = {"settings": dict(old["settings"]), "transient": old["glide"]}
+    if old["settings"]["x0"] is None:  # these had no effect
+        state["settings"] |= {"activation": "tunable", "gain": None, "deadline": None}
     if old["engine"] is None:
         return Saved(saved.name, state | {"dimensions": None, "loop": None})
     if old.get("vectors"):
         shapes[1] = shapes[1][:1]
     loop = _tracker_loop_from_1(old["engine"], old["last"])
+    if "Riccati" in saved.name:  # it had no cross term, and did not keep its feedback gain
+        arrays, zeros = loop["arrays"], np.zeros_like(loop["arrays"]["anchor.1"])
+        arrays["anchor.4"], arrays["derived"] = zeros, zeros + np.nan
+        arrays["anchor.reciprocal_norms"] = np.append(arrays["anchor.reciprocal_norms"], 1.0)
+        shapes.append(shapes[1])
     return Saved(saved.name, state | {"dimensions": {"shapes": shapes}, "loop": loop})
 
 

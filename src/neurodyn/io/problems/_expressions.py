@@ -167,6 +167,7 @@ class Definitions:
         self._known = {name: np.array([[value]]) for name, value in _CONSTANTS.items()}
         self._known |= recorded
         self.names = [*recorded, *formulas]
+        self.used = {name for formula in formulas.values() for name in formula.names}
         self.sampled = any(value.ndim == 3 for value in recorded.values())
         for name, formula in formulas.items():
             if name == "t" or name in recorded:

@@ -21,7 +21,7 @@ from neurodyn.zeroing.activations import COMPARED, ActivationLike, by_label, lab
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from neurodyn.tracking.simulation import SylvesterProblem
+    from neurodyn.tracking import simulation
 
 _CHUNK_ENTRIES = 2**20
 _WARM_UP = 16  # samples that are not timed, since code is compiled or loaded during them
@@ -95,7 +95,11 @@ class Problem:
         self._residual = None if residual is None else Expression(residual, "residual")
         self._family = None if self._residual else _choose_family(equation, definitions.names)
         if self._family:
-            self.formula, names = self._family.formula, list(self._family.coefficients)
+            # A name that other formulas use is only a step on the way to them.
+            free = set(definitions.names) - definitions.used
+            extras = [name for name in self._family.optional if name in free]
+            self.formula = self._family.full_formula if extras else self._family.formula
+            names = [*self._family.required(), *extras]
         else:
             self.formula, names = f"{residual} = 0", self._residual_coefficients()
         # Recorded names often differ in case alone, as in a table headed a_1_1.
@@ -212,21 +216,23 @@ class Problem:
             tracks[name] = self.track(tracker, report)
         return tracks
 
-    def for_simulation(self) -> "SylvesterProblem":
-        """Return a Sylvester equation in the form that `neurodyn.simulation` takes."""
-        from neurodyn.tracking.simulation import SylvesterProblem
-
-        if not (self._family and self._family.name == "sylvester"):
-            raise ValueError(f"Only A X + X B = C can be simulated, not {self.formula}.")
-        if self._definitions.sampled:
-            A, B, C = (stack[0] if len(stack) == 1 else stack for stack in self.stacks())
-            return SylvesterProblem(A, B, C, ts=self.times)
+    def for_simulation(self) -> "simulation.Problem":
+        """Return the equation in the form that `neurodyn.simulation` takes."""
+        from neurodyn.tracking import simulation
 
         def function_of_times(formula: Expression) -> Callable[[Array], Array]:
-            return lambda times: self._definitions.evaluate([formula], times, slice(None))[0]
+            evaluate = self._definitions.evaluate
+            return lambda times: _stacked(evaluate([formula], times, slice(None)))[0]
 
-        functions = map(function_of_times, self._coefficients)
-        return SylvesterProblem(*functions, ts=self.times, vectorized=True)
+        functions = list(map(function_of_times, self._coefficients))
+        options = {name: value for name, value in self._settings.items() if name == "damping"}
+        return simulation.Problem(
+            self._family.name if self._family else self._own_residual,
+            *(self.stacks() if self._definitions.sampled else functions),
+            ts=self.times,
+            vectorized=True,
+            **(options if self._family else {"guess": self._start()}),
+        )
 
     def glide_settings(self) -> dict[str, Any]:
         """Return the start, law and gain as keywords for `neurodyn.simulation`."""
@@ -237,8 +243,7 @@ class Problem:
         check_fits(count * self.bytes_per_sample, f"{count:,} solutions", "Use fewer samples.")
 
     def _evaluate(self, formulas: Iterable[Expression], rows: slice) -> list[Array]:
-        values = self._definitions.evaluate(formulas, self.times[rows], rows)
-        return [value if value.ndim == 3 else value[None] for value in values]
+        return _stacked(self._definitions.evaluate(formulas, self.times[rows], rows))
 
     def _residual_coefficients(self) -> list[str]:
         names = self._residual.names if self._residual else []
@@ -264,7 +269,8 @@ class Problem:
             return self._start().shape
         if self._guess is not None:
             raise ValueError(f"guess is for a residual of your own; {self.formula} needs none.")
-        return self._family.sized([each.shape for each in self._first.values()]).solution_shape
+        sample = self._family.as_sample(list(self._first.values()))
+        return self._family.sized([each.shape for each in sample]).solution_shape
 
     def _start(self) -> Array:
         start = self._guess if self._x0 is None else self._x0
@@ -279,6 +285,10 @@ class Problem:
             raise ValueError(f"A glide needs x0, since {self.formula} has several roots.")
         start = np.zeros((1, 1)) if start is None else start
         return np.full(self.shape, start) if start.size == 1 else start
+
+
+def _stacked(values: Iterable[Array]) -> list[Array]:
+    return [value if value.ndim == 3 else value[None] for value in values]
 
 
 def _choose_family(equation: object, names: Collection[str]) -> "tracking.Family":
@@ -297,7 +307,7 @@ def _choose_family(equation: object, names: Collection[str]) -> "tracking.Family
 
 
 def _families_with(names: set[str]) -> list[str]:
-    needs = {name: set(tracking.family_named(name).coefficients) for name in tracking.FAMILIES}
+    needs = {name: set(tracking.family_named(name).required()) for name in tracking.FAMILIES}
     del needs["qp"]  # H and f are common names for the parts of other formulas
     present = names & set().union(*needs.values())
     return [name for name in needs if needs[name] == present]

@@ -1,6 +1,7 @@
 """A user's own equation, given as a residual function, with Newton's method as its solver."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
@@ -60,13 +61,25 @@ class OwnEquation(Family):
     coefficients: ClassVar = {}
     are_complex: list[bool]
 
-    def __init__(self, function: Callable[..., ArrayLike], start: Array, is_guess: bool) -> None:
-        self.function, self.start, self.is_guess = function, start, is_guess
+    def __init__(
+        self,
+        function: Callable[..., ArrayLike],
+        jacobian: Callable[..., ArrayLike] | None,
+        start: Array,
+        is_guess: bool,
+    ) -> None:
+        self.function, self.jacobian, self.start, self.is_guess = (
+            function,
+            jacobian,
+            start,
+            is_guess,
+        )
         self.solution_shape, self.order = start.shape, start.nbytes // 8
 
     def settings(self) -> dict[str, Any]:
-        """Return the function and the guess."""
-        return {"residual": self.function, "guess": self.start if self.is_guess else None}
+        """Return the functions and the guess."""
+        guess = self.start if self.is_guess else None
+        return {"residual": self.function, "jacobian": self.jacobian, "guess": guess}
 
     def equation(self, dtype: Any) -> Equation:
         """Return kernels that call the function, and Newton's method as the direct solver."""
@@ -79,14 +92,15 @@ class OwnEquation(Family):
         def fill_jacobian() -> None:
             for each in callbacks:
                 each.reraise()
-            jacobian[:] = difference_jacobian(on_trial(self._function_of(row)), x.copy())
+            jacobian[:] = self.jacobian_of(row)(x.copy())
 
         callbacks: tuple[Callback, ...] = callback, Callback(fill_jacobian)
         kernels = _Kernels(callback.address, callbacks[1].address, row, x, e, jacobian)
         call = 20.0  # microseconds for the user's function, which outweighs the arithmetic
+        differences = 1.0 if self.jacobian else 2.0 * order
         return Equation(
-            kernels, (order, 1), self._solve, 4.0 * (order + 4) * call, 1, order,
-            needs_guess=True, residual_cost=call, derivative_cost=2.0 * order * call,
+            kernels, (order, 1), self._solve, (2.0 * differences + 16) * call, 1, order,
+            needs_guess=True, residual_cost=call, derivative_cost=differences * call,
             callbacks=callbacks,
         )  # fmt: skip
 
@@ -188,21 +202,47 @@ class OwnEquation(Family):
         """Return the function's value at `x0`."""
         return self.residual(x0, (time, *(a[()] for a in sample))).copy()
 
-    def _function_of(self, row: Array) -> Callable[[Array], Array]:
-        """Return the residual of one packed sample, as a map from real vectors to real vectors."""
-        row, dtype, offset = row.ravel(), self.start.dtype, 1 + self.order
+    def _unpacked(self, row: Array) -> tuple[list[Any], Array]:
+        """Return the time with the coefficients, and the residual that is due."""
+        row, offset = row.ravel(), 1 + self.order
         sample: list[Any] = [float(row[0])]
-        due = row[1:offset]
         for shape, is_complex in zip(self.shapes, self.are_complex, strict=True):
             part = row[offset : offset + math.prod(shape) * (1 + is_complex)].copy()
             sample.append(part.view(complex if is_complex else float).reshape(shape)[()])
             offset += len(part)
+        return sample, row[1 : 1 + self.order]
+
+    def _function_of(self, row: Array) -> Callable[[Array], Array]:
+        """Return the residual of one packed sample, as a map from real vectors to real vectors."""
+        (sample, due), dtype = self._unpacked(row), self.start.dtype
         return lambda x: self.residual(x.ravel().view(dtype), sample).ravel().view(float) - due
+
+    def jacobian_of(self, row: Array) -> Callable[[Array], Array]:
+        """Return the Jacobian of `_function_of`, as a function of the same real vectors."""
+        if (jacobian := self.jacobian) is None:
+            return functools.partial(difference_jacobian, on_trial(self._function_of(row)))
+        (time, *coefficients), start, n = self._unpacked(row)[0], self.start, self.start.size
+
+        def given(x: Array) -> Array:
+            X = x.ravel().view(start.dtype).reshape(start.shape).copy()
+            try:
+                value = jacobian(time, X, *coefficients)
+            except ArithmeticError:
+                return np.full((self.order, self.order), np.nan)
+            J = as_numbers(value, "the jacobian", real=start.dtype.kind != "c")
+            if J.size != n * n:
+                raise ValueError(f"The jacobian has shape {J.shape}, but it must be {n}x{n}.")
+            J = J.reshape(n, n)
+            if start.dtype.kind != "c":
+                return J
+            return np.kron(J.real, np.eye(2)) + np.kron(J.imag, [[0, -1], [1, 0]])
+
+        return given
 
     def _solve(self, rows: Array, out: Array) -> list[int]:
         guess, signs = self.start.ravel().view(float) if np.isnan(out[0, 0]) else out[0, :, 0], []
         for k, row in enumerate(rows):
-            guess, sign = newton(self._function_of(row), guess)
+            guess, sign = newton(self._function_of(row), self.jacobian_of(row), guess)
             out[k, :, 0] = guess
             signs.append(sign)
         return signs
@@ -216,7 +256,7 @@ class EquationTracker(Tracker):
     """Tracks a root of your own equation ``residual(t, X, *coefficients) = 0``.
 
     X is an array of any shape, and the residual has as many entries. The tracker follows the root
-    that it starts near. For N unknowns it keeps an N×N Jacobian, found by finite differences.
+    that it starts near. For N unknowns it keeps an N×N Jacobian.
 
     Parameters
     ----------
@@ -225,6 +265,9 @@ class EquationTracker(Tracker):
         not be complex-differentiable.
     guess : array_like, optional
         Where the search for the first root begins. Make it complex if X is.
+    jacobian : callable, optional
+        Takes what `residual` takes, and returns its N×N derivative, for X and the residual
+        flattened by rows; for a complex X, the complex derivative. The default is differences.
     **options
         Those of `Tracker`. Give `x0` in place of `guess` to glide to the root. As there is no right
         side to compare with, `tol` and the reported residuals are absolute.
@@ -239,17 +282,24 @@ class EquationTracker(Tracker):
     _family: OwnEquation
 
     def __init__(
-        self, residual: Callable[..., ArrayLike], *, guess: ArrayLike | None = None, **options: Any
+        self,
+        residual: Callable[..., ArrayLike],
+        *,
+        guess: ArrayLike | None = None,
+        jacobian: Callable[..., ArrayLike] | None = None,
+        **options: Any,
     ) -> None:
         if not callable(residual):
             raise TypeError(f"residual must be a function of (t, X, ...), not {residual!r}.")
+        if not (jacobian is None or callable(jacobian)):
+            raise TypeError(f"jacobian must be a function of (t, X, ...), not {jacobian!r}.")
         super().__init__(**options)
         if (guess is None) == (self._x0 is None):
             raise ValueError("Give one of guess (to solve every sample) and x0 (to glide from it).")
         start = as_finite(options["x0"] if guess is None else guess, "guess").copy()
         if not start.size:
             raise ValueError("guess and x0 must not be empty.")
-        self._family = OwnEquation(residual, start, is_guess=guess is not None)
+        self._family = OwnEquation(residual, jacobian, start, is_guess=guess is not None)
 
     def step(self, t: float, *coefficients: ArrayLike) -> Array:
         """Return the root for one sample, at a time `t` later than the last.
@@ -279,6 +329,7 @@ _DIFFERENCE = 2.0**-26
 _MOST_STEPS = 100
 _SHORTEST_STEP = 2.0**-30
 _NOISE = 1e-7
+_AGREED, _DOUBT_OF_ZERO = 1e-4, 0.1  # relative gaps between the slopes from two steps
 
 
 def on_trial(function: Function) -> Function:
@@ -294,29 +345,36 @@ def on_trial(function: Function) -> Function:
 
 
 def difference_jacobian(function: Function, x: Array) -> Array:
-    """Return the Jacobian by forward differences, with steps that suit each entry's size."""
-    value, jacobian = function(x), np.empty((len(x), len(x)))
+    """Return the Jacobian by forward differences, with a step that suits each of its entries.
+
+    A tiny unknown needs a tiny step in an equation of its own size, but that step is lost in the
+    rounding of one with larger terms. So longer steps are tried until two give the same slope.
+    """
+    value, jacobian = function(x), np.full((len(x), len(x)), np.nan)
     largest = abs(x).max()
-    for i, entry in enumerate(x):
-        # An entry that merely passes through zero needs a step as large as the others'.
-        for size in abs(entry), largest, max(largest, 1.0):
-            moved = x.copy()
-            moved[i] += _DIFFERENCE * size
-            if moved[i] != entry:
-                jacobian[:, i] = (function(moved) - value) / (moved[i] - entry)
-                if _agrees(function, x, value, moved, jacobian[:, i], i):
-                    break
+
+    def slope(i: int, step: float) -> Array:
+        moved = x.copy()
+        moved[i] += step
+        return (function(moved) - value) / (moved[i] - x[i])
+
+    with np.errstate(all="ignore"):
+        for i, entry in enumerate(x):
+            doubts, last = np.full(len(x), np.inf), 0.0
+            for size in abs(entry), largest, 1.0:
+                if not size > 16 * last or doubts.max() < _AGREED:
+                    continue
+                last, first = size, slope(i, _DIFFERENCE * size)
+                gaps = np.full(len(x), _DOUBT_OF_ZERO)
+                if first[doubts >= _AGREED].any():
+                    second = slope(i, math.e * _DIFFERENCE * size)
+                    gaps = np.where(first == 0, gaps, abs(second / first - 1))
+                better = (doubts >= _AGREED) & (gaps < doubts)
+                jacobian[better, i], doubts[better] = first[better], gaps[better]
     return jacobian
 
 
-def _agrees(function: Function, x: Array, value: Array, moved: Array, slope: Array, i: int) -> bool:
-    """Say whether a longer step gives the same slope, as it would not in rounding noise."""
-    moved[i] = x[i] + 2.7 * (moved[i] - x[i])
-    again = (function(moved) - value) / (moved[i] - x[i])
-    return bool(abs(again - slope).max() < 1e-4 * abs(slope).max())
-
-
-def newton(function: Function, x: Array) -> tuple[Array, int]:
+def newton(function: Function, jacobian: Function, x: Array) -> tuple[Array, int]:
     """Return a root near `x`, to rounding, and the sign of the Jacobian's determinant there.
 
     A step is halved until it shrinks the next correction, a test that is blind to the units of the
@@ -329,7 +387,7 @@ def newton(function: Function, x: Array) -> tuple[Array, int]:
     with np.errstate(all="ignore"):
         for _ in range(_MOST_STEPS):
             try:
-                inverse, sign = inverse_of(difference_jacobian(function, x))
+                inverse, sign = inverse_of(jacobian(x))
             except np.linalg.LinAlgError:
                 break
             step, length = inverse @ value, 1.0

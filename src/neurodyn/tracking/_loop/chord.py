@@ -153,6 +153,8 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
         return False
     assign(loop.work[PROBE], direction, reciprocal(contraction * length))
     assign(error, kept, 1.0)
+    if loop.derived.size:  # which is taken from the last residual
+        examine(wrapped, sample, X, hermitian, False)
     if control["age"] == 0:
         control["fresh_contraction"] = contraction
     # The contraction grows in step with the drift, so it is safe until that has grown this much.

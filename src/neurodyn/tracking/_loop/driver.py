@@ -24,8 +24,16 @@ from neurodyn._native.vectors import copy
 from neurodyn.tracking._loop import schedule
 from neurodyn.tracking._loop.chord import chord_iterate, examine
 from neurodyn.tracking._loop.corrector import UNUSABLE
-from neurodyn.tracking._loop.equation import DECLINED, FINAL, Sample, prepare, solve
-from neurodyn.tracking._loop.predictor import History, extrapolate, newest_time, push, restart, slot
+from neurodyn.tracking._loop.equation import DECLINED, FINAL, Sample, derive, prepare, solve
+from neurodyn.tracking._loop.predictor import (
+    History,
+    extrapolate,
+    forecast,
+    newest_time,
+    push,
+    restart,
+    slot,
+)
 from neurodyn.tracking._loop.state import ANCHOR, ERROR, FACTORED, RETURNED
 
 DONE, CROSSED, NEEDS_FACTORS, NEEDS_DIRECT, NOT_FINITE, BAD_TIME, NOT_TAKEN = range(7)
@@ -54,9 +62,9 @@ def advance(wrapped: Any, stacks: Sample, out: Array, log: Array) -> None:
     _advance(wrapped, stacks, out, log)
 
 
-def predict(wrapped: Any, time: float, out: Array) -> None:
-    """Fill `out` with the extrapolated solution."""
-    _predict(wrapped, time, out)
+def predict(wrapped: Any, time: float, out: Array) -> float:
+    """Fill `out` with the extrapolated solution, and return the error as `forecast` does."""
+    return _predict(wrapped, time, out)
 
 
 def solve_quickly(wrapped: Any, sample: Sample, X: Array) -> None:
@@ -68,6 +76,17 @@ def solve_quickly(wrapped: Any, sample: Sample, X: Array) -> None:
 def _step(wrapped: Any, time: float, sample: Any, X: Any) -> int:
     model = contents(wrapped).anchor[0]
     return take_sample(wrapped, time, borrow(sample, model), borrow((X,), model)[0])
+
+
+def derive_results(wrapped: Any, sample: Sample, X: Array) -> None:
+    """Let the family derive its further results from X, and leave its verdict in the exchange."""
+    _derive_results(wrapped, sample, X)
+
+
+@kernel
+def _derive_results(wrapped: Any, sample: Sample, X: Array) -> None:
+    loop = contents(wrapped)
+    loop.exchange[0]["verdict"] = derive(loop.kernels, sample, X, loop.derived)
 
 
 @kernel
@@ -83,8 +102,8 @@ def take_sample(wrapped: Any, time: float, sample: Sample, X: Array) -> int:
 
 
 @kernel
-def _predict(wrapped: Any, time: float, out: Array) -> None:
-    extrapolate(contents(wrapped).history, time, out)
+def _predict(wrapped: Any, time: float, out: Array) -> float:
+    return forecast(contents(wrapped).history, time, out)
 
 
 @kernel
@@ -232,6 +251,9 @@ def _accept(wrapped: Any, sample: Sample, X: Array, entry: Any, miss: float) -> 
         (sign != last_sign and sign * last_sign != 0)
         or _passed_a_pole(history, entry["time"], X, sample[-1], loop.last_right_side)
     )
+    if exchange["derive"]:
+        call_at(exchange["derive"], wrapped, sample, X)
+        entry["crossed"] |= exchange["verdict"] != 0
     entry["refactorized"] = schedule.has_new_factors(control)
     after_jump = miss > 100.0 * max(control["last_miss"], 1e-11)
     push(history, entry["time"], X, loop.work[ERROR], after_jump)

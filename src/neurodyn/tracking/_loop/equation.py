@@ -1,7 +1,7 @@
 """What a family of equations gives to the loop: a residual, and its linearisation."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -68,6 +68,15 @@ def solve(equation: Any, sample: Sample, X: Array) -> tuple[int, int]:
     return equation.solve(sample, X)
 
 
+@generic
+def derive(equation: Any, sample: Sample, X: Array, derived: Array) -> bool:
+    """Let a family update `Equation.derived`, and say whether that shows a singularity.
+
+    X is being accepted, and its residual was the last to be measured.
+    """
+    return equation.derive(sample, X, derived)
+
+
 @dataclass(frozen=True)
 class Equation:
     """A family of equations at one size and number type.
@@ -99,6 +108,8 @@ class Equation:
         If not 0, it stands for the determinant's sign of any sample that dense factors can solve.
     piecewise : Piecewise, optional
         For an equation with kinks, which keeps its own inverse.
+    derived : ndarray
+        A matrix, such as a feedback gain, that the kernels `derive` from each accepted X.
     needs_guess : bool
         Whether `solve` wants the last solution in ``out[0]``. It is NaN if there is none.
     starts_from_zero : bool
@@ -121,6 +132,7 @@ class Equation:
     is_linear: bool = False
     fixed_sign: int = 0
     piecewise: "Piecewise | None" = None
+    derived: Array = field(default_factory=lambda: np.zeros((0, 0)))
     needs_guess: bool = False
     starts_from_zero: bool = False
     residual_cost: float = 0.0
@@ -141,6 +153,15 @@ def residual_of(equation: Residual, sample: Sample, X: Array) -> Array:
     E = np.empty_like(X)
     call_driver(_measure, equation, sample, X, E)
     return E
+
+
+def solves_quickly(equation: Equation, sample: Sample, X: Array) -> bool:
+    """Say whether the family's compiled solver takes this sample, and leave its result in X."""
+    return equation.solves_quickly and call_driver(_try_solving, equation.kernels, sample, X)
+
+
+def _try_solving(equation: Residual, sample: Sample, X: Array) -> bool:
+    return prepare(equation, sample)[0] < np.inf and solve(equation, sample, X)[0] != DECLINED
 
 
 def _measure(equation: Residual, sample: Sample, X: Array, E: Array) -> None:

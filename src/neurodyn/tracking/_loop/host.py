@@ -86,6 +86,8 @@ class LoopHost:
             self._invert = compiled(inverse_dense.refresh, *linked)
         if equation.solves_quickly:
             exchange["solve"] = address_of(driver.solve_quickly, *linked)
+        if equation.derived.size:
+            exchange["derive"] = address_of(driver.derive_results, *linked)
         if equation.piecewise:
             exchange["refresh"] = address_of(piecewise.refresh, *linked)
             exchange["correct"] = address_of(piecewise.estimate_error, wrapped)
@@ -165,11 +167,10 @@ class LoopHost:
         self._advance(self.handle, sample, X, self._loop.step_log)
         return self._status.item()
 
-    def predict(self, time: float) -> Array:
-        """Return the solution extrapolated to `time`."""
+    def predict(self, time: float) -> tuple[Array, float]:
+        """Return the solution extrapolated to `time`, and its relative error if that is far off."""
         X = np.empty(self.equation.shape, self.dtype)
-        self._predict(self.handle, time, X)
-        return X
+        return X, self._predict(self.handle, time, X)
 
     @functools.cached_property
     def _predict(self) -> Any:
@@ -343,6 +344,7 @@ class LoopHost:
             "probe": loop.work[PROBE],
             "right_side": loop.last_right_side,
             "structure": loop.last_structure,
+            "derived": loop.derived,
             "last_solution": self.last_solution,
         }
         if self.equation.piecewise:

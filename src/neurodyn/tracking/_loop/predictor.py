@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import add, assign, norm
+from neurodyn._linalg.matrices import add, assign, norm, reciprocal
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import reals, short_loop
 from neurodyn._native.vectors import add_difference, copy
@@ -60,7 +60,37 @@ def restart(history: History) -> None:
 @kernel
 def extrapolate(history: History, time: float, out: Array) -> None:
     """Fill `out` with the prediction for `time`."""
-    points = _points_that_reach(history, time)
+    _extrapolate(history, _points_that_reach(history, time), time, out)
+
+
+@kernel
+def forecast(history: History, time: float, out: Array) -> float:
+    """Extrapolate for a user. Beyond the next two samples, return the estimated relative error.
+
+    There the terms of Newton's formula first shrink and then grow with the noise, so the series is
+    cut where the next two are smallest.
+    """
+    count, now = history.cursor[0]["count"], history.times[slot(history, 0)]
+    points, error = _points_that_reach(history, time), 0.0
+    if count > 1 and abs(time - now) > 2.5 * (now - history.times[slot(history, 1)]):
+        unit, terms, reach = _divide_differences(history), history.scratch_times[1], 1.0
+        for lag in range(1, count):
+            short_loop()
+            reach *= abs(time - history.times[slot(history, lag - 1)]) * unit
+            terms[lag] *= reach
+        error = np.inf
+        for used in range(1, min(count, MAX_POINTS) + 1):
+            short_loop()
+            omitted = terms[min(used, count - 1)] + terms[min(used + 1, count - 1)]
+            if omitted <= error:
+                points, error = used, omitted
+        error *= reciprocal(terms[0])
+    _extrapolate(history, points, time, out)
+    return error
+
+
+@kernel
+def _extrapolate(history: History, points: int, time: float, out: Array) -> None:
     offsets = history.scratch_times[0]
     # Times in units of the history's span, so that their products cannot overflow.
     unit = 1.0 / (
@@ -132,6 +162,24 @@ def _best_points(history: History) -> int:
     count = history.cursor[0]["count"]
     if count < 4:
         return count if count < 3 else 2
+    _divide_differences(history)
+    errors, reach = history.scratch_times[1], history.scratch_times[2]
+    best, least, handicap = 1, np.inf, 1.0
+    for points in range(1, count):
+        short_loop()
+        handicap *= _GAIN_PER_POINT
+        if errors[points] * reach[points] * handicap < least:
+            best, least = points, errors[points] * reach[points] * handicap
+    return best
+
+
+@kernel
+def _divide_differences(history: History) -> float:
+    """Leave the norms of the divided differences in ``scratch_times[1]``, and return their unit.
+
+    ``scratch_times[2]`` receives the factors that make them terms of a prediction of the newest.
+    """
+    count = history.cursor[0]["count"]
     delays, errors = history.scratch_times[0], history.scratch_times[1]
     reach, differences = history.scratch_times[2], history.scratch_values
     now = history.times[slot(history, 0)]
@@ -147,16 +195,11 @@ def _best_points(history: History) -> int:
         for i in range(watched):
             short_loop()
             differences[lag, i] = values[slot(history, lag) * size + i * stride]
+    errors[0] = norm(differences[0])
     for points in range(1, count):
         for lag in range(count - points):
             inverse_gap = 1.0 / (delays[lag + points] - delays[lag])
             add(differences[lag], differences[lag + 1], -1.0)
             assign(differences[lag], differences[lag], inverse_gap)
         errors[points] = norm(differences[0])
-    best, least, handicap = 1, np.inf, 1.0
-    for points in range(1, count):
-        short_loop()
-        handicap *= _GAIN_PER_POINT
-        if errors[points] * reach[points] * handicap < least:
-            best, least = points, errors[points] * reach[points] * handicap
-    return best
+    return unit

@@ -54,7 +54,9 @@ LOG = np.dtype(
 # What the loop, its host, and the parts that are compiled apart tell each other. None is saved.
 EXCHANGE = np.dtype(
     [
-        *((name, np.int64) for name in ("advance", "refresh", "solve")),  # addresses or 0,
+        *(
+            (name, np.int64) for name in ("advance", "refresh", "solve", "derive")
+        ),  # addresses or 0,
         *((name, np.int64) for name in ("correct", "revise")),  # these for a piecewise equation
         ("position", np.int64),  # the sample at which the loop starts, and then has stopped
         ("status", np.int64),
@@ -88,6 +90,7 @@ class Loop(NamedTuple):
     last_structure: Array
     memory: Array
     last_memory: Array
+    derived: Array
     weights: Array  # bring the entries of a badly scaled X to like sizes
     work: Array
     step_log: Array  # of a lone sample in hand
@@ -126,6 +129,7 @@ def new_loop(
         last_structure=structure.copy(),
         memory=memory,
         last_memory=memory.copy(),
+        derived=equation.derived,
         weights=pieces.weights if pieces else np.ones(shape),
         work=np.zeros((RETURNED + keeps_solution, *shape), dtype),
         step_log=np.zeros(1, LOG),

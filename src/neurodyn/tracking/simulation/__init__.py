@@ -1,13 +1,13 @@
-"""Zeroing networks for ``A(t) X + X B(t) = C(t)`` as published, and their baselines, for study.
+"""Zeroing networks as published, and their baselines, on any moving equation, for study.
 
 To solve a moving equation, use a tracker. To see how a network, a scheme or an activation
-behaves, state a `SylvesterProblem` and hand it to one of the functions here.
+behaves, state a `Problem` and hand it to one of the functions here.
 """
 
 from neurodyn.tracking.simulation._baselines import gradient_network, solve_then_extrapolate
 from neurodyn.tracking.simulation._continuous import compare, continuous, right_hand_side
 from neurodyn.tracking.simulation._discrete import SCHEMES, Scheme, discrete
-from neurodyn.tracking.simulation._problem import SylvesterProblem
+from neurodyn.tracking.simulation._problem import Problem, SylvesterProblem
 from neurodyn.tracking.simulation._result import Simulation
 from neurodyn.zeroing import Noise, PowerGain, TerminalGain
 
@@ -15,6 +15,7 @@ __all__ = [
     "SCHEMES",
     "Noise",
     "PowerGain",
+    "Problem",
     "Scheme",
     "Simulation",
     "SylvesterProblem",

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_count, as_real
 from neurodyn.errors import DivergenceError
-from neurodyn.tracking.simulation._problem import SylvesterProblem
+from neurodyn.tracking.simulation._problem import Problem
 from neurodyn.tracking.simulation._result import Simulation
 from neurodyn.zeroing import Noise, as_noise
 
@@ -17,51 +17,54 @@ _MOST_STEPS = 10**7  # between two outputs
 
 
 def gradient_network(
-    problem: SylvesterProblem,
+    problem: Problem,
     ts: ArrayLike | None = None,
     *,
     x0: ArrayLike | None = 0.0,
     gain: float = 1.0,
 ) -> Simulation:
-    """Simulate the gradient network ``dX/dt = -gain (Aᴴ E + E Bᴴ)``.
+    """Simulate the gradient network ``dX/dt = -gain ∇‖E‖²/2``.
 
     It needs no solve and no derivatives, but it lags a moving solution by about ``1 / gain``.
 
     Examples
     --------
-    >>> run = gradient_network(SylvesterProblem(1.0, 0.0, lambda t: t), [0.0, 5.0], gain=10.0)
+    >>> problem = Problem("linear-system", 1.0, lambda t: t)
+    >>> run = gradient_network(problem, [0.0, 5.0], gain=10.0)
     >>> print(run.error[-1].round(6))
     0.1
     """
-    samples, gain = problem.sample(ts), as_real(gain, "gain", above=0)
-    start = samples.start(x0)
+    samples, gain = problem.sample(ts, x0), as_real(gain, "gain", above=0)
+    start, system = samples.start(x0), samples.system
     if len(samples.times) == 1:
         return Simulation.measure(samples, start[None], gain)
 
     def velocity(t: float, x: Array) -> Array:
-        A, B, C = problem.at(t)
-        X = np.ascontiguousarray(x).view(start.dtype).reshape(start.shape)
-        E = A.dot(X) + X.dot(B) - C
-        return (-gain * (A.conj().T.dot(E) + E.dot(B.conj().T))).view(np.float64).ravel()
+        X = np.array(x).view(start.dtype).reshape(start.shape)
+        descent = -gain * system.gradient(t, X, system.converted(problem.at(t)))
+        return descent.ravel().view(np.float64)
 
     scale = max(np.abs(samples.exact).max(), np.abs(start).max()) or 1.0
-    path = _integrate(velocity, samples.times, start.view(np.float64).ravel(), 1e-12 * scale)
+    rtol = 1e-10 if system.has_exact_gradient else 1e-8
+    path = _integrate(
+        velocity, samples.times, start.view(np.float64).ravel(), rtol, rtol * scale / 100
+    )
     X = np.ascontiguousarray(path).view(start.dtype).reshape(-1, *start.shape)
     return Simulation.measure(samples, X, gain)
 
 
-def _integrate(velocity: Any, times: Array, start: Array, atol: float) -> Array:
+def _integrate(velocity: Any, times: Array, start: Array, rtol: float, atol: float) -> Array:
     """Return the real state at each time, by LSODA if its dense Jacobian is affordable."""
     from scipy.integrate import ODEintWarning, odeint, solve_ivp
 
     if start.size > _LARGEST_STIFF:
         span = times[[0, -1]]
-        solved = solve_ivp(velocity, span, start, "DOP853", times, rtol=1e-10, atol=atol)
+        solved = solve_ivp(velocity, span, start, "DOP853", times, rtol=rtol, atol=atol)
         if not solved.success:
             raise DivergenceError(f"The gradient network could not be integrated: {solved.message}")
         return solved.y.T
     # Unlike solve_ivp, odeint takes LSODA's steps without returning to Python.
-    options = {"rtol": 1e-10, "atol": atol, "tcrit": times[-1:], "mxstep": _MOST_STEPS}
+    options = {"rtol": rtol, "atol": atol, "tcrit": times[-1:], "mxstep": _MOST_STEPS}
     with warnings.catch_warnings(action="ignore", category=ODEintWarning):
         path, report = odeint(velocity, start, times, tfirst=True, full_output=True, **options)
     if report["message"] != "Integration successful.":
@@ -72,7 +75,7 @@ def _integrate(velocity: Any, times: Array, start: Array, atol: float) -> Array:
 
 
 def solve_then_extrapolate(
-    problem: SylvesterProblem,
+    problem: Problem,
     ts: ArrayLike | None = None,
     *,
     points: int = 3,
@@ -86,7 +89,7 @@ def solve_then_extrapolate(
 
     Examples
     --------
-    >>> problem = SylvesterProblem(1.0, 0.0, lambda t: t**2)
+    >>> problem = Problem("linear-system", 1.0, lambda t: t**2)
     >>> solve_then_extrapolate(problem, [0.0, 1.0, 2.0, 4.0]).X.ravel().round(12)
     array([ 0.,  0.,  2., 16.])
     """

@@ -1,15 +1,16 @@
-"""The continuous zeroing network, ``dE/dt = -gain F(E)`` with ``E = A X + X B - C``."""
+"""The continuous zeroing network, ``dE/dt = -gain F(E)``, where E is the residual."""
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite
-from neurodyn.equations import solve_sylvester
-from neurodyn.tracking.simulation._problem import Samples, SylvesterProblem
+from neurodyn.tracking.simulation._problem import Problem, Samples
 from neurodyn.tracking.simulation._result import Simulation, divergence
+from neurodyn.tracking.simulation._system import System
 from neurodyn.zeroing import (
     Activation,
     ConstantGain,
@@ -31,7 +32,7 @@ _SPACING = 2.0**-17
 
 
 def continuous(
-    problem: SylvesterProblem,
+    problem: Problem,
     ts: ArrayLike | None = None,
     *,
     x0: ArrayLike | None = 0.0,
@@ -49,7 +50,8 @@ def continuous(
     Parameters
     ----------
     x0 : array_like or None
-        X at the first time. A number fills the matrix, and None starts on the solution.
+        X at the first time. A number fills it, and None starts on the solution. It must be
+        stabilising for a Riccati equation, and principal for a square root.
     activation : Activation, str or callable
     gain : float, GainLaw or callable
         A constant (1 by default), or a function of the time since the start.
@@ -62,12 +64,12 @@ def continuous(
 
     Examples
     --------
-    >>> problem = SylvesterProblem(lambda t: 2 + np.sin(t), 0.0, 1.0)
+    >>> problem = Problem("inverse", lambda t: 2 + np.sin(t))
     >>> run = continuous(problem, [0.0, 0.5, 1.0], activation="tunable")
     >>> round(run.settling_time, 4), run.residual.round(4)
     (0.9453, array([1.    , 0.0419, 0.    ]))
     """
-    samples, law = problem.sample(ts), as_activation(activation)
+    samples, law = problem.sample(ts, x0), as_activation(activation)
     start = samples.start(x0)
     if deadline is not None:
         if gain is not None:
@@ -80,7 +82,7 @@ def continuous(
 
 
 def compare(
-    problem: SylvesterProblem,
+    problem: Problem,
     ts: ArrayLike | None = None,
     *,
     x0: ArrayLike | None = 0.0,
@@ -97,12 +99,12 @@ def compare(
 
     Examples
     --------
-    >>> problem = SylvesterProblem(lambda t: 2 + np.sin(t), 0.0, 1.0)
+    >>> problem = Problem("inverse", lambda t: 2 + np.sin(t))
     >>> runs = compare(problem, [0.0, 1.0], activations=["sbp", "tunable"], match="peak")
     >>> {name: round(run.settling_time, 2) for name, run in runs.items()}
     {'sign_bi_power': 3.34, 'tunable': 5.67}
     """
-    samples, noise = problem.sample(ts), as_noise(noise)
+    samples, noise = problem.sample(ts, x0), as_noise(noise)
     start = samples.start(x0)
     E0 = samples.residuals(start[None])
     runs = {}
@@ -113,7 +115,7 @@ def compare(
 
 
 def right_hand_side(
-    problem: SylvesterProblem,
+    problem: Problem,
     *,
     activation: ActivationLike = "linear",
     gain: Gain = 1.0,
@@ -128,7 +130,7 @@ def right_hand_side(
 
     Examples
     --------
-    >>> f = right_hand_side(SylvesterProblem(2.0, 0.0, lambda t: t), gain=10.0)
+    >>> f = right_hand_side(Problem("linear-system", 2.0, lambda t: t), gain=10.0)
     >>> f(0.0, [1.0]).round(6)
     array([-9.5])
     """
@@ -136,23 +138,30 @@ def right_hand_side(
     weights = np.trim_zeros(np.array(as_integral(integral)), "b")
     depth, is_biased = 1 + len(weights), noise.disturbs_law
 
+    systems: dict[Any, System] = {}
+
     def velocity(t: float, x: ArrayLike) -> Array:
         t, now, x = float(t), np.array([t], np.float64), as_finite(x, "x")
-        A, B, C = problem.at(t)
-        if A.shape + B.shape != (len(C), len(C), C.shape[1], C.shape[1]):
-            problem.sample(now)  # which names the fault
-        if x.size != depth * C.size:
-            raise ValueError(f"x has {x.size} entries, but the state has {depth * C.size}.")
-        X, *sums = x.reshape(depth, *C.shape)
-        E = A.dot(X) + X.dot(B) - C
-        spacing = max(_SPACING, 64 * math.ulp(t))
-        dA, dB, dC = problem.rates_at(t, spacing, [A.shape, B.shape, C.shape])
-        demand = dC - dA.dot(X) - X.dot(dB) - gains(now) * law(E)
+        sample, spacing = problem.at(t), max(_SPACING, 64 * math.ulp(t))
+        rates = problem.rates_at(t, spacing, sample)
+        if (key := (x.dtype, *((a.shape, a.dtype) for a in (*sample, *rates)))) not in systems:
+            systems[key] = problem.sample(now, np.zeros((), np.result_type(x, *rates))).system
+        system = systems[key]
+        if x.size != (size := depth * math.prod(system.shape)):
+            raise ValueError(f"x has {x.size} entries, but the state has {size}.")
+        X, *sums = np.array(x, system.dtype, order="C").reshape(depth, *system.shape)
+        offsets, sample = spacing * system.stencil[0], system.converted(sample)
+        moved = [
+            a + np.multiply.outer(offsets, rate) for a, rate in zip(sample, rates, strict=True)
+        ]
+        around = system.residuals(t + offsets, X[None], moved)
+        E, drift = around[0], system.stencil[1].dot(around.reshape(len(around), -1)) / spacing
+        demand = -drift.reshape(E.shape) - gains(now) * law(E)
         if is_biased:
-            demand = demand + noise.biases(now, E)[0]
+            demand = demand + system.symmetric(noise.biases(now, E)[0])
         for weight, each in zip(weights, sums, strict=True):
             demand = demand - weight * each
-        rate = solve_sylvester(A, B, demand)
+        rate = system.velocity(t, X, sample, demand, spacing)
         return (np.array([rate, E, *sums][:depth]) if sums else rate).reshape(x.shape)
 
     return velocity
@@ -167,19 +176,28 @@ def _simulate(
         residuals = disturbed_residuals(law, E0, seen.elapsed, gain, integral, noise)
         if not (finite := np.isfinite(residuals).all(axis=(1, 2))).all():
             raise divergence(seen.times, int(finite.argmin()))
+        residuals = seen.system.symmetric(residuals)
     else:
         residuals = law.trajectory(E0)(gain.integral(seen.elapsed))
-    X = seen.solve(residuals)
-    X[0] = start
-    return Simulation.measure(samples, X, *gain_and_settling_time(samples, E0, law, gain, integral))
+    X = seen.solve(residuals, start)
+    return outcome(samples, X, E0, law, gain, integral, noise)
 
 
-def gain_and_settling_time(
-    samples: Samples, E0: Array, law: Activation, gain: GainLaw, integral: Integral
-) -> tuple[float | None, float]:
-    """Return the gain if it is constant, and when the undisturbed law settles."""
+def outcome(
+    samples: Samples,
+    X: Array,
+    E0: Array,
+    law: Activation,
+    gain: GainLaw,
+    integral: Integral,
+    noise: Noise,
+) -> Simulation:
+    """Return the result for a network's path, with its gain and its settling time."""
     needed = math.inf if any(as_integral(integral)) else law.settling_time(np.abs(E0).max())
     if isinstance(gain, ConstantGain):
-        return float(gain.gain), needed / gain.gain
-    settled = gain.integral(samples.elapsed) >= needed
-    return None, float(samples.elapsed[settled.argmax()]) if settled.any() else math.inf
+        run = Simulation.measure(samples, X, float(gain.gain), needed / gain.gain)
+    else:
+        settled = gain.integral(samples.elapsed) >= needed
+        time = float(samples.elapsed[settled.argmax()]) if settled.any() else math.inf
+        run = Simulation.measure(samples, X, None, time)
+    return run.with_measured_settling() if noise.disturbs_law or noise.coefficients else run

@@ -4,18 +4,19 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_choice, as_count, as_finite
-from neurodyn._native.fortran import fortran
 from neurodyn._native.handles import handle
-from neurodyn._native.jit import array_type, compiled, kernel, subroutine, type_of, types
-from neurodyn.tracking.simulation._continuous import gain_and_settling_time
-from neurodyn.tracking.simulation._problem import SylvesterProblem, exact_tracker
+from neurodyn._native.jit import array_type, compiled, type_of, types
+from neurodyn.tracking.simulation._continuous import outcome
+from neurodyn.tracking.simulation._problem import Problem, Samples
 from neurodyn.tracking.simulation._result import Simulation, divergence
+from neurodyn.tracking.simulation._system import quietly
 from neurodyn.zeroing import (
     Activation,
     FlowTable,
@@ -32,7 +33,7 @@ from neurodyn.zeroing.activations import ActivationLike, label
 
 _CHATTER = 0.01  # the share of the problem's scale up to which a finite-time law may chatter
 _RUNAWAY = 1e6
-_gemm = fortran("gemm")
+_BLOCK_ENTRIES = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,19 +137,17 @@ class _Network(NamedTuple):
     k2: float
     limit: float  # the residual at which the network has diverged
     gains: Array  # (samples,)
-    values: tuple[Array, ...]  # A, B, C: (samples or 1, rows, columns)
-    rates: tuple[Array, ...]  # their derivatives
+    weights: Array  # of residuals at nearby times, which give their rate at a fixed X
     forces: Array  # (samples - 1, m, n)
     misreadings: Array  # (samples - 1, m, n)
     X: Array  # (samples, m, n)
     velocities: Array  # (len(b), m, n) ring buffer
     sums: Array  # (2, m, n) ∫E and ∫∫E
-    E: Array  # (m, n)
-    demand: Array  # (m, n) the right side of the equation for the velocity
+    demand: Array  # (m, n) the rate that the motion of X must give to E
 
 
 def discrete(
-    problem: SylvesterProblem,
+    problem: Problem,
     ts: ArrayLike | None = None,
     *,
     x0: ArrayLike | None = 0.0,
@@ -175,51 +174,50 @@ def discrete(
     ------
     ValueError
         If the scheme is unstable at this step, gain and start. A finite-time law always chatters
-        near zero; that is refused only when it would pass 1% of C and of the starting residual.
+        near zero; that is refused only when it would pass 1% of the right side and of the
+        starting residual.
 
     Examples
     --------
-    >>> problem = SylvesterProblem(lambda t: 2 + np.sin(t), 0.0, 1.0)
+    >>> problem = Problem("inverse", lambda t: 2 + np.sin(t))
     >>> print(discrete(problem, np.linspace(0, 1, 101), gain=100.0).X[-1].round(6))
     [[0.351924]]
     """
     if not isinstance(scheme, Scheme):
         scheme = SCHEMES[as_choice(scheme, "scheme", SCHEMES)]
     law, gain, noise = as_activation(activation), as_gain(gain), as_noise(noise)
-    samples = problem.sample(ts)
+    samples = problem.sample(ts, x0)
+    system = samples.system
     step, seen, start = _even_step(samples.times), samples.measured(noise), samples.start(x0)
     E0, gains = seen.residuals(start[None])[0], gain(seen.elapsed)
-    scale = max(np.abs(E0).max(), np.abs(samples.C).max()) or 1.0
+    scale = max(np.abs(E0).max(), np.abs(system.family.scale(samples.stacks)).max()) or 1.0
     _check_stable(scheme, law, step, gains[:-1].max(), integral, np.abs(E0).max(), scale)
 
-    values = (seen.A, seen.B, seen.C)
     if differences is None and problem.differentiable and not noise.coefficients:
         rates = problem.rates(seen.times[:-1], step / 64, earliest=seen.times[0])
     else:
         order = scheme.order if differences is None else differences
         order = as_count(order, "differences", at_most=16)
-        rates = [backward_differences(stack, step, order) for stack in values]
+        rates = tuple(backward_differences(stack, step, order) for stack in seen.stacks)
     forces = noise.forces(seen.elapsed, E0) + noise.biases(seen.elapsed[:-1], E0)
     disturbance = np.abs(forces).max() * seen.elapsed[-1] + noise.measurement + noise.coefficients
-    dtype = np.result_type(start, *rates)
+    misreadings, dtype = noise.misreadings(len(forces), E0), start.dtype
+    spacing = 2.0 ** math.floor(math.log2(step / 4))  # so that nearby times are exact
     network = _Network(
         *(law.flow_table, np.array(scheme.a), np.array(scheme.b), step, *as_integral(integral)),
         limit=float(_RUNAWAY * (scale + disturbance)),
         gains=gains,
-        values=tuple(np.require(stack, dtype, ["C", "W"]) for stack in values),
-        rates=tuple(np.require(stack, dtype, ["C", "W"]) for stack in rates),
-        forces=np.require(forces, dtype, ["C", "W"]),
-        misreadings=np.require(noise.misreadings(len(forces), E0), dtype, ["C", "W"]),
+        weights=system.stencil[1] / spacing,
+        forces=np.require(system.symmetric(forces), dtype, ["C", "W"]),
+        misreadings=np.require(system.symmetric(misreadings), dtype, ["C", "W"]),
         X=np.full((len(gains), *start.shape), start, dtype),
         velocities=np.zeros((len(scheme.b), *start.shape), dtype),
         sums=np.zeros((2, *start.shape), dtype),
-        E=np.zeros(start.shape, dtype),
         demand=np.zeros(start.shape, dtype),
     )
     _ = samples.exact  # a singularity is the equation's fault: report it before any divergence
-    _run(network, seen.times)
-    prediction = gain_and_settling_time(samples, E0, law, gain, integral)
-    return Simulation.measure(samples, network.X, *prediction)
+    _run(network, seen, system.converted(rates), spacing)
+    return outcome(samples, network.X, E0, law, gain, integral, noise)
 
 
 def _even_step(times: Array) -> float:
@@ -262,33 +260,49 @@ def _check_stable(
         )
 
 
-def _run(network: _Network, times: Array) -> None:
-    state, demand = handle(network), network.demand
-    velocity_type = array_type(demand.dtype, 2, "A", readonly=True)
-    advance = compiled(_advance, type_of(state), types.intp, velocity_type)
-    A, B = (s if len(s) > 1 else itertools.repeat(s[0]) for s in network.values[:2])
-    advance(state, -1, demand)
-    with exact_tracker() as tracker:
-        for k, sample in enumerate(zip(times[:-1].tolist(), A, B, strict=False)):
-            if not advance(state, k, tracker.step(*sample, demand)):
-                raise divergence(times, k + 1)
+def _run(network: _Network, seen: Samples, rates: Sequence[Array], spacing: float) -> None:
+    system, times, X, demand = seen.system, seen.times, network.X, network.demand
+    state, dtype, offsets = handle(network), demand.dtype, spacing * system.stencil[0]
+    ask = compiled(_state_demand, type_of(state), types.intp, array_type(dtype, 3))
+    move = compiled(_move, type_of(state), types.intp, array_type(dtype, 2, "A", readonly=True))
+    nearby, tracker = times[:, None] + offsets, system.velocity_tracker()
+    with quietly(), np.errstate(all="ignore"):
+        for k, moved in enumerate(_moved(seen.stacks, rates, offsets, len(times) - 1)):
+            if not ask(state, k, system.residuals(nearby[k], X[k : k + 1], moved)):
+                raise divergence(times, k)
+            try:
+                move(
+                    state,
+                    k,
+                    system.velocity(
+                        times[k], X[k], [a[0] for a in moved], demand, spacing, tracker
+                    ),
+                )
+            except np.linalg.LinAlgError:  # X has strayed to where the derivative is singular
+                raise divergence(times, k) from None
+        last = [each[-1:] for each in seen.stacks]
+        if not np.abs(system.residuals(times[-1:], X[-1:], last)).max() < network.limit:
+            raise divergence(times, len(times) - 1)
 
 
-@subroutine
-def _apply(stacks: tuple[Array, ...], k: int, X: Array, out: Array) -> None:
-    """Set ``out = A X + X B - C`` at sample k."""
-    A, B, C = stacks
-    m, n = X.shape
-    for i in range(m):
-        for j in range(n):
-            out[i, j] = -C[min(k, len(C) - 1), i, j]
-    plain = ord("N")
-    _gemm(plain, plain, n, m, m, 1.0, X, n, A[min(k, len(A) - 1)], m, 1.0, out, n)
-    _gemm(plain, plain, n, m, n, 1.0, B[min(k, len(B) - 1)], n, X, n, 1.0, out, n)
+def _moved(
+    stacks: Sequence[Array], rates: Sequence[Array], offsets: Array, count: int
+) -> Iterator[Sequence[Array]]:
+    """Yield the coefficients of each sample, moved along their rates by each of the offsets."""
+    length = 1 + _BLOCK_ENTRIES // (1 + sum(each[0].size for each in stacks))
+    for first in range(0, count, length):
+        rows = np.arange(first, min(first + length, count))
+        blocks = [
+            a[rows % len(a), None]
+            + np.einsum("s,k...->ks...", offsets, rate[rows % len(rate)], order="C")
+            for a, rate in zip(stacks, rates, strict=True)
+        ]
+        yield from zip(*blocks, strict=True) if blocks else [()] * len(rows)
 
 
-@kernel
-def _take_step(net: _Network, k: int, velocity: Array) -> None:
+def _move(state: Any, k: int, velocity: Array) -> None:
+    """Take step k."""
+    net = state.value
     depth = len(net.b)
     started = k + 1 >= max(len(net.a), depth)
     for i in range(velocity.shape[0]):
@@ -304,23 +318,19 @@ def _take_step(net: _Network, k: int, velocity: Array) -> None:
             net.X[k + 1, i, j] = following
 
 
-def _advance(state: Any, k: int, velocity: Array) -> bool:
-    """Take step k, and state the equation for the next velocity. Return False on divergence."""
+def _state_demand(state: Any, k: int, residuals: Array) -> bool:
+    """Fill `demand` from the residuals at and near time k. Return False on divergence."""
     net = state.value
-    if k >= 0:
-        _take_step(net, k, velocity)
-    k += 1
-    _apply(net.values, k, net.X[k], net.E)
-    _apply(net.rates, k, net.X[k], net.demand)
-    drawn = min(k, len(net.forces) - 1)
-    for i in range(net.E.shape[0]):
-        for j in range(net.E.shape[1]):
-            e = net.E[i, j] + net.misreadings[drawn, i, j]
+    for i in range(residuals.shape[1]):
+        for j in range(residuals.shape[2]):
+            e = residuals[0, i, j] + net.misreadings[k, i, j]
             pull = net.gains[k] * secant_slope(net.flow_table, abs(e)) * e
-            if not (abs(e) < net.limit and (drawn < k or abs(pull) < 1e300)):
-                return False
             pull += net.k1 * net.sums[0, i, j] + net.k2 * net.sums[1, i, j]
-            net.demand[i, j] = net.forces[drawn, i, j] - pull - net.demand[i, j]
+            for near in range(1, len(residuals)):
+                pull += net.weights[near] * (residuals[near, i, j] - residuals[0, i, j])
+            if not (abs(e) < net.limit and abs(pull) < 1e300):
+                return False
+            net.demand[i, j] = net.forces[k, i, j] - pull
             net.sums[1, i, j] += net.step * net.sums[0, i, j]
             net.sums[0, i, j] += net.step * e
     return True

@@ -1,42 +1,43 @@
-"""A moving Sylvester equation, given by functions of time or by samples, and its solutions."""
+"""A moving equation, given by functions of time or by samples, and its solutions."""
 
-import contextlib
 import functools
+import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_finite, as_numbers
+from neurodyn._checks import Array, as_choice, as_finite, as_numbers
 from neurodyn._memory import check_fits
-from neurodyn.errors import AccuracyWarning, SingularEquationError, SingularityWarning, warn_caller
-from neurodyn.tracking import SylvesterTracker
-from neurodyn.tracking._samples import Coefficient, as_times, match_sizes, sampled
+from neurodyn.errors import SingularEquationError, SingularityWarning, warn_caller
+from neurodyn.tracking import FAMILIES, EquationTracker, QPTracker, Tracker, tracker_named
+from neurodyn.tracking._loop.equation import Sample
+from neurodyn.tracking._samples import Coefficient, as_one, as_stack, as_times, sampled
+from neurodyn.tracking.simulation._kkt import SmoothedKKT, finite_bound
+from neurodyn.tracking.simulation._system import STENCIL, TOLERANCE, System, quietly
 from neurodyn.zeroing import Noise
 
-_TOLERANCE = 1e-14  # well below the error of any scheme that is being measured
-_Values = Callable[[Array], list[Array]]
-
 _COPIES = 12  # X, its exact value, the residual, the noise, and temporaries
-_STENCIL = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}
 
 
 class Samples:
-    """A, B and C at `times`: each stacked on axis 0, or a stack of one if it is constant.
+    """The coefficients at `times`: each stacked on axis 0, or a stack of one if it is constant.
 
     `between` gives them at any other times, if they are known there.
     """
 
     def __init__(
-        self, times: Array, A: Array, B: Array, C: Array, *, between: _Values | None = None
+        self,
+        system: System,
+        times: Array,
+        stacks: Sample,
+        between: Callable[[Array], Sample] | None = None,
     ) -> None:
-        match_sizes({"A": "mm", "B": "nn", "C": "mn"}, [each.shape[1:] for each in (A, B, C)])
-        dtype = np.result_type(A, B, C)
-        self.times, self._between = times, between
+        self.system, self.times, self._between = system, times, between
+        self.stacks = system.converted(stacks)
         self._solution: tuple[Array, Array] | None = None
-        self.A, self.B, self.C = (np.ascontiguousarray(each, dtype) for each in (A, B, C))
 
     @property
     def elapsed(self) -> Array:
@@ -54,114 +55,140 @@ class Samples:
         return self._solved()[1]
 
     def _solved(self) -> tuple[Array, Array]:
-        if self._solution is None:
-            tracker = SylvesterTracker(tol=_TOLERANCE)
-            with warnings.catch_warnings(action="ignore", category=SingularityWarning):
-                X = tracker.run(self.times, self.A, self.B, self.C)
-            crossed = np.array(tracker.report.crossed, bool)
-            if self._between:
-                for k in np.flatnonzero(crossed):
-                    crossed[k] = _is_singular_within(self._between, *self.times[k - 1 : k + 1])
-            if crossed.any():
-                warn_caller(
-                    f"The equation passed through a singularity just before t = "
-                    f"{self.times[crossed.argmax()]:.15g}, which no network survives.",
-                    SingularityWarning,
-                )
-            self._solution = X, crossed
-        return self._solution
+        if self._solution:
+            return self._solution
+        with warnings.catch_warnings(action="ignore", category=SingularityWarning):
+            X, crossed = self.system.roots(self.times, self.stacks)
+        for k in np.flatnonzero(crossed):
+            crossed[k] = self._is_singular_before(k, X[k - 1])
+        if crossed.any():
+            warn_caller(
+                f"The equation passed through a singularity just before t = "
+                f"{self.times[crossed.argmax()]:.15g}, which no network survives.",
+                SingularityWarning,
+            )
+        self._solution = X, crossed
+        return X, crossed
 
-    def solve(self, residuals: Array) -> Array:
-        """Return the X that leaves these residuals."""
-        with exact_tracker() as tracker:
-            return tracker.run(self.times, self.A, self.B, self.C + residuals)
+    def _is_singular_before(self, k: Any, start: Array) -> bool:
+        # Outputs may lie far apart, and a tracker cannot tell a long turn from a pole.
+        if not self._between:
+            return True
+        times = np.unique(np.linspace(self.times[k - 1], self.times[k], 129))
+        try:
+            with quietly():
+                return self.system.roots(times, self._between(times), None, start)[1].any().item()
+        except SingularEquationError:
+            return True
+
+    def solve(self, residuals: Array, start: Array) -> Array:
+        """Return the X that begins at `start` and leaves these residuals."""
+        _ = self.exact  # a singularity is the equation's fault, so it is reported first
+        with quietly():
+            X = self.system.roots(self.times, self.stacks, residuals, start)[0]
+        X[0] = start
+        return X
 
     def residuals(self, X: Array) -> Array:
-        """Return ``A X + X B - C`` for a stack of X that begins at the first time."""
+        """Return E for a stack of X that begins at the first time."""
         count = len(X)
-        return self.A[:count] @ X + X @ self.B[:count] - self.C[:count]
+        return self.system.residuals(self.times[:count], X, [a[:count] for a in self.stacks])
 
     def start(self, x0: ArrayLike | None) -> Array:
-        """Return the first X: a matrix, a number for every entry, or None for the solution."""
+        """Return the first X: an array, a number for every entry, or None for the solution."""
         if x0 is None:
             return self.exact[0].copy()
-        start, shape = as_finite(x0, "x0"), self.C.shape[1:]
-        if start.ndim and start.shape != shape:
-            raise ValueError(f"x0 has shape {start.shape}, but X has shape {shape}.")
-        return np.full(shape, start, np.result_type(start, self.C))
+        start, system = as_finite(x0, "x0"), self.system
+        if start.ndim and start.shape not in (system.user_shape, system.shape):
+            raise ValueError(f"x0 has shape {start.shape}, but X has shape {system.user_shape}.")
+        start = np.full(
+            system.shape, start.reshape(system.shape) if start.ndim else start, system.dtype
+        )
+        system.check_start(self.times[0], start, self.stacks)
+        if not np.isfinite(self.residuals(start[None])).all():
+            _ = self.exact  # which names a coefficient that is at fault
+            raise ValueError("The residual of x0 is not finite.")
+        return start
 
     def measured(self, noise: Noise) -> "Samples":
         """Return the samples as a network sees them, with the noise in the coefficients."""
         if not noise.coefficients:
             return self
-        stacks = (
-            stack + noise.coefficients * noise.normal(name, stack[0])(len(self.times))
-            for name, stack in zip("ABC", (self.A, self.B, self.C), strict=True)
-        )
-        return Samples(self.times, *stacks)
+        stacks, names = list(self.stacks), self.system.family.names()
+        for i, stack in enumerate(stacks):
+            if names[i] in self.system.family.optional and not stack.any():
+                continue
+            error = self.system.symmetric(noise.normal(i, stack[0])(len(self.times)), names[i])
+            stacks[i] = stack + noise.coefficients * error
+        return Samples(self.system, self.times, tuple(stacks))
 
 
-@contextlib.contextmanager
-def exact_tracker() -> Iterator[SylvesterTracker]:
-    """Yield a tracker that solves to rounding, and leaves warnings to `Samples.exact`."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", AccuracyWarning)
-        warnings.simplefilter("ignore", SingularityWarning)
-        yield SylvesterTracker(tol=_TOLERANCE)
-
-
-def _is_singular_within(values: _Values, first: float, last: float) -> bool:
-    # Outputs may lie far apart, and a tracker cannot tell a long turn from a pole.
-    times = np.unique(np.linspace(first, last, 129))
-    with exact_tracker() as tracker:
-        try:
-            tracker.run(times, *values(times))
-        except SingularEquationError:
-            return True
-    return bool(tracker.report.crossed.any())
-
-
-class SylvesterProblem:
-    """The equation ``A(t) X + X B(t) = C(t)``.
+class Problem:
+    """A moving equation of any family, or of your own.
 
     Parameters
     ----------
-    A, B, C : callable or array_like
-        Each is a function of t, a constant matrix, or samples stacked on axis 0. A number is a
-        1 x 1 matrix. Between samples a coefficient follows a cubic spline.
+    equation : str, type or callable
+        A family's name, such as "riccati", or its tracker's class. Or your own function
+        ``residual(t, X, *coefficients)``, which needs the option `guess`.
+    *coefficients : callable or array_like
+        As for that tracker's `run`: each is a function of t, a constant, or samples stacked on
+        axis 0. Between samples a coefficient follows a cubic spline.
     ts : array_like, optional
         The times of the samples, and those at which to simulate unless others are given.
-    derivatives : sequence of three, optional
-        The time derivatives of A, B and C, in any of the same forms, or 0. If they are needed
+    derivatives : sequence, optional
+        The time derivative of each coefficient, in any of the same forms, or 0. If they are needed
         and not given, they come from differences.
     vectorized : bool
-        Whether the functions take an array of times and return stacked matrices, which is faster.
+        Whether the functions take an array of times and return stacks, which is faster.
+    **options
+        What else defines the equation for its tracker: `damping`, `guess` or `jacobian`. A
+        quadratic program is simulated as its KKT system, with x above its multipliers, and with
+        corners that are rounded by `smoothing` (1e-8).
 
     Examples
     --------
-    >>> problem = SylvesterProblem(lambda t: 2 + np.sin(t), 0.0, 1.0)
-    >>> problem.sample([0.0, np.pi / 2]).exact.ravel().round(4)
-    array([0.5   , 0.3333])
+    >>> problem = Problem("square-root", lambda t: 1 + t)
+    >>> problem.sample([0.0, 3.0]).exact.ravel()
+    array([1., 2.])
     """
 
     def __init__(
         self,
-        A: Coefficient,
-        B: Coefficient,
-        C: Coefficient,
-        *,
+        equation: str | type[Tracker] | Callable[..., ArrayLike],
+        *coefficients: Coefficient,
         ts: ArrayLike | None = None,
         derivatives: Sequence[Coefficient] | None = None,
         vectorized: bool = False,
+        **options: Any,
     ) -> None:
+        if wrong := sorted(options.keys() & {"tol", "x0", "activation", "gain", "deadline"}):
+            raise TypeError(f"{wrong[0]} is no part of a problem; give it to the simulation.")
         self.times = None if ts is None else as_times(ts).copy()
-        if derivatives is not None and len(derivatives) != 3:
-            raise ValueError("derivatives must hold three items: those of A, B and C.")
+        if derivatives is not None and len(derivatives) != len(coefficients):
+            raise ValueError(
+                f"derivatives must hold {len(coefficients)} items, one for each coefficient."
+            )
+        tracker = _tracker_class(equation)
+        forms = _forms(tracker, coefficients)
+        values = {i: coefficients[i] for i in forms}
+        self._kkt = None
+        if tracker is QPTracker:
+            self._kkt = SmoothedKKT([name for name, _ in forms.values()], **options)
+            values |= {i: finite_bound(values[i], forms[i][0]) for i in forms if i > 2}
+            tracker, equation, options = EquationTracker, self._kkt.residual, {"guess": 0.0}
+        if tracker is EquationTracker:
+            if options.get("guess") is None:
+                raise ValueError("A residual of your own needs guess, an X near its first root.")
+            options["residual"] = equation
+        self._new_tracker = functools.partial(tracker, tol=TOLERANCE, **options)
+        self._family = self._new_tracker()._family
         source = functools.partial(_Source, times=self.times, vectorized=vectorized)
-        self._values = [source(*each) for each in zip("ABC", (A, B, C), strict=True)]
+        self._values = [source(*form, values[i]) for i, form in forms.items()]
         self._rates = [
-            source(f"the derivative of {name}", value)
-            for name, value in zip("ABC", () if derivatives is None else derivatives, strict=False)
+            source(f"the derivative of {name}", pattern, derivatives[i])
+            for i, (name, pattern) in forms.items()
+            if derivatives is not None
         ]
 
     @property
@@ -169,74 +196,126 @@ class SylvesterProblem:
         """Whether derivatives can be had without looking at later samples."""
         return bool(self._rates) or not any(source.sampled for source in self._values)
 
-    def sample(self, ts: ArrayLike | None = None) -> Samples:
-        """Return the coefficients at the times `ts`; by default, at the problem's own."""
+    def sample(self, ts: ArrayLike | None = None, x0: ArrayLike | None = None) -> Samples:
+        """Return the coefficients at the times `ts`; by default, at the problem's own.
+
+        A complex `x0` makes the equation complex.
+        """
         if ts is None and self.times is None:
             raise ValueError("ts must be given, since this problem has none of its own.")
         times = as_times(self.times if ts is None else ts)  # type: ignore[arg-type]
         if not len(times):
             raise ValueError("ts must hold at least one time.")
-        first = Samples(times[:1], *self.values(times[:1]))
-        entries = first.A.size + first.B.size + _COPIES * first.C.size
-        check_fits(
-            first.C.itemsize * entries * len(times), f"{len(times):,} times", "Ask for fewer."
-        )
-        known_between = not any(source.sampled for source in self._values)
-        return Samples(times, *self.values(times), between=self.values if known_between else None)
+        typed, first = [] if x0 is None else [as_finite(x0, "x0")], self.values(times[:1])
+        new_tracker = self._new_tracker
+        if self._kkt:
+            options = self._kkt.options(times[0], tuple(each[0] for each in first))
+            new_tracker = functools.partial(new_tracker, **options)
+        system = System(new_tracker, first, *typed)
+        entries = sum(each.size for each in first) + _COPIES * math.prod(system.shape)
+        size = np.dtype(system.dtype).itemsize * entries * len(times)
+        check_fits(size, f"{len(times):,} times", "Ask for fewer.")
+        stacks, known_between = self.values(times), not any(each.sampled for each in self._values)
+        system = System(new_tracker, stacks, *typed)
+        return Samples(system, times, stacks, self.values if known_between else None)
 
-    def values(self, times: Array) -> list[Array]:
-        """Return A, B and C at `times`, each stacked on axis 0, or once if it is constant."""
-        return [source.values(times) for source in self._values]
+    def values(self, times: Array) -> Sample:
+        """Return the coefficients at `times`, each stacked on axis 0, or once if it is constant."""
+        return self._family.as_stacks([source.values(times) for source in self._values], times)
 
-    def at(self, time: float) -> list[Array]:
-        """Return A, B and C at one time, as an integrator asks for them."""
-        return [source.at(time) for source in self._values]
+    def at(self, time: float) -> Sample:
+        """Return the coefficients at one time, as an integrator asks for them."""
+        return self._completed([source.at(time) for source in self._values])
 
-    def rates_at(self, time: float, spacing: float, shapes: list[Any]) -> list[Array]:
-        """Return the derivatives at one time; `shapes` are those of A, B and C."""
+    def _completed(self, sample: list[Array]) -> Sample:
+        return self._family.as_sample(sample) if self._family.optional else tuple(sample)
+
+    def rates_at(self, time: float, spacing: float, sample: Sample) -> Sample:
+        """Return the derivatives at the time of this sample."""
         if not self._rates:
-            return [source.rate_at(time, spacing) for source in self._values]
-        rates = [source.at(time) for source in self._rates]
-        if [rate.shape for rate in rates] == shapes:
+            return self._completed([source.rate_at(time, spacing) for source in self._values])
+        rates = self._completed([source.at(time) for source in self._rates])
+        if [rate.shape for rate in rates] == [each.shape for each in sample]:
             return rates
-        return [stack[0] for stack in self.rates(np.array([time]), spacing)]
+        return tuple(stack[0] for stack in self.rates(np.array([time]), spacing))
 
-    def rates(self, times: Array, spacing: float, earliest: float = -np.inf) -> list[Array]:
+    def rates(self, times: Array, spacing: float, earliest: float = -np.inf) -> Sample:
         """Return the derivatives like `values`, by central differences where they were not given.
 
         Functions are called a few times `spacing` to either side, but never before `earliest`.
         """
-        if not self._rates:
-            centres = np.maximum(times, earliest + 2 * spacing)
-            return [source.rates(centres, spacing) for source in self._values]
-        rates = []
-        for source, value in zip(self._rates, self.values(times[:1]), strict=True):
+        centres = np.maximum(times, earliest + 2 * spacing)
+        rates = [] if self._rates else [source.rates(centres, spacing) for source in self._values]
+        for source, value in zip(self._rates, self.values(times[:1]), strict=False):
             rate, shape = source.values(times), value.shape[1:]
             if rate.shape[1:] != shape and rate.any():
                 raise ValueError(f"{source.name} has shape {rate.shape[1:]}, not {shape}.")
             rates.append(rate if rate.any() else np.zeros_like(value))
-        return rates
+        return self._family.as_stacks(rates, times)
+
+
+class SylvesterProblem(Problem):
+    """The `Problem` ``A(t) X + X B(t) = C(t)``."""
+
+    def __init__(self, A: Coefficient, B: Coefficient, C: Coefficient, **options: Any) -> None:
+        super().__init__("sylvester", A, B, C, **options)
+
+
+def _tracker_class(equation: Any) -> type[Tracker]:
+    if isinstance(equation, str):
+        return tracker_named(as_choice(equation, "equation", FAMILIES))
+    is_class = isinstance(equation, type) and issubclass(equation, Tracker)
+    if not callable(equation) or equation in (Tracker, EquationTracker):
+        raise TypeError(
+            f"equation must be a family's name or a residual function, not {equation!r}."
+        )
+    return equation if is_class else EquationTracker
+
+
+def _forms(
+    tracker: type[Tracker], coefficients: Sequence[Any]
+) -> dict[int, tuple[str, str | None]]:
+    """Return the name and the pattern of each coefficient that is given, by its place."""
+    if tracker is EquationTracker:
+        return {i: (f"coefficient {i}", None) for i in range(len(coefficients))}
+    family = tracker._family
+    if not len(family.required()) <= len(coefficients) <= len(family.coefficients):
+        raise ValueError(
+            f"The equation {family.formula} takes {', '.join(family.required())}, but "
+            f"{len(coefficients)} coefficients were given."
+        )
+    return {
+        i: form
+        for i, form in enumerate(list(family.coefficients.items())[: len(coefficients)])
+        if not (coefficients[i] is None and form[0] in family.optional)
+    }
 
 
 class _Source:
-    """One coefficient, whichever way it was given."""
+    """One coefficient, whichever way it was given. Without a `pattern` it may have any shape."""
 
     def __init__(
-        self, name: str, value: Coefficient, *, times: Array | None, vectorized: bool
+        self,
+        name: str,
+        pattern: str | None,
+        value: Coefficient,
+        *,
+        times: Array | None,
+        vectorized: bool,
     ) -> None:
-        self.name, self._times, self._vectorized = name, times, vectorized
+        self.name, self._pattern, self._times, self._vectorized = name, pattern, times, vectorized
         self._function = value if callable(value) else None
         self.sampled = False
         if callable(value):
             return
         array = np.array(as_finite(value, name))
-        self.sampled = array.ndim in (1, 3)
+        self._stack = self._as_stack(array)
+        self.sampled = len(self._stack) != 1
         if self.sampled and (times is None or len(times) != len(array)):
             raise ValueError(
                 f"{name} has shape {array.shape}, so it holds {len(array)} samples, and ts must "
-                "give the time of each. A constant matrix has two dimensions."
+                "give the time of each. Pass a constant as a stack of one: value[None]."
             )
-        self._stack = self._as_stack(array if self.sampled else array[None])
 
     def values(self, times: Array) -> Array:
         if self._function:
@@ -251,7 +330,7 @@ class _Source:
         if self._function and not self._vectorized:
             value: Any = self._function(time)
             is_double = type(value) is np.ndarray and value.dtype.char in "dD"
-            if is_double and value.ndim == 2 and np.count_nonzero(np.isfinite(value)) == value.size:
+            if is_double and value.ndim and np.count_nonzero(np.isfinite(value)) == value.size:
                 return value.copy()  # the function may reuse its array
         return self.values(np.array([time]))[0]
 
@@ -267,21 +346,21 @@ class _Source:
 
     def _call(self, function: Callable[[Any], ArrayLike], times: Array) -> Array:
         if self._vectorized:
-            stack = as_numbers(function(times), self.name)
-            stack = stack[None] if stack.ndim in (0, 2) else stack
+            stack = self._as_stack(as_numbers(function(times), self.name))
             if len(stack) not in (1, len(times)):
-                raise ValueError(f"{self.name} gave {len(stack)} matrices for {len(times)} times.")
+                raise ValueError(f"{self.name} gave {len(stack)} values for {len(times)} times.")
         else:
             stack = as_numbers(sampled(function, self.name, times), self.name)
-        stack = self._as_stack(stack)
-        if not (finite := np.isfinite(stack).all(axis=(1, 2))).all():
+            if self._pattern:
+                stack = stack.reshape(-1, *as_one(stack[0], self.name, self._pattern).shape)
+        if not (finite := np.isfinite(stack).reshape(len(stack), -1).all(axis=1)).all():
             raise ValueError(f"{self.name} is not finite at t = {times[finite.argmin()]:.15g}.")
         return stack
 
-    def _as_stack(self, stack: Array) -> Array:
-        if stack.ndim not in (1, 3):
-            raise ValueError(f"{self.name} must be a matrix, but its shape is {stack.shape[1:]}.")
-        return stack[:, None, None] if stack.ndim == 1 else stack
+    def _as_stack(self, array: Array) -> Array:
+        if self._pattern is None:
+            return np.atleast_1d(array)
+        return as_stack(array, self.name, self._pattern, len(array) if array.ndim else 1)
 
     def _interpolate(self, times: Array, derivative: int) -> Array:
         first, last = self._times[[0, -1]]  # type: ignore[index]
@@ -301,5 +380,5 @@ class _Source:
 
 
 def _central_difference(function: Callable[[Any], Array], t: Any, spacing: float) -> Array:
-    terms = (weight * function(t + k * spacing) for k, weight in _STENCIL.items())
+    terms = (weight * function(t + k * spacing) for k, weight in STENCIL.T[1:].tolist())
     return sum(terms, next(terms)) / spacing

@@ -13,6 +13,8 @@ from neurodyn.tracking.simulation._problem import Samples
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_SETTLED = 1e-9  # of the first residual
+
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Simulation:
@@ -22,14 +24,15 @@ class Simulation:
     ----------
     times, X, exact : ndarray
     E : ndarray
-        The residual ``A X + X B - C``, measured on the true coefficients.
+        The residual, such as ``A X + X B - C``, measured on the true coefficients.
     crossed : ndarray of bool
         Where the equation passed through a singularity since the sample before. No network
         survives that, so what follows describes the method and not the equation.
     gain : float or None
         The gain, if it was constant.
     settling_time : float
-        How long after the start the undisturbed law reaches zero; infinite if it never does.
+        How long after the start the law reaches zero; infinite if it never does. Under noise it is
+        the first time from which this run's residual stays at zero.
     """
 
     times: Array
@@ -45,20 +48,28 @@ class Simulation:
         cls, samples: Samples, X: Array, gain: float | None = None, settling_time: float = math.inf
     ) -> Self:
         """Set a path beside the equation that it was meant to solve."""
-        exact, crossed = samples.exact.copy(), samples.crossed.copy()
-        return cls(
-            samples.times.copy(), X, exact, samples.residuals(X), crossed, gain, settling_time
-        )
+        stacks = X, samples.exact.copy(), samples.residuals(X)
+        shaped = (each.reshape(len(X), *samples.system.user_shape) for each in stacks)
+        X, exact, E = shaped
+        return cls(samples.times.copy(), X, exact, E, samples.crossed.copy(), gain, settling_time)
+
+    def with_measured_settling(self) -> Self:
+        """Return the run with the settling time that it shows, as no prediction holds in noise."""
+        residual = self.residual
+        k = np.flatnonzero(residual > _SETTLED * residual[0]).max(initial=-1) + 1
+        shown = k < len(residual) and self.settling_time < math.inf
+        time = float(self.times[k] - self.times[0]) if shown else math.inf
+        return dataclasses.replace(self, settling_time=time)
 
     @property
     def residual(self) -> Array:
         """The Frobenius norm of `E` at each time."""
-        return np.linalg.norm(self.E, axis=(1, 2))
+        return np.linalg.norm(self.E.reshape(len(self.E), -1), axis=1)
 
     @property
     def error(self) -> Array:
         """The Frobenius norm of ``X - exact`` at each time."""
-        return np.linalg.norm(self.X - self.exact, axis=(1, 2))
+        return np.linalg.norm((self.X - self.exact).reshape(len(self.X), -1), axis=1)
 
     def plot(self, title: str = "") -> "Figure":
         """Draw the entries of X beside the true ones, and the residual on a log scale."""
@@ -68,7 +79,7 @@ class Simulation:
 
     def __repr__(self) -> str:
         return (
-            f"<Simulation of a {self.X.shape[1]} x {self.X.shape[2]} X from "
+            f"<Simulation of a {' x '.join(map(str, self.X.shape[1:])) or 'scalar'} X from "
             f"t = {self.times[0]:.15g} to {self.times[-1]:.15g}; final error {self.error[-1]:.3g}>"
         )
 

@@ -189,6 +189,12 @@ class Custom(Activation):
             raise TypeError(f"function must be callable, not {self.function!r}.")
         e = np.exp(_PROBES[_CORE])
         values = self.rate(e)
+        alone = np.concatenate([self.rate(each) for each in e[:, None]])
+        if not np.allclose(alone, values, rtol=1e-6, atol=0, equal_nan=True):
+            raise ValueError(
+                "activation must act on each entry alone, but its value at one depends on the "
+                "others, as with a norm. Such a law has no entrywise flow."
+            )
         if not np.all(values > 0):
             where = e[np.argmin(values > 0)]
             raise ValueError(f"activation must be positive above 0, but is not at {where:.3g}.")
@@ -211,15 +217,19 @@ class Custom(Activation):
                 values = np.asarray(self.function(magnitude.copy()), np.float64)
                 if values.shape == magnitude.shape:
                     return values
-            except (TypeError, ValueError):  # written for one number at a time
+            except (TypeError, ValueError, IndexError):  # written for one number at a time
                 pass
             return np.vectorize(self._one_value, otypes=[np.float64])(magnitude)
 
     def _one_value(self, e: float) -> float:
         try:
-            return self.function(e)
+            return float(self.function(e))
         except OverflowError:
             return math.inf
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            raise ValueError(
+                f"activation must act on each entry alone, but it fails on a number: {error}"
+            ) from error
 
     @functools.cached_property
     def _survey(self) -> tuple[Array, Array]:
