@@ -83,10 +83,17 @@ def test_sparse_measurements_start_a_plan_too_and_its_interval_is_written(cli, l
     assert "90% interval" in Path("run.svg").read_text()
 
 
+def test_a_run_starts_from_the_input_before_its_first_row(cli, linear_model):
+    nd.save(linear_model, "plant.npz")
+    pd.DataFrame({"u": np.ones(20)}).to_csv("held.csv", index=False)
+    outcome = cli("simulate", "plant.npz", "held.csv", "--u-before", 1, "--out", "-")
+    assert np.array(outcome.out.split()[1:], float) == pytest.approx(2, abs=1e-4)
+
+
 def test_the_command_gives_transfer_functions_and_their_plots(cli):
     plots = "--step-plot", "step.svg", "--bode-plot", "bode.svg"
     found = cli("identify", "first.csv", "--transfer-functions", "--at", 0.5, *plots)
-    assert "Gain of Level: 2" in found.out
+    assert "Valve to Level: gain 2 " in found.out
     assert "Level from Valve: (" in found.out
     assert "Unit step of Valve" in Path("step.svg").read_text()
     assert "phase" in Path("bode.svg").read_text()

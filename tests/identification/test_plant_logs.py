@@ -1,5 +1,7 @@
 """On the logs that plants give, `identify` is right, or says that it cannot be."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,9 @@ from scipy.signal import cont2discrete, lfilter
 
 import neurodyn as nd
 from benchmarks.plants import heater, integrator_with_friction, loop, smooth_noise, with_noise
+from neurodyn.identification._structures.linear import stabilised
 from neurodyn.identification._structures.process import Transfer
+from neurodyn.identification._structures.state_space import StateSpace
 
 STEP = np.repeat([0.0, 50.0], [10, 590])
 STAIRS = np.repeat([0.0, 50, 20, 80, 40], [60, 600, 600, 600, 540])
@@ -69,6 +73,62 @@ def test_the_heater_is_two_lags_and_a_dead_time_whatever_its_glitches(places, si
     new = np.repeat([0.0, 70, 10], [30, 500, 500])
     assert rms(model.simulate(new) - heater(new, None)) < 0.1
     assert model.expected_error == pytest.approx(np.hypot(0.1, 0.32 / 12**0.5), rel=0.1)
+
+
+def test_a_run_can_start_from_rest_at_any_input():
+    model = nd.identify(STAIRS, heater(STAIRS, rng()))
+    expected = heater(np.repeat([60.0, 20.0], [3000, 300]), None)[3000:]
+    assert model.simulate(np.full(300, 20.0), u_before=60) == pytest.approx(expected, abs=0.1)
+    low, high = model.interval(np.full(300, 20.0), u_before=60)
+    assert ((low < expected) & (expected < high)).all()
+    with pytest.raises(ValueError, match="u_before must give one value"):
+        model.simulate(STEP, u_before=[1, 2])
+
+
+def test_a_glitch_after_a_single_step_is_not_fitted_as_a_response():
+    y = heater(STEP, rng())
+    y[[60, 61, 62, 200]] += [40, 40, 40, -8]
+    report = nd.identify(STEP, y).report
+    assert report.glitches[:, 1].tolist() == [60, 61, 62, 200]
+    assert report.process[0].gain.value == pytest.approx(0.7, rel=0.02)
+
+
+def test_experiments_from_warmer_and_colder_days_share_their_dynamics():
+    us, ambients = [STEP * each for each in (0.4, 1.0, 1.6)], [3.0, 0.0, -2.0]
+    ys = [heater(u, rng(k)) + ambients[k] for k, u in enumerate(us)]
+    model = nd.identify(us, ys)
+    assert model.report.process[0].gain.value == pytest.approx(0.7, rel=0.02)
+    assert "offset differs between records" in model.summary()
+    new = heater(STEP, rng(5)) + 4
+    assert rms(model.simulate(STEP, new[:50]) - new) < 2 * model.expected_error < 1.5
+
+
+def test_measured_runs_of_a_stable_heater_give_a_stable_model(data):
+    paths = sorted(data("logs/tclab/single_step.csv").parent.glob("*.csv"))
+    logs = [pd.read_csv(each) for each in paths]
+    u, y = ([each[name].to_numpy() for each in logs] for name in ("Q1", "T1"))
+    with warnings.catch_warnings(action="ignore"):
+        linear = nd.identify(u, y, structure="linear", order=2).linearize()
+    assert np.abs(linear.poles).max() < 1
+    assert 0.6 < linear.gain < 0.8
+
+
+@pytest.mark.parametrize(("pole", "expected"), [(1.001, 1 / 1.001), (1.02, 1.02), (0.9, 0.9)])
+def test_only_plain_growth_is_believed_in_open_loop(pole, expected):
+    M = np.array([[pole, 0.1, 1, 0], [0, 0.5, 1, 0], [1, 1, 0, 0]])
+    fit = stabilised(StateSpace.linear(M, 2).as_fit(np.zeros((1, 2))), 500)
+    assert sorted(np.linalg.eigvals(StateSpace.of(fit).A)) == pytest.approx([0.5, expected])
+
+
+def test_a_linear_state_space_model_has_standard_errors_of_the_right_size():
+    poles = np.outer([0.9, 0.8, 0.85], [1, 1]) * np.exp(np.outer([0.3j, 1j, 2j], [1, -1]))
+    denominator, misses = np.poly(poles.ravel()).real, []
+    for seed in range(5):
+        u = rng(seed).standard_normal(1000)
+        y = with_noise(lfilter([0, 1], denominator, u), rng(10 + seed), 0.05)
+        linear = nd.identify(u, y, structure="linear", order=6).linearize(order=6)
+        misses.append((linear.gain - 1 / denominator.sum()) / linear.gain_std)
+    assert 0.3 < rms(np.array(misses)) < 2.5
 
 
 def test_an_experiment_with_no_measured_output_changes_nothing():

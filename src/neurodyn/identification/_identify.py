@@ -168,8 +168,7 @@ def _read(u: Any, y: Any, u_before: Any, sample_time: float | None) -> tuple[Dat
     _check_measured(records, names[1], _LEAST_SAMPLES)
     inputs = Channels.of([each.u for each in records], names[0])
     if u_before is not None:
-        before = np.full(n_inputs, u_before) if np.ndim(u_before) == 0 else u_before
-        first = inputs.level(before, "u_before"), np.full(n_outputs, np.nan)
+        first = inputs.level(u_before, "u_before", is_shared=True), np.full(n_outputs, np.nan)
         records = [Record(*map(np.vstack, zip(first, each, strict=True))) for each in records]
         inputs = Channels.of([each.u for each in records], names[0])
     all_u, all_y = (np.vstack(each) for each in zip(*records, strict=True))

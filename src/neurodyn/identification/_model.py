@@ -141,7 +141,7 @@ class FittedModel:
             head += ("\n" if self.is_linear else f"\nNear {point}:\n") + linear.summary()
         return head + gap + table
 
-    def simulate(self, u: Any, y_init: Any = None) -> Any:
+    def simulate(self, u: Any, y_init: Any = None, *, u_before: Any = None) -> Any:
         """Return the free-run response to `u`, as long as `u`.
 
         Parameters
@@ -151,6 +151,8 @@ class FittedModel:
             The first few measured outputs, from which the starting state is estimated. Without
             them the plant starts at rest: in equilibrium with zero input, or with the mean input
             where the training data never came near zero.
+        u_before : float or array_like, optional
+            The input at which the plant rested before the first row, in place of those.
 
         Warns
         -----
@@ -163,11 +165,15 @@ class FittedModel:
         DivergenceError
             If the simulation blows up.
         """
+        if u_before is not None:
+            return resting_at(self, u_before).simulate(u, y_init)
         if is_several(u):
             return [self.simulate(*pair) for pair in _paired(u, y_init, "y_init")]
         return self._as_given(self._at_rows(self._read(u, y_init, is_start=True)[1]), u)
 
-    def interval(self, u: Any, y_init: Any = None, *, level: float = 0.9) -> tuple[Any, Any]:
+    def interval(
+        self, u: Any, y_init: Any = None, *, level: float = 0.9, u_before: Any = None
+    ) -> tuple[Any, Any]:
         """Return bounds around `simulate` that hold the share `level` of the measured outputs.
 
         The band allows for `expected_error`. It widens where the members or the plausible
@@ -175,6 +181,8 @@ class FittedModel:
         data, since the plant may saturate there. It is infinite for an unstable plant.
         """
         level = as_real(level, "level", above=0, below=1)
+        if u_before is not None:
+            return resting_at(self, u_before).interval(u, y_init, level=level)
         if is_several(u):
             pairs = [self.interval(*pair, level=level) for pair in _paired(u, y_init, "y_init")]
             return [low for low, _ in pairs], [high for _, high in pairs]
@@ -292,13 +300,13 @@ class FittedModel:
     def _linearized(
         self, u: Array | None, y: Array | None, continuous: bool = False, order: int | None = None
     ) -> Linearization:
-        process = None
+        times = None
         if self.report.process:
             times = [
                 min((e.dead_time.value for e in self.report.process if e.input == name), default=0)
                 for name in self.input_names
             ]
-            process = Process(self.report.variants, VARIANT_STEP, np.array(times))
+        process = Process(self.report.variants, VARIANT_STEP, times)
         point = self.preprocessing, self.members, u, y
         return linearize(*point, order, self.sample_time, continuous, process)
 
@@ -347,7 +355,7 @@ class FittedModel:
 
     @functools.cached_property
     def _variants(self) -> "FittedModel | None":
-        """The model whose members are the variants of a process model, if this is one."""
+        """The model whose members are the variants of this one, if it has any."""
         member, rest = self.members[0], self.preprocessing.held(self.preprocessing.rest_input)
         members = tuple(filter(None, (member.variant(e, rest) for e in self.report.variants)))
         return dataclasses.replace(self, members=members) if members else None
@@ -423,15 +431,33 @@ class FittedModel:
         drive = self.preprocessing.drive(record.u) if drive is None else drive
         known = self.preprocessing.outputs.standardise(record.y)
 
+        skip = self.preprocessing.unexplained(len(known))
+        offset = np.zeros(len(self.output_names))
+        if self.report.offset_spread.any():
+            spread = self.report.offset_spread / self.preprocessing.outputs.scale
+            offset = self.members[0].offset(Record(drive, known).part(skip, len(known)), spread)
+
         def run(first: int, last: int) -> Array:
-            measured = known[first:last]
+            measured = known[first:last] - offset
             start = Record(drive[first : first + len(measured)], measured)
             return self._scratch.plants.run(
                 [e.start(start) for e in self.members], drive[first:last]
             )
 
-        skip = self.preprocessing.unexplained(len(known))
-        return np.hstack([run(0, skip), run(skip, len(drive))]) if skip else run(0, len(drive))
+        runs = np.hstack([run(0, skip), run(skip, len(drive))]) if skip else run(0, len(drive))
+        return runs + offset if offset.any() else runs
+
+
+def resting_at(model: FittedModel, u_before: Any) -> FittedModel:
+    """Return the model whose runs start from the equilibrium for another input."""
+    level = model.preprocessing.inputs.level(u_before, "u_before", is_shared=True)
+    held, linear = model.preprocessing.held(level), model.linear_model
+    return dataclasses.replace(
+        model,
+        preprocessing=dataclasses.replace(model.preprocessing, rest_input=level),
+        members=tuple(each.resting_at(held) for each in model.members),
+        linear_model=linear and resting_at(linear, level),
+    )
 
 
 class _Scratch(threading.local):

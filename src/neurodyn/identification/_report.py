@@ -102,7 +102,10 @@ class Report:
     process : tuple of Response
         Gains, time constants and dead times, if a process model was chosen.
     variants : tuple of StateSpace
-        That model, moved along each axis of its parameters' covariance by `VARIANT_STEP`.
+        A linear model, moved along each axis of its parameters' covariance by `VARIANT_STEP`.
+    offset_spread : ndarray
+        How far each output's offset varies from one record to the next, if it does. The first
+        outputs of a run then set it.
     """
 
     attempts: tuple[Attempt, ...]
@@ -120,6 +123,7 @@ class Report:
     warnings: tuple[str, ...] = ()
     process: tuple[Response, ...] = ()
     variants: tuple[StateSpace, ...] = ()
+    offset_spread: Array = dataclasses.field(default_factory=lambda: np.zeros(0))
 
     def describe(
         self, preprocessing: Preprocessing, n_members: int, sample_time: float | None
@@ -150,6 +154,10 @@ class Report:
             lines.append(f"There is feedback to {', '.join(self.feedback)}; the fit allows for it.")
         if self.drifts:
             lines.append("The outputs drift for a cause that is not among the inputs.")
+        if self.offset_spread.any():
+            pairs = zip(outputs, self.offset_spread, strict=True)
+            spreads = ", ".join(f"{name} ± {each:.2g}" for name, each in pairs if each)
+            lines.append(f"The offset differs between records ({spreads}); y_init sets it.")
         if len(self.glitches):
             lines.append(self._listed_glitches(outputs))
         if self.stopped_by:

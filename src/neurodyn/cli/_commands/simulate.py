@@ -26,6 +26,9 @@ def command(
     init: Annotated[
         int, Option(min=0, help="Measured samples that set the state, unscored. 0: from rest.")
     ] = 50,
+    u_before: Annotated[
+        list[float] | None, Option(help="The input before the first row: once, or once for each.")
+    ] = None,
     horizon: Annotated[
         int | None, Option(help="Predict this many samples ahead, in place of a free run.")
     ] = None,
@@ -39,7 +42,7 @@ def command(
     import numpy as np
 
     from neurodyn import io
-    from neurodyn.identification import FittedModel, compare
+    from neurodyn.identification import FittedModel, compare, resting_at
     from neurodyn.io import read_recording
 
     io.check_outputs([out, plot], inputs=[model, file])
@@ -50,6 +53,8 @@ def command(
 
         canvas.check_figure_path(plot)
     fitted, table = io.load(model, expected=FittedModel), io.read_table(file)
+    if u_before:
+        fitted = resting_at(fitted, u_before[0] if len(u_before) == 1 else u_before)
     names, present = fitted.output_names, {name.casefold() for name in table.names}
     absent = [name for name in names if name.casefold() not in present]
     if not (outputs or absent):

@@ -54,6 +54,13 @@ def glitches(errors: Array, y: Array) -> Array:
     return marks
 
 
+def lone_spikes(u: Array, y: Array) -> Array:
+    """Mark what look like glitches with no model at all, unless an input has just moved."""
+    moves = np.diff(u, axis=0, prepend=u[:1]).any(axis=1)
+    has_moved = np.convolve(moves, np.ones(_MEDIAN_WINDOW // 2))[: len(u)] > 0
+    return np.column_stack([glitches(each, each) & ~has_moved for each in y.T])
+
+
 def _running_median(values: Array) -> Array:
     windows = sliding_window_view(np.pad(values, _MEDIAN_WINDOW // 2, "reflect"), _MEDIAN_WINDOW)
     parts = np.array_split(windows, len(values) // 2**16 + 1)

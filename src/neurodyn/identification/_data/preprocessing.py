@@ -64,8 +64,13 @@ class Channels:
             )
         return signal
 
-    def level(self, value: Any, name: str) -> Array:
-        """Return a user's constant value for each channel, picked by name as in `match`."""
+    def level(self, value: Any, name: str, *, is_shared: bool = False) -> Array:
+        """Return a user's constant value for each channel, picked by name as in `match`.
+
+        If it `is_shared`, one number may stand for all.
+        """
+        if is_shared and np.ndim(value) == 0:
+            value = [value] * len(self.names)
         if is_labelled(value):
             value = self.match(value.to_frame().T if value.ndim == 1 else value, name)
         level = as_finite(value, name, real=True).flatten()

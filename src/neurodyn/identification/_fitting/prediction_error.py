@@ -78,12 +78,14 @@ class Process(NamedTuple):
     """A transfer function for each input, the noise, and whether the records start at rest.
 
     The noise is held as inverse tanhs of reflection coefficients, of its denominator and then of
-    its numerator, so that any values make it stable and invertible.
+    its numerator, so that any values make it stable and invertible. With `has_offsets` each record
+    has an offset of its own, as on days of unlike ambient temperature.
     """
 
     transfers: tuple[Transfer, ...]
     reflections: tuple[float, ...]
     rests: bool
+    has_offsets: bool = False
 
     @property
     def integrates(self) -> bool:
@@ -160,7 +162,7 @@ class Coordinates:
                 poles += [fast, fast.conjugate() if root.imag else product / fast]
             delay = each.delay if each.holds_delay else next(given)
             transfers.append(each._replace(poles=tuple(poles), delay=delay))
-        return Process(tuple(transfers), tuple(given), self._model.rests)
+        return self._model._replace(transfers=tuple(transfers), reflections=tuple(given))
 
 
 def _factors(poles: Sequence[complex]) -> list[tuple[int, float]]:
@@ -218,15 +220,19 @@ class ProcessFit:
         """All that were estimated, the starting states included."""
         transfers, n_records = self.model.transfers, len(self.problem.spans)
         ramps = self.model.integrates and not self.model.rests
-        starts = self._transients.shape[1] * n_records - self.model.integrates * (
-            not self.model.rests
-        )
+        starts = self._transients.shape[1] * n_records - (ramps or self.model.has_offsets)
         return sum(e.n_parameters for e in transfers) + len(self.model.reflections) + starts + ramps
 
     @property
     def error(self) -> float:
         """The root mean square of the free run's errors."""
         return math.sqrt(np.square(self.errors[~self.missing]).sum() / self.count)
+
+    @property
+    def offsets(self) -> Array:
+        """Those of the records, if they have their own; a single zero if not."""
+        is_own = self.model.has_offsets and not self.model.integrates
+        return self._starts[:, -1] if is_own else np.zeros(1)
 
     def terms(self, coefficients: Array | None = None) -> list[Array]:
         """Return the coefficients of each input's numerator."""
@@ -245,7 +251,7 @@ class ProcessFit:
             slopes = np.array([each.gain(b) if each.integrates else 0.0 for each, b in pairs])
             index = np.abs(slopes).argmax()
             balance = balance - ramp[0] / slopes[index] * np.eye(len(slopes))[index]
-        return OutputModel(transfers, terms, balance, offset)
+        return OutputModel(transfers, terms, balance, offset + self.offsets.mean())
 
     @property
     def simulated(self) -> Array:
@@ -266,14 +272,9 @@ class ProcessFit:
         """Return those of the residuals and of the errors: for `values`, then the coefficients."""
         here, terms = coordinates.model_at(values), self.terms()
         # How much of each input's transients the records hold, at every sample.
-        ends = np.cumsum([free.shape[1] for _, free in self.responses])[:-1]
-        starts = (
-            []
-            if here.rests
-            else np.split(
-                np.repeat(self._starts, np.diff(self.problem.bounds), axis=0), ends, axis=1
-            )
-        )
+        ends = np.cumsum([free.shape[1] for _, free in self.responses])
+        held = None if here.rests else np.repeat(self._starts, np.diff(self.problem.bounds), axis=0)
+        starts = [] if held is None else np.split(held, ends, axis=1)
         raw, white = np.zeros((2, len(self._y), len(values)))
         for k in range(len(values)):
             step = _DIFFERENCE * (1 if values[k] + _DIFFERENCE <= coordinates.high[k] else -1)
@@ -298,12 +299,12 @@ class ProcessFit:
     def _design(self) -> tuple[Array, Array]:
         """Return the columns that all records share, and those that each weighs for itself."""
         model, ones = self.model, np.ones((len(self._y), 1))
-        shared = [*(forced for forced, _ in self.responses), ones]
-        if model.rests:
-            has_levels = model.integrates and len(self.problem.spans) > 1
-            return np.hstack(shared), ones[:, : int(has_levels)]
-        ramp = [self.problem.age[:, None]] * model.integrates
-        return np.hstack(shared + ramp), np.hstack([free for _, free in self.responses])
+        forced, free = map(list, zip(*self.responses, strict=True))
+        if model.integrates and not model.rests:  # its start is an offset already
+            return np.hstack([*forced, ones, self.problem.age[:, None]]), np.hstack(free)
+        is_own = model.has_offsets or (model.integrates and len(self.problem.spans) > 1)
+        own = [*([] if model.rests else free), ones[:, : int(is_own)]]
+        return np.hstack([*forced, ones * (not is_own)]), np.hstack(own)
 
     def _filter_for(self, model: Process) -> tuple[NoiseFilter, float]:
         """Return the noise's filter, and the factor that brings its determinant into the residuals.
@@ -414,7 +415,7 @@ class Uncertainty:
             each._replace(holds_delay=False) if 0 < each.n_terms <= each.order else each
             for each in fit.model.transfers
         )
-        self._fit, model = fit, Process(loosened, reflections, fit.model.rests)
+        self._fit, model = fit, fit.model._replace(transfers=loosened, reflections=reflections)
         noisy = ProcessFit(problem, fit.model._replace(reflections=reflections))
         self._coordinates = coordinates = Coordinates(problem, model)
         self.slopes, raw = noisy.derivatives(coordinates, coordinates.values)

@@ -165,6 +165,11 @@ class Linearization:
         return leading / self._step**counts
 
     @property
+    def gain_std(self) -> Array:
+        """The standard error of each gain or, through an integrator, of the steady slope."""
+        return self._spread.std(self._leading_gains)
+
+    @property
     def time_constants(self) -> Array:
         """Those of the real poles, slowest first: infinite if integrating, negative if unstable."""
         rates = self._rates[self._rates.imag == 0].real
@@ -188,7 +193,7 @@ class Linearization:
 
     def summary(self) -> str:
         """Return the gains, time constants, modes and dead times as text."""
-        values, errors = self._leading_gains(self._sampled), self._spread.std(self._leading_gains)
+        values, errors = self._leading_gains(self._sampled), self.gain_std
         lines, units = [], ["", " per unit of time"]
         units += [f"{units[1]}^{k}" for k in range(2, self._n_integrators.max() + 1)]
         for row, output in enumerate(self.output_names):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from neurodyn.identification._runtime import observer
 from neurodyn.identification._runtime.equilibria import equilibrium
 from neurodyn.identification._runtime.kalman import Filter, NoiseModel
 from neurodyn.identification._runtime.system import Stepper, System
+from neurodyn.identification._structures.state_space import StateSpace
 
 _START_ITERATIONS = 25
 _DENIAL = 3.0  # times the usual error
 _SLIGHT = 0.01
+_STILL = 1e-7  # a mode that moves by less in a sample is an integrator
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,6 +97,21 @@ class Member:
         own, other = (equilibrium(e, rest_input, self.rest_state) for e in (self.system, system))
         shift = 0.0 if own is None or other is None else other - own
         return dataclasses.replace(self, system=system, rest_state=self.rest_state + shift)
+
+    def resting_at(self, u: Array) -> Self:
+        """Return the member at rest under another input. An integrator stays where it was."""
+        rest = equilibrium(self.system, u, self.rest_state, slowest=_STILL)
+        if rest is None:
+            raise ValueError("The model has no equilibrium for u_before; give y_init instead.")
+        return dataclasses.replace(self, rest_state=rest)
+
+    def offset(self, record: Record, spread: Array) -> Array:
+        """Return the likeliest offset of a short record's outputs, for a prior of this `spread`."""
+        n = self.system.n_states
+        system = cast(StateSpace, self.system).with_disturbances(np.ones(1))
+        system.M[system.n_states :, n : system.n_states] *= spread
+        mean = system.as_fit(np.zeros((1, system.n_states)))
+        return spread * estimate_starts(mean, [record], self.error_variance).starts[0, n:]
 
     def start(self, record: Record) -> Array:
         """Return the state that best explains a short record, or else the state at rest."""

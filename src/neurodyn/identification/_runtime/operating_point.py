@@ -22,14 +22,15 @@ _EXACT = 1e-5
 
 
 class Process(NamedTuple):
-    """What is known of a process model beyond its one member.
+    """What may be known of a model beyond its one member.
 
-    `variants` are its system with the parameters moved by `step` standard errors.
+    `variants` are its system with the parameters moved by `step` standard errors. Only a process
+    model has `dead_times`.
     """
 
     variants: Sequence[System]
     step: float
-    dead_times: Array
+    dead_times: Sequence[float] | None
 
 
 def linearize(
@@ -40,7 +41,7 @@ def linearize(
     order: int | None,
     sample_time: float | None,
     continuous: bool,
-    process: Process | None = None,
+    process: Process,
 ) -> Linearization:
     """Return the members' mean, reduced, at the equilibrium for `u`, for `y`, or for both."""
     inputs, outputs, used = preprocessing.inputs, preprocessing.outputs, preprocessing.used
@@ -66,16 +67,16 @@ def linearize(
     each_own = [LinearSystem(*each[:4]) for each in tangents]
     mean = LinearSystem.sum_of(each_own)
     mean = mean._replace(C=mean.C / len(each_own), D=mean.D / len(each_own))
-    is_small = process is not None or (len(members) == 1 and len(mean.A) <= _FEW_STATES)
+    is_small = process.dead_times is not None or (len(members) == 1 and len(mean.A) <= _FEW_STATES)
     system = mean if is_small and order is None else mean.reduced(order, error)
     others, weight = each_own, 1 / max(len(each_own) - 1, 1)
     delays, step = np.where(before.any(axis=0), preprocessing.delays, 0), sample_time or 1.0
     dead_times = delays * step
-    if process is not None:
+    if process.variants:
         moved = (Tangent.of(each, members[0].rest_state, drive) for each in process.variants)
         others, weight = [LinearSystem(*each[:4]) for each in moved], process.step**-2
-        if system is mean and not system.has_instant_modes:
-            dead_times = process.dead_times.clip(dead_times - step, dead_times)
+    if process.dead_times is not None and system is mean and not system.has_instant_modes:
+        dead_times = np.clip(process.dead_times, dead_times - step, dead_times)
     system, mean, *others = (each.between(before, after) for each in (system, mean, *others))
     point = level, output, 0.0 if continuous else sample_time, inputs.names, outputs.names
     return Linearization(*point, system, delays, dead_times, step, Spread(mean, others, weight))

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -12,12 +13,18 @@ from neurodyn._parallel import Workers
 from neurodyn.errors import DivergenceError
 from neurodyn.identification._data.records import Record
 from neurodyn.identification._data.splits import Split
+from neurodyn.identification._fitting.noise import Noise
+from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.simulator import Fit
+from neurodyn.identification._report import VARIANT_STEP
 from neurodyn.identification._runtime.member import Member
 from neurodyn.identification._search.policy import Policy
 from neurodyn.identification._search.trainer import Candidate, with_starts
 from neurodyn.identification._structures.state_space import RunningSums, StateSpace
 from neurodyn.identification._structures.structure import Structure
+
+_BLOCKS = 16
+_RIDGE = 1e-11  # a change of basis moves the parameters, and nothing else
 
 
 def choose_ensemble(
@@ -98,6 +105,30 @@ def finished_members(
     ]
     members = list(workers.map(FinishJob.run, jobs[:most]))
     return without_outliers(members, runs[0].u[: policy.segment_length, : len(rest_input)], policy)
+
+
+def linear_variants(
+    member: Member, records: Sequence[Record], share: float, noises: Sequence[Noise], policy: Policy
+) -> tuple[StateSpace, ...]:
+    """Return the system with its parameters moved as the errors of each block would move them.
+
+    Their squares sum to the sandwich covariance, which holds for errors of any colour. `records`
+    are this `share` of those that trained it.
+    """
+    system, variance = cast(StateSpace, member.system), member.error_variance
+    fit = with_starts(system.as_fit(np.zeros((0, system.n_states))), records, variance, policy)
+    objective = Objective(fit, records, noises=noises)
+    point = objective.evaluate(objective.initial)
+    if not math.isfinite(point.value):
+        return ()
+    matrix, variants = objective.gauss_newton(point), []
+    solve = matrix.solver(_RIDGE * (matrix.parameters.trace() + matrix.starts.max()))
+    blocks = np.arange(len(point.errors))[:, None] * _BLOCKS // len(point.errors)
+    for block in range(_BLOCKS):
+        slope = objective.gradient(point, point._replace(errors=point.errors * (blocks == block)))
+        move = VARIANT_STEP * math.sqrt(share) * solve(slope - matrix.gradient / _BLOCKS)
+        variants.append(StateSpace.of(objective.fit_at(point.unknowns + move)))
+    return tuple(variants)
 
 
 def without_outliers(members: Sequence[Member], u: Array, policy: Policy) -> tuple[Member, ...]:

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._model import FittedModel
 from neurodyn.identification._report import VARIANT_STEP, Estimate, Response
 from neurodyn.identification._search.groundwork import Groundwork
 from neurodyn.identification._search.ladder import Verdict
 from neurodyn.identification._structures.process import OutputModel
+from neurodyn.identification._structures.state_space import StateSpace
 
-_DOUBTFUL = 0.05  # a gain's standard error, over the gain
+_DOUBTFUL = 0.07  # a gain's standard error, over the gain
 _SLIGHT = 0.1  # an effect or an error, over the output's spread
 _POOR = 0.7
 _DRIFTING, _DRIFT_SPAN = 1.2, 0.02
@@ -87,6 +90,14 @@ def drifts(verdict: Verdict) -> bool:
     return bool(verdict.noise.ar and is_slow)
 
 
+def offset_spread(verdict: Verdict) -> float:
+    """Return how far the offset of a new record is likely to be from the model's."""
+    fit = verdict.fit
+    if fit.model.integrates:  # its state takes up any offset
+        return 0.0
+    return math.hypot(fit.offsets.std() * math.sqrt(2), 2 * fit.error * drifts(verdict))
+
+
 def experiment_warnings(groundwork: Groundwork, preprocessing: Preprocessing) -> Iterator[str]:
     """Yield a sentence on each flaw of the experiment that no model can make up for."""
     excitation = groundwork.excitation
@@ -123,16 +134,17 @@ def _inverts_controller(model: OutputModel, index: int) -> bool:
     return not transfer.order or abs(transfer.gain(terms)) < _SLIGHT * abs(terms[-1])
 
 
-def matters(error: float) -> bool:
-    """Tell whether an error, as a share of the output's spread, could hide a wrong gain."""
-    return error > _DOUBTFUL
-
-
-def too_simple(output: str) -> str:
-    """Return the warning of a model that has missed something."""
+def _too_simple(output: str) -> str:
     return (
         f"The errors of {output} still depend on the inputs, so the plant is not as simple as its "
         "model, whose gains are averages. Record more moves, of several sizes."
+    )
+
+
+def _doubtful_gain(name: str, output: str, share: float) -> str:
+    return (
+        f"These data cannot tell the gain from {name} to {output} well: its standard error is "
+        f"{share:.0%}. Use more or larger steps, and hold each until the output settles."
     )
 
 
@@ -143,8 +155,8 @@ def process_warnings(groundwork: Groundwork, preprocessing: Preprocessing) -> It
         preprocessing.outputs.names, groundwork.verdicts, groundwork.models, strict=True
     ):
         fit, variants = verdict.fit, verdict.uncertainty.variants(VARIANT_STEP)
-        if (verdict.lacks_dynamics or verdict.lacks_nonlinearity) and matters(fit.error):
-            yield too_simple(output)
+        if (verdict.lacks_dynamics or verdict.lacks_nonlinearity) and fit.error > _DOUBTFUL:
+            yield _too_simple(output)
         for index, (name, transfer) in enumerate(zip(names, model.transfers, strict=True)):
             if not transfer.n_terms:
                 if fit.error > _SLIGHT:
@@ -165,11 +177,31 @@ def process_warnings(groundwork: Groundwork, preprocessing: Preprocessing) -> It
                     "integrator from a slow lag. Record for longer, and move the input back."
                 )
             elif not error <= _DOUBTFUL * size:
-                yield (
-                    f"These data cannot tell the gain from {name} to {output} well: its standard "
-                    f"error is {error / abs(gain):.0%}. Use more or larger steps, and hold each "
-                    "until the output settles."
-                )
+                yield _doubtful_gain(name, output, error / abs(gain))
+
+
+def linear_warnings(groundwork: Groundwork, model: FittedModel, errors: Array) -> Iterator[str]:
+    """Yield the same for a linear state-space model with these standardised `errors`."""
+    outputs, system = model.output_names, cast(StateSpace, model.members[0].system)
+    for output, verdict, error in zip(outputs, groundwork.verdicts, errors, strict=True):
+        if verdict.lacks_nonlinearity and error > _DOUBTFUL:
+            yield _too_simple(output)
+    rates = np.abs(np.linalg.eigvals(system.A) - 1)
+    is_slow = rates * groundwork.verdicts[0].fit.problem.length < 1
+    if is_slow.sum() > sum(each.fit.model.integrates for each in groundwork.verdicts):
+        yield (
+            "The model has a mode that is slower than the record is long, so these data cannot "
+            "tell its steady gains. Record for longer."
+        )
+    elif not is_slow.any():
+        inputs = model.preprocessing.inputs
+        linear = model.linearize(inputs.mean, order=system.n_states)
+        # As above, a gain near zero is judged beside the effect that an input can have.
+        least = model.preprocessing.outputs.scale[:, None] / inputs.scale / 2
+        gains, doubts = np.abs(linear.gain), linear.gain_std
+        for row, column in np.argwhere(doubts > _DOUBTFUL * np.fmax(gains, least)):
+            share = doubts[row, column] / gains[row, column]
+            yield _doubtful_gain(inputs.names[column], outputs[row], share)
 
 
 def error_warnings(errors: Array, preprocessing: Preprocessing) -> Iterator[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._parallel import Workers
 from neurodyn.identification._data.delays import estimate_delays
-from neurodyn.identification._data.inspection import Excitation
+from neurodyn.identification._data.inspection import Excitation, lone_spikes
 from neurodyn.identification._data.records import Record, cut
 from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._fitting.optimisers import estimate_starts
@@ -72,6 +72,8 @@ class Groundwork:
         if delays is not None:  # a lag takes a sample of its own to act
             limits = np.column_stack([np.maximum(delays - 1.0, 0.0), delays])
         rules = rules._replace(is_stepped=bool(self.excitation.is_stepped.all()))
+        if self.excitation.n_moves.max() == 1:  # a sharp mode could pass a glitch off as a response
+            y = np.where(lone_spikes(u, y), np.nan, y)
         inputs, whole = np.ascontiguousarray((u - u[0]).T), np.vstack([e.y for e in measured])
 
         def verdicts(feedback: Array) -> list[Verdict]:

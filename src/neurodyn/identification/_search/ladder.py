@@ -237,13 +237,15 @@ class _Ladder:
         return best
 
     def _other_noises(self, fit: ProcessFit) -> Iterator[Process]:
-        """Yield the model with noise of other orders, and with the other kind of start."""
+        """Yield the model with noise of other orders, and with the other kinds of start."""
         model, order = fit.model, len(fit.model.reflections) // 2
         ar, ma = model.reflections[:order], model.reflections[order:]
         if self._rules.rests is None and not model.unstable:
             yield model._replace(rests=not model.rests)
             if order:  # slow noise may have taken up the start
-                yield Process(model.transfers, _NOISES[0], not model.rests)
+                yield model._replace(reflections=_NOISES[0], rests=not model.rests)
+        if len(self._problem.spans) > 1 and not model.integrates:
+            yield model._replace(has_offsets=not model.has_offsets)
         if self._redundancy:
             return
         starts = [attempt(self._problem, model._replace(reflections=each)) for each in _NOISES]

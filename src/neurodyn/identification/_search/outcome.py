@@ -20,7 +20,11 @@ from neurodyn.identification._model import FittedModel
 from neurodyn.identification._report import Attempt, Report
 from neurodyn.identification._runtime.member import Member
 from neurodyn.identification._search import findings
-from neurodyn.identification._search.ensemble import ensemble_errors, finished_members
+from neurodyn.identification._search.ensemble import (
+    ensemble_errors,
+    finished_members,
+    linear_variants,
+)
 from neurodyn.identification._search.groundwork import Groundwork
 from neurodyn.identification._search.policy import LONG, policy_for
 from neurodyn.identification._search.proposals import Choices
@@ -114,7 +118,9 @@ class Outcome:
         if search:
             attempts += tuple(search.trainer.attempts)
             stopped_by = stopped_by or "the time budget" * search.trainer.ran_late
-            linear = self._finished([search.baseline]) if search.baseline else linear
+            if search.baseline:  # one held-back part can flatter it; whole runs have the last word
+                rivals = [linear] * self.is_process_allowed + [self._finished([search.baseline])]
+                linear = min(rivals, key=lambda each: each.report.held_back_error)
         best = self._finished(chosen) if chosen and not chosen[0].is_linear else linear
         shared = {"attempts": attempts, "linear_error": linear.report.held_back_error}
         linear = _with_report(linear, stopped_by=stopped_by, **shared)
@@ -137,6 +143,8 @@ class Outcome:
         member = Member.of(system, observed, starts[: len(observed)], min(error, 1.0) ** 2, rest)
         attempt = Attempt("process", system.n_states, 0, 0.0, count_samples(prepared), error, error)
         model = self._unscored(preprocessing, (member,), (attempt,))
+        spreads = preprocessing.outputs.scale * list(map(findings.offset_spread, verdicts))
+        model = _with_report(model, offset_spread=spreads)
         self._process_errors = errors = self._errors(model)
         # The fit has taken from these errors about as much as its own will add on a new record.
         # Under a random walk that has no bound, but the walk itself moves only so much further.
@@ -181,17 +189,17 @@ class Outcome:
             held_back = np.zeros(missing.shape)
             held_back[~missing] = ensemble_errors(chosen)
             squares = np.fmax(squares, _mean_squares([held_back], [missing]))
-        verdicts = zip(preprocessing.outputs.names, self._groundwork.verdicts, squares, strict=True)
-        bent = [
-            name
-            for name, e, square in verdicts
-            if e.lacks_nonlinearity and findings.matters(square**0.5)
-        ]
-        said = (
-            list(map(findings.too_simple, bent))
-            if model.is_linear and not self._choices.structure
-            else []
-        )
+        said = []
+        if model.is_linear:
+            records = _observed(_prepared(preprocessing, self._clean), is_stable=is_stable)
+            share, noises = (
+                count_samples(records) / split.n_samples,
+                self._groundwork.plant().noises,
+            )
+            variants = linear_variants(members[0], records, share, noises, self._policy)
+            model = _with_report(model, variants=variants)
+            shares = np.sqrt(squares) * (not self._choices.structure)
+            said = list(findings.linear_warnings(self._groundwork, model, shares))
         return self._scored(model, squares, left_out, said)
 
     def _with_delays(self, used: Array) -> Preprocessing:

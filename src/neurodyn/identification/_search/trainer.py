@@ -23,7 +23,7 @@ from neurodyn.identification._fitting.optimisers import (
 from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._report import Attempt
 from neurodyn.identification._search.policy import Policy
-from neurodyn.identification._structures.linear import LinearStructure
+from neurodyn.identification._structures.linear import LinearStructure, stabilised
 from neurodyn.identification._structures.structure import Structure
 
 
@@ -115,7 +115,7 @@ class _Job(NamedTuple):
     decay: Array
     error_variance: float
     iterations: int
-    patience: int
+    is_linear: bool
     grow_horizon: bool
     deadline: float
     policy: Policy
@@ -181,8 +181,7 @@ class Trainer:
         for each in candidates:
             cost = len(folds) * iteration_work(each.fits[0], folds[0].training)
             allowed = min(iterations, max(2, int(min(most_work / cost, iterations))))
-            patience = self.policy.linear_patience if each.is_linear else self.policy.patience
-            limits = allowed, patience, grow_horizon, self.deadline, self.policy, self.plant
+            limits = allowed, each.is_linear, grow_horizon, self.deadline, self.policy, self.plant
             for fit, fold in zip(each.fits, folds, strict=True):
                 decay = each.decay * each.structure.penalised(fit)
                 jobs.append(_Job(fit, fold, decay, each.training_error**2, *limits))
@@ -229,6 +228,7 @@ def _run_job(job: _Job) -> _Outcome | None:
     fit, policy, (training, known, validation) = job.fit, job.policy, job.fold
     noises, judged = job.plant.noises, job.plant.judged_noises
     work, mean_square = 0.0, math.inf
+    patience = policy.linear_patience if job.is_linear else policy.patience
 
     def improve(fit: Fit, segments: list[Record], iterations: int) -> Fit:
         nonlocal work, mean_square
@@ -238,7 +238,7 @@ def _run_job(job: _Job) -> _Outcome | None:
             fit, segments, decay=decay, start_decay=start_decay, logarithmic=True, noises=noises
         )
         point, history = descend(
-            objective, iterations, policy.tolerance, deadline=job.deadline, patience=job.patience
+            objective, iterations, policy.tolerance, deadline=job.deadline, patience=patience
         )
         work += len(history) * iteration_work(fit, segments)
         mean_square = point.mean_square
@@ -256,8 +256,10 @@ def _run_job(job: _Job) -> _Outcome | None:
         briefly = functools.partial(improve, iterations=max(2, job.iterations // 3))
         fit = through_horizons(fit, training, horizons, briefly)
     fit = improve(with_starts(fit, training, job.error_variance, policy), training, job.iterations)
-    if noises != judged:
-        mean_square = float(np.mean(free_run_errors(fit, training) ** 2))
+    if job.is_linear and job.plant.is_stable and not job.plant.has_feedback:
+        fit = stabilised(fit, max(len(each.u) for each in known))
+    if noises != judged or job.is_linear:
+        mean_square = float(np.mean(free_run_errors(fit, training, judged) ** 2))
     # A start that was fitted to a whole run could absorb a response, or hide an unstable mode.
     as_used = with_starts(fit._replace(starts=fit.starts[:0]), known, min(mean_square, 1.0), policy)
     return _Outcome(fit, mean_square, free_run_errors(as_used, validation, judged), work)

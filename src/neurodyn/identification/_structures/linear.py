@@ -20,6 +20,8 @@ _LONGEST_WINDOW = 80
 _SHORT_WINDOW = 12
 _ROWS_PER_COLUMN = 3
 _LARGEST_STABLE_POLE = 1 - 1e-6
+_ROUNDING = 1e-9
+_CLEAR_GROWTH = 2.5  # the logarithm of what a mode grows by in a record, if it is plain to see
 
 
 class LinearStructure(StateSpaceStructure):
@@ -109,6 +111,24 @@ def unforced_system(
         poles[nearest[:n_integrators]] = 1.0
         A, C = _modal_form(poles, C @ vectors)
     return StateSpace.linear(np.pad(np.vstack([A, C]), [(0, 0), (0, n_inputs + 1)]), order)
+
+
+def stabilised(fit: Fit, length: int) -> Fit:
+    """Return a linear fit with its weakly growing poles reflected into the unit circle.
+
+    A record of this `length` cannot tell them from slow lags, but a longer run would blow up.
+    """
+    system = StateSpace.of(fit)
+    poles, vectors = np.linalg.eig(system.A)
+    growth = length * np.log(np.abs(poles).clip(1e-9))
+    is_weak = (growth > _ROUNDING * length) & (growth < _CLEAR_GROWTH)
+    if not is_weak.any():
+        return fit
+    change = (vectors * (poles * np.expm1(-2 * growth * is_weak / length))) @ np.linalg.pinv(
+        vectors
+    )
+    system.A[...] += change.real * system.pattern * ~system.integrators
+    return system.as_fit(fit.starts)
 
 
 def _modal_form(poles: Array, shapes: Array) -> tuple[Array, Array]:
