@@ -11,7 +11,7 @@ import neurodyn as nd
 from neurodyn import networks as nn
 from neurodyn.io import export_c
 from neurodyn.networks import Input, Layer, Link, Network
-from tests.identification.lags import model_of_lags
+from tests.identification.lags import model_of_lags, random_networks
 from tests.networks.examples import NETWORKS, Case
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
@@ -137,6 +137,49 @@ def test_the_loss_of_a_sound_majority_is_reported_at_the_sample_that_python_name
     export_c(model, source)
     compiled = Compiled(source)
     assert [compiled.call("step", each, compiled.y) for each in u].index(1) == caught.value.step
+
+
+def eventful_record(model, length=400):
+    """Return a record with a wrong start, gaps, a glitch, a jump, and nonsense that lasts."""
+    random = np.random.default_rng(1)
+    u = random.uniform(-1, 1, (length, len(model.input_names)))
+    y = model.simulate(u).reshape(length, -1) + 0.01 * random.standard_normal((length, 1))
+    y[:2], y[2:6], y[300:], y[360:363] = np.nan, y[2:6] + 1, y[300:] + 0.5, y[360:363] + 3
+    y[20:25, 0] = y[23:30, -1] = y[280:283] = np.nan
+    y[270] += 50
+    return u, y
+
+
+def check_measure(model, source, u, y, tolerance=1e-9, dtype=float):
+    export_c(model, source, precision="double" if dtype is float else "float")
+    reader = f"void net_read(net_state *s, {'double' if dtype is float else 'float'} *y)"
+    source.write_text(source.read_text() + reader + "{ *y = s->estimate[0]; }\n")
+    compiled, watch = Compiled(source, y.shape[1], dtype=dtype), model.estimator()
+    for inputs, measured in zip(u, y, strict=True):
+        assert compiled.call("step", inputs.astype(dtype), compiled.y) == 0
+        assert_allclose(compiled.y, watch.predict(inputs), rtol=tolerance, atol=tolerance)
+        estimate = np.ravel(watch.step(inputs, measured))[0]
+        if np.isfinite(measured).any():  # a call that is left out is a missing measurement
+            assert compiled.call("measure", measured.astype(dtype)) == 0
+            compiled.call("read", compiled.y)
+            assert_allclose(compiled.y[0], estimate, rtol=tolerance, atol=tolerance)
+    assert compiled.call("measure", measured.astype(dtype)) == 1  # a second time
+
+
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+@pytest.mark.parametrize(("dtype", "tolerance"), [(float, 1e-9), (np.float32, 1e-3)])
+@pytest.mark.parametrize("model", [random_networks(1e-3), model_of_lags([0.5, 0.6])], ids="ab")
+def test_the_measurement_update_is_the_estimators(model, dtype, tolerance, source):
+    check_measure(model, source, *eventful_record(model), tolerance, dtype)
+
+
+def test_the_estimator_can_be_left_out(source):
+    model, u = random_networks(), np.ones((9, 2))
+    export_c(model, source)
+    source.write_text("#define NET_WITHOUT_MEASURE\n" + source.read_text())
+    compiled = Compiled(source, 2)
+    assert not hasattr(compiled.library, "net_measure")
+    assert_allclose(compiled.run(u), model.simulate(u), rtol=0, atol=1e-10)
 
 
 def test_an_output_that_is_not_finite_is_reported(source):

@@ -4,8 +4,8 @@ from neurodyn.identification._diagnostics import Comparison, Residuals
 from neurodyn.identification._fitting.train import Training, train
 from neurodyn.identification._identify import identify
 from neurodyn.identification._model import FittedModel, compare
-from neurodyn.identification._model import fitted_deployment as fitted_deployment
 from neurodyn.identification._model import resting_at as resting_at
+from neurodyn.identification._runtime.c_export import ModelFile as ModelFile
 from neurodyn.identification._runtime.estimator import Estimator
 from neurodyn.identification._runtime.linearization import (
     FrequencyResponse,

@@ -21,7 +21,7 @@ from neurodyn.identification._report import VARIANT_STEP, Report
 from neurodyn.identification._runtime.estimator import Estimator
 from neurodyn.identification._runtime.export import (
     EnsembleNetwork,
-    c_deployment,
+    casadi_function,
     control_system,
     rest_state,
 )
@@ -30,7 +30,7 @@ from neurodyn.identification._runtime.linearization import Linearization
 from neurodyn.identification._runtime.member import Member, filter_of, side_by_side
 from neurodyn.identification._runtime.operating_point import Process, linearize
 from neurodyn.identification._runtime.system import Stepper
-from neurodyn.networks import BLOWN_UP, OUTLIER, Deployment, Ensemble, Network, robust_mean
+from neurodyn.networks import BLOWN_UP, OUTLIER, Ensemble, Network, robust_mean
 from neurodyn.online import Learner, Rule, Scaling, rules
 
 if TYPE_CHECKING:
@@ -314,6 +314,13 @@ class FittedModel:
         """Return a python-control ``NonlinearIOSystem``, to be started from `rest_state`."""
         return control_system(self.preprocessing, self.members, self.sample_time)
 
+    def to_casadi(self) -> Any:
+        """Return one sample as a ``casadi.Function``: ``x_next, y = step(x, u)``.
+
+        It is in the user's units, and starts from `rest_state`. Members are averaged plainly.
+        """
+        return casadi_function(self.preprocessing, self.members)
+
     def learner(
         self, rule: Rule | None = None, *, u_init: Any = None, y_init: Any = None
     ) -> Learner:
@@ -509,11 +516,6 @@ def compare(
             linear = model.baseline._at_rows(gridded, horizon, n_init, warn=False)
     step = gridded.own_step or model.sample_time
     return Comparison(model.output_names, step, n_init, measured, simulated, linear)
-
-
-def fitted_deployment(model: FittedModel) -> Deployment:
-    """Return what C code needs of a model."""
-    return c_deployment(model.preprocessing, model.members, model.sample_time)
 
 
 def _paired(u: Any, y: Any, name: str) -> list[tuple[Any, Any]]:

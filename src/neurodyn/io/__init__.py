@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.io._c_export import default_name as default_name
-    from neurodyn.io._c_export import deployment_of as deployment_of
-    from neurodyn.io._c_export import export_c as export_c
     from neurodyn.io._equations import StaticProblem as StaticProblem
+    from neurodyn.io._export import c_file_of as c_file_of
+    from neurodyn.io._export import default_name as default_name
+    from neurodyn.io._export import export_c as export_c
+    from neurodyn.io._export import export_mat as export_mat
+    from neurodyn.io._fmu import export_fmu as export_fmu
     from neurodyn.io._paths import STANDARD_STREAM as STANDARD_STREAM
     from neurodyn.io._paths import FilePath as FilePath
     from neurodyn.io._paths import check_outputs as check_outputs
@@ -50,7 +52,8 @@ else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
         public={
-            "._c_export": "export_c",
+            "._export": "export_c export_mat",
+            "._fmu": "export_fmu",
             "._tables.matrices": "read_matrices read_matrix read_stack_chunks read_stacks "
             "write_matrices write_stacks",
             "._tables.reading": "read_chunks read_table",
@@ -61,7 +64,7 @@ else:
         },
         shared={
             "._equations": "StaticProblem",
-            "._c_export": "default_name deployment_of",
+            "._export": "c_file_of default_name",
             "._tables.names": "distinct",
             "._paths": "check_outputs check_suffix check_writable FilePath replacing "
             "STANDARD_STREAM split_part",

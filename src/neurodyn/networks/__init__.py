@@ -1,10 +1,12 @@
 """Recurrent and layered networks: descriptions, a catalogue, and exact derivatives."""
 
 from neurodyn.networks._analysis import CanonicalForm, Jacobians, Stability
+from neurodyn.networks._c_export import CFile as CFile
 from neurodyn.networks._c_export import Deployment as Deployment
+from neurodyn.networks._c_export import NetworkFile as NetworkFile
 from neurodyn.networks._c_export import RobustMean as RobustMean
+from neurodyn.networks._c_export import Signals as Signals
 from neurodyn.networks._c_export import c_name as c_name
-from neurodyn.networks._c_export import c_source as c_source
 from neurodyn.networks._catalogue import (
     activation_feedback_neuron,
     elman,

@@ -1,5 +1,6 @@
-"""A network with weights as one C99 file, generated from the tables that the engine runs."""
+"""A network with weights as one C99 file, from the engine's tables; and what all C files share."""
 
+import abc
 import itertools
 import re
 import textwrap
@@ -44,15 +45,17 @@ class Deployment(NamedTuple):
     start: ArrayLike | None = None
     scaling: Sequence[Array] | None = None  # offset and scale of u, then of y
     clip: float = np.inf  # scaled inputs and measurements are limited to this size
-    input_names: Sequence[str] = ()
-    output_names: Sequence[str] = ()
-    sample_time: float | None = None
     robust_mean: RobustMean | None = None
 
-    @property
-    def n_outputs(self) -> int:
-        """The number of outputs that the C code gives."""
-        return self.network.n_outputs // (self.robust_mean.n_members if self.robust_mean else 1)
+
+class Signals(NamedTuple):
+    """What a model's users must know of its inputs and outputs."""
+
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    rest_input: Sequence[float]
+    direct_inputs: Sequence[int]  # those that may act on an output within the sample
+    sample_time: float | None = None
 
 
 def c_name(text: str) -> str:
@@ -61,66 +64,124 @@ def c_name(text: str) -> str:
     return (name if name[:1].isalpha() else f"model_{name}".rstrip("_"))[:_LONGEST_NAME]
 
 
-def c_source(deployment: Deployment, name: str, precision: str) -> str:
-    """Return the text of the C file, whose identifiers begin with `name`."""
-    if not isinstance(name, str) or not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
-        raise ValueError(
-            f"name must begin with a letter and hold at most {_LONGEST_NAME} letters, digits and "
-            f"underscores, but it is {name!r}."
-        )
-    return _CWriter(deployment, name, as_choice(precision, "precision", ["double", "float"])).text()
+class CFile(abc.ABC):
+    """A C file whose identifiers begin with `name`, and what all such files have in common."""
 
+    n_states: int
+    n_members: int
+    has_measure: bool
 
-class _CWriter:
-    def __init__(self, deployment: Deployment, name: str, real: str) -> None:
-        self.deployment, self.layout, self.real = deployment, deployment.network.layout, real
-        layout = self.layout
-        used = sorted({layout.one}.union(*(layout.slots_of(*key) for key in layout.slots)))
-        # The engine pads its slots to whole vectors; a small processor has no memory for that.
-        self.place = {slot: place for place, slot in enumerate(used)}
-        self.fields = {
+    def __init__(self, signals: Signals, name: str, precision: str) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
+            raise ValueError(
+                f"name must begin with a letter and hold at most {_LONGEST_NAME} letters, digits "
+                f"and underscores, but it is {name!r}."
+            )
+        self.signals, self.real = signals, as_choice(precision, "precision", ["double", "float"])
+        self.fields: dict[str, object] = {
             "name": name,
             "NAME": name.upper(),
             "version": __version__,
-            "real": real,
-            "f": "f" if real == "float" else "",
+            "real": self.real,
+            "f": "f" if self.real == "float" else "",
+            "n_inputs": len(signals.input_names),
+            "n_outputs": len(signals.output_names),
+        }
+
+    @abc.abstractmethod
+    def text(self) -> str:
+        """Return the C code."""
+
+    def fill(self, template: str, **parts: str) -> str:
+        """Return a template with the `fields` and these parts in their places."""
+        return Template(template).substitute(self.fields, **parts)
+
+    def block(self, lines: Iterable[str]) -> str:
+        """Return templates of lines as the body of a function."""
+        return textwrap.indent(self.fill("\n".join(lines)), "    ")
+
+    def whole(self, state: str, measure: str, definitions: str, notes: Sequence[str] = ()) -> str:
+        """Return the file, given its state's type and the declaration of any measure function."""
+        signals = self.signals
+        about = [self.fill(f"Inputs: $n_inputs. Outputs: $n_outputs. States: {self.n_states}.")]
+        if signals.sample_time is not None:
+            about += [f"Call the step function once every {signals.sample_time:.12g} time units."]
+        for symbol, names in [("u", signals.input_names), ("y", signals.output_names)]:
+            about += [f"{symbol}[{channel}]: {name}" for channel, name in enumerate(names)]
+        head = "\n".join(f" * {_comment(line)}" for line in [*about, *notes])
+        return self.fill(_FILE, about=head, state=state, measure=measure, definitions=definitions)
+
+    def table(self, table: str, values: Array) -> str:
+        """Return the definition of an array of reals."""
+        return self.array("$real", table, self.literals(values.ravel(), table))
+
+    def array(self, kind: str, table: str, entries: list[str]) -> str:
+        """Return the definition of an array."""
+        # C has no empty arrays.
+        body = textwrap.fill(", ".join(entries or ["0"]), 96, break_on_hyphens=False)
+        head = self.fill(f"static const {kind} ${{name}}_{table}[] = ")
+        return f"{head}{{\n{textwrap.indent(body, '    ')}\n}};\n"
+
+    def literals(self, values: Array, table: str) -> list[str]:
+        """Return numbers as C reads them, or raise ValueError if one is too large."""
+        with np.errstate(over="ignore", under="ignore"):
+            rounded = values.astype(np.float32 if self.real == "float" else np.float64)
+        if not np.isfinite(rounded).all():
+            raise ValueError(f"Not all of the model's {table} values fit in a {self.real}.")
+        return [str(value) + str(self.fields["f"]) for value in rounded]
+
+    def tanh(self) -> str:
+        """Return the definition of ``<name>_tanh``."""
+        return self.fill(_TANH)
+
+    def robust_mean(self, count: int) -> str:
+        """Return the definition of ``<name>_robust_mean``, for this many members."""
+        distance, limit = self.literals(np.array([OUTLIER, BLOWN_UP]), "limit")
+        return self.fill(
+            _ROBUST_MEAN, n_members=str(count), outlier_distance=distance, divergence_limit=limit
+        )
+
+
+class NetworkFile(CFile):
+    """The file of a network."""
+
+    def __init__(self, deployment: Deployment, name: str, precision: str) -> None:
+        self.deployment, layout = deployment, deployment.network.layout
+        self.layout, self.n_states, self.has_measure = (
+            layout,
+            layout.n_states,
+            bool(layout.feedback),
+        )
+        self.n_members = deployment.robust_mean.n_members if deployment.robust_mean else 1
+        m, p = layout.wiring.n_inputs, layout.wiring.n_outputs // self.n_members
+        inputs = [f"u{k + 1}" for k in range(m)]
+        outputs = [f"y{k + 1}" for k in range(p)]
+        super().__init__(Signals(inputs, outputs, [0.0] * m, range(m)), name, precision)
+        used = sorted({layout.one}.union(*(layout.slots_of(*key) for key in layout.slots)))
+        # The engine pads its slots to whole vectors; a small processor has no memory for that.
+        self.place = {slot: place for place, slot in enumerate(used)}
+        self.fields |= {
             "index": "unsigned short" if len(used) < 2**16 else "unsigned long",
-            "n_inputs": layout.wiring.n_inputs,
-            "n_outputs": deployment.n_outputs,
             "n_states": layout.n_states,
             "n_values": len(used),
         }
 
     def text(self) -> str:
-        has_feedback = bool(self.layout.feedback)
+        """Return the C code."""
         has_tanh = any(layer.activation == "tanh" for layer in self.layout.order)
-        measure = self._fill(_MEASURE, body=self._block(self._measure()))
-        return self._fill(
-            _DECLARATIONS + _DEFINITIONS,
-            about="\n".join(f" * {_comment(line)}" for line in self._about()),
+        measure = self.fill(_MEASURE, body=self.block(self._measure()))
+        definitions = self.fill(
+            _DEFINITIONS,
             tables="\n".join(self._tables()),
             scale="" if self.deployment.scaling is None else self._scale(),
-            tanh=self._fill(_TANH) if has_tanh else "",
-            robust_mean=self._robust_mean(),
-            init=self._block(self._init()),
-            step=self._block(self._step()),
-            measure_declaration=self._fill(_MEASURE_DECLARATION) if has_feedback else "",
-            measure=measure if has_feedback else "",
+            tanh=self.tanh() if has_tanh else "",
+            robust_mean=self.robust_mean(self.n_members) if self.deployment.robust_mean else "",
+            init=self.block(self._init()),
+            step=self.block(self._step()),
+            measure=measure if self.has_measure else "",
         )
-
-    def _fill(self, template: str, **parts: str) -> str:
-        return Template(template).substitute(self.fields, **parts)
-
-    def _block(self, lines: Iterable[str]) -> str:
-        return textwrap.indent(self._fill("\n".join(lines)), "    ")
-
-    def _about(self) -> Iterator[str]:
-        deployment = self.deployment
-        yield self._fill("Inputs: $n_inputs. Outputs: $n_outputs. States: $n_states.")
-        if deployment.sample_time is not None:
-            yield f"Call the step function once every {deployment.sample_time:.12g} time units."
-        for symbol, names in [("u", deployment.input_names), ("y", deployment.output_names)]:
-            yield from (f"{symbol}[{channel}]: {name}" for channel, name in enumerate(names))
+        declaration = self.fill(_MEASURE_DECLARATION) if self.has_measure else ""
+        return self.whole(self.fill(_STATE), declaration, definitions)
 
     def _tables(self) -> Iterator[str]:
         layout, deployment = self.layout, self.deployment
@@ -136,41 +197,16 @@ class _CWriter:
                 y_offset=deployment.robust_mean.offset, y_scale=deployment.robust_mean.scale
             )
         for table, values in numbers.items():
-            yield self._array("$real", table, self._literals(values, table))
+            yield self.table(table, values)
         successors = [str(self.place[slot]) for slot in layout.wiring.successors.tolist()]
-        yield self._array("$index", "successors", successors)
-
-    def _array(self, kind: str, table: str, entries: list[str]) -> str:
-        # C has no empty arrays.
-        body = textwrap.fill(", ".join(entries or ["0"]), 96, break_on_hyphens=False)
-        head = self._fill(f"static const {kind} ${{name}}_{table}[] = ")
-        return f"{head}{{\n{textwrap.indent(body, '    ')}\n}};\n"
-
-    def _literals(self, values: Array, table: str) -> list[str]:
-        with np.errstate(over="ignore", under="ignore"):
-            rounded = values.astype(np.float32 if self.real == "float" else np.float64)
-        if not np.isfinite(rounded).all():
-            raise ValueError(f"Not all of the model's {table} values fit in a {self.real}.")
-        return [str(value) + str(self.fields["f"]) for value in rounded]
+        yield self.array("$index", "successors", successors)
 
     def _scale(self) -> str:
         if np.isinf(self.deployment.clip):
-            return self._fill(_SCALE, limited="scaled")
-        (clip,) = self._literals(np.array([self.deployment.clip]), "clip")
+            return self.fill(_SCALE, limited="scaled")
+        (clip,) = self.literals(np.array([self.deployment.clip]), "clip")
         limited = f"scaled > {clip} ? {clip} : scaled < -{clip} ? -{clip} : scaled"
-        return self._fill(_SCALE, limited=limited)
-
-    def _robust_mean(self) -> str:
-        if (mean := self.deployment.robust_mean) is None:
-            return ""
-        limits = np.array([OUTLIER, BLOWN_UP])
-        distance, limit = self._literals(limits, "limit")
-        return self._fill(
-            _ROBUST_MEAN,
-            n_members=str(mean.n_members),
-            outlier_distance=distance,
-            divergence_limit=limit,
-        )
+        return self.fill(_SCALE, limited=limited)
 
     def _init(self) -> Iterator[str]:
         yield "for (long i = 0; i < $n_states; ++i) v[i] = ${name}_start[i];"
@@ -246,8 +282,8 @@ _FORMULAS = {
     "square": "v[i] * v[i]",
 }
 
-_DECLARATIONS = """\
-/* $name: a network exported by neurodyn $version. C99, with no allocation; link with -lm.
+_FILE = """\
+/* $name: a model exported by neurodyn $version. C99, with no allocation; link with -lm.
  *
 $about
  *
@@ -264,24 +300,34 @@ extern "C" {
 #define ${NAME}_N_INPUTS $n_inputs
 #define ${NAME}_N_OUTPUTS $n_outputs
 
-/* One running copy of the network. The first $n_states values are its state. */
-typedef struct {
-    $real values[$n_values];
-} ${name}_state;
+$state
 
-/* Put the network in its start state. Call this first. */
+/* Put the model in its start state. Call this first. */
 void ${name}_init(${name}_state *state);
 
 /* Take one sample of the inputs u and write the outputs y. Returns 0, or 1 if an output is not
  * finite. */
 int ${name}_step(${name}_state *state, const $real *u, $real *y);
-$measure_declaration
+$measure
 #ifdef __cplusplus
 }
 #endif
 
 #endif
+
+#ifndef ${NAME}_DECLARATIONS_ONLY
+
+#include <math.h>
+
+$definitions
+#endif
 """
+
+_STATE = """\
+/* One running copy of the network. The first $n_states values are its state. */
+typedef struct {
+    $real values[$n_values];
+} ${name}_state;"""
 
 _MEASURE_DECLARATION = """
 /* After a step, feed back the outputs that were measured for that sample. Without this call, or
@@ -289,11 +335,7 @@ _MEASURE_DECLARATION = """
 void ${name}_measure(${name}_state *state, const $real *measured);
 """
 
-_DEFINITIONS = """
-#ifndef ${NAME}_DECLARATIONS_ONLY
-
-#include <math.h>
-
+_DEFINITIONS = """\
 $tables$scale$tanh$robust_mean
 static inline $real ${name}_dot(const $real *a, const $real *b, long n)
 {
@@ -317,9 +359,7 @@ int ${name}_step(${name}_state *state, const $real *u, $real *y)
 $step
     return status;
 }
-$measure
-#endif
-"""
+$measure"""
 
 _SCALE = """
 /* Bring a signal to the network's own units. A scale of zero marks a constant channel. */

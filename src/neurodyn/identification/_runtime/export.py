@@ -1,5 +1,6 @@
-"""A whole model as one network, for a `Learner`, for C and for python-control."""
+"""A whole model in other forms: one network, a python-control system and a CasADi function."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,15 +11,15 @@ from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._fitting.simulator import weights_from
 from neurodyn.identification._runtime.linearization import import_control, signal_names
 from neurodyn.identification._runtime.member import Member, side_by_side
+from neurodyn.identification._runtime.symbolic import ARITHMETIC, FUNCTIONS, Graph
+from neurodyn.identification._runtime.system import System
 from neurodyn.networks import (
     LARGEST_STATE,
-    Deployment,
     Input,
     Layer,
     Link,
     Network,
     Part,
-    RobustMean,
     robust_mean,
 )
 
@@ -111,22 +112,76 @@ def rest_state(preprocessing: Preprocessing, members: Sequence[Member]) -> Array
     return np.r_[line, centre + scale * np.concatenate([each.rest_state for each in members])]
 
 
-def c_deployment(
-    preprocessing: Preprocessing, members: Sequence[Member], sample_time: float | None
-) -> Deployment:
-    """Return what C code needs of a model."""
-    outputs, count = preprocessing.outputs, len(members)
-    whole = EnsembleNetwork(preprocessing, members, apart=count > 1)
-    rule = RobustMean(count, outputs.mean, outputs.scale)
-    return Deployment(
-        whole.network,
-        whole.weights,
-        rest_state(preprocessing, members),
-        input_names=preprocessing.inputs.names,
-        output_names=outputs.names,
-        sample_time=sample_time,
-        robust_mean=rule if count > 1 else None,
-    )
+def direct_inputs(preprocessing: Preprocessing, members: Sequence[Member]) -> list[int]:
+    """Return the inputs that can act on an output within the sample."""
+    m = len(preprocessing.used)
+    is_direct = np.zeros(m, bool)
+    for system in (each.system for each in members):
+        graph = Graph()
+        terms = system.formulas(
+            graph, graph.variables("z", system.n_states), graph.variables("u", m)
+        )
+        # The value of each term is a flag for each input that it reads.
+        operations: dict[str, Any] = collections.defaultdict(lambda: lambda *e: np.any(e, axis=0))
+        operations["constant"] = lambda _: np.zeros(m, bool)
+        operations["variable"] = lambda own: (np.arange(m) == own[1]) & (own[0] == "u")
+        operations["product"] = lambda k, *e, given=graph.matrices: (given[k] != 0) @ np.array(e)
+        operations["entry"] = lambda row, whole: whole[row]
+        is_direct |= np.any(graph.replay(terms[system.n_states :], operations), axis=0)
+    used = preprocessing.used
+    return [int(k) for k in used[is_direct & (preprocessing.delays[used] == 0)]]
+
+
+def casadi_function(preprocessing: Preprocessing, members: Sequence[Member]) -> Any:
+    """Return one sample as a ``casadi.Function``, whose state is laid out as `rest_state`."""
+    try:
+        import casadi
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError("This needs CasADi: pip install 'neurodyn[casadi]'.") from error
+    inputs, outputs, delays = preprocessing.inputs, preprocessing.outputs, preprocessing.delays
+    m, (centre, scale) = len(inputs.names), in_user_units(members)
+    n_past = m * int(delays.max())
+    x, u = casadi.SX.sym("x", n_past + len(centre)), casadi.SX.sym("u", m)
+    line = u.elements() + x.elements()[:n_past]
+    drive = [
+        (line[m * delays[k] + k] - inputs.mean[k]) / inputs.scale[k] for k in preprocessing.used
+    ]
+    rest = [(e - c) / s for e, c, s in zip(x.elements()[n_past:], centre, scale, strict=True)]
+    states, mean = [], 0.0
+    for system in (each.system for each in members):
+        n, substep = system.n_states, _casadi_substep(casadi, system)
+        z, rest = rest[:n], rest[n:]
+        for count in range(system.n_substeps):
+            result = substep(casadi.vertcat(*z, *drive)).elements()
+            z, mean = (
+                result[:n],
+                mean if count else mean + casadi.vertcat(*result[n:]) / len(members),
+            )
+        states += z
+    following = casadi.vertcat(*line[:n_past], casadi.vertcat(*states) * scale + centre)
+    results = [following, mean * outputs.scale + outputs.mean]
+    return casadi.Function("step", [x, u], results, ["x", "u"], ["x_next", "y"])
+
+
+def _casadi_substep(casadi: Any, system: System) -> Any:
+    graph, n = Graph(), system.n_states
+    given, x = graph.variables("x", n + system.n_inputs), casadi.SX.sym("x", n + system.n_inputs)
+    terms, tiny = system.formulas(graph, given[:n], given[n:]), np.finfo(float).tiny
+    operations = ARITHMETIC | {e: getattr(casadi, e, None) for e in FUNCTIONS}
+    operations |= {"abs": casadi.fabs, "min": casadi.fmin, "max": casadi.fmax}
+    operations |= {
+        "pow": casadi.power,
+        "where": casadi.if_else,
+        # An empty tank must not give an optimiser an infinite slope.
+        "sqrt": lambda a: casadi.if_else(casadi.fabs(a) < tiny, 0, casadi.sqrt(a)),
+        "finite": lambda a: casadi.if_else(casadi.fabs(a) < np.inf, a, 0),
+        "constant": casadi.SX,
+        "variable": lambda variable: x[variable[1]],
+        "product": lambda k, *rest: casadi.sparsify(graph.matrices[k]) @ casadi.vertcat(*rest),
+        "entry": lambda row, whole: whole[row],
+    }
+    results = casadi.densify(casadi.vertcat(*graph.replay(terms, operations)))
+    return casadi.Function("substep", [x], [results])
 
 
 def control_system(

@@ -22,9 +22,10 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "le": operator.le,
 }
 _SAME_NAME = "sin cos tan sinh cosh tanh exp log log10 sqrt abs sign floor ceil asin acos atan"
+FUNCTIONS = (*_SAME_NAME.split(), "atan2", "pow")
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     **ARITHMETIC,
-    **{name: getattr(np, name) for name in [*_SAME_NAME.split(), "atan2", "pow"]},
+    **{name: getattr(np, name) for name in FUNCTIONS},
     "min": np.minimum,
     "max": np.maximum,
     "where": np.where,
