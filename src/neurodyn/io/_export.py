@@ -17,30 +17,29 @@ def export_c(
 ) -> None:
     """Write `model` as one C99 file that allocates nothing and needs only the C math library.
 
-        The file defines ``<name>_state``, ``<name>_init`` and ``<name>_step``, and ``<name>_measure``
-        for a fitted model's estimator, or if a network feeds back measurements. Signals are in the
-        model's own physical units.
+    The file defines ``<name>_state``, ``<name>_init`` and ``<name>_step``, and ``<name>_measure``
+    for a fitted model's estimator, or if a network feeds back measurements. Signals are in the
+    model's own physical units.
 
     Parameters
     ----------
-        model : FittedModel, Learner or tuple
-            A model from `identify`, which starts at rest; a learner on a network, which carries on from
-            its present state with its weights frozen; or ``(network, weights)``, to which a start state
-            may be added.
-        path : path
-            Ends in .c or .h.
-        name : str, optional
-            The prefix of every identifier. By default it is made from the file's name.
-        precision : {"double", "float"}
+    model : FittedModel, Learner or tuple
+        A model from `identify`, which starts at rest; a learner on a network, which carries on from
+        its present state with its weights frozen; or ``(network, weights)``, to which a start state
+        may be added.
+    path : path
+        Ends in .c or .h.
+    name : str, optional
+        The prefix of every identifier. By default it is made from the file's name.
+    precision : {"double", "float"}
 
     Examples
     --------
-        >>> from neurodyn.io._tables.write import write_arrays
-    from neurodyn.networks import elman
-        >>> network, path = elman(1, 4), getfixture("tmp_path") / "plant.c"
-        >>> export_c((network, network.initial_weights()), path)
-        >>> "int plant_step(plant_state *state, const double *u, double *y)" in path.read_text()
-        True
+    >>> from neurodyn.networks import elman
+    >>> network, path = elman(1, 4), getfixture("tmp_path") / "plant.c"
+    >>> export_c((network, network.initial_weights()), path)
+    >>> "int plant_step(plant_state *state, const double *u, double *y)" in path.read_text()
+    True
     """
     check_suffix(path, [".c", ".h"], "C source")
     source = c_file_of(model, default_name(path) if name is None else name, precision).text()

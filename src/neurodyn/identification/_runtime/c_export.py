@@ -100,20 +100,21 @@ class ModelFile(CFile):
             "u_scale": f.input_scaling[1, f.channels[0]],
             "y_offset": f.output_scaling[0],
             "y_scale": f.output_scaling[1],
-            "z_offset": centre,
-            "z_scale": scale,
             "rest": f.past[0],
             "starts": f.starts,
             "poles": f.poles,
         }
         yield from (self.table(table, values) for table, values in reals.items())
-        for table in ("gains", "noise", "steps", "priors", "sensor_shares"):
-            yield self.array("double", table, [repr(e) for e in getattr(f, table).ravel().tolist()])
         substeps = [each.system.n_substeps for each in self._members]
         for table, counts in zip(
             ("channels", "delays", "substeps"), (*f.channels, substeps), strict=True
         ):
             yield self.array("long", table, list(map(str, counts)))
+        yield self.fill("#ifndef ${NAME}_WITHOUT_MEASURE\n")
+        yield from (self.table("z_offset", centre), self.table("z_scale", scale))
+        for table in ("gains", "noise", "steps", "priors", "sensor_shares"):
+            yield self.array("double", table, [repr(e) for e in getattr(f, table).ravel().tolist()])
+        yield "#endif\n"
 
     def _systems(self) -> str:
         """Return each member's weights and its two functions. Members of one form share code."""
