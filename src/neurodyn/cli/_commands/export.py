@@ -26,8 +26,8 @@ def command(
         out = model.with_suffix(".c")
         if out.exists():
             raise FileExistsError(f"{out} exists; to replace it, name it with --out.")
-    io.check_suffix(out, [".c", ".h", ".fmu", ".mat"], "a model")
     io.check_outputs([out], inputs=[model])
+    io.check_suffix(out, [".c", ".h", ".fmu", ".mat"], "a model")
     suffix, loaded = out.suffix.lower(), io.load(model)
     if suffix in (".fmu", ".mat") and precision != "double":
         raise ValueError(f"--precision is for C files; {out} is always in double.")
