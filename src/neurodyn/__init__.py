@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from neurodyn.errors import UnboundedError as UnboundedError
     from neurodyn.errors import UnsolvableError as UnsolvableError
     from neurodyn.forecasting import Forecaster as Forecaster
+    from neurodyn.identification import ODE as ODE
     from neurodyn.identification import identify as identify
     from neurodyn.io import load as load
     from neurodyn.io import save as save
@@ -74,7 +75,7 @@ else:
                 "SingularEquationError SingularityWarning UnboundedError UnsolvableError"
             ),
             ".forecasting": "Forecaster",
-            ".identification": "identify",
+            ".identification": "identify ODE",
             ".io": "load save",
             ".online": "Learner rules",
             ".sweeping": "sweep",

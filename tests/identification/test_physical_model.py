@@ -15,7 +15,7 @@ from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend
 from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._runtime.member import Member
-from neurodyn.identification._runtime.operating_point import linearize
+from neurodyn.identification._runtime.operating_point import Process, linearize
 from neurodyn.identification._search.policy import LONG, SHORT
 from neurodyn.identification._search.proposals import Choices
 from neurodyn.identification._search.search import Search
@@ -158,6 +158,8 @@ def test_it_is_linearised_at_its_terminal_speed():
     sides = (Channels((name,), *np.array([[0.0], [1.0], [-1.0], [1.0]])) for name in "uv")
     unscaled = Preprocessing(*sides, originals=np.array([0]), delays=np.array([0]))
     options = {"order": None, "sample_time": STEP, "continuous": True}
-    linear = linearize(unscaled, [member], None, np.ones(1), **options)
+    linear = linearize(
+        unscaled, [member], None, np.ones(1), process=Process((), 1, None), **options
+    )
     assert linear.u == pytest.approx(0.35)  # thrust u = drag v²
     assert linear.poles == pytest.approx(-1.4, rel=0.005)

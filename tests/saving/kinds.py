@@ -108,6 +108,16 @@ def _fitted(**options):
     return Kind(make, respond)
 
 
+@functools.cache
+def _physical():
+    ode = nd.ODE(
+        {"x": "b * u - x / tau"}, {"y": "x + net(x)"}, ["u"], parameters={"b": 1, "tau": 1}
+    )
+    u = signal(np.arange(300))[:, 0]
+    y = np.tanh(np.convolve(u, 0.3 * 0.6 ** np.arange(20))[:300])
+    return nd.identify(u[1:], y[:-1], structure=ode, hidden=2)
+
+
 def _arm_controller():
     arm = nd.applications.Arm.from_dh([1, 1, 1], 0, 0, convention="standard", q_max=1, speed_max=1)
     options = {"task": "planar", "deadline": 1.0, "posture": [0.0, np.nan, 0.5]}
@@ -140,6 +150,8 @@ KINDS = {
     "fitted_linear": _fitted(structure="linear"),
     "fitted_network": _fitted(hidden=2, members=2),
     "fitted_learner": Kind(lambda: KINDS["fitted_network"].make().learner(), learn),
+    "fitted_physical": Kind(_physical, respond),
+    "physical_learner": Kind(lambda: _physical().learner(), learn),
     "estimator": Kind(lambda: KINDS["fitted_network"].make().estimator(), estimate),
     "arm": Kind(_arm_controller, drive_arm),
     "adaptive_lqr": Kind(lambda: nd.applications.AdaptiveController(1, 1, u_max=2), control),

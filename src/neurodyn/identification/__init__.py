@@ -5,6 +5,8 @@ from neurodyn.identification._fitting.train import Training, train
 from neurodyn.identification._identify import identify
 from neurodyn.identification._model import FittedModel, compare
 from neurodyn.identification._model import resting_at as resting_at
+from neurodyn.identification._physics.model import LearntTerm, PhysicalModel
+from neurodyn.identification._physics.ode import ODE
 from neurodyn.identification._runtime.c_export import ModelFile as ModelFile
 from neurodyn.identification._runtime.estimator import Estimator
 from neurodyn.identification._runtime.linearization import (
@@ -15,11 +17,14 @@ from neurodyn.identification._runtime.linearization import (
 )
 
 __all__ = [
+    "ODE",
     "Comparison",
     "Estimator",
     "FittedModel",
     "FrequencyResponse",
+    "LearntTerm",
     "Linearization",
+    "PhysicalModel",
     "Residuals",
     "StepResponse",
     "Training",

@@ -1,5 +1,6 @@
 """`identify`: from recordings to a simulation model, with every choice made from the data."""
 
+import dataclasses
 import math
 import time
 import warnings
@@ -8,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array, as_choice, as_count, as_real
+from neurodyn._checks import Array, as_choice, as_count, as_flag, as_real
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
 from neurodyn.identification._data.inspection import wild_values
 from neurodyn.identification._data.preprocessing import Channels, Preprocessing
 from neurodyn.identification._data.records import Record, as_records, channel_names, experiments
 from neurodyn.identification._model import FittedModel
+from neurodyn.identification._physics.fit import Settings, fit_ode
+from neurodyn.identification._physics.logs import by_name
+from neurodyn.identification._physics.ode import ODE
 from neurodyn.identification._search.groundwork import Groundwork
 from neurodyn.identification._search.ladder import MOST_POLES, Rules
 from neurodyn.identification._search.outcome import Data, Outcome
@@ -35,13 +39,15 @@ def identify(
     y: Any,
     *,
     seed: int = 0,
-    structure: str | None = None,
+    structure: str | ODE | None = None,
     order: int | None = None,
     hidden: int | None = None,
     delay: int | Sequence[int] | None = None,
     u_before: Any = None,
     weight_decay: float | None = None,
     members: int | None = None,
+    horizon: int | None = None,
+    black_box: bool = False,
     time_budget: float | None = None,
     sample_time: float | None = None,
     workers: int | str | None = None,
@@ -61,8 +67,8 @@ def identify(
         model their names, and are put on the even grid that their index shows.
     seed : int
         The same seed gives the same model, unless `time_budget` cuts the search short.
-    structure : {"process", "linear", "state-space", "narx", "block"}, optional
-        Try this one only. "linear" includes the process models.
+    structure : {"process", "linear", "state-space", "narx", "block"} or ODE, optional
+        Try this one only. "linear" includes the process models. An `ODE` gives a `PhysicalModel`.
     order : int, optional
         The number of states; for NARX, of lags; for "block", of states in the larger filter;
         for "process", of poles from each input to each output.
@@ -76,6 +82,10 @@ def identify(
         The precision of a normal prior on the hidden units' weights, for standardised data.
     members : int, optional
         The most fits to average.
+    horizon : int, optional
+        For an `ODE`: fit predictions up to this many samples ahead of the measured states.
+    black_box : bool
+        For an `ODE`: also fit a model without it, whose error the summary shows.
     time_budget : float, optional
         Seconds after which to return the best model so far.
     sample_time : float, optional
@@ -99,9 +109,9 @@ def identify(
     array([0.  , 0.76, 0.91])
     """
     started = time.time()
-    kind = (
-        None if structure is None else as_choice(structure, "structure", ["process", *STRUCTURES])
-    )
+    kind = None
+    if not isinstance(structure, ODE | None):
+        kind = as_choice(structure, "structure", ["process", *STRUCTURES])
     choices = Choices(
         STRUCTURES.get(kind or ""),
         None if order is None else as_count(order, "order", at_most=_MOST_STATES),
@@ -115,6 +125,22 @@ def identify(
         )
     seed = as_count(seed, "seed", at_least=0)
     budget = math.inf if time_budget is None else as_real(time_budget, "time_budget", above=0)
+    if sample_time is not None:
+        sample_time = as_real(sample_time, "sample_time", above=0)
+    if isinstance(structure, ODE):
+        if any(each is not None for each in (order, delay, u_before, members)):
+            raise ValueError("order, delay, u_before and members do not apply to an ODE.")
+        horizon = None if horizon is None else as_count(horizon, "horizon")
+        settings = Settings(horizon, choices.hidden, choices.weight_decay, seed, started + budget)
+        is_compared = as_flag(black_box, "black_box")
+        physical = fit_ode(structure, u, y, sample_time, settings, progress)
+        if not is_compared:
+            return physical
+        options: dict[str, Any] = {"seed": seed, "time_budget": time_budget, "workers": workers}
+        rival = identify(*by_name(structure, u, y), sample_time=physical.sample_time, **options)
+        return dataclasses.replace(physical, black_box=rival)
+    if horizon is not None or black_box:
+        raise ValueError("horizon and black_box apply only if the structure is an ODE.")
     data, tame = _read(u, y, u_before, sample_time)
     preprocessing = data.preprocessing
     delays = None if delay is None else _as_delays(delay, data.records)[preprocessing.used]
@@ -155,8 +181,6 @@ def identify(
 
 def _read(u: Any, y: Any, u_before: Any, sample_time: float | None) -> tuple[Data, list[Record]]:
     """Return the checked data, and their records without the wildest values of the outputs."""
-    if sample_time is not None:
-        sample_time = as_real(sample_time, "sample_time", above=0)
     records, sample_time = as_records(u, y, sample_time)
     n_inputs, n_outputs = (each.shape[1] for each in records[0])
     if max(n_inputs, n_outputs) > _MOST_CHANNELS:

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from neurodyn.io._tables.write import check_table_path as check_table_path
     from neurodyn.io._tables.write import table_writer as table_writer
     from neurodyn.io._tables.write import write_table as write_table
+    from neurodyn.io._toml import read_ode as read_ode
     from neurodyn.io.problems import read_problem as read_problem
 else:
     __getattr__, __dir__, __all__ = lazy_names(
@@ -60,6 +61,7 @@ else:
             "._saving.archive": "load save",
             "._tables.table": "Table Timeline",
             "._tables.write": "table_writer write_table",
+            "._toml": "read_ode",
             ".problems": "read_problem",
         },
         shared={

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from neurodyn.plots._identification import residual_figure as residual_figure
     from neurodyn.plots._identification import response_figure as response_figure
     from neurodyn.plots._identification import step_figure as step_figure
+    from neurodyn.plots._identification import terms_figure as terms_figure
     from neurodyn.plots._results import learning_curve as learning_curve
     from neurodyn.plots._results import node_worth as node_worth
     from neurodyn.plots._results import plot_forecast as plot_forecast
@@ -21,7 +22,8 @@ else:
         public={},
         shared={
             "._identification": (
-                "bode_figure comparison_figure residual_figure response_figure step_figure"
+                "bode_figure comparison_figure residual_figure response_figure step_figure "
+                "terms_figure"
             ),
             "._results": "learning_curve node_worth plot_forecast plot_solution plot_sweep",
         },

@@ -8,7 +8,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator
 
 from neurodyn._checks import Array
-from neurodyn.identification import Comparison, FrequencyResponse, Residuals, StepResponse
+from neurodyn.identification import (
+    Comparison,
+    FrequencyResponse,
+    LearntTerm,
+    Residuals,
+    StepResponse,
+)
 from neurodyn.plots.canvas import new_figure, plain
 
 _MEASURED, _MODEL, _LINEAR = "0.55", "C0", "C1"
@@ -119,6 +125,22 @@ def bode_figure(
     for panel in panels[-len(inputs) :]:
         panel.set_xlabel("frequency (radians per unit of time)")
     _name_band(figure, response.magnitude_std)
+    return figure
+
+
+def terms_figure(terms: Sequence[LearntTerm]) -> Figure:
+    """Draw a row for each term: along each argument, with the others at mid-range."""
+    width = max(len(each.arguments) for each in terms)
+    figure, panels = new_figure(len(terms), width, share_x=False)
+    for term, row in zip(terms, panels.reshape(len(terms), width), strict=True):
+        for column, name in enumerate(term.arguments):
+            point = list((term.low + term.high) / 2)
+            point[column] = np.linspace(term.low[column], term.high[column], 200)
+            _curve(row[column], point[column], term(*point), 2 * term.std(*point))
+            row[column].set(xlabel=plain(name), title=plain(term.title))
+        for panel in row[len(term.arguments) :]:
+            panel.set_visible(False)
+    _name_band(figure, np.ones(1))
     return figure
 
 

@@ -3,10 +3,13 @@
 import itertools
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
+
+if TYPE_CHECKING:
+    from neurodyn.identification import ODE
 
 
 def command(
@@ -37,8 +40,16 @@ def command(
         Option(help="The level of each input for those three. Default: its mean."),
     ] = None,
     structure: Annotated[
-        str | None, Option(help="process, linear, state-space, narx or block.")
+        str | None,
+        Option(help="process, linear, state-space, narx or block; or a .toml file of equations."),
     ] = None,
+    horizon: Annotated[
+        int | None, Option(help="With equations: fit predictions this many samples ahead.")
+    ] = None,
+    black_box: Annotated[
+        bool, Option("--black-box", help="With equations: show the error without them too.")
+    ] = False,
+    terms_plot: Annotated[Path | None, Option(help="With equations: draw each net(...).")] = None,
     order: Annotated[int | None, Option(help="The number of states.")] = None,
     hidden: Annotated[int | None, Option(help="The number of tanh units.")] = None,
     delay: Annotated[
@@ -64,20 +75,29 @@ def command(
     """
     from neurodyn import io
     from neurodyn.cli._progress import progress
-    from neurodyn.identification import compare, identify
+    from neurodyn.identification import PhysicalModel, compare, identify
     from neurodyn.io import choose_columns, read_recording
 
     sources = [*files, *(test or [])]
-    figures = [plot, residual_plot, step_plot, bode_plot]
-    io.check_outputs([out, *figures], inputs=sources)
+    figures = [plot, residual_plot, step_plot, bode_plot, terms_plot]
+    has_equations = (structure or "").lower().endswith(".toml")
+    io.check_outputs([out, *figures], inputs=[*sources, *[structure or ""] * has_equations])
+    ode = io.read_ode(structure) if structure and has_equations else None
+    if terms_plot and not (ode and ode.unknowns):
+        raise ValueError("--terms-plot needs a --structure file with a net(...) term.")
     if any(figures):
         from neurodyn.plots.canvas import check_figure_path, save_figure
 
         for path in filter(None, figures):
             check_figure_path(path)
     tables = {source: io.read_table(source) for source in sources}
-    columns = choose_columns(tables[files[0]], inputs, outputs, time)
+    if ode:
+        columns = inputs or list(ode.input_names), outputs or list(ode.outputs)
+    else:
+        columns = choose_columns(tables[files[0]], inputs, outputs, time)
     recordings = {name: read_recording(table, *columns, time) for name, table in tables.items()}
+    if ode:
+        recordings = {name: _as_named(ode, *pair) for name, pair in recordings.items()}
     for name in test or []:
         if len(recordings[name][0]) <= init:
             raise ValueError(f"{name} has no samples after the first {init}; lower --init.")
@@ -90,13 +110,15 @@ def command(
             u if len(u) > 1 else u[0],
             y if len(y) > 1 else y[0],
             seed=seed,
-            structure=structure,
+            structure=ode or structure,
             order=order,
             hidden=hidden,
             delay=delay[0] if delay and len(delay) == 1 else delay or None,
             u_before=u_before[0] if u_before and len(u_before) == 1 else u_before or None,
             weight_decay=weight_decay,
             members=members,
+            horizon=horizon,
+            black_box=black_box,
             time_budget=time_budget,
             sample_time=sample_time,
             workers=workers,
@@ -109,11 +131,16 @@ def command(
     for name in test or []:
         comparison = compare(model, *recordings[name], n_init=init)
         print(f"\nFree run on {name}:\n{comparison.summary()}")
+        if isinstance(model, PhysicalModel) and model.black_box:
+            comparison = compare(model.black_box, *recordings[name], n_init=init)
+            print(f"With a black box instead:\n{comparison._replace(linear=None).summary()}")
     warnings.filterwarnings("ignore", ".* was (put on|resampled to) an? ")  # said already
     shown = recordings[(test or files)[0]]
     if plot:
         n_init = init if test else min(init, len(shown[0]) // 2)
         save_figure(model.plot_comparison(*shown, n_init=n_init), plot)
+    if terms_plot and isinstance(model, PhysicalModel):
+        save_figure(model.plot_terms(), terms_plot)
     if residual_plot:
         lags = max(1, min(25, len(shown[0]) // 8))
         save_figure(model.plot_residuals(*shown, lags=lags), residual_plot)
@@ -127,3 +154,13 @@ def command(
         save_figure(linear.plot_step(), step_plot)
     if bode_plot:
         save_figure(linear.plot_bode(), bode_plot)
+
+
+def _as_named(ode: "ODE", u: Any, y: Any) -> tuple[Any, Any]:
+    """Return columns, which were chosen in the order of the equations, under their names there."""
+    y = y.to_frame() if y.ndim == 1 else y
+    for option, frame, names in ("--input", u, ode.input_names), ("--output", y, ode.outputs):
+        if frame.shape[1] != len(names):
+            raise ValueError(f"Give {option} once for each of: {', '.join(names) or 'none'}.")
+        frame.columns = list(names)
+    return u if ode.input_names else u.assign(u=0.0), y.squeeze("columns")

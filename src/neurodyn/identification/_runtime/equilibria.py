@@ -33,13 +33,14 @@ class Tangent(NamedTuple):
     D: Array
     y: Array
     movement: Array
+    state: Array
 
     @classmethod
     def of(cls, system: System, state: Array, u: Array) -> "Tangent":
         """Return the tangent at this state and input."""
         n, (values, slopes) = len(state), system.tangent(state, u)
         blocks = slopes[:n, :n], slopes[:n, n:], slopes[n:, :n], slopes[n:, n:]
-        return cls(*blocks, values[n:], values[:n] - state)
+        return cls(*blocks, values[n:], values[:n] - state, state)
 
     @property
     def is_unstable(self) -> bool:

@@ -107,6 +107,8 @@ class Linearization:
     _dead_times: Array  # those of the continuous form, which may end within the last sample
     _step: float
     _spread: Spread
+    _state: Array  # of the first member
+    _continuous: LinearSystem | None = None  # where equations give it exactly
 
     def __iter__(self) -> Iterator[Array]:
         return iter(self._matrices)
@@ -118,6 +120,8 @@ class Linearization:
     def _undelayed(self) -> LinearSystem:
         if self.sample_time != 0:
             return self._sampled
+        if self._continuous is not None:
+            return self._continuous
         early = self._delays * self._step - self._dead_times
         return self._sampled.in_continuous_time(self._step).held_back(early)
 

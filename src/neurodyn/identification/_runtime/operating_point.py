@@ -79,7 +79,8 @@ def linearize(
         dead_times = np.clip(process.dead_times, dead_times - step, dead_times)
     system, mean, *others = (each.between(before, after) for each in (system, mean, *others))
     point = level, output, 0.0 if continuous else sample_time, inputs.names, outputs.names
-    return Linearization(*point, system, delays, dead_times, step, Spread(mean, others, weight))
+    spread = Spread(mean, others, weight)
+    return Linearization(*point, system, delays, dead_times, step, spread, tangents[0].state)
 
 
 def _equilibrium(

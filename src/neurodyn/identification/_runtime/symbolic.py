@@ -181,6 +181,13 @@ class Graph:
                 rates[index] = self._rate(node.operation, Term(self, index), arguments, given)
         return [rates.get(self.term(each).index, zero) for each in terms]
 
+    def slope(self, index: int, position: int) -> Term:
+        """Return the derivative of one node by one of its arguments. It is no product."""
+        node = self.nodes[index]
+        arguments = [Term(self, each) for each in node.arguments]
+        rates = [self.term(float(k == position)) for k in range(len(arguments))]
+        return self._rate(node.operation, Term(self, index), arguments, rates)
+
     def _rate(self, name: str, f: Term, arguments: list[Term], rates: list[Term]) -> Term:
         call = self.call
         if name in _SLOPES:

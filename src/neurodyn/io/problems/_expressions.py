@@ -5,24 +5,17 @@ and anything else is refused.
 """
 
 import ast
-import difflib
-import graphlib
-import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._formulas import CONSTANTS, in_order, parse, quoted, suggestion
 from neurodyn.io.problems._operations import FUNCTIONS, OPERATORS, TRANSPOSES, blocks
-
-_LONGEST = 100_000
 
 Scope = Mapping[str, Array]
 _Term = Callable[[Scope], Array]
-
-_CONSTANTS = {"pi": math.pi, "e": math.e}
 
 
 class Expression:
@@ -70,15 +63,7 @@ class Expression:
             return self._constant([[source]])
         if not isinstance(source, str):
             raise ValueError(f"{self.where} must hold numbers and formulas, not {source!r}.")
-        if len(source) > _LONGEST:
-            raise ValueError(f"{self.where} is longer than {_LONGEST:,} characters.")
-        text = " ".join(source.replace("^", "**").split())
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(text, mode="eval")
-        except (SyntaxError, ValueError):
-            raise ValueError(f"{self.where}: {_shortened(source)} is not a formula.") from None
-        return self._translate(tree.body)
+        return self._translate(parse(source, self.where))
 
     def _translate(self, node: ast.expr) -> _Term:
         match node:
@@ -106,7 +91,7 @@ class Expression:
             case ast.List(items):
                 rows = [item.elts if isinstance(item, ast.List) else [item] for item in items]
                 return self._matrix([list(map(self._translate, row)) for row in rows])
-        raise ValueError(f"{self.where}: {_quoted(node)} is not allowed in a formula.")
+        raise ValueError(f"{self.where}: {quoted(node)} is not allowed in a formula.")
 
     def _apply(self, function: Callable[..., Array], node: ast.expr, *operands: ast.expr) -> _Term:
         terms = list(map(self._translate, operands))
@@ -116,10 +101,10 @@ class Expression:
             try:
                 return function(*values)
             except TypeError:
-                raise ValueError(f"{_quoted(node)} has the wrong arguments") from None
+                raise ValueError(f"{quoted(node)} has the wrong arguments") from None
             except ValueError as error:
                 reason = str(error)
-                raise ValueError(f"in {_quoted(node)}, {reason[0].lower()}{reason[1:]}") from None
+                raise ValueError(f"in {quoted(node)}, {reason[0].lower()}{reason[1:]}") from None
 
         return evaluate
 
@@ -137,23 +122,8 @@ class Expression:
         return lambda scope: value
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest known name, or nothing."""
-    by_case = {each.lower(): each for each in known}
-    near = difflib.get_close_matches(name.lower(), by_case, n=1)
-    return f" Did you mean {by_case[near[0]]}?" if near else ""
-
-
 def _all_numbers(row: list[Any]) -> bool:
     return all(type(entry) in (int, float) for entry in row)
-
-
-def _quoted(node: ast.expr) -> str:
-    return _shortened(ast.unparse(node))
-
-
-def _shortened(text: str) -> str:
-    return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
 class Definitions:
@@ -164,7 +134,7 @@ class Definitions:
 
     def __init__(self, formulas: Mapping[str, Expression], recorded: Mapping[str, Array]) -> None:
         self._formulas = dict(formulas)
-        self._known = {name: np.array([[value]]) for name, value in _CONSTANTS.items()}
+        self._known = {name: np.array([[value]]) for name, value in CONSTANTS.items()}
         self._known |= recorded
         self.names = [*recorded, *formulas]
         self.used = {name for formula in formulas.values() for name in formula.names}
@@ -193,24 +163,7 @@ class Definitions:
 
     def _order(self, formulas: Iterable[Expression]) -> list[str]:
         """Return the names that these formulas rest on, each after those that it uses."""
-        uses: dict[str, list[str]] = {}
-        pending = [(name, formula) for formula in formulas for name in formula.names]
-        while pending:
-            name, user = pending.pop()
-            if name in uses or name == "t":
-                continue
-            if name not in self._formulas and name not in self._known:
-                hint = suggestion(name, self.names) or f" There are: {', '.join(self.names)}."
-                raise ValueError(f"{user.where} needs {name}, which is not defined.{hint}")
-            uses[name] = self._formulas[name].names if name in self._formulas else []
-            pending += [(each, self._formulas[name]) for each in uses[name]]
-        try:
-            return list(graphlib.TopologicalSorter(uses).static_order())
-        except graphlib.CycleError as error:
-            cycle = error.args[1][::-1]
-            raise ValueError(
-                f"{self._formulas[cycle[0]].where} depends on itself: {' uses '.join(cycle)}."
-            ) from None
+        return in_order(formulas, self._formulas, self.names)
 
 
 def _finite(value: Array, where: str, times: Array) -> Array:

@@ -3,7 +3,6 @@
 import errno
 import math
 import os
-import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ import numpy as np
 
 from neurodyn import io
 from neurodyn._checks import Array, as_count, as_real
+from neurodyn._formulas import suggestion
 from neurodyn._memory import check_fits
-from neurodyn.io.problems._expressions import Definitions, Expression, suggestion
+from neurodyn.io._toml import read_toml
+from neurodyn.io.problems._expressions import Definitions, Expression
 from neurodyn.io.problems._problem import Problem
 
 _EXAMPLES = Path(__file__).parent / "examples"
-_LARGEST_FILE = 2**26
 _TABLES = {
     "time": ("start", "stop", "step", "samples"),
     "tracker": ("x0", "guess", "activation", "gain", "deadline", "tol", "damping"),
@@ -104,16 +104,7 @@ def _names_a_file(text: str) -> bool:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        content = file.read(min(path.stat().st_size or _LARGEST_FILE, _LARGEST_FILE) + 1)
-    if len(content) > _LARGEST_FILE:
-        raise ValueError(f"{path} is over 64 MiB; move its large matrices to a data file.")
-    try:
-        document = tomllib.loads(content.decode("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"{path} is not valid TOML (are its formulas in quotes?): {error}"
-        ) from None
+    document = read_toml(path)
     _check_keys(document, [*_TEXTS, *_TABLES, "matrices"], str(path))
     for key, value in document.items():
         if not isinstance(value, str if key in _TEXTS else dict):

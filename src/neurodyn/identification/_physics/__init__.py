@@ -1,0 +1,1 @@
+"""Physical models: from formulas, through tables that one kernel runs, to a fitted model."""

@@ -1,0 +1,236 @@
+"""From recordings and an `ODE`, through the search, to a fitted model with its account."""
+
+import dataclasses
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn._threads import single_threaded_blas
+from neurodyn.errors import warn_caller
+from neurodyn.identification._data.inspection import glitches, wild_values
+from neurodyn.identification._data.preprocessing import Channels, Preprocessing
+from neurodyn.identification._data.records import Record, experiments
+from neurodyn.identification._fitting.simulator import Segments
+from neurodyn.identification._physics.integration import Scales, count_weights
+from neurodyn.identification._physics.logs import Log, read_logs
+from neurodyn.identification._physics.model import PhysicalModel
+from neurodyn.identification._physics.ode import ODE
+from neurodyn.identification._physics.problem import EXACT, Problem, Solution, rescaled
+from neurodyn.identification._physics.search import LOST, Finding, Search, why_not_finite
+from neurodyn.identification._physics.system import ODESystem
+from neurodyn.identification._physics.uncertainty import Uncertainty, uncertainty
+from neurodyn.identification._report import Attempt, Report
+from neurodyn.identification._runtime.member import Member
+
+_UNITS = 8
+_SUSPECT = 5.0  # times the usual error: without one this large, there is no glitch to look for
+_OBSERVER_SAMPLES = 2000
+_MOST_INTEGRATION_ERROR = 0.3  # of the fit's own
+
+
+class Settings(NamedTuple):
+    """What the user has chosen, with None for the rest; see `identify`."""
+
+    horizon: int | None
+    units: int | None
+    weight_decay: float | None
+    seed: int
+    deadline: float
+
+
+def fit_ode(
+    ode: ODE,
+    u: Any,
+    y: Any,
+    sample_time: float | None,
+    settings: Settings,
+    progress: Callable[[float], None] | None,
+) -> PhysicalModel:
+    """Return the fitted model; see `identify`."""
+    horizon, units, weight_decay, seed, deadline = settings
+    logs, sample_time = read_logs(ode, u, y, sample_time)
+    preprocessing, data = _prepared(ode, logs)
+    inputs, outputs = ([e.mean, e.scale] for e in (preprocessing.inputs, preprocessing.outputs))
+    shapes = Scales.shapes(ode)
+    unscaled = (np.array([np.zeros(count), np.ones(count)]) for _, count in shapes[2:4])
+    scales = Scales(np.array(inputs), np.array(outputs), *unscaled, np.ones(shapes[4]))
+    weights = np.zeros(count_weights(ode, 0))
+    weights[: len(ode.parameters)] = [each.value for each in ode.parameters.values()]
+    guess = ODESystem(ode, 0, weights, scales, sample_time or 1.0)
+    problem = Problem(data, scales.outputs, horizon is not None, deadline)
+    search = Search(problem, guess, horizon, seed, progress)
+    with single_threaded_blas():
+        try:
+            search.run(
+                _UNITS if units is None else units, 1.0 if weight_decay is None else weight_decay
+            )
+            stopped_by = "the time budget" * (time.time() > deadline)
+        except KeyboardInterrupt:
+            if not search.best:
+                raise
+            warnings.warn("Interrupted: this is the best model found so far.", stacklevel=3)
+            stopped_by, problem.deadline = "an interruption", 0.0
+        if not (found := search.best):
+            whole = problem.pieces(problem.longest, spacing=problem.longest)
+            run = problem.run(guess, whole, problem.guess_starts(guess, whole[:, 0]))
+            raise ValueError(why_not_finite(problem, run))
+        problem.prior = found.prior or problem.prior
+        solution = _without_glitches(search, search.completed(found))
+        spread = uncertainty(problem, solution)
+        preprocessing = _with_rest_input(preprocessing, solution, logs[0].u[0])
+        member = _member(problem, solution, preprocessing)
+        squares = _free_run_squares(problem, found, solution) + 2 * spread.run_variance
+    error, n_samples = math.sqrt(squares.mean()), sum(len(each.places) for each in logs)
+    attempts = [
+        Attempt(
+            "physical", len(ode.rates), 0, 0.0, len(e.solution.errors), e.solution.error, e.score
+        )
+        for e in search.findings or [found]
+    ]
+    report = Report(
+        attempts=tuple(attempts),
+        chosen=(min(attempts, key=lambda each: each.held_back_error),),
+        held_back_error=error,
+        linear_error=error,
+        n_samples=n_samples,
+        n_experiments=len(logs),
+        n_missing=sum(int(np.isnan(each.y[each.places]).sum()) for each in logs),
+        stopped_by=stopped_by,
+        expected_error=np.sqrt(squares) * preprocessing.outputs.scale,
+        glitches=_left_out(logs, problem.data),
+        warnings=tuple(_warnings(problem, solution, spread)),
+    )
+    for each in report.warnings:
+        warn_caller(each)
+    is_flat = np.ndim(next(iter(experiments(y, "y").values()))) == 1
+    shared = preprocessing, (member,), is_flat, sample_time, report, None
+    length = found.horizon if found.horizon < problem.longest else None
+    return PhysicalModel(*shared, *spread[:4], problem.argument_ranges(solution), length)
+
+
+def _prepared(ode: ODE, logs: list[Log]) -> tuple[Preprocessing, Segments]:
+    """Return the channels, and the standardised data without the wildest values of the outputs."""
+    u, y = (np.vstack([each[side] for each in logs]) for side in (0, 1))
+    counts, needed = (
+        np.isfinite(y).sum(axis=0),
+        len(ode.parameters) + len(logs) * (len(ode.rates) - len(ode.starts)),
+    )
+    if counts.min() < 2 or counts.sum() <= needed:
+        name = list(ode.outputs)[counts.argmin()]
+        raise ValueError(
+            f"Too few samples: there are {counts.sum()} measured values, {counts.min()} of them of "
+            f"{name}, and {needed} unknowns."
+        )
+    is_wild = wild_values(y)
+    # A decay or a response that is soon over is far out too, but not in single samples.
+    is_wild &= ~(np.roll(is_wild, 1, axis=0) | np.roll(is_wild, -1, axis=0) | wild_values(u).any())
+    y[is_wild] = np.nan
+    inputs, outputs = (
+        Channels.of([u], ode.input_names or ("u",)),
+        Channels.of([y], tuple(ode.outputs)),
+    )
+    if outputs.constant.all():
+        raise ValueError(
+            f"The output {outputs.names[0]} is constant, so there is nothing to identify."
+        )
+    count, ends = len(inputs.names), np.cumsum([len(each.u) for each in logs])[:-1]
+    parts = zip(logs, np.split(outputs.standardise(y), ends), strict=True)
+    data = Segments([log.clocked(inputs.standardise(log.u), own) for log, own in parts])
+    return Preprocessing(inputs, outputs, np.arange(count), np.zeros(count, int)), data
+
+
+def _without_glitches(search: Search, solution: Solution) -> Solution:
+    """Blank the glitches in the problem's data, and return the fit without them."""
+    y, rows = search.problem.data.y, np.concatenate([np.arange(*each) for each in solution.pieces])
+    marks = np.zeros(solution.errors.shape, bool)
+    for k in np.flatnonzero((abs(solution.errors) > _SUSPECT * solution.rms).any(axis=0)):
+        marks[:, k] = glitches(solution.errors[:, k], y[rows, k])
+    if not marks.any():
+        return solution
+    y[rows] = np.where(marks, np.nan, y[rows])
+    return search.settled(search.problem.moved_to(solution, solution.pieces))
+
+
+def _left_out(logs: list[Log], data: Segments) -> Array:
+    """Return the experiment, the sample and the output of each value that was blanked."""
+    places = [
+        (number, *place)
+        for number, (log, kept) in enumerate(zip(logs, data, strict=True))
+        for place in np.argwhere((np.isfinite(log.y) & np.isnan(kept.y[1:]))[log.places])
+    ]
+    return np.array(places, np.int64).reshape(-1, 3)
+
+
+def _with_rest_input(
+    preprocessing: Preprocessing, solution: Solution, first: Array
+) -> Preprocessing:
+    """Make the `first` input that of rest, if the formulas are not finite at the usual one."""
+    system, rest = solution.system, preprocessing.held(preprocessing.rest_input)
+    z = (
+        solution.states[solution.pieces[:1, 0] + 1] - system.scales.states[0]
+    ) / system.scales.states[1]
+    is_finite = np.isfinite(system.signals(z, rest[None])[0]).all()
+    return (
+        preprocessing if is_finite else dataclasses.replace(preprocessing, rest_input=first.copy())
+    )
+
+
+def _member(problem: Problem, solution: Solution, preprocessing: Preprocessing) -> Member:
+    """Return the system with states of unit size, its state at rest, and its observer."""
+    states = solution.states[np.isfinite(solution.states[:, 0]) & (problem.data.u[:, -1] == 0)]
+    centre = states.mean(axis=0)
+    scale = np.fmax(states.std(axis=0), 1e-3 * abs(centre))
+    scale[scale == 0] = 1.0
+    system = rescaled(solution.system, states=np.array([centre, scale]))
+    pieces = solution.pieces.copy()
+    pieces[:, 0] += problem.data.u[pieces[:, 0], -1] == 1
+    pieces = pieces[: np.searchsorted(np.diff(pieces).cumsum(), _OBSERVER_SAMPLES) + 1]
+    records = [
+        Record(u[:, :-2].copy(), y).part(0, _OBSERVER_SAMPLES) for u, y in problem.records(pieces)
+    ]
+    starts, rest = (
+        (solution.states[pieces[:, 0]] - centre) / scale,
+        preprocessing.held(preprocessing.rest_input),
+    )
+    member = Member.of(system, records, starts, min(np.mean(solution.rms**2), 1.0), rest)
+    return dataclasses.replace(member, rest_state=system.started(member.rest_state, rest))
+
+
+def _free_run_squares(problem: Problem, found: Finding, solution: Solution) -> Array:
+    """Return each output's mean square error in runs through whole experiments."""
+    if found.is_unstable:
+        return np.full(len(solution.rms), np.inf)
+    if found.horizon < problem.longest:
+        solution = problem.moved_to(
+            solution, problem.pieces(problem.longest, spacing=problem.longest)
+        )
+    return solution.rms.clip(max=1e100) ** 2 * np.where(np.isfinite(solution.rms), 1, np.inf)
+
+
+def _warnings(problem: Problem, solution: Solution, spread: Uncertainty) -> Iterator[str]:
+    for *others, last in spread.groups:
+        yield (
+            f"These data cannot tell {', '.join(others)} and {last} apart. Make one a constant, "
+            "measure another state, or vary the inputs more."
+            if others
+            else f"These data do not determine {last}. Make it a constant, or give known starts."
+        )
+    names = np.array(list(solution.system.ode.outputs))
+    for name, rms, correlation in zip(names, solution.rms, solution.correlations, strict=True):
+        if rms > LOST and len(correlation) > 1:
+            yield (
+                f"The equations miss {name} by {rms:.0%} of its spread, so their parameters mean "
+                "little. Check the formulas, the guesses and the unit of time."
+            )
+    if solution.system.n_substeps >= 64 or problem.deadline < time.time():
+        shares = problem.integration_error(solution) / solution.rms.clip(1e3 * EXACT)
+        if shares.max() > _MOST_INTEGRATION_ERROR:
+            yield (
+                f"The integration's own error is {shares.max():.0%} of the fit's. Smooth any "
+                "sudden switch in the formulas, or give a shorter sample time."
+            )

@@ -1,0 +1,269 @@
+"""Fits of known equations to data from SciPy's integrators, and the models that they give."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.integrate import odeint
+from scipy.linalg import expm
+from scipy.optimize import curve_fit
+from scipy.signal import lfilter
+
+import neurodyn as nd
+from benchmarks import physical_rigs as rigs
+from benchmarks.datasets import data_path
+from benchmarks.physical_plants import PLANTS, trial
+
+TANKS, MOTOR = PLANTS["two tanks"], PLANTS["motor and fan (stiff)"]
+
+
+def lag(**changes):
+    equations = {"states": {"y": "(k * u - y) / tau"}, "outputs": ["y"], "inputs": ["u"]}
+    return nd.ODE(**equations | {"parameters": {"k": 1.0, "tau": 3.0}} | changes)
+
+
+def response(u, k=2.0, tau=5.0, start=0.0):
+    pole = np.exp(-1 / tau)
+    return lfilter([0, k * (1 - pole)], [1, -pole], u, zi=[start])[0]
+
+
+def lag_record(n=400, seed=0, noise=0.02, start=0.0):
+    rng = np.random.default_rng(seed)
+    u = np.repeat(rng.uniform(-1, 1, n // 10), 10)
+    return u, response(u, start=start) + noise * rng.standard_normal(n)
+
+
+def assert_holds(model, truth, relative_std):
+    for name, value in truth.items():
+        found = model.parameters[name]
+        assert abs(found.value - value) < 4 * found.std < 4 * relative_std * abs(value), name
+
+
+@pytest.fixture(scope="module")
+def tanks():
+    return nd.identify(*TANKS.record(400), structure=TANKS.ode(2.0), sample_time=4.0)
+
+
+@pytest.mark.parametrize("name", PLANTS)
+def test_the_truth_is_found_from_guesses_ten_times_off(name):
+    shares, errors = trial(PLANTS[name], seed=0, n=300)
+    assert abs(shares).max() < 0.05
+    assert abs(errors).max() < 4
+
+
+def test_values_and_errors_are_those_of_least_squares_on_the_closed_form():
+    u, y = lag_record(start=1.0)
+    model = nd.identify(u, y, structure=lag())
+    values, covariance = curve_fit(response, u, y, [1, 3, 0])
+    found = np.array(list(model.parameters.values()))
+    assert found[:, 0] == pytest.approx(values[:2], rel=1e-4)
+    assert found[:, 1] == pytest.approx(np.sqrt(covariance.diagonal())[:2], rel=0.01)
+    assert model.expected_error == pytest.approx(0.02, rel=0.1)
+
+
+def test_standard_errors_allow_for_coloured_noise():
+    scores = []
+    for seed in range(12):
+        u, y = lag_record(600, seed, noise=0)
+        noise = lfilter([0.01], [1, -0.9], np.random.default_rng([seed, 1]).standard_normal(600))
+        values, std = np.transpose(
+            [*nd.identify(u, y + noise, structure=lag()).parameters.values()]
+        )
+        scores.append((values - [2, 5]) / std)
+    assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.5  # as if white, it would be 3
+
+
+def test_exact_data_refine_the_integration_until_they_are_met():
+    u = lag_record()[0]
+    model = nd.identify(u, response(u, tau=0.7), structure=lag())
+    assert model.parameters["tau"].value == pytest.approx(0.7, rel=1e-5)
+
+
+def test_experiments_with_gaps_glitches_and_starts_of_their_own():
+    u, y = map(list, zip(*(lag_record(200, k, start=3.0 * k) for k in range(3)), strict=True))
+    y[0][::2], y[1][40:120], y[2][77], y[2][150] = np.nan, np.nan, 1e6, 1.5 + y[2][150]
+    model = nd.identify(u, y, structure=lag())
+    assert_holds(model, {"k": 2, "tau": 5}, 0.01)
+    assert model.report.glitches.tolist() == [[2, 77, 0], [2, 150, 0]]
+    assert model.report.n_missing == 180
+
+
+def test_a_clean_output_is_not_drowned_by_a_noisy_one():
+    (u, clean), noisy = lag_record(noise=1e-4), lag_record(noise=0.3)[1]
+    model = nd.identify(
+        u,
+        np.c_[noisy[::-1] - clean[::-1] + clean, clean],
+        structure=lag(outputs={"a": "y", "b": "y"}),
+    )
+    assert_holds(model, {"k": 2, "tau": 5}, 1e-4)
+    assert model.expected_error == pytest.approx([0.3, 1e-4], rel=0.15)
+
+
+def test_uneven_times_are_integrated_as_they_are():
+    rng = np.random.default_rng(0)
+    times, u, y = np.cumsum(rng.exponential(1.0, 150)), rng.uniform(-1, 1, 150), [0.5]
+    for step, level in zip(np.diff(times), u, strict=False):
+        y.append(2 * level + (y[-1] - 2 * level) * np.exp(-step / 5))
+    u, y = pd.Series(u, times), pd.Series(y, times)
+    model = nd.identify(u, y + 1e-3 * rng.standard_normal(150), structure=lag())
+    assert_holds(model, {"k": 2, "tau": 5}, 2e-3)
+    assert model.simulate(u, y.iloc[:5]).to_numpy() == pytest.approx(y.to_numpy(), abs=2e-3)
+
+
+def test_a_reaction_with_no_input_and_a_start_that_is_a_parameter():
+    ode = nd.ODE(
+        {"a": "-k1 * a", "b": "k1 * a - k2 * b"},
+        ["b"],
+        parameters={"k1": 1.0, "k2": 0.01, "dose": 1.0},
+        starts={"a": "dose", "b": 0},
+    )
+    times = np.array([0, 0.5, 1, 2, 3, 5, 8, 12, 24, 48])
+    b = 10 * 0.8 / 0.7 * (np.exp(-0.1 * times) - np.exp(-0.8 * times))
+    model = nd.identify(None, pd.Series(b, times), structure=ode)
+    assert [e.value for e in model.parameters.values()] == pytest.approx([0.8, 0.1, 10], rel=1e-4)
+    run = model.signals(pd.Series(0.0, times))
+    assert run.a.to_numpy() == pytest.approx(10 * np.exp(-0.8 * times), abs=1e-3)
+
+
+def test_time_is_a_name_and_a_sign_can_change():
+    u, y = lag_record()
+    ode = lag(
+        outputs={"v": "y + drift * t + bias"}, parameters={"k": -1, "tau": 3, "drift": 0, "bias": 0}
+    )
+    model = nd.identify(u, y + 0.002 * np.arange(400) - 30, structure=ode)
+    assert_holds(model, {"k": 2, "tau": 5, "drift": 0.002, "bias": -30}, 0.01)
+
+
+def test_a_parameter_stops_at_its_bound_and_the_others_make_the_best_of_it():
+    u, y = lag_record()
+    model = nd.identify(u, y, structure=lag(parameters={"k": 1, "tau": (3, 1, 4.5)}))
+    best = curve_fit(lambda u, k, start: response(u, k, 4.5, start), u, y)[0][0]
+    assert model.parameters["tau"].value == 4.5
+    assert model.parameters["k"].value == pytest.approx(best, rel=1e-3)
+    assert "at its bound" in model.summary()
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.02])
+def test_parameters_that_only_act_together_are_named(noise):
+    ode = lag(states={"y": "(a * b * u - y) / tau"}, parameters={"a": 1, "b": 3, "tau": 3})
+    with pytest.warns(nd.AccuracyWarning, match="cannot tell a and b apart"):
+        model = nd.identify(*lag_record(noise=noise), structure=ode)
+    a, b, tau = model.parameters.values()
+    assert model.inseparable == (("a", "b"),)
+    assert a.std == b.std == np.inf > 0.05 > tau.std
+    assert a.value * b.value == pytest.approx(2, rel=0.01)
+    assert np.ptp(model.interval(np.ones(30) / 2), axis=0).max() < 0.1
+
+
+def test_the_scale_of_a_hidden_state_is_not_determined():
+    states = {"h1": "b * u - k1 * sqrt(h1)", "h2": "c * sqrt(h1) - k2 * sqrt(h2)"}
+    ode = nd.ODE(states, ["h2"], ["u"], parameters=dict.fromkeys(["b", "k1", "c", "k2"], 0.05))
+    with pytest.warns(nd.AccuracyWarning, match="cannot tell b, k1 and c apart"):
+        model = nd.identify(*TANKS.record(400), structure=ode, sample_time=4.0)
+    assert_holds(model, {"k2": 0.05}, 0.02)
+
+
+def test_wrong_equations_are_warned_of():
+    u, y = PLANTS["Duffing oscillator"].record(300)
+    with pytest.warns(nd.AccuracyWarning, match="The equations miss y"):
+        nd.identify(u, y, structure=lag(), time_budget=0.5)
+
+
+def test_a_net_learns_the_missing_term():
+    plant = PLANTS["Duffing oscillator"]
+    states = {"x": "v", "v": "b * u - c * v - net(x)"}
+    ode = nd.ODE(states, ["x"], ["u"], parameters={"b": 1, "c": 1})
+    model = nd.identify(*plant.record(500), structure=ode, sample_time=0.1)
+    assert_holds(model, {"b": 3, "c": 0.2}, 0.02)
+    (spring,) = model.terms
+    x = np.linspace(*0.9 * np.r_[spring.low, spring.high], 30)
+    assert (abs(spring(x) - 4 * x - 2 * x**3) < 4 * spring.std(x)).all()
+    assert spring.std(x).max() < 0.2
+    assert model.plot_terms().axes[0].get_title() == "net(x) in dv/dt"
+
+
+def test_a_horizon_fits_predictions_from_the_measured_state():
+    u, y = lag_record(noise=0.2)
+    model = nd.identify(u, y, structure=lag(), horizon=1)
+    # The pieces follow a row that sets the known starts.
+    pole, gain = np.linalg.lstsq(np.c_[y[1:-1:2], u[1:-1:2]], y[2::2])[0]
+    expected = [gain / (1 - pole), -1 / np.log(pole)]
+    assert [each.value for each in model.parameters.values()] == pytest.approx(expected, rel=0.01)
+
+
+def test_it_simulates_predicts_and_bounds_a_new_record(tanks):
+    u, y = TANKS.record(300, seed=1)
+    assert np.std(tanks.simulate(u, y[:40]) - y) < 0.025
+    assert np.std((tanks.predict(u, y, horizon=3) - y)[40:]) < 0.03
+    low, high = tanks.interval(u, y[:40])
+    assert 0.8 < np.mean((low < y) & (y < high)) < 0.99
+    run = tanks.signals(u, start={"h1": 3, "h2": 5})
+    upper = odeint(TANKS.rates, [3, 5], [0, 76], (u[0], *TANKS.truth.values()))[-1, 0]
+    assert run["h1"][19] == pytest.approx(upper, rel=0.02)
+    assert np.std(run["h2"] - y[:, 0]) < 0.03
+
+
+def test_it_is_linearised_in_its_own_states_however_stiff():
+    model = nd.identify(*MOTOR.record(300), structure=MOTOR.ode(), sample_time=0.01)
+    R, K, J, d = (each.value for each in model.parameters.values())
+    linear = model.linearize(6.0, continuous=True)
+    A = np.array([[-R / 1e-5, -K / 1e-5], [K / J, -2 * d * linear.y[1] / J]])
+    for found, expected in zip(linear, (A, [[1e5], [0]], np.eye(2), [[0], [0]]), strict=True):
+        assert found == pytest.approx(np.array(expected), rel=1e-6)
+    assert model.linearize(6.0).A[1] == pytest.approx(expm(0.01 * A)[1], abs=1e-3)
+    assert linear.step_response().std.any()
+
+
+@pytest.mark.kernels
+def test_a_learner_follows_a_drifting_parameter():
+    model, (u, _) = nd.identify(*lag_record(200), structure=lag()), lag_record(600, seed=1)
+    gains = np.linspace(2, 2.5, 600)
+    y = response(u * gains, k=1) + 0.02 * np.random.default_rng(2).standard_normal(600)
+    for follow, tolerance in (None, 0.1), (["k"], 0.0):
+        learner = model.learner(follow=follow)
+        assert np.std((learner.run(u, y) - y)[300:]) < 0.03
+        assert learner.structure["k"] == pytest.approx(2.5, abs=0.1)
+        assert learner.structure["tau"] == pytest.approx(
+            model.parameters["tau"].value, rel=tolerance
+        )
+
+
+FILE = """\
+inputs = ["valve"]
+[states]
+x = "(k * valve - x) / tau"
+[outputs]
+level = "x + net(x)"
+[parameters]
+tau = [3, 0, inf]
+[constants]
+k = 2
+"""
+
+
+def test_the_command_reads_a_file_of_equations(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    u, y = lag_record(200)
+    pd.DataFrame({"time": np.arange(200) / 2, "Valve": u, "h (m)": y}).to_csv(
+        "log.csv", index=False
+    )
+    (tmp_path / "lag.toml").write_text(FILE)
+    given = "identify", "log.csv", "--structure", "lag.toml", "--output", "h (m)", "--hidden", "1"
+    extras = "--black-box", "--test", "log.csv", "--terms-plot", "terms.svg", "--out", "lag.npz"
+    found = cli(*given, *extras)
+    assert found.out.count("With a black box instead") == 2
+    assert "net(x) in the output level" in (tmp_path / "terms.svg").read_text()
+    assert_holds(nd.load("lag.npz"), {"tau": 2.5}, 0.02)
+    assert "RMSE 0.0" in cli("simulate", "lag.npz", "log.csv", "--output", "h (m)").out
+    for text, message in [
+        (FILE.replace("[constants]", "[constant]"), "no setting constant. Did you mean constants?"),
+        (FILE + 'outputs = ["x"]', "outputs belongs at the top"),
+        (FILE.replace("k = 2", "k = '2'"), "lag.toml: The constant k must be a real number"),
+    ]:
+        (tmp_path / "lag.toml").write_text(text)
+        assert message in cli(*given).err
+
+
+@pytest.mark.skipif(not data_path("logs").exists(), reason="needs the public data sets")
+@pytest.mark.parametrize(("rig", "most"), [(rigs.tanks, 0.22), (rigs.heated_cell, 0.743)])
+def test_measured_rigs_meet_their_published_errors(rig, most):
+    assert rig()[2][0] < most
