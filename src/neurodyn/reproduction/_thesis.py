@@ -12,8 +12,8 @@ from neurodyn.plots.zeroing import draw_residuals
 from neurodyn.reproduction._study import Finding, Outcome, Study, verdict
 from neurodyn.tracking.simulation import (
     Noise,
+    Problem,
     Simulation,
-    SylvesterProblem,
     compare,
     continuous,
     discrete,
@@ -81,7 +81,7 @@ def _chattering() -> Outcome:
 
 
 def _paths(law: SignPower, step: float) -> tuple[Simulation, Simulation]:
-    problem = SylvesterProblem(1.0, 0.0, 0.0, ts=np.arange(round(3 / step) + 1) * step)
+    problem = Problem("sylvester", 1.0, 0.0, 0.0, ts=np.arange(round(3 / step) + 1) * step)
     return (
         continuous(problem, x0=_START, activation=law),
         discrete(problem, x0=_START, activation=law, scheme="euler"),
@@ -185,12 +185,12 @@ def _stationary(match: str) -> dict[str, float]:
 
 def _misread() -> dict[str, float]:
     times = np.arange(5001) * 0.002
-    problem = SylvesterProblem(np.eye(3), np.zeros((3, 3)), np.eye(3), ts=times)
+    problem = Problem("sylvester", np.eye(3), np.zeros((3, 3)), np.eye(3), ts=times)
     runs = compare(problem, x0=None, noise=Noise(measurement=_NOISE_LEVEL))
     return {name: float(run.E[times > 2].std()) for name, run in runs.items()}
 
 
-def _examples() -> dict[str, SylvesterProblem]:
+def _examples() -> dict[str, Problem]:
     """Return examples 4.1 and 4.2, by number."""
     return {
         number: read_problem(f"example-{number}", step=0.01, stop=10.0).for_simulation()

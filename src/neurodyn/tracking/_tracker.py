@@ -23,7 +23,7 @@ from neurodyn.tracking._loop.driver import CROSSED, NOT_TAKEN
 from neurodyn.tracking._loop.equation import Sample
 from neurodyn.tracking._loop.host import LoopHost, SampleError
 from neurodyn.tracking._loop.state import LOG
-from neurodyn.tracking._samples import Coefficient, as_time, as_times, in_seconds, time_error
+from neurodyn.tracking._samples import as_time, as_times, in_seconds, time_error
 from neurodyn.tracking._transient import Transient, plan_transient
 from neurodyn.zeroing import Activation, as_activation
 
@@ -263,7 +263,7 @@ class Tracker(Stateful):
 
     # Many samples.
 
-    def _run(self, ts: ArrayLike, coefficients: Sequence[Coefficient]) -> Array:
+    def _run(self, ts: ArrayLike, coefficients: Sequence[Any]) -> Array:
         times = as_times(ts)
         X, crossings = self._solve(times, self._family.as_stacks(coefficients, times), True)
         if crossings.size:

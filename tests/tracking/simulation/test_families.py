@@ -154,6 +154,8 @@ def test_a_settling_time_is_shown_only_if_the_run_settles():
     [
         (lambda: Problem("ricatti", 1, 1, 1, 1), "must be one of"),
         (lambda: Problem("riccati", 1, 1), "takes A, B, Q, R"),
+        (lambda: Problem("qp", 1, 1, 1, lambda t: t, None, None, 0.5).sample([0, 1]), "t = 1"),
+        (lambda: Problem("riccati", -1, 1, 1, 0).sample([0]).start(0.0), "R is singular"),
         (lambda: Problem(kepler, 0.3), "needs guess"),
         (lambda: Problem(kepler, [0.3, 0.4], guess=[0, 0]), r"value\[None\]"),
         (lambda: Problem("inverse", 1, derivatives=[0, 0]), "derivatives must hold 1"),
@@ -162,3 +164,19 @@ def test_a_settling_time_is_shown_only_if_the_run_settles():
 def test_bad_problems_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "root"),
+    [
+        ('equation = "riccati"', 'A = "3 + t"\nB = "1"\nQ = "1"\nR = "1"\nS = "1"', 6.0),
+        ('equation = "riccati"', 'A = "0"\nB = "1"\nQ = "S @ S"\nR = "1"\nS = "2 + t"', 3.0),
+        ('residual = "X @ X - A"', 'A = "8 + t"\n[tracker]\nguess = "2"', 3.0),
+    ],
+)
+def test_any_problem_file_is_tracked_and_simulated(tmp_path, kind, text, root):
+    (tmp_path / "p.toml").write_text(f"{kind}\n[matrices]\n{text}\n[time]\nstop = 1\nstep = 0.01\n")
+    problem = nd.io.read_problem(tmp_path / "p.toml")
+    assert problem.track().X[-1].item() == pytest.approx(root)
+    run = sim.discrete(problem.for_simulation(), x0=None, gain=10.0, scheme="ab3")
+    assert run.X[-1].item() == pytest.approx(root, abs=1e-6)

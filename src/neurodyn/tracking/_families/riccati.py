@@ -12,7 +12,7 @@ from neurodyn._linalg.matrices import assign
 from neurodyn._native.jit import kernel
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import squared
-from neurodyn.equations import riccati
+from neurodyn.equations import riccati, riccati_gain
 from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import DECLINED, FINAL, Equation, Sample
 from neurodyn.tracking._loop.host import LoopHost
@@ -120,6 +120,8 @@ class Riccati(Family):
         x0 = self.as_solution(x0, "x0")
         for name, matrix in ("x0", x0), ("Q", sample[2]), ("R", sample[3]):
             riccati.check_hermitian(matrix, name)
+        if not self.is_discrete:
+            riccati_gain(x0, sample[1], sample[3])  # which refuses a singular R by name
         return super().start_residual(time, 0.5 * (x0 + x0.conj().T), sample)
 
     def crossing(self, time: float, determinant_sign: int) -> str:

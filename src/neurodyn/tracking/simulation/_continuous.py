@@ -138,7 +138,7 @@ def right_hand_side(
     weights = np.trim_zeros(np.array(as_integral(integral)), "b")
     depth, is_biased = 1 + len(weights), noise.disturbs_law
 
-    systems: dict[Any, System] = {}
+    systems: dict[Any, System] = {}  # one for real states, and one for complex
 
     def velocity(t: float, x: ArrayLike) -> Array:
         t, now, x = float(t), np.array([t], np.float64), as_finite(x, "x")

@@ -35,16 +35,13 @@ class SmoothedKKT:
         self._given, self._smoothing = given, as_real(smoothing, "smoothing", above=0)
         self._has_bounds = "x_min" in given or "x_max" in given
 
-    def options(self, time: float, first: Sample) -> dict[str, Any]:
-        """Return the options of an `EquationTracker` that starts on this sample."""
-        sample = {
-            name: each.item() if each.size == 1 else each
-            for name, each in zip(self._given, first, strict=True)
-        }
-        for name in sample.keys() - {"H", "f", "A"}:
-            sample[name] = sample[name] * np.where(abs(sample[name]) < _FAR, 1.0, np.inf)
+    def options(self, times: Array, stacks: Sample) -> dict[str, Any]:
+        """Return the options of an `EquationTracker` for these samples, if all can be solved."""
+        given = dict(zip(self._given, stacks, strict=True))
+        for name in given.keys() - {"H", "f", "A"}:
+            given[name] = given[name] * np.where(abs(given[name]) < _FAR, 1.0, np.inf)
         tracker = QPTracker()
-        x, report = tracker.step(time, **sample), tracker.report
+        x, report = tracker.run(times, **given)[0], tracker.report
         parts = x, report.multipliers[0], report.bound_multipliers[0]
         guess = np.concatenate(parts[: 2 + self._has_bounds])
         return {"jacobian": self.jacobian, "guess": guess}
@@ -59,7 +56,8 @@ class SmoothedKKT:
     def jacobian(self, t: float, z: Array, *sample: Array) -> Array:
         """Return the derivative of `residual` in z."""
         H, _, rows, *gaps = self._terms(z, sample)
-        held = sum(self._ramp(gap) / np.hypot(gap, 2 * self._smoothing**0.5) for gap in gaps)
+        both = np.array(gaps)
+        held = (self._ramp(both) / np.hypot(both, 2 * self._smoothing**0.5)).sum(axis=0)
         return np.block([[H, rows.T], [held[:, None] * rows, np.diag(held - 1)]])
 
     def _terms(self, z: Array, sample: Sample) -> tuple[Array, ...]:

@@ -207,17 +207,17 @@ class Problem:
         if not len(times):
             raise ValueError("ts must hold at least one time.")
         typed, first = [] if x0 is None else [as_finite(x0, "x0")], self.values(times[:1])
-        new_tracker = self._new_tracker
-        if self._kkt:
-            options = self._kkt.options(times[0], tuple(each[0] for each in first))
-            new_tracker = functools.partial(new_tracker, **options)
-        system = System(new_tracker, first, *typed)
+        system = self._system(times[:1], first, typed)
         entries = sum(each.size for each in first) + _COPIES * math.prod(system.shape)
         size = np.dtype(system.dtype).itemsize * entries * len(times)
         check_fits(size, f"{len(times):,} times", "Ask for fewer.")
         stacks, known_between = self.values(times), not any(each.sampled for each in self._values)
-        system = System(new_tracker, stacks, *typed)
+        system = self._system(times, stacks, typed)
         return Samples(system, times, stacks, self.values if known_between else None)
+
+    def _system(self, times: Array, stacks: Sample, typed: list[Array]) -> System:
+        options = self._kkt.options(times, stacks) if self._kkt else {}
+        return System(functools.partial(self._new_tracker, **options), stacks, *typed)
 
     def values(self, times: Array) -> Sample:
         """Return the coefficients at `times`, each stacked on axis 0, or once if it is constant."""

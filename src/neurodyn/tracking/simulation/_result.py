@@ -78,8 +78,9 @@ class Simulation:
         return plot_path(self, title, exact=self.exact)
 
     def __repr__(self) -> str:
+        size = " x ".join(map(str, (*self.X.shape[1:], 1, 1)[: max(self.X.ndim - 1, 2)]))
         return (
-            f"<Simulation of a {' x '.join(map(str, self.X.shape[1:])) or 'scalar'} X from "
+            f"<Simulation of a {size} X from "
             f"t = {self.times[0]:.15g} to {self.times[-1]:.15g}; final error {self.error[-1]:.3g}>"
         )
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,10 +107,7 @@ class System:
 
     def converted(self, stacks: Sample) -> Sample:
         """Return coefficients in C order, and in the number type that the family wants."""
-        return tuple(
-            np.require(each, common_type(each) if self._own else self.dtype, ["C", "W", "A"])
-            for each in stacks
-        )
+        return tuple([np.asarray(each, None if self._own else self.dtype, "C") for each in stacks])
 
     def symmetric(self, stack: Array, name: str = "X") -> Array:
         """Return noise for X or a coefficient; a Hermitian one mirrors the upper triangle."""
@@ -121,7 +118,7 @@ class System:
 
     # Residuals and roots.
 
-    def residuals(self, times: Array, X: Array, stacks: Sample) -> Array:
+    def residuals(self, times: Array, X: Array, stacks: Sequence[Array]) -> Array:
         """Return E at each time. X and each converted coefficient may be a stack of one."""
         E = np.empty((len(times), *self.shape), self.dtype)
         if self._kernels:
@@ -155,7 +152,7 @@ class System:
         guess = {"guess": self.family.start} if self._own else {}
         if self._own and start is not None:
             guess["guess"] = start.reshape(self.user_shape)
-        tracker = self.new_tracker(**guess)
+        tracker: Any = self.new_tracker(**guess)
         if due is not None:
             tracker._transient = GivenResiduals(times, due.reshape(-1, *self.family.residual_shape))
         X = tracker._run(times, stacks)
@@ -179,7 +176,7 @@ class System:
         self,
         time: float,
         X: Array,
-        sample: Sample,
+        sample: Sequence[Array],
         rate: Array,
         spacing: float,
         tracker: Any = None,
@@ -225,13 +222,12 @@ class System:
         E = self.residuals(np.array([time]), X[None], [a[None] for a in sample])[0]
         if not self._derivative:
             return self._apply(self._jacobian(time, X, sample).T, E)
-        A, B, C, D, _, second = self._derivative(self.family, X, *sample)
-        if B is None:
-            return adjoint(A).dot(E) + E.dot(adjoint(D))
-        other = E if C is None else adjoint(C).dot(E).dot(adjoint(D))
-        return adjoint(A).dot(E).dot(adjoint(B)) + second * other
+        L = self._derivative(self.family, X, *sample)
+        if L.is_sylvester:  # the usual case, sooner than below
+            return adjoint(L.A).dot(E) + E.dot(adjoint(L.right))
+        return L.map(adjoint).apply(E)
 
-    def _jacobian(self, time: float, X: Array, sample: Sample) -> Array:
+    def _jacobian(self, time: float, X: Array, sample: Sequence[Array]) -> Array:
         """Return the derivative of the residual, with a complex entry as two real ones."""
         x = X.ravel().view(float)
         if self._own:
