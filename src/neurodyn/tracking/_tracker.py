@@ -69,7 +69,7 @@ class Tracker(Stateful):
     _host: LoopHost | None = None
     _transient: Transient | None
     _fast_entry: _FastEntry
-    _last_run: tuple[Array, Array]  # its log, and the loop's solutions if the report needs them
+    _last_run: tuple[Array, list[Array]]  # its log, and blocks of solutions for the report
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "_family"):
@@ -104,7 +104,7 @@ class Tracker(Stateful):
     def reset(self) -> None:
         """Forget all samples, and keep the settings."""
         self._close()
-        no_run = np.zeros(0, LOG), np.zeros((0, 0, 0))
+        no_run = np.zeros(0, LOG), [np.zeros((0, 0, 0))]
         self._host, self._transient, self._last_run = None, None, no_run
         self._fast_entry = _NO_ENTRY
 
@@ -152,8 +152,8 @@ class Tracker(Stateful):
         self._close()
         host, (log, solutions) = self._host, self._last_run
         if host and not (len(log) and log["time"][-1] == host.time):
-            log, solutions = host.last_log, host.last_solution
-        return self._family.report(log, solutions)
+            log, solutions = host.last_log, [host.last_solution]
+        return self._family.report(log, np.concatenate(solutions))
 
     @property
     def residual(self) -> float:
@@ -302,10 +302,10 @@ class Tracker(Stateful):
             if model is not empty:
                 result[block] = family.leave(X, due)
             if family.reports_solutions:
-                kept.append(X.copy())
+                kept.append(X.copy() if model is empty else X)
         if transient and transient.duration and count and times[0] == transient.start:
             result[0] = np.reshape(self._x0, result[0].shape)  # type: ignore[arg-type]
-        self._last_run = log, np.concatenate(kept)
+        self._last_run = log, kept
         if not count:
             vars(self).update(before)
         return result, log[log["crossed"]]

@@ -26,7 +26,7 @@ from neurodyn.tracking._loop.state import (
 )
 
 _MAX_CORRECTIONS = 40
-_STALLED = 0.7
+_STALLED, _AS_NEW = 0.7, 1e-5  # contractions
 _ROUGHLY_RIGHT = 0.1  # the relative error from which X can tell if its structure is wrong
 _WORST_FLOOR = 1e-7  # past this relative error, the direct solver should judge the equation
 _PROBE_SIZE = 1e-6
@@ -106,6 +106,8 @@ def chord_iterate(
             due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
             if due and not _still_contracts(wrapped, sample, X, hermitian, drift):
                 break
+            if exchange["revise"] and step < _AS_NEW * least_step < np.inf:
+                control["recent"] = 0.0  # kinks have caused the corrections, and not wear
             control["residual_floor"], control["error_floor"] = residual_floor, error_floor
             return count, misfit, miss
         if stalled:

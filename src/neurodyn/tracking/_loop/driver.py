@@ -18,7 +18,7 @@ from neurodyn._linalg.matrices import assign, cosine, norm, reciprocal, squared_
 from neurodyn._native.borrow import borrow
 from neurodyn._native.calls import call_at
 from neurodyn._native.handles import contents
-from neurodyn._native.jit import driver, kernel, specialize
+from neurodyn._native.jit import kernel, specialize
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import copy
 from neurodyn.tracking._loop import schedule
@@ -47,7 +47,6 @@ def step(wrapped: Any, time: float, sample: Any, X: Any) -> int:
     return _step(wrapped, time, sample, X)
 
 
-@driver
 def run(address: int, wrapped: Any, stacks: Sample, out: Array, log: Array) -> None:
     """Call `advance`, which lies at `address`, without the GIL."""
     call_at(address, wrapped, stacks, out, log)

@@ -111,6 +111,12 @@ class LoopHost:
         step = self.equation.piecewise.step if self.equation.piecewise else driver.step
         return compiled(step, type_of(self.handle), types.float64, sample, OBJECT)
 
+    @functools.cached_property
+    def _run(self) -> Any:
+        matrix, log = array_type(self.dtype, 2), type_of(self._loop.step_log)
+        given = type_of(self.handle), types.UniTuple(matrix, len(self.shapes)), matrix, log
+        return compiled(driver.run, types.int64, *given, nogil=True)
+
     def open(self) -> None:
         """Let `driver.step` run, unless it would call Python, where threads could switch."""
         self._is_open[0] = not (self._schur or self.equation.callbacks)
@@ -125,7 +131,7 @@ class LoopHost:
         self._position[0], longest, address = 0, len(log), self._loop.exchange["advance"].item()
         arguments = self.handle, tuple(map(_flattened, stacks)), _flattened(out), log
         while True:
-            driver.run(address, *arguments)
+            self._run(address, *arguments)
             if self._status.item() <= driver.CROSSED:
                 return
             try:
@@ -196,7 +202,7 @@ class LoopHost:
             count = 1
         if len(log) > 1:
             span = slice(start, start + count)
-            stacks = tuple(stack if len(stack) == 1 else stack[span] for stack in stacks)
+            stacks = tuple([stack if len(stack) == 1 else stack[span] for stack in stacks])
             out, log = out[span], log[span]
         if status == driver.NOT_FINITE or count > 1:
             self._check_entries(stacks, log, start)

@@ -29,6 +29,8 @@ from neurodyn.tracking._families.qp.convexity import is_convex
 from neurodyn.tracking._loop.equation import Sample
 
 _EXACT, _ENOUGH, _USELESS = 1e-13, 1e-10, 1e-4  # relative errors in the KKT conditions
+_HAS_BOUNDS, _HAS_MOVED, _FAULTY = 1, 2, 4  # what scaling finds: of x, of H or A, of anything
+_DEFINITE = {"primal_tol": 1e-12, "eps_prox": 0.0, "eq_reduction": daqp.EQ_REDUCTION_OFF}
 # Whether all variables share one unit, whether the bounds set the size of x, and DAQP's settings.
 _ATTEMPTS: list[tuple[bool, bool, dict[str, float]]] = [
     (False, False, {"primal_tol": 1e-12}),
@@ -60,6 +62,8 @@ class CarefulSolver:
         shapes = (n, n), n, (m, n), n + m, n + m, 1, 2 * n + m + 1
         self._scaled = scaled = _Scaled(kernels, *map(np.zeros, shapes))
         self._handle = handle(scaled)
+        self._model: Any = None  # with the factors of the scaled H and A
+        self._found = 0
         # DAQP takes bounds on x as those beyond the rows of A, and is quicker without them.
         self._problems = (*scaled[1:4], scaled.upper[n:], scaled.lower[n:]), scaled[1:6]
         matrix, vector = array_type(float, 2), array_type(float, 1)
@@ -70,21 +74,42 @@ class CarefulSolver:
     def __call__(self, *stacks: Array) -> list[int]:
         """Solve the one sample in these stacks into the last of them."""
         sample, Z = tuple([stack[0] for stack in stacks[:-1]]), stacks[-1][0]
+        model, self._model = self._model, None  # it is kept only if all goes well
+        if (found := self._scale(self._handle, sample, False)) == _FAULTY:
+            raise _fault_of(sample)
+        H, f, A, upper, lower = problem = self._problems[found & _HAS_BOUNDS]
+        inactive = np.zeros(len(upper), np.intc)  # a warm start would make the bits depend on it
+        if model is None or (found ^ self._found) & _HAS_BOUNDS:
+            model = daqp.Model()
+            model.settings = _DEFINITE
+            flag = model.setup(*problem)[0]
+        else:
+            flag = 0
+        if flag >= 0:
+            H, A = (H, A if len(A) else None) if found & _HAS_MOVED else (None, None)
+            bounds = (upper, lower, inactive) if len(upper) else ()  # it cannot take empty ones
+            flag = model.update(H, f, A, *bounds)
+        if flag >= 0:
+            x, _, flag, info = model.solve()
+        if flag > 0 and self._adopt(self._handle, sample, x, info["lam"], Z) <= _EXACT:
+            self._model, self._found = model, found
+        else:
+            self._try_harder(sample, problem, Z)
+        return [0]
+
+    def _try_harder(self, sample: Sample, problem: Sample, Z: Array) -> None:
         flags, answers = [], []
         for is_uniform, is_nearly_linear, settings in _ATTEMPTS:
-            if (has_bounds := self._scale(self._handle, sample, is_uniform)) < 0:
-                raise _fault_of(sample)
+            self._scale(self._handle, sample, is_uniform)
             solve = _solve_nearly_linear if is_nearly_linear else _solve
-            flag, *answer = solve(*self._problems[has_bounds], **settings)
+            flag, *answer = solve(*problem, **settings)
             flags.append(flag)
             if flag > 0:
-                if (error := self._adopt(self._handle, sample, *answer, Z)) <= _EXACT:
-                    return [0]
-                answers.append((error, is_uniform, answer))
-                answer = self._refined(*answer)
-                if (error := self._adopt(self._handle, sample, *answer, Z)) <= _ENOUGH:
-                    return [0]
-                answers.append((error, is_uniform, answer))
+                answers.append((self._adopt(self._handle, sample, *answer, Z), is_uniform, answer))
+                refined = list(self._refined(*answer))
+                if (error := self._adopt(self._handle, sample, *refined, Z)) <= _ENOUGH:
+                    return
+                answers.append((error, is_uniform, refined))
         error, is_uniform, answer = min(answers, key=lambda a: a[0], default=(np.inf, False, None))
         if error > (FLAGGED_ERROR if min(flags) < 0 else _USELESS):
             raise _refusal(flags)
@@ -92,7 +117,6 @@ class CarefulSolver:
             warn_caller(f"The problem is so ill-conditioned that x is off by {error:.0e} or more.")
         self._scale(self._handle, sample, is_uniform)
         self._adopt(self._handle, sample, *answer, Z)
-        return [0]
 
     def _refined(self, x: Array, multipliers: Array) -> tuple[Array, Array]:
         """Return the nearest point that solves the KKT equations of this working set."""
@@ -170,7 +194,7 @@ def _refusal(flags: list[int]) -> Exception:
 
 
 def _scale(wrapped: Any, sample: Sample, is_uniform: bool) -> int:
-    """Fill the scaled problem. Return 1 if x has bounds, 0 if not, and −1 for a faulty sample."""
+    """Fill the scaled problem, and return the flags of what was found."""
     return _fill(wrapped, sample, is_uniform)
 
 
@@ -185,24 +209,28 @@ def _fill(wrapped: Any, sample: Sample, is_uniform: bool) -> int:
     qp, H, f, A, n = scaled.qp, sample[0], sample[1], sample[2], len(sample[0])
     kkt.find_scales(qp, sample, is_uniform)
     size, scales, has_bounds = kkt.gather_bounds(qp, sample), qp.scales, False
-    unit = reciprocal(size)
+    unit, moves = reciprocal(size), 0
     scaled.size[0] = 1.0 / unit
     for i in range(np.uint64(n)):
         scaled.f[i] = f[i, 0] * scales[i] * unit
         has_bounds |= qp.bounds[0, i] > -np.inf or qp.bounds[1, i] < np.inf
         for j in range(i + np.uint64(1)):
             short_loop()
-            scaled.H[i, j] = scaled.H[j, i] = 0.5 * (H[i, j] + H[j, i]) * scales[i] * scales[j]
+            entry = 0.5 * (H[i, j] + H[j, i]) * scales[i] * scales[j]
+            moves += entry != scaled.H[i, j]
+            scaled.H[i, j] = scaled.H[j, i] = entry
     for i in range(len(A)):
         row, source, scale = scaled.A[i], A[i], scales[2 * n + i]
         for j in range(np.uint64(n)):
-            row[j] = source[j] * scales[j] * scale
+            entry = source[j] * scales[j] * scale
+            moves += entry != row[j]
+            row[j] = entry
     for i in range(len(qp.sides)):
         short_loop()
         scaled.lower[i] = qp.bounds[0, i] * scales[n + i] * unit
         scaled.upper[i] = qp.bounds[1, i] * scales[n + i] * unit
     is_sound = math.isfinite(size + norm(scaled.H) + norm(scaled.A)) and is_convex(qp.proof, H)
-    return int(has_bounds) if is_sound else -1
+    return _HAS_BOUNDS * has_bounds + _HAS_MOVED * (moves > 0) if is_sound else _FAULTY
 
 
 @kernel
@@ -223,7 +251,7 @@ def _unscale(wrapped: Any, sample: Sample, x: Array, multipliers: Array, z: Arra
     error, least = norm(scaled.residual[:n]) * reciprocal(size * terms), kkt.least_size(qp, n, size)
     for i in range(len(qp.sides)):
         gap = abs(qp.values[i] - kkt.held_bound(qp, i)) if qp.sides[i] else kkt.excess_of(qp, i)
-        if gap * qp.scales[n + i] > error * least:
+        if gap > max(error * least / qp.scales[n + i], 0.1 * _EXACT * abs(qp.values[i])):
             reach = kkt.reach_of(qp, sample[2], z, i)
             error = max(error, gap / max(reach, least / qp.scales[n + i]))
     return error if norm(z) + error < np.inf else np.inf
