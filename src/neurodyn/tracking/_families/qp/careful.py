@@ -38,8 +38,9 @@ _ATTEMPTS: list[tuple[bool, bool, dict[str, float]]] = [
     (True, False, {"primal_tol": 1e-12}),
     (True, True, {"primal_tol": 1e-11, "eps_prox": 1e-4}),
     (False, False, {"primal_tol": 1e-9}),
+    (False, True, {"primal_tol": 1e-9, "eps_prox": 1.0}),
 ]
-_INFEASIBLE, _UNBOUNDED, _NON_CONVEX, _OVERDETERMINED = -1, -3, -5, -6  # DAQP's exit flags
+_INFEASIBLE, _NON_CONVEX, _OVERDETERMINED = -1, -5, -6  # DAQP's exit flags
 
 
 class _Scaled(NamedTuple):
@@ -78,17 +79,17 @@ class CarefulSolver:
         if (found := self._scale(self._handle, sample, False)) == _FAULTY:
             raise _fault_of(sample)
         H, f, A, upper, lower = problem = self._problems[found & _HAS_BOUNDS]
-        inactive = np.zeros(len(upper), np.intc)  # a warm start would make the bits depend on it
+        # The bits must not depend on earlier samples. So there is no warm start, and f and the
+        # bounds always go in after the matrices, even with a new model.
         if model is None or (found ^ self._found) & _HAS_BOUNDS:
             model = daqp.Model()
             model.settings = _DEFINITE
             flag = model.setup(*problem)[0]
         else:
-            flag = 0
+            flag = model.update(H, None, A if len(A) else None) if found & _HAS_MOVED else 0
         if flag >= 0:
-            H, A = (H, A if len(A) else None) if found & _HAS_MOVED else (None, None)
-            bounds = (upper, lower, inactive) if len(upper) else ()  # it cannot take empty ones
-            flag = model.update(H, f, A, *bounds)
+            bounds = (upper, lower, np.zeros(len(upper), np.intc)) if len(upper) else ()
+            flag = model.update(None, f, None, *bounds)
         if flag >= 0:
             x, _, flag, info = model.solve()
         if flag > 0 and self._adopt(self._handle, sample, x, info["lam"], Z) <= _EXACT:
@@ -112,7 +113,8 @@ class CarefulSolver:
                 answers.append((error, is_uniform, refined))
         error, is_uniform, answer = min(answers, key=lambda a: a[0], default=(np.inf, False, None))
         if error > (FLAGGED_ERROR if min(flags) < 0 else _USELESS):
-            raise _refusal(flags)
+            self._scale(self._handle, sample, False)
+            raise _refusal(flags, *problem)
         if error > FLAGGED_ERROR:
             warn_caller(f"The problem is so ill-conditioned that x is off by {error:.0e} or more.")
         self._scale(self._handle, sample, is_uniform)
@@ -124,7 +126,7 @@ class CarefulSolver:
         n, held = len(x), np.flatnonzero(qp.sides)
         rows, bounds = np.vstack([np.eye(n), A])[held], np.where(qp.sides > 0, upper, lower)[held]
         matrix = np.block([[H, rows.T], [rows, np.zeros((len(held),) * 2)]])
-        z, side = np.r_[x, multipliers[multipliers != 0]], np.r_[-f, bounds]
+        z, side = np.r_[x, multipliers[held - len(upper)]], np.r_[-f, bounds]
         if not np.isfinite(z).all():
             return x, multipliers
         values, vectors = scipy.linalg.eigh(matrix, check_finite=False)
@@ -154,7 +156,7 @@ def _solve_nearly_linear(
     flag, x, multipliers = _solve(
         H * (size / slope), f / slope, A, upper / size, lower / size, **settings
     )
-    return flag, x * size, multipliers * slope
+    return (flag, x * size, multipliers * slope) if flag > 0 else (flag, x, multipliers)
 
 
 def _fault_of(sample: Sample) -> Exception:
@@ -176,13 +178,22 @@ def _fault_of(sample: Sample) -> Exception:
     return OverflowError("The coefficients are too far apart in size for float64; rescale them.")
 
 
-def _refusal(flags: list[int]) -> Exception:
+def _refusal(
+    flags: list[int], H: Array, f: Array, A: Array, upper: Array, lower: Array
+) -> Exception:
     """Return the error for these exit flags of DAQP, none of which came with a good answer."""
     if _NON_CONVEX in flags:
         return NonConvexError("The problem is not convex: H must be positive semidefinite.")
-    if _INFEASIBLE in flags or _OVERDETERMINED in flags:
+    n = A.shape[1]  # an ill-conditioned H can make DAQP miss a feasible point, so ask without it
+    nearest = _solve_nearly_linear(np.eye(n), np.zeros(n), A, upper, lower, primal_tol=1e-12)
+    if nearest[0] in (_INFEASIBLE, _OVERDETERMINED):
         return InfeasibleError("The problem is infeasible: no x meets all the constraints.")
-    if _UNBOUNDED in flags:
+    flat = scipy.linalg.null_space(H, 1e-12)
+    rows = np.vstack([np.eye(n), A])[n + len(A) - len(upper) :] @ flat
+    cone = (np.where(np.isfinite(bound), 0.0, bound) for bound in (upper, lower))
+    slope = f @ flat / (abs(f).max() or 1.0)
+    ray = _solve(np.eye(len(slope)), slope, rows, *cone, primal_tol=1e-12) if flat.size else None
+    if ray and ray[0] > 0 and abs(ray[1]).max() > 1e-9:
         return UnboundedError(
             "The problem is unbounded: the cost falls without end in a direction in which H is "
             "singular. Add a bound there, or a small multiple of the identity to H."
@@ -241,13 +252,18 @@ def _unscale(wrapped: Any, sample: Sample, x: Array, multipliers: Array, z: Arra
     for j in range(n):
         short_loop()
         z[j] = x[j] * qp.scales[j] * size
+    terms = norm(scaled.f) + norm(scaled.H) * norm(x) / math.sqrt(n)
     for i in range(len(qp.sides)):
         short_loop()
-        multiplier = multipliers[i - missing] if i >= missing else 0.0
+        multiplier = multipliers[i - missing] if i >= missing and terms > 0.0 else 0.0
         qp.sides[i] = 1 if multiplier > 0.0 else -1 if multiplier < 0.0 else 0
         z[n + i] = multiplier * qp.scales[n + i] * size
     kkt.measure(qp, sample, z, scaled.residual)
-    terms = norm(scaled.f) + norm(scaled.H) * norm(x) / math.sqrt(n) + norm(multipliers)
+    for j in range(n):
+        short_loop()
+        if qp.sides[j] * z[n + j] < 0.0 and qp.bounds[0, j] < qp.bounds[1, j]:
+            scaled.residual[j], qp.sides[j] = z[n + j] * qp.scales[j], 0
+    terms += norm(multipliers)
     error, least = norm(scaled.residual[:n]) * reciprocal(size * terms), kkt.least_size(qp, n, size)
     for i in range(len(qp.sides)):
         gap = abs(qp.values[i] - kkt.held_bound(qp, i)) if qp.sides[i] else kkt.excess_of(qp, i)
