@@ -113,3 +113,11 @@ def drifting_program(drift, n):
     H, f, A = drift.definite(n), 3 * np.sqrt(n) * drift.matrix(n, 1)[..., 0], drift.matrix(2 * n, n)
     middle = drift.matrix(2 * n, 1)[..., 0]
     return H, f, A, middle - 1, middle + 1
+
+
+def allocation_program(drift, n):
+    """Return H, f, A and all four bounds, for n limited actuators that meet n / 4 demands."""
+    H, A = drift.definite(n), drift.matrix(n // 4, n)
+    f, wanted, spare = np.sqrt(n) * drift.matrix(3, n).swapaxes(0, 1)
+    demands, limit = (A @ np.sin(wanted)[..., None])[..., 0], 1.2 + 0.1 * np.sin(spare)
+    return H, 1.5 * f, A, demands, demands.copy(), -limit, limit
