@@ -143,6 +143,7 @@ def _columns(tracks: Mapping[str, "Track"]) -> dict[str, Any]:
         # MATLAB takes only letters, digits and underscores in a name.
         suffix = "".join(c if c.isalnum() else "_" for c in f"_{name}").rstrip("_")
         columns |= {f"X{suffix}": track.X, f"residual{suffix}": track.residual}
+        columns |= {f"{key}{suffix}": each for key, each in track.constraints.items() if each.size}
     return columns
 
 
@@ -154,6 +155,8 @@ def _heading(problem: "Problem", track: "Track") -> Iterator[str]:
 
 
 def _summary(track: "Track") -> Iterator[str]:
+    import numpy as np
+
     settled = track.times - track.times[0] >= track.settling_time
     if track.activation:
         yield f"  glide      {track.activation} at gain {track.gain:.6g}, {_settling(track)}"
@@ -171,6 +174,13 @@ def _summary(track: "Track") -> Iterator[str]:
         f"  work       corrections {track.corrections.sum():,}, factorisations "
         f"{track.refactorized.sum():,}, direct solves {track.direct.sum():,}{pace}"
     )
+    if found := track.constraints:
+        active = np.sign(np.hstack([found["bound_multipliers"], found["multipliers"]]))
+        counts, changes = abs(active).sum(axis=1), np.count_nonzero(np.diff(active, axis=0))
+        yield (
+            f"  active     {counts.min():.0f} to {counts.max():.0f} constraints, with {changes:,} "
+            f"changes; violation at most {found['violation'].max():.2g}"
+        )
     if track.crossed.any():
         count, first = track.crossed.sum(), track.times[track.crossed.argmax()]
         yield f"  singular   before {count:,} of the samples, first at t = {first:.15g}"

@@ -29,6 +29,8 @@ _ENTRY_SPELLINGS = [
     re.compile(r"([^\W\d]+?) ?[\[(](\d+)[,; ]+(\d+)[\])]"),
     re.compile(r"([^\W\d]+?)_?(\d)(\d)"),
 ]
+_VECTOR_ENTRY = re.compile(r"([^\W\d]+?)[_ ]?[\[(]?(\d+)[\])]?")
+_BOUNDS = "lower", "upper", "x_min", "x_max"  # these may be infinite, or one column for all entries
 
 
 def read_matrices(path: FilePath) -> dict[str, Any]:
@@ -95,7 +97,8 @@ def write_matrices(path: FilePath, matrices: Mapping[str, ArrayLike]) -> None:
 def read_stacks(path: FilePath) -> tuple[Array, Stacks]:
     """Return increasing times, and matrices by name: (T, n, m) if they move, (n, m) if not.
 
-    In a table, the entries of ``A`` are columns named ``A_1_2``, ``A12``, ``A[1,2]`` or ``A(1,2)``.
+    In a table, the entries of ``A`` are columns named ``A_1_2``, ``A12``, ``A[1,2]`` or ``A(1,2)``,
+    and those of a vector ``f_1``, ``f1``, ``f[1]`` or ``f(1)``.
     """
     times, chunks = zip(*read_stack_chunks(path), strict=True)
     if len(chunks) == 1:
@@ -121,7 +124,9 @@ def read_stack_chunks(path: FilePath) -> Iterator[tuple[Array, Stacks]]:
         _check_order(times, latest, table.where)
         latest = times[-1]
         stacks = {
-            name: table.values(columns, real=False).reshape(len(table), *shape)
+            name: table.values(columns, real=False, infinite=name.lower() in _BOUNDS).reshape(
+                -1, *shape
+            )
             for name, (shape, columns) in entries.items()
         }
         yield times, stacks
@@ -187,28 +192,46 @@ def _time_first(stored: Any, name: str, length: int, path: FilePath) -> Array:
 def _find_entries(table: Table, time: str | None) -> dict[str, tuple[tuple[int, int], list[str]]]:
     """Return the shape of each matrix in `table`, and its columns row by row."""
     cells: dict[str, dict[tuple[int, int], str]] = {}
-    others = []
-    for column in table.signals(time):
+    others, columns = [], table.signals(time)
+    vectors = _find_vectors(columns)
+    taken = {column for each in vectors.values() for column in each}
+    for column in (each for each in columns if each not in taken):
         if match := next(filter(None, (each.fullmatch(column) for each in _ENTRY_SPELLINGS)), None):
             cells.setdefault(match[1], {})[int(match[2]), int(match[3])] = column
         else:
             others.append(column)
     if not cells:  # a scalar equation
-        return {name: ((1, 1), [name]) for name in others}
+        return {name: ((1, 1), [name]) for name in columns}
     if others:
         message = f"{table.source}: left out {listed(others)}, not being named like A_1_2."
         warnings.warn(message, stacklevel=2)
     # Python's users count from 0, and MATLAB's from 1.
     first = min(1, *(min(index) for matrix in cells.values() for index in matrix))
-    entries = {}
+    entries = {name: ((len(each), 1), each) for name, each in vectors.items()}
     for name, matrix in cells.items():
-        rows, columns = (range(first, max(each) + 1) for each in zip(*matrix, strict=True))
-        for i, j in ((i, j) for i in rows for j in columns):
+        rows, places = (range(first, max(each) + 1) for each in zip(*matrix, strict=True))
+        for i, j in ((i, j) for i in rows for j in places):
             if (i, j) not in matrix:
                 raise ValueError(f"{table.source} has no column for {name}[{i},{j}].")
-        order = itertools.product(rows, columns)
-        entries[name] = (len(rows), len(columns)), [matrix[index] for index in order]
+        order = itertools.product(rows, places)
+        entries[name] = (len(rows), len(places)), [matrix[index] for index in order]
     return entries
+
+
+def _find_vectors(columns: list[str]) -> dict[str, list[str]]:
+    """Return the columns of each name that is numbered from 0 or 1 on, and of lone bounds."""
+    numbered: dict[str, dict[int, str]] = {}
+    for match in filter(None, map(_VECTOR_ENTRY.fullmatch, columns)):
+        numbered.setdefault(match[1], {})[int(match[2])] = match[0]
+    vectors = {name: [name] for name in columns if name.lower() in _BOUNDS}
+    for name, found in numbered.items():
+        if sorted(found) in ([*range(len(found))], [*range(1, len(found) + 1)]):
+            # A00 and A01 are a row of a matrix, but f01 and f02 a vector.
+            if not found.get(0, "").endswith("00"):
+                vectors[name] = [found[i] for i in sorted(found)]
+        elif name.lower() in _BOUNDS:
+            raise ValueError(f"The columns of {name} must be numbered 1, 2, 3 and so on.")
+    return vectors
 
 
 def _widen(array: Any) -> Any:

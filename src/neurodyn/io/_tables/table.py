@@ -137,7 +137,9 @@ class Table:
             warnings.warn(f"{self.source}: left out {self.names[0]} (row labels).", stacklevel=2)
         return list(self.names[has_margin:])
 
-    def values(self, choice: Choice, *, missing: bool = False, real: bool = True) -> Array:
+    def values(
+        self, choice: Choice, *, missing: bool = False, real: bool = True, infinite: bool = False
+    ) -> Array:
         """Return the chosen columns as a new array of shape (rows, columns).
 
         Parameters
@@ -148,8 +150,11 @@ class Table:
             Whether an empty cell gives NaN instead of an error.
         real : bool
             Whether a complex number is an error.
+        infinite : bool
+            Whether infinity is allowed.
         """
-        columns = [self._numbers(k, missing, real) for k in self._decided.index.choose(choice)]
+        chosen = self._decided.index.choose(choice)
+        columns = [self._numbers(k, missing, real, infinite) for k in chosen]
         is_complex = any(column.dtype.kind == "c" for column in columns)
         values = np.empty((len(self), len(columns)), complex if is_complex else float)
         # A few rows at a time stay in the processor's cache while each column is dealt out.
@@ -235,7 +240,7 @@ class Table:
             return None
         return "empty" if np.isnan(column[0]) else "a single value"
 
-    def _numbers(self, position: int, missing: bool, real: bool) -> Array:
+    def _numbers(self, position: int, missing: bool, real: bool, infinite: bool = False) -> Array:
         column, name = self._columns[position], self.names[position]
         if column.dtype.kind == "O":
             for row, cell in enumerate(column):
@@ -250,6 +255,8 @@ class Table:
             column = column.real
         column = column.astype(complex if column.dtype.kind == "c" else float, copy=False)
         good = ~np.isinf(column) if missing else np.isfinite(column)
+        if infinite:
+            good |= np.isinf(column)
         if not good.all():
             row = int(np.argmin(good))
             fault = "infinite" if np.isinf(column[row]) else "missing"

@@ -33,8 +33,8 @@ class Expression:
            [1., 9.]])
     """
 
-    def __init__(self, source: object, where: str) -> None:
-        self.where = where
+    def __init__(self, source: object, where: str, may_be_infinite: bool = False) -> None:
+        self.where, self.may_be_infinite = where, may_be_infinite
         self.names: list[str] = []
         try:
             self._term = self._read(source)
@@ -135,7 +135,7 @@ class Definitions:
     def __init__(self, formulas: Mapping[str, Expression], recorded: Mapping[str, Array]) -> None:
         self._formulas = dict(formulas)
         self._known = {name: np.array([[value]]) for name, value in CONSTANTS.items()}
-        self._known |= recorded
+        self._known |= {"inf": np.array([[np.inf]]), **recorded}
         self.names = [*recorded, *formulas]
         self.used = {name for formula in formulas.values() for name in formula.names}
         self.sampled = any(value.ndim == 3 for value in recorded.values())
@@ -147,7 +147,10 @@ class Definitions:
         self._order(formulas.values())
 
     def evaluate(self, formulas: Iterable[Expression], times: Array, rows: slice) -> list[Array]:
-        """Return finite values at `times`, which are these `rows` of the recorded samples."""
+        """Return the values at `times`, which are these `rows` of the recorded samples.
+
+        They are finite, unless a formula `may_be_infinite`.
+        """
         formulas = list(formulas)
         scope = {"t": times[:, None, None], **self._constants}
         for name in self._order(formulas):
@@ -159,15 +162,19 @@ class Definitions:
                 scope[name] = self._formulas[name](scope)
                 if scope[name].ndim == 2:
                     self._constants[name] = scope[name]
-        return [_finite(formula(scope), formula.where, times) for formula in formulas]
+        return [_checked(formula(scope), formula, times) for formula in formulas]
 
     def _order(self, formulas: Iterable[Expression]) -> list[str]:
         """Return the names that these formulas rest on, each after those that it uses."""
-        return in_order(formulas, self._formulas, self.names)
+        return in_order(formulas, self._formulas, [*self.names, "inf"])
 
 
-def _finite(value: Array, where: str, times: Array) -> Array:
-    if (finite := np.isfinite(value)).all():
+def _checked(value: Array, formula: Expression, times: Array) -> Array:
+    where, finite = (
+        formula.where,
+        ~np.isnan(value) if formula.may_be_infinite else np.isfinite(value),
+    )
+    if finite.all():
         return value
     index = np.unravel_index(finite.argmin(), value.shape)
     when = f" at t = {times[index[0]]:.15g}" if value.ndim == 3 else ""

@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from neurodyn import io, tracking
 from neurodyn._checks import Array, as_choice
 from neurodyn._memory import check_fits
+from neurodyn.errors import warn_caller
 from neurodyn.io.problems._expressions import Definitions, Expression
 from neurodyn.zeroing import matched_gain
 from neurodyn.zeroing.activations import COMPARED, ActivationLike, by_label, label
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _CHUNK_ENTRIES = 2**20
 _WARM_UP = 16  # samples that are not timed, since code is compiled or loaded during them
 _REPORTED = ("residual", "corrections", "refactorized", "direct", "crossed")
+_OF_CONSTRAINTS = ("multipliers", "bound_multipliers", "violation")
 _GLIDE_SETTINGS = {"activation", "gain", "deadline"}
 
 Progress = Callable[[float], None]
@@ -45,6 +47,8 @@ class Track:
         How long after the start the glide was predicted to end.
     seconds_per_sample : float or None
         The tracker's pace once it had started up; None for a very short run.
+    constraints : dict
+        For a quadratic program, its `multipliers`, `bound_multipliers` and `violation`.
     """
 
     times: Array
@@ -59,6 +63,7 @@ class Track:
     settling_time: float
     seconds_per_sample: float | None
     measure: str
+    constraints: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     def plot(self, title: str = "") -> "Figure":
         """Draw the entries of X, and the residual on a log scale."""
@@ -92,30 +97,19 @@ class Problem:
     ) -> None:
         self.title, self.times, self.files = title, times, list(files)
         self._definitions, self._settings = definitions, dict(settings)
+        self._is_recorded = len(times) > 1  # formulas get their times later
         self._residual = None if residual is None else Expression(residual, "residual")
-        self._family = None if self._residual else _choose_family(equation, definitions.names)
-        if self._family:
-            # A name that other formulas use is only a step on the way to them.
-            free = set(definitions.names) - definitions.used
-            extras = [name for name in self._family.optional if name in free]
-            self.formula = self._family.full_formula if extras else self._family.formula
-            names = [*self._family.required(), *extras]
+        self._family = None if self._residual else _choose_family(equation, definitions)
+        self._coefficients: dict[str, Expression | None]
+        if family := self._family:
+            self._coefficients = _coefficients(family, definitions, title)
+            is_full = any(self._coefficients.get(name) for name in family.optional)
+            self.formula = family.full_formula if is_full else family.formula
         else:
-            self.formula, names = f"{residual} = 0", self._residual_coefficients()
-        # Recorded names often differ in case alone, as in a table headed a_1_1.
-        spelling = {name.upper(): name for name in definitions.names} if self._family else {}
-        spelled = [
-            name if name in definitions.names else spelling.get(name, name) for name in names
-        ]
-        self._coefficients = [Expression(name, name) for name in spelled]
-        if missing := [n for n in spelled if self._family and n not in definitions.names]:
-            raise ValueError(
-                f"The equation {self.formula} needs {missing[0]}, but {title} has only "
-                f"{', '.join(definitions.names) or 'settings'}."
-            )
-        self._first = {
-            name: each[0] for name, each in zip(names, self.stacks(slice(1)), strict=True)
-        }
+            self._coefficients = {n: Expression(n, n) for n in self._residual_coefficients()}
+            self.formula = f"{residual} = 0"
+        pairs = zip(self._coefficients, self.stacks(slice(1)), strict=True)
+        self._first: dict[str, Any] = {n: None if each is None else each[0] for n, each in pairs}
         self._guess, self._x0 = self._read_start("guess"), self._read_start("x0")
         self.shape = self._solution_shape()
 
@@ -124,9 +118,24 @@ class Problem:
         """The memory that each sample of the result takes, with room to write and plot it."""
         return 128 + 32 * self.shape[0] * self.shape[1]
 
-    def stacks(self, rows: slice = slice(None)) -> list[Array]:
-        """Return the coefficients at these rows of `times`; a constant is a stack of one."""
-        return self._evaluate(self._coefficients, rows)
+    def stacks(self, rows: slice = slice(None)) -> list[Any]:
+        """Return the coefficients at these rows of `times`; a constant is a stack of one.
+
+        An optional one that is left out is None.
+        """
+        given = {name: each for name, each in self._coefficients.items() if each}
+        values = dict(zip(given, self._evaluate(given.values(), rows), strict=True))
+        if self._family and self._is_recorded:
+            values |= dict(_recorded_vectors(self._family, values, len(self.times), rows))
+        return [self._shaped(n, values[n]) if n in given else None for n in self._coefficients]
+
+    def _shaped(self, name: str, stack: Array) -> Array:
+        """Return a stack of matrices as one of vectors, if the coefficient is a vector."""
+        if not self._family or len(self._family.coefficients[name]) > 1:
+            return stack
+        if 1 not in (shape := stack.shape[1:]):
+            raise ValueError(f"{name} must be a vector, but it is {shape[0]}x{shape[1]}.")
+        return stack.reshape(len(stack), -1)
 
     def tracker(self, **changes: Any) -> Any:
         """Return a new tracker with the problem's settings, and these changes to them."""
@@ -163,7 +172,7 @@ class Problem:
         # A resumed glide began before these samples.
         spent = 0.0 if tracker.start_time is None else self.times[start] - tracker.start_time
 
-        length = max(1, _CHUNK_ENTRIES // sum(each.size for each in self._first.values()))
+        length = max(1, _CHUNK_ENTRIES // sum(map(np.size, self._first.values())))
         warm = min(start + _WARM_UP, stop)
         cuts = sorted({*range(start, stop, min(length, 2**14)), warm, stop})
         solutions, reports, seconds = [], [], 0.0
@@ -178,8 +187,13 @@ class Problem:
         settling_time = max((tracker.settling_time or 0.0) - spent, 0.0)
         return Track(
             self.times[start:].copy(),
-            np.concatenate(solutions),
+            np.concatenate(solutions).reshape(-1, *self.shape),
             **{key: np.concatenate([getattr(each, key) for each in reports]) for key in _REPORTED},
+            constraints={
+                key: np.concatenate([getattr(each, key) for each in reports])
+                for key in _OF_CONSTRAINTS
+                if hasattr(reports[0], key)
+            },
             activation=label(tracker.activation) if settling_time else None,
             gain=tracker.gain or 0.0,
             settling_time=settling_time,
@@ -220,11 +234,11 @@ class Problem:
         """Return the equation in the form that `neurodyn.simulation` takes."""
         from neurodyn.tracking import simulation
 
-        def function_of_times(formula: Expression) -> Callable[[Array], Array]:
+        def function_of_times(name: str, formula: Expression) -> Callable[[Array], Array]:
             evaluate = self._definitions.evaluate
-            return lambda times: _stacked(evaluate([formula], times, slice(None)))[0]
+            return lambda ts: self._shaped(name, *_stacked(evaluate([formula], ts, slice(None))))
 
-        functions = list(map(function_of_times, self._coefficients))
+        functions = [each and function_of_times(n, each) for n, each in self._coefficients.items()]
         options = {name: value for name, value in self._settings.items() if name == "damping"}
         return simulation.Problem(
             self._family.name if self._family else self._own_residual,
@@ -269,8 +283,8 @@ class Problem:
             return self._start().shape
         if self._guess is not None:
             raise ValueError(f"guess is for a residual of your own; {self.formula} needs none.")
-        sample = self._family.as_sample(list(self._first.values()))
-        return self._family.sized([each.shape for each in sample]).solution_shape
+        stacks = self._family.as_stacks(self.stacks(slice(1)), self.times[:1])
+        return (*self._family.sized([each.shape[1:] for each in stacks]).solution_shape, 1)[:2]
 
     def _start(self) -> Array:
         start = self._guess if self._x0 is None else self._x0
@@ -291,11 +305,64 @@ def _stacked(values: Iterable[Array]) -> list[Array]:
     return [value if value.ndim == 3 else value[None] for value in values]
 
 
-def _choose_family(equation: object, names: Collection[str]) -> "tracking.Family":
+def _recorded_vectors(
+    family: "tracking.Family", stacks: dict[str, Array], count: int, rows: slice
+) -> Iterator[tuple[str, Array]]:
+    """Yield these rows of each vector that was stored as a matrix, one line to each time."""
+    patterns = family.coefficients
+    sizes = {patterns[name][0]: a.shape[1] for name, a in stacks.items() if len(patterns[name]) > 1}
+    for name, stack in stacks.items():
+        if (length := sizes.get(patterns[name])) is None:
+            continue
+        if len(stack) == 1 and stack.size != length and count in stack.shape[1:]:
+            yield name, (stack[0] if stack.shape[1] == count else stack[0].T)[rows, :, None]
+        elif len(stack) > 1 and stack[0].size == 1 and length == count:
+            raise ValueError(
+                f"{name} could be one vector, or a number for each time. Store it as a column."
+            )
+
+
+def _coefficients(
+    family: "tracking.Family", definitions: Definitions, title: str
+) -> dict[str, Expression | None]:
+    """Return the formula of each coefficient up to the last that is given, or None in its place."""
+    # Recorded names often differ in case alone, as in a table headed a_1_1.
+    spelling = {name.upper(): name for name in definitions.names}
+    found = {
+        name: name if name in definitions.names else spelling.get(name.upper())
+        for name in family.coefficients
+    }
+    if missing := [name for name in family.required() if not found[name]]:
+        raise ValueError(
+            f"The equation {family.formula} needs {missing[0]}, but {title} has only "
+            f"{', '.join(definitions.names) or 'settings'}."
+        )
+    # An optional name that other formulas use is only a step on the way to them, except for a
+    # bound, or the matrix that it bounds.
+    bounds = family.may_be_infinite
+    certain = [*bounds, "A"] if found.get("lower") or found.get("upper") else bounds
+    for name in family.optional:
+        if name not in certain and (found[name] != name or name in definitions.used):
+            found[name] = None
+    unused = [n for n in definitions.names if n not in definitions.used | set(found.values())]
+    if bounds and unused:  # a misspelt bound would pass unnoticed
+        warn_caller(
+            f"{title}: {unused[0]} is not used. The bounds are called {', '.join(bounds)}.",
+            UserWarning,
+        )
+    while not found[last := next(reversed(found))]:
+        del found[last]
+    return {n: Expression(each, each, n in bounds) if each else None for n, each in found.items()}
+
+
+def _choose_family(equation: object, definitions: Definitions) -> "tracking.Family":
     """Return the family of this name; without one, the only family that the matrices suggest."""
     if equation is not None:
         name = str(equation).lower().replace("_", "-").replace("generalised", "generalized")
         return tracking.family_named(as_choice(name, "equation", tracking.FAMILIES))
+    names = definitions.names
+    if {"H", "f"} <= set(names) and "f" not in definitions.used:
+        return tracking.family_named("qp")
     # A small letter is a coefficient, as in A x = b, unless only the capitals make an equation.
     fitting = _families_with({name.upper() for name in names}) or _families_with(set(names))
     if len(fitting) != 1:

@@ -53,7 +53,8 @@ class QPReport(Report):
 class QuadraticProgram(Family):
     """Minimise ``½ xᵀ H x + fᵀ x`` with ``lower ≤ A x ≤ upper`` and ``x_min ≤ x ≤ x_max``."""
 
-    name, formula = "qp", "min x' H x / 2 + f' x, lower <= A x <= upper"
+    name, formula = "qp", "min x' H x / 2 + f' x"
+    full_formula = f"{formula}, within its constraints"
     coefficients: ClassVar = {
         "H": "nn", "f": "n", "A": "mn", "lower": "m", "upper": "m", "x_min": "n", "x_max": "n"
     }  # fmt: skip
@@ -86,7 +87,7 @@ class QuadraticProgram(Family):
 
     def as_stacks(self, values: Sequence[Any], times: Array) -> Sample:
         """Return the stacks, with those filled in that were left out."""
-        pairs = zip(values, self.coefficients, strict=True)
+        pairs = zip(values, self.coefficients, strict=False)
         arrays = [None if a is None else samples.sampled(a, name, times) for a, name in pairs]
         for i, value in enumerate(values):
             if callable(value) and i > 2 and arrays[i].ndim == 1:  # a number for each time
@@ -152,7 +153,7 @@ class QuadraticProgram(Family):
 
 def _completed(values: Sequence[Any]) -> list[Any]:
     """Return one sample or stacks, with no A as no rows, and a lone bound as one for all."""
-    H, f, A, *bounds = values
+    H, f, A, *bounds = *values, *[None] * (7 - len(values))
     H, f = samples.as_array(H, "H"), samples.as_array(f, "f")
     n = H.shape[-1] if H.ndim > 1 else 1
     if A is None and not (bounds[0] is None and bounds[1] is None):
@@ -165,8 +166,8 @@ def _completed(values: Sequence[Any]) -> list[Any]:
     for i, (name, default) in enumerate(_BOUNDS.items()):
         bound = samples.as_array(default if bounds[i] is None else bounds[i], name)
         size = n if name.startswith("x") else m
-        if bound.ndim == 0 or (bound.ndim == 2 and bound.shape[1] == 1):
-            bound = np.repeat(bound[None] if bound.ndim == 0 else bound, size, axis=-1)
+        if bound.shape[-1:] in ((), (1,)) and bound.ndim < 3:
+            bound = np.repeat(np.atleast_1d(bound), size, axis=-1)
         bounds[i] = bound
     return [H, f, A, *bounds]
 
