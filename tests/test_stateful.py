@@ -42,6 +42,7 @@ SAMPLES = {
     nd.identification.Estimator: lambda _, ks: (signal(ks)[:, 0], np.where(ks % 9, 0.1, np.nan)),
     nd.Forecaster: lambda _, ks: (np.sin(ks * np.pi / 3) + 0.1 * signal(ks)[:, 0],),
     nd.applications.ArmController: lambda _, ks: (ks / 100, np.c_[2 + ks / 400, 1 + ks / 500]),
+    nd.applications.MPC: lambda _, ks: (0.1 * np.sin(ks / 9), 0.5 * np.sign(np.sin(ks / 9))),
     nd.applications.AdaptiveController: lambda _, ks: (signal(ks)[:, 0], np.sign(np.sin(ks / 9))),
 }
 NAMES = [name for name in KINDS if not name.startswith(("fitted", "glide"))] + ["glide_tunable"]

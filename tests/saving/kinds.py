@@ -153,6 +153,13 @@ KINDS = {
     "fitted_physical": Kind(_physical, respond),
     "physical_learner": Kind(lambda: _physical().learner(), learn),
     "estimator": Kind(lambda: KINDS["fitted_network"].make().estimator(), estimate),
+    "mpc": Kind(
+        lambda: nd.applications.MPC(([0.8], [0.4], [1], 0), 5, u_max=1, y_max=0.9), control
+    ),
+    "mpc_adapting": Kind(
+        lambda: nd.applications.MPC(KINDS["fitted_network"].make(), 5, du_max=0.2, adapt=True),
+        control,
+    ),
     "arm": Kind(_arm_controller, drive_arm),
     "adaptive_lqr": Kind(lambda: nd.applications.AdaptiveController(1, 1, u_max=2), control),
     "adaptive_poles": Kind(lambda: nd.applications.AdaptiveController(1, 1, poles=[0.5]), control),

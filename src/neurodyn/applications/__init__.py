@@ -1,4 +1,4 @@
-"""Complete jobs built on the library: driving an arm, and controlling a changing plant."""
+"""Complete jobs built on the library: driving an arm, and controlling a plant."""
 
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from neurodyn.applications._filtering import describe as describe
     from neurodyn.applications._filtering import load_filter as load_filter
     from neurodyn.applications._filtering import make_filter as make_filter
+    from neurodyn.applications._mpc.controller import MPC as MPC
+    from neurodyn.applications._mpc.controller import Trajectory as Trajectory
 else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
@@ -25,6 +27,7 @@ else:
             "._arm.kinematics": "make_pose",
             "._arm.law": "Limit",
             "._arm.model": "Arm JointRates",
+            "._mpc.controller": "MPC Trajectory",
         },
         shared={
             "._filtering": "Recording describe load_filter make_filter",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import FLOAT64, Array, as_count, as_finite, as_real, check_finite
+from neurodyn._checks import Array, as_count, as_finite, as_real
 from neurodyn._native.jit import array_type, compiled, type_of, types
-from neurodyn._signals.shapes import as_row, as_signal
+from neurodyn._signals.shapes import as_signal
 from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory, memory_of
 from neurodyn.applications._feedback import (
     InputLimits,
@@ -20,6 +20,7 @@ from neurodyn.applications._feedback import (
     fill_set_point_map,
 )
 from neurodyn.applications._learnt_plant import AffineModel, DeadZone, LearntPlant
+from neurodyn.applications._settings import as_range, as_sample, as_vector, as_weight
 from neurodyn.online import Learner, Model, Rule
 
 # In samples for each weight of a linear model: before the loop closes, and before any is skipped.
@@ -27,7 +28,6 @@ _PROBING, _WARMUP = 4, 6
 # A gain that asks for this many times the largest recent input comes from a B of mere rounding.
 _IMPLAUSIBLE = 1e10
 _PROBE_SHARE, _PROBE_WITHOUT_RANGE = 0.05, 0.1
-_LARGEST_SAMPLE = 1e100  # products of larger values would overflow in the learner
 _STEPS_PER_CHECKPOINT = 128
 
 
@@ -96,7 +96,7 @@ class AdaptiveController(Stateful):
         p, m = as_count(n_outputs, "n_outputs"), as_count(n_inputs, "n_inputs")
         plant = LearntPlant(p, m, as_count(lags, "lags"), model, rule)
         if poles is None:
-            Q, R = _as_weight(Q, "Q", p, definite=False), _as_weight(R, "R", m, definite=True)
+            Q, R = as_weight(Q, "Q", p, definite=False), as_weight(R, "R", m, definite=True)
         elif Q is None and R is None:
             poles = _as_poles(poles, p, plant.n_states)
         else:
@@ -181,10 +181,10 @@ class AdaptiveController(Stateful):
         that was last returned.
         """
         plant, n_tracked = self._plant, len(self._settings["tracked"])
-        y = _as_sample(y, "y", plant.n_outputs)
-        reference = _as_sample(reference, "reference", n_tracked, shared=True)
+        y = as_sample(y, "y", plant.n_outputs)
+        reference = as_sample(reference, "reference", n_tracked, shared=True)
         if applied is not None:
-            applied = _as_sample(applied, "applied", plant.n_inputs)
+            applied = as_sample(applied, "applied", plant.n_inputs)
         # A checkpoint costs more than a step. So one serves many, which are redone after a failure.
         with self._lock:
             if self._last_checkpoint is None or len(self._redo_log) == _STEPS_PER_CHECKPOINT:
@@ -317,21 +317,6 @@ class AdaptiveController(Stateful):
         self._load_own_state(state)
 
 
-def _as_weight(value: ArrayLike | None, name: str, size: int, *, definite: bool) -> Array:
-    """Return a symmetric weight from a number, a diagonal or a matrix."""
-    W = as_finite(1.0 if value is None else value, name, real=True)
-    if W.shape not in ((), (size,), (size, size)):
-        raise ValueError(
-            f"{name} has shape {W.shape}; give a number, {size} of them, or a {size}x{size} matrix."
-        )
-    W = W if W.ndim == 2 else W * np.eye(size)
-    rounding, least = 1e-12 * np.abs(W).max(), np.linalg.eigvalsh(W)[0]
-    if np.abs(W - W.T).max() > rounding or not (least > 0 if definite else least >= -rounding):
-        kind = "definite" if definite else "semidefinite"
-        raise ValueError(f"{name} must be symmetric and positive {kind}.")
-    return (W + W.T) / 2
-
-
 def _as_poles(value: ArrayLike, least: int, count: int) -> Array:
     """Return `count` stable poles, from at least `least`; the rest are at zero."""
     poles = np.atleast_1d(as_finite(value, "poles")).ravel()
@@ -361,11 +346,9 @@ def _as_inputs(
     """Return the settings of the inputs, by name, with one entry for each input."""
 
     def each(value: ArrayLike, name: str) -> Array:
-        return _as_vector(value, name, count, shared=True)
+        return as_vector(value, name, count, shared=True)
 
-    low, high = each(u_min, "u_min"), each(u_max, "u_max")
-    if not (low < high).all():
-        raise ValueError(f"u_min must be below u_max, but they are {low} and {high}.")
+    low, high = as_range(u_min, u_max, "u", count)
     start = np.clip(0.0, low, high) if u0 is None else each(u0, "u0")
     if not (np.isfinite(start) & (low <= start) & (start <= high)).all():
         raise ValueError(f"u0 must be finite and between u_min and u_max, but it is {start}.")
@@ -374,23 +357,3 @@ def _as_inputs(
     if not (np.isfinite(size) & (size > 0)).all():
         raise ValueError(f"probe must be finite and above 0, but it is {size}.")
     return {"u_min": low, "u_max": high, "u0": start, "probe": size}
-
-
-def _as_sample(value: ArrayLike, name: str, size: int, *, shared: bool = False) -> Array:
-    """Like `_as_vector`, for numbers that must be finite."""
-    array = _as_vector(value, name, size, shared=shared)
-    if not math.hypot(*array.tolist()) < _LARGEST_SAMPLE:
-        check_finite(array, name)
-        raise ValueError(f"{name} is {array}, too large to control; has the plant run away?")
-    return array
-
-
-def _as_vector(value: ArrayLike, name: str, size: int, *, shared: bool) -> Array:
-    """Return a new array of `size` numbers; if `shared`, one number may stand for them all."""
-    # The first two cases spare a step the general checks, which would take a tenth of its time.
-    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape == (size,):
-        return value.copy()
-    if isinstance(value, float) and (shared or size == 1):
-        return np.array([value] * size)
-    width = 1 if shared and np.ndim(value) == 0 else size
-    return as_row(value, name, width).repeat(size // width)

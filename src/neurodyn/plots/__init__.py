@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from neurodyn.plots._results import plot_forecast as plot_forecast
     from neurodyn.plots._results import plot_solution as plot_solution
     from neurodyn.plots._results import plot_sweep as plot_sweep
+    from neurodyn.plots._results import trajectory_figure as trajectory_figure
 else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
@@ -25,6 +26,7 @@ else:
                 "bode_figure comparison_figure residual_figure response_figure step_figure "
                 "terms_figure"
             ),
-            "._results": "learning_curve node_worth plot_forecast plot_solution plot_sweep",
+            "._results": "learning_curve node_worth plot_forecast plot_solution plot_sweep "
+            "trajectory_figure",
         },
     )

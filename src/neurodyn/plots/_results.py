@@ -192,3 +192,21 @@ def _label(name: str, value: object) -> str:
 def _scale(values: Array) -> str:
     wide = len(values) and values.min() > 0 and values.max() > _LOG_RANGE * values.min()
     return "log" if wide else "linear"
+
+
+def trajectory_figure(run: Any) -> Figure:
+    """Draw an MPC's `Trajectory`: a panel for each output, and then one for each input."""
+    figure, panels = new_figure(len(run.output_names) + len(run.input_names))
+    for k, panel in enumerate(panels[: len(run.output_names)]):
+        panel.step(run.times, run.reference[:, k], "k--", where="post", lw=1, label="reference")
+        panel.plot(run.times, run.y[:, k], label="output")
+    for k, panel in enumerate(panels[len(run.output_names) :]):
+        panel.step(run.times, run.u[:, k], "C2", where="post")
+    names, limits = run.output_names + run.input_names, np.hstack([run.y_limits, run.u_limits]).T
+    for panel, name, pair in zip(panels, names, limits, strict=True):
+        panel.set_ylabel(plain(name))
+        for count, limit in enumerate(pair[np.isfinite(pair)]):
+            panel.axhline(limit, color="C3", ls=":", lw=1, label=None if count else "limit")
+    panels[-1].set_xlabel("time")
+    legend_below(figure, 3)
+    return figure

@@ -66,6 +66,7 @@ class ModelFile(CFile):
             "SURPRISE": kalman.SURPRISE,
             "GLITCH": kalman.GLITCH,
             "NEGLIGIBLE": kalman.NEGLIGIBLE,
+            "LEVEL_RATE": kalman.LEVEL_RATE,
             "BLOWN_UP": BLOWN_UP,
             "EARLY": f.dead_time + kalman.EARLY_SAMPLES,
         }

@@ -10,7 +10,7 @@ typedef struct {
 #ifndef ${NAME}_WITHOUT_MEASURE
     $real estimate[$p], plant[$n]; /* after ${name}_measure: the outputs, and the plant's state */
     $real before[$members][$size];
-    double covariances[$members][$size][$size];
+    double covariances[$members][$size][$size], levels[$p];
     long count, deadline, unsettled;
     int is_open, surprised, was_reset;
 #endif
@@ -111,6 +111,7 @@ void ${name}_init(${name}_state *s)
         for (long j = 0; j < $m; ++j) s->past[age][j] = ${name}_rest[j];
 #ifndef ${NAME}_WITHOUT_MEASURE
     s->count = s->deadline = -1;
+    for (long i = 0; i < $p; ++i) s->levels[i] = 1;
 #endif
 }
 
@@ -284,12 +285,13 @@ int ${name}_measure(${name}_state *s, const $real *measured)
     for (long i = 0; i < $p; ++i) {
         const double doubt = ${name}_doubt(s, &expected, i);
         const double error = y[i] - (double)expected.means[i];
+        const double square = error * error / fmax(s->levels[i], 1);
         double noise = 0;
         for (int k = 0; k < $members; ++k) noise += ${name}_noise[k * $p + i] / $members;
         if (doubt > $NEGLIGIBLE * noise) s->unsettled = $size + 1;
         variances[i] = noise + doubt;
-        if ($tracks && error * error > $SURPRISE * $SURPRISE * variances[i])
-            largest = fmax(largest, error * error);
+        if ($tracks && square > $SURPRISE * $SURPRISE * variances[i])
+            largest = fmax(largest, square);
     }
     if (n_seen) s->surprised = largest > 0;
     if (n_seen && s->deadline < 0) s->deadline = s->count + $EARLY;
@@ -299,9 +301,13 @@ int ${name}_measure(${name}_state *s, const $real *measured)
         ${name}_widen(s, is_start ? 1 : fmin(largest, 1));
         ${name}_expect(s, &expected);
     }
-    for (long i = 0; i < $p && largest > 0 && !is_believed; ++i) {
-        const double mean = (double)expected.means[i], limit = $GLITCH * sqrt(variances[i]);
-        if (!isnan(y[i])) y[i] = mean + fmin(fmax(y[i] - mean, -limit), limit);
+    for (long i = 0; i < $p; ++i) {
+        const double error = y[i] - (double)expected.means[i];
+        const double most = $GLITCH * $GLITCH * fmax(s->levels[i], 1);
+        if (isnan(error)) continue;
+        s->levels[i] += $LEVEL_RATE * (fmin(error * error / variances[i], most) - s->levels[i]);
+        if (largest > 0 && !is_believed && error * error > most * variances[i])
+            y[i] = (double)expected.means[i] + copysign(sqrt(most * variances[i]), error);
     }
 
     for (int k = 0; k < $members; ++k) ${name}_update(s, k, &expected, y);

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_real, check_finite
 from neurodyn._signals.labels import match_columns
 from neurodyn._signals.shapes import as_row, as_sample, as_signal
-from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory
+from neurodyn._state import Stateful, atomic, copy_memory, exclusive, load_memory
 from neurodyn.errors import DivergenceError
 from neurodyn.identification._runtime import kalman, observer
 from neurodyn.identification._runtime.export import in_user_units, state_names
@@ -54,15 +54,10 @@ class Estimator(Stateful):
         self._model, self._options = model, {"start": start, "settling_samples": settling_samples}
         self.filter = filter_of(model.members, model.preprocessing, starts, settling_samples)
         n_inputs, n_outputs = len(model.input_names), len(model.output_names)
-        u, y, results = np.zeros((1, n_inputs)), np.zeros((1, n_outputs)), np.zeros((3, n_outputs))
-        self._u, self._y, self._results, self._estimate = u[0], y[0], results, results[ESTIMATE]
-        self._is_flat = model.flat_output
-        self._calls = [
-            functools.partial(
-                self.filter.entry, self.filter.held, u, y, results[None], k, *self.filter.no_horizon
-            )
-            for k in range(1 + (CORRECT | ADVANCE))
-        ]
+        self._u, self._y = np.zeros(n_inputs), np.zeros(n_outputs)
+        self._results, self._is_flat = np.zeros((3, n_outputs)), model.flat_output
+        self._estimate, room = self._results[ESTIMATE], (self._u, self._y, self._results)
+        self._predict, self._step = (self.filter.bound(*room, k) for k in (0, CORRECT | ADVANCE))
 
     def step(self, u: Any, y: Any = math.nan) -> Any:
         """Take one sample's inputs and measured outputs, and return the outputs less their noise.
@@ -77,7 +72,7 @@ class Estimator(Stateful):
         """
         with self._lock:
             self._load(u, y)
-            self._calls[CORRECT | ADVANCE]()
+            self._step()
             if math.isnan(first := self._estimate.item(0)):
                 self._refuse()
             return first if self._is_flat else self._estimate.copy()
@@ -87,7 +82,7 @@ class Estimator(Stateful):
         """Return the outputs to expect at the next sample, given its inputs; change nothing."""
         self._load(u, None)
         check_finite(self._u, "u")
-        self._calls[0]()
+        self._predict()
         return self._results.item(PREDICTION, 0) if self._is_flat else self._results[0].copy()
 
     @atomic
@@ -105,19 +100,6 @@ class Estimator(Stateful):
     def reset(self) -> None:
         """Return to the state at construction."""
         self.filter.reset()
-
-    def correct(self, u: Array, y: Any) -> Array:
-        """Do the first half of `step`, for a controller that has yet to choose the input."""
-        self._load(u, y)
-        self._calls[CORRECT]()
-        if math.isnan(self._estimate[0]):
-            self._refuse()
-        return self._estimate
-
-    def advance(self, u: Array) -> None:
-        """Do the second half of `step`, with the input that was chosen."""
-        self._u[:] = u
-        self._calls[ADVANCE]()
 
     def _load(self, u: Any, y: Any) -> None:
         for value, row in (u, self._u), (y, self._y):
@@ -167,11 +149,12 @@ class Estimator(Stateful):
     @property
     @exclusive
     def covariance(self) -> Array:
-        """The covariance of the error of `state`, if the noise is as it was in training."""
+        """The covariance of the error of `state`. It grows if the noise has since training."""
         pairs = zip(self.filter.tables.joint, self._scatters, strict=True)
         blocks = [joint[: len(scatter), : len(scatter)] + scatter for joint, scatter in pairs]
         whole, scale = scipy.linalg.block_diag(*blocks), in_user_units(self._model.members)[1]
-        return (whole + whole.T) / 2 * np.outer(scale, scale)
+        level = max(self.filter.tables.levels.mean(), 1.0)
+        return level * (whole + whole.T) / 2 * np.outer(scale, scale)
 
     @functools.cached_property
     def _scatters(self) -> list[Array]:
@@ -199,26 +182,14 @@ class Estimator(Stateful):
         loads[preprocessing.used] = np.median(each, axis=0)
         return loads * preprocessing.inputs.scale
 
-    def _memory(self) -> Memory:
-        tables = self.filter.tables
-        size, wide = tables.states.shape[1], tables.corrected.shape[1]
-        return {
-            "status": tables.status[: kalman.WAS_RESET + 1],
-            "past_inputs": tables.past,
-            "states": tables.states,
-            "covariances": tables.covariances[:, :size, :size],
-            "corrected_states": tables.corrected,
-            "corrected_covariances": tables.joint[:, :, :wide],
-        }
-
     @exclusive
     def __getstate__(self) -> dict[str, Any]:
-        return {"model": self._model, **self._options, "memory": copy_memory(self._memory())}
+        return {"model": self._model, **self._options, "memory": copy_memory(self.filter.views())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         options = {name: state[name] for name in ("start", "settling_samples")}
         Estimator.__init__(self, state["model"], **options)
-        load_memory(self._memory(), state["memory"])
+        load_memory(self.filter.views(), state["memory"])
         check_finite(self.filter.tables.status, "status")
 
     def _checkpoint(self) -> Array:

@@ -9,11 +9,13 @@ filter, so the covariance is only what a gap or a wrong start has added, and onc
 a sample costs no more than a simulation.
 
 One error that is too large for noise is taken for a glitch, and clipped. Two in a row mean that the
-state is wrong, and widen the covariance. `c_export` has the same filter in C.
+state is wrong, and widen the covariance. The noise may be larger than in training, so both are
+judged by its recent level. `c_templates` has the same filter in C.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ from neurodyn._native.handles import contents, handle
 from neurodyn._native.jit import array_type, compiled, driver, kernel, subroutine, types
 from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop
 from neurodyn._native.vectors import aligned_zeros, padded, padded_zeros
+from neurodyn._state import Memory
 from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._runtime.system import Stepper
 from neurodyn.networks import BLOWN_UP, robust_mean_of
@@ -37,6 +40,8 @@ EARLY_SAMPLES = 256
 DISTURBANCE_PRIOR = 0.02
 # A covariance that adds less than this share to the variance of the errors has died away.
 NEGLIGIBLE = 1e-4
+# The weight of a new error in the level of the noise.
+LEVEL_RATE = 0.02
 
 # The samples so far; when a start stops being early; samples left until the covariance is dropped;
 # and whether the last error surprised, and whether the start was reset.
@@ -86,6 +91,7 @@ class Tables(NamedTuple):
     sensor_shares: Array  # of e, which is the sensor's and not the plant's
     # The memory.
     status: Array
+    levels: Array  # each output's recent squared error, over its variance
     past: Array  # a ring of inputs
     states: Array  # before a measurement
     corrected: Array  # after it, and then e
@@ -150,9 +156,9 @@ class Filter:
             priors[k, :n_own] = 1.0
         channels, scalings, rest = _signals(preprocessing, m, p)
         wide, dead_time = padded(size + p), int(channels[1].max())
-        shapes = (LANES,), (max(dead_time, 1), m), (count, size), (count, size + p)
+        shapes = (WAS_RESET + 1,), (p,), (max(dead_time, 1), m), (count, size), (count, size + p)
         self.memory, views = _allocate(*shapes, *2 * [(count, size + p, wide)])
-        views[1][:], views[2][:], views[3][:, :size] = rest, first, first
+        views[1][:], views[2][:], views[3][:], views[4][:, :size] = 1.0, rest, first, first
         views[0][DEADLINE] = -1
         self.initial, rows = self.memory.copy(), np.zeros((count, p, size + p))
         rows[:, :, n + m :] = np.tile(np.eye(p), (size - n - m) // p + 1)
@@ -168,8 +174,8 @@ class Filter:
         self.held = handle(self.tables)
         matrix, stack = array_type(np.float64, 2), array_type(np.float64, 3)
         kinds = self.held.numba_type, matrix, matrix, stack, types.int64, matrix, stack
-        self.entry, self._address = compiled(_filter, *kinds), address_of(_filter, *kinds)
-        self.no_horizon = np.zeros((0, m)), np.zeros((count, 0, p))
+        self._entry, self._address = compiled(_filter, *kinds), address_of(_filter, *kinds)
+        self._no_horizon = np.zeros((0, m)), np.zeros((count, 0, p))
 
     @property
     def has_overruled(self) -> bool:
@@ -180,13 +186,32 @@ class Filter:
         """Go back to the start."""
         self.memory[:], self.tables.overruled[:] = self.initial, False
 
+    def views(self) -> Memory:
+        """Return the memory by name."""
+        f = self.tables
+        size, wide = f.states.shape[1], f.corrected.shape[1]
+        return {
+            "status": f.status,
+            "noise_levels": f.levels,
+            "past_inputs": f.past,
+            "states": f.states,
+            "covariances": f.covariances[:, :size, :size],
+            "corrected_states": f.corrected,
+            "corrected_covariances": f.joint[:, :, :wide],
+        }
+
+    def bound(self, u: Array, y: Array, results: Array, phases: int) -> Callable[[], None]:
+        """Return a call that takes the sample then in `u` and `y`, and fills in its `results`."""
+        rows = u[None], y[None], results[None]
+        return functools.partial(self._entry, self.held, *rows, phases, *self._no_horizon)
+
     def run(self, u: Array, y: Array, horizon: int = 1, drive: Array | None = None) -> Array:
         """Filter signals whose shapes are trusted. A horizon needs the members' own `drive`.
 
         Returns the `PREDICTION`, the standardised `VARIANCE` of one step and the `ESTIMATE`, as
         (samples, 3, outputs). They end in NaN if the model blows up unobserved.
         """
-        results, ahead = np.full((len(u), 3, y.shape[1]), np.nan), self.no_horizon
+        results, ahead = np.full((len(u), 3, y.shape[1]), np.nan), self._no_horizon
         if drive is not None and horizon > 1:
             ahead = drive, np.empty((len(self.tables.states), min(horizon, len(u)), y.shape[1]))
         signals = np.ascontiguousarray(u), np.ascontiguousarray(y)
@@ -307,7 +332,7 @@ def _copy_rows(to: Array, source: Array) -> None:
 
 
 @kernel
-def disturbance(f: Tables, states: Array, member: int, output: int, ahead: int) -> float:
+def _disturbance(f: Tables, states: Array, member: int, output: int, ahead: int) -> float:
     """Return what the disturbances in `states` add to an output, some samples later."""
     total, n_outputs = 0.0, f.noise.shape[1]
     for entry in range(f.slopes.shape[3] + output, f.states.shape[1], n_outputs):
@@ -337,7 +362,7 @@ def _expect(held: Any, with_slopes: bool) -> None:
     call_bound(f.address, f.points, f.drive, f.outputs, slopes, not with_slopes)
     for member in range(len(f.states)):
         for output in range(f.noise.shape[1]):
-            added = disturbance(f, f.states, member, output, 0)
+            added = _disturbance(f, f.states, member, output, 0)
             f.expected[member, output] = f.outputs[member, 0, output] + added
             for entry in range(f.slopes.shape[3] * with_slopes):
                 short_loop()
@@ -353,12 +378,62 @@ def _look_ahead(held: Any, drive: Array, k: int, paths: Array, results: Array) -
     for ahead in range(horizon - 1 if k else 0, horizon):
         for member in range(len(paths)):
             for output in range(paths.shape[2]):
-                added = disturbance(f, f.states, member, output, ahead)
+                added = _disturbance(f, f.states, member, output, ahead)
                 f.expected[member, output] = paths[member, ahead, output] + added
         _combine(held, f.expected, f.means)
         for output in range(paths.shape[2]):
             short_loop()
             results[k + ahead, PREDICTION, output] = _restored(f, output)
+
+
+@subroutine
+def forecast(held: Any, u: Array, drive: Array, paths: Array, slopes: Array) -> None:
+    """Run a filter's members on from their corrected states, with the user's inputs `u`.
+
+    `drive` is scratch. `paths` receives the standardised outputs. If `slopes` has room for any, it
+    receives those of the samples after the first, whose own are left in the filter.
+    """
+    f, size = contents(held), contents(held).states.shape[1]
+    for column in range(drive.shape[1]):
+        delay, count = f.channels[1, column], int(f.status[COUNT])
+        for k in range(len(drive)):
+            short_loop()
+            if k < delay:
+                drive[k, column] = f.past[(count + k - delay) % len(f.past), column]
+            else:
+                drive[k, column] = _standardised(f, u, k - delay, column)
+    _copy_rows(f.points, f.corrected)
+    call_bound(
+        f.address, f.points, drive[:1], f.outputs, f.slopes if slopes.shape[1] else slopes, True
+    )
+    for member in range(len(paths)):
+        _add_gain(f, member, f.points)
+    call_bound(f.address, f.points, drive[1:], paths, slopes, True)
+    for member in range(len(paths)):
+        for output in range(paths.shape[2]):
+            for k in range(len(drive) - 1, 0, -1):
+                short_loop()
+                paths[member, k, output] = paths[member, k - 1, output]
+            added = _disturbance(f, f.corrected, member, output, 0)
+            paths[member, 0, output] = f.outputs[member, 0, output] + added
+            for entry in range(f.slopes.shape[3] + output, size, paths.shape[2]):
+                added = f.points[member, entry]
+                for k in range(1, len(drive)):
+                    short_loop()
+                    paths[member, k, output] += added
+                    added *= f.poles[member, entry]
+
+
+@kernel
+def _add_gain(f: Tables, member: int, states: Array) -> None:
+    """Finish the next state, whose z is in the points."""
+    size = states.shape[1]
+    for entry in range(size):
+        value = f.points[member, entry] * (1.0 if entry < f.n_states else f.poles[member, entry])
+        for output in range(f.noise.shape[1]):
+            short_loop()
+            value += f.gains[member, entry, output] * f.corrected[member, size + output]
+        states[member, entry] = value
 
 
 @subroutine
@@ -408,7 +483,7 @@ def _multiply(out: Array, left: Array, right: Array) -> None:
 def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slopes: bool) -> None:
     f = contents(held)
     status, size, n_outputs = f.status, f.states.shape[1], y.shape[1]
-    worst, largest, count = 0.0, 0.0, len(f.states)
+    largest, count = 0.0, len(f.states)
     for output in range(n_outputs):
         noise, doubt = 0.0, 0.0
         for member in range(count):
@@ -421,14 +496,15 @@ def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slope
         measured = (y[k, output] - f.output_scaling[0, output]) / f.output_scaling[1, output]
         error = f.errors[output] = measured - f.means[output]
         results[k, VARIANCE, output] = noise + doubt
-        if error * error > SURPRISE**2 * (noise + doubt) and f.tracks_covariance:
-            worst, largest = max(worst, error * error / (noise + doubt)), max(largest, error**2)
+        square = error * error / max(f.levels[output], 1.0)
+        if square > SURPRISE**2 * (noise + doubt) and f.tracks_covariance:
+            largest = max(largest, square)
     is_believed = status[SURPRISED] > 0 or status[DEADLINE] < 0
     if n_seen:
-        status[SURPRISED] = worst > 0
+        status[SURPRISED] = largest > 0
         if status[DEADLINE] < 0:
             status[DEADLINE] = status[COUNT] + f.dead_time + EARLY_SAMPLES
-    if worst > 0 and is_believed:
+    if largest > 0 and is_believed:
         is_start = status[WAS_RESET] == 0 and status[COUNT] < status[DEADLINE]
         status[WAS_RESET] += is_start
         _widen(held, 1.0 if is_start else min(largest, 1.0))
@@ -436,9 +512,13 @@ def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slope
             _expect(held, True)
     for output in range(n_outputs):
         short_loop()
-        if worst > 0 and not is_believed and not math.isnan(f.errors[output]):
-            limit = GLITCH * math.sqrt(results[k, VARIANCE, output])
-            f.errors[output] = min(max(f.errors[output], -limit), limit)
+        if not math.isnan(f.errors[output]):
+            variance, level = results[k, VARIANCE, output], f.levels[output]
+            most = GLITCH**2 * max(level, 1.0)
+            square = min(f.errors[output] ** 2 / variance, most)
+            f.levels[output] += LEVEL_RATE * (square - level)
+            if largest > 0 and not is_believed and square == most:
+                f.errors[output] = math.copysign(math.sqrt(most * variance), f.errors[output])
         f.errors[output] += f.means[output]
     for member in range(count):
         if status[UNSETTLED] > 0:
@@ -516,20 +596,14 @@ def _update(held: Any, member: int) -> None:
 @kernel
 def _advance(held: Any, is_stale: bool) -> None:
     f = contents(held)
-    size, is_tracking = f.states.shape[1], f.status[UNSETTLED] > 0
+    is_tracking = f.status[UNSETTLED] > 0
     if is_tracking or is_stale:
         _copy_rows(f.points, f.corrected)
         slopes = f.slopes if is_tracking else f.no_slopes
         call_bound(f.address, f.points, f.drive, f.outputs, slopes, True)
     f.status[UNSETTLED] -= is_tracking
     for member in range(len(f.states)):
-        for entry in range(size):
-            value = f.points[member, entry]
-            value *= 1.0 if entry < f.n_states else f.poles[member, entry]
-            for output in range(f.noise.shape[1]):
-                short_loop()
-                value += f.gains[member, entry, output] * f.corrected[member, size + output]
-            f.states[member, entry] = value
+        _add_gain(f, member, f.states)
         if is_tracking:
             _propagate(held, member)
 

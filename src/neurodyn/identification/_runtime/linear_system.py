@@ -46,6 +46,11 @@ class LinearSystem(NamedTuple):
         shifted = points[:, None, None] * np.eye(len(self.A)) - self.A
         return self.C @ np.linalg.solve(shifted, self.B[None]) + self.D
 
+    def squared_gains(self, samples: float) -> Array:
+        """Return each input's squared effect on each output, over about this many samples."""
+        # The point is off the unit circle, so that no resonance or notch can stand out.
+        return np.abs(self.at(np.exp([(0.5 + 1j) / samples]))[0]) ** 2
+
     def steps(self, count: int) -> Array:
         """Return the first samples of the response to a step of each input."""
         n, m = self.B.shape

@@ -172,11 +172,13 @@ def filter_of(
     preprocessing: Preprocessing | None,
     starts: Sequence[Array] | None = None,
     settling_samples: float | None = None,
+    stepper: Stepper | None = None,
 ) -> Filter:
     """Return a new filter of the members, which by default start at rest."""
     models = [each.noise_model(settling_samples) for each in members]
     tracks = bool(settling_samples) or any(e.innovation_variance is not None for e in members)
     starts = starts or [each.rest_state for each in members]
-    made = Filter(side_by_side(members), starts, models, preprocessing, tracks_covariance=tracks)
+    stepper = stepper or side_by_side(members)
+    made = Filter(stepper, starts, models, preprocessing, tracks_covariance=tracks)
     made.tables.sensor_shares[:] = [each.sensor_shares for each in members]
     return made

@@ -140,9 +140,7 @@ def _tuned(
 
 
 def _load_effects(system: System, samples: float) -> Array:
-    """Return the squared gain from each input to each output, at one radian in these samples."""
-    response = LinearSystem(*_at_mean(system)[:4]).at(np.exp([1j / samples]))[0]
-    return np.abs(response) ** 2 + LEAST_VARIANCE
+    return LinearSystem(*_at_mean(system)[:4]).squared_gains(samples) + LEAST_VARIANCE
 
 
 def quickened(system: System, model: NoiseModel, samples: float) -> NoiseModel:

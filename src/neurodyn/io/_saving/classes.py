@@ -42,6 +42,8 @@ SAVED_CLASSES: dict[str, str] = {
     "models.RBF": "models.RBF",
     "models.GrowingNetwork": "models.GrowingNetwork",
     "Forecaster": "forecasting.Forecaster",
+    "MPC": "applications.MPC",
+    "identification.LinearPlant": "identification._runtime.plant.LinearPlant",
     "Estimator": "identification.Estimator",
     "FittedModel": "identification.FittedModel",
     "ODE": "identification.ODE",
