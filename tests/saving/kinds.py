@@ -154,7 +154,7 @@ KINDS = {
     "physical_learner": Kind(lambda: _physical().learner(), learn),
     "estimator": Kind(lambda: KINDS["fitted_network"].make().estimator(), estimate),
     "mpc": Kind(
-        lambda: nd.applications.MPC(([0.8], [0.4], [1], 0), 5, u_max=1, y_max=0.9), control
+        lambda: nd.applications.MPC(([0.8], [0.4], [1], 0), 5, u_max=1, y_max=1.5), control
     ),
     "mpc_adapting": Kind(
         lambda: nd.applications.MPC(KINDS["fitted_network"].make(), 5, du_max=0.2, adapt=True),
