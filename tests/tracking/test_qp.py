@@ -123,6 +123,15 @@ def test_x_stays_accurate_while_the_multipliers_grow_by_orders():
     assert_optimal(tracker.run(ts, *stacks), tracker.report, *stacks)
 
 
+def test_a_slight_multiplier_is_heeded_where_it_moves_x_far():
+    ts = np.arange(600) * 5e-3
+    free = np.c_[np.sin(9 * ts), 2 * np.sin(2 * ts)]
+    turn, curvatures = np.array([[0.8, 0.6], [-0.6, 0.8]]), np.array([1, 1e-10])
+    H, f = turn.T * curvatures @ turn, -curvatures * free @ turn
+    x = nd.QPTracker().run(ts, H, f, turn[1:], -1, 1)
+    assert_allclose(x @ turn.T, free.clip(-1, 1), atol=1e-4)
+
+
 def test_bounds_come_and_go_and_close_up():
     ts, *stacks = program(6, 300, box=1.0)
     lower, upper, x_min, x_max = stacks[3:]

@@ -178,8 +178,8 @@ def _summary(track: "Track") -> Iterator[str]:
         active = np.sign(np.hstack([found["bound_multipliers"], found["multipliers"]]))
         counts, changes = abs(active).sum(axis=1), np.count_nonzero(np.diff(active, axis=0))
         yield (
-            f"  active     {counts.min():.0f} to {counts.max():.0f} constraints, with {changes:,} "
-            f"changes; violation at most {found['violation'].max():.2g}"
+            f"  active     {counts.min():.0f} to {counts.max():.0f} constraints; changes "
+            f"{changes:,}, violation at most {found['violation'].max():.2g}"
         )
     if track.crossed.any():
         count, first = track.crossed.sum(), track.times[track.crossed.argmax()]

@@ -13,7 +13,7 @@ from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import short_loop
 from neurodyn.tracking._loop.corrector import correct
 from neurodyn.tracking._loop.equation import Sample, residual
-from neurodyn.tracking._loop.piecewise import CHANGED, STUCK
+from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK, UNSURE
 from neurodyn.tracking._loop.schedule import affordable_corrections
 from neurodyn.tracking._loop.state import (
     DIRECTION,
@@ -29,6 +29,7 @@ _MAX_CORRECTIONS = 40
 _STALLED, _AS_NEW = 0.7, 1e-5  # contractions
 _ROUGHLY_RIGHT = 0.1  # the relative error from which X can tell if its structure is wrong
 _WORST_FLOOR = 1e-7  # past this relative error, the direct solver should judge the equation
+_ROUNDING = 1e-15
 _PROBE_SIZE = 1e-6
 _WORST_CONTRACTION = 0.4
 
@@ -78,6 +79,7 @@ def chord_iterate(
     residual_limit = 0.5 * loop.tolerance * scale
     error_limit = loop.tolerance * (0.1 if units[0] and not exchange["revise"] else 1.0)
     least_misfit, least_step, miss, count = np.inf, np.inf, 0.0, 0
+    exchange["verdict"] = KEPT
     while count < _MAX_CORRECTIONS * (1 + control["revisions"]):
         count += 1
         if hermitian:
@@ -90,7 +92,7 @@ def chord_iterate(
             miss = step * reciprocal(size)
         if exchange["revise"] and step <= _ROUGHLY_RIGHT * size:
             call_at(exchange["revise"], wrapped, sample, X)
-            if exchange["verdict"] == STUCK:
+            if exchange["verdict"] >= STUCK:
                 break
             if exchange["verdict"] == CHANGED:
                 least_misfit, least_step = np.inf, np.inf
@@ -100,9 +102,9 @@ def chord_iterate(
             residual_floor = 3.0 * max(misfit, least_misfit) / size
             error_floor = 3.0 * max(step, least_step) / size
         slack = 8.0 * size if stalled else size
-        if misfit <= max(residual_limit, residual_floor * slack) and step <= max(
-            error_limit * size, error_floor * slack
-        ):
+        is_small = misfit <= max(residual_limit, residual_floor * slack)
+        is_wanting = exchange["verdict"] == UNSURE and not stalled and step > _ROUNDING * size
+        if is_small and step <= max(error_limit * size, error_floor * slack) and not is_wanting:
             due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
             if due and not _still_contracts(wrapped, sample, X, hermitian, drift):
                 break

@@ -25,6 +25,7 @@ from neurodyn.tracking._loop import schedule
 from neurodyn.tracking._loop.chord import chord_iterate, examine
 from neurodyn.tracking._loop.corrector import UNUSABLE
 from neurodyn.tracking._loop.equation import DECLINED, FINAL, Sample, derive, prepare, solve
+from neurodyn.tracking._loop.piecewise import TOO_FAR
 from neurodyn.tracking._loop.predictor import (
     History,
     extrapolate,
@@ -198,13 +199,13 @@ def _correct(
     """Predict and correct X; return the status, the residual's norm and the prediction's error."""
     loop = contents(wrapped)
     control, exchange, form = loop.control[0], loop.exchange[0], loop.corrector.form[0]
-    expired = schedule.is_worn_out(control)
+    expired, is_hopeless = schedule.is_worn_out(control), False
     while control["direct_left"] == 0:
         extrapolate(loop.history, entry["time"], X)
         if expired:
             # Where new eigenvectors have failed, the host has other methods to try.
             retry = schedule.has_new_factors(control) and not exchange["refresh"]
-            if not (retry or schedule.refresh_pays(control, loop.costs, drift)):
+            if not (retry or schedule.refresh_pays(control, loop.costs, drift)) or is_hopeless:
                 schedule.turn_direct(control, loop.costs)
                 break
             assign(loop.work[FACTORED], X, 1.0)
@@ -228,7 +229,7 @@ def _correct(
         if form["kind"] == UNUSABLE:  # a callback has raised, which the host will pass on
             exchange["is_overwritten"] = True
             return NEEDS_FACTORS, 0.0, 1.0
-        expired = True
+        expired, is_hopeless = True, exchange["verdict"] == TOO_FAR
     return NEEDS_DIRECT, 0.0, 1.0
 
 

@@ -16,10 +16,11 @@ from neurodyn._native.jit import generic, kernel
 from neurodyn._state import Memory
 from neurodyn.tracking._loop.corrector import DENSE, UNUSABLE
 from neurodyn.tracking._loop.equation import Sample
-from neurodyn.tracking._loop.schedule import may_revise
+from neurodyn.tracking._loop.schedule import affordable_revisions
 from neurodyn.tracking._loop.state import ERROR, RESIDUAL
 
-KEPT, CHANGED, STUCK = range(3)
+# The verdicts of `Pieces.revise`. When UNSURE, it would like a more accurate X to judge by.
+KEPT, UNSURE, CHANGED, STUCK, TOO_FAR = range(5)
 
 
 class Pieces(Protocol):
@@ -31,10 +32,11 @@ class Pieces(Protocol):
     def correct(self, E: Array, error: Array) -> None:
         """Fill `error` from the residual `E`."""
 
-    def revise(self, sample: Sample, X: Array, error: Array) -> int:
+    def revise(self, sample: Sample, X: Array, error: Array, budget: float) -> int:
         """Move X and the inverse to another piece, if X lies off this one by more than `error`.
 
-        It follows `Residual.residual` at this X, and returns `KEPT`, `CHANGED` or `STUCK`.
+        It follows `Residual.residual` at this X. It is `STUCK` if it cannot move, and X is
+        `TOO_FAR` off if that needs more changes than the `budget`.
         """
 
 
@@ -78,9 +80,9 @@ def correct(equation: Pieces, E: Array, error: Array) -> None:
 
 
 @generic
-def revise(equation: Pieces, sample: Sample, X: Array, error: Array) -> int:
+def revise(equation: Pieces, sample: Sample, X: Array, error: Array, budget: float) -> int:
     """Call `Pieces.revise` from a kernel."""
-    return equation.revise(sample, X, error)
+    return equation.revise(sample, X, error, budget)
 
 
 def refresh(wrapped: Any, sample: Sample, X: Array) -> None:
@@ -114,9 +116,8 @@ def _estimate_error(wrapped: Any) -> None:
 def _revise_structure(wrapped: Any, sample: Sample, X: Array) -> None:
     loop = contents(wrapped)
     control, exchange = loop.control[0], loop.exchange[0]
-    exchange["verdict"] = revise(loop.kernels, sample, X, loop.work[ERROR])
-    if exchange["verdict"] != KEPT:
+    budget = affordable_revisions(control)  # which also ends a cycle
+    exchange["verdict"] = revise(loop.kernels, sample, X, loop.work[ERROR], budget)
+    if exchange["verdict"] >= CHANGED:
         exchange["is_overwritten"] = True
         control["revisions"] += 1
-        if not may_revise(control):  # which also ends a cycle
-            exchange["verdict"] = STUCK

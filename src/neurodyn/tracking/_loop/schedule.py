@@ -122,9 +122,9 @@ def count_direct_solve(control: Any) -> None:
 
 
 @kernel
-def may_revise(control: Any) -> bool:
-    """Say whether this sample's changes of structure have yet cost less than a direct solve."""
-    return 2.0 * control["revisions"] < control["direct_cost"]
+def affordable_revisions(control: Any) -> float:
+    """Return how many more changes of structure cost as much as a direct solve."""
+    return 0.5 * control["direct_cost"] - control["revisions"] + 1.0
 
 
 @kernel

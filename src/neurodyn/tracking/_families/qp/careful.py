@@ -28,13 +28,14 @@ from neurodyn.tracking._families.qp import kkt
 from neurodyn.tracking._families.qp.convexity import is_convex
 from neurodyn.tracking._loop.equation import Sample
 
-_EXACT, _ENOUGH, _USELESS = 1e-13, 1e-10, 1e-4  # relative errors in the KKT conditions
+_EXACT, _USELESS = 1e-13, 1e-4  # relative errors in the KKT conditions
 _HAS_BOUNDS, _HAS_MOVED, _FAULTY = 1, 2, 4  # what scaling finds: of x, of H or A, of anything
 _DEFINITE = {"primal_tol": 1e-12, "eps_prox": 0.0, "eq_reduction": daqp.EQ_REDUCTION_OFF}
 # Whether all variables share one unit, whether the bounds set the size of x, and DAQP's settings.
 _ATTEMPTS: list[tuple[bool, bool, dict[str, float]]] = [
     (False, False, {"primal_tol": 1e-12}),
     (False, True, {"primal_tol": 1e-11, "eps_prox": 1e-4}),
+    (False, False, _DEFINITE | {"zero_tol": 1e-15, "sing_tol": 1e-15}),
     (True, False, {"primal_tol": 1e-12}),
     (True, True, {"primal_tol": 1e-11, "eps_prox": 1e-4}),
     (False, False, {"primal_tol": 1e-9}),
@@ -108,7 +109,7 @@ class CarefulSolver:
             if flag > 0:
                 answers.append((self._adopt(self._handle, sample, *answer, Z), is_uniform, answer))
                 refined = list(self._refined(*answer))
-                if (error := self._adopt(self._handle, sample, *refined, Z)) <= _ENOUGH:
+                if (error := self._adopt(self._handle, sample, *refined, Z)) <= _EXACT:
                     return
                 answers.append((error, is_uniform, refined))
         error, is_uniform, answer = min(answers, key=lambda a: a[0], default=(np.inf, False, None))

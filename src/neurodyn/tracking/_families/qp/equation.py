@@ -61,9 +61,9 @@ class Kernels(NamedTuple):
         """See `Pieces`."""
         kkt.solve_basis(self, reals(E), reals(error))
 
-    def revise(self, sample: Sample, X: Array, error: Array) -> int:
+    def revise(self, sample: Sample, X: Array, error: Array, budget: float) -> int:
         """See `Pieces`."""
-        return revise_working_set(self, sample, reals(X), reals(error))
+        return revise_working_set(self, sample, reals(X), reals(error), budget)
 
 
 def qp_equation(n: int, m: int, is_convex: bool = False) -> Equation:

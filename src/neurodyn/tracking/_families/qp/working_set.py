@@ -5,6 +5,7 @@ Goldfarb and Idnani, which makes room for one that depends on those already held
 be exact: the loop measures the outcome, and turns to the careful solver if it is stuck.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,30 +32,42 @@ from neurodyn.tracking._families.qp.kkt import (
     solve_basis,
 )
 from neurodyn.tracking._loop.equation import Sample
-from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK
+from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK, TOO_FAR, UNSURE
 
 _ROUNDING = 1e-14
 _SMALLEST_PIVOT = 1e-12  # in scaled units; below it, a basis counts as singular
 
 
 @subroutine
-def revise_working_set(qp: Any, sample: Sample, z: Array, error: Array) -> int:
+def revise_working_set(qp: Any, sample: Sample, z: Array, error: Array, budget: float) -> int:
     """Release a constraint that pulls the wrong way, or else hold the one that is most violated."""
-    n, suspects = len(sample[0]), 0
-    sides, multipliers, low, high = qp.sides, z[n:], qp.bounds[0], qp.bounds[1]
+    n, total = len(sample[0]), 0.0
+    for i in range(np.uint64(len(z))):
+        total += squared(error[i] / qp.scales[i])
+    doubt, suspects, faults, slight = 4.0 * math.sqrt(total), 0, 0, 0
+    sides, multipliers, scales, low, high = (
+        qp.sides,
+        z[n:],
+        qp.scales[n:],
+        qp.bounds[0],
+        qp.bounds[1],
+    )
     for i in range(np.uint64(len(sides))):  # without branches, so that it runs in vectors
-        side, pull, value, least, most = sides[i], multipliers[i], qp.values[i], low[i], high[i]
-        suspects += (
-            ((side > 0) & (((pull < 0.0) & (least < most)) | (most == np.inf)))
-            | ((side < 0) & (((pull > 0.0) & (least < most)) | (least == -np.inf)))
-            | ((side == 0) & ((value > most) | (value < least)))
-        )
-    if not suspects:
-        return KEPT
-    leaving = _worst_multiplier(qp, sample, z, error)
-    entering = _worst_violation(qp, sample[2], z, error) if leaving < 0 else -1
+        side, least, most, scale = sides[i], low[i], high[i], scales[i]
+        excess = excess_of(qp, i)
+        pull = -multipliers[i] if side > 0 else multipliers[i]
+        is_held, excess = (side != 0) & (least < most), excess if side == 0 else 0.0
+        is_lost = ((side > 0) & (most == np.inf)) | ((side < 0) & (least == -np.inf))
+        suspects += (is_held & (pull > 0.0)) | (excess > 0.0) | is_lost
+        faults += (is_held & (pull > doubt * scale)) | (excess * scale > doubt)
+        slight += is_held & (abs(pull) < doubt * scale)
+    leaving = _worst_multiplier(qp, sample, z, error) if suspects else -1
+    entering = _worst_violation(qp, sample[2], z, error) if suspects and leaving < 0 else -1
     if leaving < 0 and entering < 0:
-        return KEPT
+        # Where H is nearly singular, the sign of a slight multiplier can move x a long way.
+        return UNSURE if slight else KEPT
+    if max(faults, 1) > budget:
+        return TOO_FAR
     add(z, error, -1.0)
     is_done = _release(qp, sample, z, leaving) if leaving >= 0 else _hold(qp, sample, z, entering)
     return CHANGED if is_done else STUCK
