@@ -183,7 +183,7 @@ def _refusal(
     flags: list[int], H: Array, f: Array, A: Array, upper: Array, lower: Array
 ) -> Exception:
     """Return the error for these exit flags of DAQP, none of which came with a good answer."""
-    if _NON_CONVEX in flags:
+    if flags[0] == _NON_CONVEX:
         return NonConvexError("The problem is not convex: H must be positive semidefinite.")
     n = A.shape[1]  # an ill-conditioned H can make DAQP miss a feasible point, so ask without it
     nearest = _solve_nearly_linear(np.eye(n), np.zeros(n), A, upper, lower, primal_tol=1e-12)
