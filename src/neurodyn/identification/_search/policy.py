@@ -29,6 +29,8 @@ class Policy:
     base_work: float = 24.0
     work_per_sample: float = 6e-4
     runs_in_allowance: int = 30
+    most_run_work: float = 3.0
+    idle_work: float = 20.0  # with no progress, which ends the search
     linear_share: float = 0.15
     search_share: float = 0.6
     final_share: float = 0.8

@@ -45,7 +45,7 @@ class Search:
         rival: Array | None = None,
     ) -> None:
         self._allowance = policy.base_work + policy.work_per_sample * split.n_samples
-        self._run_work = self._allowance / policy.runs_in_allowance
+        self._run_work = min(self._allowance / policy.runs_in_allowance, policy.most_run_work)
         self.split, self.trainer = split, Trainer(policy, plant, workers, self._report_work)
         self._progress, self._share_done = progress, 0.0
         self._folds = split.folds(policy.first_samples)
@@ -119,7 +119,7 @@ class Search:
 
     def _refine(self, proposer: Proposer) -> None:
         """Try changes to the leader, on more data when they stop helping, until none does."""
-        policy, idle_rounds = self._policy, 0
+        policy, idle_rounds, last_progress = self._policy, 0, self.trainer.work
         while self._ranked and idle_rounds < policy.idle_rounds and self._has_time():
             before = self._ranked[0].error
             self._train(proposer.changes(self._ranked, self._folds, idle_rounds))
@@ -127,7 +127,11 @@ class Search:
             idle_rounds = 0 if leader.error < policy.progress_ratio * before else idle_rounds + 1
             if leader.error < policy.exact or (idle_rounds and self._is_linear_enough()):
                 return
-            if idle_rounds or leader.error > policy.overfitted * leader.training_error:
+            overfits = leader.error > policy.overfitted * leader.training_error
+            last_progress = last_progress if idle_rounds and not overfits else self.trainer.work
+            if self.trainer.work - last_progress > policy.idle_work:
+                return
+            if idle_rounds or overfits:
                 idle_rounds = 0 if self._more_data() else idle_rounds
 
     def _train(self, candidates: Sequence[Candidate], *, grow_horizon: bool = False) -> None:
@@ -186,7 +190,7 @@ class Search:
         self.trainer.ran_late |= share < 1
         affordable = int((1 - policy.search_share) * self._allowance / cost)
         total = min(max(affordable, policy.fewest_iterations), policy.final_iterations)
-        at_once = max(policy.fewest_iterations, int(policy.work_at_risk / cost))
+        at_once = max(1, int(policy.work_at_risk / cost))
         for done in range(0, total, at_once):
             before = np.array([each.training_error for each in self._ensemble])
             self._ensemble = self._retrained(self._ensemble, runs, min(at_once, total - done), done)
@@ -195,7 +199,8 @@ class Search:
                 break
         if chosen[0].is_linear:
             (self._baseline,) = self._ensemble
-        elif baseline:
+        elif baseline:  # its error is the nonlinearity's, which more data do not lessen
+            runs = split.runs(min(share, policy.most_samples / split.n_samples))
             (self._baseline,) = self._retrained([baseline], runs, policy.baseline_iterations, 0)
 
     def _retrained(
