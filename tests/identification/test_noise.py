@@ -39,3 +39,9 @@ def test_the_transposed_filter_is_the_adjoint(missing):
     a, b = np.random.default_rng(0).standard_normal((2, *missing.shape))
     found = NoiseFilter(NOISES, missing, BOUNDS)
     assert np.vdot(found.apply(a), b) == pytest.approx(np.vdot(a, found.apply_transposed(b)))
+
+
+def test_a_slow_pole_that_is_moved_to_one_wanders_as_a_random_walk():
+    noise = Noise((-0.99,), (0.0,))
+    assert noise.run_variance(1000, 20.0) == pytest.approx(1001 / 2)
+    assert noise.run_variance(100_000, 0.0) == pytest.approx(1 / (1 - 0.99**2), rel=1e-3)

@@ -19,6 +19,8 @@ _DOUBTFUL = 0.07  # a gain's standard error, over the gain
 _SLIGHT = 0.1  # an effect or an error, over the output's spread
 _POOR = 0.7
 _DRIFTING, _DRIFT_SPAN = 1.2, 0.02
+# A fit absorbs the slowest part of a random walk, which then seems to fade this often in a record.
+_ABSORBED = 20.0
 
 
 def responses(
@@ -88,6 +90,17 @@ def drifts(verdict: Verdict) -> bool:
     )
     is_slow = errors[lag:] @ errors[:-lag] > (1 - _DRIFTING**-2) * (errors @ errors)
     return bool(verdict.noise.ar and is_slow)
+
+
+def expected_square(verdict: Verdict, own: float) -> float:
+    """Return the mean square error of a run on a new record, from that on the training ones."""
+    fit = verdict.fit
+    # The fit has taken from these errors about as much as its own will add on a new record.
+    square = own + (0.0 if drifts(verdict) else 2 * min(verdict.uncertainty.run_variance, own))
+    if not fit.model.reflections or fit.model.unstable:
+        return square
+    # One record is a poor sample of a drift, but its many steps tell how fast that wanders.
+    return max(square, fit.variance * verdict.noise.run_variance(fit.problem.length, _ABSORBED))
 
 
 def offset_spread(verdict: Verdict) -> float:

@@ -146,10 +146,8 @@ class Outcome:
         spreads = preprocessing.outputs.scale * list(map(findings.offset_spread, verdicts))
         model = _with_report(model, offset_spread=spreads)
         self._process_errors = errors = self._errors(model)
-        # The fit has taken from these errors about as much as its own will add on a new record.
-        # Under a random walk that has no bound, but the walk itself moves only so much further.
-        squares = _mean_squares(errors, self._left_out)
-        squares += np.fmin([2 * each.uncertainty.run_variance for each in verdicts], 2 * squares)
+        own = _mean_squares(errors, self._left_out)
+        squares = np.array(list(map(findings.expected_square, verdicts, own)))
         said = list(findings.process_warnings(groundwork, preprocessing))
         process = findings.responses(groundwork, preprocessing, self._data.sample_time or 1.0)
         model = self._scored(model, squares, self._left_out, said)

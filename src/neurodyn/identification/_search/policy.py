@@ -118,6 +118,7 @@ LONG = Policy()
 SHORT = Policy(
     n_folds=4,
     n_parts=4,
+    base_work=17.0,
     first_decay=30.0,
     always_restart=True,
     idle_rounds=3,
