@@ -119,6 +119,22 @@ def accuracy_sections():
     )
 
 
+def large_table(run):
+    return table(
+        "A large plant",
+        "The default on 3 inputs, 3 outputs, 28 states and 300,000 samples with 1% noise.",
+        ["Wall time", "CPU time", "RMSE over each output's deviation", "Chosen"],
+        [
+            [
+                duration(run["wall"]),
+                duration(run["cpu"]),
+                listed(np.divide(run["rmse"], run["spread"])),
+                run["chosen"],
+            ]
+        ],
+    )
+
+
 def speed_sections(folder):
     iteration = result_of("iteration")
     seconds = iteration["wall"]
@@ -186,5 +202,6 @@ def speed_sections(folder):
 def sections():
     warnings.simplefilter("ignore", nd.AccuracyWarning)  # long records pass the training range
     yield from accuracy_sections()
+    yield large_table(result_of("large"))
     with tempfile.TemporaryDirectory() as folder:
         yield from speed_sections(Path(folder))
