@@ -23,7 +23,7 @@ def both_products(
     whole = width & -LANES
     for top in range(0, rows, 2):
         a, b = np.uint64(top), np.uint64(min(top + 1, rows - 1))
-        at_a, at_b = top * width, np.int64(b) * width
+        at_a, at_b = top * width, min(top + 1, rows - 1) * width
         y_a, y_b = y[a], y[b] if b > a else 0.0
         dot_a, dot_b = repeat(0.0), repeat(0.0)
         for j in range(0, whole, LANES):

@@ -361,7 +361,7 @@ def _choose_family(equation: object, definitions: Definitions) -> "tracking.Fami
         name = str(equation).lower().replace("_", "-").replace("generalised", "generalized")
         return tracking.family_named(as_choice(name, "equation", tracking.FAMILIES))
     names = definitions.names
-    if {"H", "f"} <= set(names) and "f" not in definitions.used:
+    if {"H", "F"} <= {name.upper() for name in names} and not {"f", "F"} & definitions.used:
         return tracking.family_named("qp")
     # A small letter is a coefficient, as in A x = b, unless only the capitals make an equation.
     fitting = _families_with({name.upper() for name in names}) or _families_with(set(names))

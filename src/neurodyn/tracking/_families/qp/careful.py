@@ -61,8 +61,8 @@ class CarefulSolver:
     """The `Equation.solve` of a quadratic program. It sets the kernels' working set and scales."""
 
     def __init__(self, kernels: Any, n: int, m: int) -> None:
-        shapes = (n, n), n, (m, n), n + m, n + m, 1, 2 * n + m + 1
-        self._scaled = scaled = _Scaled(kernels, *map(np.zeros, shapes))
+        shapes = (n, n), (n,), (m, n), (n + m,), (n + m,), (1,), (2 * n + m + 1,)
+        self._scaled = scaled = _Scaled(kernels, *(np.zeros(shape) for shape in shapes))
         self._handle = handle(scaled)
         self._model: Any = None  # with the factors of the scaled H and A
         self._found = 0
@@ -103,7 +103,7 @@ class CarefulSolver:
         flags, answers = [], []
         for is_uniform, is_nearly_linear, settings in _ATTEMPTS:
             self._scale(self._handle, sample, is_uniform)
-            solve = _solve_nearly_linear if is_nearly_linear else _solve
+            solve: Any = _solve_nearly_linear if is_nearly_linear else _solve
             flag, *answer = solve(*problem, **settings)
             flags.append(flag)
             if flag > 0:
@@ -112,7 +112,7 @@ class CarefulSolver:
                 if (error := self._adopt(self._handle, sample, *refined, Z)) <= _EXACT:
                     return
                 answers.append((error, is_uniform, refined))
-        error, is_uniform, answer = min(answers, key=lambda a: a[0], default=(np.inf, False, None))
+        error, is_uniform, answer = min(answers, key=lambda a: a[0], default=(np.inf, False, []))
         if error > (FLAGGED_ERROR if min(flags) < 0 else _USELESS):
             self._scale(self._handle, sample, False)
             raise _refusal(flags, *problem)
@@ -165,7 +165,8 @@ def _fault_of(sample: Sample) -> Exception:
     H, f, A, *bounds = sample
     for name, array in ("H", H), ("f", f[:, 0]), ("A", A):
         check_finite(array, name)
-    for names, low, high in (("lower", "upper"), *bounds[:2]), (("x_min", "x_max"), *bounds[2:]):
+    pairs = ("lower", "upper"), ("x_min", "x_max")
+    for names, low, high in zip(pairs, bounds[::2], bounds[1::2], strict=True):
         for i in np.flatnonzero(~(low <= high) | (low == np.inf) | (high == -np.inf)):
             return InfeasibleError(
                 f"The problem is infeasible: {names[0]}[{i}] = {low[i, 0]} and "

@@ -50,13 +50,15 @@ class EmbeddedQP:
         x_min, x_max = np.full((2, n, 1), np.inf) * [[[-1]], [[1]]]
         H, f, A, Z = np.eye(n), np.zeros((n, 1)), np.zeros((m, n)), np.zeros((2 * n + m + 1, 1))
         sample, link = (H, f, A, lower, upper, x_min, x_max), np.zeros(2, np.int64)
-        shapes, equation = [a.shape for a in sample], qp_equation(n, m, is_convex)
+        shapes, equation = [a.shape for a in sample], qp_equation(int(n), int(m), is_convex)
         self._host = LoopHost(equation, shapes, float, tol, range(3, 7), False)
         kinds = types.UniTuple(array_type(float, 2), 7), array_type(float, 2), type_of(link)
         self._bound = Bound(_solve, self._host.handle, *kinds)
         link[0], z = self._bound.address, Z[:, 0]
-        bounds, results = (a[:, 0] for a in sample[3:]), (z[:n], z[2 * n : -1], z[n : 2 * n])
-        self.program = Program(H, f[:, 0], A, *bounds, *results, sample, Z, link)
+        self.program = Program(
+            H, f[:, 0], A, lower[:, 0], upper[:, 0], x_min[:, 0], x_max[:, 0],
+            z[:n], z[2 * n : -1], z[n : 2 * n], sample, Z, link,
+        )  # fmt: skip
         self._host.open()
         self.finish()  # so that there is a state to save
 

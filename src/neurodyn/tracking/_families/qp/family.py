@@ -87,11 +87,12 @@ class QuadraticProgram(Family):
 
     def as_stacks(self, values: Sequence[Any], times: Array) -> Sample:
         """Return the stacks, with those filled in that were left out."""
-        pairs = zip(values, self.coefficients, strict=False)
-        arrays = [None if a is None else samples.sampled(a, name, times) for a, name in pairs]
-        for i, value in enumerate(values):
-            if callable(value) and i > 2 and arrays[i].ndim == 1:  # a number for each time
-                arrays[i] = arrays[i][:, None]
+        arrays = list(values)
+        for i, (name, value) in enumerate(zip(self.coefficients, values, strict=False)):
+            if callable(value):
+                stack = samples.sampled(value, name, times)
+                is_numbers = stack.ndim == 1 and name not in ("H", "A")
+                arrays[i] = stack[:, None] if is_numbers else stack
         return super().as_stacks(_completed(arrays), times)
 
     def fitted(self, stacks: Sample, is_first: bool) -> Self:
@@ -153,7 +154,7 @@ class QuadraticProgram(Family):
 
 def _completed(values: Sequence[Any]) -> list[Any]:
     """Return one sample or stacks, with no A as no rows, and a lone bound as one for all."""
-    H, f, A, *bounds = *values, *[None] * (7 - len(values))
+    H, f, A, *bounds = list(values) + [None] * (7 - len(values))
     H, f = samples.as_array(H, "H"), samples.as_array(f, "f")
     n = H.shape[-1] if H.ndim > 1 else 1
     if A is None and not (bounds[0] is None and bounds[1] is None):

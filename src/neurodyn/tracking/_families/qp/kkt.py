@@ -202,11 +202,11 @@ def invert_basis(qp: Any, sample: Sample, z: Array) -> bool:
     reals(matrix)[:] = 0.0
     for a in range(np.uint64(order)):
         units[a] = qp.scales[basis[a]]
-        i = np.uint64(basis[a])
+        place = np.uint64(basis[a])
         for b in range(np.uint64(min(a + 1, free))):
             short_loop()
             j = np.uint64(basis[b])
-            entry = 0.5 * (H[i, j] + H[j, i]) if a < free else A[basis[a] - 2 * n, j]
+            entry = 0.5 * (H[place, j] + H[j, place]) if a < free else A[basis[a] - 2 * n, j]
             matrix[a, b] = matrix[b, a] = entry * units[a] * units[b]
     if not invert(matrix, qp.pivoting):
         return False
