@@ -69,13 +69,18 @@ class OnlineRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from these rows alone."""
         xs, ys, flat = self._checked(X, y, reset=True)
-        model, scaling = self.describe(xs.shape[1], ys.shape[1]), None
+        model, scaling, start = self.describe(xs.shape[1], ys.shape[1]), None, None
         order = check_random_state(self.random_state)
         if model.scaled:
             scaling = model.choose_scaling(xs, ys)
-            sample = xs[order.permutation(len(xs))[:_UPDATES_WANTED]]
-            model = model.fitted_to(standardized(sample, scaling.x_offset, scaling.x_scale))
-        learner = Learner(model, self._rule_for(model), scaling=scaling)
+            rows = order.permutation(len(xs))[:_UPDATES_WANTED]
+            sample = standardized(xs[rows], scaling.x_offset, scaling.x_scale)
+            model = model.fitted_to(sample)
+            targets = standardized(ys[rows], scaling.y_offset, scaling.y_scale)
+            start = model.weights_for(sample, targets)
+        # Shuffled rows are no stream, and have no faults that end.
+        rule = self._rule_for(model)
+        learner = Learner(model, rule, weights=start, scaling=scaling, recover=False)
         usual = 1 if model.linear else min(math.ceil(_UPDATES_WANTED / len(xs)), _MOST_PASSES)
         for _ in range(usual if self.passes is None else as_count(self.passes, "passes")):
             rows = order.permutation(len(xs))

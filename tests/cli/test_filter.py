@@ -106,6 +106,18 @@ def test_two_tables_with_the_same_columns_are_announced(cli):
     assert not cli("filter", "data.csv", "again.csv", "--input", "u", "--desired", "u").err
 
 
+def test_a_late_echo_with_an_offset_and_a_glitch_is_cancelled_and_its_delay_named(cli):
+    far = 0.1 * np.random.default_rng(0).standard_normal(60_000)
+    microphone = 0.5 * np.r_[np.zeros(3000), far[:-3000]] + 0.01
+    far[30_000] = 1e12
+    wavfile.write("far.wav", 8000, far.astype(np.float32))
+    wavfile.write("mic.wav", 8000, microphone.astype(np.float32))
+    options = "--taps", "1024", "--out", "clean.wav", "--weights", "response.csv"
+    assert "after a delay of 2," in cli("filter", "far.wav", "mic.wav", *options).out
+    assert wavfile.read("clean.wav")[1][-10_000:].std() < 1e-4
+    assert column("response.csv", "channel1 to channel1")[3000] == pytest.approx(0.5, abs=1e-3)
+
+
 def test_real_speech_in_a_real_room(cli, data):
     speech = column(data("signals/speech_xmas.wav"), "1")
     room = column(data("signals/room_impulse_response.wav"), "1")

@@ -76,6 +76,16 @@ def test_the_outer_stage_pays_on_a_function_of_a_sum():
     assert double < 0.07 < 0.2 < single
 
 
+@pytest.mark.parametrize("curve", [np.square, np.cos, lambda u: -((u - 1) ** 2)])
+@pytest.mark.parametrize("noise", [0.0, 0.1])
+def test_the_outer_stage_learns_a_curve_that_bends_back(curve, noise):
+    rng = np.random.default_rng(2)
+    xs = rng.uniform(-2, 2, (3500, 2))
+    ys, learner = curve(xs[:, 0] + np.sin(xs[:, 1])), nd.Learner(DoubleWaveletNeuron(2))
+    learner.run(xs[:3000], ys[:3000] + noise * rng.standard_normal(3000))
+    assert rmse(ys[3000:], learner.predict(xs[3000:])) < 0.02 + noise / 4
+
+
 def test_an_rbf_network_places_its_centres_on_the_data():
     xs, ys = lagged(mackey_glass(10_524), [0, 6, 12, 18], horizon=6)
     assert held_out_error(RBF(4, 100), 1e3 + xs, ys) < 0.01

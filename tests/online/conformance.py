@@ -30,6 +30,44 @@ def signals(model, n=150, seed=0):
     return xs, ys
 
 
+# For each kind of fault: the signal that it strikes, its length, and what it makes of the values.
+FAULTS = {
+    "error codes as targets": ("y", 20, lambda values: -9999.0),
+    "error codes as inputs": ("x", 500, lambda values: -9999.0),
+    "error codes throughout": ("xy", 500, lambda values: -9999.0),
+    "stuck inputs": ("x", 500, lambda values: values[0]),
+    "stuck targets": ("y", 500, lambda values: values[0]),
+    "a spike in the inputs": ("x", 1, lambda values: 1e12),
+    "a spike in the targets": ("y", 1, lambda values: 1e12),
+    "silence": ("xy", 1000, lambda values: 0.0),
+    "shifted inputs": ("x", 1000, lambda values: values + 20),
+    "shifted targets": ("y", 1000, lambda values: values + 20),
+}
+
+
+def with_fault(fault, xs, ys, end):
+    """Return copies of the signals with a fault that ends at this sample."""
+    struck, length, change = FAULTS[fault]
+    copies = {"x": xs.copy(), "y": ys.copy()}
+    for name in struck:
+        copies[name][end - length : end] = change(copies[name][end - length : end])
+    return copies["x"], copies["y"]
+
+
+def check_recovery(make_learner, xs, ys, end, *, after=700):
+    """Check that soon after each fault, the errors are as they were before, or without it."""
+
+    def size(errors, start):
+        return np.sqrt(np.nanmean(errors[start : start + 400] ** 2))
+
+    clean, ratios = ys - make_learner().run(xs, ys), {}
+    former = max(size(clean, end - 1400), size(clean, end + after))
+    for fault in FAULTS:
+        errors = ys - make_learner().run(*with_fault(fault, xs, ys, end))
+        ratios[fault] = size(errors, end + after) / former
+    assert {fault: ratio for fault, ratio in ratios.items() if not ratio < 1.5} == {}
+
+
 def same_state(first, second):
     return all(map(same, *(each.__getstate__().values() for each in (first, second))))
 
@@ -167,3 +205,7 @@ class Conformance:
         large, small = late_error(2.0**20, 2.0**10), late_error(2.0**-20, 2.0**-30)
         assert_allclose(large, small, rtol=1e-6)
         assert large < 2 * np.nanstd(ys)
+
+    @pytest.mark.parametrize("name", ["gradient", "normalized", "rls", "kalman"])
+    def test_default_rules_return_to_their_former_error_after_a_fault(self, model, name):
+        check_recovery(lambda: nd.Learner(model, RULES[name]), *signals(model, 4200), end=3100)

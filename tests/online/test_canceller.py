@@ -3,9 +3,11 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.signal import fftconvolve, lfilter
+from scipy.interpolate import CubicSpline
+from scipy.signal import fftconvolve, firwin, lfilter
 
 from neurodyn.online import EchoCanceller, LearningCurve
+from tests.online.conformance import FAULTS, with_fault
 
 rng = np.random.default_rng(0)
 FAR = lfilter([1], [1, -1.6, 0.8], rng.standard_normal(60_000))
@@ -56,6 +58,71 @@ def test_there_is_no_burst_when_the_input_starts_late(level):
     predicted = EchoCanceller(1000).run(far, echo + 0.01 * NOISE)
     assert abs(predicted).max() < 2 * abs(echo).max()
     assert attenuation(echo, predicted) > 35
+
+
+BURSTS = FAR * np.clip(np.sin(np.arange(60_000) / 980) + 0.4, 0, None)
+
+
+def late_echo(delay, far=BURSTS):
+    return fftconvolve(far, np.r_[np.zeros(delay), ROOM[100:400]])[:60_000]
+
+
+@pytest.mark.parametrize("delay", [600, 900, 1500, 12_000])
+def test_speech_in_bursts_is_cancelled_however_late_its_echo(delay):
+    canceller, echo = EchoCanceller(1000), late_echo(delay)
+    assert attenuation(echo, canceller.run(BURSTS, echo + 1e-4 * NOISE)) > 40
+    assert (canceller.delay == 0) == (delay == 600)
+    assert_allclose(canceller.weights[delay : delay + 300], ROOM[100:400], atol=0.05)
+
+
+def test_a_delay_that_changes_is_found_again():
+    echo = np.r_[late_echo(3000)[:25_000], late_echo(50)[25_000:]]
+    assert attenuation(echo, EchoCanceller(1000).run(BURSTS, echo + 1e-4 * NOISE)) > 40
+
+
+def test_no_delay_is_found_where_there_is_no_echo():
+    canceller = EchoCanceller(1000)
+    canceller.run(BURSTS, NOISE * np.clip(np.sin(np.arange(60_000) / 700), 0, None))
+    assert canceller.delay == 0
+
+
+@pytest.mark.parametrize(("x_offset", "y_offset"), [(0, 1000), (3, 0), (-3, 10)])
+def test_offsets_are_ignored(x_offset, y_offset):
+    predicted = EchoCanceller(1000).run(FAR + x_offset, ECHO + 1e-3 * NOISE + y_offset)
+    assert attenuation(ECHO, predicted) > 50
+
+
+@pytest.mark.parametrize("drift", [0.0, 5e-5, -1e-4])
+def test_drift_between_the_clocks_is_followed_and_named(drift):
+    far, ticks = lfilter(firwin(31, 0.3), [1], BURSTS), np.arange(60_000)
+    echo = CubicSpline(ticks, late_echo(100, far))(np.minimum(ticks * (1 - drift), 59_999))
+    canceller = EchoCanceller(1000)
+    assert attenuation(echo[:-10], canceller.run(far, echo + 1e-4 * NOISE)[:-10]) > 40
+    assert canceller.clock_drift == pytest.approx(drift, abs=1e-6)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_former_attenuation_returns_after_a_fault(fault):
+    far, heard = with_fault(fault, FAR[:24_000], (ECHO + 1e-3 * NOISE)[:24_000], end=20_000)
+    predicted = EchoCanceller(1000).run(far, heard)
+    former = attenuation(ECHO[:19_000], predicted[:19_000], last=2000)
+    assert attenuation(ECHO[:24_000], predicted, last=2000) > former - 3
+
+
+@pytest.mark.parametrize("fault", ["a spike in the inputs", "error codes as targets"])
+def test_a_fault_before_anything_is_learnt_does_no_lasting_harm(fault):
+    far, heard = with_fault(fault, FAR[:20_000], ECHO[:20_000], end=100)
+    assert attenuation(ECHO[:20_000], EchoCanceller(1000).run(far, heard), last=2000) > 40
+
+
+def test_steps_and_pickling_go_on_alike_after_a_delay_is_found():
+    echo, canceller = late_echo(1500), EchoCanceller(1000)
+    expected = EchoCanceller(1000).run(BURSTS[:20_000], echo[:20_000])
+    canceller.run(BURSTS[:17_000], echo[:17_000])
+    canceller = pickle.loads(pickle.dumps(canceller))
+    stepped = list(map(canceller.step, BURSTS[17_000:20_000], echo[17_000:]))
+    assert canceller.delay > 0
+    assert_allclose(stepped, expected[17_000:], atol=1e-8)
 
 
 def test_chunks_steps_and_pickling_give_the_same_outputs():

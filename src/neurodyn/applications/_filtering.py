@@ -27,6 +27,7 @@ _RULES: dict[str, tuple[Any, tuple[str, ...]]] = {  # with the settings that eac
     "spectral": (None, ()),
 }
 _TABLE_TAPS, _ECHO_SECONDS, _MOST_RLS_TAPS = 32, 0.5, 256
+_NOTABLE_DRIFT = 1e-6
 
 
 class Recording:
@@ -199,7 +200,12 @@ def load_filter(path: str | os.PathLike[str], recording: Recording) -> Filter:
 
 
 def describe(adaptive: Any) -> str:
-    """Return a filter's length and rule in a few words."""
+    """Return a filter's length and rule, and what it has found, in a few words."""
     if isinstance(adaptive, EchoCanceller):
-        return f"{adaptive.n_taps:,} taps, frequency-domain Kalman"
+        words = f"{adaptive.n_taps:,} taps, frequency-domain Kalman"
+        if adaptive.delay:
+            words += f", after a delay of {adaptive.delay:,} samples"
+        if abs(drift := max(np.ravel(adaptive.clock_drift), key=abs)) >= _NOTABLE_DRIFT:
+            words += f", following clocks that are {1e6 * abs(drift):.0f} ppm apart"
+        return words
     return f"{adaptive.model.n_taps:,} taps, {type(adaptive.rule).__name__}"

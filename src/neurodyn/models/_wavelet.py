@@ -11,11 +11,13 @@ from neurodyn._native.jit import kernel
 from neurodyn._native.lanes import LANES, Lanes, load, load_some, store_some, total
 from neurodyn._native.vectors import copy, copy_scaled, dot, padded
 from neurodyn.models._linear import OnUnitBox, weigh_features, zero_weights
+from neurodyn.models._two_stage_fit import fit_two_stages
 from neurodyn.online import Scaling
 
 _COARSE_GRIDS = (2, 3, 5)
 _SUPPORT = 10.0  # widths from its centre, beyond which a wavelet is below 1e-19
 _OUTER_SPREAD = 0.03
+_FEWEST_TO_FIT = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,12 +72,13 @@ class WaveletNeuron(OnUnitBox):
 class DoubleWaveletNeuron(WaveletNeuron):
     """A wavelet neuron whose sum u passes through one more learnt function of wavelets.
 
-    The outer stage pays where the target is a function of a sum. Its weights come last.
+    The outer stage pays where the target is a function of a sum, monotone or not. Its weights
+    come last.
 
     Parameters
     ----------
     n_outer : int
-        The wavelets of the outer stage.
+        The wavelets of the outer stage. Five make a curve with one or two bends.
     bypass : bool
         Add u itself to the output, so that the model starts as a wavelet neuron and keeps a
         gradient everywhere. False gives the published form, whose rule is `rules.PerSynapse`.
@@ -103,11 +106,25 @@ class DoubleWaveletNeuron(WaveletNeuron):
         """Return zeros inside, and an outer stage that passes u on as nearly as it can."""
         weights = zero_weights(self.n_outputs * (self.n_inputs * self.n_wavelets + self.n_outer))
         if not self.bypass:
-            stage, u = self._outer_stage(), np.linspace(-1, 1, 201)
-            t = ((u[:, None] - stage.centres) * stage.rates)[:, : self.n_outer]
-            outer = np.linalg.lstsq((1 - t**2) * np.exp(-(t**2) / 2), u, rcond=1e-6)[0]
+            u = np.linspace(-1, 1, 201)
+            outer = np.linalg.lstsq(self._outer_stage().at(u)[0], u, rcond=1e-6)[0]
             weights.reshape(self.n_outputs, -1)[:, -self.n_outer :] = outer
         return weights
+
+    def weights_for(self, xs: Array, ys: Array) -> Array | None:
+        """Fit both stages at once, to find an outer curve that bends back. See `_two_stage_fit`."""
+        weights = self.initial_weights().reshape(self.n_outputs, -1)
+        least = max(_FEWEST_TO_FIT, 2 * weights.shape[1])
+        if not self.bypass or self.n_inputs == 1 or len(xs) < least:
+            return None
+        xs, outer = xs.clip(-1, 1), self._outer_stage().at
+        features = super().start(float).at(xs)[0].reshape(len(xs), -1)
+        any_bent = False
+        for own, y in zip(weights, ys.T, strict=True):
+            if (known := ~np.isnan(y)).sum() >= least:
+                own[:], is_bent = fit_two_stages(xs[known], features[known], outer, y[known])
+                any_bent |= is_bent
+        return weights.ravel() if any_bent else None
 
     def weight_spread(self) -> Array:
         """Hold the outer stage back, so that it bends only once the inner sum means something."""
@@ -135,6 +152,13 @@ class _Wavelets(NamedTuple):
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
         _fill_wavelets(self, x, jacobian[0])
         weigh_features(weights, outputs, jacobian)
+
+    def at(self, x: Array) -> tuple[Array, Array]:
+        """Return the values and slopes of the wavelets along a new last axis, in plain Python."""
+        rates = self.rates[: self.size]
+        t = (x[..., None] - self.centres[: self.size]) * rates
+        bells = np.exp(-np.minimum(t * t, _SUPPORT**2) / 2)
+        return (1 - t * t) * bells, t * (t * t - 3) * bells * rates
 
 
 def _on_grids(sizes: list[int], width_in_spacings: float) -> _Wavelets:

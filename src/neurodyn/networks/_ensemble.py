@@ -86,6 +86,7 @@ class Ensemble(Model):
     n_members: int
     scaled: ClassVar[bool] = True
     recurrent: ClassVar[bool] = True
+    clip: ClassVar[float] = 1e3  # or one error code in an input would blow up every member
 
     def __post_init__(self) -> None:
         if (

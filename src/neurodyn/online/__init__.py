@@ -6,7 +6,7 @@ from neurodyn.online._contracts import advance as advance
 from neurodyn.online._contracts import call_if_present as call_if_present
 from neurodyn.online._contracts import evaluate as evaluate
 from neurodyn.online._contracts import shift as shift
-from neurodyn.online._echo import EchoCanceller
+from neurodyn.online._echo.canceller import EchoCanceller
 from neurodyn.online._engine import DIVERGED as DIVERGED
 from neurodyn.online._engine import Engine as Engine
 from neurodyn.online._engine import build_engine as build_engine

@@ -123,7 +123,7 @@ def with_scaling(engine: Engine, model: Model, scaling: Scaling, automatic: bool
         targets=np.zeros(model.n_outputs),
         input_limit=model.input_limit(),
         target_limit=model.target_limit(),
-        clip=max(_CLIP, model.input_limit()) if automatic else math.inf,
+        clip=max(_CLIP, model.input_limit()) if automatic else model.clip,
         recent=np.zeros((WINDOW * automatic, model.n_inputs + model.n_outputs)),
         n_recorded=np.zeros(1, np.int64),
         out_of_range_rate=np.zeros(1),

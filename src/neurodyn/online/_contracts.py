@@ -64,6 +64,8 @@ class Model(abc.ABC):
     allows_complex : bool
     recurrent : bool
         The model has a state that depends on the weights.
+    clip : float
+        The size at which data are cut off under a fixed scaling.
     """
 
     n_inputs: int
@@ -75,6 +77,7 @@ class Model(abc.ABC):
     scaled: ClassVar[bool] = False
     allows_complex: ClassVar[bool] = False
     recurrent: ClassVar[bool] = False
+    clip: ClassVar[float] = np.inf
 
     @abc.abstractmethod
     def initial_weights(self) -> Array:
@@ -103,6 +106,10 @@ class Model(abc.ABC):
     def fitted_to(self, xs: Array) -> "Model":
         """Return the model to start again with, given the recent inputs in a new scaling."""
         return self
+
+    def weights_for(self, xs: Array, ys: Array) -> Array | None:
+        """Return weights to start from that suit these scaled samples, or None for the usual."""
+        return None
 
     def review(self, engine: Any) -> int:
         """Change a running model's structure, and return the samples to wait, or 0 for ever."""
@@ -154,6 +161,13 @@ class Rule(abc.ABC):
 
     def is_bounded(self) -> bool:
         """Tell whether the rule is sure not to diverge on a model that is linear in its weights."""
+        return False
+
+    def is_self_tuning(self) -> bool:
+        """Tell whether the rule takes its pace from the data, and so is no published formula.
+
+        A learner may then go back on what a fault in the data has taught it.
+        """
         return False
 
     def shares_covariance(self) -> bool:

@@ -20,8 +20,10 @@ from neurodyn._native.borrow import OBJECT, borrow
 from neurodyn._native.calls import Bound, call_bound
 from neurodyn._native.handles import contents, handle
 from neurodyn._native.jit import array_type, compiled, driver, kernel, type_of
+from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import copy, energy
 from neurodyn.online._autoscale import OUT_OF_RANGE_LIMIT
+from neurodyn.online._contracts import call_if_present, optional
 from neurodyn.online._engine import (
     BAD_INPUT,
     DONE,
@@ -32,13 +34,37 @@ from neurodyn.online._engine import (
     predict,
 )
 
-# Entries of `LoopState.control`. COUNTDOWN is the samples to learn before the next review. STATUS
+# Entries of `LoopState.control`. COUNTDOWN is the samples to learn before the next review, and
+# NEXT_CHECK the samples to take, learnt or not, before `Recovery` looks at the errors. STATUS
 # and ROW say why and where a loop stopped. BUSY is set during a call that holds the lock.
-SAMPLES, MISSING, ADAPTING, COUNTDOWN, STATUS, ROW, BUSY = range(7)
+SAMPLES, MISSING, ADAPTING, COUNTDOWN, NEXT_CHECK, STATUS, ROW, BUSY = range(8)
 NEVER = 2**62
 
 _REAL_TYPES = frozenset({float, int, *(np.dtype(code).type for code in "dfbhilqBHILQ")})
 _NUMBER_TYPES = _REAL_TYPES | {complex, np.complex128, np.complex64}
+
+
+@optional
+def record(log: Any, control: Array, x: Array, targets: Array, outputs: Array) -> bool:
+    """Count a sample towards the next check, keep it if that is near, and tell if it is due."""
+    return call_if_present(log, "record", control, x, targets, outputs)
+
+
+class SampleLog(NamedTuple):
+    """The samples before a check, with their forecasts. The last of them will be in row 0."""
+
+    rows: Array  # inputs, targets and outputs, side by side
+
+    def record(self, control: Array, x: Array, targets: Array, outputs: Array) -> bool:
+        """See `record`."""
+        control[NEXT_CHECK] = left = control[NEXT_CHECK] - 1
+        if 0 <= left < len(self.rows):
+            row = self.rows[left]
+            copy(row, x, len(x))
+            for i in range(len(targets)):
+                short_loop()
+                row[len(x) + i], row[len(x) + len(targets) + i] = targets[i], outputs[i]
+        return left <= 0
 
 
 class LoopState(NamedTuple):
@@ -46,12 +72,13 @@ class LoopState(NamedTuple):
 
     engine: Any
     control: Array
+    log: Any = None
 
 
 def new_control(*, adapting: bool) -> Array:
     """Return the counts of an engine that has seen no sample, with no review to come."""
     control = np.zeros(BUSY + 1, np.int64)
-    control[ADAPTING], control[COUNTDOWN] = adapting, NEVER
+    control[ADAPTING], control[COUNTDOWN], control[NEXT_CHECK] = adapting, NEVER, NEVER
     return control
 
 
@@ -80,7 +107,8 @@ def _learn_sample(state: LoopState, x: Array, targets: Array, outputs: Array) ->
     control[SAMPLES] += 1
     control[MISSING] += n_missing > 0
     control[COUNTDOWN] -= control[ADAPTING] * (n_missing < len(targets))
-    return REVIEW_DUE if status == DONE and control[COUNTDOWN] <= 0 else status
+    is_due = record(state.log, control, x, targets, outputs) | (control[COUNTDOWN] <= 0)
+    return REVIEW_DUE if status == DONE and is_due else status
 
 
 @kernel
@@ -93,11 +121,11 @@ def _count_missing(targets: Array) -> int:
 
 @driver
 def trace_rows(
-    held: Any, xs: Array, ys: Array, outputs: Array, record: tuple[Array, Array, int, int]
+    held: Any, xs: Array, ys: Array, outputs: Array, traced: tuple[Array, Array, int, int]
 ) -> None:
     """Do `learn_rows`, and fill a posteriori outputs and, `every` so many samples, weights."""
     state, latest_posterior, latest_weights = held.value
-    posterior, weights, every, n_earlier = record
+    posterior, weights, every, n_earlier = traced
     for k in range(len(xs)):
         status = _learn_sample(state, xs[k], ys[k], outputs[k])
         state.control[STATUS], state.control[ROW] = status, k
@@ -140,9 +168,9 @@ def _pass_row(port: _Port) -> bool:
     """Run the loop on the port's row, unless Python has or might have a part in this sample."""
     control = port.control
     review_is_near = control[COUNTDOWN] <= 1 or port.out_of_range_rate[0] + 1 > OUT_OF_RANGE_LIMIT
-    if control[BUSY] or (
-        review_is_near and control[ADAPTING] and _count_missing(port.ys[0]) < port.ys.shape[1]
-    ):
+    if control[BUSY] or control[NEXT_CHECK] <= 1:
+        return False
+    if review_is_near and control[ADAPTING] and _count_missing(port.ys[0]) < port.ys.shape[1]:
         return False
     call_bound(port.address, port.xs, port.ys, port.outputs)
     return control[STATUS] == DONE
@@ -234,7 +262,7 @@ class Entry:
         """Compile the drivers for single samples. The caller holds the lock."""
         if self._is_open:
             return
-        engine, control = self._state
+        engine, control, _ = self._state
         rate = getattr(engine, "out_of_range_rate", np.zeros(1))
         sizes = self._n_inputs, self._n_outputs, self._n_outputs
         room = (np.zeros((1, size), self._dtype) for size in sizes)

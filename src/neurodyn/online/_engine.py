@@ -6,6 +6,7 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.jit import generic, kernel
+from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import add_scaled, aligned_zeros, copy, copy_scaled, energy, squared
 from neurodyn._state import Memory, memory_of
 from neurodyn.online._contracts import (
@@ -26,13 +27,15 @@ from neurodyn.online._contracts import (
 )
 
 # What became of a sample. It was taken in the first three cases, and otherwise nothing has changed.
-DONE, REVIEW_DUE, OUT_OF_RANGE, MUST_SPLIT, BAD_INPUT, DIVERGED = range(6)
+DONE, REVIEW_DUE, OUT_OF_RANGE, MUST_SPLIT, BAD_INPUT, DIVERGED, ALARM = range(7)
 
 LARGEST = 1e140  # sums of squares of larger numbers could overflow
 _HUGE = LARGEST**2
 # Powers of an output, over the most that the targets and the start weights can explain.
 _SUSPECT, _DIVERGING = 1e3, 1e8
 _TARGET, _INPUT, _START = range(3)
+_ROUNDING = 1e-24
+_FAST_SHARE, _SLOW_SHARE = 1 / 8, 1 / 128  # of a new error, in the monitor's two means
 
 
 @generic
@@ -71,6 +74,58 @@ def has_more(single_output: Any, engine: Any, targets: Array, outputs: Array) ->
     return call_if_present(single_output, "has_more", engine, targets, outputs)
 
 
+@optional
+def is_alarming(monitor: Any, targets: Array, outputs: Array) -> bool:
+    """Tell whether these errors would lift the recent ones far above their usual level."""
+    return call_if_present(monitor, "is_alarming", targets, outputs)
+
+
+@optional
+def note_errors(monitor: Any, targets: Array, outputs: Array) -> None:
+    """Take in the errors of a sample that is being learnt."""
+    call_if_present(monitor, "note_errors", targets, outputs)
+
+
+class ErrorMonitor(NamedTuple):
+    """Two running means of each output's squared error, and the ratio of them that is an alarm."""
+
+    recent: Array
+    usual: Array
+    share: Array  # of the next error in the usual level, which starts as a plain mean
+    threshold: Array
+
+    @classmethod
+    def silenced(cls, n_outputs: int) -> "ErrorMonitor":
+        """Return a monitor that has seen no error, and gives no alarm until it has a threshold."""
+        return cls(np.zeros(n_outputs), np.zeros(n_outputs), np.ones(1), np.full(1, np.inf))
+
+    def is_alarming(self, targets: Array, outputs: Array) -> bool:
+        """See `is_alarming`."""
+        alarming = False
+        for i in range(len(targets)):
+            short_loop()
+            rise = _FAST_SHARE * (squared(targets[i] - outputs[i]) - self.recent[i])
+            alarming |= self.recent[i] + rise > self.threshold[0] * self.usual[i]
+        return alarming
+
+    def note_errors(self, targets: Array, outputs: Array) -> None:
+        """See `note_errors`."""
+        share = self.share[0]
+        for i in range(len(targets)):
+            short_loop()
+            # Rounding must raise no alarm, nor silence lead to subnormal numbers, which are slow.
+            power = squared(targets[i] - outputs[i]) + _ROUNDING * squared(targets[i]) + 1 / _HUGE
+            if power == power:
+                self.recent[i] += _FAST_SHARE * (power - self.recent[i])
+                self.usual[i] += share * (power - self.usual[i])
+        if share > _SLOW_SHARE:
+            self.share[0] = share / (1 + share)
+
+    def memory(self) -> Memory:
+        """Return views of the means."""
+        return {"recent_error": self.recent, "usual_error": self.usual, "error_share": self.share}
+
+
 class _SingleOutput(NamedTuple):
     """Past this test the compiler knows that each loop over outputs runs once, and removes it."""
 
@@ -92,6 +147,7 @@ class Engine(NamedTuple):
     model: Any
     rule: Any
     reuse: Any  # None, unless samples are revisited
+    monitor: Any  # an `ErrorMonitor`, or None
     single_output: Any  # a `_SingleOutput`, or None
     weights: Array
     blocks: Array  # the weights again, a block to a row
@@ -128,6 +184,8 @@ class Engine(NamedTuple):
         if not (output_power < _HUGE and (self.linear or total_power(self.jacobian) < _HUGE)):
             return DIVERGED
         copy(outputs, self.fed_back, len(outputs))
+        if adapt and is_alarming(self.monitor, targets, self.fed_back):
+            return ALARM
         if output_power > _SUSPECT * explained and (adapt or not self.linear):
             if not self.bounded:
                 if output_power > _DIVERGING * explained:
@@ -140,6 +198,7 @@ class Engine(NamedTuple):
         remember(self.reuse, self.weights, self.fed_back)
         if adapt:
             copy_scaled(self.change, -1.0, self.weights, len(self.change))
+            note_errors(self.monitor, targets, self.fed_back)
             observe(self.model, targets)
             for block in range(len(self.blocks)):
                 if measure_errors(self, block, targets):
@@ -239,6 +298,7 @@ def build_engine(
         model=model_kernel,
         rule=rule.start(layout),
         reuse=None,
+        monitor=None,
         single_output=_SingleOutput() if model.n_outputs == 1 and model.linear else None,
         weights=blocks.reshape(-1),
         blocks=blocks,

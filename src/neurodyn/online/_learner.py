@@ -14,7 +14,8 @@ from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, lo
 from neurodyn.errors import DivergenceError
 from neurodyn.online._contracts import Model, Rule
 from neurodyn.online._drivers import ADAPTING, BUSY, MISSING, SAMPLES, STATUS
-from neurodyn.online._engine import BAD_INPUT, DIVERGED
+from neurodyn.online._engine import BAD_INPUT, DIVERGED, DONE
+from neurodyn.online._recovery import Recovery
 from neurodyn.online._samples import (
     ChannelNames,
     Trace,
@@ -79,6 +80,9 @@ class Learner(Stateful):
     scaling : "auto", Scaling or None
         How data are brought to the unit size that nonlinear models need. "auto" chooses it from
         the samples so far, unless `weights` are given; None passes the data as they are.
+    recover : bool, optional
+        Go back on what a fault in the data has taught, once the fault is over. By default this is
+        done unless the rule was given its pace, and so is a published formula.
     input_names, output_names : sequence of str, optional
         The order of the channels; by default, that of the first pandas data. Later data with the
         same names in another order are matched by name, and any other data by position. Results
@@ -105,26 +109,29 @@ class Learner(Stateful):
         feedback: Literal["prior", "posterior", "corrected"] | None = None,
         weights: ArrayLike | None = None,
         scaling: Scaling | Literal["auto"] | None = "auto",
+        recover: bool | None = None,
         input_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
     ) -> None:
-        options = reuse, contraction, feedback, weights, scaling
+        options = reuse, contraction, feedback, weights, scaling, recover
         self._first_setup = checked_setup(model, rule, *options)
         self._first_names = self._names = ChannelNames(
             as_names(input_names, "input_names", model.n_inputs),
             as_names(output_names, "output_names", model.n_outputs),
         )
         self._session = Session(self._first_setup)
+        self._recovery = Recovery(self._first_setup).watching(self._session)
 
     @_alone
     def reset(self) -> None:
         """Return to the state at construction."""
-        self._use(Session(self._first_setup), self._first_names)
+        session = Session(self._first_setup)
+        self._use(session, Recovery(self._first_setup).watching(session), self._first_names)
 
-    def _use(self, session: Session, names: ChannelNames) -> None:
+    def _use(self, session: Session, recovery: Recovery, names: ChannelNames) -> None:
         # The old session stays busy for ever, in case another thread is about to step with it.
         session.control[BUSY] = 1
-        self._session, self._names = session, names
+        self._session, self._recovery, self._names = session, recovery, names
 
     def step(self, x: Any, y: Any) -> Any:
         """Predict `y` from `x`, then learn it, and return the prediction.
@@ -210,7 +217,7 @@ class Learner(Stateful):
         weights_every: int | None = None,
     ) -> tuple[Array, Any]:
         """Learn the rows that were given as `x` and `y`; return the outputs, and any trace."""
-        session = self._session.taking(rows, targets)
+        session, recovery = self._session.taking(rows, targets), self._recovery
         rows, targets = (np.ascontiguousarray(each, session.dtype) for each in (rows, targets))
         outputs, traced, done = np.empty_like(targets), None, 0
         if weights_every is not None:
@@ -221,14 +228,18 @@ class Learner(Stateful):
         while done < len(rows):
             chunk = slice(done, done + _ROWS_BETWEEN_INTERRUPTS)
             status, done = session.learn(rows, targets, outputs, chunk, traced)
+            if status == DIVERGED and (undone := recovery.after_divergence(session)):
+                session, recovery = undone
+                continue
             if status == BAD_INPUT:
                 check_values(x, "x" if one_sample else "xs")
                 check_values(y, "y" if one_sample else "ys", allow_nan=True)
             if status in (BAD_INPUT, DIVERGED):
                 at = self.n_samples if one_sample else done
                 raise DivergenceError(f"Learning diverged at sample {at}. {self.rule.remedy}", at)
-            session = session.after(status)
-        self._use(session, self._names.completed_by(x, y, one_sample=one_sample))
+            if status != DONE:
+                session, recovery = recovery.after(session, status)
+        self._use(session, recovery, self._names.completed_by(x, y, one_sample=one_sample))
         return outputs, traced
 
     def predict(self, x: ArrayLike | None = None) -> Any:
@@ -280,7 +291,7 @@ class Learner(Stateful):
 
     @property
     def clip(self) -> float:
-        """The size at which scaled data are cut off: infinite, unless the scaling is automatic."""
+        """The size at which scaled data are cut off, which is seldom finite for a fixed scaling."""
         return getattr(self._session.outer, "clip", np.inf)
 
     @property
@@ -300,8 +311,9 @@ class Learner(Stateful):
         array = as_weights(weights, setup.model, setup.real_only)
         if setup.automatic and not self._session.outer.n_recorded[0]:
             raise ValueError("No scaling has been chosen yet; give weights= to Learner instead.")
-        self._use(self._session.taking(array), self._names)
-        self._session.set_weights(array)
+        session = self._session.taking(array)
+        self._use(session, self._recovery.without_standbys(), self._names)
+        session.set_weights(array)
 
     @property
     def adapting(self) -> bool:
@@ -331,7 +343,11 @@ class Learner(Stateful):
     @_alone
     @atomic
     def _with_engine(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        return action(self._session.engine, *arguments)
+        before = copy_memory(self.memory())
+        result = action(self._session.engine, *arguments)
+        if not all(np.array_equal(view, before[name]) for name, view in self.memory().items()):
+            self._recovery = self._recovery.without_standbys()  # they would undo the change
+        return result
 
     def memory(self) -> Memory:
         """Return live views of the model's own state, such as its delay lines."""
@@ -341,12 +357,15 @@ class Learner(Stateful):
         return f"<Learner of {self.model!r} by {self.rule!r}, after {self.n_samples} samples>"
 
     def _checkpoint(self) -> Any:
-        return self._session, self._names, copy_memory(self._session.memory())
+        session, recovery = self._session, self._recovery
+        log = recovery.logged(session).copy()
+        return session, recovery, self._names, copy_memory(session.memory()), log
 
     def _roll_back(self, checkpoint: Any) -> None:
-        session, names, memory = checkpoint
+        session, recovery, names, memory, log = checkpoint
         load_memory(session.memory(), memory)
-        self._use(session, names)
+        recovery.watching(session).logged(session)[...] = log
+        self._use(session, recovery, names)
 
     @_alone
     def __getstate__(self) -> dict[str, Any]:
@@ -355,6 +374,7 @@ class Learner(Stateful):
             "given_names": self._first_names._asdict(),
             "names": self._names._asdict(),
             **self._session.saved(),
+            "recovery": self._recovery.saved(self._session),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -362,3 +382,4 @@ class Learner(Stateful):
         self._first_names = ChannelNames(**state["given_names"])
         self._names = ChannelNames(**state["names"])
         self._session = Session.resumed(self._first_setup, state)
+        self._recovery = Recovery.resumed(self._first_setup, self._session, state["recovery"])

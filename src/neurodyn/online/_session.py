@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from neurodyn._checks import Array, as_choice, as_count, as_finite, as_flag, as_real
 from neurodyn._native.handles import handle
 from neurodyn._signals.scaling import standardized
-from neurodyn._state import Memory, copy_memory, load_memory
+from neurodyn._state import Memory, copy_memory, load_memory, memory_of
 from neurodyn.online._autoscale import OUT_OF_RANGE_LIMIT, WINDOW, with_scaling, without_glitches
 from neurodyn.online._contracts import Model, Rule, call_if_present
 from neurodyn.online._drivers import (
@@ -22,22 +22,32 @@ from neurodyn.online._drivers import (
     COUNTDOWN,
     MISSING,
     NEVER,
+    NEXT_CHECK,
     ROW,
     SAMPLES,
     STATUS,
     Entry,
     LoopState,
+    SampleLog,
     learn_rows,
     new_control,
     predict_rows,
     trace_rows,
 )
-from neurodyn.online._engine import DONE, MUST_SPLIT, OUT_OF_RANGE, Engine, build_engine
+from neurodyn.online._engine import (
+    LARGEST,
+    MUST_SPLIT,
+    OUT_OF_RANGE,
+    Engine,
+    ErrorMonitor,
+    build_engine,
+)
 from neurodyn.online._reuse import with_reuse
 from neurodyn.online._scaling import Scaling
 from neurodyn.online.rules import RLS, Kalman, Normalized
 
 _WIDEST_COVARIANCE = 2048
+_REPLAY_PARTS = 32
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +64,7 @@ class Setup:
     automatic: bool  # the scaling is chosen from the data
     is_complex: bool
     shares_covariance: bool
+    recover: bool | None  # as given to `Learner`
     settled_scaling: Scaling | None = None  # what the data outgrew; a new scaling must cover it
 
     @property
@@ -61,9 +72,19 @@ class Setup:
         """Whether complex samples must be refused."""
         return self.scaling is not None or not self.model.allows_complex
 
+    @property
+    def has_alarms(self) -> bool:
+        """Whether a jump in the errors makes the learner keep its state, to go back to."""
+        return self.rule.is_self_tuning() if self.recover is None else self.recover
+
+    @property
+    def recovers(self) -> bool:
+        """Whether the learner ever goes back. An automatic scaling does under any rule."""
+        return self.has_alarms or (self.automatic and self.recover is None)
+
     def arguments(self) -> dict[str, Any]:
         """Return the arguments from which `checked_setup` made this."""
-        names = "model", "rule", "reuse", "contraction", "feedback", "weights"
+        names = "model", "rule", "reuse", "contraction", "feedback", "weights", "recover"
         scaling = "auto" if self.automatic else self.scaling
         return {name: getattr(self, name) for name in names} | {"scaling": scaling}
 
@@ -76,6 +97,7 @@ def checked_setup(
     feedback: str | None,
     weights: ArrayLike | None,
     scaling: Scaling | str | None,
+    recover: bool | None,
 ) -> Setup:
     """Return the setup for the arguments of `Learner`."""
     if not isinstance(model, Model):
@@ -105,6 +127,7 @@ def checked_setup(
         automatic,
         is_complex=start is not None and start.dtype.kind == "c",
         shares_covariance=reuse == 1 and _can_share(model, rule),
+        recover=None if recover is None else as_flag(recover, "recover"),
     )
 
 
@@ -154,17 +177,23 @@ class Session:
             raw=setup.scaling is None,
             shared=setup.shares_covariance,
         )
+        self.log: Any = None
+        if setup.recovers:
+            self.engine = self.engine._replace(monitor=ErrorMonitor.silenced(model.n_outputs))
+            width = model.n_inputs + 2 * model.n_outputs
+            self.log = SampleLog(np.empty((WINDOW, width), self.dtype))
         revisits = setup.reuse > 1 or setup.feedback == "posterior"
         self.outer: Any = self._revisiting_engine() if revisits else self.engine  # what loops feed
         if setup.scaling is not None:
             self.outer = with_scaling(self.outer, model, setup.scaling, setup.automatic)
         self.control = new_control(adapting=True)
-        state, sizes = LoopState(self.outer, self.control), (model.n_inputs, model.n_outputs)
+        state = LoopState(self.outer, self.control, self.log)
+        sizes = model.n_inputs, model.n_outputs
         self.learning = Entry(learn_rows, state, sizes, self.dtype)
         self.predicting = Entry(predict_rows, state, sizes, self.dtype)
         # The samples learnt since the scaling was last outgrown, as of the next review.
         self._age = np.array(0 if setup.automatic else WINDOW)
-        self._review_model()
+        self.review_model()
 
     def _revisiting_engine(self) -> Engine:
         setup = self.setup
@@ -176,7 +205,18 @@ class Session:
         """The same state in an engine that finds a posteriori outputs, for `trace_rows`."""
         inner = self._revisiting_engine()
         outer = inner if self.setup.scaling is None else self.outer._replace(inner=inner)
-        return handle((LoopState(outer, self.control), inner.reuse.posterior, inner.weights))
+        state = LoopState(outer, self.control, self.log)
+        return handle((state, inner.reuse.posterior, inner.weights))
+
+    @functools.cached_property
+    def spare(self) -> "Session":
+        """A session of the same setup, in which copies of this one's state can be tried."""
+        return Session(self.setup)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the scaling will stay until the data outgrow it."""
+        return bool(self._age >= WINDOW)
 
     def learn(
         self, xs: Array, ys: Array, outputs: Array, rows: slice, traced: TraceRows | None = None
@@ -198,17 +238,17 @@ class Session:
     def after(self, status: int) -> "Session":
         """Do what the status of a sample asks, and return the session to go on with."""
         age, settled = int(self._age), self.setup.settled_scaling
-        if status == DONE:
-            return self
         if status == MUST_SPLIT:
             return self._continued(shares_covariance=False)
         if status == OUT_OF_RANGE:
             if age < WINDOW:
                 return self._rescaled(settled, age)
             return self._rescaled(self.setup.scaling, OUT_OF_RANGE_LIMIT)
+        if self.control[COUNTDOWN] > 0:
+            return self
         if age < WINDOW:
             return self._rescaled(settled, max(2 * age, 1))
-        self._review_model()
+        self.review_model()
         return self
 
     def taking(self, *samples: Array) -> "Session":
@@ -222,16 +262,25 @@ class Session:
         session, own = Session(dataclasses.replace(self.setup, **changes)), self.memory()
         for name, view in session.memory().items():
             view[...] = own[name]
+        return self._handed_to(session)
+
+    def _handed_to(self, session: "Session") -> "Session":
+        """Give the counts and the log to the session that takes over, and return that."""
+        session.control[:STATUS] = self.control[:STATUS]
+        if self.log is not None:
+            left = self.control[NEXT_CHECK]
+            session.log.rows[left:] = self.log.rows[left:]
+            session.engine.monitor.threshold[0] = self.engine.monitor.threshold[0]
         return session
 
     def set_weights(self, weights: Array) -> None:
         """Replace the weights, and keep their scaling until the data outgrow it."""
         if self._age < WINDOW:
             self._age[...] = WINDOW
-            self._review_model()
+            self.review_model()
         self.engine.set_weights(weights)
 
-    def _review_model(self) -> None:
+    def review_model(self) -> None:
         """Let a model that can change its structure do so, and set the time of the next review."""
         wait, age = self.setup.model.review(self.engine) or NEVER, int(self._age)
         self.control[COUNTDOWN] = max(age, 1) if age < WINDOW else wait
@@ -244,38 +293,45 @@ class Session:
         scaling = self.setup.model.choose_scaling(inputs, targets)
         if settled is not None:
             scaling = scaling.covering(settled)
-        model = self.setup.model.fitted_to(standardized(inputs, scaling.x_offset, scaling.x_scale))
-        session = Session(
-            dataclasses.replace(self.setup, model=model, scaling=scaling, settled_scaling=settled)
-        )
+        inputs = standardized(inputs, scaling.x_offset, scaling.x_scale)
+        model = self.setup.model.fitted_to(inputs)
+        start = model.weights_for(inputs, standardized(targets, scaling.y_offset, scaling.y_scale))
+        setup = dataclasses.replace(self.setup, model=model, weights=start, scaling=scaling)
+        session = Session(dataclasses.replace(setup, settled_scaling=settled))
         call_if_present(session.engine.model, "inherit", self.engine.model)
-        session._review_model()
-        session = session._replayed(samples[:, :n_inputs].copy(), samples[:, n_inputs:].copy())
-        session.control[:STATUS] = self.control[:STATUS]
+        session.review_model()
+        session.control[COUNTDOWN] = NEVER
+        # Fitted weights are put back as it goes, since an uninformed rule would throw them off.
+        for part in np.array_split(samples, 1 if start is None else _REPLAY_PARTS):
+            session, _ = session.fed(part[:, :n_inputs], part[:, n_inputs:], reviews=False)
+            if start is not None:
+                session.engine.set_weights(start)
+        session = self._handed_to(session)
+        session.outer.out_of_range_rate[0] = 0.0
         session._age[...] = age
-        session._review_model()
+        session.review_model()
         return session
 
-    def _replayed(self, xs: Array, ys: Array) -> "Session":
-        """Learn samples with no review, passing over any that are refused."""
+    def fed(self, xs: Array, ys: Array, *, reviews: bool) -> tuple["Session", Array]:
+        """Take samples, passing over any that are refused. Return the last session and outputs."""
+        xs, ys = xs.copy(), ys.copy()
         session, outputs, done = self, np.empty_like(ys), 0
-        self.control[COUNTDOWN] = NEVER
         while done < len(xs):
             status, done = session.learn(xs, ys, outputs, slice(done, None))
-            if status == MUST_SPLIT:
+            if status > MUST_SPLIT:
+                outputs[done], done = LARGEST, done + 1
+            elif reviews or status == MUST_SPLIT:
                 session = session.after(status)
-            elif status > OUT_OF_RANGE:
-                done += 1
-        session.outer.out_of_range_rate[0] = 0.0
-        return session
+        return session, outputs
 
     def memory(self) -> Memory:
         """Return views of all state, which hold good until the next sample."""
-        return self.outer.memory() | {"counts": self.control[:STATUS], "age": self._age}
+        own = {"counts": self.control[:STATUS], "age": self._age}
+        return self.outer.memory() | memory_of(self.engine.monitor) | own
 
     def saved(self) -> dict[str, Any]:
         """Return a copy of all that has changed since the first setup, under names."""
-        setup, (n_samples, n_missing, adapting, countdown) = self.setup, self.control[:STATUS]
+        setup, (n_samples, n_missing, adapting, countdown, _) = self.setup, self.control[:STATUS]
         state: dict[str, Any] = {
             "n_samples": int(n_samples),
             "n_missing": int(n_missing),
@@ -284,6 +340,7 @@ class Session:
             "is_complex": setup.is_complex,
             "shares_covariance": setup.shares_covariance,
             "memory": copy_memory(self.engine.memory()),
+            "monitor": copy_memory(memory_of(self.engine.monitor)) or None,
         }
         if setup.automatic:
             state["autoscaling"] = {
@@ -309,6 +366,8 @@ class Session:
             changes |= {name: auto[name] for name in ("model", "scaling", "settled_scaling")}
         session = cls(dataclasses.replace(first, **changes))
         load_memory(session.engine.memory(), state["memory"])
+        if state["monitor"] is not None:
+            load_memory(memory_of(session.engine.monitor), state["monitor"])
         if first.automatic:
             session._age[...] = as_count(auto["age"], "age", at_least=0)
             session.outer.resume(auto["recent_samples"], auto["out_of_range_rate"])

@@ -174,6 +174,8 @@ def _engine_from_1(memory: dict[str, Any], model: Saved | None = None) -> dict[s
     memory |= zip(names, memory.pop("peaks"), strict=True)
     for name in memory.keys() & {"rule.error_power", "rule.peak_error_power"}:
         memory[name] = memory[name].ravel()
+    if (peaks := memory.get("rule.peak_power")) is not None:
+        memory |= {f"rule.former_{name}_power": np.zeros_like(peaks) for name in ("peak", "error")}
     if model is not None and (name := "model.sensitivities") in memory:
         memory[name] = _sensitivities_from_1(model, memory[name])
     return memory
@@ -195,7 +197,7 @@ def _learner_from_1(saved: Saved) -> Saved:
         {"inputs": inputs, "outputs": outputs} for inputs, outputs in saved.state["names"]
     )
     state = {
-        "arguments": {name: first[name] for name in arguments},
+        "arguments": {name: first[name] for name in arguments} | {"recover": None},
         "given_names": given,
         "names": names,
         "n_samples": n_samples,
@@ -204,6 +206,8 @@ def _learner_from_1(saved: Saved) -> Saved:
         "next_review": countdown if countdown < 2**61 else None,
         "is_complex": setup["is_complex"],
         "shares_covariance": False,
+        "monitor": None,
+        "recovery": None,
         "memory": _engine_from_1(memory, setup["model"]),
     }
     if setup["automatic"]:
@@ -222,15 +226,28 @@ def _canceller_from_1(saved: Saved) -> Saved:
     count, frame, spectra, targets, noises = (
         memory.pop(name) for name in ("count", "frame", "spectra", "targets", "noises")
     )
-    index, place = divmod(int(count), block := targets.shape[2])
+    n_outputs, block = targets.shape[1:]
+    index, place = divmod(int(count), block)
+    # The inputs were kept as the spectra of pairs of blocks. Older samples than those are lost.
+    past = np.fft.irfft(np.roll(spectra, -index, axis=1)[:, 1:])[..., block:]
+    inputs = np.hstack([past.reshape(len(frame), -1), frame[:, block : block + place]])
+    first = max(index + 1 - len(targets), 0)
+    blocks = np.arange(first, index) % len(targets)
     memory |= {
-        "last_inputs": frame[:, : block + place],
+        "last_inputs": inputs[:, max(inputs.shape[1] - int(count), 0) :],
         "last_targets": targets[index % len(targets), :, :place],
-        "input_spectra": np.roll(spectra, -index, axis=1)[:, 1:],
-        "target_blocks": np.roll(targets, -index, axis=0)[1:],
-        "noise_spectra": np.roll(noises, -index, axis=0)[1:],
-        "input_energy": memory["input_energy"].ravel(),
+        "target_blocks": targets[blocks],
+        "noise_spectra": noises[blocks],
+        "input_energy": np.tile(memory["input_energy"].ravel(), (n_outputs, 1)),
+        "delay": np.array(0),
+        "standby_left": np.zeros(n_outputs, int),
+        "drift_variance": np.full(n_outputs, (2e-4 * block) ** 2),
     }
+    at_zero = "offset", "offset_weight", "first_valid", "recent_target_power", "drift"
+    memory |= {name: np.zeros(n_outputs) for name in (*at_zero, "lag_variance", "lag_covariance")}
+    clock = "drift", "drift_variance", "lag_variance", "lag_covariance"
+    for name in "response", "variance", "input_energy", "target_energy", *clock:
+        memory[f"standby_{name}"] = np.zeros_like(memory[name])
     memory["target_power"], memory["error_power"] = memory.pop("powers")
     names = "correlation", "squared_correlation", "cross_power", "echo_power"
     memory |= zip(names, memory.pop("evidence"), strict=True)

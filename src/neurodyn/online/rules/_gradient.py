@@ -20,6 +20,7 @@ _QUIET = 1e-3  # a gradient with more than this share of the largest power is ne
 _SAFE_SIGNAL_TO_NOISE = 100.0  # nor is one whose output would stand this far above the errors
 _GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, can raise that power
 _FLOOR_PERIOD = 32
+_MISSED = 4.0  # a rise in the power of the errors that is beyond chance in that many samples
 _ENVELOPE_DECAY = 0.999
 _USUAL_STEP = 0.5
 
@@ -58,6 +59,10 @@ class Gradient(Rule):
 
     def is_bounded(self) -> bool:
         """Tell whether the step size follows the data."""
+        return self.step_size is None
+
+    def is_self_tuning(self) -> bool:
+        """Tell whether the step size was left out."""
         return self.step_size is None
 
     def start(self, layout: Layout) -> Any:
@@ -117,6 +122,10 @@ class Normalized(Rule):
         """Return True: no step removes twice its error."""
         return True
 
+    def is_self_tuning(self) -> bool:
+        """Tell whether the step size and the floor were left out."""
+        return self.step_size is None and self.floor is None
+
     def start(self, layout: Layout) -> Any:
         """Return a kernel that has seen no sample."""
         step_size, standardize = self.step_size or _USUAL_STEP, self.standardize
@@ -124,7 +133,7 @@ class Normalized(Rule):
             layout, step_size, self.leakage, smoothing=self.smoothing, floor=self.floor
         )
         if standardize is None:
-            standardize = self.step_size is None and self.floor is None
+            standardize = self.is_self_tuning()
         return on_standard_columns(rule, layout) if standardize else rule
 
 
@@ -184,8 +193,11 @@ class _ScaledStep(NamedTuple):
 
     def recover(self, excess: float) -> bool:
         for block in range(len(self.levels)):
-            self.levels[block].peak_weight_power = 0.0
-            self.levels[block].safe_power = math.inf
+            level = self.levels[block]
+            if level.former_peak_power == 0:
+                level.former_peak_power = level.peak_power
+                level.former_error_power = level.error_power
+            level.peak_weight_power, level.safe_power = 0.0, math.inf
         return True
 
     def memory(self) -> Memory:
@@ -208,6 +220,11 @@ def _measure_safe_power(level: Any, weights: Array) -> None:
     level.error_power = max(
         0.75 * level.error_power + 0.25 * level.error_sum / _FLOOR_PERIOD, _TINY
     )
+    # After a restart, the input is as it was, yet the errors are larger. So the weights that were
+    # dropped had not fitted noise, and the loud input was a fault, which must not set the floor.
+    is_missed = level.error_sum > _FLOOR_PERIOD * _MISSED * level.former_error_power
+    if is_missed and level.power < level.former_peak_power:
+        level.peak_power, level.former_peak_power = level.former_peak_power, 0.0
     level.error_sum = 0.0
     level.peak_weight_power = max(level.peak_weight_power, energy(weights, len(weights)))
     if level.peak_weight_power > 0:
@@ -232,6 +249,8 @@ def _start_scaled_step(
         error_power=float,
         peak_weight_power=float,
         safe_power=float,
+        former_peak_power=float,  # before a restart
+        former_error_power=float,
         count=int,
     )
     levels["safe_power"] = math.inf

@@ -47,7 +47,7 @@ _LEAST_INFORMATION, _MOST_INFORMATION = 1e-13, 1e-4
 _REFERENCE_GROWTH = 4.0  # in one sample, so that a glitch is not taken for the signal's size
 _SILENCE = 8  # samples with no gradient after which time stands still
 _ERROR_MEMORY = 50
-_LEAST_NOISE = 1e-12  # as a share of the largest
+_LEAST_NOISE = 1e-12  # as a share of the largest at the start
 _EXACT_NOISE_WIDTH = 16
 # A weight drifts less while its squared gradient is this many times its reference. Otherwise the
 # drift would steer a sensitive recurrent model, which would stray as soon as learning stopped.
@@ -94,6 +94,10 @@ class RLS(Rule):
     def is_bounded(self) -> bool:
         """Return True."""
         return True
+
+    def is_self_tuning(self) -> bool:
+        """Tell whether all settings were left out."""
+        return self.forgetting is None and self.initial_covariance is None
 
     def shares_covariance(self) -> bool:
         """Return True."""
@@ -156,6 +160,10 @@ class Kalman(Rule):
     def is_bounded(self) -> bool:
         """Return True."""
         return True
+
+    def is_self_tuning(self) -> bool:
+        """Tell whether the noise was left out."""
+        return self.noise is None
 
     def shares_covariance(self) -> bool:
         """Tell whether the covariance is free of the errors, and has no noise added."""
@@ -297,7 +305,8 @@ def _measure(rule: _Estimator, block: int, jacobian: Array, errors: Array) -> bo
         if has_gradient:
             power, peak = rule.error_power[block, row], rule.peak_error_power[block, row]
             power += share * (squared(errors[row]) - power)
-            rule.peak_error_power[block, row] = max(peak, power)
+            if rule.n_updates[block] < _ERROR_MEMORY:  # a later spike must not set it for good
+                rule.peak_error_power[block, row] = max(peak, power)
             rule.error_power[block, row] = max(power, _LEAST_NOISE * peak)
             informative |= not rule.estimates_noise or rule.error_power[block, row] > 0
     rule.n_updates[block] += informative
