@@ -170,7 +170,8 @@ class Recovery:
         is_awake = self.check - self.alarm < _DORMANT
         kept, winner, start, is_grave, is_worse = [], None, self.start, False, False
         for standby in self.standbys:
-            is_usual = (errors < _JUMP / 2 * standby.usual_error()).all()
+            usual = standby.usual_error()  # errors far below it mean a stuck signal, quickly learnt
+            is_usual = ((usual / _JUMP < errors) & (errors < _JUMP / 2 * usual)).all()
             if (
                 standby.end == self.check
                 and is_usual
@@ -180,7 +181,7 @@ class Recovery:
                 continue
             if is_awake:
                 standby, forecasts = standby.run(xs, ys)
-                own, limit = _mean_squares(ys, forecasts), _JUMP * standby.usual_error()
+                own, limit = _mean_squares(ys, forecasts), _JUMP * usual
                 is_calm, grave = ~(own > limit), standby.is_grave(session, errors)
                 is_grave, is_worse = is_grave or any(grave), is_worse or any(errors > limit)
                 beats = errors > np.where(is_calm, margin, _JUMP**2) * own
