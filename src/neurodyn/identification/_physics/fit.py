@@ -29,7 +29,7 @@ from neurodyn.identification._runtime.member import Member
 
 _UNITS = 8
 _SUSPECT = 5.0  # times the usual error: without one this large, there is no glitch to look for
-_OBSERVER_SAMPLES = 2000
+_OBSERVER_SAMPLES = 1024
 _MOST_INTEGRATION_ERROR = 0.3  # of the fit's own
 
 
@@ -227,7 +227,7 @@ def _warnings(problem: Problem, solution: Solution, spread: Uncertainty) -> Iter
                 f"The equations miss {name} by {rms:.0%} of its spread, so their parameters mean "
                 "little. Check the formulas, the guesses and the unit of time."
             )
-    if solution.system.n_substeps >= 64 or problem.deadline < time.time():
+    if not problem.is_accurate or solution.system.n_substeps >= 16:
         shares = problem.integration_error(solution) / solution.rms.clip(1e3 * EXACT)
         if shares.max() > _MOST_INTEGRATION_ERROR:
             yield (

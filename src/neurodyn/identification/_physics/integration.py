@@ -5,6 +5,7 @@ derivatives are exact, and every exported form gives the same numbers.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +18,8 @@ from neurodyn.identification._runtime.symbolic import Graph, Term
 
 Variables = Literal["none", "signals", "weights"]
 _Rates = Callable[[Array], tuple[Array, Array]]
+
+_building = threading.Lock()  # tables share a graph, to which each adds its derivatives
 
 
 class Scales(NamedTuple):
@@ -192,6 +195,14 @@ def table_of(ode: ODE, units: int, method: str | None, variables: Variables) -> 
     Its leaves are the state, the inputs, the time to the next sample, whether this is the row
     before an experiment, the weights, the scales, and the share of a sample that is one step.
     """
+    with _building:
+        z, u, clock, weights, fixed, following, outputs = _terms_of(ode, units, method)
+        wanted = {"none": [], "signals": [*z, *u], "weights": [*z, *weights]}[variables]
+        return lower([*z, *u, *clock], fixed, following, outputs, wanted)
+
+
+@functools.lru_cache(maxsize=4)
+def _terms_of(ode: ODE, units: int, method: str | None) -> tuple[list[Term], ...]:
     graph, shapes = Graph(), Scales.shapes(ode)
 
     def leaves(name: str, *shape: int) -> Array:
@@ -207,5 +218,4 @@ def table_of(ode: ODE, units: int, method: str | None, variables: Variables) -> 
         else (list(z), equations.signals(z, u))
     )
     fixed = np.concatenate([weights, *(each.ravel() for each in scales), share])
-    wanted = {"none": [], "signals": [*z, *u], "weights": [*z, *weights]}[variables]
-    return lower([*z, *u, *clock], list(fixed), results[0], results[1], wanted)
+    return *map(list, (z, u, clock, weights, fixed)), *results

@@ -21,10 +21,11 @@ from neurodyn.identification._physics.system import (
     ODESystem,
 )
 
+_COSTS = {"Runge-Kutta": 1.0, "Rosenbrock": 2.5}
 # Methods and their substeps, the cheapest first.
 SCHEMES = sorted(
     [("Runge-Kutta", 2**k) for k in range(7)] + [("Rosenbrock", 2**k) for k in range(8)],
-    key=lambda scheme: scheme[1] * (2.5 if scheme[0] == "Rosenbrock" else 1),
+    key=lambda scheme: _COSTS[scheme[0]] * scheme[1],
 )
 assert 2 * SCHEMES[-1][1] <= MOST_SUBSTEPS
 EXACT = 1e-7
@@ -32,6 +33,8 @@ EXACT = 1e-7
 
 # Integration errors may move a parameter by at most this many standard errors.
 _INTEGRATION_BIAS = 0.3
+_MOST_STEPS = 5e6  # of all states in a run, beyond which a finer scheme is not worth the wait
+_MOST_DESCENT_WORK, _FEWEST_ITERATIONS = 4.0, 4
 _LEAST_COUNT = 50  # or the slow errors of a poor start would let the prior hold it there
 _START_SPREAD = 300.0  # of the prior on a start, in spreads of the state
 _MOST_PIECES, _MOST_SPARSE_ROWS = 24, 8192
@@ -136,6 +139,8 @@ class Problem:
         Whether a piece starts from the measured states, and not from estimates of them.
     work : float
         Nominal seconds spent so far.
+    is_accurate : bool
+        Whether the last call of `accurate` found such a scheme.
     """
 
     data: Segments
@@ -143,6 +148,7 @@ class Problem:
     starts_as_measured: bool
     deadline: float
     work: float = 0.0
+    is_accurate: bool = True
     prior: Prior = dataclasses.field(init=False)
 
     @property
@@ -272,20 +278,28 @@ class Problem:
         return np.sqrt((changes**2).sum(axis=0) / np.isfinite(finer.errors).sum(axis=0).clip(1))
 
     def accurate(self, solution: Solution, schemes: range) -> Solution:
-        """Return the run by the cheapest of these schemes that is accurate, or else the nearest."""
+        """Return the run by the cheapest of these schemes that is accurate.
+
+        If none is, or none that is affordable, it is the one that gives most for its cost.
+        """
         starts, tried = solution.states[solution.pieces[:, 0]], []
+        size = len(solution.errors) * solution.system.n_states
         for scheme in schemes:
             method, substeps = SCHEMES[scheme]
             system = dataclasses.replace(solution.system, method=method, n_substeps=substeps)
-            is_same = scheme == solution.scheme
+            is_same, work = scheme == solution.scheme, size * substeps * _COSTS[method]
+            if tried and min(tried)[0] < math.inf and work > _MOST_STEPS:
+                break
             run = solution if is_same else self.run(system, solution.pieces, starts)
             excess = math.inf
             if math.isfinite(run.error):
                 allowed = _INTEGRATION_BIAS * run.rms.clip(max=1) / run.count**0.5
                 excess = (self.integration_error(run) / allowed.clip(EXACT)).max()
             if excess <= 1:
+                self.is_accurate = True
                 return run
-            tried.append((excess, len(tried), run))
+            tried.append((excess * math.sqrt(work), len(tried), run))
+        self.is_accurate = False
         return min(tried)[2]
 
     def objective(self, solution: Solution) -> BoundedObjective:
@@ -323,12 +337,14 @@ class Problem:
     ) -> Solution:
         """Descend from a run that has not blown up."""
         objective = self.objective(solution)
+        simulator, _, starts = objective.fit_at(objective.initial)
+        assert isinstance(simulator, ODESimulator)
+        each = len(solution.errors) * simulator.cost + _ITERATION_COST + _PIECE_COST * len(starts)
+        iterations = min(iterations, max(_FEWEST_ITERATIONS, int(1e9 * _MOST_DESCENT_WORK / each)))
         point, history = descend(
             objective, iterations, tolerance, deadline=self.deadline, patience=patience
         )
-        simulator, unknowns, starts = objective.fit_at(point.unknowns)
-        assert isinstance(simulator, ODESimulator)
-        each = len(solution.errors) * simulator.cost + _ITERATION_COST + _PIECE_COST * len(starts)
+        _, unknowns, starts = objective.fit_at(point.unknowns)
         self.work += 1e-9 * each * len(history)
         mapping, (low, high) = self.prior.mapping, weight_bounds(solution.system)
         is_held = unknowns <= mapping.unknowns(low), unknowns >= mapping.unknowns(high)

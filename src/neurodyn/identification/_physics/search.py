@@ -222,8 +222,10 @@ class Search:
 
     def settled(self, run: Solution) -> Solution:
         """Fit until the scheme, the outputs' noises and the priors' strength stay as they are."""
-        problem, before = self.problem, None
+        problem, before, most_work = self.problem, None, self.problem.work + 2 * _MOST_WORK
         for _ in range(_ROUNDS):
+            if before and (problem.work > most_work or time.time() > problem.deadline):
+                break
             is_near, first = run.error < LOST, run.scheme if before else 0
             last = len(SCHEMES) if is_near else max(first + 1, _ROUGH_SCHEMES.stop)
             run = problem.accurate(run, range(first, last))

@@ -18,13 +18,14 @@ from neurodyn._native.vectors import aligned_zeros, padded
 from neurodyn.identification._runtime.symbolic import Graph, Term
 
 _NAMES = (
-    "add_product sub_product mul add sub div neg where min max abs finite lt le sign floor sqrt "
-    "pow exp log sin cos tan sinh cosh tanh asin acos atan atan2"
+    "add_product sub_product mul add sub div neg where min max abs finite finite_div lt le sign "
+    "floor sqrt pow exp log sin cos tan sinh cosh tanh asin acos atan atan2"
 )
 _CODES = {name: code for code, name in enumerate(_NAMES.split())}
 (
-    ADD_PRODUCT, SUB_PRODUCT, MUL, ADD, SUB, DIV, NEG, WHERE, MIN, MAX, ABS, FINITE, LT, LE, SIGN,
-    FLOOR, SQRT, POW, EXP, LOG, SIN, COS, TAN, SINH, COSH, TANH, ASIN, ACOS, ATAN, ATAN2,
+    ADD_PRODUCT, SUB_PRODUCT, MUL, ADD, SUB, DIV, NEG, WHERE, MIN, MAX, ABS, FINITE, FINITE_DIV, LT,
+    LE, SIGN, FLOOR, SQRT, POW, EXP, LOG, SIN, COS, TAN, SINH, COSH, TANH, ASIN, ACOS, ATAN,
+    ATAN2,
 ) = _CODES.values()  # fmt: skip
 # The square of a derivative that has died away. Subnormal numbers are slow on some processors.
 _NEGLIGIBLE = 1e-200
@@ -101,8 +102,13 @@ def lower(
             varies.add(index)
 
     def instruction(index: int) -> tuple[str, tuple[int, ...]]:
-        """Fuse a sum with a product, which saves the interpreter a turn."""
+        """Fuse the commonest pairs of operations, which saves the interpreter a turn."""
         name, arguments, _ = graph.nodes[index]
+        inner, its_arguments, _ = graph.nodes[arguments[0] if arguments else index]
+        if name == "where" and inner in ("lt", "le") and arguments[1:] == (one, zero):
+            return inner, its_arguments
+        if name == "finite" and inner == "div":
+            return "finite_div", its_arguments
         pairs = {"add": [arguments, arguments[::-1]], "sub": [arguments]}.get(name, [])
         for other, product in pairs:
             if product in varies and graph.nodes[product].operation == "mul":
@@ -185,7 +191,10 @@ def _chain_rule(
             for source, factor in forms[argument].items():
                 # The branch that is not taken may be NaN, which a slope of zero would keep.
                 is_branch = name == "where" and factor.constant is None
-                term = graph.call("where", slope, factor, 0.0) if is_branch else slope * factor
+                if factor is one or slope.index == one.index:
+                    term = slope if factor is one else factor
+                else:
+                    term = graph.call("where", slope, factor, 0.0) if is_branch else slope * factor
                 form[source] = form[source] + term if source in form else term
     return {e.index: forms[e.index] for e in results if e.index in forms} | kept
 
@@ -219,6 +228,8 @@ def _calculate(operations: Array, first: int, stop: int, values: Array) -> None:
             values[to] = abs(a)
         elif code == FINITE:
             values[to] = _finite(a)
+        elif code == FINITE_DIV:
+            values[to] = _finite(a / b)
         elif code == LT:
             values[to] = a < b
         elif code == LE:
@@ -268,11 +279,15 @@ def _differentiate(
 ) -> None:
     for index in range(first, stop):
         to, i, a, j, b, k, c = unpack(sums, index)
-        # A branch that is not taken may have no slope.
-        p, q, r = _finite(values[i]), _finite(values[j]), _finite(values[k])
-        for at in range(0, width, LANES):
+        p, q, r, at = values[i], values[j], values[k], 0
+        if np.isnan(0 * (p + q + r)):  # a branch that is not taken may have no slope
+            short_loop()
+            p, q, r = _finite(p), _finite(q), _finite(r)
+        while True:
             some = p * load(rows, a * width + at) + q * load(rows, b * width + at)
             store(rows, to * width + at, some + r * load(rows, c * width + at))
+            if (at := at + LANES) == width:
+                break
 
 
 @kernel

@@ -185,6 +185,8 @@ class Graph:
         """Return the derivative of one node by one of its arguments. It is no product."""
         node = self.nodes[index]
         arguments = [Term(self, each) for each in node.arguments]
+        if node.operation in ("add", "mul"):  # most nodes are, and this is much quicker
+            return arguments[1 - position] if node.operation == "mul" else self.term(1.0)
         rates = [self.term(float(k == position)) for k in range(len(arguments))]
         return self._rate(node.operation, Term(self, index), arguments, rates)
 

@@ -1,0 +1,116 @@
+"""Physical models."""
+
+import functools
+import time
+
+import numpy as np
+
+import neurodyn as nd
+from benchmarks import physical_peers as peers
+from benchmarks import physical_rigs as rigs
+from benchmarks.harness import (
+    Comparison,
+    best_times,
+    comparison_table,
+    duration,
+    peak_bytes,
+    table,
+    verdict,
+)
+from benchmarks.physical_plants import PLANTS, trial
+from neurodyn.identification._data.records import Record
+
+TANKS, OFF, TRIES = PLANTS["two tanks"], np.array([1.5, 0.7, 1.3]), 50
+
+
+def speed_rows(n):
+    u, y = TANKS.record(n)
+    y, guess = y[:, 0], OFF * list(TANKS.truth.values())
+
+    def ours():
+        return nd.identify(u, y, structure=TANKS.ode(OFF), sample_time=4.0)
+
+    fits = {
+        "CasADi": functools.partial(peers.fit, peers.with_casadi, u, y, guess, compiled=False),
+        "compiled CasADi": functools.partial(peers.fit, peers.with_casadi, u, y, guess),
+        "JAX": functools.partial(peers.fit, peers.with_jax, u, y, guess),
+    }
+    model = ours()
+    values, std = np.transpose(list(model.parameters.values()))
+    for each in fits.values():
+        assert (abs(each() - values) < std).all()
+    seconds, *others = best_times([ours, *fits.values()], repeats=2 if n < 10_000 else 1)
+    theirs, memory = dict(zip(fits, others, strict=True)), peak_bytes(ours)
+    yield Comparison(f"Fit, {n:,} samples", seconds, theirs, 5, "", memory)
+
+    start = time.perf_counter()
+    peers.fit(peers.with_solve_ivp, u[:1000], y[:1000], guess)
+    slow = {"solve_ivp": (time.perf_counter() - start) * n / 1000}
+    note = "SciPy's time is scaled up from 1,000 samples" * (n > 1000)
+    yield Comparison(f"Fit, {n:,} samples", seconds, slow, 100, note)
+
+    simulator, at, _ = model.members[0].system.as_fit(np.zeros(0))
+    record, point = (
+        Record(*model.preprocessing.prepare(Record(u[:, None], y[:, None]))),
+        [*values, 3, 5],
+    )
+    builders = {"compiled CasADi": peers.with_casadi, "JAX": peers.with_jax}
+    slopes = {name: functools.partial(e(u, y)[1], np.array(point)) for name, e in builders.items()}
+    run = simulator.jacobian(at, "both")
+
+    def jacobian():
+        run.restart(at, np.zeros(2))
+        run.run(*record, out=np.empty((n, 1, 5)))
+
+    seconds, *others = best_times([jacobian, *slopes.values()])
+    theirs = dict(zip(slopes, others, strict=True))
+    yield Comparison(f"Jacobian, {n:,} samples", seconds, theirs, 1)
+
+
+def truth_rows():
+    for name, plant in PLANTS.items():
+        shares, errors = np.swapaxes([trial(plant, seed) for seed in range(100, 100 + TRIES)], 0, 1)
+        found, held = 100 * np.mean(abs(shares).max(axis=1) < 0.1), 100 * np.mean(abs(errors) < 2)
+        yield [
+            name,
+            verdict(f"{found:.0f}%", found >= 90),
+            verdict(f"{held:.1f}%", 90 <= held <= 98),
+        ]
+
+
+def rig_rows():
+    for name, rig, unit, target in [
+        ("Cascaded Tanks, test record", rigs.tanks, "V", 0.22),
+        ("Test cell, in sample", rigs.heated_cell, "K", 0.743),
+        ("Battery: " + " / ".join(rigs.BATTERY_TESTS), rigs.battery, "V", None),
+        ("Nano-drone: position / velocity", rigs.drone, "(summed over 50 steps)", 2.32),
+    ]:
+        _, seconds, errors = rig()
+        shown = " / ".join(f"{each:.3g}" for each in errors)
+        goal = verdict(target, errors[0] <= target) if target else ""
+        yield [name, f"{shown} {unit}", goal, duration(seconds)]
+
+
+def sections():
+    yield comparison_table(
+        "From formulas to parameters",
+        "Two tanks with three parameters and two starts, from guesses 30 to 50% off. Each side "
+        "builds its model afresh, with its libraries loaded and neurodyn's cache warm. The peers "
+        "run SciPy's `least_squares`; neurodyn's time includes its checks, standard errors and "
+        "state estimator.",
+        (row for n in (1000, 100_000) for row in speed_rows(n)),
+    )
+    yield table(
+        "Simulated plants",
+        f"{TRIES} records of 500 samples each, from SciPy's LSODA. Every guess is ten times too "
+        "large or too small. The pendulum is held up by feedback from its noisy angle.",
+        ["Plant", "All within 10% (target 90%)", "Within two standard errors (target 90 to 98%)"],
+        truth_rows(),
+    )
+    yield table(
+        "Measured rigs",
+        "The equations are in `benchmarks/physical_rigs.py`, and were chosen on training data. The "
+        "targets are the best published errors with physics.",
+        ["Rig", "Error", "Target", "CPU time"],
+        rig_rows(),
+    )
