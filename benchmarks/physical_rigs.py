@@ -10,7 +10,7 @@ from scipy.io import loadmat
 import neurodyn as nd
 from benchmarks.datasets import data_path
 
-# Chosen among 22 forms by cross-validation on the training record: Torricelli's law in both tanks,
+# Chosen among two dozen forms by cross-validation on the training record: Torricelli's law in both tanks,
 # an overflow of which a share lands in the lower one, and a sensor of unknown curve that saturates.
 TANKS = nd.ODE(
     states={
@@ -52,9 +52,9 @@ DRONE = nd.ODE(
         "vx": "lift * (cy * sp * cr + sy * sr) - drag * vx",
         "vy": "lift * (sy * sp * cr - cy * sr) - drag * vy",
         "vz": "lift * cp * cr - 9.81 - sink * vz",
-        "roll": "p + (q * sr + r * cr) * sp / cp",
+        "roll": "p + turn * sp",
         "pitch": "q * cr - r * sr",
-        "yaw": "(q * sr + r * cr) / cp",
+        "yaw": "turn",
         "p": "kp * (f3 + f4 - f1 - f2) - dp * p + bp",
         "q": "kq * (f2 + f3 - f1 - f4) - dq * q + bq",
         "r": "kr * (f1 + f3 - f2 - f4) - dr * r + br",
@@ -63,6 +63,7 @@ DRONE = nd.ODE(
     inputs=["w1", "w2", "w3", "w4"],
     helpers={f"f{k}": f"3.72e-8 * w{k}^2" for k in range(1, 5)}
     | {"lift": "gain * (f1 + f2 + f3 + f4) / 0.045"}
+    | {"turn": "(q * sr + r * cr) / max(cp, 0.3)"}  # Euler's angles are singular at a right angle
     | _ANGLES,
     parameters={"gain": 1.0, "drag": 0.1, "sink": 0.1}
     | dict.fromkeys(["kp", "kq", "kr", "bp", "bq", "br"], 0.0)

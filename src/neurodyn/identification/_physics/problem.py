@@ -33,7 +33,9 @@ EXACT = 1e-7
 
 # Integration errors may move a parameter by at most this many standard errors.
 _INTEGRATION_BIAS = 0.3
-_MOST_STEPS = 5e6  # of all states in a run, beyond which a finer scheme is not worth the wait
+_MISFIT_SHARE = 0.02  # of errors that are more than noise: the equations themselves are no better
+# Of all states in a run. Beyond these a finer scheme is not worth the wait, unless errors are white.
+_MOST_STEPS = 1e6, 1e7
 _MOST_DESCENT_WORK, _FEWEST_ITERATIONS = 4.0, 4
 _LEAST_COUNT = 50  # or the slow errors of a poor start would let the prior hold it there
 _START_SPREAD = 300.0  # of the prior on a start, in spreads of the state
@@ -288,12 +290,13 @@ class Problem:
             method, substeps = SCHEMES[scheme]
             system = dataclasses.replace(solution.system, method=method, n_substeps=substeps)
             is_same, work = scheme == solution.scheme, size * substeps * _COSTS[method]
-            if tried and min(tried)[0] < math.inf and work > _MOST_STEPS:
+            if tried and (best := min(tried))[0] < math.inf and work > _MOST_STEPS[best[2].is_white]:
                 break
             run = solution if is_same else self.run(system, solution.pieces, starts)
             excess = math.inf
             if math.isfinite(run.error):
-                allowed = _INTEGRATION_BIAS * run.rms.clip(max=1) / run.count**0.5
+                share = max(_INTEGRATION_BIAS / run.count**0.5, _MISFIT_SHARE * (not run.is_white))
+                allowed = share * run.rms.clip(max=1)
                 excess = (self.integration_error(run) / allowed.clip(EXACT)).max()
             if excess <= 1:
                 self.is_accurate = True
