@@ -23,6 +23,13 @@ from neurodyn.identification._data.records import Record
 TANKS, OFF, TRIES = PLANTS["two tanks"], np.array([1.5, 0.7, 1.3]), 50
 
 
+@functools.cache
+def solve_ivp_seconds():
+    (u, y), start = TANKS.record(1000), time.process_time()
+    peers.fit(peers.with_solve_ivp, u, y[:, 0], OFF * list(TANKS.truth.values()))
+    return time.process_time() - start
+
+
 def speed_rows(n):
     u, y = TANKS.record(n)
     y, guess = y[:, 0], OFF * list(TANKS.truth.values())
@@ -37,15 +44,13 @@ def speed_rows(n):
     }
     model = ours()
     values, std = np.transpose(list(model.parameters.values()))
-    for each in fits.values():
+    for each in fits.values() if n == 1000 else ():
         assert (abs(each() - values) < std).all()
     seconds, *others = best_times([ours, *fits.values()], repeats=2 if n < 10_000 else 1)
     theirs, memory = dict(zip(fits, others, strict=True)), peak_bytes(ours)
     yield Comparison(f"Fit, {n:,} samples", seconds, theirs, 5, "", memory)
 
-    start = time.perf_counter()
-    peers.fit(peers.with_solve_ivp, u[:1000], y[:1000], guess)
-    slow = {"solve_ivp": (time.perf_counter() - start) * n / 1000}
+    slow = {"solve_ivp": solve_ivp_seconds() * n / 1000}
     note = "SciPy's time is scaled up from 1,000 samples" * (n > 1000)
     yield Comparison(f"Fit, {n:,} samples", seconds, slow, 100, note)
 

@@ -12,6 +12,9 @@ import neurodyn as nd
 from benchmarks import physical_rigs as rigs
 from benchmarks.datasets import data_path
 from benchmarks.physical_plants import PLANTS, trial
+from tests.io.test_c_export import check_measure
+from tests.io.test_exports import fmpy, run_casadi, run_fmu  # noqa: F401
+from tests.saving.kinds import KINDS
 
 TANKS, MOTOR = PLANTS["two tanks"], PLANTS["motor and fan (stiff)"]
 
@@ -267,3 +270,20 @@ def test_the_command_reads_a_file_of_equations(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("rig", "most"), [(rigs.tanks, 0.22), (rigs.heated_cell, 0.743)])
 def test_measured_rigs_meet_their_published_errors(rig, most):
     assert rig()[2][0] < most
+
+
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+@pytest.mark.parametrize("kind", ["limits", "stiff", "net"])
+def test_exported_forms_run_as_the_model_does(kind, tanks, fmpy, tmp_path):  # noqa: F811
+    u, y = (MOTOR if kind == "stiff" else TANKS).record(200)
+    model = tanks
+    if kind == "stiff":
+        model = nd.identify(u, y, structure=MOTOR.ode(), sample_time=0.01)
+    elif kind == "net":
+        model, u, y = KINDS["fitted_physical"].make(), u / 5, y / 10
+    u, expected = u[:, None], model.simulate(u).reshape(y.shape)
+    nd.io.export_fmu(model, tmp_path / "plant.fmu")
+    in_fmu = run_fmu(fmpy, tmp_path / "plant.fmu", u, model.sample_time or 1.0)
+    assert in_fmu == pytest.approx(expected, rel=1e-9, abs=1e-9)
+    assert run_casadi(model, u) == pytest.approx(expected, rel=1e-9, abs=1e-9)
+    check_measure(model, tmp_path / "net.c", u, y)

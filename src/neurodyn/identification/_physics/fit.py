@@ -146,13 +146,14 @@ def _prepared(ode: ODE, logs: list[Log]) -> tuple[Preprocessing, Segments]:
 
 def _without_glitches(search: Search, solution: Solution) -> Solution:
     """Blank the glitches in the problem's data, and return the fit without them."""
-    y, rows = search.problem.data.y, np.concatenate([np.arange(*each) for each in solution.pieces])
-    marks = np.zeros(solution.errors.shape, bool)
-    for k in np.flatnonzero((abs(solution.errors) > _SUSPECT * solution.rms).any(axis=0)):
-        marks[:, k] = glitches(solution.errors[:, k], y[rows, k])
-    if not marks.any():
+    ends, is_changed = np.diff(solution.pieces).cumsum()[:-1], False
+    for (first, last), errors in zip(solution.pieces, np.split(solution.errors, ends), strict=True):
+        y = search.problem.data.y[first:last]
+        for k in np.flatnonzero((abs(errors) > _SUSPECT * solution.rms).any(axis=0)):
+            marks = glitches(errors[:, k], y[:, k])
+            y[marks, k], is_changed = np.nan, is_changed or marks.any()
+    if not is_changed:
         return solution
-    y[rows] = np.where(marks, np.nan, y[rows])
     return search.settled(search.problem.moved_to(solution, solution.pieces))
 
 

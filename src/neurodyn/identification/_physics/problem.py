@@ -290,7 +290,11 @@ class Problem:
             method, substeps = SCHEMES[scheme]
             system = dataclasses.replace(solution.system, method=method, n_substeps=substeps)
             is_same, work = scheme == solution.scheme, size * substeps * _COSTS[method]
-            if tried and (best := min(tried))[0] < math.inf and work > _MOST_STEPS[best[2].is_white]:
+            if (
+                tried
+                and (best := min(tried))[0] < math.inf
+                and work > _MOST_STEPS[best[2].is_white]
+            ):
                 break
             run = solution if is_same else self.run(system, solution.pieces, starts)
             excess = math.inf
