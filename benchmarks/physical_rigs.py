@@ -10,8 +10,8 @@ from scipy.io import loadmat
 import neurodyn as nd
 from benchmarks.datasets import data_path
 
-# Chosen among two dozen forms by cross-validation on the training record: Torricelli's law in both tanks,
-# an overflow of which a share lands in the lower one, and a sensor of unknown curve that saturates.
+# Chosen among two dozen forms by cross-validation on the training record: Torricelli's law in both
+# tanks, an overflow of which a share lands in the lower one, and a sensor of unknown curve.
 TANKS = nd.ODE(
     states={
         "h1": "b * u - fall - spill",

@@ -29,7 +29,7 @@ from neurodyn.identification._runtime.member import Member
 
 _UNITS = 8
 _SUSPECT = 5.0  # times the usual error: without one this large, there is no glitch to look for
-_OBSERVER_SAMPLES = 1024
+_OBSERVER_SAMPLES = 1024, 256  # the fewer if the errors are white, and so need only their size
 _MOST_INTEGRATION_ERROR = 0.3  # of the fit's own
 
 
@@ -103,7 +103,7 @@ def fit_ode(
         stopped_by=stopped_by,
         expected_error=np.sqrt(squares) * preprocessing.outputs.scale,
         glitches=_left_out(logs, problem.data),
-        warnings=tuple(_warnings(problem, solution, spread)),
+        warnings=tuple(_warnings(problem, found, solution, spread)),
     )
     for each in report.warnings:
         warn_caller(each)
@@ -190,10 +190,13 @@ def _member(problem: Problem, solution: Solution, preprocessing: Preprocessing) 
     system = rescaled(solution.system, states=np.array([centre, scale]))
     pieces = solution.pieces.copy()
     pieces[:, 0] += problem.data.u[pieces[:, 0], -1] == 1
-    pieces = pieces[: np.searchsorted(np.diff(pieces).cumsum(), _OBSERVER_SAMPLES) + 1]
-    records = [
-        Record(u[:, :-2].copy(), y).part(0, _OBSERVER_SAMPLES) for u, y in problem.records(pieces)
-    ]
+    count = (
+        _OBSERVER_SAMPLES[solution.is_white]
+        * len(solution.errors)
+        // np.isfinite(solution.errors).any(axis=1).sum()
+    )
+    pieces = pieces[: np.searchsorted(np.diff(pieces).cumsum(), count) + 1]
+    records = [Record(u[:, :-2].copy(), y).part(0, count) for u, y in problem.records(pieces)]
     starts, rest = (
         (solution.states[pieces[:, 0]] - centre) / scale,
         preprocessing.held(preprocessing.rest_input),
@@ -213,7 +216,9 @@ def _free_run_squares(problem: Problem, found: Finding, solution: Solution) -> A
     return solution.rms.clip(max=1e100) ** 2 * np.where(np.isfinite(solution.rms), 1, np.inf)
 
 
-def _warnings(problem: Problem, solution: Solution, spread: Uncertainty) -> Iterator[str]:
+def _warnings(
+    problem: Problem, found: Finding, solution: Solution, spread: Uncertainty
+) -> Iterator[str]:
     for *others, last in spread.groups:
         yield (
             f"These data cannot tell {', '.join(others)} and {last} apart. Make one a constant, "
@@ -221,7 +226,12 @@ def _warnings(problem: Problem, solution: Solution, spread: Uncertainty) -> Iter
             if others
             else f"These data do not determine {last}. Make it a constant, or give known starts."
         )
-    names = np.array(list(solution.system.ode.outputs))
+    if found.horizon < problem.longest and not (found.is_unstable or problem.starts_as_measured):
+        yield (
+            f"No fit of these equations follows the data for much more than {found.horizon} "
+            "samples. Use predict, and not simulate; or look for what the equations leave out."
+        )
+    names = list(solution.system.ode.outputs)
     for name, rms, correlation in zip(names, solution.rms, solution.correlations, strict=True):
         if rms > LOST and len(correlation) > 1:
             yield (

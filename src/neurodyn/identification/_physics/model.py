@@ -200,7 +200,9 @@ class PhysicalModel(FittedModel):
             self.preprocessing.inputs,
             self.preprocessing.outputs,
         )
-        drive = known_inputs(inputs.match(u, "u", missing=True), "u")
+        if not len(drive := inputs.match(u, "u", missing=True)):
+            raise ValueError("u has no samples.")
+        drive = known_inputs(drive, "u")
         known = np.full((len(drive), system.n_outputs), np.nan)
         if y_init is not None:
             if len(first := outputs.match(y_init, "y_init", missing=True)) > len(drive):

@@ -34,7 +34,8 @@ EXACT = 1e-7
 # Integration errors may move a parameter by at most this many standard errors.
 _INTEGRATION_BIAS = 0.3
 _MISFIT_SHARE = 0.02  # of errors that are more than noise: the equations themselves are no better
-# Of all states in a run. Beyond these a finer scheme is not worth the wait, unless errors are white.
+# Of all states in a run, beyond which a finer scheme is not worth the wait: if errors are not
+# white, and if they are.
 _MOST_STEPS = 1e6, 1e7
 _MOST_DESCENT_WORK, _FEWEST_ITERATIONS = 4.0, 4
 _LEAST_COUNT = 50  # or the slow errors of a poor start would let the prior hold it there

@@ -261,7 +261,13 @@ def why_not_finite(problem: Problem, run: Solution) -> str:
     ode, signals = run.system.ode, problem.signals(run, with_starts=True)
     if not np.isfinite(signals).all():
         row, column = np.argwhere(~np.isfinite(signals))[0]
-        state = ", ".join(f"{e} = {x:.4g}" for e, x in zip(ode.rates, signals[row], strict=False))
+        centre, scale = run.system.scales.inputs
+        u = problem.data.u[np.isfinite(run.states).all(axis=1)][row, :-2] * scale + centre
+        values = [
+            *zip(ode.rates, signals[row], strict=False),
+            *zip(ode.input_names, u, strict=False),
+        ]
+        state = ", ".join(f"{name} = {value:.4g}" for name, value in values)
         return (
             f"With the guessed parameters, {signal_names(ode)[column]} is {signals[row, column]} "
             f"at {state}. Check that formula and the guesses, or give the states limits or starts."
