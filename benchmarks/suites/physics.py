@@ -97,13 +97,12 @@ def rig_rows():
 
 
 def sections():
-    yield comparison_table(
-        "From formulas to parameters",
-        "Two tanks with three parameters and two starts, from guesses 30 to 50% off. Each side "
-        "builds its model afresh, with its libraries loaded and neurodyn's cache warm. The peers "
-        "run SciPy's `least_squares`; neurodyn's time includes its checks, standard errors and "
-        "state estimator.",
-        (row for n in (1000, 100_000) for row in speed_rows(n)),
+    yield table(
+        "Measured rigs",
+        "The equations are in `benchmarks/physical_rigs.py`, and were chosen on training data. The "
+        "targets are the best published errors with physics.",
+        ["Rig", "Error", "Target", "CPU time"],
+        rig_rows(),
     )
     yield table(
         "Simulated plants",
@@ -112,10 +111,11 @@ def sections():
         ["Plant", "All within 10% (target 90%)", "Within two standard errors (target 90 to 98%)"],
         truth_rows(),
     )
-    yield table(
-        "Measured rigs",
-        "The equations are in `benchmarks/physical_rigs.py`, and were chosen on training data. The "
-        "targets are the best published errors with physics.",
-        ["Rig", "Error", "Target", "CPU time"],
-        rig_rows(),
+    yield comparison_table(
+        "From formulas to parameters",
+        "Two tanks with three parameters and two starts, from guesses 30 to 50% off. Each side "
+        "builds its model afresh, with its libraries loaded and neurodyn's cache warm. The peers "
+        "run SciPy's `least_squares`; neurodyn's time includes its checks, standard errors and "
+        "state estimator.",
+        (row for n in (1000, 100_000) for row in speed_rows(n)),
     )

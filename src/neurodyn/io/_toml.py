@@ -50,6 +50,6 @@ def read_ode(path: FilePath) -> "ODE":
             if isinstance(value, dict) and isinstance(value.get(name), list):
                 raise ValueError(f"{path}: {name} belongs at the top, before any table.")
     try:
-        return ODE(**{"states": {}, "outputs": {}} | document)
+        return ODE(document.pop("states", {}), document.pop("outputs", {}), **document)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None

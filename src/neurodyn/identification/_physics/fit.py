@@ -57,8 +57,8 @@ def fit_ode(
     preprocessing, data = _prepared(ode, logs)
     inputs, outputs = ([e.mean, e.scale] for e in (preprocessing.inputs, preprocessing.outputs))
     shapes = Scales.shapes(ode)
-    unscaled = (np.array([np.zeros(count), np.ones(count)]) for _, count in shapes[2:4])
-    scales = Scales(np.array(inputs), np.array(outputs), *unscaled, np.ones(shapes[4]))
+    states, arguments = (np.array([np.zeros(count), np.ones(count)]) for _, count in shapes[2:4])
+    scales = Scales(np.array(inputs), np.array(outputs), states, arguments, np.ones(shapes[4]))
     weights = np.zeros(count_weights(ode, 0))
     weights[: len(ode.parameters)] = [each.value for each in ode.parameters.values()]
     guess = ODESystem(ode, 0, weights, scales, sample_time or 1.0)
@@ -151,7 +151,7 @@ def _without_glitches(search: Search, solution: Solution) -> Solution:
         y = search.problem.data.y[first:last]
         for k in np.flatnonzero((abs(errors) > _SUSPECT * solution.rms).any(axis=0)):
             marks = glitches(errors[:, k], y[:, k])
-            y[marks, k], is_changed = np.nan, is_changed or marks.any()
+            y[marks, k], is_changed = np.nan, is_changed or bool(marks.any())
     if not is_changed:
         return solution
     return search.settled(search.problem.moved_to(solution, solution.pieces))

@@ -62,7 +62,7 @@ def count_weights(ode: ODE, units: int) -> int:
     return net_slices(ode, units)[-1][1].stop if ode.unknowns else len(ode.parameters)
 
 
-def net_value(weights: Array, arguments: Array, tanh: Callable[[Any], Any]) -> Any:
+def net_value(weights: Array, arguments: Array | Sequence[Any], tanh: Callable[[Any], Any]) -> Any:
     """Return an affine function plus tanh units, of standardised arguments: numbers or terms."""
     units = (len(weights) - len(arguments) - 1) // (len(arguments) + 2)
     layer, last = np.split(weights, [len(weights) - units])

@@ -91,7 +91,8 @@ def read_logs(
     steps = [_uneven_steps(a if is_labelled(a) else b, sample_time) for a, b in pairs]
     if len(inputs) != len(outputs) or all(each is None for each in steps):
         several = len(inputs) > 1 or len(outputs) > 1
-        records, sample_time = as_records(*(inputs, outputs) if several else pairs[0], sample_time)
+        u, y = (inputs, outputs) if several else pairs[0]
+        records, sample_time = as_records(u, y, sample_time)
         return [Log.even(each, sample_time or 1.0) for each in records if len(each.u)], sample_time
     known = np.concatenate([each for each in steps if each is not None])
     sample_time, logs = sample_time or float(np.median(known)), []

@@ -122,8 +122,10 @@ class PhysicalModel(FittedModel):
         )
         return tuple(
             LearntTerm(
-                *names,
-                *self.argument_ranges[:, own].copy(),
+                names.title,
+                names.arguments,
+                self.argument_ranges[0, own].copy(),
+                self.argument_ranges[1, own].copy(),
                 system.scales.arguments[:, own].copy(),
                 scale,
                 system.weights[at].copy(),
@@ -171,14 +173,15 @@ class PhysicalModel(FittedModel):
             raise ValueError("These equations have no net(...) term to draw.")
         return terms_figure(self.terms)
 
-    def simulate(self, u: Any, y_init: Any = None) -> Any:
+    def simulate(self, u: Any, y_init: Any = None, *, u_before: Any = None) -> Any:
         """Return the free-run response to `u`, as `FittedModel.simulate` does.
 
         Without `y_init`, the known starts hold. An index of times is followed as it is.
         """
         steps = time_steps(u) if self.sample_time else None
-        if steps is None or np.allclose(steps, self._system.sample_time, rtol=1e-3, atol=0):
-            return super().simulate(u, y_init)
+        is_even = steps is None or np.allclose(steps, self._system.sample_time, rtol=1e-3, atol=0)
+        if is_even or u_before is not None:
+            return super().simulate(u, y_init, u_before=u_before)
         return self._as_given(self._run(u, y_init, {})[1], u)
 
     def signals(
@@ -259,7 +262,7 @@ class PhysicalModel(FittedModel):
     ) -> Linearization:
         """Return it in the states of the equations, and in continuous time by their own slopes."""
         system, preprocessing = self._system, self.preprocessing
-        process = Process(self._moved_systems, VARIANT_STEP, np.zeros(system.n_inputs))
+        process = Process(self._moved_systems, VARIANT_STEP, [0.0] * system.n_inputs)
         point = preprocessing, self.members, u, y
         linear = linearize(*point, order, self.sample_time, continuous, process)
         if order is not None:

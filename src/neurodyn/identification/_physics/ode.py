@@ -47,7 +47,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
 
 def _power(base: Term, exponent: Term) -> Term:
     if exponent.constant in range(1, _MOST_MULTIPLIED + 1):
-        return functools.reduce(operator.mul, [base] * int(exponent.constant))
+        return functools.reduce(operator.mul, [base] * int(exponent.constant or 1))
     return base.graph.call("sqrt", base) if exponent.constant == 0.5 else base**exponent
 
 

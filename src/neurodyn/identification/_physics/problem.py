@@ -19,6 +19,7 @@ from neurodyn.identification._physics.system import (
     MOST_SUBSTEPS,
     ODESimulator,
     ODESystem,
+    SensitivityRun,
 )
 
 _COSTS = {"Runge-Kutta": 1.0, "Rosenbrock": 2.5}
@@ -285,7 +286,8 @@ class Problem:
 
         If none is, or none that is affordable, it is the one that gives most for its cost.
         """
-        starts, tried = solution.states[solution.pieces[:, 0]], []
+        starts = solution.states[solution.pieces[:, 0]]
+        tried: list[tuple[float, int, Solution]] = []
         size = len(solution.errors) * solution.system.n_states
         for scheme in schemes:
             method, substeps = SCHEMES[scheme]
@@ -364,24 +366,13 @@ class Problem:
 
     def growth(self, solution: Solution) -> float:
         """Return the factor by which a typical piece magnifies a change of its start."""
-        system, found = solution.system, []
-        run = system.as_fit(np.zeros(0)).simulator.jacobian(0 * system.weights, "start")
-        (centre, scale), some = (
-            system.scales.states,
-            solution.pieces[:: len(solution.pieces) // 8 + 1],
-        )
-        for (u, y), start in zip(self.records(some), solution.states[some[:, 0]], strict=True):
-            skip = int(u[0, -1])  # a known start would hide it
-            run.restart(
-                None,
-                (
-                    system.started((start - centre) / scale, u[0, :-2])
-                    if skip
-                    else (start - centre) / scale
-                ),
-            )
-            run.run(u[skip:], y[skip:], out=np.zeros((0, 0, 0)))
-            slopes = np.nan_to_num(run.state_slopes[:, : len(start)], nan=1e100).clip(-1e100, 1e100)
+        system, (centre, scale), found = solution.system, solution.system.scales.states, []
+        run = SensitivityRun(system.simulator, 0 * system.weights, "start")
+        for first, last in solution.pieces[:: len(solution.pieces) // 8 + 1].tolist():
+            first += int(self.data.u[first, -1])  # a known start would hide it
+            run.restart(None, (solution.states[first] - centre) / scale)
+            run.run(self.data.u[first:last], self.data.y[first:last], out=np.zeros((0, 0, 0)))
+            slopes = np.nan_to_num(run.state_slopes[:, : len(scale)], nan=1e100).clip(-1e100, 1e100)
             found.append(abs(np.linalg.eigvals(slopes)).max())
         return float(np.median(found))
 

@@ -19,7 +19,7 @@ from neurodyn.identification._physics.problem import (
     Solution,
     weight_bounds,
 )
-from neurodyn.identification._physics.system import ODESimulator, ODESystem
+from neurodyn.identification._physics.system import ODESystem
 
 LOST = 0.5
 """An error, over the outputs' spread, at which a run no longer follows the data."""
@@ -130,8 +130,7 @@ class Search:
     def _effects(self, run: Solution) -> Array:
         """Return how far a unit of each weight moves the output that it moves most, or 1."""
         system, (centre, scale) = run.system, run.system.scales.states
-        simulator, unknowns, _ = system.as_fit(np.zeros(0))
-        assert isinstance(simulator, ODESimulator)
+        simulator, unknowns = system.simulator, 0 * system.weights
         starts = (run.states[run.pieces[:, 0]] - centre) / scale
         pairs = zip(starts, self.problem.records(run.pieces), strict=True)
         rows = np.vstack([simulator.whole_jacobian(unknowns, *pair) for pair in pairs])
@@ -141,8 +140,10 @@ class Search:
     def _try_starts(self, first: list[ODESystem], most_work: float) -> None:
         """Try these systems and then random ones, in one go and by growing horizons in turn."""
         problem, agreeing = self.problem, []
+        # Growing horizons are the surer way, and come first where they add little to the cost.
+        is_long = self._horizon > 2 * _LONGEST_SPARSE
         for number in itertools.count():
-            given, is_direct = number < 2 * len(first), number % 2 == 0
+            given, is_direct = number < 2 * len(first), number % 2 == is_long
             is_hop = not given and number % 3 == 0 and bool(self.findings)
             system = first[number // 2] if given else self._drawn(first[-1], is_hop)
             problem.work += 0.005

@@ -162,9 +162,13 @@ class ODESystem:
 
     def as_fit(self, starts: Array) -> Fit:
         """Return the form that is trained."""
+        return Fit(self.simulator, np.zeros(len(self.weights)), starts)
+
+    @property
+    def simulator(self) -> "ODESimulator":
+        """The one whose unknowns are zero at these weights, and have a slope of one there."""
         count = len(self.weights)
-        same = WeightMap(self.weights, np.ones(count), np.zeros(count))
-        return Fit(ODESimulator(self, same), np.zeros(count), starts)
+        return ODESimulator(self, WeightMap(self.weights, np.ones(count), np.zeros(count)))
 
     def formulas(self, graph: Graph, z: Sequence[Term], u: Sequence[Term]) -> Sequence[Term]:
         """Return z after one substep, and then y before it."""
