@@ -171,6 +171,24 @@ def test_wrong_equations_are_warned_of():
         nd.identify(u, y, structure=lag(), time_budget=0.5)
 
 
+def test_ctrl_c_keeps_the_best_so_far():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.warns(UserWarning, match="Interrupted"):
+        model = nd.identify(*lag_record(), structure=lag(), progress=interrupt)
+    assert_holds(model, {"k": 2, "tau": 5}, 0.01)
+    assert "cut short by an interruption" in model.summary()
+
+
+def test_a_simulation_begins_from_the_known_starts_or_else_at_rest():
+    u, y = lag_record(start=0.5)
+    known, free = (nd.identify(u, y, structure=lag(starts=e)) for e in ({"y": 0.5}, {}))
+    assert known.simulate(u) == pytest.approx(response(u, start=0.5), abs=0.01)
+    assert free.simulate(u, u_before=0.25) == pytest.approx(response(u, start=0.5), abs=0.01)
+    assert free.simulate(u) == pytest.approx(response(u), abs=0.01)
+
+
 def test_a_net_learns_the_missing_term():
     plant = PLANTS["Duffing oscillator"]
     states = {"x": "v", "v": "b * u - c * v - net(x)"}
@@ -217,6 +235,7 @@ def test_it_is_linearised_in_its_own_states_however_stiff():
 
 
 @pytest.mark.kernels
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # when kernels are plain Python
 def test_a_learner_follows_a_drifting_parameter():
     model, (u, _) = nd.identify(*lag_record(200), structure=lag()), lag_record(600, seed=1)
     gains = np.linspace(2, 2.5, 600)

@@ -176,7 +176,8 @@ class PhysicalModel(FittedModel):
     def simulate(self, u: Any, y_init: Any = None, *, u_before: Any = None) -> Any:
         """Return the free-run response to `u`, as `FittedModel.simulate` does.
 
-        Without `y_init`, the known starts hold. An index of times is followed as it is.
+        Without `y_init`, the known starts hold, and `u_before` sets only the other states. An index
+        of times is followed as it is.
         """
         steps = time_steps(u) if self.sample_time else None
         is_even = steps is None or np.allclose(steps, self._system.sample_time, rtol=1e-3, atol=0)

@@ -153,7 +153,8 @@ class Search:
             if self._progress:
                 self._progress(min(problem.work / (1.25 * _MOST_WORK), 0.99))
             best = self.best if self.findings else None
-            if best and sum(e < _SAME_ERROR * best.score for e in agreeing) >= self._needed(best):
+            same = max(_SAME_ERROR * best.score, 10 * EXACT) if best else 0.0
+            if best and sum(each < same for each in agreeing) >= self._needed(best):
                 return
             is_spent = problem.work > most_work or time.time() > problem.deadline
             if is_spent and (number > 0 or (best and best.score < LOST)):
@@ -168,24 +169,18 @@ class Search:
             return _AGREEING
         # Nothing but noise is left. Yet a wrong valley can hide in the noise, unless the guess
         # points to this one.
-        moves = self.problem.prior.mapping.unknowns(run.system.weights)[
-            : len(run.system.ode.parameters)
-        ]
-        return 1 if abs(moves).max(initial=0.0) < _DRAW_SPREAD else _AGREEING - 1
+        moves = self.problem.prior.mapping.unknowns(run.system.weights)
+        is_near = (abs(moves[: len(run.system.ode.parameters)]) < _DRAW_SPREAD).all()
+        return 1 if is_near else _AGREEING - 1
 
     def _drawn(self, guess: ODESystem, is_hop: bool) -> ODESystem:
         mapping, n_named = self.problem.prior.mapping, len(guess.ode.parameters)
         around = self.best.solution.system if is_hop and self.best else guess
-        steps = self._rng.standard_normal(len(guess.weights)) * (
-            _HOP_SPREAD if is_hop else _DRAW_SPREAD
-        )
+        steps = self._rng.normal(0, _HOP_SPREAD if is_hop else _DRAW_SPREAD, len(guess.weights))
         steps[n_named:] *= 0.1
-        weights, (low, high) = (
-            mapping.weights(mapping.unknowns(around.weights) + steps),
-            weight_bounds(guess),
-        )
+        weights = mapping.weights(mapping.unknowns(around.weights) + steps)
         # A draw beyond a bound goes somewhere between it and the centre.
-        nearest = weights.clip(low, high)
+        nearest = weights.clip(*weight_bounds(guess))
         between = nearest + self._rng.uniform(size=len(weights)) * (around.weights - nearest)
         return dataclasses.replace(guess, weights=np.where(nearest == weights, weights, between))
 
