@@ -28,8 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_ITERATIONS = 8
 _LONGEST_HORIZON, _MOST_UNKNOWNS = 10_000, 2_000
-_STEPS_PER_CHECKPOINT = 64
-_SETTLING_SHARE = 0.25  # of the horizon
+_STEPS_PER_CHECKPOINT = 256
 # A soft limit counts as kept to within this many deviations of the noise, and this share of scale.
 _NOISE_ALLOWANCE, _SCALE_ALLOWANCE = 3.0, 2e-3
 
@@ -66,7 +65,8 @@ class MPC(Stateful):
     model : FittedModel, Linearization, (A, B, C, D) or a python-control system
         Matrices are in discrete time.
     horizon : int
-        In samples, beyond the dead time. It is lengthened if the loop would not settle.
+        In samples, beyond the dead time. It is lengthened if the loop would not settle, and
+        shortened for a plant that is very unstable.
     u_min, u_max, du_max : float or array
         Hard limits on the inputs, and on their change in a sample.
     y_min, y_max : float or array
@@ -83,7 +83,8 @@ class MPC(Stateful):
     sample_time : float, optional
         For a model in continuous time.
     settling_samples : float, optional
-        How soon a disturbance is taken up; by default a quarter of the horizon. More is calmer.
+        How soon a disturbance is taken up; more is calmer. The default grows with the horizon and
+        the dead time.
     adapt : bool
         Let a fitted model go on learning from the loop's samples.
 
@@ -137,8 +138,8 @@ class MPC(Stateful):
         delays = as_sample(delay, "delay", n_inputs, shared=True)
         if (delays % 1).any() or not 0 <= delays.min() <= delays.max() <= _LONGEST_HORIZON:
             raise ValueError(f"delay must be whole samples from 0 to {_LONGEST_HORIZON}: {delay}.")
-        if settling_samples is None:
-            settling_samples = max(_SETTLING_SHARE * horizon, 3.0)
+        if settling_samples is not None:
+            settling_samples = as_real(settling_samples, "settling_samples", at_least=1)
         self._settings: dict[str, Any] = {
             "model": model,
             "horizon": horizon,
@@ -149,11 +150,16 @@ class MPC(Stateful):
             "measured_inputs": measured,
             "delay": delays.astype(np.int64),
             "sample_time": model.sample_time or sample_time,
-            "settling_samples": as_real(settling_samples, "settling_samples", at_least=1),
+            "settling_samples": settling_samples,
             "adapt": as_flag(adapt, "adapt"),
         }
+        self._horizon = horizon
         self._plant = self._new_plant(model, adapt)
-        self._build(*self._tune())
+        weights = self._tune()
+        if self._horizon != horizon:  # the filter's speed follows it, and a linear model's scales
+            self._plant = self._new_plant(model, adapt)
+            weights = self._tune()
+        self._build(*weights)
         self._initial = self._checkpoint()
         self._last_checkpoint: Any = None
         self._redo_log: list[tuple[Any, ...]] = []
@@ -162,8 +168,10 @@ class MPC(Stateful):
         settings, scale = self._settings, np.ones(len(model.input_names))
         ranges = settings["u_max"] - settings["u_min"]
         scale[self._manipulated] = np.where(np.isfinite(ranges), ranges / 2, 1.0)
-        start = settings["u0"], settings["delay"]
-        return Plant(model, *start, scale, settings["settling_samples"], adapt)
+        own = model.preprocessing.delays if isinstance(model, FittedModel) else model.delays
+        dead_time = int((own + settings["delay"])[self._manipulated].max())
+        settling = settings["settling_samples"] or tuning.settling_samples(self._horizon, dead_time)
+        return Plant(model, settings["u0"], settings["delay"], scale, settling, adapt)
 
     def _tune(self) -> tuple[Array, Array, Array]:
         """Set the horizon and weights, and return those of the errors, moves and soft limits."""
@@ -171,25 +179,16 @@ class MPC(Stateful):
         inputs, outputs = sides.inputs.scale[self._manipulated], sides.outputs.scale
         chosen = np.eye(len(self._plant.u))[:, self._manipulated]
         system = self._plant.tangent().between(chosen, np.eye(len(outputs)))
-        gains = tuning.squared_gains(system, settings["horizon"])
         Q, R = settings["Q"], settings["R"]
         Q = np.eye(len(outputs)) if Q is None else Q * np.outer(outputs, outputs)
-        effects = (Q.diagonal() if Q.any() else np.ones(len(Q))) @ gains
-        # Without some weight on every move, the plan would not be unique.
-        R = (
-            np.diag(effects)
-            if R is None
-            else R * np.outer(inputs, inputs) + 1e-9 * np.diag(effects)
-        )
+        R = None if R is None else R * np.outer(inputs, inputs)
+        if (horizon := tuning.sound_horizon(system, Q, R, settings["horizon"])) is None:
+            warn_caller("No horizon steadies this model: it grows in a way that Q or u misses.")
+        self._horizon = horizon = horizon or settings["horizon"]
+        R = tuning.move_weight(system, Q, R, horizon)
         self._Q, self._R = Q / np.outer(outputs, outputs), R / np.outer(inputs, inputs)
-        horizon = tuning.stable_horizon(system, Q, R, settings["horizon"])
-        if horizon is None:
-            warn_caller(
-                "No horizon steadies this model: it grows in a way that Q or u cannot reach."
-            )
-        self._horizon = horizon or settings["horizon"]
-        size = effects.sum() + R.trace()
-        return Q / size, self._R / size, tuning.limit_weights(system, self._horizon, 1.0)
+        size = np.trace(R + tuning.move_weight(system, Q, None, horizon))
+        return Q / size, self._R / size, tuning.limit_weights(system, horizon)
 
     def _build(self, Q: Array, R: Array, penalties: Array) -> None:
         """Lay out the planner, and compile all that a step needs."""

@@ -16,16 +16,19 @@ from neurodyn._linalg.matrices import ADJOINT, PLAIN, add_row, multiply
 from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop
+from neurodyn._native.vectors import copy, dot
 from neurodyn.identification import forecast
 from neurodyn.networks import robust_mean_of
 from neurodyn.tracking import Program, solve_program
 
-# The cost at the last linearisation, and the one that the program promised.
-COST, PROMISED = range(2)
+# The cost at the last linearisation, and the soft limits' part in it.
+COST, SLACKS = range(2)
 SOLVED, NEEDS_PYTHON, BLOWN_UP = range(3)
 _HALVINGS = 6
 # The linearisation was good enough if its promise was out by less than this share of the cost.
 _TOLERANCE = 0.01
+# A step that moves no output by more than this, in standard deviations, needs no trial.
+_SMALL_CHANGE = 0.03
 
 
 class Planner(NamedTuple):
@@ -95,26 +98,28 @@ def _improve(held: Any, filtered: Any, is_new: bool) -> int:
 @kernel
 def _review(held: Any, filtered: Any, is_linear: bool) -> bool:
     p, f = contents(held), contents(filtered)
-    H, x, promised, width = p.program.H, p.program.x, p.costs[COST], p.plan.shape[1]
+    H, x, n_outputs, largest = p.program.H, p.program.x, p.outputs.shape[1], 0.0
+    for row in range(len(p.responses)):
+        change = dot(p.responses[row], x, p.plan.size)
+        p.outputs[row // n_outputs, row % n_outputs] += change
+        largest = max(largest, abs(change))
+    promised = p.costs[COST] - p.costs[SLACKS]
     for a in range(len(x)):
-        total = 2 * p.program.f[a]
-        for b in range(len(x)):
-            total += H[a, b] * x[b]
-        promised += total * x[a]
-    promised -= p.costs[PROMISED]
+        promised += x[a] * (2 * p.program.f[a] + dot(H[a], x, len(x)))
     for halving in range(_HALVINGS + 1):
         share = 0.5**halving * (halving < _HALVINGS)
-        for knot in range(len(p.plan)):
-            for j in range(width):
-                short_loop()
-                step = x[knot * width + j] * f.input_scaling[1, p.manipulated[j]]
-                p.plan[knot, j] = p.start[knot, j] + share * step
-                if halving == 0 and p.program.bound_multipliers[knot * width + j] != 0:
-                    is_high = p.program.bound_multipliers[knot * width + j] > 0
-                    p.plan[knot, j] = p.limits[1 if is_high else 0, j]  # free of rounding
+        for a in range(p.plan.size):
+            short_loop()
+            knot, j = divmod(a, p.plan.shape[1])
+            p.plan[knot, j] = p.start[knot, j] + share * x[a] * f.input_scaling[1, p.manipulated[j]]
+            if halving == 0 and p.program.bound_multipliers[a] != 0:  # exactly at the limit
+                p.plan[knot, j] = p.limits[1 if p.program.bound_multipliers[a] > 0 else 0, j]
+        if is_linear or largest < _SMALL_CHANGE:
+            _limit(held)
+            return True
         cost = _run(held, filtered, False)
-        if is_linear or cost <= p.costs[COST] * (1 + 1e-9):
-            return is_linear or share == 0 or abs(cost - promised) <= _TOLERANCE * cost
+        if cost <= p.costs[COST]:
+            return share == 0 or abs(cost - promised) <= _TOLERANCE * cost
     return True
 
 
@@ -136,27 +141,34 @@ def _excess(p: Planner, check: int) -> float:
 
 
 @subroutine
-def _run(held: Any, filtered: Any, with_slopes: bool) -> float:
-    """Bring the plan within the hard limits, fill in its outputs, and return its cost."""
-    p, f, cost = contents(held), contents(filtered), 0.0
-    (n_knots, width), n_outputs = p.plan.shape, p.outputs.shape[1]
-    for knot in range(n_knots):
-        for j in range(width):
+def _limit(held: Any) -> None:
+    """Bring the plan within the hard limits, and write it out sample by sample."""
+    p = contents(held)
+    for j in range(p.plan.shape[1]):
+        last = p.previous[j]
+        for knot in range(len(p.plan)):
             short_loop()
-            last = p.plan[knot - 1, j] if knot else p.previous[j]
             reach = p.limits[2, j] * _span(p, knot)
             value = p.plan[knot, j] if math.isfinite(p.plan[knot, j]) else last
             value = min(max(value, last - reach), last + reach)
-            p.plan[knot, j] = min(max(value, p.limits[0, j]), p.limits[1, j])
+            last = p.plan[knot, j] = min(max(value, p.limits[0, j]), p.limits[1, j])
+        for k in range(len(p.inputs)):
+            short_loop()
+            p.inputs[k, p.manipulated[j]] = p.plan[p.knot_at[k], j]
+
+
+@subroutine
+def _run(held: Any, filtered: Any, with_slopes: bool) -> float:
+    """Fill in the outputs of the plan, and return its cost."""
+    p, f, cost = contents(held), contents(filtered), 0.0
+    (n_knots, width), n_outputs = p.plan.shape, p.outputs.shape[1]
+    _limit(held)
+    for knot in range(n_knots):
         for j in range(width):
             for other in range(width):
                 short_loop()
                 weight = p.move_weight[j, other] / _span(p, knot)
                 cost += _move(p, knot, j) * weight * _move(p, knot, other)
-    for k in range(len(p.inputs)):
-        for j in range(width):
-            short_loop()
-            p.inputs[k, p.manipulated[j]] = p.plan[p.knot_at[k], j]
     forecast(filtered, p.inputs, p.drive, p.paths, p.slopes if with_slopes else f.no_slopes)
     for k in range(len(p.outputs)):
         for output in range(n_outputs):
@@ -231,8 +243,7 @@ def _fill(held: Any, filtered: Any) -> None:
     multiply(p.gram, p.weighted, p.weighted, 1.0, 0.0, ADJOINT, PLAIN)
     for a in range(count):
         q.f[a] = p.gram[count, a]
-        for b in range(count):
-            q.H[a, b] = p.gram[a, b]
+        copy(q.H[a], p.gram[a], count)
     n_rates = len(q.A) - len(p.checks)
     for a in range(count):
         knot, j = a // width, a % width
@@ -255,14 +266,13 @@ def _fill(held: Any, filtered: Any) -> None:
                 q.H[a - width, b - width] += weight
                 q.H[a - width, b] -= weight
                 q.H[a, b - width] -= weight
-    p.costs[PROMISED] = 0.0  # what the slacks cost now, which the program counts afresh
+    p.costs[SLACKS] = 0.0
     for check in range(len(p.checks)):
         k, output, row = p.checks[check, 0], p.checks[check, 1], n_rates + check
-        for a in range(count):
-            q.A[row, a] = p.responses[k * n_outputs + output, a]
+        copy(q.A[row], p.responses[k * n_outputs + output], count)
         q.lower[row] = p.soft[check, 0] - p.outputs[k, output]
         q.upper[row] = p.soft[check, 1] - p.outputs[k, output]
-        p.costs[PROMISED] += (p.soft[check, 2] * _excess(p, check)) ** 2
+        p.costs[SLACKS] += (p.soft[check, 2] * _excess(p, check)) ** 2
 
 
 def set_structure(planner: Planner) -> None:

@@ -271,6 +271,8 @@ int ${name}_measure(${name}_state *s, const $real *measured)
     if ($tracks && (n_seen < $p || $has_steps) && (n_seen || s->deadline >= 0))
         s->unsettled = $size + 1;
     if (s->was_reset && s->count == $dead_time) ${name}_widen(s, 1);
+    if ($has_steps && n_seen && s->deadline < 0)
+        ${name}_widen(s, $SURPRISE * $SURPRISE * ${name}_noise[0]);
     if (!${name}_expect(s, &expected)) {
         if (!n_seen) return 1;
         for (long j = 0; j < $members * $size; ++j) {

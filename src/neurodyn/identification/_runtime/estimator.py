@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_real, check_finite
+from neurodyn._checks import FLOAT64, Array, as_real, check_finite
 from neurodyn._signals.labels import match_columns
 from neurodyn._signals.shapes import as_row, as_sample, as_signal
 from neurodyn._state import Stateful, atomic, copy_memory, exclusive, load_memory
@@ -20,6 +20,8 @@ from neurodyn.identification._runtime.member import filter_of
 
 if TYPE_CHECKING:
     from neurodyn.identification._model import FittedModel
+
+_WHOLE = CORRECT | ADVANCE
 
 
 class Estimator(Stateful):
@@ -53,11 +55,13 @@ class Estimator(Stateful):
             starts = np.split((start - centre) / scale, np.cumsum([len(e) for e in starts[:-1]]))
         self._model, self._options = model, {"start": start, "settling_samples": settling_samples}
         self.filter = filter_of(model.members, model.preprocessing, starts, settling_samples)
-        n_inputs, n_outputs = len(model.input_names), len(model.output_names)
-        self._u, self._y = np.zeros(n_inputs), np.zeros(n_outputs)
-        self._results, self._is_flat = np.zeros((3, n_outputs)), model.flat_output
-        self._estimate, room = self._results[ESTIMATE], (self._u, self._y, self._results)
-        self._predict, self._step = (self.filter.bound(*room, k) for k in (0, CORRECT | ADVANCE))
+        self._u, self._y, self._estimate = (
+            self.filter.u,
+            self.filter.y,
+            self.filter.results[ESTIMATE],
+        )
+        self._take, self._is_flat = self.filter.take, model.flat_output
+        self._is_single = len(self._u) == len(self._y) == 1
 
     def step(self, u: Any, y: Any = math.nan) -> Any:
         """Take one sample's inputs and measured outputs, and return the outputs less their noise.
@@ -71,19 +75,23 @@ class Estimator(Stateful):
             If the model has blown up, and there is no measurement to start again from.
         """
         with self._lock:
-            self._load(u, y)
-            self._step()
-            if math.isnan(first := self._estimate.item(0)):
-                self._refuse()
+            if not (self._is_single and isinstance(u, float) and isinstance(y, float)):
+                u, y = _filled(self._u, u, "u", self._model), _filled(self._y, y, "y", self._model)
+            if math.isnan(first := self._take(_WHOLE, u, y)):
+                check_finite(self._u, "u")
+                check_finite(self._y, "y", allow_nan=True)
+                raise _blown_up(self.n_samples)
             return first if self._is_flat else self._estimate.copy()
 
     @exclusive
     def predict(self, u: Any) -> Any:
         """Return the outputs to expect at the next sample, given its inputs; change nothing."""
-        self._load(u, None)
+        self._take(
+            0, _filled(self._u, u, "u", self._model), _filled(self._y, None, "y", self._model)
+        )
         check_finite(self._u, "u")
-        self._predict()
-        return self._results.item(PREDICTION, 0) if self._is_flat else self._results[0].copy()
+        expected = self.filter.results[PREDICTION]
+        return expected.item(0) if self._is_flat else expected.copy()
 
     @atomic
     def run(self, u: Any, y: Any) -> Any:
@@ -100,25 +108,6 @@ class Estimator(Stateful):
     def reset(self) -> None:
         """Return to the state at construction."""
         self.filter.reset()
-
-    def _load(self, u: Any, y: Any) -> None:
-        for value, row in (u, self._u), (y, self._y):
-            if isinstance(value, float) and len(row) == 1:
-                row[0] = value
-            elif type(value) is np.ndarray and value.shape == row.shape and value.dtype == float:
-                row[:] = value
-            elif row is self._y and (y is None or (isinstance(y, float) and math.isnan(y))):
-                row[:] = math.nan
-            else:
-                model, name = self._model, "u" if row is self._u else "y"
-                names = model.input_names if row is self._u else model.output_names
-                chosen = match_columns(value, names, name, one_sample=True, otherwise="select")
-                row[:] = as_row(chosen, name, len(row))
-
-    def _refuse(self) -> None:
-        check_finite(self._u, "u")
-        check_finite(self._y, "y", allow_nan=True)
-        raise _blown_up(self.n_samples)
 
     @property
     def model(self) -> "FittedModel":
@@ -153,12 +142,15 @@ class Estimator(Stateful):
         pairs = zip(self.filter.tables.joint, self._scatters, strict=True)
         blocks = [joint[: len(scatter), : len(scatter)] + scatter for joint, scatter in pairs]
         whole, scale = scipy.linalg.block_diag(*blocks), in_user_units(self._model.members)[1]
+        if self.filter.tables.status[kalman.DEADLINE] < 0:  # nothing has been measured
+            return np.diag(scale**2)
         level = max(self.filter.tables.levels.mean(), 1.0)
         return level * (whole + whole.T) / 2 * np.outer(scale, scale)
 
     @functools.cached_property
     def _scatters(self) -> list[Array]:
-        return [observer.scatter(e.system, e.noise_model()) for e in self._model.members]
+        samples = self._options["settling_samples"]
+        return [observer.scatter(e.system, e.noise_model(samples)) for e in self._model.members]
 
     @property
     @exclusive
@@ -197,6 +189,21 @@ class Estimator(Stateful):
 
     def _roll_back(self, checkpoint: Array) -> None:
         self.filter.memory[:] = checkpoint
+
+
+def _filled(row: Array, value: Any, name: str, model: "FittedModel") -> float:
+    """Put a user's sample of u or y in `row`, and return its first entry."""
+    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape == row.shape:
+        row[...] = value
+    elif isinstance(value, float) and (len(row) == 1 or math.isnan(value)):
+        row.fill(value)
+    elif value is None:
+        row.fill(math.nan)
+    else:
+        names = model.input_names if name == "u" else model.output_names
+        chosen = match_columns(value, names, name, one_sample=True, otherwise="select")
+        row[...] = as_row(chosen, name, len(row))
+    return float(row.item(0))
 
 
 def _blown_up(sample: int) -> DivergenceError:

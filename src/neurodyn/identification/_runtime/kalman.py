@@ -15,7 +15,7 @@ judged by its recent level. `c_templates` has the same filter in C.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,6 +113,17 @@ class Tables(NamedTuple):
     work: Array
 
 
+class _Sample(NamedTuple):
+    """The arguments of `_filter` for one sample, which pass sooner behind a handle."""
+
+    address: int
+    u: Array
+    y: Array
+    results: Array
+    no_drive: Array
+    no_paths: Array
+
+
 class Filter:
     """The members' filters, with their memory. One object serves one thread.
 
@@ -131,6 +142,11 @@ class Filter:
     tables : Tables
     memory : ndarray
         All that a sample changes.
+    u, y, results : ndarray
+        Room for one sample, and for its results as in `run`.
+    take : callable
+        ``take(phases, u[0], y[0])`` takes that sample, and returns the first output's estimate. It
+        is NaN if the sample was bad, or the model has blown up unobserved, and nothing changes.
     """
 
     def __init__(
@@ -174,8 +190,16 @@ class Filter:
         self.held = handle(self.tables)
         matrix, stack = array_type(np.float64, 2), array_type(np.float64, 3)
         kinds = self.held.numba_type, matrix, matrix, stack, types.int64, matrix, stack
-        self._entry, self._address = compiled(_filter, *kinds), address_of(_filter, *kinds)
-        self._no_horizon = np.zeros((0, m)), np.zeros((count, 0, p))
+        self._address, number = address_of(_filter, *kinds), types.float64
+        sample = _Sample(
+            self._address,
+            *(np.zeros((1, each.shape[1])) for each in scalings),
+            *(np.zeros((1, 3, p)), np.zeros((0, m)), np.zeros((count, 0, p))),
+        )
+        self.u, self.y, self.results, self._sample = *(e[0] for e in sample[1:4]), sample
+        both = self.held, handle(sample)
+        entry = compiled(_take_one, *(e.numba_type for e in both), types.int64, number, number)
+        self.take = functools.partial(entry, *both)
 
     @property
     def has_overruled(self) -> bool:
@@ -200,18 +224,13 @@ class Filter:
             "corrected_covariances": f.joint[:, :, :wide],
         }
 
-    def bound(self, u: Array, y: Array, results: Array, phases: int) -> Callable[[], None]:
-        """Return a call that takes the sample then in `u` and `y`, and fills in its `results`."""
-        rows = u[None], y[None], results[None]
-        return functools.partial(self._entry, self.held, *rows, phases, *self._no_horizon)
-
     def run(self, u: Array, y: Array, horizon: int = 1, drive: Array | None = None) -> Array:
         """Filter signals whose shapes are trusted. A horizon needs the members' own `drive`.
 
         Returns the `PREDICTION`, the standardised `VARIANCE` of one step and the `ESTIMATE`, as
         (samples, 3, outputs). They end in NaN if the model blows up unobserved.
         """
-        results, ahead = np.full((len(u), 3, y.shape[1]), np.nan), self._no_horizon
+        results, ahead = np.full((len(u), 3, y.shape[1]), np.nan), self._sample[4:]
         if drive is not None and horizon > 1:
             ahead = drive, np.empty((len(self.tables.states), min(horizon, len(u)), y.shape[1]))
         signals = np.ascontiguousarray(u), np.ascontiguousarray(y)
@@ -250,6 +269,18 @@ def _run(
     paths: Array,
 ) -> None:
     call_at(address, held, u, y, results, phases, drive, paths)
+
+
+def _take_one(held: Any, sample: Any, phases: int, u: float, y: float) -> float:
+    return _take_sample(held, sample, phases, u, y)
+
+
+@kernel
+def _take_sample(held: Any, sample: Any, phases: int, u: float, y: float) -> float:
+    s = contents(sample)
+    s.u[0, 0], s.y[0, 0] = u, y
+    call_at(s.address, held, s.u, s.y, s.results, phases, s.no_drive, s.no_paths)
+    return s.results[0, ESTIMATE, 0]
 
 
 def _filter(
@@ -300,6 +331,8 @@ def _take(
             status[UNSETTLED] = f.states.shape[1] + 1
         if is_due:  # until now the state answered to inputs that were not recorded
             _widen(held, 1.0)
+        if f.has_steps and n_seen and status[DEADLINE] < 0:  # a start this near rest goes unseen
+            _widen(held, SURPRISE**2 * f.noise[0, 0])
         if not is_sound:
             _restart(held)
         _correct(held, y, k, results, n_seen, is_tracking)

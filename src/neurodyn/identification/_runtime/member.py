@@ -144,14 +144,14 @@ class Member:
         return self.system.run(record.u, self.start(record)).final_state
 
     def noise_model(self, settling_samples: float | None = None) -> NoiseModel:
-        """Return what its filter assumes; see `observer.quickened`."""
+        """Return what its filter assumes; see `observer.settling_in`."""
         noise = self.innovation_variance
         if noise is None:
             noise = np.full(self.system.n_outputs, self.error_variance + observer.LEAST_VARIANCE)
         model = NoiseModel(self.observer_gain, self.disturbance_poles, noise, self.step_variance)
         if settling_samples is None:
             return model
-        return observer.quickened(self.system, model, settling_samples)
+        return observer.settling_in(settling_samples, self.system, model)
 
     @functools.cached_property
     def sensor_shares(self) -> Array:
@@ -180,5 +180,6 @@ def filter_of(
     starts = starts or [each.rest_state for each in members]
     stepper = stepper or side_by_side(members)
     made = Filter(stepper, starts, models, preprocessing, tracks_covariance=tracks)
-    made.tables.sensor_shares[:] = [each.sensor_shares for each in members]
+    if settling_samples is None:
+        made.tables.sensor_shares[:] = [each.sensor_shares for each in members]
     return made

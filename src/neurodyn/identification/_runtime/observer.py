@@ -47,6 +47,7 @@ _STEP_RATIOS = (100.0, 1.0, 1e-1, 1e-2, 1e-3, _WANDER**2 / 4)
 _DEGREES = 10.0  # of the Student's t by which errors are judged, so that glitches count for little
 _EVIDENCE = 4.0  # twice the log-likelihood that a change must gain
 _FREQUENCIES = 33
+_X = 0
 
 
 def design(
@@ -143,17 +144,17 @@ def _load_effects(system: System, samples: float) -> Array:
     return LinearSystem(*_at_mean(system)[:4]).squared_gains(samples) + LEAST_VARIANCE
 
 
-def quickened(system: System, model: NoiseModel, samples: float) -> NoiseModel:
-    """Return a model under which a lasting disturbance is taken up in about this many samples."""
-    n, m, p = system.n_states, system.n_inputs, system.n_outputs
-    steps = np.zeros(len(model.gain) + m) if model.steps is None else model.steps.copy()
-    gain, poles, noise = model.gain, model.poles, model.noise
-    if 1 not in poles[-1:]:
-        gain, poles = np.vstack([gain, np.zeros((p, p))]), np.append(poles, 1.0)
-        steps = np.append(steps, np.zeros(p))
-    steps[n : n + m] += samples**-2 / (_load_effects(system, samples) / noise[:, None]).sum(axis=0)
-    steps[-p:] += noise / samples**2
-    return NoiseModel(gain, poles, noise, steps)
+def settling_in(samples: float, system: System, model: NoiseModel) -> NoiseModel:
+    """Return a model under which a lasting disturbance is taken up in about this many samples.
+
+    A trained gain would keep a speed of its own, and goes. A physical model's state noise stays.
+    """
+    n, p, noise = system.n_states, system.n_outputs, model.noise
+    states = np.zeros(n) if model.steps is None else model.steps[:n]
+    states = np.fmax(states, _X * noise.min() / samples**2)
+    loads = 1 / (_load_effects(system, samples) / noise[:, None]).sum(axis=0)
+    steps = np.r_[states, loads / samples**2, noise / samples**2]
+    return NoiseModel(np.zeros((n + p, p)), np.ones(1), noise, steps)
 
 
 def _whole(system: System, model: NoiseModel) -> tuple[Array, Array]:

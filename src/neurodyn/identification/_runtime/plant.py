@@ -150,12 +150,8 @@ class Plant:
             if isinstance(members[0].system, StateSpace):
                 stepper = self._numbered_stepper()
         self.filter = filter_of(members, self.preprocessing, None, settling_samples, stepper)
-        self.u, self.y = rest_input.copy(), np.zeros(stepper.n_outputs)
-        self._results, self._waiting = np.zeros((3, stepper.n_outputs)), np.zeros(1, bool)
-        self._correct, self._advance = (
-            self.filter.bound(self.u, self.y, self._results, phases)
-            for phases in (kalman.CORRECT, kalman.ADVANCE)
-        )
+        self.u, self.y, self._waiting = self.filter.u, self.filter.y, np.zeros(1, bool)
+        self.u[:], self._warm_up = rest_input, 4 * settling_samples
         self.use(learner)
         if learner is not None:
             copy.copy(learner).step(
@@ -202,15 +198,17 @@ class Plant:
     def correct(self, y: Array) -> None:
         """Begin a sample with outputs that were measured while the inputs were still `u`."""
         self.y[:], self._waiting[0] = y, True
-        self._correct()
+        self.filter.take(kalman.CORRECT, self.u[0], self.y[0])
 
     def advance(self) -> list[str]:
         """End a sample, in which the inputs were `u`, and return what has gone wrong."""
-        self._advance()
+        self.filter.take(kalman.ADVANCE, self.u[0], self.y[0])
         self._waiting[0] = False
         if self.learner is None or not self.learner.adapting:
             return []
-        is_suspect, messages = self.filter.tables.status[kalman.SURPRISED], []
+        tables, messages = self.filter.tables, []
+        is_early = tables.status[kalman.COUNT] < self._warm_up
+        is_suspect = is_early or tables.status[kalman.SURPRISED]
         try:
             self.learner.step(self.u, self.y + (math.nan if is_suspect else 0.0))
         except DivergenceError:
@@ -219,6 +217,10 @@ class Plant:
             messages = [
                 "Adapting the model diverged, so it is back as it was fitted, and stays so."
             ]
+        if is_early:  # it would take a wrong start for a wrong model, so the filter places it
+            pairs = zip(tables.states, self.members, strict=True)
+            state = np.concatenate([row[: each.system.n_states] for row, each in pairs])
+            self.learner.memory()["state"][-len(state) :] = state
         self.use(self.learner)
         return messages
 
@@ -227,7 +229,7 @@ class Plant:
         if self.is_waiting:
             self.advance()
         self.correct(np.full(len(self.y), math.nan))
-        return self._results[kalman.PREDICTION].copy()
+        return self.filter.results[kalman.PREDICTION].copy()
 
     def memory(self) -> Memory:
         """Return views of all that a sample changes, but for the learner."""
