@@ -87,7 +87,7 @@ def test_a_heater_that_is_stronger_and_later_than_its_model_does_not_ring():
         plant = sampled([0.85], np.convolve([120, 1], [24, 1]))
         u, y = loop(mpc, plant, np.full(700, 40.0), noise=0.1, delay=15)
     assert np.abs(y[-200:] - 40).max() < 0.2
-    assert u[-200:].std() < 3
+    assert u[-200:].std() < 5  # ringing would swing it from limit to limit
 
 
 def test_a_very_unstable_plant_gets_a_shorter_horizon():
@@ -239,6 +239,14 @@ def test_adapting_learns_a_gain_that_has_changed():
         found = loop(MPC(model, Q=1, R=1, adapt=adapt), plant, reference, noise=0.01)[1]
         errors.append(np.std((found - ideal)[-240:]))
     assert errors[1] < 0.3 * errors[0]
+
+
+def test_an_adapting_controller_resets_to_its_fitted_model(masses):
+    mpc, readings = MPC(masses, 10, u_min=-2, u_max=2, adapt=True), np.arange(60) / 200
+    first, fitted = [mpc.step(y, 0.5) for y in readings], masses.learner().weights
+    assert not np.array_equal(mpc.learner.weights, fitted)
+    mpc.reset()
+    assert np.array_equal([mpc.step(y, 0.5) for y in readings], first)
 
 
 def test_pandas_is_matched_by_name():

@@ -327,7 +327,7 @@ class MPC(Stateful):
             tables.reference.clip(*self._y_limits, out=tables.reference)
         plant.correct(y)
         is_lost = not self._plan()
-        plant.u[:], tables.previous[:] = tables.inputs[0], tables.plan[0]
+        plant.u[self._manipulated] = tables.previous[:] = tables.plan[0]
         if is_lost and not self._trouble[0]:
             messages.append("MPC found no plan, and keeps to its last. Has the plant run away?")
         self._trouble[0] = is_lost
@@ -337,8 +337,12 @@ class MPC(Stateful):
         """Improve the last plan, and tell whether that could be done."""
         for count in range(_MOST_ITERATIONS):
             status = self._improve(*self._held, count == 0)
-            if status == planner.BLOWN_UP:
-                return False
+            if status == planner.BLOWN_UP:  # the model may bear a return to the first input
+                plan, last = self._planner.plan, self._planner.plan.copy()
+                plan[:] = self._settings["u0"][self._manipulated]
+                if (status := self._improve(*self._held, False)) == planner.BLOWN_UP:
+                    plan[:] = last
+                    return False
             if status == planner.NEEDS_PYTHON:
                 try:
                     self._qp.finish()
@@ -468,27 +472,25 @@ class MPC(Stateful):
         own = {name: getattr(self._planner, name) for name in names}
         return own | {"violation": self._violation, "trouble": self._trouble} | self._plant.memory()
 
-    def _checkpoint(self) -> dict[str, Any]:
-        learner = copy.copy(self._plant.learner)
-        return {
-            "memory": copy_memory(self._memory()),
-            "program": self._qp.state(),
-            "learner": learner,
-        }
+    def _checkpoint(self) -> tuple[Any, ...]:
+        return copy_memory(self._memory()), self._qp.state(), self._plant.checkpoint()
 
-    def _roll_back(self, checkpoint: dict[str, Any]) -> None:
+    def _roll_back(self, checkpoint: tuple[Any, ...]) -> None:
         self._last_checkpoint = None
-        load_memory(self._memory(), checkpoint["memory"])
-        self._qp.restore(checkpoint["program"])
-        self._plant.use(copy.copy(checkpoint["learner"]))
+        load_memory(self._memory(), checkpoint[0])
+        self._qp.restore(checkpoint[1])
+        self._plant.roll_back(checkpoint[2])
 
     @exclusive
     def __getstate__(self) -> dict[str, Any]:
-        return {"settings": self._settings, **self._checkpoint()}
+        state = {"memory": copy_memory(self._memory()), "program": self._qp.state()}
+        return state | {"settings": self._settings, "learner": copy.copy(self.learner)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         MPC.__init__(self, **state["settings"])
-        self._roll_back(state)
+        self._roll_back((state["memory"], state["program"], None))
+        if self.learner is not None:
+            self._plant.use(state["learner"])
 
 
 def _as_places(chosen: Sequence[str | int], names: Sequence[str]) -> list[int]:

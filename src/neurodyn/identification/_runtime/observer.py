@@ -47,7 +47,6 @@ _STEP_RATIOS = (100.0, 1.0, 1e-1, 1e-2, 1e-3, _WANDER**2 / 4)
 _DEGREES = 10.0  # of the Student's t by which errors are judged, so that glitches count for little
 _EVIDENCE = 4.0  # twice the log-likelihood that a change must gain
 _FREQUENCIES = 33
-_X = 0
 
 
 def design(
@@ -150,8 +149,9 @@ def settling_in(samples: float, system: System, model: NoiseModel) -> NoiseModel
     A trained gain would keep a speed of its own, and goes. A physical model's state noise stays.
     """
     n, p, noise = system.n_states, system.n_outputs, model.noise
-    states = np.zeros(n) if model.steps is None else model.steps[:n]
-    states = np.fmax(states, _X * noise.min() / samples**2)
+    # Noise on the states damps the filter of a plant with integrators.
+    states = np.full(n, noise.min() / samples**2)
+    states = states if model.steps is None else np.fmax(states, model.steps[:n])
     loads = 1 / (_load_effects(system, samples) / noise[:, None]).sum(axis=0)
     steps = np.r_[states, loads / samples**2, noise / samples**2]
     return NoiseModel(np.zeros((n + p, p)), np.ones(1), noise, steps)

@@ -1,7 +1,6 @@
 """A model as a controller sees it: fitted or linear, with its filter, and perhaps learning."""
 
 import contextlib
-import copy
 import dataclasses
 import math
 from typing import Any, NamedTuple, cast
@@ -153,10 +152,10 @@ class Plant:
         self.u, self.y, self._waiting = self.filter.u, self.filter.y, np.zeros(1, bool)
         self.u[:], self._warm_up = rest_input, 4 * settling_samples
         self.use(learner)
-        if learner is not None:
-            copy.copy(learner).step(
-                self.u, self.y
-            )  # so that no later sample waits for the compiler
+        if learner is not None:  # so that no sample waits for the compiler
+            fresh = self.checkpoint()
+            learner.step(self.u, self.y)
+            self.roll_back(fresh)
 
     def _numbered_stepper(self) -> Any:
         """Match the learner's weights to a stepper's, by giving both a number in place of each."""
@@ -230,6 +229,18 @@ class Plant:
             self.advance()
         self.correct(np.full(len(self.y), math.nan))
         return self.filter.results[kalman.PREDICTION].copy()
+
+    def checkpoint(self) -> Any:
+        """Return what `roll_back` needs to put the learner back, far sooner than by a copy."""
+        return self.learner and (self.learner, self.learner._checkpoint(), self.learner.adapting)
+
+    def roll_back(self, checkpoint: Any) -> None:
+        """Return to the learner of a `checkpoint`."""
+        if checkpoint:
+            learner, state, is_adapting = checkpoint
+            learner._roll_back(state)
+            learner.adapting = is_adapting
+            self.use(learner)
 
     def memory(self) -> Memory:
         """Return views of all that a sample changes, but for the learner."""
