@@ -27,7 +27,7 @@ def coverage(samples, lower, upper):
 def test_the_laser_beats_the_published_kernel_filters(data):
     series = np.loadtxt(data("signals/santa_fe_laser.csv"), skiprows=1)
     forecast, lower, upper, *_ = (each[1000:] for each in nd.Forecaster().trace(series))
-    assert 20 * np.log10(rmse(series[1000:], forecast)) <= 14.0
+    assert 20 * np.log10(rmse(series[1000:], forecast)) <= 13.8
     assert 0.87 <= coverage(series[1000:], lower, upper) <= 0.93
 
 

@@ -119,3 +119,47 @@ def test_a_mistake_gets_one_line(cli, arguments, message):
     outcome = cli("forecast", "sales.csv", *arguments)
     assert (outcome.status, outcome.err.count("\n")) == (1, 1)
     assert message in outcome.err
+
+
+def long_table():
+    shops = {"north": FRAME[:90], "south": 3 * FRAME[20:95], "west, old": FRAME[:40] - 9}
+    return shops, pd.concat(shops, names=["id"]).reset_index()
+
+
+@pytest.mark.parametrize("order", ["id", "date", "sales"])
+def test_each_series_of_a_long_table_is_forecast_alone(cli, order):
+    shops, table = long_table()
+    table.sort_values(order).to_csv("long.csv", index=False)
+    assert "of 3 series" in cli("forecast", "long.csv", "--horizon", 5, "--out", "f.csv").out
+    written = pd.read_csv("f.csv", index_col=["id", "date"], parse_dates=["date"])
+    for name, frame in shops.items():
+        forecaster = nd.Forecaster()
+        forecaster.run(frame)
+        assert list(written.loc[name].index) == list(forecaster.forecast(5).index)
+        np.testing.assert_allclose(written.loc[name]["sales"], forecaster.forecast(5)["sales"])
+    assert "are for one series" in cli("forecast", "long.csv", "--save", "state.npz").err
+
+
+def test_any_column_can_name_the_series_and_one_without_samples_is_left_out(cli):
+    table = long_table()[1].rename(columns={"id": "shop"})
+    table["shop"] = table["shop"].map({"north": 7, "south": 8, "west, old": 9})
+    table.loc[table["shop"] == 8, "sales"] = np.nan
+    table.to_csv("long.csv", index=False)
+    outcome = cli("forecast", "long.csv", "--id", "shop", "--out", "-")
+    assert "no sample of 8 sales" in outcome.err
+    assert list(pd.read_csv(io.StringIO(outcome.out))["shop"]) == [7] * 12 + [9] * 12
+
+
+def test_backtests_see_only_their_past_and_change_nothing(cli):
+    options = "--horizon", 7, "--season", 7, "--season", 14, "--out", "-"
+    outcome = cli("forecast", "sales.csv", *options, "--backtest", 3, "--backtest-out", "b.csv")
+    assert outcome.out == cli("forecast", "sales.csv", *options).out
+    written, expected = pd.read_csv("b.csv"), []
+    for origin in 69, 76, 83:
+        forecaster = nd.Forecaster(season=[7, 14])
+        forecaster.run(FRAME["sales"][:origin])
+        expected.extend(forecaster.forecast(7))
+    np.testing.assert_allclose(written["sales_forecast"], expected)
+    assert list(written["ahead"]) == [*range(1, 8)] * 3
+    assert f"{np.sqrt(np.mean((FRAME['sales'][69:90] - expected) ** 2)):.4g}" in outcome.err
+    assert "only 2 backtests" in cli("forecast", "sales.csv", "--horizon", 30, "--backtest", 5).err

@@ -6,12 +6,8 @@ from scipy.signal import lfilter
 
 import neurodyn as nd
 from neurodyn.forecasting import rational_map, rmse
-from neurodyn.forecasting._analysis import (
-    GrowingFit,
-    _call_centre_phases,
-    make_plan,
-    nonlinearity_evidence,
-)
+from neurodyn.forecasting._cycles import _fit_periods, find_cycles
+from neurodyn.forecasting._plan import nonlinearity
 
 
 def noise(*shape, seed=0):
@@ -23,7 +19,7 @@ def profile(n, period, seed=1):
 
 
 def has_networks(forecaster):
-    return [each["nonlinear"] for each in forecaster.__getstate__()["series"]["ensemble"]["plan"]]
+    return [each["nonlinear"] for each in forecaster.__getstate__()["series"]["channels"]]
 
 
 LINEAR = {
@@ -49,12 +45,12 @@ def test_networks_that_are_given_a_rule_always_run():
 
 
 def test_networks_come_when_the_series_turns_nonlinear_and_go_when_others_do_better():
-    chaos, forecaster = rational_map(1500), nd.Forecaster()
+    chaos, forecaster = rational_map(2000), nd.Forecaster()
     forecaster.run(chaos.std() * noise(10_000))
     trace = forecaster.trace(chaos)
-    errors = [rmse(chaos[400:], each[400:]) for each in (trace.forecast, trace.linear)]
+    errors = [rmse(chaos[1400:], each[1400:]) for each in (trace.forecast, trace.linear)]
     assert errors[0] < errors[1] / 5
-    forecaster.run(chaos.std() * (profile(12_000, 24) + 0.3 * noise(12_000, seed=2)))
+    forecaster.run(chaos.std() * (profile(18_000, 24) + 0.3 * noise(18_000, seed=2)))
     assert has_networks(forecaster) == [False]
 
 
@@ -84,19 +80,6 @@ def test_waking_networks_does_not_depend_on_chunks_or_saving(tmp_path):
     np.testing.assert_array_equal(pieces.interval(40), whole.interval(40))
 
 
-@pytest.mark.parametrize("gap", [0, 5])
-def test_a_forecast_is_what_every_member_together_would_give(gap):
-    leader = noise(801)
-    series = np.c_[20 + 2 * profile(800, 7) + leader[1:], leader[:-1] ** 2, leader[1:].cumsum()]
-    forecaster = nd.Forecaster()
-    forecaster.run(np.r_[series, np.full((gap, 3), np.nan)])
-    expected = forecaster.forecast(600)
-    # With the least of weights, no member is left out, and none has any effect.
-    weights = forecaster._ensemble().state.mixture.weights
-    weights[weights == 0] = 1e-300
-    np.testing.assert_allclose(forecaster.forecast(600), expected, atol=1e-12)
-
-
 def test_a_season_that_begins_after_a_long_calm_is_found():
     forecaster = nd.Forecaster()
     forecaster.run(noise(20_000))
@@ -107,43 +90,31 @@ def test_a_season_that_begins_after_a_long_calm_is_found():
 def test_channels_that_only_share_a_season_do_not_lead_one_another():
     rows = np.array([3 * profile(1500, 24, seed) for seed in range(8)]).T + noise(1500, 8)
     rows[1:, 0] += noise(1500, 8)[:-1, 5]
-    assert [each.leaders for each in make_plan(rows, 8, None, 500)] == [(5,), *[()] * 7]
+    forecaster = nd.Forecaster()
+    forecaster.run(rows)
+    channels = forecaster.__getstate__()["series"]["channels"]
+    assert [each["leaders"] for each in channels] == [(5,), *[()] * 7]
 
 
 @pytest.mark.kernels
-def test_a_plan_finds_a_season_and_its_sinusoid():
-    (plan,) = make_plan(
-        (3 * np.sin(np.arange(60) * np.pi / 3) + 0.3 * noise(60))[:, None], 1, None, 30
-    )
-    assert (plan.season, plan.sinusoids) == (6, (1 / 6,))
+def test_a_season_is_found_with_its_shape():
+    times, shape = np.arange(3, 63), np.array([3.0, -1.0, 0.0, 2.0, -5.0, 1.0])
+    (cycle,) = find_cycles((shape[times % 6] + 0.1 * times + 0.1 * noise(60))[None], times, [], 30)
+    assert (cycle.period, cycle.is_season) == (6, True)
+    np.testing.assert_allclose(cycle.shape[0], shape, atol=0.15)
 
 
 @pytest.mark.kernels
+def test_the_search_fits_by_least_squares_even_with_rows_that_add_nothing():
+    rows = noise(5, 43)
+    rows[3] = rows[0] - 2 * rows[1]
+    terms = np.vstack([np.ones(43), rows[:-1]])
+    left = rows[-1] - np.linalg.lstsq(terms.T, rows[-1])[0] @ terms
+    assert _fit_periods(rows, np.array([1]))[2] == pytest.approx(left @ left)
+
+
 @pytest.mark.parametrize("curvature", [0, 1])
 def test_only_errors_that_curve_with_the_past_are_evidence_of_nonlinearity(curvature):
-    past = noise(128, 1)
-    errors = noise(128, 1, seed=1) + curvature * (np.roll(past, 1) ** 2 - 1)
-    places = np.array([[0, 1], [0, 2]])
-    evidence = nonlinearity_evidence(past, errors, 0, 0, places, 2, 128)
-    assert (evidence > 1) == bool(curvature)
-
-
-@pytest.mark.kernels
-def test_a_growing_fit_is_least_squares_even_with_rows_that_add_nothing():
-    rows, target = noise(5, 43), noise(43, seed=1)
-    rows[3] = rows[0] - 2 * rows[1]
-    fit = GrowingFit(target, rows[:2], spare=3)
-    fit.attempt(noise(2, 43, seed=2))
-    fit.accept(fit.attempt(rows[2:]))
-    left = target - np.linalg.lstsq(rows.T, target)[0] @ rows
-    np.testing.assert_allclose(fit.residual, left, atol=1e-12)
-    assert fit.squares == pytest.approx(left @ left)
-
-
-@pytest.mark.parametrize(("n", "season"), [(9, 1), (20, 7), (101, 4), (101, 50)])
-def test_each_phase_loses_its_own_mean(n, season):
-    series = noise(n)
-    means = [series[t % season :: season].mean() for t in range(n)]
-    centred = series.copy()
-    _call_centre_phases(centred, season)
-    np.testing.assert_allclose(centred, series - means, atol=1e-14)
+    past = noise(2, 128)
+    errors = noise(128, seed=1) + curvature * (past[0] ** 2 - 1)
+    assert (nonlinearity(past, errors) > 1) == bool(curvature)

@@ -69,7 +69,7 @@ def test_a_growing_network_resumes_exactly():
     resumed = pickle.loads(pickle.dumps(forecaster))
     assert np.array_equal(resumed.run(series[330:]), forecaster.run(series[330:]))
     np.testing.assert_equal(
-        *(each.__getstate__()["series"]["ensemble"]["learners"] for each in (resumed, forecaster))
+        *(each.__getstate__()["series"]["engines"] for each in (resumed, forecaster))
     )
 
 
@@ -79,7 +79,7 @@ def test_divergence_is_raised_and_undone():
         forecaster.step(sample)
     before = forecaster.forecast(5)
     with pytest.raises(nd.DivergenceError, match="diverged at sample 6"):
-        forecaster.run(30 * SERIES)
+        forecaster.run(8 * SERIES)
     assert forecaster.n_samples == 650
     np.testing.assert_array_equal(forecaster.forecast(5), before)
 
@@ -88,8 +88,8 @@ def interrupt_reviews(monkeypatch, *numbers):
     """Raise KeyboardInterrupt after these reviews, counted from now."""
     count, review = itertools.count(1), Supervisor._review
 
-    def interrupted(supervisor):
-        review(supervisor)
+    def interrupted(supervisor, flags):
+        review(supervisor, flags)
         if next(count) in numbers:
             raise KeyboardInterrupt
 
@@ -99,11 +99,11 @@ def interrupt_reviews(monkeypatch, *numbers):
 @pytest.mark.parametrize("chunks", [[300], [9000], [5000, 3000], [5000, 3000, 150, 150]])
 def test_an_interrupted_run_is_undone_however_long_the_past(chunks, monkeypatch):
     series, forecaster, whole = np.resize(SERIES, 30_000), nd.Forecaster(), nd.Forecaster()
-    *early, late, _ = np.split(series, np.cumsum([*chunks, 13_000]))
+    *early, late, _ = np.split(series, np.cumsum([*chunks, 18_000]))
     for chunk in early:
         forecaster.run(chunk)
     expected = whole.run(series[: sum(chunks) + 400])[-400:]
-    interrupt_reviews(monkeypatch, 3)
+    interrupt_reviews(monkeypatch, 2)
     with pytest.raises(KeyboardInterrupt):
         forecaster.run(late)
     assert forecaster.n_samples == sum(chunks)
@@ -120,19 +120,21 @@ def test_a_second_interrupt_while_the_first_is_undone_does_no_harm(monkeypatch):
     np.testing.assert_array_equal(forecaster.run(SERIES[300:]), expected[300:])
 
 
-def test_the_saved_state_names_the_members_in_use():
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda state: state["channels"][0]["cycles"][0].update(period=99), "fit its period"),
+        (lambda state: state["channels"][0].update(leaders=(2,)), "leader"),
+        (lambda state: state["channels"][0].update(nonlinear=True), "saved members"),
+        (lambda state: state["units"].pop(), "fit the columns"),
+    ],
+)
+def test_a_saved_plan_is_checked(spoil, message):
     forecaster = nd.Forecaster()
-    forecaster.run(np.c_[SERIES + 20, RNG.normal(size=700)][:200])
+    forecaster.run(np.c_[SERIES + 20, INPUTS][:100])
     state = forecaster.__getstate__()
-    ensemble = state["series"]["ensemble"]
-    seasonal, plain = ensemble["members"]
-    assert {"seasonal", "multiplicative 0 0 1 0"} <= set(seasonal) - set(plain)
-    assert [len(each["mixture.losses"]) for each in ensemble["columns"]] == [
-        len(seasonal),
-        len(plain),
-    ]
-    plain.reverse()
-    with pytest.raises(ValueError, match="saved members"):
+    spoil(state["series"])
+    with pytest.raises(ValueError, match=message):
         nd.Forecaster().__setstate__(state)
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import neurodyn as nd
 from neurodyn.io._saving.classes import SAVED_CLASSES, class_named, name_of
 from neurodyn.io._saving.tree import build, from_tree, to_tree
-from tests.saving.kinds import EARLY, LATE
+from tests.saving.kinds import EARLY, LATE, signal
 from tests.saving.make_fixtures import EXPECTED, KINDS, RELEASES, write_fixtures
 
 
@@ -41,7 +41,11 @@ def resume_fixture(path):
         # Other processors round differently, and the canceller has since come to learn an offset.
         tolerance = 2e-4 if path.stem == "echo_canceller" else 1e-6
         results = KINDS[path.stem].feed(nd.load(path), LATE)
-        assert_allclose(results, expected[path.stem], atol=tolerance)
+        if path.stem.startswith("forecaster"):  # its members have changed since
+            assert results.shape == expected[path.stem].shape
+            assert np.median(abs(results - expected[path.stem])) < 0.3 * results.std()
+        else:
+            assert_allclose(results, expected[path.stem], atol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +55,15 @@ def resume_fixture(path):
 )
 def test_files_from_every_release_still_resume(path):
     resume_fixture(path)
+
+
+@pytest.mark.parametrize("name", ["forecaster", "forecaster_one_model"])
+def test_a_forecaster_from_the_first_release_forecasts_no_worse(name):
+    truth = np.sin(LATE * np.pi / 3) + 0.1 * signal(LATE)[:, 0]
+    with np.load(RELEASES / "0.1.0" / EXPECTED) as expected:
+        before = expected[name][: len(LATE)] - truth
+    after = nd.load(RELEASES / "0.1.0" / f"{name}.npz").run(truth) - truth
+    assert np.linalg.norm(after) < 1.1 * np.linalg.norm(before)
 
 
 def test_a_fixture_notices_a_changed_state(tmp_path):

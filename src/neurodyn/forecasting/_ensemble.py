@@ -1,293 +1,291 @@
-"""The members that one plan calls for, the state that they share, and their backtests.
+"""The members that one plan calls for: their state, and the way into the compiled loop."""
 
-A backtest is a forecast from a past origin, which scores the members beyond one step.
-"""
-
+import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._native.tables import records
-from neurodyn._state import Memory, copy_memory, load_memory, memory_of
-from neurodyn.forecasting._analysis import nonlinearity_evidence
-from neurodyn.forecasting._columns import Plan, start_columns
-from neurodyn.forecasting._intervals import start_intervals
+from neurodyn._native.handles import handle
+from neurodyn._native.jit import array_type, compiled, type_of, types
+from neurodyn._native.tables import record_table, records
+from neurodyn._native.vectors import padded
+from neurodyn._state import Memory, load_memory
+from neurodyn.forecasting import _loop
+from neurodyn.forecasting._cycles import Cycle
 from neurodyn.forecasting._learners import (
     FIRST_NETWORK,
-    LEARNER_NAMES,
+    LINEAR,
+    N_MEMBERS,
     BoundEngine,
-    LearnerRecipe,
-    custom_recipes,
-    default_recipes,
-    network_places,
-    start_regressions,
+    Recipe,
+    Tap,
+    engine_recipes,
+    input_taps,
+    regression_recipes,
 )
-from neurodyn.forecasting._loop import GOING, Backtest, EnsembleCalls
-from neurodyn.forecasting._outliers import scaled_without_lone_spikes, start_outliers
-from neurodyn.forecasting._paths import EnsembleState
+from neurodyn.forecasting._mixture import BAND, FIRST_HISTOGRAM, GAUSSIAN_SIZE, N_BANDS
+from neurodyn.forecasting._plan import EFFECT_LAGS, Design, Plan
 from neurodyn.forecasting._smoothers import (
-    LINE,
-    N_SMOOTHERS,
-    Smoothers,
-    smoother_priors,
-    start_season,
-    start_smoothers,
+    BLOCK,
+    N_BLOCKS,
+    ROWS,
+    SHAPED,
+    SQUARES,
+    VARIANCE,
+    WEIGHT,
+    new_bank,
 )
-from neurodyn.forecasting._weights import (
-    ALL_HORIZONS,
-    LONGEST_BACKTEST,
-    LONGEST_SEGMENT,
-    start_weights,
+from neurodyn.online import zero_covariances
+
+# Their lengths are primes, so that they start at every phase of a season.
+_BACKTESTS = np.array([11, 47, 251])
+_MODEL_STRIDE = 32  # a user's model has one backtest, and is reviewed when that starts again
+_ODDS = [0.0, -1.0, -1.0, 0.0, 0.0, 0.0]  # the members' log-odds before any sample
+_FIRST_LIMIT = 40.0  # on errors, in a channel's unit, until they have a size of their own
+_DOMAINS = np.arange(N_BLOCKS * SHAPED) // SHAPED % 2  # 1 for the filters of logarithms
+_NEW_BANK = new_bank()
+_ARGUMENTS = (
+    *(types.int64, array_type(float, 2), types.int64, types.int64, array_type(float, 3)),
+    *(types.float64, types.boolean, types.boolean),
 )
-from neurodyn.online import Model, Rule
-
-_GROWTH_STRIDE = 64
-_STEADY_PARTS, _STEADY_SPREAD = 4, 1.2
-_FIRST_ERRORS = 10  # which are made before the learners' taps are full
-_LEARNER_PRIOR = 2.0  # a learner's, where each of the many similar smoothers has 1
-
-WARMUP = 256  # the first samples of a series, in which backtests are dense and reviews frequent
-_WARMUP_STRIDE, _STRIDE = 4, 16
-_WARMUP_OVERLAP = 4  # so many early backtests overlap at any length
-_LONGER_STRIDE_AFTER, _HALF_AS_MANY_AFTER = 1024, 2048
-
-
-class Design(NamedTuple):
-    """What never changes in the life of a forecaster."""
-
-    model: Model | None
-    rule: Rule | None
-    season: int | None
-    n_channels: int
-    n_inputs: int
-    window: int  # the rows remembered, a power of two
-
-    @property
-    def insists_on_networks(self) -> bool:
-        """Whoever gives the default networks a rule wants them to run."""
-        return self.model is None and self.rule is not None
 
 
 class Ensemble:
-    """Members that learn from the time `start`, with `span` rows at hand to `replay`.
+    """Members that follow a `plan`, made at the time `planned`, and learn from the time `start`.
 
-    The engines of an `earlier` ensemble are taken over where they fit, and `replay` must follow.
+    They take over those of the `kept` engines that fit.
     """
 
     def __init__(
-        self, design: Design, plan: Plan, start: int, span: int, earlier: "Ensemble | None" = None
+        self,
+        design: Design,
+        plan: Plan,
+        start: int,
+        planned: int,
+        kept: dict[str, BoundEngine] | None = None,
     ) -> None:
-        self.design, self.plan, self.start, self.span = design, plan, start, span
+        self.design, self.plan, self.start, self.planned = design, plan, start, planned
         self.time = start
-        n_channels = design.n_channels
-        smoothers = start_smoothers(plan[:n_channels], len(LEARNER_NAMES))
-        if design.model is None:
-            self.recipes = default_recipes(plan, n_channels, design.rule, span)
-        else:
-            self.recipes = custom_recipes(plan, n_channels, design.model, design.rule)
-            smoothers.states["used"] = np.arange(N_SMOOTHERS) == LINE  # it bounds the forecasts
-        responses = smoothers.responses["level"]
-        for recipe in self.recipes:
-            for target in recipe.targets:
-                responses[target.column, N_SMOOTHERS + recipe.member] = recipe.response
-        self.engines = self._find_engines(earlier)
-        self._inherited = set(earlier.engines) if earlier else set()
-        priors = self._priors(smoothers)
-        self.state = EnsembleState(
-            columns=start_columns(plan, n_channels, start, default=design.model is None),
-            smoothers=smoothers,
-            regressions=start_regressions(self.recipes, self.engines, plan, design.window, start),
-            mixture=start_weights(priors),
-            intervals=start_intervals(n_channels),
-            outliers=start_outliers(n_channels),
-            observed=np.zeros((4 * LONGEST_SEGMENT, n_channels)),
-            errors=np.zeros((design.window, n_channels)),
-            paths=np.zeros((1, *priors.shape)),
-            segment=records(LONGEST_SEGMENT, ahead=int, truth=float, forecast=float, error=float),
-            all_horizons=np.full(priors.shape[1], ALL_HORIZONS),
-            needed=np.zeros(priors.shape[1], int),
-        )
-        self._calls = EnsembleCalls(self.state)
-        self._custom = [each.engine for each in self.engines if each.model is design.model]
-        self.backtests = Backtests(self._calls, [each.model for each in self._custom], start, span)
-        self.move_to(start)
-
-    def move_to(self, time: int) -> None:
-        """Take `time` to be that of the next sample."""
-        self.time, self._due = time, self.backtests.due_after(time)
+        others = engine_recipes(design, plan)
+        self.engines: dict[str, BoundEngine] = {}
+        for recipe in others:
+            name = f"{recipe.targets[0].column} {recipe.member - FIRST_NETWORK}"
+            old = (kept or {}).get(name)
+            self.engines[name] = old if old and old.model is recipe.model else BoundEngine(recipe)
+        # A user's model may have a state, so each track that branches off needs a copy of it.
+        self._copies = [[BoundEngine(each) for each in others if design.model] for _ in range(2)]
+        self.state = self._start(others)
+        self._held = handle(self.state)
+        self._run = compiled(_loop.run_rows, type_of(self._held), *_ARGUMENTS)
 
     def run(
-        self, rows: Array, first: int, end: int, results: Array, level: float
+        self, rows: Array, first: int, end: int, results: Array, level: float, train: bool = True
     ) -> tuple[int, int]:
-        """Take ``rows[first:end]`` until the status changes; return the next row and the status."""
-        status = GOING
-        while first < end and status == GOING:
-            stop = first + self._due - self.time
-            reached, status = self._calls.run_rows(
-                self.time, rows, first, min(stop, end), results, level
-            )
-            self.time, first = self.time + reached - first, reached
-            if reached == stop:
-                self._do_periodic_work()
-        return first, status
+        """Take ``rows[first:end]``, or fewer; return the next row and the status.
 
-    def replay(self, rows: Array, *, keep_networks: bool) -> None:
-        """Forecast and learn the first `rows`. Inherited engines forget, unless they are kept."""
-        for channel, plan in enumerate(self.plan):
-            if plan.season:
-                cycles = scaled_without_lone_spikes(rows[:, channel], plan)
-                start_season(self.state.smoothers, channel, cycles, plan, self.start)
-        paused = self.state.regressions.learners["paused"]
-        for k, (recipe, engine) in enumerate(zip(self.recipes, self.engines, strict=True)):
-            if engine in self._inherited:
-                paused[k] = keep = keep_networks and recipe.member >= FIRST_NETWORK
-                if not keep:
-                    engine.forget()
+        Networks and a user's model learn only if they `train`. Arrays must be contiguous.
+        """
+        if self.design.model:
+            if self.time % _MODEL_STRIDE == 0:
+                for each in self.engines.values():  # a model that grows does so now
+                    each.model.review(each.engine)
+                self._branch(self._copies[0])
+            end = min(end, first + _MODEL_STRIDE - self.time % _MODEL_STRIDE)
+        done, status = self._run(
+            self._held, self.time, rows, first, end, results, level, False, train
+        )
+        self.time += done - first
+        return done, status
+
+    def replay(self, rows: Array, *, train: bool) -> None:
+        """Forecast and learn the `rows` from `start` to the time of the plan."""
         results, done = np.empty((1, len(rows), self.design.n_channels)), 0
         while done < len(rows):
-            done, _ = self.run(rows, done, len(rows), results, 0.0)
-        paused[:], self._inherited = False, set()
+            done, _ = self.run(rows, done, len(rows), results, 0.0, train)
+        # The cycles were fitted to these very rows, so errors to come will be larger.
+        for k, own in enumerate(self.plan.channels):
+            if own.cycles:
+                share = min(sum(each.shape.shape[1] / each.n_samples for each in own.cycles), 0.9)
+                self.state.banks[0, k, [VARIANCE, SQUARES]] *= 1 + share / (1 - share)
 
     def forecast(self, inputs: Array, results: Array, level: float) -> None:
         """Fill `results` for the next samples, whose outside inputs are the rows of `inputs`."""
-        if not (self.design.n_inputs or self.design.model):  # there will be nothing to put back
-            self._calls.look_ahead(self.time, inputs, results, level)
-            return
-        past = self.state.regressions.past
-        future = (self.time + np.arange(min(len(inputs), len(past)))) % len(past)
-        overwritten, present = past[future], self.backtests.model_states()
-        self._calls.look_ahead(self.time, inputs, results, level)
-        past[future] = overwritten
-        self.backtests.load_model_states(present)
-
-    def nonlinearity(self, channel: int, n_rows: int) -> float:
-        """Return the evidence that networks could explain a channel's last errors."""
-        past, errors = self.state.regressions.past, self.state.errors
-        season = self.plan[channel].season
-        first = max(self.time - n_rows, self.start + max(season, _FIRST_ERRORS))
-        places = network_places(self.plan, channel, self.design.n_channels, self.time - first)
-        return nonlinearity_evidence(past, errors, channel, season, places, first, self.time)
-
-    def is_steady(self) -> bool:
-        """Tell whether each channel's errors have kept their size through a whole window."""
-        errors = self.state.errors
-        if self.time - self.start < len(errors):
-            return False
-        sizes = abs(errors).reshape(_STEADY_PARTS, -1, errors.shape[1]).sum(axis=1)
-        return bool((sizes.max(axis=0) < _STEADY_SPREAD * sizes.min(axis=0)).all())
+        rows = np.empty((len(inputs), len(self.plan.units)))
+        rows[:, self.design.n_channels :] = inputs
+        self._branch(self._copies[1])
+        self._run(self._held, self.time, rows, 0, len(rows), results, level, True, False)
 
     def shares(self) -> dict[str, Array]:
         """Return the weight of each kind of member in the next forecast, by channel."""
-        weights = self.state.mixture.weights[:, 0]
-        parts = np.add.reduceat(weights, [0, N_SMOOTHERS, N_SMOOTHERS + FIRST_NETWORK], axis=1)
+        parts = np.add.reduceat(self.state.weights[:, 0], [0, LINEAR, FIRST_NETWORK], axis=1)
         last = "networks" if self.design.model is None else "model"
         return dict(zip(["smoothers", "linear", last], parts.T, strict=True))
 
-    def _do_periodic_work(self) -> None:
-        self.backtests.score(self.time)
-        model = self.design.model
-        if model and (self.time < WARMUP or (self.time - self.start) % _GROWTH_STRIDE == 0):
-            for engine in self._custom:  # a model that grows does so now
-                model.review(engine)
-        self.backtests.begin(self.time)
-        self._due = self.backtests.due_after(self.time)
-
-    def _find_engines(self, earlier: "Ensemble | None") -> list[BoundEngine]:
-        spare: dict[tuple[int, int], BoundEngine] = {}
-        if earlier:
-            spare = dict(zip(map(_role, earlier.recipes), earlier.engines, strict=True))
-        engines = []
-        for recipe in self.recipes:
-            old = spare.get(_role(recipe))
-            fits = old and (
-                old.model is recipe.model
-                if recipe.member >= FIRST_NETWORK
-                else (old.model, old.rule) == (recipe.model, recipe.rule)
+    def learnt_cycles(self, channel: int) -> tuple[Cycle, ...]:
+        """Return a channel's cycles with the shapes that the filters now give them."""
+        row = self.state.terms["first_row"][self.state.channels["first_term"][channel] :][:1].sum()
+        weights = self.state.banks[0, channel, WEIGHT].reshape(-1, 2, BLOCK)[..., :SHAPED] + 1e-9
+        cycles = []
+        for each in self.plan.channels[channel].cycles:
+            shapes = self.state.shapes[row : (row := row + each.shape.shape[1])]
+            sums = np.einsum("rgdk,gdk->dr", shapes.reshape(-1, *weights.shape), weights)
+            shape = (sums / weights.sum(axis=(0, 2))[:, None])[: len(each.shape)]
+            cycles.append(
+                each._replace(shape=shape, n_samples=each.n_samples + self.time - self.planned)
             )
-            engines.append(old if old and fits else BoundEngine(recipe.model, recipe.rule))
-        return engines
+        return tuple(cycles)
 
-    def _priors(self, smoothers: Smoothers) -> Array:
-        priors = np.zeros(smoothers.responses.shape)
-        if self.design.model is not None:
-            priors[:, N_SMOOTHERS + FIRST_NETWORK] = 1.0
-            return priors
-        priors[:, :N_SMOOTHERS] = smoother_priors(smoothers)
-        for channel, member in map(_role, self.recipes):
-            priors[channel, N_SMOOTHERS + member] = _LEARNER_PRIOR
-        return priors
+    def memory(self) -> Memory:
+        """Return views of all that has been learnt since `start`, but for the `engines`."""
+        state = self.state
+        own = "shapes", "covariances", "diagonals", "losses", "weights", "histograms"
+        memory = {name: getattr(state, name) for name in own}
+        memory["errors"] = state.errors[:, : min(self.time, state.errors.shape[1])]
+        memory |= {"past": state.past[:-1], "coefficients": state.coefficients[:-1]}
+        memory |= {f"filters.{name}": state.banks[:-1, :, k] for k, name in enumerate(ROWS)}
+        memory |= {f"channels.{name}": state.channels[name] for name in _loop.FIRST_STATE}
+        memory |= {f"bands.{name}": state.bands[name] for name in BAND}
+        memory |= {f"tracks.{name}": state.outlooks[name][:-1] for name in _loop.TRACK_STATE}
+        memory["n_beyond"] = state.columns["n_beyond"]
+        for k, each in enumerate(self._copies[0]):
+            memory |= {f"backtest {k}.{name}": view for name, view in each.predictor().items()}
+        return memory
+
+    def _branch(self, copies: list[BoundEngine]) -> None:
+        for copy, original in zip(copies, self.engines.values(), strict=False):
+            load_memory(copy.predictor(), original.predictor())
+
+    def _start(self, others: list[Recipe]) -> _loop.State:
+        design, plan, n_channels = self.design, self.plan, self.design.n_channels
+        backtests = np.array([_MODEL_STRIDE]) if design.model else _BACKTESTS
+        n_tracks, leaders = len(backtests) + 2, tuple(own.leaders for own in plan.channels)
+        lists = tuple((each.member, tuple(each.taps), tuple(each.targets)) for each in others)
+        fixed = _tables(design.inputs, leaders, lists)
+        engines = np.zeros((len(fixed.learners), n_tracks), np.int64)
+        for k, bound in enumerate(self.engines.values()):
+            copies = (
+                [each[k] for each in self._copies] if design.model else [bound] * (n_tracks - 1)
+            )
+            engines[len(fixed.diagonals) + k] = [each.address for each in [bound, *copies]]
+        priors, effects = np.array([_ODDS] * n_channels), np.zeros((n_channels, 2, fixed.n_effects))
+        bands, weights = (
+            records((n_channels, N_BANDS), **BAND),
+            np.zeros((n_channels, N_BANDS, N_MEMBERS)),
+        )
+        bands["usual"], weights[..., FIRST_NETWORK if design.model else 0] = GAUSSIAN_SIZE, 1.0
+        if design.model:
+            priors[:, :FIRST_NETWORK] = -math.inf
+        if design.n_inputs:
+            for k, own in enumerate(plan.channels):
+                effects[k] = 0.0 if own.effects is None else own.effects
+        watched = [bool(design.model or own.nonlinear) for own in plan.channels]
+        watched += [True] * design.n_inputs
+        columns = [(*units, flag, 0) for units, flag in zip(plan.units, watched, strict=True)]
+        channels, terms, shapes = self._cycle_tables()
+        return _loop.State(
+            backtests=backtests,
+            columns=record_table(columns, **_loop.COLUMN),
+            channels=channels,
+            terms=terms,
+            shapes=shapes,
+            effects=effects,
+            taps=fixed.taps,
+            learners=fixed.learners,
+            engines=engines,
+            covariances=fixed.covariances.copy(),
+            diagonals=fixed.diagonals.copy(),
+            priors=priors,
+            bands=bands,
+            losses=np.zeros(weights.shape),
+            weights=weights,
+            histograms=_repeated(FIRST_HISTOGRAM, n_channels, 2),
+            errors=np.zeros((n_channels, design.window)),
+            banks=_repeated(_NEW_BANK, n_tracks, n_channels),
+            past=np.zeros((n_tracks, fixed.n_lags, len(columns) + n_channels)),
+            coefficients=np.zeros((n_tracks, *fixed.diagonals.shape)),
+            outlooks=records((n_tracks, n_channels), **_loop.OUTLOOK),
+            forecasts=np.zeros((n_tracks, n_channels, N_MEMBERS)),
+            work=np.zeros((len(fixed.learners) + 4, fixed.width)),
+            status=np.zeros(1, np.int64),
+        )
+
+    def _cycle_tables(self) -> tuple[Array, Array, Array]:
+        """Return the channels' records, their cycles' terms, and the filters' shapes of those."""
+        channels, shapes, n_rows = [], [np.zeros((0, 2))], 0
+        terms: list[tuple[float, ...]] = []
+        for own in self.plan.channels:
+            first = len(terms)
+            for cycle in own.cycles:
+                times = self.planned - cycle.n_samples, self.planned
+                season = int(cycle.period) * cycle.is_season
+                # Of several seasons, the shortest follows a change, and leaves little to the rest.
+                agility = (
+                    min(each.period / season for each in own.cycles if each.is_season)
+                    if season
+                    else 1
+                )
+                for j in range(1 if season else 2):
+                    terms.append(
+                        (
+                            n_rows + j,
+                            season,
+                            *times,
+                            0,
+                            cycle.period,
+                            j * math.pi / 2,
+                            agility,
+                            0,
+                            0,
+                            0,
+                        )
+                    )
+                shapes.append(cycle.shape[[0, -1]].T)
+                n_rows += len(shapes[-1])
+            members = N_MEMBERS if own.nonlinear else FIRST_NETWORK
+            members = FIRST_NETWORK + 1 if self.design.model else members
+            positive = all(len(each.shape) == 2 for each in own.cycles)
+            start = _loop.FIRST_STATE | {"unit": own.unit, "positive": positive}
+            limit = _FIRST_LIMIT if own.unit else math.inf
+            channels.append((first, len(terms) - first, members, limit, *start.values()))
+        tables = record_table(channels, **_loop.CHANNEL), record_table(terms, **_loop.TERM)
+        return *tables, np.concatenate(shapes).take(_DOMAINS, axis=1)
 
 
-def _role(recipe: LearnerRecipe) -> tuple[int, int]:
-    return recipe.targets[0].column, recipe.member
+class _Tables(NamedTuple):
+    """The learners' taps, and the covariances that the regressions start from."""
+
+    taps: Array
+    learners: Array
+    covariances: Array
+    diagonals: Array
+    n_effects: int
+    n_lags: int
+    width: int
 
 
-class Backtests:
-    """The running backtests of members that began at `start`, with `span` rows at hand.
+@functools.lru_cache(16)
+def _tables(
+    inputs: range, leaders: tuple[tuple[int, ...], ...], others: tuple[Any, ...]
+) -> _Tables:
+    regressions, taps = regression_recipes(inputs, leaders), input_taps(inputs, EFFECT_LAGS)
+    recipes, learners, n_effects = regressions + [Recipe(*each) for each in others], [], len(taps)
+    width = max(len(each.taps) for each in regressions)
+    covariances, diagonals = zero_covariances(len(regressions), width, float)
+    for k, each in enumerate(regressions):
+        diagonals[k, : len(each.taps)] = [tap.prior for tap in each.taps]
+    for each in recipes:
+        first, middle = len(taps), len(taps) + len(each.taps)
+        taps += [*each.taps, *each.targets]
+        learners.append((each.member, first, middle, len(taps), each.forgetting))
+    n_lags = 1 << (max(tap.lag for tap in taps) + 1).bit_length()
+    width = padded(max(max(len(each.taps), len(each.targets)) for each in recipes))
+    tables = record_table(taps, **Tap.__annotations__), record_table(learners, **_loop.LEARNER)
+    return _Tables(*tables, covariances, diagonals, n_effects, n_lags, width)
 
-    `models` are the running copies of a user's model, whose states a forecast moves on.
-    """
 
-    def __init__(self, calls: EnsembleCalls, models: list[Any], start: int, span: int) -> None:
-        self.running: list[Backtest] = []
-        self._calls, self._models, self._start = calls, models, start
-        # With many rows at hand, what dense early backtests show would soon be forgotten.
-        self._warmup = WARMUP if start + span < 2 * WARMUP else 0
-
-    def due_after(self, time: int) -> int:
-        """Return when to `score` them and `begin` another next."""
-        stride = self._stride(time)
-        return time + stride - (time - self._start) % stride
-
-    def score(self, time: int) -> None:
-        """Follow each backtest that has a whole band or segment to score, and renew the weights."""
-        present = self.model_states()
-        for backtest in self.running:
-            age, done, length = time - backtest.origin, backtest.n_scored, len(backtest.paths)
-            if age >= 2 * done or age >= done + LONGEST_SEGMENT or age >= length:
-                self._follow(backtest, min(age, length))
-        self.load_model_states(present)
-        self._calls.reweigh_all()
-        self.running = [each for each in self.running if each.n_scored < len(each.paths)]
-
-    def begin(self, time: int) -> None:
-        """Start the backtest that belongs to this time, if there is one."""
-        if self._length(time):
-            self.running.append(self.new(time))
-
-    def new(self, origin: int) -> Backtest:
-        """Return a backtest from the members as they are, of the length that `origin` calls for."""
-        paths, weights = self._calls.start_backtest(origin, self._length(origin))
-        return Backtest(origin, 0, paths, weights, self.model_states())
-
-    def model_states(self) -> list[Memory]:
-        """Return a copy of what the user's models remember of past samples."""
-        return [copy_memory(memory_of(each)) for each in self._models]
-
-    def load_model_states(self, states: list[Memory]) -> None:
-        """Go back to what `model_states` gave."""
-        for model, state in zip(self._models, states, strict=True):
-            load_memory(memory_of(model), state)
-
-    def _stride(self, time: int) -> int:
-        if time < self._warmup:
-            return _WARMUP_STRIDE
-        return _STRIDE if time - self._start < _LONGER_STRIDE_AFTER else 2 * _STRIDE
-
-    def _length(self, origin: int) -> int:
-        # Like the marks of a ruler, long backtests are rare, so that each length costs the same.
-        elapsed = origin - self._start
-        length = elapsed & -elapsed  # the largest power of two that divides it
-        if origin < self._warmup:
-            return min(length * _WARMUP_OVERLAP, WARMUP)
-        if elapsed >= _HALF_AS_MANY_AFTER:
-            length = length // 2 if length > 2 * _STRIDE else 0
-        return min(length, LONGEST_BACKTEST)
-
-    def _follow(self, backtest: Backtest, end: int) -> None:
-        origin = backtest.origin
-        most_overlap = _WARMUP_OVERLAP if origin < self._warmup else 2
-        self.load_model_states(backtest.model_states)
-        self._calls.follow_backtest(backtest, end, self._stride(origin), 1 / most_overlap)
-        backtest.n_scored, backtest.model_states = end, self.model_states()
+def _repeated(array: Array, *counts: int) -> Any:
+    result = np.empty((*counts, *array.shape))
+    result[...] = array
+    return result

@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,27 +15,40 @@ from neurodyn._signals.labels import is_labelled, labelled_like, match_columns
 from neurodyn._signals.shapes import as_sample, as_signal
 from neurodyn._signals.time_grid import scatter
 from neurodyn._state import Stateful, atomic, exclusive
-from neurodyn.forecasting._ensemble import Design, Ensemble
+from neurodyn.forecasting._ensemble import Ensemble
 from neurodyn.forecasting._labels import Labels, place_rows, plain_name
+from neurodyn.forecasting._plan import Design
 from neurodyn.forecasting._supervisor import RedoLog
 from neurodyn.forecasting.scores import rmse
 from neurodyn.online import Model, Rule
 
 _WINDOW = 8192
-_BYTES_PER_CHANNEL, _BYTES_PER_FORECAST = 4e6, 400
+_BYTES_PER_CHANNEL, _BYTES_PER_FORECAST = 1e6, 100
 
 _ROWS_KEPT = 10_000  # in a `Tail`
 _LONGEST_WARM_UP = 1000  # the first samples, which a `Tail` does not score
 
 
-class Trace(NamedTuple):
-    """One-step forecasts, their intervals, and two baselines. Each is shaped like the series."""
-
+class _Forecasts(NamedTuple):
     forecast: Any
     lower: Any
     upper: Any
     last_value: Any
     linear: Any
+
+
+class Trace(_Forecasts):
+    """One-step forecasts, their intervals, and two baselines. Each is shaped like the series.
+
+    Attributes
+    ----------
+    forecast, lower, upper, last_value, linear
+        The five items of the tuple.
+    anomaly
+        How far each sample lay from what was expected, in standard deviations.
+    """
+
+    anomaly: Any = None
 
 
 class Interval(NamedTuple):
@@ -47,7 +61,7 @@ class Interval(NamedTuple):
 class Forecaster(Stateful):
     """Forecasts a series that it learns sample by sample, in flat memory.
 
-    By default it finds the scale, the trend and the seasons, runs exponential smoothers and linear
+    By default it finds the scale, the trend and the seasons, runs a bank of Kalman filters and two
     autoregressions side by side, adds small networks if the series proves nonlinear, and weighs all
     by their recent errors at each horizon. Samples are evenly spaced; NaN marks a missing one, and
     so does a label that a pandas index skips.
@@ -59,8 +73,8 @@ class Forecaster(Stateful):
         outside inputs, all standardised. With one output, each channel gets its own copy.
     rule : Rule, optional
         Trains `model`, or else the default networks, which then always run.
-    season : int, optional
-        The samples in a season, if you know it; 0 rules out seasons and other cycles.
+    season : int or a list of them, optional
+        The samples in each season, if you know them; 0 rules out seasons and other cycles.
 
     Examples
     --------
@@ -73,18 +87,23 @@ class Forecaster(Stateful):
     """
 
     def __init__(
-        self, model: Model | None = None, rule: Rule | None = None, *, season: int | None = None
+        self,
+        model: Model | None = None,
+        rule: Rule | None = None,
+        *,
+        season: int | Iterable[int] | None = None,
     ) -> None:
         if not isinstance(model, Model | None):
             raise TypeError(f"model must come from nd.models or nd.networks, not be {model!r}.")
         if not isinstance(rule, Rule | None):
             raise TypeError(f"rule must be made by one of nd.rules, not be {rule!r}.")
+        self._model, self._rule, self._seasons = model, rule, None
         if season is not None:
-            season = as_count(season, "season", at_least=0, at_most=2**17)
-            if season > 1 and model is not None:
-                raise ValueError("season is for the default members; a model has its own lags.")
-        self._model, self._rule = model, rule
-        self._season = 0 if season == 1 else season
+            given = season if isinstance(season, Iterable) and np.ndim(season) else [season]
+            periods = {as_count(each, "season", at_least=0, at_most=2**17) for each in given}
+            self._seasons = tuple(sorted(periods - {0, 1}))
+        if self._seasons and model is not None:
+            raise ValueError("season is for the default members; a model has its own lags.")
         self._row, self._result = np.empty((1, 1)), np.empty((1, 1, 1))  # of a single number
         self.reset()
 
@@ -105,9 +124,18 @@ class Forecaster(Stateful):
     @property
     @exclusive
     def seasons(self) -> list[int]:
-        """The samples in each channel's season, or 0 where none has been found."""
-        ensemble = self._ensemble()
-        return [each.season for each in ensemble.plan[: ensemble.design.n_channels]]
+        """The samples in each channel's longest season, or 0 where none has been found."""
+        return [
+            max((int(cycle.period) for cycle in each.cycles if cycle.is_season), default=0)
+            for each in self._ensemble().plan.channels
+        ]
+
+    @property
+    @exclusive
+    def anomaly(self) -> Any:
+        """How far the last sample lay from what was expected, in standard deviations."""
+        scores = self._ensemble().state.channels["anomaly"].copy()
+        return scores.item() if self._flat else scores
 
     @property
     @exclusive
@@ -164,9 +192,12 @@ class Forecaster(Stateful):
     def trace(
         self, series: ArrayLike, inputs: ArrayLike | None = None, *, level: float = 0.9
     ) -> Trace:
-        """Do what `run` does, and return intervals of coverage `level` and baselines as well."""
+        """Do what `run` does, and add intervals at `level`, baselines and anomaly scores."""
         level = as_real(level, "level", above=0, below=1)
-        return Trace(*self._run(series, inputs, len(Trace._fields), level))
+        *items, anomaly = self._run(series, inputs, len(Trace._fields) + 1, level)
+        trace = Trace(*items)
+        trace.anomaly = anomaly
+        return trace
 
     @exclusive
     def predict(self, inputs: ArrayLike | None = None) -> Any:
@@ -199,7 +230,7 @@ class Forecaster(Stateful):
 
     @exclusive
     def __getstate__(self) -> dict[str, Any]:
-        settings = {"model": self._model, "rule": self._rule, "season": self._season}
+        settings = {"model": self._model, "rule": self._rule, "season": self._seasons}
         if self._log is None:
             return settings | {"series": None}
         series = {
@@ -244,11 +275,12 @@ class Forecaster(Stateful):
 
     def _design(self, n_channels: int, n_inputs: int) -> Design:
         as_count(n_channels, "the number of channels")
-        lags = self._model.n_inputs if self._model else self._season or 0
+        lags = self._model.n_inputs if self._model else max(self._seasons or [0])
         window = max(_WINDOW, 4 << lags.bit_length())
-        size = n_channels * (_BYTES_PER_CHANNEL + 2e4 * n_inputs**2 + 200.0 * window)
+        size = n_channels * (_BYTES_PER_CHANNEL + 200.0 * n_inputs**2 + 700.0 * window)
         check_fits(size, f"Forecasting {n_channels:,} channels", "Samples must run down axis 0.")
-        return Design(self._model, self._rule, self._season, n_channels, n_inputs, window)
+        seasons = () if self._model else self._seasons
+        return Design(self._model, self._rule, seasons, n_channels, n_inputs, window)
 
     @atomic
     def _step(self, sample: Any, inputs: Any) -> Any:
@@ -324,7 +356,7 @@ class Forecaster(Stateful):
         size = horizon * n_channels * _BYTES_PER_FORECAST
         check_fits(size, f"A forecast of {horizon:,} samples", "Choose a shorter horizon.")
         results = np.empty((n_kinds, horizon, n_channels))
-        log.forecast(self._as_inputs(inputs, horizon), results, level)
+        log.current().ensemble.forecast(self._as_inputs(inputs, horizon), results, level)
         return results[..., 0] if self._flat else results
 
     def _labelled(self, values: Array) -> Any:

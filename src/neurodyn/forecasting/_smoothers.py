@@ -1,237 +1,236 @@
-"""A bank of exponential smoothers, with and without trend and season, of values and of logarithms.
+"""A bank of Kalman filters for a level, a slope and a transient, weighted by their likelihoods.
 
-Each has fixed gains, and starts with those of least squares, so that it needs no initial guess.
-They carry short series, level shifts and long horizons, where learned weights are least sure.
+Each filter has fixed noise variances, up to a common factor that its errors show. So it needs no
+initial guess, bridges gaps, and knows how far its forecasts can be trusted. It also keeps its own
+shape of each cycle. The filters come in blocks: of values and of logarithms, with steady and with
+changing cycles. They are the columns of one array, whose rows are named below.
 """
 
+import itertools
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.jit import subroutine
-from neurodyn._native.tables import record_table, records
-from neurodyn.forecasting._columns import ColumnPlan, Plan
+from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop, total
 
-_SEASONS = "plain", "additive", "multiplicative"
-_PLAIN, _ADDITIVE, _MULTIPLICATIVE = range(3)
-
-# By kind of season and whether they see logarithms: the gain of the level, the gain of the trend,
-# the share of the trend that persists, and the gain of the season. Plain ones come first.
-_GROUPS: dict[tuple[int, bool], list[tuple[float, ...]]] = {
-    (_PLAIN, False): [
-        *[(gain, 0, 0, 0) for gain in [1, 0.7, 0.45, 0.25, 0.12, 0.04, 0]],
-        *[(gain, 0, 1, 0) for gain in [1, 0.5, 0.15, 0]],
-        *[(0.1, 0.003, 1, 0), (0.2, 0.015, 1, 0), (0.3, 0.03, 0.98, 0), (0.4, 0.05, 1, 0)],
-        *[(0.6, 0.15, 1, 0), (0.9, 0.3, 0.97, 0), (1, 0.5, 0.85, 0), (1, 0.7, 1, 0)],
-    ],
-    (_PLAIN, True): [*[(gain, 0, 1, 0) for gain in [1, 0.5, 0.15, 0]], (0.3, 0.03, 0.99, 0)],
-    (_ADDITIVE, False): [
-        *[(gain, 0, trend, 0.02) for gain in [0, 0.05, 0.2, 0.5, 0.8] for trend in [0, 1]],
-        *[(0.05, 0, 0, 0.3), (0.6, 0, 0, 0.6), (0.3, 0, 1, 0.4)],
-        *[(0.2, 0.012, 1, 0.1), (0.4, 0.07, 1, 0.1)],
-    ],
-    (_MULTIPLICATIVE, False): [
-        *[(gain, 0, 1, 0.05) for gain in [0.05, 0.25, 0.6]],
-        *[(0, 0, 1, 0), (0.3, 0.005, 1, 0.6)],
-    ],
-    (_ADDITIVE, True): [
-        *[(gain, 0, 1, 0.03) for gain in [0.03, 0.2, 0.5, 0.8]],
-        *[(0.5, 0, 0, 0.03), (0.5, 0, 1, 0.5)],
-    ],
-}
-_ROWS = [(gains, kind, logged) for (kind, logged), group in _GROUPS.items() for gains in group]
-_GAINS = record_table(
-    [(*gains, kind, logged, logged or kind == _MULTIPLICATIVE) for gains, kind, logged in _ROWS],
-    **dict.fromkeys(["level", "trend", "persistence", "season"], float),
-    kind=int,
-    logged=bool,
-    proportional=bool,  # such smoothers need a positive series
-)
-SMOOTHER_NAMES = [
-    " ".join(["log"] * logged + [_SEASONS[kind], *map(str, gains)]) for gains, kind, logged in _ROWS
+# The variances of white noise, of the level's steps and of the transient's; the transient's pole.
+_NOISES = [
+    *[(1, 0, 0, 0), (0.95, 0.004, 0, 0), (0.85, 0.03, 0, 0), (0.55, 0.2, 0, 0), (0, 1, 0, 0)],
+    *[(0, 0.002, 1, 0.65), (0, 0, 1, 0.9), (0.4, 0.002, 0.35, 0.88)],
 ]
-N_SMOOTHERS, N_PLAIN = len(_GAINS), int(np.sum(_GAINS["kind"] == _PLAIN))
-_LAST_VALUE, _MEAN, LINE, LOG_LINE = map(
-    SMOOTHER_NAMES.index, ["plain 1 0 0 0", "plain 0 0 0 0", "plain 0 0 1 0", "log plain 0 0 1 0"]
+# The variance of the slope's steps, how much of it persists, its first variance, and the log-odds.
+_SLOPES = [
+    (0, 1, 0, 0),
+    (0, 1, 0.03, 0),
+    (0, 1, 1, -0.4),
+    (0.004, 0.998, 0.5, -1.5),
+    (1, 0.93, 5, -1.4),
+]
+_CYCLE_GAINS = 0.0, 0.3
+_LOG_ODDS = -0.4  # of the filters of logarithms
+
+BLOCK, N_BLOCKS = len(_NOISES) * len(_SLOPES), 2 * len(_CYCLE_GAINS)
+# Where a slope wanders, learning a cycle as well is unstable. So only the first filters of a block
+# have shapes, and the others use those of the last of them.
+SHAPED = 3 * len(_NOISES)
+_SETTINGS = np.ascontiguousarray(
+    np.array([(*noise, *slope) for slope, noise in itertools.product(_SLOPES, _NOISES)], float).T
+)
+_WHITE, _LEVEL_NOISE, _NOISE, _DECAY, _SLOPE_NOISE, _DAMPING, _FIRST_SLOPE, _ODDS = range(8)
+_LASTING = [-len(_NOISES), 2 - len(_NOISES)]  # a quick slope may last too, but seldom does
+_SETTINGS[_DAMPING, _LASTING], _SETTINGS[_ODDS, _LASTING] = 0.998, -3.0
+
+# The state, and its covariances in units of `variance`; the cycles' part of the last forecast; and
+# the sums behind the likelihood.
+ROWS = (
+    *("level", "slope", "transient", "level level", "level slope", "level transient"),
+    *("slope slope", "slope transient", "transient transient", "cycles", "weight", "variance"),
+    *("squares", "log_determinant", "determinant"),
+)
+_L, _S, _T, _LL, _LS, _LT, _SS, _ST, _TT, _CYCLES, WEIGHT, VARIANCE, SQUARES, _LOG_DET, _DET = (
+    range(len(ROWS))
 )
 
-# The last value, the mean and the line are often exactly right, and have many near rivals.
-_PRIORS = np.ones(N_SMOOTHERS)
-_PRIORS[[_LAST_VALUE, _MEAN, LINE]] = 7.0, 7.0, 3.0
-_UNSEASONAL_PRIOR = 0.05  # the factor for a smoother that ignores a season that has been found
-
-_OLDEST = 1000  # the start-up gains stop falling after so many samples
-_LOCAL_REACH = 256  # further ahead, a trend that follows recent samples fades
-_LEAST_FACTOR = 1e-3
-_LEAST_SHIFTED = 0.05  # as a share of the mean; a drop to almost nothing has no meaningful ratio
-_LEAST_RATIO, _LARGEST_LOG = 1e-9, 14.0  # of a value to the channel's mean
+_UNKNOWN = 1e6  # the variance of a level that starts afresh
+_ABSORBED = 0.7  # how far an error that stays in the state is kept out of the cycles
+# No filter is the true model, so likelihoods count only in part: least in a short series.
+_TEMPERING = 0.21, 0.7
+_MEMORY = 600.0
+FAR_BEHIND = 12.0  # log-odds fall no further, so that a member can come back
 
 
-class Smoothers(NamedTuple):
-    """The smoothers of all channels.
-
-    In `channels`, ``first_phase`` is a row of `profiles`, and ``level_age`` counts the samples
-    since the level last jumped. `responses` tell how much of an error goes into the level and the
-    trend of each member, learners included.
-    """
-
-    gains: Array
-    channels: Array
-    states: Array  # (channels, smoothers)
-    profiles: Array  # (all channels' phases, seasonal smoothers)
-    responses: Array  # (channels, members)
+def new_bank() -> Array:
+    """Return filters that have seen no sample."""
+    bank, settings = np.zeros((len(ROWS), N_BLOCKS, BLOCK)), _SETTINGS
+    bank[_SS], bank[_TT] = settings[_FIRST_SLOPE], settings[_NOISE] / (1 - settings[_DECAY] ** 2)
+    bank[_DET], bank[WEIGHT, 0] = 1.0, 1 / BLOCK
+    return bank.reshape(len(ROWS), -1)
 
 
-def start_smoothers(plan: Plan, n_learners: int) -> Smoothers:
-    """Return smoothers for the channels in `plan`. Those with a season need `start_season`."""
-    channels = records(len(plan), season=int, first_phase=int, level_age=int)
-    seasons = channels["season"] = np.array([each.season for each in plan])
-    channels["first_phase"] = np.cumsum(seasons) - seasons
-    states = records((len(plan), N_SMOOTHERS), level=float, trend=float, used=bool)
-    states["used"] = (seasons[:, None] > 0) | (np.arange(N_SMOOTHERS) < N_PLAIN)
-    states["used"] &= np.array([[each.positive] for each in plan]) | ~_GAINS["proportional"]
-    responses = records(
-        (len(plan), N_SMOOTHERS + n_learners), level=float, trend=float, damping=float
-    )
-    responses["damping"][:, :N_SMOOTHERS] = 1 - _GAINS["persistence"]
-    profiles = np.zeros((seasons.sum(), N_SMOOTHERS - N_PLAIN))
-    return Smoothers(_GAINS, channels, states, profiles, responses)
+@subroutine
+def is_active(channel: Any, block: int) -> bool:
+    """Tell whether a block runs. The odd ones take logarithms, and the later ones need cycles."""
+    return (block & 1 == 0 or channel.positive) and (block < 2 or channel.n_terms > 0)
 
 
-def start_season(
-    bank: Smoothers, channel: int, cycles: Array, plan: ColumnPlan, start: int
+@subroutine
+def predict_bank(
+    bank: Array, shapes: Array, terms: Array, channel: Any, outlook: Any, is_learning: bool
 ) -> None:
-    """Fit the seasonal smoothers to the scaled `cycles` that they will see from time `start`."""
-    gains, season, zero = _GAINS[N_PLAIN:], plan.season, plan.zero
-    values = cycles[: 2 * season, None].repeat(len(gains), axis=1)
-    if plan.positive:
-        logs = np.log1p(np.maximum(values / -zero, _LEAST_RATIO - 1))
-        values = np.where(gains["logged"], logs, values)
-    cycle = values[:season]
-    slopes = np.mean(values[season:] - values[:-season], axis=0) / season
-    slopes *= gains["persistence"] > 0
-    lines = cycle.mean(axis=0) + np.outer(np.arange(season) - (season - 1) / 2, slopes)
-    ratios = (cycle - zero) / np.maximum(lines - zero, _LEAST_FACTOR)
-    phases = bank.channels[channel].first_phase + (start + np.arange(season)) % season
-    bank.profiles[phases] = np.where(gains["kind"] == _ADDITIVE, cycle - lines, ratios)
-    bank.states["level"][channel, N_PLAIN:] = lines[0] - slopes
-    bank.states["trend"][channel, N_PLAIN:] = slopes
+    """Move the filters on by a sample, and put what they expect together in `outlook`.
 
-
-def smoother_priors(bank: Smoothers) -> Array:
-    """Return the prior weight of each smoother, by channel."""
-    priors = bank.states["used"] * _PRIORS
-    priors[bank.channels["season"] > 0, :N_PLAIN] *= _UNSEASONAL_PRIOR
-    return priors
-
-
-@subroutine
-def extrapolate(bank: Smoothers, columns: Array, origin: int, paths: Array, needed: Array) -> None:
-    """Fill the smoothers' part of `paths`, by horizon, channel and member, as far as `needed`."""
-    states, profiles = bank.states, bank.profiles
-    for channel in range(len(states)):
-        season, first_phase = bank.channels[channel].season, bank.channels[channel].first_phase
-        zero, n_known = columns[channel].zero, columns[channel].n_known
-        growth = abs(states[channel, LOG_LINE].trend)
-        first = origin % season if season else 0
-        for k in range(len(bank.gains)):
-            state, gains = states[channel, k], bank.gains[k]
-            # In locals, since for all the compiler knows, writing a path could change a record.
-            start, trend, phase = state.level, state.trend, first
-            level, persistence, local = start, gains.persistence, gains.trend > 0
-            logged, kind = gains.logged, gains.kind
-            for ahead in range(min(len(paths), needed[k]) if state.used else 0):
-                if local and ahead == _LOCAL_REACH:
-                    persistence *= 1 - 1 / _LOCAL_REACH
-                trend *= persistence
-                level += trend
-                if logged:  # growth must not compound far beyond what has been seen
-                    most = start + 1 + 2 * growth * (ahead if ahead < n_known else n_known)
-                    level = level if level < most else most
-                value = level
-                if k >= N_PLAIN:
-                    entry = profiles[np.uint64(first_phase + phase), k - N_PLAIN]
-                    value = _with_season(level, entry, kind, zero)
-                    phase = phase + 1 if phase + 1 < season else 0
-                if logged:
-                    value = -zero * math.expm1(min(value, _LARGEST_LOG))
-                paths[ahead, channel, k] = value
-
-
-@subroutine
-def smooth(bank: Smoothers, columns: Array, channel: int, time: int, value: float) -> None:
-    """Move on to `time`, and take in `value` unless it is NaN.
-
-    The channel's count includes this sample, and its gap is the one before it.
+    Unless the bank `is_learning`, those without weight will never be needed.
     """
-    profiles, own, known = bank.profiles, bank.channels[channel], value == value
-    zero, n_known, gap = columns[channel].zero, columns[channel].n_known, columns[channel].gap
-    own.level_age += known
-    n, logarithm = float(min(n_known, _OLDEST)), _logarithm(value, zero)
-    # The gains with which least squares would update a mean, a line, and the mean of a phase.
-    mean_gain, widening = 1 / min(max(own.level_age, 1), _OLDEST), math.sqrt(1.0 + gap)
-    line_gain, slope_gain = 0.0, 0.0
-    if n > 1:
-        line_gain, slope_gain = 2 * (2 * n - 1) / (n * (n + 1)), 6 / (n * (n + 1))
-    row, phase_gain = 0, 0.0
-    if own.season and known:
-        row = own.first_phase + time % own.season
-        phase_gain = 1 / (1 + (n_known - 1) // own.season)
-    for k in range(len(bank.gains)):
-        state, gains = bank.states[channel, k], bank.gains[k]
-        if not state.used:
-            continue
-        state.trend *= gains.persistence
-        state.level += state.trend
-        if not known:
-            continue
-        steady_gain = min(gains.level * widening, 1.0)
-        level_gain, trend_gain = max(steady_gain, mean_gain), 0.0
-        if gains.persistence > 0 and n > 1:
-            level_gain = max(level_gain, line_gain)
-            trend_gain = max(max(gains.trend / (1 + gap), steady_gain / n), slope_gain)
-        response = bank.responses[channel, k]
-        response.level, response.trend = level_gain, trend_gain
-        entry = profiles[row, k - N_PLAIN] if k >= N_PLAIN else 0.0
-        error = logarithm if gains.logged else value
-        error -= _with_season(state.level, entry, gains.kind, zero)
-        level_error = error / max(entry, _LEAST_FACTOR) if gains.kind == _MULTIPLICATIVE else error
-        state.level += level_gain * level_error
-        state.trend += trend_gain * level_error
-        if gains.kind == _MULTIPLICATIVE:
-            # Factors average one, so none can exceed the length of the season.
-            error /= max(max(state.level - zero, (value - zero) / own.season), _LEAST_FACTOR)
-        if k >= N_PLAIN:
-            change = max(gains.season, phase_gain) * (1 - level_gain) * error
-            profiles[row, k - N_PLAIN] = entry + change
+    outlook.smooth = outlook.seasonal = outlook.deviation = outlook.log_share = 0.0
+    for logged in range(1 + channel.positive):
+        means, cycles, squares = repeat(0.0), repeat(0.0), repeat(0.0)
+        share, spread, origin = 0.0, 0.0, bank[_L, logged * BLOCK]  # against cancellation
+        for k in range(0, BLOCK, LANES):
+            weights, variances = repeat(0.0), repeat(0.0)
+            for block in range(logged, N_BLOCKS if channel.n_terms else 2, 2):
+                short_loop()
+                j, shaped = block * BLOCK + k, block * SHAPED + min(k, SHAPED - LANES)
+                if not (is_learning or total(bank[lanes_at(WEIGHT, j)])):
+                    continue
+                damping, decay = _SETTINGS[lanes_at(_DAMPING, k)], _SETTINGS[lanes_at(_DECAY, k)]
+                slope, transient = damping * bank[lanes_at(_S, j)], decay * bank[lanes_at(_T, j)]
+                level = bank[lanes_at(_L, j)] + slope
+                ss = (
+                    damping * damping * bank[lanes_at(_SS, j)]
+                    + _SETTINGS[lanes_at(_SLOPE_NOISE, k)]
+                )
+                tt = decay * decay * bank[lanes_at(_TT, j)] + _SETTINGS[lanes_at(_NOISE, k)]
+                ls, st = damping * bank[lanes_at(_LS, j)], damping * decay * bank[lanes_at(_ST, j)]
+                lt = decay * bank[lanes_at(_LT, j)] + st
+                ll = bank[lanes_at(_LL, j)] + ls + ls + ss + _SETTINGS[lanes_at(_LEVEL_NOISE, k)]
+                cycle = repeat(0.0)
+                for term in range(channel.n_terms):
+                    short_loop()
+                    cycle += terms[term].value * shapes[lanes_at(terms[term].row, shaped)]
+                bank[lanes_at(_L, j)], bank[lanes_at(_S, j)] = level, slope
+                bank[lanes_at(_T, j)], bank[lanes_at(_CYCLES, j)] = transient, cycle
+                bank[lanes_at(_LL, j)], bank[lanes_at(_LS, j)] = ll, ls + ss
+                bank[lanes_at(_LT, j)], bank[lanes_at(_SS, j)] = lt, ss
+                bank[lanes_at(_ST, j)], bank[lanes_at(_TT, j)] = st, tt
+                weight, mean = bank[lanes_at(WEIGHT, j)], level - origin + transient + cycle
+                weights += weight
+                means += weight * mean
+                cycles += weight * cycle
+                squares += weight * mean * mean
+                variance = ll + lt + lt + tt + _SETTINGS[lanes_at(_WHITE, k)]
+                variances += weight * bank[lanes_at(VARIANCE, j)] * variance
+            # A mean of variances would be ruled by the unlikely filters whose slope wanders.
+            share += total(weights)
+            spread += math.sqrt(max(total(weights) * total(variances), 0.0))
+        if share > 0:
+            middle, seasonal = total(means) / share, total(cycles) / share
+            spread = math.sqrt(max((spread / share) ** 2 + total(squares) / share - middle**2, 0.0))
+            middle += origin
+            if logged:  # growth must not compound far beyond what has been seen
+                most = max(min(channel.most / channel.least, 2.0 + outlook.horizon**2), 2.0)
+                middle = min(math.exp(middle + outlook.log_effect), most * channel.most)
+                seasonal, spread = middle - middle * math.exp(-seasonal), middle * spread
+                outlook.log_share = share
+            else:
+                middle += outlook.effect
+            outlook.smooth += share * middle
+            outlook.seasonal += share * seasonal
+            outlook.deviation += share * spread
+    outlook.deviation = max(outlook.deviation, 1e-13 * abs(outlook.smooth) + 1e-100)
 
 
 @subroutine
-def shift_levels(
-    bank: Smoothers, zero: float, channel: int, time: int, before: float, after: float
+def update_bank(
+    bank: Array,
+    shapes: Array,
+    terms: Array,
+    channel: Any,
+    outlook: Any,
+    value: float,
+    new_level: bool,
+    new_row: int,
 ) -> None:
-    """Move all levels of a channel, as if its value at `time` had gone from `before` to `after`."""
-    own, least = bank.channels[channel], zero * (1 - _LEAST_SHIFTED)
-    log_jump = _logarithm(max(after, least), zero) - _logarithm(max(before, least), zero)
-    for k in range(len(bank.gains)):
-        state, gains, jump = bank.states[channel, k], bank.gains[k], after - before
-        if not state.used:
+    """Learn the sample just predicted.
+
+    All of its error goes into a `new_level`, or into a `new_row` of `shapes` if that is not -1.
+    """
+    is_usual = not new_level and new_row < 0
+    log_value = math.log(value) if channel.positive else 0.0
+    for block in range(N_BLOCKS):
+        if not is_active(channel, block):
             continue
-        if gains.logged:
-            jump = log_jump
-        elif gains.kind == _MULTIPLICATIVE:
-            row = own.first_phase + time % own.season
-            jump /= max(bank.profiles[row, k - N_PLAIN], _LEAST_FACTOR)
-        state.level += jump
+        target = log_value - outlook.log_effect if block & 1 else value - outlook.effect
+        least_gain = _CYCLE_GAINS[block >> 1]
+        for k in range(0, BLOCK, LANES):
+            short_loop()
+            j, shaped = block * BLOCK + k, block * SHAPED + k
+            level, transient = bank[lanes_at(_L, j)], bank[lanes_at(_T, j)]
+            error = target - level - transient - bank[lanes_at(_CYCLES, j)]
+            ll, ls, lt = bank[lanes_at(_LL, j)], bank[lanes_at(_LS, j)], bank[lanes_at(_LT, j)]
+            st, tt = bank[lanes_at(_ST, j)], bank[lanes_at(_TT, j)]
+            if new_level:
+                level, ll, error = level + error, ll + _UNKNOWN, repeat(0.0)
+            elif new_row >= 0:
+                if k < SHAPED:
+                    shapes[lanes_at(new_row, shaped)] += error
+                error = repeat(0.0)
+            a, b, c = ll + lt, ls + st, lt + tt
+            variance = a + c + _SETTINGS[lanes_at(_WHITE, k)]
+            precision = 1.0 / variance
+            step = error * precision
+            bank[lanes_at(_L, j)], bank[lanes_at(_T, j)] = level + a * step, transient + c * step
+            bank[lanes_at(_S, j)] += b * step
+            bank[lanes_at(_LL, j)] = ll - a * a * precision
+            bank[lanes_at(_LS, j)] = ls - a * b * precision
+            bank[lanes_at(_LT, j)] = lt - a * c * precision
+            bank[lanes_at(_SS, j)] = bank[lanes_at(_SS, j)] - b * b * precision
+            bank[lanes_at(_ST, j)] = st - b * c * precision
+            bank[lanes_at(_TT, j)] = tt - c * c * precision
+            if is_usual:
+                bank[lanes_at(SQUARES, j)] += error * step
+                bank[lanes_at(_DET, j)] = bank[lanes_at(_DET, j)] * variance
+                error = error - _ABSORBED * (a + _SETTINGS[lanes_at(_DECAY, k)] * c) * step
+                for term in range(channel.n_terms if k < SHAPED else 0):
+                    short_loop()
+                    own = terms[term]
+                    shapes[lanes_at(own.row, shaped)] += (
+                        max(least_gain * own.agility, own.gain) * own.step * error
+                    )
+    if is_usual:
+        channel.n_errors += 1.0
+        channel.n_unweighed += 1
+        channel.log_values += log_value
 
 
 @subroutine
-def _logarithm(value: float, zero: float) -> float:
-    return math.log1p(max(-value / zero, _LEAST_RATIO - 1)) if zero < 0 else 0.0
-
-
-@subroutine
-def _with_season(level: float, entry: float, kind: int, zero: float) -> float:
-    return zero + (level - zero) * entry if kind == _MULTIPLICATIVE else level + entry
+def reweigh_bank(bank: Array, channel: Any, shrinking: float) -> None:
+    """Renew the weights and variances, after `shrinking` the squared errors so far."""
+    fading = 1 - channel.n_unweighed / _MEMORY
+    channel.n_errors, channel.log_values = fading * channel.n_errors, fading * channel.log_values
+    channel.n_unweighed, count = 0, max(channel.n_errors, 0.9)
+    tempering = _TEMPERING[0] + (_TEMPERING[1] - _TEMPERING[0]) * count / _MEMORY
+    best, weights = -math.inf, 0.0
+    for block in range(N_BLOCKS):
+        # A density of logarithms is turned into one of values.
+        odds = _LOG_ODDS - tempering * channel.log_values if block & 1 else 0.0
+        for j in range(block * BLOCK, (block + 1) * BLOCK if is_active(channel, block) else 0):
+            bank[SQUARES, j] = fading * shrinking * bank[SQUARES, j] + 1e-200
+            bank[_LOG_DET, j] = fading * (bank[_LOG_DET, j] + math.log(bank[_DET, j]))
+            bank[_DET, j], bank[VARIANCE, j] = 1.0, bank[SQUARES, j] / count
+            loss = channel.n_errors * math.log(bank[VARIANCE, j]) + bank[_LOG_DET, j]
+            bank[WEIGHT, j] = odds + _SETTINGS[_ODDS, j - block * BLOCK] - tempering / 2 * loss
+            best = max(best, bank[WEIGHT, j])
+    for block in range(N_BLOCKS):
+        for j in range(block * BLOCK, (block + 1) * BLOCK):
+            behind, bank[WEIGHT, j] = best - bank[WEIGHT, j], 0.0
+            if is_active(channel, block):
+                if behind < FAR_BEHIND:
+                    bank[WEIGHT, j] = math.exp(-behind)
+                    weights += bank[WEIGHT, j]
+                elif behind > 2 * FAR_BEHIND:
+                    bank[SQUARES, j] *= math.exp((2 * FAR_BEHIND - behind) * 2 / tempering / count)
+    for j in range(bank.shape[1]):
+        bank[WEIGHT, j] /= weights

@@ -1,7 +1,7 @@
-"""When the plan is reviewed, and whether what is found is worth starting the members again.
+"""When the plan is reviewed, and whether the members then start again; saving, and undoing.
 
 Reviews fall at fixed sample numbers, or when the data leave their range, so results do not depend
-on how the samples are split between calls. Between them, only nonlinearity is tested for.
+on how the samples are split between calls.
 """
 
 import math
@@ -9,35 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array, as_count
-from neurodyn._state import load_memory
+from neurodyn._checks import Array, as_count, as_real
+from neurodyn._state import copy_memory, load_memory
 from neurodyn.errors import DivergenceError
-from neurodyn.forecasting._analysis import make_plan
-from neurodyn.forecasting._columns import ColumnPlan, Plan
-from neurodyn.forecasting._ensemble import WARMUP, Design, Ensemble
+from neurodyn.forecasting._cycles import SHORTEST, Cycle
+from neurodyn.forecasting._ensemble import Ensemble
 from neurodyn.forecasting._learners import placed
-from neurodyn.forecasting._loop import DIVERGED, OUT_OF_RANGE
-from neurodyn.forecasting._outliers import within_range
-from neurodyn.forecasting._snapshot import restore_ensemble, save_ensemble
+from neurodyn.forecasting._loop import DIVERGED, OUT_OF_RANGE, PATIENCE
+from neurodyn.forecasting._plan import (
+    EFFECT_LAGS,
+    ChannelPlan,
+    Design,
+    Plan,
+    Units,
+    input_terms,
+    make_plan,
+    make_units,
+    nonlinearity,
+    standardized,
+)
 
 # Short series tend to hold whole years of quarters or months, or whole weeks of days.
-_EARLY_REVIEWS = 2, 3, 5, 8, 12, 16, 20, 24, 28, 36, 48, 60, 72, 96, 120, 144, 192, WARMUP
-_LONGEST_WAIT = 4096
-_STEADY_WAITS = 4  # while the errors keep their size, only one review in so many plans anew
-_WAIT_AFTER_RANGE = 8  # data that have left their range may soon be back
-_REPLAYED_ROWS, _REPLAYED_CYCLES = 2048, 6
+_EARLY_REVIEWS = 2, 4, 8, 12, 24, 36, 48, 72, 108, 144, 192, 256
+_REPLAYED_ROWS, _REPLAYED_CYCLES = 2048, 4
+_TOLERANCE = 4.0  # the factor by which units may be off
+_GROWTH = 1.5  # of the errors from one test to the next, which brings the review forward
+_SPOILT = 20.0  # errors of so many units were left by a fault
 
-_WARMUP_TOLERANCE, _TOLERANCE = 1.5, 4.0  # the factor by which a scale may grow
-_PATIENCE = 4  # a restart for a small matter waits until the past has grown by this factor
-_MAIN_SINUSOIDS = 3  # changes in the fainter ones are seldom worth a restart
-_MOST_SLIP = 0.02  # in cycles, over the recent rows
-
-_TEST_STRIDE = 128  # between tests for nonlinearity; it divides the window
-# The rows tested, and the evidence needed. Frequent tests give chance more tries, and while the
-# past is short, networks cost little to try.
-_FREQUENT_TEST, _REVIEW_TEST, _WARMUP_TEST = (256, 2.0), (4096, 1.0), (WARMUP, 0.7)
+_FIRST_TEST, _TEST_STRIDE, _TESTED_LAGS = 144, 1024, 8  # for nonlinearity
 _USEFUL_SHARE = 0.1  # with less weight, and no nonlinearity left to learn, networks are dropped
-_WINNING_SHARE = 0.95
+_TRAINED = 512  # after so many samples, networks do no better on those than on new ones
 
 
 class Supervisor:
@@ -48,175 +49,240 @@ class Supervisor:
 
     def __init__(self, design: Design, saved: dict[str, Any] | None = None) -> None:
         self.design = design
-        n_columns = design.n_channels + design.n_inputs
-        self._ring = np.zeros((design.window, n_columns))
+        self._ring = np.zeros((design.window, design.n_channels + design.n_inputs))
+        # Only a lone channel without networks can do without units.
+        self._has_units = bool(design.model or design.rule or self._ring.shape[1] > 1)
         if saved is None:
-            flags = [design.insists_on_networks] * design.n_channels
-            plan = _with_networks((ColumnPlan(),) * n_columns, flags)
-            self.ensemble, self._next_review = Ensemble(design, plan, 0, 1), 1
-            return
-        self.ensemble = restore_ensemble(design, saved["ensemble"])
-        time, rows = self.ensemble.time, self._recent()
-        self._next_review = as_count(saved["next_review"], "next_review", at_least=time + 1)
-        load_memory({"rows": rows}, {"rows": saved["rows"]})
-        self._ring[np.arange(time - len(rows), time) % design.window] = rows
+            channels = (ChannelPlan(nonlinear=self._insists),) * design.n_channels
+            self.ensemble = Ensemble(design, Plan((Units(),) * self._ring.shape[1], channels), 0, 0)
+            self._next_review = self._review_after(0)
+        else:
+            self._restore(saved)
 
     def save(self) -> dict[str, Any]:
         """Return a copy of the state."""
-        ensemble = save_ensemble(self.ensemble)
-        return {"rows": self._recent(), "next_review": self._next_review, "ensemble": ensemble}
+        ensemble = self.ensemble
+        channels = [
+            each._asdict() | {"cycles": [cycle._asdict() for cycle in each.cycles]}
+            for each in ensemble.plan.channels
+        ]
+        return {
+            "rows": self._recent(ensemble.time),
+            "model": ensemble.design.model,
+            **{name: getattr(ensemble, name) for name in ("start", "planned", "time")},
+            "next_review": self._next_review,
+            "units": [each._asdict() for each in ensemble.plan.units],
+            "channels": channels,
+            "engines": {
+                key: copy_memory(each.engine.memory()) for key, each in ensemble.engines.items()
+            },
+            "memory": copy_memory(ensemble.memory()),
+        }
 
     def rows(self, first: int, end: int) -> Array:
         """Return a copy of the rows between two times, which must lie in the last window."""
-        return self._ring[np.arange(first, end) % len(self._ring)]
+        return self._ring.take(np.arange(first, end) & (len(self._ring) - 1), axis=0)
 
     def run(self, rows: Array, results: Array, level: float) -> None:
         """Forecast and learn `rows` of channels and inputs, filling `results`."""
         done, ring, design = 0, self._ring, self.design
         while done < len(rows):
             first, time = done, self.ensemble.time
-            end = done + _TEST_STRIDE - time % _TEST_STRIDE
-            end = min(end, done + self._next_review - time, len(rows))
-            done, status = self.ensemble.run(rows, first, end, results, level)
+            end = done + min(_TEST_STRIDE - time % _TEST_STRIDE, self._next_review - time)
+            done, status = self.ensemble.run(rows, first, min(end, len(rows)), results, level)
             place, time = time % len(ring), self.ensemble.time
             ring[place : place + done - first] = rows[first:done]
             if status == DIVERGED and (design.rule or design.model):
                 step = time - 1
                 remedy = design.rule.remedy if design.rule else "Try a smaller model."
                 raise DivergenceError(f"Learning diverged at sample {step}. {remedy}", step)
-            if status == OUT_OF_RANGE or time == self._next_review:
-                self._review()
-            elif time % _TEST_STRIDE == 0 and design.model is None:
-                self._add_networks_if_needed()
+            if status == OUT_OF_RANGE:
+                self._review([own.nonlinear for own in self.ensemble.plan.channels])
+            elif time == self._next_review:
+                self._review(self._networks_needed(_TEST_STRIDE))
+            elif time % _TEST_STRIDE == 0:
+                flags, channels = (
+                    self._networks_needed(_TEST_STRIDE // 4),
+                    self.ensemble.plan.channels,
+                )
+                if any(flag > own.nonlinear for flag, own in zip(flags, channels, strict=True)):
+                    self._review(flags)
+                elif self._errors_have_grown():  # a new cycle may be the cause
+                    self._next_review = min(self._next_review, time + _TEST_STRIDE)
 
-    def _recent(self) -> Array:
-        return self.rows(max(0, self.ensemble.time - len(self._ring)), self.ensemble.time)
+    @property
+    def _insists(self) -> bool:
+        """Whoever gives the default networks a rule wants them to run."""
+        return self.design.model is None and self.design.rule is not None
 
-    def _review(self) -> None:
-        design, old, rows = self.design, self.ensemble, self._recent()
-        if scheduled := old.time == self._next_review:
-            self._next_review = _review_after(old.time, design.season)
-        else:
-            self._next_review = min(self._next_review, old.time + _WAIT_AFTER_RANGE)
-        plan, may_skip = old.plan, old.time // _LONGEST_WAIT % _STEADY_WAITS != 0
-        if not (scheduled and may_skip and old.is_steady()):
-            season = design.season if design.model is None else 0
-            plan = make_plan(rows, design.n_channels, season, design.window // 4)
-        tolerance = _WARMUP_TOLERANCE if old.time < WARMUP else _TOLERANCE
-        rescaled = _units_differ(old.plan, plan, tolerance)
+    def _recent(self, time: int) -> Array:
+        return self.rows(max(0, time - len(self._ring)), time)
+
+    def _review_after(self, time: int) -> int:
+        """Return the time of the next review. A known season is used as soon as it can be."""
+        seasons, first = self.design.seasons or (), 0 if self._has_units else SHORTEST
+        times = [each for each in _EARLY_REVIEWS if each >= first]
+        times += [*(each + 2 for each in seasons), *(2 * each for each in seasons)]
+        wait = min(max(time // 2, 128), self.design.window)
+        return min(each for each in [*times, time + wait] if each > time)
+
+    def _errors_have_grown(self) -> bool:
+        times = np.arange(self.ensemble.time - 2 * _TEST_STRIDE, self.ensemble.time)
+        sizes = abs(self.ensemble.state.errors[:, times % self.design.window])
+        before, now = sizes.reshape(len(sizes), 2, -1).sum(axis=2).T
+        return bool((now > _GROWTH * before).any())
+
+    def _networks_needed(self, n_rows: int) -> list[bool]:
+        old, design = self.ensemble, self.design
+        if self._insists or design.model or old.time < _FIRST_TEST:
+            return [self._insists] * design.n_channels
+        n = min(old.time - old.start - 2 * _TESTED_LAGS, n_rows)
+        rows = self.rows(old.time - n - _TESTED_LAGS, old.time)
+        past = standardized(rows, make_units(rows)).T
+        errors = old.state.errors[:, np.arange(old.time - n, old.time) % design.window]
+        flags = []
+        for k, share in enumerate(old.shares()["networks"]):
+            places = [(k, lag + 1) for lag in range(_TESTED_LAGS)]
+            places[3:3] = [(column, 0) for column in design.inputs] + [
+                (other, lag) for lag in (1, 2) for other in old.plan.channels[k].leaders
+            ]
+            variables = [past[column, _TESTED_LAGS - lag :][:n] for column, lag in places[: n // 8]]
+            enough = 1.5 + math.log(design.n_channels) / 5  # more channels give chance more tries
+            flags.append(
+                share > _USEFUL_SHARE or nonlinearity(np.array(variables), errors[k]) > enough
+            )
+        return list(map(bool, flags))
+
+    def _review(self, flags: list[bool]) -> None:
+        design, old = self.design, self.ensemble
+        time, rows = old.time, self._recent(old.time)
+        self._next_review = self._review_after(time)
+        units, rescaled = old.plan.units, False
+        if self._has_units or any(flags):
+            units, tolerance = (
+                make_units(self._typical(rows)),
+                _TOLERANCE if time > _TRAINED else 1.5,
+            )
+            changes = zip(old.plan.units, units, old.state.columns["watched"], strict=True)
+            rescaled = any(flag and _units_differ(a, b, tolerance) for a, b, flag in changes)
+        had = [own.nonlinear for own in old.plan.channels]
+        keep = any(had) and had == flags and not rescaled and time > _TRAINED
+        earlier = [
+            ChannelPlan(float(old.state.channels["unit"][k]), old.learnt_cycles(k), nonlinear=flag)
+            if time > len(rows)
+            else ChannelPlan(nonlinear=flag)
+            for k, flag in enumerate(flags)
+        ]
+        plan = make_plan(design, rows, time, old.plan.units if keep else units, earlier)
         if design.model is not None:
-            model = placed(design.model, plan, design.n_channels, rows[-_REPLAYED_ROWS:])
-            if rescaled or (model is not design.model and old.time < _REPLAYED_ROWS):
-                self._restart(design._replace(model=model), plan, same_units=False)
-            return
-        shares = old.shares()["networks"].tolist()
-        flags = [_needs_networks(old, plan, k, share) for k, share in enumerate(shares)]
-        plan = _with_networks(plan, flags)
-        if rescaled:
-            self._restart(design, plan, same_units=False)
-        elif _members_differ(old.plan, plan) or _is_worth_a_restart(old, plan, shares, len(rows)):
-            self._restart(design, _with_units_of(old.plan, plan), same_units=True)
+            model = placed(design, design.model, standardized(rows[-_REPLAYED_ROWS:], units))
+            if rescaled or (model is not design.model and time < _REPLAYED_ROWS):
+                self._restart(design._replace(model=model), plan, time)
+        elif rescaled or any(
+            self._is_outdated(k, own, rows) for k, own in enumerate(plan.channels)
+        ):
+            self._restart(design, plan, time, old.engines if keep else None)
 
-    def _add_networks_if_needed(self) -> None:
+    def _typical(self, rows: Array) -> Array:
+        """Return `rows` without what lies far from where each channel is now."""
+        rows, columns = rows.copy(), self.ensemble.state.columns
+        for k, units in enumerate(self.ensemble.plan.units[: self.design.n_channels]):
+            if columns["n_beyond"][k] >= PATIENCE:
+                rows[:-PATIENCE, k] = np.nan
+            elif units.scale and columns["watched"][k] and len(rows) > 2 * PATIENCE:
+                rows[abs(rows[:, k] / 2 - units.offset / 2) / units.bound > units.scale / 2, k] = (
+                    np.nan
+                )
+        return rows
+
+    def _is_outdated(self, k: int, now: ChannelPlan, rows: Array) -> bool:
+        """Tell whether a channel needs other members, or has fits that more rows would improve."""
         old = self.ensemble
-        had = [each.nonlinear for each in old.plan[: self.design.n_channels]]
-        flags = [flag or _is_nonlinear(old, k, *_FREQUENT_TEST) for k, flag in enumerate(had)]
-        if flags != had:
-            self._restart(self.design, _with_networks(old.plan, flags), same_units=True)
+        before, state = old.plan.channels[k], old.state.channels
+        if (before.leaders, before.nonlinear) != (
+            now.leaders,
+            now.nonlinear,
+        ) or self.design.n_inputs:
+            return True
+        if before.cycles or now.cycles:
+            periods = [sorted(cycle.period for cycle in each.cycles) for each in (before, now)]
+            if old.time <= self.design.window or periods[0] != periods[1]:
+                return True
+        # In Python's floats, which overflow quietly.
+        unit, size = float(state["unit"][k]), float(old.state.outlooks["deviation"][0, k])
+        is_spoilt = (
+            size * unit > _SPOILT * now.unit > 0
+            or not 1e-9 * unit <= (now.unit or unit) <= 1e9 * unit
+        )
+        return is_spoilt or not (state["positive"][k] or (rows[-_REPLAYED_ROWS:, k] <= 0).any())
 
-    def _restart(self, design: Design, plan: Plan, *, same_units: bool) -> None:
+    def _restart(self, design: Design, plan: Plan, time: int, kept: Any = None) -> None:
         """Start new members, and let them forecast and learn the recent rows in order."""
-        old, rows = self.ensemble, self._recent()
-        periods = [1 / frequency for each in plan for frequency in each.sinusoids]
-        longest = max([each.season for each in plan] + periods)
-        length = min(max(_REPLAYED_ROWS, int(_REPLAYED_CYCLES * longest)), len(rows))
-        rows = np.ascontiguousarray(within_range(rows[-length:], plan))
-        self.ensemble = Ensemble(design, plan, old.time - length, length, old)
-        # Networks do not depend on the seasons, and can keep their weights once they have seen so
-        # many rows that they do no better on those than on new ones.
-        self.ensemble.replay(rows, keep_networks=same_units and old.time > 2 * WARMUP)
+        rows = self._replayed(plan, time)
+        self.ensemble = Ensemble(design, plan, time - len(rows), time, kept)
+        self.ensemble.replay(rows, train=not kept)
+
+    def _replayed(self, plan: Plan, time: int) -> Array:
+        periods = [cycle.period for each in plan.channels for cycle in each.cycles]
+        length = max(_REPLAYED_ROWS, int(_REPLAYED_CYCLES * max(periods, default=0)))
+        return self.rows(time - min(length, time, len(self._ring)), time)
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        design = self.design._replace(model=saved["model"])
+        time = as_count(saved["time"], "time", at_least=0, at_most=2**60)
+        rows, plan = self._recent(time), _plan_from(saved, design)
+        load_memory({"rows": rows}, {"rows": saved["rows"]})
+        self._ring[np.arange(time - len(rows), time) % design.window] = rows
+        if saved["memory"] is None:  # it comes from other members, whose rows these must learn
+            plan = make_plan(design, rows, time, plan.units, list(plan.channels))
+            rows = self._replayed(plan, time)
+            self.ensemble = Ensemble(design, plan, time - len(rows), time)
+            self._load_engines(saved["engines"])
+            self.ensemble.replay(rows, train=design.model is not None)
+            self._next_review = self._review_after(time)
+        else:
+            start = as_count(saved["start"], "start", at_least=0, at_most=time)
+            planned = as_count(saved["planned"], "planned", at_least=start, at_most=time)
+            self._next_review = as_count(saved["next_review"], "next_review", at_least=time + 1)
+            self.ensemble = Ensemble(design, plan, start, planned)
+            self.ensemble.time = time
+            load_memory(self.ensemble.memory(), saved["memory"])
+        self._load_engines(saved["engines"])
+
+    def _load_engines(self, saved: dict[str, Any]) -> None:
+        if set(saved) != set(self.ensemble.engines):
+            raise ValueError("The saved members are not those of the plan.")
+        for name, each in self.ensemble.engines.items():
+            load_memory(each.engine.memory(), saved[name])
 
 
-def _review_after(time: int, season: int | None) -> int:
-    """Return the time of the next review. A known season is used as soon as it can be."""
-    wait = min(max(time // 2, WARMUP // 2), _LONGEST_WAIT)
-    return min(each for each in [*_EARLY_REVIEWS, (season or 0) + 2, time + wait] if each > time)
-
-
-def _is_nonlinear(old: Ensemble, channel: int, n_rows: int, enough: float) -> bool:
-    # More channels give chance more tries.
-    return old.nonlinearity(channel, n_rows) > enough + math.log(old.design.n_channels) / 5
-
-
-def _needs_networks(old: Ensemble, plan: Plan, channel: int, share: float) -> bool:
-    before = old.plan[channel]
-    if old.design.insists_on_networks or share > _USEFUL_SHARE:
-        return True
-    if plan[channel].season and not (before.season or before.nonlinear):
-        return False  # a season that has only now been found would pass for nonlinearity
-    return _is_nonlinear(old, channel, *(_WARMUP_TEST if old.time < WARMUP else _REVIEW_TEST))
-
-
-def _units_differ(old: Plan, new: Plan, tolerance: float) -> bool:
+def _units_differ(before: Units, now: Units, tolerance: float) -> bool:
     """Tell whether a scale has grown by `tolerance` or shrunk by its square, or an offset moved."""
-    return any(
-        not before.scale / tolerance**2 <= now.scale <= before.scale * tolerance
-        or abs(now.offset / 2 - before.offset / 2) > before.scale * (tolerance - 1)
-        for before, now in zip(old, new, strict=True)
-    )
+    is_near = abs(now.offset / 2 - before.offset / 2) <= before.scale * (tolerance - 1)
+    return not (is_near and before.scale / tolerance**2 <= now.scale <= before.scale * tolerance)
 
 
-def _members_differ(old: Plan, new: Plan) -> bool:
-    """Tell whether other members are needed at once: for a season, a sign, networks or leaders."""
-    return any(
-        (before.season, before.sparse, before.positive) != (now.season, now.sparse, now.positive)
-        or (now.nonlinear and not before.nonlinear)
-        or not set(now.leaders) <= set(before.leaders)
-        for before, now in zip(old, new, strict=True)
-    )
-
-
-def _is_worth_a_restart(old: Ensemble, plan: Plan, shares: list[float], n_rows: int) -> bool:
-    """Tell whether enough channels would get better sinusoids, or drop networks or leaders.
-
-    All channels start again together, so among many, a few must wait for others.
-    """
-    restarted = old.start + old.span
-    growth = 1 + (old.time - restarted) / min(restarted, old.design.window)
-    overdue = growth >= _PATIENCE
-    count = sum(
-        # Where the networks have won, the series is not a sum of sinusoids.
-        (share < _WINNING_SHARE and _sinusoids_differ(before, now, n_rows, faint=overdue))
-        or (before.nonlinear, before.leaders) != (now.nonlinear, now.leaders)
-        for before, now, share in zip(old.plan, plan, shares, strict=False)
-    )
-    return count > 0 and (overdue or count * growth**2 >= len(shares))
-
-
-def _sinusoids_differ(before: ColumnPlan, now: ColumnPlan, n_rows: int, *, faint: bool) -> bool:
-    """Tell whether many sinusoids have come or gone, or one would slip in phase over `n_rows`.
-
-    Unless `faint`, only the main ones count as slipping.
-    """
-    had, has = len(before.sinusoids), len(now.sinusoids)
-    if has > 1.5 * had or had > 3 * has:
-        return True
-    return any(
-        min(abs(each - frequency) for each in before.sinusoids) > _MOST_SLIP / n_rows
-        for frequency in now.sinusoids[: None if faint else _MAIN_SINUSOIDS]
-    )
-
-
-def _with_networks(plan: Plan, flags: list[bool]) -> Plan:
-    channels = (each._replace(nonlinear=flag) for each, flag in zip(plan, flags, strict=False))
-    return (*channels, *plan[len(flags) :])
-
-
-def _with_units_of(old: Plan, new: Plan) -> Plan:
-    return tuple(
-        now._replace(offset=before.offset, scale=before.scale, roughness=before.roughness)
-        for before, now in zip(old, new, strict=True)
-    )
+def _plan_from(saved: dict[str, Any], design: Design) -> Plan:
+    """Return a saved plan, after checking all that compiled code will rely on."""
+    units, channels = tuple(Units(**each) for each in saved["units"]), []
+    for each in saved["channels"]:
+        own = ChannelPlan(**each | {"cycles": tuple(Cycle(**cycle) for cycle in each["cycles"])})
+        as_real(own.unit, "unit", at_least=0)
+        for leader in own.leaders:
+            as_count(leader, "leader", at_least=0, at_most=design.n_channels - 1)
+        for cycle in own.cycles:
+            size = as_count(cycle.period, "period") if cycle.is_season else 2
+            if np.shape(cycle.shape) not in [(1, size), (2, size)]:
+                raise ValueError("A saved cycle does not fit its period.")
+        if own.effects is not None and np.shape(own.effects) != (
+            2,
+            len(input_terms(design.inputs, EFFECT_LAGS)),
+        ):
+            raise ValueError("The saved effects do not fit the inputs.")
+        channels.append(own)
+    if (len(channels), len(units)) != (design.n_channels, design.n_channels + design.n_inputs):
+        raise ValueError("The saved plan does not fit the columns.")
+    return Plan(units, tuple(channels))
 
 
 class RedoLog:
@@ -246,11 +312,6 @@ class RedoLog:
         supervisor, end = self._begin(len(rows)), self.time + len(rows)
         supervisor.run(rows, results, level)
         self.time, self._is_intact = end, True
-
-    def forecast(self, inputs: Array, results: Array, level: float) -> None:
-        """See `Ensemble.forecast`, which changes the state for a while."""
-        self._begin(0).ensemble.forecast(inputs, results, level)
-        self._is_intact = True
 
     def rewind(self, time: int) -> None:
         """Undo the last `run`, which began at `time`, if it took effect."""

@@ -17,6 +17,8 @@ from neurodyn.online._learner import Learner
 from neurodyn.online._reuse import reuse_gain, step_size_bound
 from neurodyn.online._samples import LearningCurve, Trace
 from neurodyn.online._scaling import Scaling
+from neurodyn.online.rules._ud_factors import absorb as absorb
+from neurodyn.online.rules._ud_factors import zero_covariances as zero_covariances
 
 __all__ = [
     "EchoCanceller",

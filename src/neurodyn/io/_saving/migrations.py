@@ -257,147 +257,60 @@ def _canceller_from_1(saved: Saved) -> Saved:
 # Forecasting
 
 
-# The members of format 1, in the order of its arrays. A smoother is named by its gains.
-_SMOOTHERS_1 = [
-    f"{kind} {gains}"
-    for kind, group in {
-        "plain": "1 0 0 0, 0.7 0 0 0, 0.45 0 0 0, 0.25 0 0 0, 0.12 0 0 0, 0.04 0 0 0, 0 0 0 0, "
-        "1 0 1 0, 0.5 0 1 0, 0.15 0 1 0, 0 0 1 0, 0.1 0.003 1 0, 0.2 0.015 1 0, 0.3 0.03 0.98 0, "
-        "0.4 0.05 1 0, 0.6 0.15 1 0, 0.9 0.3 0.97 0, 1 0.5 0.85 0, 1 0.7 1 0",
-        "log plain": "1 0 1 0, 0.5 0 1 0, 0.15 0 1 0, 0 0 1 0, 0.3 0.03 0.99 0",
-        "additive": "0 0 0 0.02, 0 0 1 0.02, 0.05 0 0 0.02, 0.05 0 1 0.02, 0.2 0 0 0.02, "
-        "0.2 0 1 0.02, 0.5 0 0 0.02, 0.5 0 1 0.02, 0.8 0 0 0.02, 0.8 0 1 0.02, 0.05 0 0 0.3, "
-        "0.6 0 0 0.6, 0.3 0 1 0.4, 0.2 0.012 1 0.1, 0.4 0.07 1 0.1",
-        "multiplicative": "0.05 0 1 0.05, 0.25 0 1 0.05, 0.6 0 1 0.05, 0 0 1 0, 0.3 0.005 1 0.6",
-        "log additive": "0.03 0 1 0.03, 0.2 0 1 0.03, 0.5 0 1 0.03, 0.8 0 1 0.03, 0.5 0 0 0.03, "
-        "0.5 0 1 0.5",
-    }.items()
-    for gains in group.split(", ")
-]
-_LEARNERS_1 = ["linear", "short", "changes", "agile", "sinusoids", "sinusoid changes", "seasonal"]
-_MEMBERS_1 = [*_SMOOTHERS_1, *_LEARNERS_1, "network 1", "network 2", "network 3"]
-_N_PLAIN_1, _LINE_1, _LINEAR_1, _MODEL_1 = 24, 10, 50, 57
-
-# The new name of each array by channel that is taken over as it is.
-_CHANNEL_FIELDS_1 = {
-    "peak": "column.peak",
-    "n_known": "column.age",
-    "gap": "column.gap",
-    "outliers.jump": "column.jump",
-    "outliers.applied": "column.belief",
-    "outliers.shift_rate": "column.trust",
-    "outliers.n_judged": "column.verdicts",
-    "smoothers.level_age": "smoothers.channel.level_age",
-    "mixture.error": "board.band.error",
-    "mixture.n_effective": "board.band.worth",
-    "intervals.growth": "margins.band.growth",
-    "intervals.n_paths": "margins.band.worth",
-    "intervals.histograms": "margins.shapes",
-}
+# Where its arrays hold the seasonal smoothers, and those of them that add a profile to the values
+# and to their logarithms.
+_SEASONAL_1, _ADDITIVE_1 = slice(24, 50), (slice(0, 15), slice(20, 26))
+_CYCLES_AVERAGED_1 = 50
 
 
 def _forecaster_from_1(saved: Saved) -> Saved:
+    """Keep the networks, a user's model and the seasons. The other members learn the rows again."""
     old = saved.state
     state = {name: old[name] for name in ("model", "rule", "season")} | {"series": None}
-    if session := old.get("session"):
-        series = {name: old[name] for name in ("n_channels", "n_inputs", "flat", "input_names")}
-        state["series"] = series | {
-            "labels": _labels_from_1(old["labels"]),
-            "rows": session["rows"],
-            "next_review": session["next_review"],
-            "ensemble": _forecaster_ensemble_from_1(session, old["n_channels"]),
-        }
+    if not (session := old.get("session")):
+        return Saved(saved.name, state)
+    memory, model, n_channels = session["memory"], session["placed_model"], old["n_channels"]
+    engines, count = {}, 0 if model is None else n_channels  # each channel's baseline came first
+    for k, plan in enumerate(session["plan"][:n_channels]):
+        if model is None:
+            count += 4 + 2 * bool(plan["tones"]) + bool(plan["season"])  # the linear members
+        for j in range(3 * plan["bends"] if model is None else 1):
+            if own := _under(memory, f"learner{count}."):
+                engines[f"{k} {j}"], count = _engine_from_1(own, model), count + 1
+    state["series"] = {
+        **{name: old[name] for name in ("n_channels", "n_inputs", "flat", "input_names")},
+        "labels": _labels_from_1(old["labels"]),
+        "rows": session["rows"],
+        "time": session["time"],
+        "model": model,
+        "units": [
+            {"offset": each["offset"], "scale": each["scale"], "bound": 100.0 * bool(each["scale"])}
+            for each in session["plan"]
+        ],
+        "channels": [_channel_from_1(session, k) for k in range(n_channels)],
+        "engines": engines,
+        "memory": None,
+    }
     return Saved(saved.name, state)
 
 
-def _forecaster_ensemble_from_1(session: dict[str, Any], n_channels: int) -> dict[str, Any]:
-    memory, model = session["memory"], session["placed_model"]
-    renamed = {"tones": "sinusoids", "bends": "nonlinear"}
-    plan = [{renamed.get(key, key): each[key] for key in each} for each in session["plan"]]
-    names = np.array(_MEMBERS_1)
-    if model is None:
-        used = np.array([_forecaster_members_in_1(each) for each in plan[:n_channels]])
-        learners = [f"{k} {names[_LINEAR_1 + j]}" for k, j in np.argwhere(used[:, _LINEAR_1:])]
-    else:  # a baseline for each channel, and then one model for all or a copy for each
-        used = np.zeros((n_channels, len(names)), bool)
-        used[:, [_LINE_1, _LINEAR_1, _MODEL_1]], names[_MODEL_1] = True, "model"
-        learners = [f"{k} linear" for k in range(n_channels)]
-        learners += [
-            f"{k} model" for k in range(n_channels) if f"learner{n_channels + k}.weights" in memory
-        ]
-    engines = {name: _under(memory, f"learner{k}.") for k, name in enumerate(learners)}
-    custom = [each for name, each in engines.items() if name.endswith("model")]
-
-    def model_states(flat: list[Any]) -> list[dict[str, Any]]:
-        """Name the states of the user's models, which a backtest held in one list."""
-        arrays = iter(flat)
-        whole = [{k: next(arrays) if k.startswith("model.") else e[k] for k in e} for e in custom]
-        return [_under(_engine_from_1(each, model), "model.") for each in whole]
-
+def _channel_from_1(session: dict[str, Any], k: int) -> dict[str, Any]:
+    plan, memory, cycles = session["plan"][k], session["memory"], []
+    if season := plan["season"]:
+        end = sum(each["season"] for each in session["plan"][: k + 1])
+        profiles = memory["smoothers.profiles"][end - season : end]
+        weights = memory["board.weights"][k].mean(axis=0)[_SEASONAL_1] + 1e-12
+        kinds = _ADDITIVE_1[: 1 + plan["positive"]]
+        shape = np.array([np.average(profiles[:, each], 1, weights[each]) for each in kinds])
+        n_samples = min(session["time"] - session["start"], _CYCLES_AVERAGED_1 * season)
+        cycles.append({"period": season, "is_season": True, "shape": shape, "n_samples": n_samples})
+    nonlinear = bool(plan["bends"]) and session["placed_model"] is None
     return {
-        "model": model,
-        **{name: session[name] for name in ("start", "span", "time")},
-        "plan": plan,
-        "members": [names[row].tolist() for row in used],
-        "columns": [_forecaster_column_from_1(session, k, used) for k in range(len(plan))],
-        "learners": {
-            name: _engine_from_1(each, model if name.endswith("model") else None)
-            for name, each in engines.items()
-        },
-        "backtests": [
-            {
-                "origin": each["origin"],
-                "n_scored": each["done"],
-                "paths": each["paths"][:, used],
-                "weights": each["weights"][0],
-                "model_states": model_states(each["states"]),
-            }
-            for each in session["trials"]
-        ],
+        "unit": plan["scale"],
+        "cycles": cycles,
+        "leaders": plan["leaders"],
+        "nonlinear": nonlinear,
     }
-
-
-def _forecaster_members_in_1(plan: dict[str, Any]) -> list[bool]:
-    seasonal, positive = plan["season"] > 0, plan["positive"]
-    smoothers = [
-        (seasonal or "plain" in name) and (positive or name.startswith(("plain", "additive")))
-        for name in _SMOOTHERS_1
-    ]
-    learners = [True] * 4 + [bool(plan["sinusoids"])] * 2 + [seasonal] + [plan["nonlinear"]] * 3
-    return smoothers + learners
-
-
-def _forecaster_column_from_1(session: dict[str, Any], k: int, used: Any) -> dict[str, Any]:
-    memory, start, time = session["memory"], session["start"], session["time"]
-
-    def recent(name: str, first: int) -> Any:
-        ring = memory[name]
-        return ring[np.arange(max(first, time - len(ring)), time) % len(ring), k]
-
-    column = {
-        "past": recent("past", start - 1),
-        "latest": memory["column.latest"][k],
-        "n_out_of_range": memory["column.strays"][k],
-        "n_zeros": memory["column.zeros"][k],
-    }
-    if k >= len(used):
-        return column
-    members = np.flatnonzero(used[k])
-    smoothers = members[members < _LINEAR_1]
-    end = sum(each["season"] for each in session["plan"][: k + 1])
-    profiles = memory["smoothers.profiles"][end - session["plan"][k]["season"] : end]
-    column |= {new: memory[old][k] for new, old in _CHANNEL_FIELDS_1.items()}
-    column |= {name: recent(name, start) for name in ("observed", "errors")}
-    column["smoothers.profiles"] = profiles.T[used[k, _N_PLAIN_1:_LINEAR_1]]
-    for name in "level", "trend":
-        column[f"smoothers.{name}"] = memory[f"smoothers.state.{name}"][k, smoothers]
-        column[f"smoothers.{name}_gain"] = memory[f"smoothers.response.{name}"][k, smoothers]
-    for name in "losses", "weights":
-        column[f"mixture.{name}"] = memory[f"board.{name}"][k].T[members]
-    for j, transform in enumerate(["values", "roots", "logs"]):
-        for name, sizes in _under(memory, "margins.form.").items():
-            column[f"intervals.{transform}.{name}"] = sizes[k, j]
-    return column
 
 
 def _under(memory: dict[str, Any], prefix: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from neurodyn.io._tables.time_column import StampReader, find_time_columns, is_t
 _CELLS_CACHED = 2**16
 _NEARLY_A_NUMBER = re.compile(r"[-−+<>~≈($€£ ]*[.,]?\d[\d.,]*([eE][-+]?\d+)?([ %°±€)].{0,10})?")
 _INDEX = re.compile(r"[Ii]ndex(_\d+)?")
+_GROUP = re.compile(r"(.*[ _])?id|series", re.IGNORECASE)
 _PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+")
 
 
@@ -211,6 +212,40 @@ class Table:
         calendar = self.calendar(time) or Calendar(self._lines)
         values = self.values(choice, missing=True, real=real)
         return Rows(calendar, values, self.source, self._lines)
+
+    def groups(self, choice: str, time: str | None = None) -> dict[str, "Table"]:
+        """Split a long table by the chosen column, into tables without it, each sorted by time."""
+        if len(chosen := self._decided.index.choose(choice)) != 1:
+            raise ValueError(f"{choice!r} must name one column of {self.source}.")
+        members: dict[str, list[int]] = {}
+        for row, cell in enumerate(self._columns[chosen[0]].tolist()):
+            if cell != cell:
+                raise ValueError(f"{self.where(row)}, column {self.names[chosen[0]]}: it is empty.")
+            is_whole = isinstance(cell, float) and cell.is_integer()
+            members.setdefault(str(int(cell) if is_whole else cell).strip(), []).append(row)
+        kept = [k for k in range(len(self.names)) if k != chosen[0]]
+        if not kept:
+            raise ValueError(f"{self.source} has no column beside {self.names[chosen[0]]}.")
+        headers = [[header[k] for k in kept] for header in self._decided.headers]
+        whole = Table(self.source, Block(headers, [self._columns[k] for k in kept], self._lines))
+        calendar, groups = whole.calendar(time), {}
+        for name, each in members.items():
+            rows = np.array(each)
+            if calendar:
+                rows = rows[np.argsort(calendar.stamps[rows], kind="stable")]
+            block = Block(headers, [column[rows] for column in whole._columns], self._lines[rows])
+            groups[name] = Table(f"{self.source} ({name})", block, after=whole)
+            if calendar:
+                groups[name]._calendars[time] = calendar[rows]
+        return groups
+
+    def group_name(self) -> str | None:
+        """Return the name of a column that tells several series apart, as ``id`` does; or None."""
+        for name, column in zip(self.names, self._columns, strict=True):
+            # Where each row has its own, it only numbers them.
+            if _GROUP.fullmatch(name) and 2 * len(set(column.tolist())) <= len(column):
+                return name
+        return None
 
     def _time_columns(self, choice: str | None) -> tuple[list[int], str | None]:
         decided = self._decided
