@@ -37,9 +37,9 @@ def by_step(tracker, samples):
 
 
 def seconds(work, *arguments):
-    start = time.perf_counter()
+    start = time.process_time()
     work(*arguments)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def compare(name, n, h, run_target, step_target, is_fixed=False):
@@ -107,7 +107,7 @@ def memory():
 def sections():
     yield comparison_table(
         "Everything moves",
-        "Time for each sample, after the start, against DAQP's warm-started `Model`. `rows` has 2n "
+        "CPU time a sample, after the start, against DAQP's warm-started `Model`. `rows` has 2n "
         "two-sided rows, of which 0.6 n are active. `allocation` has n / 4 equalities and bounds "
         "on x. Entries move by about a third of their size in a unit of time, and h is the step.",
         moving(),
