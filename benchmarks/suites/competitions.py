@@ -74,7 +74,7 @@ def sections():
     yield table(
         "Accuracy",
         "Mean MASE. statsforecast's models are told the season, and the forecaster is not. Its "
-        "defaults were chosen on M3, and settled before it first ran on M1 and Tourism.",
+        "defaults were chosen on M3 and on simulated series; none on M1 or Tourism.",
         ["Series", "Count", "Forecaster", "AutoETS", "Theta", "In the 90% interval"],
         accuracy_rows(),
     )

@@ -17,7 +17,8 @@ SHORTEST = 12  # fewer samples show no cycle
 _SHORTEST_FOR_SINUSOIDS = 72
 _ALL_PERIODS = 128  # in a series no longer than this, each period is tried, and one is enough
 _MOST_CYCLES = 6
-_PEAKS_TRIED, _FEW_PHASES = 4, 24
+_PEAKS_TRIED = 4
+_NEAR = 4.0  # in cycles over the whole series
 _CALENDAR = 4, 7, 12, 24, 52, 168
 # The logarithms of the odds against a period, before the data are seen.
 _CALENDAR_ODDS, _OTHER_ODDS = 2.5, 7.0
@@ -59,6 +60,7 @@ def find_cycles(
     n, cycles = len(times), []
     if learnt and _fits(series[0], part := sum(each.at(times) for each in learnt)):
         cycles, series = list(learnt), series - part
+    period: float
     given = sorted(set(seasons) - {each.period for each in cycles})
     while len(cycles) < _MOST_CYCLES + len(seasons):
         if given:
@@ -118,7 +120,7 @@ def _strongest(series: Array, longest: int, found: list[int]) -> tuple[float, bo
     if n < SHORTEST:
         return 0, False
     series, rows = bridged(series), np.empty((n_lags + 2, n - n_lags))
-    if not _fill_rows(series, _FAR / 2 * usual_change(series[1:] - series[:-1]), rows):
+    if not _fill_rows(series, 0.75 * _FAR * usual_change(series[1:] - series[:-1]), rows):
         return 0, False
     periods = np.arange(1, max(longest, 1) + 1) if n <= _ALL_PERIODS else _candidates(rows, longest)
     season, evidence, squares = _fit_periods(rows, np.union1d(periods, found) if found else periods)
@@ -127,6 +129,10 @@ def _strongest(series: Array, longest: int, found: list[int]) -> tuple[float, bo
     if n >= _SHORTEST_FOR_SINUSOIDS and (n > _ALL_PERIODS or season not in _CALENDAR):
         period, left = _likeliest_sinusoid(rows)
         gain = (n - 2 * n_lags - 2) / 2 * math.log(squares / left)
+        # Beside a harmonic of a season, it only shows that the season changes in size.
+        for each in found:
+            if (harmonic := round(each / period)) and n * abs(1 / period - harmonic / each) < _NEAR:
+                return season, True
         # The best of n frequencies gains log n by chance, and a few slow swings gain more.
         if gain - math.log(n) - 6 - 8 * period / n > evidence and not (
             season and n * abs(1 / period - 1 / season) < min(1.2 / math.sqrt(gain), 0.25)
@@ -230,12 +236,14 @@ def _call_fit_periods(
         noise = squares / max(freedom - added, 1)
         # Among many phases, a few spikes that coincide would pass for a season. They would not
         # lower the error of samples that are left out.
-        spare = (freedom - added) / freedom if period > _FEW_PHASES else 1.0
+        spare = (freedom - added) / freedom if period not in _CALENDAR else 1.0
         if 0 < added < freedom and plain - squares > added * noise and squares < plain * spare**2:
             evidence = freedom / 2 * math.log(plain / freedom / noise)
             evidence -= added / 2 * math.log((plain - squares) / (added * noise))
             evidence -= _CALENDAR_ODDS if period in _CALENDAR else _OTHER_ODDS
-            evidence -= 1.5 * max(math.log(n / _ALL_PERIODS), 0.0)  # a real one's grows faster
+            evidence -= 1.5 * max(
+                math.log(n / max(_ALL_PERIODS, 8 * period)), 0.0
+            )  # a real one's grows faster
             if evidence > most:
                 best, most = period, evidence
     return best, most, plain

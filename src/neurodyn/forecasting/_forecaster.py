@@ -99,7 +99,9 @@ class Forecaster(Stateful):
             raise TypeError(f"rule must be made by one of nd.rules, not be {rule!r}.")
         self._model, self._rule, self._seasons = model, rule, None
         if season is not None:
-            given = season if isinstance(season, Iterable) and np.ndim(season) else [season]
+            given: Any = (
+                season if isinstance(season, Iterable) and getattr(season, "ndim", 1) else [season]
+            )
             periods = {as_count(each, "season", at_least=0, at_most=2**17) for each in given}
             self._seasons = tuple(sorted(periods - {0, 1}))
         if self._seasons and model is not None:

@@ -5,7 +5,7 @@ model. So the one compiled loop reaches each engine through an address.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -158,8 +158,8 @@ class BoundEngine:
     """An engine and its address, which is valid while this object lives."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self.model: Any = recipe.model
-        self.engine = build_engine(self.model, recipe.rule)  # type: ignore[arg-type]
+        self.model = cast(Model, recipe.model)
+        self.engine = build_engine(self.model, cast(Rule, recipe.rule))
         # A growing network reads its rule's forgetting here, which no saved state holds.
         self.model.review(self.engine)
         vector, status = array_type(float, 1), array_type(int, 1)

@@ -78,7 +78,7 @@ FIRST_STATE = {
     **{"jump": 0.0, "shift_rate": 0.5, "usual_run": 0.0},  # these and the rest are for `judge`
     **{"n_repeats": 0, "n_surprises": 0, "is_stuck": False},
 }
-CHANNEL = {
+CHANNEL: dict[str, type] = {
     **dict.fromkeys(["first_term", "n_terms", "n_members"], int),
     "first_limit": float,  # on errors, until they have a usual size
     **{name: type(value) for name, value in FIRST_STATE.items()},
@@ -102,7 +102,7 @@ TERM = {
     **dict.fromkeys(["first_row", "season", "learnt_from", "learnt_until", "row"], int),
     **dict.fromkeys(["period", "phase", "agility", "value", "step", "gain"], float),
 }
-LEARNER = {
+LEARNER: dict[str, type] = {
     **dict.fromkeys(["member", "first_tap", "first_target", "end"], int),
     "forgetting": float,
 }

@@ -133,7 +133,7 @@ def _units(column: Array) -> Units:
 
 def _term(standard: Array, column: int, lag: int, knot: float | None, prior: float) -> Array:
     """Return a term of the inputs, times the deviation of its weight."""
-    values = np.pad(standard[:, column], (lag, 0), "edge")[: len(standard)]
+    values = standard[np.maximum(np.arange(len(standard)) - lag, 0), column]
     return math.sqrt(prior) * (values if knot is None else abs(values - knot))
 
 
@@ -158,13 +158,16 @@ def _plan_channel(
         for each in earlier.cycles
         if each.is_season and each.n_samples > len(times)
     ]
-    effects, cycles, rest = np.zeros((2, len(terms))), [], series
+    cycles: list[Cycle] = []
+    effects, rest = np.zeros((2, len(terms))), series
     for _ in range(2 if len(terms) else 1):  # cycles and inputs may each hide the other
         if len(terms):
             effects[: len(series)] = [_fit_effects(row, terms, times, cycles) for row in series]
             rest = series - effects[: len(series)] @ terms
         if design.seasons != ():
             cycles = find_cycles(rest, times, given, longest, learnt)
+        if not cycles:
+            break
     if len(terms):
         cycles = _beyond_inputs(bridged(series[0]), terms, times, cycles, given)
         effects *= np.sqrt([prior for *_, prior in input_terms(design.inputs, EFFECT_LAGS)])
@@ -200,12 +203,11 @@ def _fit_effects(series: Array, terms: Array, times: Array, cycles: list[Cycle])
     rows[-1] -= rows[-1].mean()
     penalty, errors, persistence = np.arange(len(rows) - 1) < len(terms), rows[-1], 0.5
     spread = np.mean(clipped(np.diff(errors)) ** 2) + 1e-200
-    for _ in range(4):
+    for _ in range(3):
         steps, left = (each[..., 1:] - persistence * each[..., :-1] for each in (rows, errors))
-        tamed = clipped(left - np.median(left))  # what it cuts off counts for less
-        trust = (
-            known[1:] * known[:-1] * (abs(tamed) + 1e-100) / (abs(left - np.median(left)) + 1e-100)
-        )
+        left = left - np.median(left)
+        tamed = clipped(left)  # what it cuts off counts for less
+        trust = known[1:] * known[:-1] * (abs(tamed) + 1e-100) / (abs(left) + 1e-100)
         weighted = steps[:-1] * trust**2
         ridge = penalty * np.mean(tamed**2) / spread + 1e-9
         weights = np.linalg.solve(weighted @ steps[:-1].T + np.diag(ridge), weighted @ steps[-1])

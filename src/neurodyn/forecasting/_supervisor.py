@@ -33,6 +33,7 @@ from neurodyn.forecasting._plan import (
 _EARLY_REVIEWS = 2, 4, 8, 12, 24, 36, 48, 72, 108, 144, 192, 256
 _REPLAYED_ROWS, _REPLAYED_CYCLES = 2048, 4
 _TOLERANCE = 4.0  # the factor by which units may be off
+_EFFECT_TOLERANCE = 0.05  # and the share by which the inputs' effects may
 _GROWTH = 1.5  # of the errors from one test to the next, which brings the review forward
 _SPOILT = 20.0  # errors of so many units were left by a fault
 
@@ -199,11 +200,14 @@ class Supervisor:
         """Tell whether a channel needs other members, or has fits that more rows would improve."""
         old = self.ensemble
         before, state = old.plan.channels[k], old.state.channels
-        if (before.leaders, before.nonlinear) != (
-            now.leaders,
-            now.nonlinear,
-        ) or self.design.n_inputs:
+        if (before.leaders, before.nonlinear) != (now.leaders, now.nonlinear):
             return True
+        if self.design.n_inputs:
+            if before.effects is None or now.effects is None or old.time < _TRAINED:
+                return True
+            change = now.effects[0] - before.effects[0] * (before.unit / now.unit)
+            if np.linalg.norm(change) > _EFFECT_TOLERANCE * (1 + np.linalg.norm(now.effects[0])):
+                return True
         if before.cycles or now.cycles:
             periods = [sorted(cycle.period for cycle in each.cycles) for each in (before, now)]
             if old.time <= self.design.window or periods[0] != periods[1]:

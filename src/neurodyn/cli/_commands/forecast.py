@@ -88,7 +88,10 @@ def command(
             f"--save, --resume and --plot are for one series, but {id_name} names {len(groups):,}. "
             "To take the rows as one series, give --id none."
         )
-    scores, backtests, preview, n_rows = [], [], [], 0
+    scores: list[list[str]] = []
+    backtests: list[_Backtest] = []
+    preview: list[str] = []
+    n_rows = 0
     with contextlib.ExitStack() as stack:
         if id_name:
             stack.enter_context(_first_warnings())
@@ -159,6 +162,10 @@ def _series(
         if len(table.groups(id_column, time)) == 1:
             return None, {"": io.read_chunks(file)}
     groups = table.groups(id_column, time)
+    if lone := [name for name, each in groups.items() if len(each) == 1]:
+        warnings.warn(
+            f"The series {lone[0]!r} has a single row. Is its name misspelt?", stacklevel=2
+        )
     return table.select(id_column)[0], {name: [each] for name, each in groups.items()}
 
 
@@ -285,7 +292,7 @@ class _Job:
 
         results = []
         for k, name in enumerate(self.names if self._tests else []):
-            parts = np.concatenate(self._tests, axis=1)[..., k]
+            parts: Array = np.concatenate(self._tests, axis=1)[..., k]
             samples, future, lower, upper, naive = parts[:, ~np.isnan(parts).any(axis=0)]
             if len(samples):
                 errors = np.array([rmse(samples, future), rmse(samples, naive)])
