@@ -100,7 +100,9 @@ class Forecaster(Stateful):
         self._model, self._rule, self._seasons = model, rule, None
         if season is not None:
             given: Any = (
-                season if isinstance(season, Iterable) and getattr(season, "ndim", 1) else [season]
+                season
+                if isinstance(season, Iterable) and getattr(season, "ndim", True)
+                else [season]
             )
             periods = {as_count(each, "season", at_least=0, at_most=2**17) for each in given}
             self._seasons = tuple(sorted(periods - {0, 1}))
