@@ -190,7 +190,7 @@ class Search:
         self.trainer.ran_late |= share < 1
         affordable = int((1 - policy.search_share) * self._allowance / cost)
         total = min(max(affordable, policy.fewest_iterations), policy.final_iterations)
-        at_once = max(1, int(policy.work_at_risk / cost))
+        at_once = max(policy.fewest_iterations, int(policy.work_at_risk / cost))
         for done in range(0, total, at_once):
             before = np.array([each.training_error for each in self._ensemble])
             self._ensemble = self._retrained(self._ensemble, runs, min(at_once, total - done), done)
