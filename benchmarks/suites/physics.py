@@ -25,9 +25,9 @@ TANKS, OFF, TRIES = PLANTS["two tanks"], np.array([1.5, 0.7, 1.3]), 50
 
 @functools.cache
 def solve_ivp_seconds():
-    (u, y), start = TANKS.record(1000), time.process_time()
+    (u, y), start = TANKS.record(1000), time.perf_counter()
     peers.fit(peers.with_solve_ivp, u, y[:, 0], OFF * list(TANKS.truth.values()))
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def speed_rows(n):
