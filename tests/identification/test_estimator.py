@@ -152,3 +152,14 @@ def test_an_unstable_model_blows_up_unobserved_and_starts_again_from_a_measureme
     with pytest.raises(nd.DivergenceError, match="needs measurements"):
         list(map(watch.step, np.ones(100)))
     assert watch.step(0.0, 2.3) == pytest.approx(2.3, abs=0.01)
+
+
+def test_a_physical_model_needs_no_input_and_never_doubts_its_clock():
+    ode = nd.ODE({"x": "b * sin(0.2 * t) - a * x"}, ["x"], parameters={"a": 1.0, "b": 1.0})
+    t = np.arange(300.0)
+    truth = (0.1 * np.sin(0.2 * t) - 0.2 * np.cos(0.2 * t) + 0.2 * np.exp(-0.1 * t)) / 0.05
+    y = truth + 0.05 * np.random.default_rng(0).standard_normal(300)
+    watch = nd.identify(None, y, structure=ode, sample_time=1.0).estimator()
+    watch.run(None, y[:-1] + (t[:-1] < 5))
+    assert watch.step(None, y[-1]) == pytest.approx(truth[-1], abs=0.05)
+    assert watch.state[watch.state_names.index("t")] == pytest.approx(299, abs=1e-9)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _MOST_ITERATIONS = 8
 _LONGEST_HORIZON, _MOST_UNKNOWNS = 10_000, 2_000
 _STEPS_PER_CHECKPOINT = 256
+_PLAIN = float, np.ndarray  # which need no look for names
 # A soft limit counts as kept to within this many deviations of the noise, and this share of scale.
 _NOISE_ALLOWANCE, _SCALE_ALLOWANCE = 3.0, 2e-3
 
@@ -137,7 +138,7 @@ class MPC(Stateful):
             u0[self._manipulated] = u0[self._manipulated].clip(u_min, u_max)
         delays = as_sample(delay, "delay", n_inputs, shared=True)
         if (delays % 1).any() or not 0 <= delays.min() <= delays.max() <= _LONGEST_HORIZON:
-            raise ValueError(f"delay must be whole samples from 0 to {_LONGEST_HORIZON}: {delay}.")
+            raise ValueError(f"delay must be whole samples from 0 to {_LONGEST_HORIZON}: {delays}.")
         if settling_samples is not None:
             settling_samples = as_real(settling_samples, "settling_samples", at_least=1)
         self._settings: dict[str, Any] = {
@@ -281,10 +282,10 @@ class MPC(Stateful):
             When the plan begins to break a soft limit, or when no plan can be found. The input is
             within its hard limits all the same.
         """
-        model = self._settings["model"]
+        names = self._plant.preprocessing.outputs.names
         sample = (
-            _as_outputs(y, model.output_names),
-            _as_preview(reference, "reference", model.output_names),
+            _as_outputs(y, names),
+            _as_preview(reference, "reference", names),
             None if measured_inputs is None else self._as_measured(measured_inputs),
             None if applied is None else as_sample(applied, "applied", len(self._manipulated)),
         )
@@ -511,8 +512,9 @@ def _as_places(chosen: Sequence[str | int], names: Sequence[str]) -> list[int]:
 def _as_outputs(y: Any, names: Sequence[str]) -> Array:
     if y is None or (isinstance(y, float) and math.isnan(y)):
         return np.full(len(names), math.nan)
-    chosen = match_columns(y, names, "y", one_sample=True, otherwise="select")
-    values = as_vector(chosen, "y", len(names), shared=False)
+    if not isinstance(y, _PLAIN):
+        y = match_columns(y, names, "y", one_sample=True, otherwise="select")
+    values = as_vector(y, "y", len(names), shared=False)
     if math.isinf(math.hypot(*values.tolist())):
         check_finite(values, "y", allow_nan=True)
     return values
@@ -521,7 +523,7 @@ def _as_outputs(y: Any, names: Sequence[str]) -> Array:
 def _as_preview(value: Any, name: str, names: Sequence[str]) -> Array:
     """Return a row for each sample. A vector is a preview only where there is one channel."""
     width = len(names)
-    if not isinstance(value, float | np.ndarray):
+    if not isinstance(value, _PLAIN):
         is_row = width > 1 and np.ndim(value) < 2
         value = match_columns(value, names, name, one_sample=is_row, otherwise="select")
         value = as_numbers(value, name, real=True)

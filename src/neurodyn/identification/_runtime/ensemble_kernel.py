@@ -55,7 +55,7 @@ def network_stepper(systems: Sequence[Matrices]) -> Stepper:
         own[np.ix_(rows, np.r_[columns, n + n_given + hidden])] = np.hstack([M, V])
     # The inputs come first in each sum, as they need not wait for the last sample's state.
     order = np.r_[n : n + n_given, :n, n + n_given : width]
-    used = entries[:, :, order].any(axis=(0, 3))
+    used = np.abs(entries[:, :, order]).max(axis=(0, 3)) > 0
     bounds, sources = np.cumsum([0, *used.sum(axis=1)]), LANES * order[used.nonzero()[1]]
     values, flat = aligned_zeros(LANES * (width + height + n_given)), entries.reshape(-1)
     values[LANES * (n + n_given - 1) :][:LANES] = 1.0

@@ -53,7 +53,7 @@ class Estimator(Stateful):
             start = as_sample(start, "start", sum(map(len, starts))).copy()
             centre, scale = in_user_units(model.members)
             starts = np.split((start - centre) / scale, np.cumsum([len(e) for e in starts[:-1]]))
-        self._model, self._options = model, {"start": start, "settling_samples": settling_samples}
+        self._model, self._start, self._settling_samples = model, start, settling_samples
         self.filter = filter_of(model.members, model.preprocessing, starts, settling_samples)
         self._u, self._y, self._estimate = (
             self.filter.u,
@@ -96,8 +96,11 @@ class Estimator(Stateful):
     @atomic
     def run(self, u: Any, y: Any) -> Any:
         """Do `step` for each row of `u` and `y`, and return the estimated outputs."""
-        inputs = self._model.preprocessing.inputs.match(u, "u")
-        measured = self._model.preprocessing.outputs.match(y, "y", missing=True)
+        sides = self._model.preprocessing
+        measured = sides.outputs.match(y, "y", missing=True)
+        if u is None and sides.inputs.constant.all():
+            u = np.tile(sides.inputs.mean, (len(measured), 1))
+        inputs = sides.inputs.match(u, "u")
         as_signal(measured, "y", length=len(inputs), allow_nan=True)
         estimates = self.filter.run(inputs, measured)[:, ESTIMATE]
         if np.isnan(estimates).any():
@@ -149,7 +152,7 @@ class Estimator(Stateful):
 
     @functools.cached_property
     def _scatters(self) -> list[Array]:
-        samples = self._options["settling_samples"]
+        samples = self._settling_samples
         return [observer.scatter(e.system, e.noise_model(samples)) for e in self._model.members]
 
     @property
@@ -176,7 +179,8 @@ class Estimator(Stateful):
 
     @exclusive
     def __getstate__(self) -> dict[str, Any]:
-        return {"model": self._model, **self._options, "memory": copy_memory(self.filter.views())}
+        options = {"start": self._start, "settling_samples": self._settling_samples}
+        return {"model": self._model, **options, "memory": copy_memory(self.filter.views())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         options = {name: state[name] for name in ("start", "settling_samples")}
@@ -198,7 +202,8 @@ def _filled(row: Array, value: Any, name: str, model: "FittedModel") -> float:
     elif isinstance(value, float) and (len(row) == 1 or math.isnan(value)):
         row.fill(value)
     elif value is None:
-        row.fill(math.nan)
+        inputs = model.preprocessing.inputs  # which a plant that has none need not be given
+        row[...] = inputs.mean if name == "u" and inputs.constant.all() else math.nan
     else:
         names = model.input_names if name == "u" else model.output_names
         chosen = match_columns(value, names, name, one_sample=True, otherwise="select")

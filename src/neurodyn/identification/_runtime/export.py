@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from neurodyn.identification._runtime.linearization import import_control, signa
 from neurodyn.identification._runtime.member import Member, side_by_side
 from neurodyn.identification._runtime.symbolic import ARITHMETIC, FUNCTIONS, Graph
 from neurodyn.identification._runtime.system import System
+from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.networks import (
     LARGEST_STATE,
     Input,
@@ -63,7 +64,7 @@ class EnsembleNetwork:
         ]
         blocks = {("1", "drive"): -(inputs.mean / inputs.scale)[used, None]} if physical else {}
         for number, member in enumerate(members, 1):
-            part = member.system.as_subnetwork("drive", str(number))
+            part = cast(StateSpace, member.system).as_subnetwork("drive", str(number))
             layers += part.layers
             links += part.links
             blocks |= part.blocks
@@ -167,7 +168,7 @@ def _casadi_substep(casadi: Any, system: System) -> Any:
     graph, n = Graph(), system.n_states
     given, x = graph.variables("x", n + system.n_inputs), casadi.SX.sym("x", n + system.n_inputs)
     terms, tiny = system.formulas(graph, given[:n], given[n:]), np.finfo(float).tiny
-    operations = ARITHMETIC | {e: getattr(casadi, e, None) for e in FUNCTIONS}
+    operations: dict[str, Any] = ARITHMETIC | {e: getattr(casadi, e, None) for e in FUNCTIONS}
     operations |= {"abs": casadi.fabs, "min": casadi.fmin, "max": casadi.fmax}
     operations |= {
         "pow": casadi.power,

@@ -26,7 +26,7 @@ from neurodyn._native.calls import address_of, call_at, call_bound
 from neurodyn._native.handles import contents, handle
 from neurodyn._native.jit import array_type, compiled, driver, kernel, subroutine, types
 from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop
-from neurodyn._native.vectors import aligned_zeros, padded, padded_zeros
+from neurodyn._native.vectors import aligned_zeros, padded
 from neurodyn._state import Memory
 from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._runtime.system import Stepper
@@ -62,7 +62,7 @@ class NoiseModel(NamedTuple):
     noise : array
         The variances of e.
     steps : array, optional
-        The variances of w, for all of x.
+        The variances of w, for all of x. An entry of z that has none is never in doubt.
     """
 
     gain: Array
@@ -169,34 +169,68 @@ class Filter:
             gains[k, np.r_[:n_own, n + m : end]] = model.gain
             steps[k, np.r_[:n_own, n:end]] = 0.0 if model.steps is None else model.steps
             priors[k] = DISTURBANCE_PRIOR * (gains[k].any(axis=1) | (steps[k] > 0))
-            priors[k, :n_own] = 1.0
-        channels, scalings, rest = _signals(preprocessing, m, p)
-        wide, dead_time = padded(size + p), int(channels[1].max())
-        shapes = (WAS_RESET + 1,), (p,), (max(dead_time, 1), m), (count, size), (count, size + p)
-        self.memory, views = _allocate(*shapes, *2 * [(count, size + p, wide)])
-        views[1][:], views[2][:], views[3][:], views[4][:, :size] = 1.0, rest, first, first
-        views[0][DEADLINE] = -1
-        self.initial, rows = self.memory.copy(), np.zeros((count, p, size + p))
+            priors[k, :n_own] = 1.0 if model.steps is None else steps[k, :n_own] > 0
+        channels, (inputs, outputs), rest = _signals(preprocessing, m, p)
+        dead_time, square = int(channels[1].max()), (size + p, padded(size + p))
+        self.memory, (status, levels, past, states, corrected, covariances, joint) = _allocate(
+            (WAS_RESET + 1,),
+            (p,),
+            (max(dead_time, 1), m),
+            (count, size),
+            (count, size + p),
+            (count, *square),
+            (count, *square),
+        )
+        status[DEADLINE], levels[:], past[:], states[:] = -1, 1.0, rest, first
+        corrected[:, :size] = first
+        self._initial, rows = self.memory.copy(), np.zeros((count, p, size + p))
         rows[:, :, n + m :] = np.tile(np.eye(p), (size - n - m) // p + 1)
         self.tables = Tables(
-            *(stepper.address, n, tracks_covariance, bool(steps.any()), dead_time),
-            *(channels, *scalings),
-            *(first, poles, gains, noise, steps, priors, np.ones((count, p)), *views),
-            *(np.zeros((1, m)), np.zeros((count, size)), np.zeros((count, 1, p))),
-            *(stepper.new_slopes(1), stepper.new_slopes(0), np.zeros((count, p))),
-            *(*np.zeros((2, p)), np.zeros(count), np.zeros(1, bool), np.zeros((size, size + p))),
-            *(rows, padded_zeros((2, size + p, wide))),
+            address=stepper.address,
+            n_states=n,
+            tracks_covariance=tracks_covariance,
+            has_steps=bool(steps.any()),
+            dead_time=dead_time,
+            channels=channels,
+            input_scaling=inputs,
+            output_scaling=outputs,
+            starts=first,
+            poles=poles,
+            gains=gains,
+            noise=noise,
+            steps=steps,
+            priors=priors,
+            sensor_shares=np.ones((count, p)),
+            status=status,
+            levels=levels,
+            past=past,
+            states=states,
+            corrected=corrected,
+            covariances=covariances,
+            joint=joint,
+            drive=np.zeros((1, m)),
+            points=np.zeros((count, size)),
+            outputs=np.zeros((count, 1, p)),
+            slopes=stepper.new_slopes(1),
+            no_slopes=stepper.new_slopes(0),
+            expected=np.zeros((count, p)),
+            means=np.zeros(p),
+            errors=np.zeros(p),
+            shares=np.zeros(count),
+            overruled=np.zeros(1, bool),
+            transition=np.zeros((size, size + p)),
+            rows=rows,
+            work=aligned_zeros((2, *square)),
         )
         self.held = handle(self.tables)
         matrix, stack = array_type(np.float64, 2), array_type(np.float64, 3)
         kinds = self.held.numba_type, matrix, matrix, stack, types.int64, matrix, stack
         self._address, number = address_of(_filter, *kinds), types.float64
-        sample = _Sample(
-            self._address,
-            *(np.zeros((1, each.shape[1])) for each in scalings),
-            *(np.zeros((1, 3, p)), np.zeros((0, m)), np.zeros((count, 0, p))),
+        self.u, self.y, self.results = np.zeros(inputs.shape[1]), np.zeros(p), np.zeros((3, p))
+        room = self.u[None], self.y[None], self.results[None]
+        self._sample = sample = _Sample(
+            self._address, *room, np.zeros((0, m)), np.zeros((count, 0, p))
         )
-        self.u, self.y, self.results, self._sample = *(e[0] for e in sample[1:4]), sample
         both = self.held, handle(sample)
         entry = compiled(_take_one, *(e.numba_type for e in both), types.int64, number, number)
         self.take = functools.partial(entry, *both)
@@ -208,7 +242,7 @@ class Filter:
 
     def reset(self) -> None:
         """Go back to the start."""
-        self.memory[:], self.tables.overruled[:] = self.initial, False
+        self.memory[:], self.tables.overruled[:] = self._initial, False
 
     def views(self) -> Memory:
         """Return the memory by name."""

@@ -92,7 +92,10 @@ def _tuned(
     longest = int(np.argmax([np.isfinite(each.y).sum() for each in segments]))
     u, y = segments[longest].part(0, _TUNING_SAMPLES)
     noise = np.full(p, max(error_variance, LEAST_VARIANCE))
-    plain = NoiseModel(np.zeros((n + p, p)), np.ones(1), noise, np.ones(n + u.shape[1] + p))
+    is_free = ~_clocks(system)
+    plain = NoiseModel(
+        np.zeros((n + p, p)), np.ones(1), noise, np.r_[is_free, np.ones(u.shape[1] + p)]
+    )
     # An offset cannot be told from an integrator, so a plant that does not settle gets loads.
     settles = np.abs(np.linalg.eigvals(_at_mean(system).A)).max() < 1 - 2 / len(u)
     trial = Filter(system.side_by_side([system]), [starts[longest]], [plain])
@@ -101,7 +104,7 @@ def _tuned(
     def model_of(variances: Array) -> NoiseModel:
         noise = np.fmax(variances[n:], LEAST_VARIANCE)
         loads = _WANDER**2 / (effects / noise[:, None]).sum(axis=0)
-        steps = np.r_[variances[:n], loads * (not settles), _WANDER**2 * noise * settles]
+        steps = np.r_[variances[:n] * is_free, loads * (not settles), _WANDER**2 * noise * settles]
         return plain._replace(noise=noise, steps=steps)
 
     @np.errstate(all="ignore")
@@ -139,6 +142,13 @@ def _tuned(
     return model_of(best)
 
 
+def _clocks(system: System) -> Array:
+    """Tell which states only count the time, and so are known."""
+    tangent = _at_mean(system)
+    is_alone = (np.eye(system.n_states) == tangent.A).all(axis=1) & ~tangent.B.any(axis=1)
+    return is_alone & (tangent.movement != 0)
+
+
 def _load_effects(system: System, samples: float) -> Array:
     return LinearSystem(*_at_mean(system)[:4]).squared_gains(samples) + LEAST_VARIANCE
 
@@ -151,7 +161,9 @@ def settling_in(samples: float, system: System, model: NoiseModel) -> NoiseModel
     n, p, noise = system.n_states, system.n_outputs, model.noise
     # Noise on the states damps the filter of a plant with integrators.
     states = np.full(n, noise.min() / samples**2)
-    states = states if model.steps is None else np.fmax(states, model.steps[:n])
+    states = (
+        states if model.steps is None else np.fmax(states, model.steps[:n]) * (model.steps[:n] > 0)
+    )
     loads = 1 / (_load_effects(system, samples) / noise[:, None]).sum(axis=0)
     steps = np.r_[states, loads / samples**2, noise / samples**2]
     return NoiseModel(np.zeros((n + p, p)), np.ones(1), noise, steps)

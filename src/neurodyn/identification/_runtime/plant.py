@@ -62,7 +62,7 @@ def _from_matrices(model: Any, step: float | None) -> LinearPlant:
             raise TypeError("A python-control model must be linear; give its linearize().")
         model = import_control().ss(model)
         own = step if model.dt is None or model.dt is True else model.dt
-        names = tuple(model.input_labels), tuple(model.output_labels)
+        names = model.input_labels, model.output_labels
         model = model.A, model.B, model.C, model.D
     if not (isinstance(model, tuple | list) and len(model) == 4):
         raise TypeError(
@@ -81,9 +81,10 @@ def _from_matrices(model: Any, step: float | None) -> LinearPlant:
         if step is None:
             raise ValueError("The model is in continuous time, so give a sample_time.")
         own, (A, B, *_) = step, scipy.signal.cont2discrete((A, B, C, D), step)
-    names = names or tuple(tuple(f"{s}{k + 1}" for k in range(c)) for s, c in [("u", m), ("y", p)])
-    matrices = (each.copy() for each in (A, B, C, D))
-    return LinearPlant(*matrices, np.zeros(m), np.zeros(p), np.zeros(m, int), *names, own)
+    inputs, outputs = names or ([f"u{k + 1}" for k in range(m)], [f"y{k + 1}" for k in range(p)])
+    rest = np.zeros(m), np.zeros(p), np.zeros(m, int)
+    matrices = A.copy(), B.copy(), C.copy(), D.copy()
+    return LinearPlant(*matrices, *rest, tuple(inputs), tuple(outputs), own)
 
 
 def _standardised(plant: LinearPlant, scale: Array, samples: float) -> tuple[Preprocessing, Member]:
@@ -97,8 +98,8 @@ def _standardised(plant: LinearPlant, scale: Array, samples: float) -> tuple[Pre
     M = np.block([[A, B], [C, D]]) * np.r_[sizes[:n], scale] / sizes[:, None]
     system, noise = StateSpace.linear(np.pad(M, [(0, 0), (0, 1)]), n), np.full(p, _LEAST_NOISE**2)
     sides = (plant.input_names, plant.u, scale), (plant.output_names, plant.y, sizes[n:])
-    channels = (Channels(names, at, size, at - size, at + size) for names, at, size in sides)
-    preprocessing = Preprocessing(*channels, np.arange(m), plant.delays, plant.u)
+    inputs, outputs = (Channels(names, at, size, at - size, at + size) for names, at, size in sides)
+    preprocessing = Preprocessing(inputs, outputs, np.arange(m), plant.delays, plant.u)
     return preprocessing, Member(system, np.zeros(n), np.zeros((n, p)), np.zeros(0), 0.0, noise)
 
 
@@ -139,7 +140,10 @@ class Plant:
         if not np.array_equal(rest_input, preprocessing.rest_input):
             with contextlib.suppress(ValueError):  # then the first measurements place the state
                 members = tuple(each.resting_at(preprocessing.held(rest_input)) for each in members)
-        changes = {"rest_input": rest_input, "delays": preprocessing.delays + delays}
+        changes: dict[str, Any] = {
+            "rest_input": rest_input,
+            "delays": preprocessing.delays + delays,
+        }
         self.preprocessing, self.members = dataclasses.replace(preprocessing, **changes), members
         learner, stepper = None, side_by_side(members)
         if adapt and isinstance(model, FittedModel):
@@ -165,9 +169,10 @@ class Plant:
             for each in system.M, system.W, system.V:
                 matrices.append(count + np.arange(each.size, dtype=float).reshape(each.shape))
                 count += each.size
-            matrices[0][: system.n_states, : system.n_states] *= system.pattern
+            M, W, V = matrices
+            M[: system.n_states, : system.n_states] *= system.pattern
             numbered.append(
-                dataclasses.replace(member, system=StateSpace(*matrices, system.n_states))
+                dataclasses.replace(member, system=StateSpace(M, W, V, system.n_states))
             )
         stepper, is_apart = side_by_side(numbered), len(numbered) > 1
         numbers = EnsembleNetwork(
