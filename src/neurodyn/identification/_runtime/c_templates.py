@@ -59,8 +59,8 @@ DEFINITIONS = """\
 $tables
 /* Write [z; y] after some substeps from the state x, and then its derivative by one entry of
  * [z; u], if `column` is not negative. */
-static inline void ${name}_run(const ${name}_state *s, int k, const $real *x, long substeps,
-                               long column, $real *out)
+static inline void ${name}_pass(const ${name}_state *s, int k, const $real *x, long substeps,
+                                long column, $real *out)
 {
     $real point[2 * $given], result[2 * $found];
     for (long j = 0; j < $given; ++j) {
@@ -83,7 +83,7 @@ static void ${name}_advance(const ${name}_state *s, int k, const $real *x, long 
                             $real *outputs, $real *next)
 {
     $real out[$found] = {0};
-    ${name}_run(s, k, x, substeps, -1, out);
+    ${name}_pass(s, k, x, substeps, -1, out);
     for (long j = $given; j < $size; ++j) out[$n + (j - $given) % $p] += x[j];
     for (long i = 0; i < $p; ++i) outputs[i] = out[$n + i];
     for (long j = 0; j < $size; ++j)
@@ -159,7 +159,7 @@ static int ${name}_expect(const ${name}_state *s, ${name}_expected *expected)
         ${name}_advance(s, k, s->before[k], 1, expected->outputs + k * $p, out);
         for (long j = 0; j < $wide; ++j) {
             const int has_slope = j < $given && s->unsettled;
-            if (has_slope) ${name}_run(s, k, s->before[k], 1, j, out);
+            if (has_slope) ${name}_pass(s, k, s->before[k], 1, j, out);
             for (long i = 0; i < $p; ++i)
                 expected->rows[k][i][j] =
                     has_slope ? (double)out[$n + i] : j >= $given && (j - $given) % $p == i;
@@ -197,7 +197,7 @@ static void ${name}_propagate(${name}_state *s, int k, const $real *x, double P[
     double T[$size][$wide] = {{0}};
     $real out[$found] = {0};
     for (long j = 0; j < $wide; ++j) {
-        if (j < $given) ${name}_run(s, k, x, ${name}_substeps[k], j, out);
+        if (j < $given) ${name}_pass(s, k, x, ${name}_substeps[k], j, out);
         for (long a = 0; a < $size; ++a) {
             if (j >= $size) T[a][j] = ${name}_gains[(k * $size + a) * $p + j - $size];
             else if (a < $n && j < $given) T[a][j] = (double)out[a];
