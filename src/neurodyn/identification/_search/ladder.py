@@ -167,6 +167,8 @@ class _Ladder:
         for part in itertools.cycle(parts):
             if idle == len(parts) or (self._is_fixed and fit.variance < 2 * EXACT**2):
                 break
+            if self._is_spent:  # even listing the steps is dear
+                break
             steps = self._other_noises(fit) if part is None else self._steps(fit, part)
             best = self._best(steps, to_beat=self._criterion(fit))
             is_better = best is not None and self._criterion(best) < self._criterion(fit) - 0.5
@@ -203,6 +205,10 @@ class _Ladder:
         close = [(model.transfers, terms) for cost, model, terms in self._seen if cost < limit]
         return [np.array(list(map(gain, *each, own))) for each in close]
 
+    @property
+    def _is_spent(self) -> bool:
+        return self._work <= 0 or time.time() > self._rules.deadline
+
     def _criterion(self, fit: ProcessFit) -> float:
         count, model = self._problem.count, fit.model
         price = max(math.log(count), _LEAST_GAIN * min(count, _MOST_SAMPLES))
@@ -227,7 +233,7 @@ class _Ladder:
             return self._criterion(fit) - _PATIENCE * gain > least + _RIVAL
 
         for number, model in enumerate(models):
-            if number >= at_least and (self._work <= 0 or time.time() > self._rules.deadline):
+            if number >= at_least and self._is_spent:
                 break
             fit, runs = refined(self._problem, model, is_hopeless)
             self._work -= runs * (len(self._problem.y) + _OVERHEAD) * (not self._is_fixed)
