@@ -94,6 +94,13 @@ def test_a_last_spike_is_taken_as_stray_until_such_jumps_have_proved_to_last():
         assert ((lower < level) & (level < upper) & (upper - lower < 15)).all()
 
 
+def test_a_shift_that_ends_is_left_at_its_first_sample():
+    series, forecaster = 20 + noise(100), nd.Forecaster()
+    series[[30, 50, 70, 97, 98]] += [-30, 25, 40, 30, 50]
+    forecaster.run(series)
+    assert rmse(np.full(10, 20), forecaster.forecast(10)) < 2
+
+
 def test_intervals_allow_for_how_little_eight_samples_show():
     held = []
     for seed in range(200):

@@ -75,7 +75,8 @@ FIRST_STATE = {
     "n_zeros": 0,  # or -1 after a negative value
     **{"n_errors": 0.0, "log_values": 0.0, "n_unweighed": 0},  # for the filters' likelihoods
     **{"recent_size": GAUSSIAN_SIZE, "recent_smooth_size": GAUSSIAN_SIZE, "anomaly": math.nan},
-    **{"jump": 0.0, "shift_rate": 0.5, "usual_run": 0.0},  # these and the rest are for `judge`
+    # The rest are for `judge`.
+    **{"jump": 0.0, "last_shift": 0.0, "shift_rate": 0.5, "usual_run": 0.0},
     **{"n_repeats": 0, "n_surprises": 0, "is_stuck": False},
 }
 CHANNEL: dict[str, type] = {

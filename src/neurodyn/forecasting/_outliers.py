@@ -29,12 +29,14 @@ def judge(channel: Any, value: float, error: float, limit: float, recurs: bool) 
         usual = max(channel.usual_run, min(float(channel.n_repeats), longest))
         channel.usual_run = usual * (1 - 1 / _RUN_MEMORY)
     channel.n_repeats = channel.n_repeats + 1 if repeats else 0
+    stays = jump != 0 and error / jump > 0.5 and channel.n_surprises < _MOST_SURPRISES
+    ends_shift = is_surprise and abs(error + channel.last_shift) < limit / 2
     verdict = USUAL
     if recurs:
         verdict = NEW_PHASE
     elif repeats and (is_surprise or channel.n_repeats > longest or channel.least == channel.most):
         verdict = STUCK
-    elif jump != 0 and error / jump > 0.5 and channel.n_surprises < _MOST_SURPRISES:
+    elif stays or ends_shift:
         verdict = NEW_LEVEL
     elif is_surprise and channel.n_surprises < _MOST_SURPRISES:
         verdict = STRAY
@@ -43,6 +45,8 @@ def judge(channel: Any, value: float, error: float, limit: float, recurs: bool) 
         channel.jump = error if verdict == STRAY else 0.0
         if jump != 0:
             channel.shift_rate += ((verdict == NEW_LEVEL) - channel.shift_rate) / _RATE_MEMORY
+    if verdict == NEW_LEVEL:
+        channel.last_shift = error
     channel.is_stuck, channel.latest = verdict == STUCK, value
     return verdict
 
