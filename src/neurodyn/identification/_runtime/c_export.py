@@ -74,8 +74,8 @@ class ModelFile(CFile):
             "n": stepper.n_states,
             "m": stepper.n_inputs,
             "p": stepper.n_outputs,
-            "size": f.states.shape[1],
-            "wide": f.corrected.shape[1],
+            "size": f.size,
+            "wide": f.joint.shape[1],
             "given": stepper.n_states + stepper.n_inputs,
             "found": stepper.n_states + stepper.n_outputs,
             "members": self.n_members,
@@ -102,8 +102,8 @@ class ModelFile(CFile):
             "y_offset": f.output_scaling[0],
             "y_scale": f.output_scaling[1],
             "rest": f.past[0],
-            "starts": f.starts,
-            "poles": f.poles,
+            "starts": f.starts[:, : f.size],
+            "poles": f.poles[:, : f.size],
         }
         yield from (self.table(table, values) for table, values in reals.items())
         substeps = [each.system.n_substeps for each in self._members]
@@ -113,8 +113,9 @@ class ModelFile(CFile):
             yield self.array("long", table, list(map(str, counts)))
         yield self.fill("#ifndef ${NAME}_WITHOUT_MEASURE\n")
         yield from (self.table("z_offset", centre), self.table("z_scale", scale))
-        for table in ("gains", "noise", "steps", "priors", "sensor_shares"):
-            yield self.array("double", table, [repr(e) for e in getattr(f, table).ravel().tolist()])
+        doubles = {name: getattr(f, name) for name in ("noise", "steps", "priors", "sensor_shares")}
+        for table, values in (doubles | {"gains": f.gains[:, :, : f.size].mT}).items():
+            yield self.array("double", table, list(map(repr, values.ravel().tolist())))
         yield "#endif\n"
 
     def _systems(self) -> str:

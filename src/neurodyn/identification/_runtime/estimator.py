@@ -160,7 +160,7 @@ class Estimator(Stateful):
     def output_disturbance(self) -> Array:
         """What the plant has lately added to each of the model's outputs."""
         tables, outputs = self.filter.tables, self._model.preprocessing.outputs
-        each = tables.corrected[:, tables.slopes.shape[3] : tables.states.shape[1]]
+        each = tables.corrected[:, tables.slopes.shape[3] : tables.size]
         added = each.reshape(len(each), -1, len(outputs.names)).sum(axis=1)
         return np.median(added, axis=0) * outputs.scale
 

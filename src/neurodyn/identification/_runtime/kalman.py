@@ -25,8 +25,8 @@ from neurodyn._linalg.matrices import add_row
 from neurodyn._native.calls import address_of, call_at, call_bound
 from neurodyn._native.handles import contents, handle
 from neurodyn._native.jit import array_type, compiled, driver, kernel, subroutine, types
-from neurodyn._native.lanes import LANES, lanes_at, repeat, short_loop
-from neurodyn._native.vectors import aligned_zeros, padded
+from neurodyn._native.lanes import LANES, lanes_at, reals, repeat, short_loop
+from neurodyn._native.vectors import aligned_zeros, copy, padded
 from neurodyn._state import Memory
 from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._runtime.system import Stepper
@@ -76,6 +76,7 @@ class Tables(NamedTuple):
 
     address: int
     n_states: int
+    size: int  # of x. Its rows are padded to whole vectors, with room for e
     tracks_covariance: bool
     has_steps: bool
     dead_time: int
@@ -83,8 +84,8 @@ class Tables(NamedTuple):
     input_scaling: Array
     output_scaling: Array
     starts: Array
-    poles: Array  # for all of x but z
-    gains: Array
+    poles: Array  # 1 for z and the loads
+    gains: Array  # transposed
     noise: Array
     steps: Array
     priors: Array
@@ -100,6 +101,7 @@ class Tables(NamedTuple):
     # Scratch.
     drive: Array
     points: Array
+    decays: Array  # of the disturbances, over a horizon
     outputs: Array
     slopes: Array
     no_slopes: Array
@@ -161,33 +163,35 @@ class Filter:
         self.stepper, count = stepper, len(models)
         n, m, p = stepper.n_states, stepper.n_inputs, stepper.n_outputs
         size = n + m + p * max(len(each.poles) for each in models)
-        first, poles, steps, priors = np.zeros((4, count, size))
-        gains, noise = np.zeros((count, size, p)), np.array([each.noise for each in models])
+        wide = padded(size + p)
+        (first, poles), (steps, priors) = np.zeros((2, count, wide)), np.zeros((2, count, size))
+        gains, noise = np.zeros((count, p, wide)), np.array([each.noise for each in models])
         for k, (start, model) in enumerate(zip(starts, models, strict=True)):
             n_own, end = len(start), n + m + p * len(model.poles)
-            first[k, :n_own], poles[k, n:end] = start, np.r_[np.ones(m), model.poles.repeat(p)]
-            gains[k, np.r_[:n_own, n + m : end]] = model.gain
+            first[k, :n_own], poles[k, :end] = start, np.r_[np.ones(n + m), model.poles.repeat(p)]
+            gains[k].T[np.r_[:n_own, n + m : end]] = model.gain
             steps[k, np.r_[:n_own, n:end]] = 0.0 if model.steps is None else model.steps
-            priors[k] = DISTURBANCE_PRIOR * (gains[k].any(axis=1) | (steps[k] > 0))
+            priors[k] = DISTURBANCE_PRIOR * (gains[k, :, :size].any(axis=0) | (steps[k] > 0))
             priors[k, :n_own] = 1.0 if model.steps is None else steps[k, :n_own] > 0
         channels, (inputs, outputs), rest = _signals(preprocessing, m, p)
-        dead_time, square = int(channels[1].max()), (size + p, padded(size + p))
+        dead_time, square = int(channels[1].max()), (size + p, wide)
         self.memory, (status, levels, past, states, corrected, covariances, joint) = _allocate(
             (WAS_RESET + 1,),
             (p,),
             (max(dead_time, 1), m),
-            (count, size),
-            (count, size + p),
+            (count, wide),
+            (count, wide),
             (count, *square),
             (count, *square),
         )
         status[DEADLINE], levels[:], past[:], states[:] = -1, 1.0, rest, first
-        corrected[:, :size] = first
+        corrected[:] = first
         self._initial, rows = self.memory.copy(), np.zeros((count, p, size + p))
         rows[:, :, n + m :] = np.tile(np.eye(p), (size - n - m) // p + 1)
         self.tables = Tables(
             address=stepper.address,
             n_states=n,
+            size=size,
             tracks_covariance=tracks_covariance,
             has_steps=bool(steps.any()),
             dead_time=dead_time,
@@ -209,7 +213,8 @@ class Filter:
             covariances=covariances,
             joint=joint,
             drive=np.zeros((1, m)),
-            points=np.zeros((count, size)),
+            points=aligned_zeros((count, wide)),
+            decays=np.zeros((count, wide)),
             outputs=np.zeros((count, 1, p)),
             slopes=stepper.new_slopes(1),
             no_slopes=stepper.new_slopes(0),
@@ -247,14 +252,14 @@ class Filter:
     def views(self) -> Memory:
         """Return the memory by name."""
         f = self.tables
-        size, wide = f.states.shape[1], f.corrected.shape[1]
+        size, wide = f.size, f.joint.shape[1]
         return {
             "status": f.status,
             "noise_levels": f.levels,
             "past_inputs": f.past,
-            "states": f.states,
+            "states": f.states[:, :size],
             "covariances": f.covariances[:, :size, :size],
-            "corrected_states": f.corrected,
+            "corrected_states": f.corrected[:, :wide],
             "corrected_covariances": f.joint[:, :, :wide],
         }
 
@@ -362,7 +367,7 @@ def _take(
         if not phases or not (is_sound or n_seen):
             return False
         if has_gap and is_tracking:
-            status[UNSETTLED] = f.states.shape[1] + 1
+            status[UNSETTLED] = f.size + 1
         if is_due:  # until now the state answered to inputs that were not recorded
             _widen(held, 1.0)
         if f.has_steps and n_seen and status[DEADLINE] < 0:  # a start this near rest goes unseen
@@ -392,19 +397,17 @@ def _restored(f: Tables, output: int) -> float:
 
 @kernel
 def _copy_rows(to: Array, source: Array) -> None:
-    for member in range(len(to)):
-        for entry in range(to.shape[1]):
-            short_loop()
-            to[member, entry] = source[member, entry]
+    copy(reals(to), reals(source), to.size)
 
 
 @kernel
-def _disturbance(f: Tables, states: Array, member: int, output: int, ahead: int) -> float:
-    """Return what the disturbances in `states` add to an output, some samples later."""
-    total, n_outputs = 0.0, f.noise.shape[1]
-    for entry in range(f.slopes.shape[3] + output, f.states.shape[1], n_outputs):
+def _disturbance(f: Tables, states: Array, member: int, output: int) -> float:
+    """Return what the disturbances in `states` add to an output."""
+    total, entry = 0.0, f.slopes.shape[3] + output
+    while entry < f.size:  # a range with a step would cost a division
         short_loop()
-        total += states[member, entry] * (f.poles[member, entry] ** ahead if ahead else 1.0)
+        total += states[np.uint64(member), np.uint64(entry)]
+        entry += f.noise.shape[1]
     return total
 
 
@@ -429,7 +432,7 @@ def _expect(held: Any, with_slopes: bool) -> None:
     call_bound(f.address, f.points, f.drive, f.outputs, slopes, not with_slopes)
     for member in range(len(f.states)):
         for output in range(f.noise.shape[1]):
-            added = _disturbance(f, f.states, member, output, 0)
+            added = _disturbance(f, f.states, member, output)
             f.expected[member, output] = f.outputs[member, 0, output] + added
             for entry in range(f.slopes.shape[3] * with_slopes):
                 short_loop()
@@ -444,8 +447,14 @@ def _look_ahead(held: Any, drive: Array, k: int, paths: Array, results: Array) -
     call_bound(f.address, f.points, drive[k : k + horizon], paths, f.no_slopes, True)
     for ahead in range(horizon - 1 if k else 0, horizon):
         for member in range(len(paths)):
+            for at in range(0, f.states.shape[1], LANES):
+                short_loop()
+                place = lanes_at(member, at)
+                if k == 0:
+                    f.decays[place] = f.decays[place] * f.poles[place] if ahead else repeat(1.0)
+                f.points[place] = f.states[place] * f.decays[place]
             for output in range(paths.shape[2]):
-                added = _disturbance(f, f.states, member, output, ahead)
+                added = _disturbance(f, f.points, member, output)
                 f.expected[member, output] = paths[member, ahead, output] + added
         _combine(held, f.expected, f.means)
         for output in range(paths.shape[2]):
@@ -460,7 +469,7 @@ def forecast(held: Any, u: Array, drive: Array, paths: Array, slopes: Array) -> 
     `drive` is scratch. `paths` receives the standardised outputs. If `slopes` has room for any, it
     receives those of the samples after the first, whose own are left in the filter.
     """
-    f, size = contents(held), contents(held).states.shape[1]
+    f, size = contents(held), contents(held).size
     for column in range(drive.shape[1]):
         delay, count = f.channels[1, column], int(f.status[COUNT])
         for k in range(len(drive)):
@@ -481,7 +490,7 @@ def forecast(held: Any, u: Array, drive: Array, paths: Array, slopes: Array) -> 
             for k in range(len(drive) - 1, 0, -1):
                 short_loop()
                 paths[member, k, output] = paths[member, k - 1, output]
-            added = _disturbance(f, f.corrected, member, output, 0)
+            added = _disturbance(f, f.corrected, member, output)
             paths[member, 0, output] = f.outputs[member, 0, output] + added
             for entry in range(f.slopes.shape[3] + output, size, paths.shape[2]):
                 added = f.points[member, entry]
@@ -494,21 +503,20 @@ def forecast(held: Any, u: Array, drive: Array, paths: Array, slopes: Array) -> 
 @kernel
 def _add_gain(f: Tables, member: int, states: Array) -> None:
     """Finish the next state, whose z is in the points."""
-    size = states.shape[1]
-    for entry in range(size):
-        value = f.points[member, entry] * (1.0 if entry < f.n_states else f.poles[member, entry])
+    for at in range(0, states.shape[1], LANES):
+        value = f.points[lanes_at(member, at)] * f.poles[lanes_at(member, at)]
         for output in range(f.noise.shape[1]):
             short_loop()
-            value += f.gains[member, entry, output] * f.corrected[member, size + output]
-        states[member, entry] = value
+            value += f.corrected[member, f.size + output] * f.gains[member][lanes_at(output, at)]
+        states[lanes_at(member, at)] = value
 
 
 @subroutine
 def _widen(held: Any, share: float) -> None:
     f = contents(held)
-    f.status[UNSETTLED] = f.states.shape[1] + 1
+    f.status[UNSETTLED] = f.size + 1
     for member in range(len(f.states)):
-        for entry in range(f.states.shape[1]):
+        for entry in range(f.size):
             short_loop()
             f.covariances[member, entry, entry] += share * f.priors[member, entry]
 
@@ -549,13 +557,14 @@ def _multiply(out: Array, left: Array, right: Array) -> None:
 @kernel
 def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slopes: bool) -> None:
     f = contents(held)
-    status, size, n_outputs = f.status, f.states.shape[1], y.shape[1]
+    status, size, n_outputs = f.status, f.size, y.shape[1]
     largest, count = 0.0, len(f.states)
     for output in range(n_outputs):
         noise, doubt = 0.0, 0.0
         for member in range(count):
             short_loop()
-            noise += f.noise[member, output] / count
+            noise += f.noise[member, output]
+        noise /= count
         if has_slopes:
             doubt = _doubt(held, output)
             if f.has_steps or doubt > NEGLIGIBLE * noise:
@@ -587,6 +596,7 @@ def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slope
             if largest > 0 and not is_believed and square == most:
                 f.errors[output] = math.copysign(math.sqrt(most * variance), f.errors[output])
         f.errors[output] += f.means[output]
+    _copy_rows(f.corrected, f.states)
     for member in range(count):
         if status[UNSETTLED] > 0:
             _update(held, member)
@@ -599,9 +609,6 @@ def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slope
             short_loop()
             noise = f.corrected[member, size + output]
             f.expected[member, output] -= f.sensor_shares[member, output] * noise
-        for entry in range(0 if status[UNSETTLED] > 0 else size):
-            short_loop()
-            f.corrected[member, entry] = f.states[member, entry]
     _combine(held, f.expected, f.means)
     for output in range(n_outputs):
         short_loop()
@@ -615,7 +622,7 @@ def _doubt(held: Any, output: int) -> float:
     for member in range(len(f.states)):
         row, variance = f.rows[member, output], 0.0
         _multiply(f.work[0], f.rows[member, output : output + 1], f.covariances[member])
-        for entry in range(f.states.shape[1]):
+        for entry in range(f.size):
             short_loop()
             variance += row[entry] * f.work[0, 0, entry]
         if abs(f.expected[member, output]) < BLOWN_UP and variance > 0:
@@ -628,7 +635,7 @@ def _update(held: Any, member: int) -> None:
     """Condition x and e on one measurement after another, and move the expected outputs too."""
     f = contents(held)
     P, rows, change, column = f.joint[member], f.rows[member], f.corrected[member], f.work[0]
-    size, n_outputs = f.states.shape[1], len(rows)
+    size, n_outputs = f.size, len(rows)
     for row in range(len(P)):
         change[row] = 0.0
         for at in range(0, P.shape[1], LANES):
@@ -678,7 +685,7 @@ def _advance(held: Any, is_stale: bool) -> None:
 @subroutine
 def _propagate(held: Any, member: int) -> None:
     f = contents(held)
-    P, T, size = f.covariances[member], f.transition, f.states.shape[1]
+    P, T, size = f.covariances[member], f.transition, f.size
     if f.status[UNSETTLED] == 0:
         _clear(P)
         _clear(f.joint[member])
@@ -690,7 +697,7 @@ def _propagate(held: Any, member: int) -> None:
             T[row, entry] = f.slopes[member, 0, row, entry]
         for output in range(f.noise.shape[1]):
             short_loop()
-            T[row, size + output] = f.gains[member, row, output]
+            T[row, size + output] = f.gains[member, output, row]
     half, turned = f.work[0], f.work[1]
     _multiply(half, T, f.joint[member])
     for row in range(len(turned)):
