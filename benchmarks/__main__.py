@@ -24,6 +24,8 @@ def hardware() -> str:
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     libraries = ", ".join(f"{name} {version(name)}" for name in ["NumPy", "SciPy", "Numba"])
     processor = names[0] if names else platform.processor()
+    if flags := next((line for line in lines if line.startswith("flags")), None):
+        processor += " with AVX-512" if "avx512f" in flags else " without AVX-512"
     return f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}, {libraries}"
 
 

@@ -29,7 +29,8 @@ def slycot_lyapunov(kind):
 
 def slycot_riccati(kind):
     def solve(A, B, Q, R):
-        return slycot.sb02md(len(A), A.copy(), B @ np.linalg.solve(R, B.T), Q.copy(), kind)
+        G = B @ np.linalg.solve(R, B.T)
+        return slycot.sb02md(len(A), A.copy(), G, Q.copy(), kind, hinv="I")
 
     return solve
 
