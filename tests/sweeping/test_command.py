@@ -67,7 +67,8 @@ def test_forecast_of_each_column_equals_the_library(sweep, plant):
 
 def test_identify_scores_each_order_on_a_test_record(sweep, plant):
     line = "identify plant.csv --input u --output near --set structure=linear --set order=1:2"
-    assert sweep(f"{line} --test plant.csv --out t.csv").status == 0
+    # With a dead time of one sample, a single state would be enough.
+    assert sweep(f"{line} --set delay=0 --test plant.csv --out t.csv").status == 0
     low, right = pd.read_csv("t.csv")["test_rmse"]
     assert right == pytest.approx(0.01, rel=0.2)
     assert low > 5 * right
