@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import neurodyn as nd
 from neurodyn.applications import AdaptiveController
+from neurodyn.errors import AccuracyWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -56,8 +57,10 @@ def test_the_adaptive_loop_recovers_where_the_fixed_one_does_not(design):
         return np.abs(xs[[149, 299, 749, 899], 0] - [1, -1, 1, -1])
 
     assert errors(True).max() < 5e-3
-    assert errors(False)[:2].max() < 5e-3
-    assert errors(False)[2:].min() > 100
+    with pytest.warns(AccuracyWarning, match="cannot hold"):
+        fixed = errors(False)
+    assert fixed[:2].max() < 5e-3
+    assert fixed[2:].min() > 100
 
 
 def test_the_gain_becomes_the_true_plants_lqr_gain():
@@ -135,10 +138,13 @@ def test_an_estimate_that_cannot_be_stabilised_is_outlasted():
 
 def test_a_reference_out_of_reach_causes_no_wind_up():
     controller, y, ys = AdaptiveController(1, 1, poles=[0.5], u_min=2, u_max=4), 0.0, []
-    for k in range(500):
-        u = controller.step(y, 100.0 if k < 400 else 6.0)
-        assert 2 <= u[0] <= 4
-        ys.append(y := 0.75 * y + 0.5 * u[0])
+    with pytest.warns(AccuracyWarning) as caught:  # noqa: PT031
+        for k in range(500):
+            u = controller.step(y, 100.0 if k < 400 else 6.0)
+            assert 2 <= u[0] <= 4
+            assert k != 399 or controller.status == "limited"
+            ys.append(y := 0.75 * y + 0.5 * u[0])
+    assert ["out of its reach" in str(each.message) for each in caught] == [False, True]
     assert ys[399] == pytest.approx(8, abs=0.01)
     assert_allclose(ys[420:], 6, atol=0.01)
 

@@ -36,7 +36,22 @@ def test_an_array_of_the_wrong_size_never_reaches_compiled_code(name):
             assert_array_equal(KINDS[name].feed(build(from_tree(tree, spoilt.pop)), LATE), expected)
 
 
+def resume_controller(path):
+    """Its law has since changed, so it is judged by what it knows, and by like inputs."""
+    controller = nd.load(path)
+    true_B = [[0.5, 0.1], [0.1, 0.5]] if "two" in path.stem else [[0.5]]
+    assert_allclose(controller.linearization.B, true_B, atol=0.01)
+    assert controller.in_control
+    assert controller.learner.n_samples > 50
+    inputs = KINDS[path.stem].feed(controller, LATE)
+    with np.load(path.with_name(EXPECTED)) as expected:
+        assert np.corrcoef(inputs.ravel(), expected[path.stem].ravel())[0, 1] > 0.9
+    assert controller.has_gain
+
+
 def resume_fixture(path):
+    if path.match("0.1.0/adaptive_*"):
+        return resume_controller(path)
     with np.load(path.with_name(EXPECTED)) as expected:
         # Other processors round differently, and the canceller has since come to learn an offset.
         tolerance = 2e-4 if path.stem == "echo_canceller" else 1e-6

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from neurodyn._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from neurodyn.applications._adaptive import AdaptiveController as AdaptiveController
+    from neurodyn.applications._adaptive.controller import AdaptiveController as AdaptiveController
     from neurodyn.applications._arm.controller import ArmController as ArmController
     from neurodyn.applications._arm.controller import ArmMotion as ArmMotion
     from neurodyn.applications._arm.kinematics import make_pose as make_pose
@@ -22,7 +22,7 @@ else:
     __getattr__, __dir__, __all__ = lazy_names(
         globals(),
         public={
-            "._adaptive": "AdaptiveController",
+            "._adaptive.controller": "AdaptiveController",
             "._arm.controller": "ArmController ArmMotion",
             "._arm.kinematics": "make_pose",
             "._arm.law": "Limit",

@@ -375,26 +375,39 @@ def _member_from_1(saved: Saved) -> Saved:
 
 
 def _adaptive_controller_from_1(saved: Saved) -> Saved:
-    old = saved.state
+    old, settings = saved.state, saved.state["settings"]
     memory, design, flags = dict(old["memory"]), old["design"], old["flags"]
-    del memory["to_set_point"]
-    memory["input_peak"] = memory.pop("peak")
-    levels = "bias", "error_power", "noise_power", "mean", "largest"
-    memory |= zip([f"dead_zone.{name}" for name in levels], memory.pop("levels"), strict=True)
+    p, m, lags = settings["n_outputs"], settings["n_inputs"], settings["lags"]
+    del memory["to_set_point"], memory["set_point"]
+    levels = "bias", "error_power", "noise_power", "mean", "largest", "smoothed", "least_noise"
+    values = np.r_[memory.pop("levels"), np.zeros((2, p))]
+    memory |= zip([f"dead_zone.{name}" for name in levels], values, strict=True)
     if "spread" in memory:
         memory["regularizer.mean"], memory["regularizer.variance"] = memory.pop("spread")
     if "choice" in design:
         memory["design.G"], memory["design.H"] = design["choice"]
         memory["design.size_when_chosen"] = np.array([design["size"]])
+    memory |= {"input_peak": memory.pop("peak"), "input_weight": np.eye(m), "outlier": np.zeros(p)}
+    memory |= {"fitted_slopes": np.zeros((p, lags * (p + m))), "tuned_step": np.zeros(1)}
+    count, shortest = old["samples"], 4 * (lags * (p + m) + 1)
+    has_model = flags["has_gain"] or (
+        flags["stale"] and old["learner"].state["n_samples"] >= shortest
+    )
+    progress = {"status": "approaching" if has_model else "probing", "is_proven": has_model}
+    progress |= dict.fromkeys(["start", "probing_since", "n_designs"], count)
     state = {
-        "settings": old["settings"],
+        "settings": settings,
         "adapting": flags["adapting"],
+        "start": None,
+        "structure": {"lags": lags, "delay": 0, "smoothing": 0},
         "learner": old["learner"],
         "tracker": design["tracker"],
         "memory": memory,
-        "n_samples": old["samples"],
-        "has_gain": flags["has_gain"],
-        "is_stale": flags["stale"],
+        "supervisor": None,
+        "progress": progress | {"next_review": count + shortest, "least_probing": shortest},
+        "n_samples": count,
+        "has_gain": has_model,
+        "verdict": 0,
     }
     return Saved(saved.name, state)
 
