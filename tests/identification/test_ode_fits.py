@@ -235,7 +235,6 @@ def test_it_is_linearised_in_its_own_states_however_stiff():
 
 
 @pytest.mark.kernels
-@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # when kernels are plain Python
 def test_a_learner_follows_a_drifting_parameter():
     model, (u, _) = nd.identify(*lag_record(200), structure=lag()), lag_record(600, seed=1)
     gains = np.linspace(2, 2.5, 600)

@@ -68,6 +68,20 @@ def check_recovery(make_learner, xs, ys, end, *, after=700):
     assert {fault: ratio for fault, ratio in ratios.items() if not ratio < 1.5} == {}
 
 
+def check_faulty_opening(make_learner, xs, ys):
+    """Check that 3,000 samples after an opening fault, errors are as 1,500 into a clean stream."""
+
+    def size(xs, ys, start):
+        errors = ys[: start + 400] - make_learner().run(xs[: start + 400], ys[: start + 400])
+        return np.sqrt(np.nanmean(errors[start:] ** 2))
+
+    clean, ratios = size(xs, ys, 1500), {}
+    for fault in "stuck inputs", "stuck targets", "shifted inputs", "error codes throughout":
+        end = FAULTS[fault][1]
+        ratios[fault] = size(*with_fault(fault, xs, ys, end), end + 3000) / clean
+    assert {fault: ratio for fault, ratio in ratios.items() if not ratio < 1.5} == {}
+
+
 def same_state(first, second):
     return all(map(same, *(each.__getstate__().values() for each in (first, second))))
 
@@ -209,3 +223,6 @@ class Conformance:
     @pytest.mark.parametrize("name", ["gradient", "normalized", "rls", "kalman"])
     def test_default_rules_return_to_their_former_error_after_a_fault(self, model, name):
         check_recovery(lambda: nd.Learner(model, RULES[name]), *signals(model, 4200), end=3100)
+
+    def test_a_stream_may_begin_with_a_fault(self, model):
+        check_faulty_opening(lambda: nd.Learner(model), *signals(model, 4400))

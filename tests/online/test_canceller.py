@@ -75,6 +75,12 @@ def test_speech_in_bursts_is_cancelled_however_late_its_echo(delay):
     assert_allclose(canceller.weights[delay : delay + 300], ROOM[100:400], atol=0.05)
 
 
+def test_pauses_do_not_stall_a_filter_that_is_slow_to_help():
+    echo = late_echo(900)[:40_000]
+    predicted = EchoCanceller(1000).run(BURSTS[:40_000], echo + 1e-3 * NOISE[:40_000])
+    assert attenuation(echo, predicted, last=8000) > 35
+
+
 def test_a_delay_that_changes_is_found_again():
     echo = np.r_[late_echo(3000)[:25_000], late_echo(50)[25_000:]]
     assert attenuation(echo, EchoCanceller(1000).run(BURSTS, echo + 1e-4 * NOISE)) > 40
@@ -109,10 +115,27 @@ def test_the_former_attenuation_returns_after_a_fault(fault):
     assert attenuation(ECHO[:24_000], predicted, last=2000) > former - 3
 
 
-@pytest.mark.parametrize("fault", ["a spike in the inputs", "error codes as targets"])
+@pytest.mark.parametrize("fault", [each for each in FAULTS if "spike" in each or "codes" in each])
 def test_a_fault_before_anything_is_learnt_does_no_lasting_harm(fault):
-    far, heard = with_fault(fault, FAR[:20_000], ECHO[:20_000], end=100)
+    far, heard = with_fault(fault, FAR[:20_000], ECHO[:20_000], end=max(FAULTS[fault][1], 100))
     assert attenuation(ECHO[:20_000], EchoCanceller(1000).run(far, heard), last=2000) > 40
+
+
+@pytest.mark.parametrize("n_taps", [64, 1000])
+def test_a_spike_is_over_a_block_after_it_has_left_the_taps(n_taps):
+    echo = fftconvolve(FAR[:12_000], ROOM[100 : 100 + n_taps])[:12_000]
+    far, heard = with_fault(
+        "a spike in the inputs", FAR[:12_000], echo + 1e-4 * NOISE[:12_000], 9000
+    )
+    end = 9000 + n_taps + 256 + 200
+    assert attenuation(echo[:end], EchoCanceller(n_taps).run(far, heard)[:end], last=200) > 50
+
+
+def test_an_early_spike_is_not_taken_for_the_offset_of_a_short_filter():
+    white = NOISE[:3000] / NOISE.std()
+    echo = fftconvolve(white, ROOM[100:164])[:3000]
+    predicted = EchoCanceller(64).run(*with_fault("a spike in the inputs", white, echo, end=300))
+    assert attenuation(echo, predicted, last=500) > 30
 
 
 def test_steps_and_pickling_go_on_alike_after_a_delay_is_found():

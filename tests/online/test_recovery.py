@@ -48,6 +48,12 @@ def test_a_stream_may_begin_with_a_fault(model, ys, fault):
     assert size(nd.Learner(model), xs, ys, np.s_[3000:4000]) < 1.2
 
 
+def test_a_first_order_rule_gets_over_an_opening_shift():
+    xs, ys = with_fault("shifted inputs", XS, CURVE, end=1000)
+    clean = size(nd.Learner(WaveletNeuron(1), Normalized()), XS, CURVE, np.s_[4000:5000])
+    assert size(nd.Learner(WaveletNeuron(1), Normalized()), xs, ys, np.s_[4000:5000]) < 1.3 * clean
+
+
 def test_a_lasting_change_is_kept_and_a_fault_after_it_is_undone():
     ys = np.r_[CURVE[:3000], 5 - CURVE[3000:]]
     xs, ys = with_fault("stuck inputs", XS, ys, end=7000)
@@ -82,9 +88,23 @@ def test_a_published_rule_goes_back_only_on_request():
     assert_allclose(guarded.weights, [1, -0.5], atol=0.005)
 
 
-def test_error_codes_do_not_set_the_floor_of_a_published_step():
-    xs, ys = with_fault("error codes as inputs", XS, FILTERED, end=3000)
-    assert size(nd.Learner(FIR(32), Normalized(0.5)), xs, ys, np.s_[4000:5000]) < 1.3
+@pytest.mark.parametrize("n_taps", [2, 32])
+@pytest.mark.parametrize(
+    ("fault", "end"),
+    [("error codes as inputs", 3000), ("error codes as inputs", 500), ("a spike in the inputs", 1)],
+)
+def test_a_fault_does_not_set_the_floor_of_a_published_step(fault, end, n_taps):
+    xs, ys = with_fault(fault, XS, FILTERED, end)
+    learner = nd.Learner(FIR(n_taps), Normalized(0.5))
+    clean = size(nd.Learner(FIR(n_taps), Normalized(0.5)), XS, FILTERED, np.s_[end + 1000 :])
+    assert size(learner, xs, ys, np.s_[end + 1000 :]) < 1.1 * clean
+
+
+def test_a_short_opening_that_was_learnt_does_set_the_floor():
+    xs = np.r_[XS[:300], 1e-4 * XS[300:3000]]
+    learner = nd.Learner(FIR(8), Normalized(0.5))
+    learner.run(xs, xs + NOISE[:3000])
+    assert_allclose(learner.weights, np.eye(8)[0], atol=0.1)
 
 
 def test_an_automatic_scaling_narrows_again_under_a_published_rule():

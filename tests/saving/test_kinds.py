@@ -53,8 +53,9 @@ def resume_fixture(path):
     if path.match("0.1.0/adaptive_*"):
         return resume_controller(path)
     with np.load(path.with_name(EXPECTED)) as expected:
-        # Other processors round differently, and the canceller has since come to learn an offset.
-        tolerance = 2e-4 if path.stem == "echo_canceller" else 1e-6
+        # Other processors round differently. The canceller has since come to learn its targets'
+        # offset, which moves these results by 1.4e-6; with that at zero they agree to rounding.
+        tolerance = 3e-6 if path.stem == "echo_canceller" else 1e-6
         results = KINDS[path.stem].feed(nd.load(path), LATE)
         if path.stem.startswith("forecaster"):  # its members have changed since
             assert results.shape == expected[path.stem].shape

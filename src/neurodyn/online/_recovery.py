@@ -32,6 +32,7 @@ _GRAVE, _PATIENCE = 1 / 16, 256
 _CHANCE = 6.0  # two mean squares of n errors can differ by this over the root of n
 _LIFETIME = 64  # of a standby, in the spans for which it had served
 _DORMANT = 2**16  # this long after an alarm, standbys are no longer run until the next one
+_OPENING = 8 * WINDOW  # for this long, a stream that began stuck may start afresh
 _DWARFED = 64.0  # data this much smaller than earlier ones may be what the learner is for
 _NEGLIGIBLE = 1e-3  # no fresh start is made for errors below this share of the targets' variance
 
@@ -94,8 +95,8 @@ class Recovery:
     change: int = 0
     wait: int = _FIRST_CHECK  # from that check to the next
     threshold: float = _JUMP
-    patience: int = _PATIENCE
     is_listening: bool = False  # for alarms
+    began_stuck: bool = False  # which can do harm with no jump in the errors, and no good standby
 
     def watching(self, session: Session) -> "Recovery":
         """Have `session` stop at the next check or alarm, and return this."""
@@ -185,7 +186,7 @@ class Recovery:
                 is_calm, grave = ~(own > limit), standby.is_grave(session, errors)
                 is_grave, is_worse = is_grave or any(grave), is_worse or any(errors > limit)
                 beats = errors > np.where(is_calm, margin, _JUMP**2) * own
-                has_waited = now - max(standby.end, self.change) >= self.patience
+                has_waited = now - max(standby.end, self.change) >= _PATIENCE
                 wins = (beats & (grave | has_waited)).any()
                 if may_change and wins and not (own > margin * errors).any():
                     if winner is None or np.nanmean(own / winner[1]) < 1:
@@ -208,19 +209,16 @@ class Recovery:
             wait=wait,
             threshold=max(threshold, _JUMP),
             is_listening=True,
+            began_stuck=now <= _OPENING
+            and (self.began_stuck or (self.check < WINDOW and (_is_stuck(xs) or _is_stuck(ys)))),
         )
         if winner:
             return recovery._gone_back(session, winner[0], keep=now - winner[0].end >= _PATIENCE)
         has_doubled = age.bit_length() > (self.check - self.alarm).bit_length()
         if may_change and has_doubled and age >= 2 * _PATIENCE and len(ys) >= _PATIENCE:
-            is_due = is_worse or _is_dwarfed(session, xs, ys)
-            if is_due and (fresh := self._fresh_winner(session, 2 * margin)):
+            is_due = is_worse or recovery.began_stuck or _is_dwarfed(session, xs, ys)
+            if is_due and (fresh := self._fresh_winner(session, margin)):
                 return recovery._replaced(session, fresh, now - len(ys), keep=True)
-        if may_change:  # a spike would otherwise deafen the monitor for long
-            monitor, unit = session.engine.monitor, _unit(session)
-            level = margin * errors / np.where(unit > 0, unit, np.nan)
-            np.fmin(monitor.usual, level, out=monitor.usual)
-            np.fmin(monitor.recent, monitor.usual, out=monitor.recent)
         return session, recovery
 
     def _fresh_winner(self, session: Session, margin: Array) -> Session | None:
@@ -233,7 +231,7 @@ class Recovery:
         errors, own = _mean_squares(ys, outputs), _mean_squares(ys, forecasts)
         spread = _mean_squares(ys, _means(ys))
         # On a signal at rest, knowing nothing is as good as knowing all.
-        wins = (errors > margin * own) & (errors > _NEGLIGIBLE * spread) & (own < _JUMP * spread)
+        wins = (errors > margin * own) & (errors > _NEGLIGIBLE * spread)
         return fresh if wins.any() and not (own > margin * errors).any() else None
 
     def _gone_back(
@@ -254,8 +252,6 @@ class Recovery:
         """Put `new` in the place of `old`, which becomes a standby if it may be worth a `keep`."""
         now = _now(old)
         new.control[:COUNTDOWN] = old.control[:COUNTDOWN]
-        # What keeps coming back is no fault, and must at last be learnt.
-        is_again = self.change > 0 and now - self.change < 4 * self.patience
         standbys = _thinned((*self.standbys, _Standby.of(old, self.start))) if keep else None
         return new, dataclasses.replace(
             self,
@@ -265,7 +261,6 @@ class Recovery:
             change=now,
             wait=_PATIENCE,
             threshold=max(math.sqrt(self.threshold), _JUMP),
-            patience=2 * self.patience if is_again and keep else _PATIENCE,
             is_listening=True,
         )
 
@@ -273,7 +268,7 @@ class Recovery:
         """Return a copy of the state, under names."""
         if session.log is None:
             return None
-        return {name: getattr(self, name) for name in (*_TIMES, "threshold", "is_listening")} | {
+        return {name: getattr(self, name) for name in (*_TIMES, *_FLAGS, "threshold")} | {
             "standbys": [
                 {"start": each.start, "end": each.end, **each.loaded().saved()}
                 for each in self.standbys
@@ -296,7 +291,7 @@ class Recovery:
             tuple(standbys),
             **{name: as_count(state[name], name, at_least=0, at_most=NEVER) for name in _TIMES},
             threshold=as_real(state["threshold"], "threshold", above=0),
-            is_listening=as_flag(state["is_listening"], "is_listening"),
+            **{name: as_flag(state[name], name) for name in _FLAGS},
         )
         if not 0 <= _now(session) - recovery.check < recovery.wait:
             raise ValueError("The saved time of the last check does not fit n_samples.")
@@ -304,7 +299,8 @@ class Recovery:
         return recovery
 
 
-_TIMES = "start", "alarm", "check", "change", "wait", "patience"
+_TIMES = "start", "alarm", "check", "change", "wait"
+_FLAGS = "is_listening", "began_stuck"
 
 
 def _now(session: Session) -> int:
@@ -329,13 +325,16 @@ def _mean_squares(targets: Array, outputs: Array) -> Array:
 
 
 def _thinned(standbys: tuple[_Standby, ...]) -> tuple[_Standby, ...]:
-    """Keep the newest, the one that served longest, and the one that did for its age."""
+    """Keep the one that served longest, and the newest."""
     *older, newest = standbys
-    if len(older) <= 2:
-        return standbys
-    longest = max(older, key=lambda each: each.span)
-    rest = (each for each in older if each is not longest)
-    return longest, max(rest, key=lambda each: each.span / (newest.end - each.end + 1)), newest
+    return (max(older, key=lambda each: each.span), newest) if older else standbys
+
+
+def _is_stuck(values: Array) -> bool:
+    """Tell whether any column keeps one value for long."""
+    length = _FIRST_CHECK // 2
+    runs = values[: len(values) // length * length].reshape(-1, length, max(values.shape[1], 1))
+    return bool((runs == runs[:, :1]).all(axis=1).any())
 
 
 def _is_dwarfed(session: Session, xs: Array, ys: Array) -> bool:

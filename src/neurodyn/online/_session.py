@@ -180,6 +180,7 @@ class Session:
         self.log: Any = None
         if setup.recovers:
             self.engine = self.engine._replace(monitor=ErrorMonitor.silenced(model.n_outputs))
+            self.engine.monitor.usual[:] = LARGEST**-2  # an infinite threshold times zero is NaN
             width = model.n_inputs + 2 * model.n_outputs
             self.log = SampleLog(np.empty((WINDOW, width), self.dtype))
         revisits = setup.reuse > 1 or setup.feedback == "posterior"

@@ -40,7 +40,8 @@ _REUSE_CAUTION = 3.0  # a reused block's errors have been fitted, and understate
 # more, from the response and from the prior, keeps a settled filter from freezing.
 _MOVEMENT_MEMORY, _DRIFT, _PRIOR_DRIFT = 0.9, 3e-5, 3e-7
 _OFFSET_MEMORY, _OFFSET_JUMP = 0.9, 9.0  # the latter over the variance within a block
-_MARGIN_IF_SETTLED, _MARGIN_IF_DOUBTED = 4.0, 1.5  # in power, by which a standby must win a block
+_FEWEST_FRAMES = 8  # that show an input's offset; a spike is in two, and must not set their median
+_MARGIN = 1.5  # in power, by which a standby must win a block
 _DWARFED = 1e-3  # the share of all energy so far, below which two filter lengths start afresh
 # The samples from one search for the echo to the next, and how many such spans each looks back.
 _SHORTEST_SEARCH, _SEARCH_REACH = 8192, 8
@@ -322,7 +323,7 @@ class EchoCanceller(Stateful):
 
     def _input_offset(self, index: int) -> Any:
         """Return the sum of a frame of each input at rest, or None unless some stay off zero."""
-        n_blocks = 2 * len(self._prior)
+        n_blocks = max(2 * len(self._prior), _FEWEST_FRAMES)
         sums = self._spectra[:, :, 0].real.take(index - np.arange(n_blocks), axis=1, mode="wrap")
         sums.sort()
         is_off = sums[:, 0] * sums[:, -1] > 0
@@ -355,9 +356,7 @@ class EchoCanceller(Stateful):
         former = known * self._echo(self._standby["response"], self._window(index))
         power, left, former_left = (_moments(heard - each, known)[1] for each in (0, echo, former))
         is_kept = self._standby_left > 0
-        is_steady = self._detector.settled & (index - self._first_valid > 2 * len(self._prior))
-        margin = np.where(is_steady, _MARGIN_IF_SETTLED, _MARGIN_IF_DOUBTED)
-        is_back = is_kept & (former_left < np.minimum(power / 2, left / margin))
+        is_back = is_kept & (former_left < np.minimum(power / 2, left / _MARGIN))
         self._standby_left -= is_kept & (left < np.minimum(1.2 * former_left, SETTLED * power))
         if is_back.any():
             self._start_afresh(index, is_back)
@@ -383,10 +382,13 @@ class EchoCanceller(Stateful):
             inputs = inputs - centre[:, None] / (2 * block)
         if not trusted.all():
             heard = self._targets.take(index - np.arange(n_blocks), axis=0, mode="wrap")
-            recent = np.nansum((heard - self._offset[:, None]) ** 2, axis=(0, 2))
-            is_dwarfed = recent < _DWARFED * self._target_energy
-            recent = (inputs**2).sum(axis=1)
-            is_dwarfed |= (recent < _DWARFED * self._input_energy[..., 0, 0]).any(axis=1)
+            heard = np.nansum((heard - self._offset[:, None]) ** 2, axis=2)
+            least = _DWARFED * self._target_energy
+            is_faint = (inputs**2).sum(axis=1) < _DWARFED * self._input_energy[..., 0, 0]
+            is_dwarfed = is_faint.any(axis=1) & (n_blocks * heard[0] > least)
+            # Faint targets may be a pause, and to begin again in each would stall learning.
+            if self.n_samples < self._search or self.n_samples % self._search == 0:
+                is_dwarfed |= heard.sum(axis=0) < least
             if (is_dwarfed := is_dwarfed & ~trusted).any():
                 self._start_afresh(index, is_dwarfed)
                 errors[is_dwarfed] = targets[is_dwarfed]

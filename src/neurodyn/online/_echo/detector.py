@@ -29,8 +29,8 @@ class DoubleTalkDetector:
         self._evidence = np.zeros((4, n_outputs))
 
     def is_alarmed(self, errors: Array) -> Array:
-        """Tell which settled filters have errors that are far above their recent ones."""
-        return self.settled & ((errors**2).sum(axis=1) > _JUMP * self._powers[1])
+        """Tell which trusted filters have errors that are far above their recent ones."""
+        return self.trusted & ((errors**2).sum(axis=1) > _JUMP * self._powers[1])
 
     def failed(self, targets: Array, errors: Array) -> Array:
         """Trust a filter once it has helped, and tell which do harm.
@@ -44,7 +44,10 @@ class DoubleTalkDetector:
         np.maximum(_PEAK_MEMORY * recent_power, target_power / 2, out=recent_power)
         limit = np.where(self.trusted, _HARMFUL, _HOPELESS) * np.maximum(target_power, recent_power)
         failed = error_power > limit
-        helps = error_power < (1 - _CHANCE_GAIN / targets.shape[1]) * target_power
+        share = 1 - _CHANCE_GAIN / targets.shape[1]
+        helps = error_power < share * target_power
+        if not self.trusted.all():  # to make up for a stale offset is no help
+            helps &= errors.var(axis=1) < share * targets.var(axis=1)
         self.trusted[:] = ~failed & (self.trusted | helps)
         self.settled[:] = ~failed & (self.settled | (error_power < SETTLED * target_power))
         error_power[failed] = target_power[failed]

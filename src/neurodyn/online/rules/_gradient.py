@@ -21,6 +21,7 @@ _SAFE_SIGNAL_TO_NOISE = 100.0  # nor is one whose output would stand this far ab
 _GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, can raise that power
 _FLOOR_PERIOD = 32
 _MISSED = 4.0  # a rise in the power of the errors that is beyond chance in that many samples
+_OPENING, _LEAST_SIGNAL_TO_NOISE = 4096, 10.0  # samples, in which a peak must earn its place
 _ENVELOPE_DECAY = 0.999
 _USUAL_STEP = 0.5
 
@@ -225,8 +226,13 @@ def _measure_safe_power(level: Any, weights: Array) -> None:
     is_missed = level.error_sum > _FLOOR_PERIOD * _MISSED * level.former_error_power
     if is_missed and level.power < level.former_peak_power:
         level.peak_power, level.former_peak_power = level.former_peak_power, 0.0
-    level.error_sum = 0.0
     level.peak_weight_power = max(level.peak_weight_power, energy(weights, len(weights)))
+    # So was a loud opening, if even its outputs would not stand clear of the errors that follow.
+    if level.count <= _OPENING and _TINY < level.power < _QUIET * level.peak_power:
+        loudest = level.peak_power * level.peak_weight_power / len(weights)
+        if loudest < _LEAST_SIGNAL_TO_NOISE * level.error_sum / _FLOOR_PERIOD:
+            level.peak_power = level.power
+    level.error_sum = 0.0
     if level.peak_weight_power > 0:
         noise = len(weights) * level.error_power / level.peak_weight_power
         level.safe_power = _SAFE_SIGNAL_TO_NOISE * noise
