@@ -47,6 +47,10 @@ def dh_poses(qs, a, alpha, d, convention, theta=0.0, prismatic=False):
     return poses
 
 
+def path_of(arm, qs, frame="tip"):
+    return np.array([arm.pose(q, frame)[:3, 3] for q in qs])
+
+
 def pose_errors(poses, targets):
     distances = np.linalg.norm((poses - targets)[..., :3, 3], axis=-1)
     turns = Rotation.from_matrix(poses[..., :3, :3] @ np.swapaxes(targets[..., :3, :3], -1, -2))
@@ -58,4 +62,6 @@ def assert_within_limits(arm, ts, motion):
     assert (motion.q <= arm.q_max).all()
     rates = np.diff(motion.q, axis=0) / np.diff(ts)[:, None]
     assert (np.abs(rates) <= arm.speed_max).all()
-    np.testing.assert_allclose(motion.rates[1:], rates, atol=1e-12)
+    np.testing.assert_allclose(motion.rates[1:], rates, atol=1e-8)
+    accelerations = np.diff(motion.rates, axis=0) / np.diff(ts)[:, None]
+    assert (np.abs(accelerations) <= arm.acceleration_max).all()

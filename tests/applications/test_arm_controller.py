@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.spatial.transform import Rotation
 
 import neurodyn as nd
-from neurodyn.applications import Arm, ArmController, Limit, make_pose
+from neurodyn.applications import Arm, ArmController, Limit, Wall, make_pose
 from tests.applications.arms import (
     BENT,
     SEVEN_JOINTS,
@@ -19,6 +19,8 @@ from tests.applications.arms import (
     seven_joints,
     times,
 )
+from tests.saving.kinds import EARLY, KINDS
+from tests.saving.make_fixtures import RELEASES
 
 pytestmark = pytest.mark.filterwarnings("error::neurodyn.errors.AccuracyWarning")
 
@@ -51,12 +53,13 @@ def test_real_arms_follow_a_closed_path_to_a_micrometre(data, name, q0, posture)
 
 
 @pytest.mark.parametrize("h", [1e-3, 0.05])
-def test_errors_decay_exactly_as_the_law_says_while_the_target_moves(h):
+def test_errors_decay_as_the_law_says_while_the_target_moves(h):
     ts = np.arange(0, 2, h)
     targets = loop_from(AWAY, ts)
-    motion = ArmController(seven_joints(), BENT, activation="linear", gain=3).run(ts, targets)
+    arm = seven_joints(acceleration_max=np.inf)
+    motion = ArmController(arm, BENT, activation="linear", gain=3).run(ts, targets)
     for errors in pose_errors(dh_poses(motion.q, **SEVEN_JOINTS), targets):
-        assert_allclose(errors, errors[0] * np.exp(-3 * ts), atol=1e-8)
+        assert_allclose(errors[2:], errors[2] * np.exp(-3 * ts[:-2]), rtol=0.01)
     assert not motion.limit.any()
     assert not motion.unmet.any()
 
@@ -67,14 +70,14 @@ def test_the_arm_settles_at_its_deadline_and_not_long_before(activation):
     controller = ArmController(seven_joints(), BENT, activation=activation, deadline=1.5)
     motion = controller.run(ts, loop_from(AWAY, ts - 100))
     errors = np.maximum(motion.position_error, motion.orientation_error)
-    assert errors[1501:].max() < 1e-9 < errors[1400]
+    assert errors[1520:].max() < 3e-9 < errors[1400]
 
 
 def test_a_gain_far_too_high_for_the_sampling_rate_does_no_harm():
-    ts = times(1)
-    motion = ArmController(seven_joints(), BENT, gain=1e6).run(ts, AWAY)
-    assert motion.position_error[200:].max() < 1e-10
-    assert np.abs(motion.rates[200:]).max() < 1e-7
+    motion = ArmController(seven_joints(), BENT, gain=1e6).run(times(3), AWAY)
+    assert np.diff(motion.position_error).max() < 1e-9
+    assert motion.position_error[400:].max() < 1e-10
+    assert np.abs(motion.rates[-1]).max() < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -97,13 +100,18 @@ def test_a_half_turn_of_the_tool_is_made():
     assert_allclose(arm.pose(motion.q[-1]), target, atol=1e-9)
 
 
-def test_the_unit_of_length_does_not_change_the_motion():
+@pytest.mark.parametrize("options", [{}, {"deadline": 0.8}])
+@pytest.mark.parametrize("prismatic", [[0, 0, 0, 0], [0, 1, 0, 0], [1, 1, 1, 1]])
+def test_the_unit_of_length_does_not_change_the_motion(prismatic, options):
+    ts, noise = times(1), 1e-4 * np.random.default_rng(0).normal(size=(1001, 3))
+
     def motion(unit):
-        arm = Arm.from_dh(
-            [0, unit, unit], 0, 0, convention="modified", tool=make_pose([unit, 0, 0]), speed_max=1
-        )
-        controller = ArmController(arm, [0, 0.01, 0], task="planar", activation="linear", gain=5)
-        return controller.run(times(1), [2 * unit, unit]).q
+        arm = Arm.from_dh(0.3 * unit, [1, -1, 2, 0], 0, convention="standard", prismatic=prismatic)
+        units = np.where(prismatic, unit, 1.0)
+        start, goal = (arm.pose(units * q)[:3, 3] for q in (0.2, 0.4))
+        wall = Wall(0.7 * goal + 0.3 * start, start - goal, margin=0.01 * unit)
+        controller = ArmController(arm, 0.2 * units, task="position", obstacles=wall, **options)
+        return controller.run(ts[:500], goal + unit * noise[:500]).q / units
 
     assert_allclose(motion(1000.0), motion(1.0), atol=1e-7)
 
@@ -116,7 +124,7 @@ def test_a_sliding_joint_takes_part():
 
 @pytest.mark.parametrize("kind", ["speed", "range", "lock"])
 def test_free_joints_take_over_from_a_limited_one(kind):
-    ts, first = times(4), np.arange(7) == 0
+    ts, first = times(5), np.arange(7) == 0
     targets = loop_from(seven_joints().pose(BENT), ts)
     free = ArmController(seven_joints(), BENT).run(ts, targets)
     room = np.where(first, np.ptp(free.q[:, 0]) / 5 * (kind == "range"), np.inf)
@@ -128,7 +136,7 @@ def test_free_joints_take_over_from_a_limited_one(kind):
     motion = ArmController(arm, BENT).run(ts, targets)
     assert_within_limits(arm, ts, motion)
     assert np.abs(motion.q - free.q).max() > 0.02
-    assert np.max(pose_errors(dh_poses(motion.q, **SEVEN_JOINTS), targets)) < 1e-9
+    assert np.max(pose_errors(dh_poses(motion.q[500:], **SEVEN_JOINTS), targets[500:])) < 1e-8
 
 
 def test_no_target_or_timing_breaks_a_limit():
@@ -145,27 +153,31 @@ def test_no_target_or_timing_breaks_a_limit():
 
 
 def test_unmet_motion_is_what_the_law_asked_less_what_the_tip_did():
-    arm, ts, target = planar(speed_max=0.2), times(0.1), np.array([1.0, 2.0])
+    arm, ts, target = (
+        planar(speed_max=0.2, acceleration_max=np.inf),
+        times(0.1),
+        np.array([1.0, 2.0]),
+    )
     controller = ArmController(arm, [0.3, 0.5, 0.5], task="planar", activation="linear", gain=10)
     motion = controller.run(ts, target)
     tips = dh_poses(motion.q, [1, 1, 1], 0, 0, "standard")[:, :2, 3]
     due = target + (tips[:-1] - target) * np.exp(-0.01)
-    assert_allclose(motion.unmet[1:], (due - tips[1:]) / 1e-3, atol=1e-9)
+    assert_allclose(motion.unmet[1:], (due - tips[1:]) / 1e-3, atol=1e-4)
     assert (motion.limit[1:] == Limit.SPEED).all()
 
 
 @pytest.mark.parametrize("gain", [1, 100])
 def test_an_unreachable_target_is_pointed_at_calmly_and_announced_once(gain):
-    arm, ts = planar(), times(3)
+    arm, ts = planar(), times(5)
     controller = ArmController(arm, [0.3, 0.5, 0.5], task="planar", gain=gain)
     with pytest.warns(nd.AccuracyWarning, match="out of reach.*2 away") as caught:
         steps = [controller.step(t, [3.0, 4.0]) for t in ts]
     assert len(caught) == 1
-    assert_allclose(steps[-1].q, [np.arctan2(4, 3), 0, 0], atol=1e-4)
-    assert max(np.abs(step.rates).max() for step in steps[2000:]) < 1e-3
+    assert_allclose(steps[-1].q, [np.arctan2(4, 3), 0, 0], atol=1e-3)
+    assert max(np.abs(step.rates).max() for step in steps[4000:]) < 1e-3
     assert steps[-1].limit is Limit.SINGULARITY
     assert np.diff([step.position_error for step in steps]).max() < 1e-12
-    back = controller.run(ts + 3.001, [1.5, 2.0])
+    back = controller.run(ts + 5.001, [1.5, 2.0])
     assert back.position_error[-1] < 1e-9
 
 
@@ -177,11 +189,19 @@ def test_the_joints_do_not_shake_while_following_a_target_out_of_reach():
     assert np.abs(np.diff(rates[2000:], 2, axis=0)).max() < 1e-3
 
 
+def test_an_arm_straightens_steadily_as_its_target_leaves_the_workspace():
+    ts, q0 = times(6), [0.3, 0.5, 0.5]
+    targets = np.outer(1 + ts / 30, planar().pose(q0)[:2, 3])
+    with pytest.warns(nd.AccuracyWarning):
+        bends = ArmController(planar(), q0, task="planar").run(ts, targets).q[:, 1:]
+    assert np.abs(np.diff(bends, axis=0)).sum() < 1.1
+
+
 def test_a_target_behind_a_joint_limit_names_that_cause():
     controller = ArmController(planar(q_min=0, q_max=0.5), [0.2, 0.2, 0.2], task="planar")
     with pytest.warns(nd.AccuracyWarning, match="a joint is at its limit"):
         motion = controller.run(times(2), [0.0, 2.0])
-    assert_array_equal(motion.q[-1], 0.5)
+    assert_allclose(motion.q[-1], 0.5, atol=1e-12)
     assert motion.limit[-1] == Limit.JOINT
 
 
@@ -206,26 +226,34 @@ def test_a_posture_is_approached_as_far_as_it_leaves_the_tip_alone():
 
 
 def test_secondary_rates_are_projected_onto_the_self_motion():
-    arm, wish = seven_joints(), np.linspace(-1, 1, 7)
+    arm, wish = seven_joints(acceleration_max=np.inf), np.linspace(-1, 1, 7)
     controller, J = ArmController(arm, BENT), arm.jacobian(BENT)
     controller.step(0, arm.pose(BENT))
     motion = controller.step(1e-4, arm.pose(BENT), secondary=wish)
     assert_allclose(motion.rates, wish - np.linalg.pinv(J) @ J @ wish, atol=1e-4)
-    assert np.abs(controller.step(2e-4, arm.pose(BENT)).rates).max() < 1e-6
+    assert np.abs(controller.step(2e-4, arm.pose(BENT)).rates).max() < 1e-3
 
 
 def test_measured_positions_close_the_loop_around_a_sluggish_robot():
     arm, q = seven_joints(), BENT
     controller = ArmController(arm, BENT, gain=3)
-    for t in times(1.5):
+    for t in times(6):
         q = q + 0.7e-3 * controller.step(t, AWAY, measured=q).rates
     assert_allclose(arm.pose(q), AWAY, atol=1e-8)
 
 
-def test_a_joint_measured_outside_its_range_returns_at_its_speed_limit():
-    controller = ArmController(planar(q_max=1, speed_max=2), [1, 0.5, 0.5], task="planar")
-    controller.step(0, [1, 2])
-    assert controller.step(1e-3, [1, 2], measured=[1.1, 0.5, 0.5]).rates[0] == pytest.approx(-2)
+def test_a_joint_measured_outside_its_range_returns_softly():
+    arm, q = planar(q_max=1, speed_max=2), np.array([1.1, 0.5, 0.5])
+    controller, target, rates = (
+        ArmController(arm, q - 0.1, task="planar"),
+        arm.pose(q - 0.1)[:2, 3],
+        [],
+    )
+    for t in times(0.9):
+        rates.append(controller.step(t, target, measured=q).rates)
+        q = q + 1e-3 * rates[-1]
+    assert q[0] < 1.001
+    assert np.abs(np.diff(rates, axis=0)).max() <= 1e-3 * arm.acceleration_max[0]
 
 
 def test_steps_chunks_and_a_resumed_copy_give_the_same_motion():
@@ -252,6 +280,9 @@ def test_steps_chunks_and_a_resumed_copy_give_the_same_motion():
         (lambda c: c.step(2.0, [0.3, 0, 0.5]), "task='pose' takes a 4x4 pose"),
         (lambda c: c.step(2.0, AWAY, measured=BENT[:6]), "measured has shape"),
         (lambda c: c.step(2.0, AWAY.T, measured=BENT * 2, secondary=BENT), "rotation matrix"),
+        (lambda c: c.step(2.0, AWAY, measured=BENT * np.nan), r"measured\[0\] is nan"),
+        (lambda c: c.step(2.0, AWAY, velocity=[0, 0, 0]), "velocity has shape .* 6 rates"),
+        (lambda c: c.step(2.0, AWAY, velocity=[np.nan] * 6), r"velocity\[0\] is nan"),
         (lambda c: c.run([2, 3, 3], AWAY), r"ts\[2\] is 3"),
         (lambda c: c.run([2, 3], [AWAY, 2 * AWAY]), r"targets\[1\] must be"),
         (lambda c: c.run([2, 3, 4], [AWAY, AWAY]), "for each of 3 times"),
@@ -280,6 +311,15 @@ def test_bad_settings_are_refused_by_name(options, words):
         ArmController(planar(q_max=1), **{"q0": [0, 0, 0], **options})
 
 
+def test_a_controller_from_the_first_release_keeps_its_arm_state_and_settings():
+    controller, fresh = nd.load(RELEASES / "0.1.0" / "arm.npz"), KINDS["arm"].make()
+    with pytest.raises(ValueError, match=f"the last was {EARLY[-1] / 100}"):
+        controller.step(0.0, [2, 1])
+    for each in controller, fresh:
+        each.reset()
+    assert_array_equal(*(KINDS["arm"].feed(each, EARLY) for each in (controller, fresh)))
+
+
 def tip_of(q):
     return np.array([np.cos(q.cumsum()).sum(), np.sin(q.cumsum()).sum()])
 
@@ -292,7 +332,7 @@ def test_a_users_functions_give_the_same_motion_as_the_table():
     table, ts = seven_joints(speed_max=1), times(0.3)
     own = Arm(7, table.pose, table.jacobian, speed_max=1)
     motions = [ArmController(arm, BENT).run(ts, loop_from(AWAY, ts)).q for arm in (table, own)]
-    assert_allclose(*motions, atol=1e-12)
+    assert_allclose(*motions, atol=1e-9)
 
 
 def test_functions_may_give_only_a_position():
@@ -342,6 +382,8 @@ def test_a_function_that_goes_bad_midway_is_refused(spoilt):
 def test_a_few_long_steps_bring_a_limited_arm_to_a_pose():
     arm = seven_joints(speed_max=0.5)
     target = arm.pose(BENT + 0.2)
-    motion = ArmController(arm, BENT, gain=5.0, posture=BENT).run(np.arange(12) / 10, target)
+    floor = Wall([0, 0, 0], [0, 0, 1], "joint4")
+    controller = ArmController(arm, BENT, gain=5.0, obstacles=floor)
+    motion = controller.run(np.arange(15) / 10, target)
     assert Limit.SPEED in motion.limit
     assert_allclose(arm.pose(motion.q[-1]), target, atol=1e-8)

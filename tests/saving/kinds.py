@@ -121,7 +121,15 @@ def _physical():
 def _arm_controller():
     arm = nd.applications.Arm.from_dh([1, 1, 1], 0, 0, convention="standard", q_max=1, speed_max=1)
     options = {"task": "planar", "deadline": 1.0, "posture": [0.0, np.nan, 0.5]}
-    return nd.applications.ArmController(arm, [0.1, 0.2, 0.3], **options)
+    return nd.applications.ArmController(arm, [0.1, 0.2, 0.3], posture_gain=1, **options)
+
+
+def _arm_among_obstacles():
+    app = nd.applications
+    arm = app.Arm.from_dh([1, 1, 1], 0, 0, convention="standard")
+    obstacles = [app.Wall([0, 0.12, 0], [0, -1, 0], "joint2"), app.Sphere([2.5, 1, 0], 0.1)]
+    task = app.Task("planar", ("tip", (0.1, 0, 0)))
+    return app.ArmController(arm, [0.1, 0.2, 0.3], task=task, obstacles=obstacles)
 
 
 _TRACKERS = ["Sylvester", "GeneralizedSylvester", "Lyapunov", "Stein", "LinearSystem", "Inverse"]
@@ -161,6 +169,7 @@ KINDS = {
         control,
     ),
     "arm": Kind(_arm_controller, drive_arm),
+    "arm_obstacles": Kind(_arm_among_obstacles, drive_arm),
     "adaptive_lqr": Kind(lambda: nd.applications.AdaptiveController(1, 1, u_max=2), control),
     "adaptive_poles": Kind(lambda: nd.applications.AdaptiveController(1, 1, poles=[0.5]), control),
 }

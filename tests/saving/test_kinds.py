@@ -57,6 +57,9 @@ def resume_fixture(path):
         # offset, which moves these results by 1.4e-6; with that at zero they agree to rounding.
         tolerance = 3e-6 if path.stem == "echo_canceller" else 1e-6
         results = KINDS[path.stem].feed(nd.load(path), LATE)
+        if path.match("0.1.0/arm.npz"):  # it kept no rates, and now starts softly from rest
+            assert_allclose(results[0], expected["arm"][0], atol=0.011)
+            tolerance = 0.15
         if path.stem.startswith("forecaster"):  # its members have changed since
             assert results.shape == expected[path.stem].shape
             assert np.median(abs(results - expected[path.stem])) < 0.3 * results.std()

@@ -8,10 +8,13 @@ if TYPE_CHECKING:
     from neurodyn.applications._adaptive.controller import AdaptiveController as AdaptiveController
     from neurodyn.applications._arm.controller import ArmController as ArmController
     from neurodyn.applications._arm.controller import ArmMotion as ArmMotion
-    from neurodyn.applications._arm.kinematics import make_pose as make_pose
-    from neurodyn.applications._arm.law import Limit as Limit
+    from neurodyn.applications._arm.geometry import make_pose as make_pose
     from neurodyn.applications._arm.model import Arm as Arm
     from neurodyn.applications._arm.model import JointRates as JointRates
+    from neurodyn.applications._arm.program import Limit as Limit
+    from neurodyn.applications._arm.tasks import Sphere as Sphere
+    from neurodyn.applications._arm.tasks import Task as Task
+    from neurodyn.applications._arm.tasks import Wall as Wall
     from neurodyn.applications._filtering import Recording as Recording
     from neurodyn.applications._filtering import describe as describe
     from neurodyn.applications._filtering import load_filter as load_filter
@@ -24,9 +27,10 @@ else:
         public={
             "._adaptive.controller": "AdaptiveController",
             "._arm.controller": "ArmController ArmMotion",
-            "._arm.kinematics": "make_pose",
-            "._arm.law": "Limit",
+            "._arm.geometry": "make_pose",
             "._arm.model": "Arm JointRates",
+            "._arm.program": "Limit",
+            "._arm.tasks": "Sphere Task Wall",
             "._mpc.controller": "MPC Trajectory",
         },
         shared={

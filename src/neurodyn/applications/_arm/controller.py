@@ -1,26 +1,36 @@
 """The controller that makes an arm's tip follow a moving target."""
 
+import contextlib
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import FLOAT64, Array, as_choice, as_count, as_finite, as_numbers, as_real
+from neurodyn._checks import FLOAT64, Array, as_choice, as_finite, as_numbers, as_real
 from neurodyn._native.handles import handle
 from neurodyn._native.jit import array_type, compiled, type_of
-from neurodyn._state import Stateful, atomic, exclusive
-from neurodyn.applications._arm import law
-from neurodyn.applications._arm.allocation import new_allocation
-from neurodyn.applications._arm.kinematics import POSE_FORM, UserKinematics, check_jacobian, new_tip
-from neurodyn.applications._arm.law import MET, JointSearch, Limit
+from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory
+from neurodyn.applications._arm import law, reference
+from neurodyn.applications._arm.frames import new_frames
+from neurodyn.applications._arm.geometry import POSE_FORM
+from neurodyn.applications._arm.kinematics import UserKinematics, check_jacobian
 from neurodyn.applications._arm.model import Arm
+from neurodyn.applications._arm.program import CONFLICT, LEAST_DAMPING, Limit
+from neurodyn.applications._arm.tasks import KINDS, Sphere, Task, Wall
 from neurodyn.errors import warn_caller
 from neurodyn.zeroing import as_activation
 
 _LIMITS = tuple(Limit)
-_SAMPLE_TYPES = array_type(float, 3, "A", readonly=True), array_type(float, 2)
+_SAMPLE_TYPES = array_type(float, 2, "A", readonly=True), array_type(float, 2)
 # A start on the target needs no gain, but a later disturbance does.
 _LEAST_DESIGN_ERROR = 0.01
+_CAUSES = {
+    Limit.JOINT: "a joint is at its limit",
+    Limit.SINGULARITY: "the pose is nearly singular",
+    Limit.OBSTACLE: "an obstacle is in the way",
+}
 
 
 class ArmMotion(NamedTuple):
@@ -28,7 +38,7 @@ class ArmMotion(NamedTuple):
 
     q: Array  # joint positions at this sample
     rates: Array  # that lead there from the last sample
-    position_error: Any  # distance from the tip to the target
+    position_error: Any  # distance to the target; with a list of tasks, one for each
     orientation_error: Any  # angle between them, in radians
     unmet: Array  # velocity that the law asked of the tip and did not get, in the task's rows
     limit: Any  # why: a Limit, which is false when nothing is unmet
@@ -37,24 +47,28 @@ class ArmMotion(NamedTuple):
 class ArmController(Stateful):
     """Kinematic control of a serial arm under the zeroing law, inside its limits.
 
-    The distance and the angle from tip to target each follow ``ė = -gain * F(e)``, and then stay
-    at zero however the target moves. When a joint meets a position or speed limit, the others take
-    over its share. What still cannot be done is reported in the result, and an `AccuracyWarning`
-    says when the target has been out of reach for 0.5 s.
+    The tip starts softly, its distance and angle from the target each follow
+    ``ė = -gain * F(e)``, and it then follows a clean target with no lag. A noisy or held target is
+    smoothed. The joints keep to their range, speed and acceleration, and chosen points stay out of
+    obstacles. What cannot be done is reported in the result, and an `AccuracyWarning` says when the
+    target has been out of reach for 0.5 s or a point is inside an obstacle.
 
     Parameters
     ----------
     arm : Arm
     q0 : (n,) array
-        Where the joints are at the first sample.
-    task : {"pose", "position", "planar", "planar_pose"}
-        A target is a 4x4 pose, (x, y, z), (x, y), or (x, y, heading about z).
+        Where the joints rest at the first sample.
+    task : {"pose", "position", "planar", "planar_pose"}, Task, or a list of them
+        A target is a 4x4 pose, (x, y, z), (x, y), or (x, y, heading about z). A list of tasks
+        takes a list of targets.
+    obstacles : list of Wall and Sphere
     activation : Activation or str
-        F. The default settles from any start within ``1.41 / gain`` seconds.
+        F. The default settles within about ``1.41 / gain`` seconds, if the limits allow.
     gain, deadline : float, optional
         Give the gain (default 1), or the time after the first sample by which to settle.
     posture : (n,) array or "centre", optional
-        Joint positions to approach by motions that do not move the tip; NaN for no preference.
+        Joint positions to approach by motions that do not move the tip; NaN for no preference. The
+        default is `q0`, so that the joints repeat their path when the target does.
     posture_gain : float
         The rate of that approach, per second.
 
@@ -64,7 +78,7 @@ class ArmController(Stateful):
     >>> controller = ArmController(arm, [0.3, 0.5, 0.5], task="planar", deadline=1.5)
     >>> ts = np.arange(2000) * 1e-3
     >>> motion = controller.run(ts, np.c_[2 + 0.3 * np.cos(ts), 1 + 0.3 * np.sin(ts)])
-    >>> bool(motion.position_error[1500:].max() < 1e-9)
+    >>> bool(motion.position_error[1600:].max() < 1e-9)
     True
     >>> controller.step(2.0, [2 + 0.3 * np.cos(2), 1 + 0.3 * np.sin(2)]).limit
     <Limit.NONE: 0>
@@ -75,62 +89,53 @@ class ArmController(Stateful):
         arm: Arm,
         q0: ArrayLike,
         *,
-        task: str = "pose",
+        task: str | Task | Sequence[str | Task] = "pose",
+        obstacles: Wall | Sphere | Sequence[Wall | Sphere] = (),
         activation: Any = "tunable",
         gain: float | None = None,
         deadline: float | None = None,
         posture: ArrayLike | None = None,
-        posture_gain: float = 1.0,
+        posture_gain: float = 4.0,
     ) -> None:
         if not isinstance(arm, Arm):
-            raise TypeError(f"arm must be an Arm, not {type(arm).__name__}; see Arm.from_dh.")
+            raise TypeError(f"arm must be an Arm, not {type(arm).__name__}; see Arm.from_urdf.")
         if gain is not None and deadline is not None:
             raise ValueError("Give gain or deadline, not both: the deadline chooses the gain.")
         q0, n = _as_start(arm, q0), arm.n_joints
-        self._task, weights, units = arm.scales(q0, task)
+        self._is_list = isinstance(task, list | tuple)
+        given: Any = task if self._is_list else [task]
+        tasks = [each if isinstance(each, Task) else Task(each) for each in given]
+        if not tasks:
+            raise ValueError("task is an empty list, but the arm needs at least one.")
+        self._kinds = [KINDS[each.kind] for each in tasks]
         self._arm, self._activation = arm, as_activation(activation)
         self._settings: dict[str, Any] = {
             "arm": arm,
             "q0": q0,
-            "task": task,
+            "task": tasks if self._is_list else tasks[0],
+            "obstacles": _as_obstacles(obstacles),
             "activation": self._activation,
             "gain": None if gain is None else as_real(gain, "gain", above=0),
             "deadline": None if deadline is None else as_real(deadline, "deadline", above=0),
             "posture": _as_posture(arm, posture),
             "posture_gain": as_real(posture_gain, "posture_gain", above=0),
         }
-        tip = new_tip(arm.chain)
+        frames = new_frames(arm, q0, tasks, self._settings["obstacles"])
         if arm.functions:
-            check_jacobian(*arm.functions, tip, q0, weights, units)
-            self._callback = UserKinematics(*arm.functions, tip)
-        search = JointSearch(
-            self._task.code,
-            tip,
-            new_allocation(n),
-            weights,
-            units,
-            low=np.zeros(n),
-            high=np.zeros(n),
-            q=np.zeros(n),
-        )
-        self._law = law.ZeroingLaw(
-            search,
-            self._activation.flow_table,
-            rows=np.array(self._task.rows),
-            limits=np.array([arm.q_min, arm.q_max, arm.speed_max]),
-            posture=self._settings["posture"],
-            posture_gain=self._settings["posture_gain"],
-            q=np.zeros(n),
-            target=np.atleast_2d(np.zeros(self._task.shape)),
-            progress=np.zeros(1, law.PROGRESS),
-            start=np.zeros(n),
-            secondary=np.zeros(n),
-        )
-        self._handle = handle(self._law)
+            known = np.arange(6) < arm.locate(q0)[1]
+            weights = np.repeat([1 / frames.size, 1.0], 3) * known
+            check_jacobian(*arm.functions, frames.tip, q0, weights, frames.units)
+            self._callback = UserKinematics(*arm.functions, frames.tip)
+        preference = q0 if posture is None else self._settings["posture"]
+        pull = preference, self._settings["posture_gain"], posture is not None
+        self._law, self._qp = law.new_law(arm, frames, tasks, self._activation.flow_table, pull)
+        self._handle, self._fresh_qp = handle(self._law), self._qp.state()
         self._run = compiled(law.run, type_of(self._handle), *_SAMPLE_TYPES)
-        self._as_stack = (None,) * (3 - len(self._task.shape))
-        self._report_size = 2 * n + len(self._task.rows) - law.POSITION_ERROR
-        self._parts = slice(n), slice(n, 2 * n), slice(2 * n, law.POSITION_ERROR)
+        self._awaited = self._law.work["awaited"]
+        self._shape = None if self._is_list else self._kinds[0].shape
+        end = 2 * n + len(self._law.twist)
+        self._parts, self._errors = (slice(n), slice(n, 2 * n), slice(2 * n, end)), end
+        self._report_shape = 1, end + 2 * len(tasks) + 2
         self.reset()
 
     @property
@@ -145,20 +150,18 @@ class ArmController(Stateful):
         """The gain in use. With a deadline, it is None until the first sample."""
         return float(self._law.progress["gain"][0]) or None
 
-    @exclusive
+    @atomic
     def reset(self) -> None:
         """Return to `q0`, and forget all samples."""
-        self._needs_gain = self._settings["deadline"] is not None
-        self._law.progress[:] = 0
-        self._law.progress["gain"] = 0.0 if self._needs_gain else self._settings["gain"] or 1.0
-        self._law.q[:] = self._law.start[:] = self._settings["q0"]
-        self._law.target[:] = 0.0
+        gain = 0.0 if self._settings["deadline"] else self._settings["gain"] or 1.0
+        self._rest_at(self._settings["q0"], 0.0, {"gain": gain})
 
     def step(
         self,
         t: float,
-        target: ArrayLike,
+        target: Any,
         *,
+        velocity: Any = None,
         measured: ArrayLike | None = None,
         secondary: ArrayLike | None = None,
     ) -> ArmMotion:
@@ -170,95 +173,164 @@ class ArmController(Stateful):
             Later than the last sample; the spacing may vary.
         target : array
             Where the tip should be at time `t`.
+        velocity : array, optional
+            The target's, in the task's rows of (vx, vy, vz, wx, wy, wz) in base axes. It helps
+            where targets are noisy or come seldom.
         measured : (n,) array, optional
             Where the joints really were at the last sample's time. This closes the loop around a
             robot that takes `rates` as its command.
         secondary : (n,) array, optional
             Joint rates to follow as far as they do not move the tip.
         """
-        with self._lock:
-            try:
-                if measured is not None:
-                    self._law.start[:] = self._arm.joint_vector(measured, "measured")
-                if secondary is not None:
-                    self._law.secondary[:] = self._arm.joint_vector(secondary, "secondary")
-                return self._first_step(t, target) if self._needs_gain else self._step(t, target)
-            finally:
-                if measured is not None or secondary is not None:
-                    self._law.start[:], self._law.secondary[:] = self._law.q, 0.0
-
-    @atomic
-    def run(self, ts: ArrayLike, targets: ArrayLike) -> ArmMotion:
-        """Take many samples, with `targets` stacked on axis 0, or one target for all times."""
-        ts, targets = as_finite(ts, "ts", real=True), as_numbers(targets, "targets", real=True)
-        if ts.ndim != 1:
-            raise ValueError(f"ts must be a 1-D array of times, but its shape is {ts.shape}.")
-        shape = self._task.shape
-        if targets.shape not in (shape, (len(ts), *shape)):
-            raise self._wrong_shape(
-                "targets", targets, f"{self._task.form} for each of {len(ts)} times"
-            )
-        targets = np.broadcast_to(targets, (len(ts), *shape))
-        reports = np.empty((len(ts), self._report_size))
-        reports[:, law.TIME] = ts
-        self._take(targets, reports, 0, 1)
-        if self._needs_gain and len(ts):
-            self._choose_gain(reports[0, law.POSITION_ERROR : law.OUTCOME].max())
-        self._take(targets, reports, 1, len(ts))
-        distances, angles = reports[:, law.POSITION_ERROR], reports[:, law.ORIENTATION_ERROR]
-        stuck, limits = np.divmod(reports[:, law.OUTCOME].astype(np.int8), law.STUCK)
-        for k in np.flatnonzero(stuck)[:1]:
-            _warn_stuck(ts[k], distances[k], angles[k], limits[k])
-        q, rates, unmet = (reports[:, part] for part in self._parts)
-        return ArmMotion(q, rates, distances, angles, unmet, limits)
-
-    def _step(self, t: float, target: Any) -> ArmMotion:
-        """Take a sample in one compiled call, which Ctrl-C cannot cut in half."""
         if not isinstance(t, float):
             t = as_real(t, "t")
-        if type(target) is not np.ndarray or target.dtype is not FLOAT64:
-            target = as_numbers(target, "target", real=True)
-        if target.shape != self._task.shape:
-            raise self._wrong_shape("target", target, self._task.form)
-        reports = np.empty((1, self._report_size))
-        report = reports[0]
-        report[law.TIME] = t
-        if not self._run(self._handle, target[self._as_stack], reports):
-            raise self._refusal(report, target, "t", "target")
-        distance, angle, code, _ = report[law.POSITION_ERROR :].tolist()
-        outcome = int(code)
-        if outcome >= law.STUCK:
-            outcome -= law.STUCK
-            _warn_stuck(t, distance, angle, outcome)
-        q, rates, unmet = self._parts
-        return ArmMotion(report[q], report[rates], distance, angle, report[unmet], _LIMITS[outcome])
+        is_plain = type(target) is np.ndarray and target.dtype is FLOAT64 and velocity is None
+        if is_plain and target.shape == self._shape:
+            sample = target.ravel()[None]
+        else:
+            sample = self._as_samples(target, velocity, None)
+        with self._lock:
+            if measured is None and secondary is None and not self._needs_care:
+                return self._step(t, sample)
+            given = self._law.given
+            try:
+                if measured is not None:
+                    given[law.MEASURED] = self._as_joints(measured, "measured")
+                if secondary is not None:
+                    given[law.SECONDARY] = self._as_joints(secondary, "secondary")
+                if self._needs_gain:
+                    return self._first_step(t, sample)
+                return self._step(t, sample, self._law_copy() if self._arm.functions else ())
+            finally:
+                given.fill(np.nan)
 
     @atomic
-    def _first_step(self, t: float, target: Any) -> ArmMotion:
-        motion = self._step(t, target)
-        self._choose_gain(max(motion.position_error, motion.orientation_error))
+    def run(self, ts: ArrayLike, targets: Any, *, velocities: Any = None) -> ArmMotion:
+        """Take many samples, with `targets` stacked on axis 0, or one target for all times."""
+        ts = as_finite(ts, "ts", real=True)
+        if ts.ndim != 1:
+            raise ValueError(f"ts must be a 1-D array of times, but its shape is {ts.shape}.")
+        samples = self._as_samples(targets, velocities, len(ts))
+        reports = np.empty((len(ts), self._report_shape[1]))
+        reports[:, law.TIME] = ts
+        for start, stop in (0, min(len(ts), 1)), (1, len(ts)):
+            k = start + self._take(samples[start:stop], reports[start:stop])
+            if k < stop:
+                raise self._refusal(reports[k], samples[k], f"ts[{k}]", f"targets[{k}]")
+            if self._needs_gain and len(ts):
+                self._choose_gain(*self._errors_in(reports[0]))
+        warned, limits = np.divmod(reports[:, law.OUTCOME].astype(np.int8), law.WARN)
+        for is_conflict in True, False:
+            for k in np.flatnonzero(warned & ((limits == CONFLICT) == is_conflict))[:1]:
+                self._warn(reports[k])
+        q, rates, unmet = [reports[:, part] for part in self._parts]
+        return ArmMotion(q, rates, *self._errors_in(reports), unmet, limits)
+
+    def _step(self, t: float, sample: Array, backup: Any = ()) -> ArmMotion:
+        """Take a sample, as a rule in one compiled call, which Ctrl-C cannot cut in half."""
+        reports = np.empty(self._report_shape)
+        report = reports[0]
+        report[law.TIME] = t
+        try:
+            if not (self._run(self._handle, sample, reports) or self._resume(sample, reports)):
+                for array, kept in backup:
+                    array[...] = kept
+                raise self._refusal(report, sample[0], "t", "target")
+        except BaseException:
+            self._resume(sample, reports)  # the tracker cannot go back, so finish the sample
+            raise
+        distance, angle, code, _ = report[-4:].tolist()
+        if code >= law.WARN:
+            code -= law.WARN
+            self._warn(report)
+        if self._is_list:
+            distance, angle = self._errors_in(report)
+        q, rates, unmet = self._parts
+        fields = report[q], report[rates], distance, angle, report[unmet], _LIMITS[int(code)]
+        return tuple.__new__(ArmMotion, fields)
+
+    @atomic
+    def _first_step(self, t: float, sample: Array) -> ArmMotion:
+        motion = self._step(t, sample)
+        self._choose_gain(motion.position_error, motion.orientation_error)
         return motion
 
-    def _take(self, targets: Array, reports: Array, start: int, stop: int) -> None:
-        block, matrices = slice(start, stop), targets if targets.ndim == 3 else targets[:, None]
-        k = start + self._run(self._handle, matrices[block], reports[block])
-        if k < min(stop, len(reports)):
-            raise self._refusal(reports[k], targets[k], f"ts[{k}]", f"targets[{k}]")
+    def _take(self, samples: Array, reports: Array) -> int:
+        return self._resume(samples, reports, self._run(self._handle, samples, reports))
 
-    def _choose_gain(self, error: float) -> None:
+    def _resume(self, samples: Array, reports: Array, k: int = 0) -> int:
+        """Serve the tracker while it stops, at first on sample `k`; return how many are done."""
+        while self._awaited[0]:
+            if self._qp.n_solved[0] < self._awaited[0]:
+                with contextlib.suppress(ValueError, OverflowError, Warning):  # the arm brakes
+                    self._qp.finish()
+            k += self._run(self._handle, samples[k:], reports[k:])
+        return k
+
+    def _as_samples(self, targets: Any, velocities: Any, count: int | None) -> Array:
+        """Return a row for each sample. A `count` of None stands for one that is not stacked."""
+        names = ("target", "velocity") if count is None else ("targets", "velocities")
+        blocks = []
+        for name, given in zip(names, [targets, velocities], strict=True):
+            is_target = name == names[0]
+            if given is None and not is_target:
+                continue
+            if self._is_list and not (hasattr(given, "__len__") and len(given) == len(self._kinds)):
+                raise ValueError(f"{name} must be a list with an entry for each of the tasks.")
+            for kind, value in zip(self._kinds, given if self._is_list else [given], strict=True):
+                array = (as_numbers if is_target else as_finite)(value, name, real=True)
+                shape = kind.shape if is_target else (len(kind.rows),)
+                if array.shape != shape and array.shape != (count, *shape):
+                    task = next(key for key in KINDS if KINDS[key] is kind)
+                    form = kind.form if is_target else f"{shape[0]} rates"
+                    each = "" if count is None else f" for each of {count} times"
+                    raise ValueError(
+                        f"{name} has shape {array.shape}, but task={task!r} takes {form}{each}."
+                    )
+                rows = array.reshape(-1, math.prod(shape))
+                blocks.append(
+                    rows if count is None else np.broadcast_to(rows, (count, rows.shape[1]))
+                )
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+
+    def _as_joints(self, value: ArrayLike, name: str) -> Array:
+        array = as_numbers(value, name, real=True)
+        if array.shape != self._law.q.shape or not math.hypot(*array.tolist()) < 1e100:
+            self._arm.joint_vector(array, name)
+            raise ValueError(f"{name} must be of a sensible size, but it is {array}.")
+        return array
+
+    def _errors_in(self, reports: Array) -> tuple[Any, Any]:
+        if self._is_list:
+            return reports[..., self._errors : -2 : 2], reports[..., self._errors + 1 : -2 : 2]
+        return reports[..., -4], reports[..., -3]
+
+    def _choose_gain(self, distances: Any, angles: Any) -> None:
+        error = max(np.max(distances) / self._law.frames.size, np.max(angles), _LEAST_DESIGN_ERROR)
+        self._law.progress["time_left"] = deadline = self._settings["deadline"]
         self._law.progress["gain"] = self._activation.gain_for_deadline(
-            self._settings["deadline"],
-            max(error, _LEAST_DESIGN_ERROR),
-            tolerance=0.0 if self._activation.finite_time else MET,
+            deadline, error, tolerance=0.0 if self._activation.finite_time else law.SETTLED
         )
-        self._needs_gain = False
+        self._note_gain()
 
-    def _wrong_shape(self, name: str, value: Array, form: str) -> ValueError:
-        return ValueError(
-            f"{name} has shape {value.shape}, but task={self._settings['task']!r} takes {form}."
+    def _note_gain(self) -> None:
+        self._needs_gain = self.gain is None
+        self._needs_care = self._needs_gain or bool(self._arm.functions)
+
+    def _warn(self, report: Array) -> None:
+        t, limit = report[law.TIME], _LIMITS[int(report[law.OUTCOME]) - law.WARN]
+        distance, angle = map(np.max, self._errors_in(report))
+        warn_caller(
+            f"The constraints cannot all hold at t = {t:.6g}: a point of the arm is inside an "
+            "obstacle, or cannot stop for one. The joints keep their limits, and lead it out if "
+            "they can."
+            if limit == Limit.CONFLICT
+            else f"The target is out of reach at t = {t:.6g}: {_CAUSES[limit]}, and the tip is "
+            f"{distance:.3g} away and {angle:.3g} rad off. The result's `unmet` and `limit` give "
+            "each sample's shortfall."
         )
 
-    def _refusal(self, report: Array, target: Array, *names: str) -> BaseException:
+    def _refusal(self, report: Array, sample: Array, *names: str) -> BaseException:
         outcome, t = report[law.OUTCOME], report[law.TIME]
         if outcome == law.FUNCTION_FAILED:
             return self._callback.take_error()
@@ -268,24 +340,55 @@ class ArmController(Stateful):
             return ValueError(
                 f"{names[0]} is {t}, but times must increase and the last was {last}."
             )
-        as_finite(target, names[1])
-        form = POSE_FORM if target.ndim == 2 else "of a sensible size"
-        return ValueError(f"{names[1]} must be {form}, but it is {target.tolist()}.")
+        as_finite(
+            sample.reshape(self._shape) if len(sample) == 16 and self._shape else sample, names[1]
+        )
+        has_pose = KINDS["pose"] in self._kinds
+        form = "of a sensible size" + f", and a pose {POSE_FORM}" * has_pose
+        return ValueError(f"{names[1]} must be {form}, but it is {sample.tolist()}.")
+
+    def _law_copy(self) -> list[tuple[Array, Array]]:
+        """Return each array of the state with a copy, since a user's function may fail midway."""
+        first, last = (law.Law._fields.index(name) for name in ("progress", "work"))
+        arrays: Any = self._law[first:last]
+        return [(array, array.copy()) for array in arrays]
+
+    def _memory(self) -> Memory:
+        state = self._law
+        views = {"rates": state.rates, "meters": state.meters, "retreats": state.retreats}
+        for table in state.progress, state.filters:
+            views |= {name: table[name] for name in table.dtype.names or ()}
+        return views | dict(zip(reference.VECTORS, state.vectors.swapaxes(0, 1), strict=True))
+
+    def _rest_at(self, q: ArrayLike, target: ArrayLike, progress: dict[str, Any]) -> None:
+        """Begin at rest, knowing of earlier samples only what `progress` says."""
+        views = self._memory()
+        for view in views.values():
+            view[...] = 0
+        views["damping"][:], views["retreats"][:], self._awaited[0] = LEAST_DAMPING, 1.0, 0.0
+        for name, value in progress.items():
+            views[name][:] = as_real(value, name)
+        self._law.q[:] = self._arm.joint_vector(q, "q")
+        self._law.target[:] = as_finite(target, "target", real=True)
+        self._qp.restore(self._fresh_qp)
+        self._note_gain()
 
     def _checkpoint(self) -> dict[str, Any]:
-        numbers = dict(zip(law.PROGRESS.names or (), self._law.progress.item(), strict=True))
-        return {"q": self._law.q.copy(), "target": self._law.target.copy(), **numbers}
+        return {
+            "q": self._law.q.copy(),
+            "target": self._law.target.copy(),
+            "memory": copy_memory(self._memory()),
+            "tracker": self._qp.state(),
+        }
 
-    def _roll_back(self, progress: dict[str, Any]) -> None:
-        self._law.q[:] = self._law.start[:] = self._arm.joint_vector(progress["q"], "q")
-        self._law.target[:] = as_finite(progress["target"], "target", real=True)
-        self._law.progress[0] = (
-            as_real(progress["time"], "time"),
-            as_real(progress["gain"], "gain", at_least=0),
-            as_real(progress["stuck_for"], "stuck_for"),
-            as_count(progress["samples"], "samples", at_least=0),
-        )
-        self._needs_gain = self.gain is None
+    def _roll_back(self, state: dict[str, Any]) -> None:
+        """Take up a checkpoint. One with no tracker is at rest, and has only a few numbers."""
+        if state["tracker"] is None:
+            return self._rest_at(state["q"], state["target"], state["memory"])
+        self._rest_at(state["q"], state["target"], {})
+        load_memory(self._memory(), state["memory"])
+        self._qp.restore(state["tracker"])
+        self._note_gain()
 
     @exclusive
     def __getstate__(self) -> dict[str, Any]:
@@ -294,6 +397,14 @@ class ArmController(Stateful):
     def __setstate__(self, state: dict[str, Any]) -> None:
         ArmController.__init__(self, **state["settings"])
         self._roll_back(state["progress"])
+
+
+def _as_obstacles(given: Any) -> list[Wall | Sphere]:
+    obstacles = list(given) if isinstance(given, list | tuple) else [given]
+    for each in obstacles:
+        if not isinstance(each, Wall | Sphere):
+            raise TypeError(f"obstacles must be Walls and Spheres, not {type(each).__name__}.")
+    return obstacles
 
 
 def _as_start(arm: Arm, q0: ArrayLike) -> Array:
@@ -305,9 +416,9 @@ def _as_start(arm: Arm, q0: ArrayLike) -> Array:
     return q0
 
 
-def _as_posture(arm: Arm, posture: ArrayLike | None) -> Array:
+def _as_posture(arm: Arm, posture: ArrayLike | None) -> Array | None:
     if posture is None:
-        return np.full(arm.n_joints, np.nan)
+        return None
     if isinstance(posture, str):
         as_choice(posture, "posture", ["centre", "center"])
         bounded = np.isfinite(arm.q_max - arm.q_min)
@@ -315,11 +426,3 @@ def _as_posture(arm: Arm, posture: ArrayLike | None) -> Array:
     values = as_numbers(posture, "posture", real=True)
     arm.joint_vector(np.where(np.isnan(values), 0.0, values), "posture")
     return values.copy()
-
-
-def _warn_stuck(t: float, distance: float, angle: float, limit: int) -> None:
-    cause = "a joint is at its limit" if limit == Limit.JOINT else "the pose is nearly singular"
-    warn_caller(
-        f"The target is out of reach at t = {t:.6g}: {cause}, and the tip is {distance:.3g} away "
-        f"and {angle:.3g} rad off. The result's `unmet` and `limit` give each sample's shortfall."
-    )

@@ -1,8 +1,4 @@
-"""Poses and frames, and the tip's pose and Jacobian from a chain of links or a user's functions.
-
-A frame is a position and a unit quaternion (w, x, y, z). A task says which coordinates of the tip's
-frame are controlled.
-"""
+"""The poses of an arm's joints and the Jacobian of its tip, from links or a user's functions."""
 
 import math
 from collections.abc import Callable
@@ -13,198 +9,19 @@ from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array, as_finite
 from neurodyn._native.calls import Callback, call_back
-from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.jit import subroutine
 from neurodyn._native.tables import records
-
-Vector = tuple[float, float, float]
-Quaternion = tuple[float, float, float, float]
-Frame = tuple[Vector, Quaternion]
-
-# Loose enough for a rotation that was typed in with four decimals.
-_ROTATION_TOLERANCE = 1e-3
-POSE_FORM = "[[R, p], [0, 0, 0, 1]] with R a rotation matrix"
-
-_POSE, _POSITION, _PLANAR, _PLANAR_POSE = range(4)
-_UNTURNED = (1.0, 0.0, 0.0, 0.0)
-# Squares of larger coordinates would overflow.
-_FARTHEST = 1e100
+from neurodyn.applications._arm.geometry import as_pose, column, cross, is_pose, plus
 
 Function = Callable[[Array], ArrayLike]
 _DIFFERENCE_STEP = 1e-4
 
 
-class Task(NamedTuple):
-    """A choice of controlled coordinates."""
+class Place(NamedTuple):
+    """Where a frame is fixed: at `offset` from ``Tip.frames[slot]``."""
 
-    code: int
-    rows: list[int]  # of the twist (vx, vy, vz, wx, wy, wz)
-    shape: tuple[int, ...]  # of one target
-    form: str  # of one target, in words
-
-
-TASKS = {
-    "pose": Task(_POSE, [0, 1, 2, 3, 4, 5], (4, 4), "a 4x4 pose"),
-    "position": Task(_POSITION, [0, 1, 2], (3,), "(x, y, z)"),
-    "planar": Task(_PLANAR, [0, 1], (2,), "(x, y)"),
-    "planar_pose": Task(_PLANAR_POSE, [0, 1, 5], (3,), "(x, y, heading)"),
-}
-
-
-def make_pose(position: ArrayLike, rotation: ArrayLike | None = None) -> Array:
-    """Return the 4x4 pose ``[[R, p], [0, 0, 0, 1]]``, or a stack of them.
-
-    Parameters
-    ----------
-    position : (..., 3) array
-    rotation : (..., 3, 3) array or scipy.spatial.transform.Rotation, optional
-        Broadcast against `position`. The default is no rotation.
-
-    Examples
-    --------
-    >>> make_pose([[0.4, 0.0, 0.5], [0.4, 0.1, 0.5]], np.diag([1, -1, -1])).shape
-    (2, 4, 4)
-    """
-    if rotation is not None and hasattr(rotation, "as_matrix"):
-        rotation = rotation.as_matrix()
-    p = as_finite(position, "position", real=True)
-    R = np.eye(3) if rotation is None else as_finite(rotation, "rotation", real=True)
-    if p.shape[-1:] != (3,) or R.shape[-2:] != (3, 3):
-        raise ValueError(
-            f"position must have shape (..., 3) and rotation (..., 3, 3), not {p.shape} and "
-            f"{R.shape}."
-        )
-    pose = np.zeros((*np.broadcast_shapes(p.shape[:-1], R.shape[:-2]), 4, 4))
-    pose[..., :3, :3], pose[..., :3, 3], pose[..., 3, 3] = R, p, 1.0
-    return pose
-
-
-def as_pose(value: ArrayLike, name: str) -> Array:
-    """Return one 4x4 pose, or raise an error that names it."""
-    pose = as_finite(value, name, real=True)
-    if pose.shape != (4, 4) or not is_pose(pose):
-        raise ValueError(f"{name} must be a 4x4 pose, {POSE_FORM}.")
-    return pose
-
-
-@subroutine
-def is_pose(T: Array) -> bool:
-    """Return whether a 4x4 matrix is a finite rigid motion."""
-    x, y = (T[0, 0], T[1, 0], T[2, 0]), (T[0, 1], T[1, 1], T[2, 1])
-    z = cross(x, y)
-    deviation = abs(dot(x, x) - 1) + abs(dot(y, y) - 1) + abs(dot(x, y)) + abs(T[3, 3] - 1)
-    for i in range(3):
-        deviation += abs(T[i, 2] - z[i]) + abs(T[3, i])
-    return deviation <= _ROTATION_TOLERANCE and math.isfinite(T[0, 3] + T[1, 3] + T[2, 3])
-
-
-@kernel
-def dot(a: Vector, b: Vector) -> float:
-    """Return the scalar product."""
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@kernel
-def length(a: Vector) -> float:
-    """Return the Euclidean norm."""
-    return math.sqrt(dot(a, a))
-
-
-@kernel
-def cross(a: Vector, b: Vector) -> Vector:
-    """Return the vector product."""
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@subroutine
-def _quaternion_of(R: Array) -> Quaternion:
-    """Return the rotation in the top left of `R`, dividing only by its largest component."""
-    trace = R[0, 0] + R[1, 1] + R[2, 2]
-    largest = max(trace, R[0, 0], R[1, 1], R[2, 2])
-    pivot = 1 + 2 * largest - trace
-    wx, wy, wz = R[2, 1] - R[1, 2], R[0, 2] - R[2, 0], R[1, 0] - R[0, 1]
-    xy, xz, yz = R[0, 1] + R[1, 0], R[0, 2] + R[2, 0], R[1, 2] + R[2, 1]
-    if largest == trace:
-        w, x, y, z = pivot, wx, wy, wz
-    elif largest == R[0, 0]:
-        w, x, y, z = wx, pivot, xy, xz
-    elif largest == R[1, 1]:
-        w, x, y, z = wy, xy, pivot, yz
-    else:
-        w, x, y, z = wz, xz, yz, pivot
-    scale = 1 / math.sqrt(w * w + x * x + y * y + z * z)
-    return w * scale, x * scale, y * scale, z * scale
-
-
-@subroutine
-def _product(a: Quaternion, b: Quaternion) -> Quaternion:
-    u, v = (a[1], a[2], a[3]), (b[1], b[2], b[3])
-    normal = cross(u, v)
-    return (
-        a[0] * b[0] - dot(u, v),
-        a[0] * v[0] + b[0] * u[0] + normal[0],
-        a[0] * v[1] + b[0] * u[1] + normal[1],
-        a[0] * v[2] + b[0] * u[2] + normal[2],
-    )
-
-
-@subroutine
-def difference(a: Frame, b: Frame) -> tuple[Vector, Vector]:
-    """Return the shift and the shortest rotation vector, in base axes, that take `b` to `a`."""
-    w, x, y, z = _product(a[1], (b[1][0], -b[1][1], -b[1][2], -b[1][3]))
-    sine = length((x, y, z))
-    scale = math.copysign(2 * math.atan2(sine, abs(w)) / sine, w) if sine > 0 else 0.0
-    shift = a[0][0] - b[0][0], a[0][1] - b[0][1], a[0][2] - b[0][2]
-    return shift, (x * scale, y * scale, z * scale)
-
-
-@subroutine
-def displaced(frame: Frame, shift: Vector, distance: float, turn: Vector, angle: float) -> Frame:
-    """Return `frame` moved by `distance` along `shift` and turned by `angle` about `turn`."""
-    p, rotation = frame
-    if distance > 0:
-        share = distance / length(shift)
-        p = p[0] + share * shift[0], p[1] + share * shift[1], p[2] + share * shift[2]
-    if angle > 0:
-        share = math.sin(angle / 2) / length(turn)
-        half = math.cos(angle / 2), share * turn[0], share * turn[1], share * turn[2]
-        rotation = _product(half, rotation)
-    return p, rotation
-
-
-@subroutine
-def frame_of_pose(task: int, T: Array) -> Frame:
-    """Return a 4x4 pose with the coordinates that the task ignores set to zero."""
-    if task == _POSE:
-        return (T[0, 3], T[1, 3], T[2, 3]), _quaternion_of(T)
-    if task == _POSITION:
-        return (T[0, 3], T[1, 3], T[2, 3]), _UNTURNED
-    heading = math.atan2(T[1, 0], T[0, 0]) if task == _PLANAR_POSE else 0.0
-    return _in_plane(T[0, 3], T[1, 3], heading)
-
-
-@subroutine
-def frame_of_target(task: int, target: Array) -> Frame:
-    """Return the frame of a target: a 4x4 pose, or a single row of coordinates."""
-    if task == _POSE:
-        return frame_of_pose(task, target)
-    if task == _POSITION:
-        return (target[0, 0], target[0, 1], target[0, 2]), _UNTURNED
-    return _in_plane(target[0, 0], target[0, 1], target[0, 2] if task == _PLANAR_POSE else 0.0)
-
-
-@subroutine
-def is_target(task: int, target: Array) -> bool:
-    """Return whether `frame_of_target` can make sense of `target`."""
-    for i in range(target.shape[0]):
-        for j in range(target.shape[1]):
-            if not abs(target[i, j]) < _FARTHEST:
-                return False
-    return task != _POSE or is_pose(target)
-
-
-@kernel
-def _in_plane(x: float, y: float, heading: float) -> Frame:
-    return (x, y, 0.0), (math.cos(heading / 2), 0.0, 0.0, math.sin(heading / 2))
+    slot: int
+    offset: Array
 
 
 class Chain(NamedTuple):
@@ -222,14 +39,15 @@ class Tip(NamedTuple):
     q: Array  # (n,)
     pose: Array  # (4, 4)
     jacobian: Array  # (6, n) linear then angular velocity, in base axes
-    origins: Array  # (n, 3) of the joints
+    frames: Array  # (n + 2, 4, 4) the base, each joint after its motion, and `pose`
 
 
 def new_tip(chain: Chain) -> Tip:
     """Return fresh working arrays for `locate`."""
     n = len(chain.prismatic)
     callback = records(1, address=int, failed=bool)
-    return Tip(chain, callback, np.zeros(n), np.eye(4), np.zeros((6, n)), np.zeros((n, 3)))
+    frames = np.tile(np.eye(4), (n + 2, 1, 1))
+    return Tip(chain, callback, np.full(n, np.nan), frames[-1], np.zeros((6, n)), frames)
 
 
 @subroutine
@@ -249,28 +67,26 @@ def locate(tip: Tip) -> None:
 
 @subroutine
 def forward_kinematics(tip: Tip) -> None:
-    """Multiply out the chain into the pose, the Jacobian and the joints' origins."""
+    """Multiply out the chain into the frames and the Jacobian."""
     links, prismatic, q = tip.chain.links, tip.chain.prismatic, tip.q
-    T, J, origins = tip.pose, tip.jacobian, tip.origins
-    for i in range(3):
-        for j in range(4):
-            T[i, j] = links[0, i, j]
-    for k in range(len(q)):
-        angle, slide = (0.0, q[k]) if prismatic[k] else (q[k], 0.0)
-        cosine, sine = math.cos(angle), math.sin(angle)
+    F, J, n = tip.frames, tip.jacobian, len(tip.q)
+    for k in range(n + 1):
+        cosine, sine, slide, L = 1.0, 0.0, 0.0, links[k]
+        if k < n and prismatic[k]:
+            slide = q[k]
+        elif k < n:
+            cosine, sine = math.cos(q[k]), math.sin(q[k])
         for i in range(3):
-            x, y = cosine * T[i, 0] + sine * T[i, 1], cosine * T[i, 1] - sine * T[i, 0]
-            z, p = T[i, 2], T[i, 3] + slide * T[i, 2]
-            J[3 + i, k], origins[k, i] = z, p
-            for j in range(4):
-                T[i, j] = x * links[k + 1, 0, j] + y * links[k + 1, 1, j] + z * links[k + 1, 2, j]
-            T[i, 3] += p
-    for k in range(len(q)):
-        axis = J[3, k], J[4, k], J[5, k]
-        lever = T[0, 3] - origins[k, 0], T[1, 3] - origins[k, 1], T[2, 3] - origins[k, 2]
+            a, b, c = F[k, i, 0], F[k, i, 1], F[k, i, 2]
+            x, y = a * L[0, 0] + b * L[1, 0] + c * L[2, 0], a * L[0, 1] + b * L[1, 1] + c * L[2, 1]
+            z, p = a * L[0, 2] + b * L[1, 2] + c * L[2, 2], a * L[0, 3] + b * L[1, 3] + c * L[2, 3]
+            F[k + 1, i, 0], F[k + 1, i, 1] = cosine * x + sine * y, cosine * y - sine * x
+            F[k + 1, i, 2], F[k + 1, i, 3] = z, F[k, i, 3] + p + slide * z
+    end = column(F[n + 1], 3)
+    for k in range(n):
+        axis, lever = column(F[k + 1], 2), plus(end, -1.0, column(F[k + 1], 3))
         J[0, k], J[1, k], J[2, k] = axis if prismatic[k] else cross(axis, lever)
-        if prismatic[k]:
-            J[3, k] = J[4, k] = J[5, k] = 0.0
+        J[3, k], J[4, k], J[5, k] = (0.0, 0.0, 0.0) if prismatic[k] else axis
 
 
 def evaluate_functions(pose: Function, jacobian: Function, tip: Tip) -> int:

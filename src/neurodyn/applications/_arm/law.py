@@ -1,338 +1,353 @@
-"""One sample of the zeroing law for an arm.
+"""One sample of an arm's controller: from targets to demands, through the program, to a report."""
 
-The distance and the angle between tip and target each follow ``ė = -gain F(e)``. Their exact flow
-says where the tip is due at the new sample, and the joints are corrected until it is there. So the
-target's velocity is never needed, and no gain is too high for the sampling rate.
-"""
-
-import enum
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._native.jit import subroutine
-from neurodyn._native.vectors import energy
-from neurodyn.applications._arm.allocation import WEAK, Allocation, allocate, clip
-from neurodyn.applications._arm.kinematics import (
-    Frame,
-    Tip,
+from neurodyn._native.handles import contents
+from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.tables import record_table, records
+from neurodyn._native.vectors import copy
+from neurodyn.applications._arm import program, reference
+from neurodyn.applications._arm.frames import (
+    Frames,
+    are_targets,
+    clearance,
     difference,
-    displaced,
-    dot,
     frame_of_pose,
     frame_of_target,
-    is_target,
-    length,
-    locate,
+    move_to,
 )
+from neurodyn.applications._arm.geometry import column, cross, dot, length, plus, put, row, scaled
+from neurodyn.applications._arm.model import Arm
+from neurodyn.applications._arm.noise import METER_ROWS
+from neurodyn.applications._arm.program import linearize, set_bounds, take_solution, try_rates
+from neurodyn.applications._arm.reference import (
+    CLOSING,
+    DEVIATION,
+    OFFSET,
+    UNMET,
+    VELOCITY,
+    approach,
+    estimate,
+)
+from neurodyn.applications._arm.tasks import KINDS, Task
+from neurodyn.tracking import EmbeddedQP, Program, solve_program
 from neurodyn.zeroing import FlowTable, flow_size
 
+# A sample's outcome is a Limit, plus WARN on the one sample that deserves it, or a reason to stop.
+WARN = 8
+BAD_TIME, BAD_TARGET, FUNCTION_FAILED, NEEDS_PYTHON = -1, -2, -3, -4
+# A sample's report holds q, the rates, the unmet twists, each task's two errors, and then these.
+OUTCOME, TIME = -2, -1
+MEASURED, SECONDARY = range(2)
 
-class Limit(enum.IntEnum):
-    """What kept an arm from making the motion that was due."""
-
-    NONE = 0
-    SPEED = 1
-    JOINT = 2  # a joint is at the end of its range
-    SINGULARITY = 3  # which includes the edge of the workspace
-
-
-# A sample's outcome is a Limit, plus STUCK on the one sample that deserves a warning, or a refusal.
-_NONE, _SPEED, _JOINT, _SINGULARITY = map(int, Limit)
-STUCK = 4
-BAD_TIME, BAD_TARGET, FUNCTION_FAILED = -1, -2, -3
-# A sample's report holds q, the rates, the unmet twist, and then these.
-POSITION_ERROR, ORIENTATION_ERROR, OUTCOME, TIME = range(-4, 0)
-
-PROGRESS = np.dtype([("time", float), ("gain", float), ("stuck_for", float), ("samples", int)])
+SETTLED = 1e-9  # in radians and in lengths of the arm
 _STUCK_AFTER = 0.5  # seconds before a warning; passing through a singular pose takes less
-_ESCAPE_SPEED = 0.03
-# So that rates worked out again from rounded positions and times also respect the limit.
-_SPEED_MARGIN = 1 - 1e-9
-_ROUNDING = 2 * float(np.finfo(float).eps)
-
-# Residuals are in radians and in lengths of the arm.
-MET = 1e-9
-_CONVERGED = 1e-11
-_NO_PROGRESS = 1e-13
-_MOST_CORRECTIONS = 30
+_INSIDE, _INSIDE_MEASURED = 1e-4, 1e-3  # the depth in an obstacle that counts as a conflict
+_MOST_DEVIATION = 0.1  # the law takes over the rest, as when the robot was held back
+_FEEDBACK = 5.0  # per second; stable with a latency of up to 0.3 s, and well damped up to 0.07 s
+_FASTEST_POSTURE = 2.0
+_NUDGE_SPEED, _NUDGE_TIME = 1.0, 0.25
 
 
-class JointSearch(NamedTuple):
-    """The best joint positions so far. ``problem`` holds their scaled Jacobian and residual."""
+class Law(NamedTuple):
+    """The settings, the state and the working arrays of a controller."""
 
-    task: int
-    tip: Tip
-    problem: Allocation
-    weights: Array  # (6,) make the twist dimensionless, and are 0 outside the task
-    units: Array  # (n,) make the joints dimensionless
-    low: Array  # (n,) bounds on q for this sample
-    high: Array
-    q: Array  # (n,)
-
-
-class ZeroingLaw(NamedTuple):
-    """The settings and the state of a controller."""
-
-    search: JointSearch
+    frames: Frames
+    program: Program
+    n_solved: Array  # (1,) the tracker's count
     flow_table: FlowTable
-    rows: Array  # of the twist that the task controls
-    limits: Array  # (3, n) least position, greatest position, greatest speed
+    rows: Array  # records, one for each controlled coordinate
+    twist: Array  # where the entries of `velocity` and `unmet` lie among six for each task
+    limits: Array  # (4, n) least and greatest position, greatest speed and acceleration
     posture: Array  # (n,) NaN for a joint with no preferred position
     posture_gain: float
-    q: Array  # (n,)
-    target: Array  # as at the last sample
-    progress: Array  # (1,) of PROGRESS
-    # The caller may fill these before a sample.
-    start: Array  # (n,) where the joints are
-    secondary: Array  # (n,) rates to add where the task leaves room
+    is_own_posture: bool  # or else the default, which gives way to secondary rates
+    braking: float  # the deceleration that a frame can count on
+    # The state.
+    progress: Array  # one record
+    q: Array
+    rates: Array
+    target: Array  # those of all tasks at the last sample, in a row
+    filters: Array  # (channels,) as in `reference`, as are the next two
+    vectors: Array
+    meters: Array
+    retreats: Array  # (points,) the share of the way out of an obstacle that is asked for
+    # For one sample.
+    work: Array  # one record
+    given: Array  # (2, n) the caller's measured positions and secondary rates, or NaN
+    sample: Array  # the targets, and any velocities
+    velocities: Array  # (channels, 3)
+    demands: Array  # (channels, 3) velocities
+    starts: Array  # the frames' poses
+    directions: Array  # (rows, 3)
+    bounds: Array  # (2, n) on the rates
+    causes: Array  # (2, n) the Limit behind each
+    trial: Array  # (n,) positions
 
 
-def run(held: Any, targets: Array, reports: Array) -> int:
-    """Take samples, at the times given in `reports`, until one is refused; return how many."""
-    law = held.value
-    search, progress = law.search, law.progress[0]
+def new_law(
+    arm: Arm,
+    frames: Frames,
+    tasks: list[Task],
+    table: FlowTable,
+    posture: tuple[Array, float, bool],
+) -> tuple[Law, EmbeddedQP]:
+    """Return a law with a zeroed state, and its tracker. `posture` is its three fields for that."""
+    rows, twist, heaviest = [], [], max(task.weight for task in tasks)
+    for g, task in enumerate(tasks):
+        is_free, root = task.free_axis is not None, math.sqrt(task.weight / heaviest)
+        twist += [6 * g + i for i in KINDS[task.kind].rows]
+        used = KINDS[task.kind].rows[: 5 if is_free else 6]
+        rows += [(2 * g + i // 3, i % 3, is_free and i > 2, root) for i in used]
+    n, channels, points = arm.n_joints, 2 * len(tasks), len(frames.table) - len(tasks)
+    width = sum(math.prod(KINDS[task.kind].shape) for task in tasks)
+    qp = EmbeddedQP(n + len(rows) + points, len(rows) + points, is_convex=True)
+    law = Law(
+        frames,
+        qp.program,
+        qp.n_solved,
+        table,
+        record_table(rows, channel=int, axis=int, is_local=bool, root_weight=float),
+        np.array(twist),
+        np.array([arm.q_min, arm.q_max, arm.speed_max, arm.acceleration_max]),
+        *posture,
+        braking=program.BRAKING_SHARE * float((arm.acceleration_max / frames.units).min()),
+        progress=records(
+            1,
+            samples=int,
+            time=float,
+            gain=float,
+            time_left=float,  # to the deadline
+            is_measured=bool,
+            damping=float,
+            yielded=float,  # the share of the preferred motion that has given way to the tasks
+            error=float,  # the dimensionless errors, added up
+            stuck_for=float,
+            far_for=float,  # how long much has been unmet
+            nudge_left=float,
+            quiet_left=float,  # until another conflict deserves a warning
+        ),
+        q=np.zeros(n),
+        rates=np.zeros(n),
+        target=np.zeros(width),
+        filters=reference.new_filters(channels),
+        vectors=np.zeros((channels, len(reference.VECTORS), 3)),
+        meters=np.zeros((channels, 2, METER_ROWS, 3)),
+        retreats=np.zeros(points),
+        work=records(1, h=float, passes=int, unmet=float, error=float, limit=int, awaited=float),
+        given=np.full((2, n), np.nan),
+        sample=np.zeros(width + len(twist)),
+        velocities=np.zeros((channels, 3)),
+        demands=np.zeros((channels, 3)),
+        starts=frames.poses.copy(),
+        directions=np.zeros((len(rows), 3)),
+        bounds=np.zeros((2, n)),
+        causes=np.zeros((2, n), int),
+        trial=np.zeros(n),
+    )
+    return law, qp
+
+
+def run(held: Any, samples: Array, reports: Array) -> int:
+    """Take samples, at the times given in `reports`, until one stops; return how many.
+
+    After `NEEDS_PYTHON`, the first sample is taken up where it stopped.
+    """
+    return _run(held, samples, reports)
+
+
+@kernel
+def _run(held: Any, samples: Array, reports: Array) -> int:
+    law = contents(held)
+    work, progress, callback = law.work[0], law.progress[0], law.frames.tip.callback[0]
     for k in range(len(reports)):
-        t, first = reports[k, TIME], progress["samples"] == 0
-        if not math.isfinite(t) or not (first or t > progress["time"]):
-            reports[k, OUTCOME] = BAD_TIME
-            return k
-        if not is_target(search.task, targets[k]):
-            reports[k, OUTCOME] = BAD_TARGET
-            return k
-        h = 0.0 if first else t - progress["time"]
-        target = frame_of_target(search.task, targets[k])
-        _set_bounds(law, h)
-        frame = _start_from(search, law.start)
-        goal = frame if first else _goal(law, frame, target, h)
-        residual = _accept(search, frame, goal)
-        has_preference = _set_preferred(law, h)
-        residual = _correct(search, goal, residual)
-        if residual > MET and has_preference:  # the task comes first, so try without
-            residual = _accept(search, _start_from(search, law.start), goal)
-            residual = _correct(search, goal, residual)
-        if residual > MET:
-            size = _ESCAPE_SPEED * h
-            residual = _escape_saddle(search, goal, residual, size, progress["samples"])
-        if search.tip.callback[0].failed:
+        t, is_first, width = reports[k, TIME], progress.samples == 0, samples.shape[1]
+        if not work.awaited:
+            if not math.isfinite(t) or not (is_first or t > progress.time):
+                reports[k, OUTCOME] = BAD_TIME
+                return k
+            for i in range(width):
+                law.sample[i] = samples[k, i]
+            if not are_targets(law.frames.table[: len(law.demands) // 2], law.sample[:width]):
+                reports[k, OUTCOME] = BAD_TARGET
+                return k
+            work.h = 0.0 if is_first else t - progress.time
+            work.passes, work.unmet, work.limit = 0, 0.0, program.NONE
+            _take_start(law)
+            _set_demands(law, width > len(law.target))
+            if not is_first:
+                _set_preferred(law)
+                set_bounds(law)
+            try_rates(law)
+        is_done = is_first
+        while not (is_done or callback.failed):
+            if not work.awaited:
+                linearize(law)
+                work.awaited = law.n_solved[0] + 1
+                if not solve_program(law.program):
+                    reports[k, OUTCOME] = NEEDS_PYTHON
+                    return k
+            is_done = take_solution(law, law.n_solved[0] == work.awaited)
+            work.awaited = 0.0
+            try_rates(law)
+        if callback.failed:
             reports[k, OUTCOME] = FUNCTION_FAILED
             return k
-        _write_report(law, reports[k], goal, target, h, residual > MET)
-        _commit(law, reports[k], targets[k], h)
+        _write_report(law, reports[k])
+        reports[k, OUTCOME] = _review(law)
+        progress.time, progress.samples = t, progress.samples + 1
     return len(reports)
 
 
 @subroutine
-def _write_report(
-    law: ZeroingLaw, report: Array, goal: Frame, target: Frame, h: float, unmet: bool
-) -> None:
-    search, n = law.search, len(law.q)
-    residual, weights = search.problem.demand, search.weights
+def _take_start(law: Any) -> None:
+    """Find the frames at the start of the sample, and how a measurement has moved them."""
+    frames, progress = law.frames, law.progress[0]
+    for is_measurement in range(1 if math.isnan(law.given[MEASURED, 0]) else 2):
+        if is_measurement:
+            copy(law.q, law.given[MEASURED], len(law.q))
+            progress.is_measured = True
+        move_to(frames, law.q)
+        for g in range(len(law.demands) // 2 if is_measurement and progress.samples else 0):
+            kind = frames.table[g].kind
+            found, sent = frame_of_pose(kind, frames.poses[g]), frame_of_pose(kind, law.starts[g])
+            moves = difference(kind, found, sent, frames.size)
+            for part in range(2):
+                V = law.vectors[2 * g + part]
+                total = plus(row(V, DEVIATION), 1.0, moves[part])
+                put(V, DEVIATION, scaled(1 / max(length(total) / _MOST_DEVIATION, 1.0), total))
+        size = frames.poses.size
+        copy(law.starts.reshape(size), frames.poses.reshape(size), size)
+
+
+@subroutine
+def _set_demands(law: Any, has_velocity: bool) -> None:
+    """Find the velocity that each channel should have over this sample.
+
+    The law acts on the error of an ideal arm. A real one's deviation from that is fed back
+    linearly, since a finite-time law oscillates under any latency.
+    """
+    frames, progress, h = law.frames, law.progress[0], law.work[0].h
+    for i in range(len(law.twist)):
+        c, value = law.twist[i] // 3, law.sample[len(law.target) + i]
+        law.velocities[c, law.twist[i] % 3] = value if c % 2 else value / frames.size
+    agility, is_late = min(law.braking / program.BRAKING_SHARE, 50.0), False
+    pull = -math.expm1(-_FEEDBACK * h) if progress.is_measured else 0.0
+    for g in range(len(law.demands) // 2):
+        task = frames.table[g]
+        target, last = frame_of_target(task, law.sample), frame_of_target(task, law.target)
+        changes = difference(task.kind, target, last, frames.size)
+        errors = difference(task.kind, frame_of_pose(task.kind, law.starts[g]), target, frames.size)
+        for c in range(2 * g, 2 * g + 2):
+            V, state = law.vectors[c], law.filters[c]
+            given = row(law.velocities, c) if has_velocity else (math.nan, 0.0, 0.0)
+            if h == 0:
+                if has_velocity:
+                    put(V, VELOCITY, given)
+                    put(V, CLOSING, scaled(-1.0, given))
+                continue
+            motion = estimate(V, state, law.meters[c], changes[c % 2], given, h, agility)
+            deviation = row(V, DEVIATION)
+            error = plus(plus(errors[c % 2], 1.0, motion), -1.0, row(V, OFFSET))
+            error = plus(error, -1.0, deviation)
+            closing = approach(V, state, error, law.flow_table, progress.gain, h, law.braking)
+            put(law.demands, c, plus(plus(closing, 1 / h, motion), -pull / h, deviation))
+            put(V, DEVIATION, scaled(1 - pull, deviation))
+            if progress.time_left > h:
+                left = progress.gain * progress.time_left
+                is_late |= flow_size(law.flow_table, length(error), left) > SETTLED
+    if is_late:  # make up for the soft start
+        progress.gain *= 1 + min(2 * h / progress.time_left, 0.1) * (progress.time_left > 20 * h)
+    progress.time_left = max(progress.time_left - h, 0.0)
+
+
+@subroutine
+def _set_preferred(law: Any) -> None:
+    """Set the rates that the posture and the caller ask for, where the tasks leave room."""
+    progress, h, f, units = law.progress[0], law.work[0].h, law.program.f, law.frames.units
+    has_secondary, distance = not math.isnan(law.given[SECONDARY, 0]), 0.0
+    for k in range(len(law.q)):
+        f[k] = 0.0 if math.isnan(law.posture[k]) else (law.q[k] - law.posture[k]) / units[k]
+        distance += f[k] ** 2
+    # The self-motion curves, so a long step must not go all the way.
+    pull = min(law.posture_gain, 0.3 / h)
+    if law.is_own_posture and pull * math.sqrt(distance) > _FASTEST_POSTURE:
+        pull = _FASTEST_POSTURE / math.sqrt(distance)
+    for k in range(len(law.q)):
+        f[k] *= pull if law.is_own_posture or not has_secondary else 0.0
+        if has_secondary:
+            f[k] -= law.given[SECONDARY, k] / units[k]
+        if progress.nudge_left == 0:
+            f[k] *= 1 - progress.yielded
+        else:  # a posture that is not straight too chooses which way to bend
+            nudge = _NUDGE_SPEED * math.sin((k + 1) ** 2)
+            f[k] = f[k] + nudge / 3 if distance > 1 else nudge
+
+
+@subroutine
+def _write_report(law: Any, report: Array) -> None:
+    frames, n, m = law.frames, len(law.q), len(law.twist)
     for k in range(n):
-        report[k] = search.q[k]
-        report[n + k] = (search.q[k] - law.start[k]) / h if h > 0 else 0.0
-    for i in range(len(law.rows)):
-        report[2 * n + i] = residual[law.rows[i]] / weights[law.rows[i]] / h if unmet else 0.0
-    shift = -residual[0], -residual[1], -residual[2]
-    turn = -residual[3], -residual[4], -residual[5]
-    reached = displaced(goal, shift, length(shift) / weights[0], turn, length(turn))
-    shift, turn = difference(reached, target)
-    report[POSITION_ERROR], report[ORIENTATION_ERROR] = length(shift), length(turn)
-    report[OUTCOME] = _limit_met(law) if unmet else _NONE
+        report[k] = law.q[k] = law.trial[k]
+        report[n + k] = law.rates[k]
+    for i in range(m):
+        c, is_met = law.twist[i] // 3, law.work[0].limit == program.NONE
+        unmet = law.vectors[c, UNMET, law.twist[i] % 3] * (1.0 if c % 2 else frames.size)
+        report[2 * n + i] = 0.0 if is_met else unmet
+    copy(law.target, law.sample, len(law.target))
+    law.work[0].error = 0.0
+    for g in range(len(law.demands) // 2):
+        task = frames.table[g]
+        reached = frame_of_pose(task.kind, frames.poses[g])
+        shift, turn = difference(task.kind, reached, frame_of_target(task, law.target), 1.0)
+        report[2 * n + m + 2 * g], report[2 * n + m + 2 * g + 1] = length(shift), length(turn)
+        law.work[0].error += length(shift) / frames.size + length(turn)
 
 
 @subroutine
-def _commit(law: ZeroingLaw, report: Array, target: Array, h: float) -> None:
-    progress = law.progress[0]
-    if report[OUTCOME] == _NONE:
-        progress["stuck_for"] = 0.0
-    elif report[OUTCOME] != _SPEED:
-        if progress["stuck_for"] < _STUCK_AFTER <= progress["stuck_for"] + h:
-            report[OUTCOME] += STUCK
-        progress["stuck_for"] += h
-    progress["time"] = report[TIME]
-    progress["samples"] += 1
-    for i in range(target.shape[0]):
-        for j in range(target.shape[1]):
-            law.target[i, j] = target[i, j]
+def _is_stretched(law: Any) -> bool:
+    """Tell whether turning any joint, either way, curves the tip away from its target."""
+    J, unmet, least, most = law.frames.tip.jacobian, row(law.vectors[0], UNMET), 0.0, 0.0
     for k in range(len(law.q)):
-        law.q[k] = law.start[k] = report[k]
+        curvature = dot(unmet, cross((J[3, k], J[4, k], J[5, k]), column(J, k)))
+        least, most = min(least, curvature), max(most, curvature)
+    return most < 0.1 * law.work[0].unmet * law.frames.size < -least
 
 
 @subroutine
-def _set_bounds(law: ZeroingLaw, h: float) -> None:
-    for k in range(len(law.q)):
-        q, travel = law.start[k], 0.0
-        if h > 0:
-            travel = max(0.0, law.limits[2, k] * h * _SPEED_MARGIN - _ROUNDING * abs(q))
-        # A joint that was measured outside its range returns no faster than it may move.
-        law.search.low[k] = clip(law.limits[0, k], q - travel, q + travel)
-        law.search.high[k] = clip(law.limits[1, k], q - travel, q + travel)
-
-
-@subroutine
-def _goal(law: ZeroingLaw, frame: Frame, target: Frame, h: float) -> Frame:
-    """Return `target`, displaced by what the flow leaves of the last sample's error."""
-    shift, turn = difference(frame, frame_of_target(law.search.task, law.target))
-    elapsed = law.progress[0]["gain"] * h
-    distance = flow_size(law.flow_table, length(shift), elapsed)
-    angle = flow_size(law.flow_table, length(turn), elapsed)
-    return displaced(target, shift, distance, turn, angle)
-
-
-@subroutine
-def _set_preferred(law: ZeroingLaw, h: float) -> bool:
-    """Set the motion that the posture and secondary rates ask for; tell if there is any."""
-    search, problem = law.search, law.search.problem
-    pull, has_preference = -math.expm1(-law.posture_gain * h), False
-    for k in range(len(law.q)):
-        preferred = h * law.secondary[k]
-        if not math.isnan(law.posture[k]):
-            preferred += pull * (law.posture[k] - search.q[k])
-        problem.preferred[k] = clip(preferred / search.units[k], problem.lower[k], problem.upper[k])
-        has_preference |= problem.preferred[k] != 0
-    return has_preference
-
-
-@subroutine
-def _limit_met(law: ZeroingLaw) -> int:
-    limit, search = _SINGULARITY, law.search
-    for k in range(len(law.q)):
-        q = search.q[k]
-        if law.limits[0, k] == law.limits[1, k]:  # locked on purpose
-            continue
-        if q == law.limits[0, k] or q == law.limits[1, k]:
-            limit = _JOINT
-        elif q == search.low[k] or q == search.high[k]:
-            return _SPEED
-    return limit
-
-
-@subroutine
-def _start_from(search: JointSearch, q: Array) -> Frame:
-    """Begin at `q`, or at the nearest point within the bounds, and return the tip's frame."""
-    for k in range(len(q)):
-        search.tip.q[k] = clip(q[k], search.low[k], search.high[k])
-    locate(search.tip)
-    return frame_of_pose(search.task, search.tip.pose)
-
-
-@subroutine
-def _accept(search: JointSearch, frame: Frame, goal: Frame) -> float:
-    """Make the point last evaluated the best so far, and return its residual."""
-    problem, weights = search.problem, search.weights
-    shift, turn = difference(goal, frame)
-    for i in range(3):
-        problem.demand[i], problem.demand[3 + i] = weights[i] * shift[i], weights[3 + i] * turn[i]
-    for k in range(len(search.q)):
-        q, unit = search.tip.q[k], search.units[k]
-        search.q[k] = q
-        problem.lower[k], problem.upper[k] = (search.low[k] - q) / unit, (search.high[k] - q) / unit
-        for i in range(6):
-            problem.J[i, k] = weights[i] * search.tip.jacobian[i, k] * unit
-    return _norm(problem.demand)
-
-
-@subroutine
-def _correct(search: JointSearch, goal: Frame, residual: float) -> float:
-    """Correct towards `goal`, with the preferred motion on the way, and return the residual.
-
-    The corrections share one budget of multipliers. It never binds while the free joints have no
-    weak direction, and keeps their whole motion below about ``residual / WEAK`` when they have.
-    """
-    problem = search.problem
-    preferred = _norm(problem.preferred)
-    room = 0.0
-    for k in range(len(search.q)):
-        room += max(problem.upper[k], -problem.lower[k]) ** 2
-    budget = (min(residual / WEAK, math.sqrt(room)) + preferred) / WEAK
-    # The tip's path curves by up to about n / 2, and a correction whose multiplier is past the
-    # reciprocal of that overshoots: the joints would shake from one sample to the next.
-    trust_radius = max(2 / (len(search.q) + 1), budget / (_MOST_CORRECTIONS / 2))
-    for _ in range(_MOST_CORRECTIONS):
-        if preferred == 0 and (residual <= _CONVERGED or budget <= 0):
-            break
-        multiplier = allocate(problem, min(budget, trust_radius), 0.0)
-        predicted = residual - _linear_residual(problem)
-        if preferred == 0 and not predicted > _NO_PROGRESS:
-            break
-        frame, new_residual = _try_step(search, goal)
-        if preferred > 0 or residual - new_residual >= predicted / 2:
-            residual = _accept(search, frame, goal)
-            budget, preferred = budget - multiplier, 0.0
-            _clear_preferred(problem)
-        else:  # the path curves too much for so bold a step
-            trust_radius = multiplier / 4
-    return residual
-
-
-@subroutine
-def _escape_saddle(
-    search: JointSearch, goal: Frame, residual: float, size: float, seed: float
-) -> float:
-    """Try one small self-motion if no joint brings the tip nearer, and return the residual.
-
-    A straight arm that must shorten sits on a saddle, which first derivatives never leave. The
-    motion is kept only if it helps, so an arm that is as near as it can be stays still.
-    """
-    problem, slope = search.problem, 0.0
-    for k in range(len(search.q)):
-        gradient = 0.0
-        for i in range(6):
-            gradient += problem.J[i, k] * problem.demand[i]
-        slope += gradient * gradient
-    if math.sqrt(slope) > WEAK / 10 * residual:
-        return residual
-    demand = problem.demand
-    kept = demand[0], demand[1], demand[2], demand[3], demand[4], demand[5]
-    for i in range(6):
-        demand[i] = 0.0
-    for k in range(len(search.q)):
-        problem.preferred[k] = size * math.sin((seed + 1) * (k + 1) ** 2)
-    allocate(problem, math.inf, WEAK / 10)
-    _clear_preferred(problem)
-    for i in range(6):
-        demand[i] = kept[i]
-    frame, new_residual = _try_step(search, goal)
-    # A gain that the slope explains is left to the next sample, which will make it smoothly.
-    predicted = residual - _linear_residual(problem)
-    least = _NO_PROGRESS + _norm(problem.x) ** 2 / 1000 + 2 * abs(predicted)
-    return _accept(search, frame, goal) if residual - new_residual > least else residual
-
-
-@subroutine
-def _clear_preferred(problem: Allocation) -> None:
-    for k in range(len(problem.preferred)):
-        problem.preferred[k] = 0.0
-
-
-@subroutine
-def _try_step(search: JointSearch, goal: Frame) -> tuple[Frame, float]:
-    tip, problem = search.tip, search.problem
-    for k in range(len(tip.q)):
-        moved = search.q[k] + problem.x[k] * search.units[k]
-        if problem.active[k] != 0:  # rounding must not leave it just short of its bound
-            moved = problem.active[k] * math.inf
-        tip.q[k] = clip(moved, search.low[k], search.high[k])
-    locate(tip)
-    frame = frame_of_pose(search.task, tip.pose)
-    shift, turn = difference(goal, frame)
-    return frame, math.sqrt(search.weights[0] ** 2 * dot(shift, shift) + dot(turn, turn))
-
-
-@subroutine
-def _linear_residual(problem: Allocation) -> float:
-    total = 0.0
-    for i in range(6):
-        unmet = problem.demand[i]
-        for k in range(len(problem.x)):
-            unmet -= problem.J[i, k] * problem.x[k]
-        total += unmet * unmet
-    return math.sqrt(total)
-
-
-@subroutine
-def _norm(vector: Array) -> float:
-    return math.sqrt(energy(vector, len(vector)))
+def _review(law: Any) -> int:
+    """Keep account of what went unmet, and return the sample's outcome."""
+    frames, p, work, progress = law.frames, law.program, law.work[0], law.progress[0]
+    h, n, limit, warns = work.h, len(law.q), work.limit, False
+    progress.yielded = 1.0 if limit else max(progress.yielded - 4 * h, 0.0)
+    # A straight arm that must shorten sits on a saddle, which first derivatives never leave. Much
+    # is then unmet from the outset, although no joint is drawn anywhere.
+    progress.far_for = progress.far_for + h if work.unmet > 0.02 + 5 * min(h, 0.02) else 0.0
+    progress.nudge_left = max(progress.nudge_left - h, 0.0)
+    if limit == program.SINGULARITY and 0 < progress.far_for < 0.1 + 2 * h:
+        drawn = 0.0
+        for k in range(n):
+            drawn += (p.x[k] + p.f[k]) ** 2
+        if math.sqrt(drawn) * progress.damping < 0.05 * work.unmet and not _is_stretched(law):
+            progress.nudge_left = _NUDGE_TIME
+    for j in range(len(law.retreats)):
+        f, i = len(law.demands) // 2 + j, len(law.rows) + j
+        slack = p.A[i, n + i] * p.x[n + i] if h > 0 and limit != program.CONFLICT else 0.0
+        law.retreats[j] = law.retreats[j] / 2 if slack > 1e-4 else min(law.retreats[j] + h, 1.0)
+        depth = -clearance(frames.table[f], frames.poses[f])[0] / frames.size
+        if depth > (_INSIDE_MEASURED if progress.is_measured else _INSIDE):
+            limit = program.CONFLICT
+    is_nearing, progress.error = work.error < (1 - h / 4) * progress.error, work.error
+    progress.quiet_left = max(progress.quiet_left - h, 0.0)
+    if limit == program.CONFLICT:
+        warns, progress.quiet_left = progress.quiet_left == 0, 1.0
+    elif limit == program.NONE:
+        progress.stuck_for = 0.0
+    elif limit == program.JOINT or limit == program.SINGULARITY or limit == program.OBSTACLE:
+        stuck_for = progress.stuck_for + (0.0 if is_nearing else h)
+        warns, progress.stuck_for = progress.stuck_for < _STUCK_AFTER <= stuck_for, stuck_for
+    return limit + WARN * warns

@@ -60,6 +60,9 @@ SAVED_CLASSES: dict[str, str] = {
     "identification.Response": "identification._report.Response",
     "identification.StateSpace": "identification._structures.state_space.StateSpace",
     "Arm": "applications.Arm",
+    "arm.Sphere": "applications.Sphere",
+    "arm.Task": "applications.Task",
+    "arm.Wall": "applications.Wall",
     "ArmController": "applications.ArmController",
     "AdaptiveController": "applications.AdaptiveController",
 }

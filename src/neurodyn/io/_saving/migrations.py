@@ -374,6 +374,21 @@ def _member_from_1(saved: Saved) -> Saved:
 # Applications
 
 
+def _arm_from_1(saved: Saved) -> Saved:
+    joints = [f"joint{k + 1}" for k in range(len(saved.state["q_min"]))]
+    added: dict[str, Any] = {"acceleration_max": None, "joints": joints, "places": {}}
+    return Saved(saved.name, saved.state | added)
+
+
+def _arm_controller_from_1(saved: Saved) -> Saved:
+    settings, numbers = dict(saved.state["settings"]), dict(saved.state["progress"])
+    if np.isnan(settings["posture"]).all():  # none was given
+        settings["posture"] = None
+    # The joints' rates were not kept, so the arm goes on from rest.
+    progress = {"q": numbers.pop("q"), "target": numbers.pop("target").ravel(), "tracker": None}
+    return Saved(saved.name, {"settings": settings, "progress": progress | {"memory": numbers}})
+
+
 def _adaptive_controller_from_1(saved: Saved) -> Saved:
     old, settings = saved.state, saved.state["settings"]
     memory, design, flags = dict(old["memory"]), old["design"], old["flags"]
@@ -422,6 +437,8 @@ _UPGRADES: dict[int, dict[str, Callable[[Saved], Any]]] = {
         "FittedModel": _fitted_model_from_1,
         "identification.Member": _member_from_1,
         "identification.Wiring": _wiring_from_1,
+        "Arm": _arm_from_1,
+        "ArmController": _arm_controller_from_1,
         "AdaptiveController": _adaptive_controller_from_1,
     }
 }

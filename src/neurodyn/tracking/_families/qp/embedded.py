@@ -59,6 +59,7 @@ class EmbeddedQP:
             H, f[:, 0], A, lower[:, 0], upper[:, 0], x_min[:, 0], x_max[:, 0],
             z[:n], z[2 * n : -1], z[n : 2 * n], sample, Z, link,
         )  # fmt: skip
+        self.n_solved = self._host.last_log["time"]  # a live view of one number
         self._host.open()
         self.finish()  # so that there is a state to save
 
