@@ -224,5 +224,6 @@ class Conformance:
     def test_default_rules_return_to_their_former_error_after_a_fault(self, model, name):
         check_recovery(lambda: nd.Learner(model, RULES[name]), *signals(model, 4200), end=3100)
 
-    def test_a_stream_may_begin_with_a_fault(self, model):
-        check_faulty_opening(lambda: nd.Learner(model), *signals(model, 4400))
+    @pytest.mark.parametrize("name", ["gradient", "normalized", "rls", "kalman"])
+    def test_a_stream_may_begin_with_a_fault(self, model, name):
+        check_faulty_opening(lambda: nd.Learner(model, RULES[name]), *signals(model, 4400))

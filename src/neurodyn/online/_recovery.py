@@ -291,7 +291,8 @@ class Recovery:
             tuple(standbys),
             **{name: as_count(state[name], name, at_least=0, at_most=NEVER) for name in _TIMES},
             threshold=as_real(state["threshold"], "threshold", above=0),
-            **{name: as_flag(state[name], name) for name in _FLAGS},
+            is_listening=as_flag(state["is_listening"], "is_listening"),
+            began_stuck=as_flag(state["began_stuck"], "began_stuck"),
         )
         if not 0 <= _now(session) - recovery.check < recovery.wait:
             raise ValueError("The saved time of the last check does not fit n_samples.")
