@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from neurodyn.errors import DivergenceError
-from neurodyn.identification._data.records import Record, count_measured, cut
+from neurodyn.identification._data.records import Record, count_measured, count_samples, cut
 from neurodyn.identification._fitting.objective import GaussNewton, Objective, Point
 from neurodyn.identification._fitting.simulator import Fit
 
@@ -109,6 +109,17 @@ def descend(
     with np.errstate(all="ignore"):
         optimiser(objective, point, accept)
     return point, history
+
+
+def iteration_work(fit: Fit, segments: Sequence[Record]) -> float:
+    """Return the cost of a Levenberg-Marquardt iteration, in nominal seconds of one core."""
+    simulator = fit.simulator
+    width = simulator.n_parameters + simulator.n_states
+    # Nanoseconds, fitted once to timings of the normal equations.
+    a_sample = simulator.cost + 0.02 * segments[0].y.shape[1] * width**2
+    a_segment = 3e5 + 3 * width**2
+    a_solve = 3e5 + 0.03 * simulator.n_parameters**3
+    return 1e-9 * (count_samples(segments) * a_sample + len(segments) * a_segment + a_solve)
 
 
 def estimate_starts(

@@ -76,12 +76,13 @@ class Member:
         starts: Array,
         error_variance: float,
         rest_input: Array,
+        work: float = np.inf,
     ) -> Self:
         """Find the state at rest, and train the observer on `segments`, which have `starts`."""
         # A mode slower than the record may as well be an integrator, which rests where it began.
         slowest = 2 / max(len(each.u) for each in segments)
         rest = equilibrium(system, rest_input, starts[0], slowest=slowest)
-        gain, poles, noise, steps = observer.design(system, segments, starts, error_variance)
+        gain, poles, noise, steps = observer.design(system, segments, starts, error_variance, work)
         rest = starts[0] if rest is None else rest
         return cls(system, rest, gain, poles, error_variance, noise, steps)
 

@@ -20,7 +20,7 @@ import scipy
 from neurodyn._checks import Array
 from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.objective import Objective, Point
-from neurodyn.identification._fitting.optimisers import descend
+from neurodyn.identification._fitting.optimisers import descend, iteration_work
 from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._runtime.equilibria import Tangent
 from neurodyn.identification._runtime.kalman import PREDICTION, VARIANCE, Filter, NoiseModel
@@ -50,16 +50,23 @@ _FREQUENCIES = 33
 
 
 def design(
-    system: System, segments: Sequence[Record], starts: Array, error_variance: float
+    system: System, segments: Sequence[Record], starts: Array, error_variance: float, work: float
 ) -> NoiseModel:
-    """Return the noise model of a system on these segments, which have these starts."""
+    """Return the noise model of a system on these segments, which have these starts.
+
+    The training of a gain takes no more than `work`, in nominal seconds.
+    """
     if isinstance(system, StateSpace):
-        return _trained(system, segments, starts, error_variance)
+        return _trained(system, segments, starts, error_variance, work)
     return _tuned(system, segments, starts, error_variance)
 
 
 def _trained(
-    system: StateSpace, segments: Sequence[Record], starts: Array, error_variance: float
+    system: StateSpace,
+    segments: Sequence[Record],
+    starts: Array,
+    error_variance: float,
+    work: float,
 ) -> NoiseModel:
     n, width, poles = system.n_states, system.n_outputs, np.array(DISTURBANCE_POLES)
     if not system.is_linear:  # a reset may not suit it, so it must learn to mend a wrong start
@@ -68,7 +75,9 @@ def _trained(
     # An unstable plant needs a gain to begin with.
     filters = [_steady_gain(system, np.zeros((n, width)), np.ones(width), q) for q in (1e-3, 1.0)]
     first = min([np.zeros((n, width)), *filters], key=lambda gain: fading.at(gain).value)
-    point = descend(fading.objective(first), _GAIN_ITERATIONS, 1e-3)[0]
+    objective = fading.objective(first)
+    affordable = work / iteration_work(objective.fit_at(objective.initial), segments)
+    point = descend(objective, int(min(affordable, _GAIN_ITERATIONS)), 1e-3)[0]
     trained = np.vstack([point.unknowns[fading.places], np.zeros((width, width))])
 
     noise = fading.variances(point)

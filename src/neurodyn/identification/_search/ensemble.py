@@ -68,6 +68,7 @@ class FinishJob(NamedTuple):
     sums: RunningSums
     error_variance: float
     rest_input: Array
+    work: float
     policy: Policy
 
     def run(self) -> Member:
@@ -79,7 +80,7 @@ class FinishJob(NamedTuple):
             system = cast(StateSpace, system).with_sums(self.sums)
             starts = np.hstack([starts, [each.u[0, m:] for each in observed]])
             observed = [Record(each.u[:, :m].copy(), each.y) for each in observed]
-        return Member.of(system, observed, starts, self.error_variance, self.rest_input)
+        return Member.of(system, observed, starts, self.error_variance, self.rest_input, self.work)
 
 
 def finished_members(
@@ -89,21 +90,24 @@ def finished_members(
     sums: RunningSums,
     rest_input: Array,
     most: int | None,
+    work: float,
     policy: Policy,
     workers: Workers,
 ) -> tuple[Member, ...]:
-    """Return a member for each of the first `most` fits, less any outliers."""
+    """Return a member for each of the first `most` fits, less any outliers.
+
+    Their observers share `work`, in nominal seconds.
+    """
     ends = np.cumsum([len(each.u) for each in split.records])
     runs = split.records[: int(np.searchsorted(ends, policy.whitening_samples)) + 1]
     runs = [each.part(0, policy.whitening_samples) for each in runs]
+    fits = [(each, fit) for each in candidates for fit in each.without_starts().fits][:most]
+    shared = rest_input, work / len(fits), policy
     jobs = [
-        FinishJob(
-            each.structure, fit, runs, observed, sums, min(each.error, 1.0) ** 2, rest_input, policy
-        )
-        for each in candidates
-        for fit in each.without_starts().fits
+        FinishJob(each.structure, fit, runs, observed, sums, min(each.error, 1.0) ** 2, *shared)
+        for each, fit in fits
     ]
-    members = list(workers.map(FinishJob.run, jobs[:most]))
+    members = list(workers.map(FinishJob.run, jobs))
     return without_outliers(members, runs[0].u[: policy.segment_length, : len(rest_input)], policy)
 
 

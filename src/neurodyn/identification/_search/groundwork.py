@@ -83,7 +83,8 @@ class Groundwork:
             return list(workers.map(_verdict, jobs))
 
         self.verdicts = verdicts(feedback := self.excitation.feedback)
-        if feedback.any() and self.growth == 1 and any(e.lacks_dynamics for e in self.verdicts):
+        is_doubtful = self.growth == 1 and any(each.lacks_dynamics for each in self.verdicts)
+        if feedback.any() and is_doubtful and not rules.is_late:
             # An output that is logged a little early, or smoothed, foretells the input too. Then
             # the errors are no disturbance, and feedthrough takes most of them away.
             others = verdicts(none := np.zeros_like(feedback))
@@ -152,6 +153,18 @@ class Groundwork:
     @property
     def _whole_delays(self) -> Array:
         return np.ceil([[e.delay for e in each.transfers] for each in self.models]).astype(np.int64)
+
+    @functools.cached_property
+    def n_states(self) -> int:
+        """Those of the `realisation`, where a dead time beyond `delays` takes one a sample."""
+        lines = np.maximum(self._whole_delays - self.delays, 0).ravel()
+        pairs = zip((e for each in self.models for e in each.transfers), lines, strict=True)
+        return max(1, sum(each.order + int(line) for each, line in pairs if each.n_terms))
+
+    @property
+    def realisation_work(self) -> float:
+        """The nominal seconds that it takes to find the starts of so many states."""
+        return 2e-10 * self.n_states**3 * min(int(self._bounds[-1]), _SCALING_SAMPLES)
 
     def search_delays(self) -> Array:
         """Return the dead times for other models. One that is too short only costs them states."""

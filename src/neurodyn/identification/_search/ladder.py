@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from neurodyn._checks import Array
 from neurodyn.identification._data.inspection import glitches
@@ -63,6 +64,11 @@ class Rules(NamedTuple):
     deadline: float
     is_stepped: bool = False
 
+    @property
+    def is_late(self) -> bool:
+        """Whether the deadline has passed."""
+        return time.time() > self.deadline
+
 
 class Verdict(NamedTuple):
     """The best process model of an output.
@@ -99,7 +105,7 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
     fit = ladder.without_glitches(fit, measured if sample is problem else sample.y)
     lacks, rivals, noisy = _lack_of_fit(fit), ladder.rival_gains(fit, factor), fit.model
     is_rough = any(lacks[:2]) or fit.error > _UNEXPLAINED
-    if is_rough and noisy.reflections and not problem.feedback.any():
+    if is_rough and noisy.reflections and not problem.feedback.any() and not rules.is_late:
         # A model that can only be near the truth should be near it in a free run. That also gives
         # a slow state the chance to explain what the noise model took for drift.
         redundancy = min(fit.error**2 / fit.variance, fit.count / _FEWEST_INDEPENDENT)
@@ -151,13 +157,15 @@ class _Ladder:
         for noise in [()] if self._redundancy else [(), _NOISES[1]]:
             fit = ProcessFit(problem, Process((Transfer(),) * len(problem.u), noise, rests))
             for index in range(len(problem.u)):
-                is_needed = not index or rules.effort > 1  # however little time there is
+                is_needed = len(problem.u) == 1 or rules.effort > 1  # however little time there is
                 fit = self._best(self._scanned(fit, index), at_least=int(is_needed)) or fit
             if len(problem.u) > 1:  # one at a time, the inputs can mislead each other
                 lag = Transfer((-_FIRST_RATE / problem.length + 0j,), False, 1, 0.5, False)
                 plain = tuple(self._allowed(lag, k) or lag for k in range(len(problem.u)))
-                fit = self._best([fit.model, Process(plain, noise, rests)]) or fit
+                fit = self._best([Process(plain, noise, rests), fit.model], at_least=1) or fit
             fits += [fit, self._best(self._other_noises(fit)) or fit]
+            if rules.is_late:
+                break
         return min(fits, key=self._criterion)
 
     def climbed(self, fit: ProcessFit) -> ProcessFit:
@@ -166,8 +174,6 @@ class _Ladder:
         idle, fit = 0, self._best([fit.model]) or fit
         for part in itertools.cycle(parts):
             if idle == len(parts) or (self._is_fixed and fit.variance < 2 * EXACT**2):
-                break
-            if self._is_spent:  # even listing the steps is dear
                 break
             steps = self._other_noises(fit) if part is None else self._steps(fit, part)
             best = self._best(steps, to_beat=self._criterion(fit))
@@ -207,7 +213,7 @@ class _Ladder:
 
     @property
     def _is_spent(self) -> bool:
-        return self._work <= 0 or time.time() > self._rules.deadline
+        return self._work <= 0 or self._rules.is_late
 
     def _criterion(self, fit: ProcessFit) -> float:
         count, model = self._problem.count, fit.model
@@ -230,10 +236,11 @@ class _Ladder:
 
         def is_hopeless(fit: ProcessFit, gain: float) -> bool:
             least = min(to_beat, self._criterion(best)) if best else to_beat
-            return self._criterion(fit) - _PATIENCE * gain > least + _RIVAL
+            return self._rules.is_late or self._criterion(fit) - _PATIENCE * gain > least + _RIVAL
 
-        for number, model in enumerate(models):
-            if number >= at_least and self._is_spent:
+        waiting = iter(models)  # even listing them is dear
+        for number in itertools.count():
+            if (number >= at_least and self._is_spent) or not (model := next(waiting, None)):
                 break
             fit, runs = refined(self._problem, model, is_hopeless)
             self._work -= runs * (len(self._problem.y) + _OVERHEAD) * (not self._is_fixed)
@@ -305,11 +312,11 @@ class _Ladder:
         runs = NoiseFilter([noise], whole, bounds).apply(np.hstack(plain))
         low, high = problem.delays[index].astype(int)
 
+        size = scipy.fft.next_fast_len(n + high, real=True)
+
         def correlation(columns: Array, signal: Array) -> Array:
-            spectra = (
-                np.fft.rfft(columns, 2 * n, axis=0).conj() * np.fft.rfft(signal, 2 * n)[:, None]
-            )
-            return np.fft.irfft(spectra, axis=0)[low : high + 1]
+            spectra = np.fft.rfft(columns, size, axis=0).conj() * np.fft.rfft(signal, size)[:, None]
+            return np.fft.irfft(spectra, size, axis=0)[low : high + 1]
 
         sizes = correlation(runs**2, known) - correlation(runs, level) ** 2
         shares = correlation(runs, target) ** 2 / (sizes + 1e-9 * sizes.max(axis=0) + 1e-300)

@@ -33,6 +33,8 @@ from neurodyn.identification._search.trainer import Candidate
 from neurodyn.identification._structures.linear import LINEAR
 
 _START_SAMPLES = 50
+# For making a model of the fits: a share of the time budget, and nominal seconds.
+_FINISHING_SHARE, _LEAST_WORK, _MOST_REALISATION_WORK = 0.1, 0.1, 60.0
 
 
 class Data(NamedTuple):
@@ -49,14 +51,11 @@ class Outcome:
     """Builds the model that is the best so far, with an honest account of it."""
 
     def __init__(
-        self, data: Data, groundwork: Groundwork, choices: Choices, workers: Workers
+        self, data: Data, groundwork: Groundwork, choices: Choices, workers: Workers, budget: float
     ) -> None:
-        self._data, self._groundwork, self._choices, self._workers = (
-            data,
-            groundwork,
-            choices,
-            workers,
-        )
+        self._data, self._groundwork, self._choices = data, groundwork, choices
+        self._workers, self._budget = workers, budget
+        self._work = max(_FINISHING_SHARE * budget, _LEAST_WORK)
         pairs = zip(data.records, groundwork.records, strict=True)
         self._clean = [Record(u, np.where(np.isnan(e.y), np.nan, y)) for (u, y), e in pairs]
         both = zip(data.records, self._clean, strict=True)
@@ -65,12 +64,17 @@ class Outcome:
 
     @property
     def is_process_allowed(self) -> bool:
-        """Whether the process model is one that the user's choices admit."""
-        choices, n_states = self._choices, self._process.members[0].system.n_states
+        """Whether the user's choices admit the process model, and it is worth its states.
+
+        Rough models of many outputs have unlike dead times, which can take thousands.
+        """
+        choices, groundwork = self._choices, self._groundwork
+        is_small = groundwork.realisation_work <= min(self._work, _MOST_REALISATION_WORK)
         return (
             choices.structure in (None, LINEAR)
             and not choices.hidden
-            and choices.order in (None, n_states)
+            and choices.order in (None, groundwork.n_states)
+            and (is_small or groundwork.is_enough)
         )
 
     @property
@@ -78,9 +82,7 @@ class Outcome:
         """Whether `model` has anything to return."""
         return self.is_process_allowed or bool(self._search and self._search.ensemble())
 
-    def search(
-        self, seed: int, started: float, budget: float, progress: Callable[[float], None] | None
-    ) -> None:
+    def search(self, seed: int, started: float, progress: Callable[[float], None] | None) -> None:
         """Try linear state-space models and networks."""
         groundwork, choices = self._groundwork, self._choices
         self._preprocessing = own = self._with_delays(groundwork.search_delays())
@@ -98,12 +100,12 @@ class Outcome:
         if not groundwork.may_bend and choices.structure is None and not choices.hidden:
             choices = dataclasses.replace(choices, hidden=0)
         self._search = Search(split, plant, choices, policy, seed, self._workers, progress, rival)
-        self._search.run(started, budget)
+        self._search.run(started, self._budget)
 
     def _as_outputs(self, records: list[Record]) -> list[Record]:
         """Return the search's records with the process model's errors in place of the outputs."""
         groundwork, skipped = self._groundwork, self._preprocessing.delays.max()
-        errors = self._process_errors
+        errors = self._process[1]
         if groundwork.growth > 1:
             errors = groundwork.as_outputs([each.fit.errors for each in groundwork.verdicts])
         pairs = zip(errors, self._clean, strict=True)
@@ -113,14 +115,17 @@ class Outcome:
 
     def model(self, stopped_by: str = "") -> FittedModel:
         """Return the best model."""
-        search, linear = self._search, self._process
-        chosen, attempts = search.ensemble() if search else [], linear.report.attempts
+        attempts: tuple[Attempt, ...] = (self._process_attempt,)
+        search, rivals = self._search, []
+        if self.is_process_allowed or not search:
+            rivals.append(self._process[0])
+        chosen = search.ensemble() if search else []
         if search:
             attempts += tuple(search.trainer.attempts)
             stopped_by = stopped_by or "the time budget" * search.trainer.ran_late
             if search.baseline:  # one held-back part can flatter it; whole runs have the last word
-                rivals = [linear] * self.is_process_allowed + [self._finished([search.baseline])]
-                linear = min(rivals, key=lambda each: each.report.held_back_error)
+                rivals.append(self._finished([search.baseline]))
+        linear = min(rivals, key=lambda each: each.report.held_back_error)
         best = self._finished(chosen) if chosen and not chosen[0].is_linear else linear
         shared = {"attempts": attempts, "linear_error": linear.report.held_back_error}
         linear = _with_report(linear, stopped_by=stopped_by, **shared)
@@ -132,26 +137,33 @@ class Outcome:
         )
 
     @functools.cached_property
-    def _process(self) -> FittedModel:
+    def _process_attempt(self) -> Attempt:
+        groundwork = self._groundwork
+        error = math.sqrt(np.mean([each.fit.error**2 for each in groundwork.verdicts]))
+        count = count_samples(_prepared(self._with_delays(groundwork.delays), self._clean))
+        return Attempt("process", groundwork.n_states, 0, 0.0, count, error, error)
+
+    @functools.cached_property
+    def _process(self) -> tuple[FittedModel, list[Array]]:
+        """The process models as one, and its errors in each record."""
         groundwork = self._groundwork
         preprocessing = self._with_delays(groundwork.delays)
         prepared, verdicts = _prepared(preprocessing, self._clean), groundwork.verdicts
         system, variants, starts = groundwork.realisation(prepared)
-        error = math.sqrt(np.mean([each.fit.error**2 for each in verdicts]))
+        variance = min(self._process_attempt.training_error, 1.0) ** 2
         observed = _observed(prepared, is_stable=groundwork.growth == 1)
         rest = preprocessing.held(preprocessing.rest_input)
-        member = Member.of(system, observed, starts[: len(observed)], min(error, 1.0) ** 2, rest)
-        attempt = Attempt("process", system.n_states, 0, 0.0, count_samples(prepared), error, error)
-        model = self._unscored(preprocessing, (member,), (attempt,))
+        member = Member.of(system, observed, starts[: len(observed)], variance, rest, self._work)
+        model = self._unscored(preprocessing, (member,), (self._process_attempt,))
         spreads = preprocessing.outputs.scale * list(map(findings.offset_spread, verdicts))
         model = _with_report(model, offset_spread=spreads)
-        self._process_errors = errors = self._errors(model)
+        errors = self._errors(model)
         own = _mean_squares(errors, self._left_out)
         squares = np.array(list(map(findings.expected_square, verdicts, own)))
         said = list(findings.process_warnings(groundwork, preprocessing))
         process = findings.responses(groundwork, preprocessing, self._data.sample_time or 1.0)
         model = self._scored(model, squares, self._left_out, said)
-        return _with_report(model, process=tuple(process), variants=variants)
+        return _with_report(model, process=tuple(process), variants=variants), errors
 
     def _finished(self, chosen: list[Candidate]) -> FittedModel:
         assert self._search
@@ -172,6 +184,7 @@ class Outcome:
             self._sums,
             rest,
             self._choices.members,
+            self._work,
             self._policy,
             self._workers,
         )

@@ -9,17 +9,12 @@ from neurodyn._checks import Array
 from neurodyn._parallel import Workers
 from neurodyn.identification._data.records import Record, count_samples
 from neurodyn.identification._data.splits import Fold, Split, is_clearly_smaller
+from neurodyn.identification._fitting.optimisers import iteration_work
 from neurodyn.identification._search.ensemble import choose_ensemble, ensemble_errors
 from neurodyn.identification._search.linear import LinearSearch
 from neurodyn.identification._search.policy import Policy
 from neurodyn.identification._search.proposals import Choices, Proposer
-from neurodyn.identification._search.trainer import (
-    Candidate,
-    Plant,
-    Trainer,
-    iteration_work,
-    ranked,
-)
+from neurodyn.identification._search.trainer import Candidate, Plant, Trainer, ranked
 from neurodyn.identification._structures.linear import LINEAR
 
 

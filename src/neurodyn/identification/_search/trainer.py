@@ -18,6 +18,7 @@ from neurodyn.identification._fitting.optimisers import (
     descend,
     estimate_starts,
     growing_horizons,
+    iteration_work,
     through_horizons,
 )
 from neurodyn.identification._fitting.simulator import Fit
@@ -196,6 +197,7 @@ class Trainer:
 
     def _enter(self, candidate: Candidate, outcomes: list[_Outcome], folds: Sequence[Fold]) -> None:
         if len(outcomes) < len(folds):
+            self.ran_late = True
             return
         trained = candidate._replace(
             fits=tuple(each.fit for each in outcomes),
@@ -210,20 +212,9 @@ class Trainer:
         self._report(self.work)
 
 
-def iteration_work(fit: Fit, segments: Sequence[Record]) -> float:
-    """Return the cost of a Levenberg-Marquardt iteration, in nominal seconds of one core."""
-    simulator = fit.simulator
-    width = simulator.n_parameters + simulator.n_states
-    # Nanoseconds, fitted once to timings of the normal equations.
-    a_sample = simulator.cost + 0.02 * segments[0].y.shape[1] * width**2
-    a_segment = 3e5 + 3 * width**2
-    a_solve = 3e5 + 0.03 * simulator.n_parameters**3
-    return 1e-9 * (count_samples(segments) * a_sample + len(segments) * a_segment + a_solve)
-
-
 def _run_job(job: _Job) -> _Outcome | None:
-    """Train a fit on the fold's training samples, unless the deadline has passed."""
-    if time.time() > job.deadline:
+    """Train a fit on the fold's training samples, if an iteration can end by the deadline."""
+    if time.time() + iteration_work(job.fit, job.fold.training) > job.deadline:
         return None
     fit, policy, (training, known, validation) = job.fit, job.policy, job.fold
     noises, judged = job.plant.noises, job.plant.judged_noises
