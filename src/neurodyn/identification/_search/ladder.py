@@ -163,7 +163,7 @@ class _Ladder:
                 lag = Transfer((-_FIRST_RATE / problem.length + 0j,), False, 1, 0.5, False)
                 plain = tuple(self._allowed(lag, k) or lag for k in range(len(problem.u)))
                 fit = self._best([Process(plain, noise, rests), fit.model], at_least=1) or fit
-            fits += [fit, self._best(self._other_noises(fit)) or fit]
+            fits.append(fit)
             if rules.is_late:
                 break
         return min(fits, key=self._criterion)
@@ -255,8 +255,6 @@ class _Ladder:
         ar, ma = model.reflections[:order], model.reflections[order:]
         if self._rules.rests is None and not model.unstable:
             yield model._replace(rests=not model.rests)
-            if order:  # slow noise may have taken up the start
-                yield model._replace(reflections=_NOISES[0], rests=not model.rests)
         if len(self._problem.spans) > 1 and not model.integrates:
             yield model._replace(has_offsets=not model.has_offsets)
         if self._redundancy:
@@ -267,9 +265,6 @@ class _Ladder:
             yield model._replace(reflections=(*ar[:-1], *ma[:-1]))
         if 0 < order < _MOST_NOISE_ORDER:
             yield model._replace(reflections=(*ar, -0.1, *ma, 0.1))
-            yield model._replace(
-                reflections=(max(ar[0], 3.0), -1.0, *ar[1:], max(ma[0], 2.0), -0.5, *ma[1:])
-            )
 
     def _steps(self, fit: ProcessFit, index: int) -> Iterator[Process]:
         """Yield the neighbours of one input's transfer function, and fresh starts for it."""
@@ -364,8 +359,6 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
         yield loose._replace(n_terms=n_terms + 1)
         other = delay + 0.3 if transfer.holds_delay else round(delay)
         yield transfer._replace(delay=other, holds_delay=not transfer.holds_delay)
-    if n_terms > 1:
-        yield loose._replace(n_terms=n_terms - 1)
     if delay >= 0.5:
         yield transfer._replace(delay=0.0, holds_delay=True)
     if transfer.integrates:
@@ -373,7 +366,6 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
     elif lags:
         yield loose._replace(poles=tuple(p for p in poles if p is not lags[0]), integrates=True)
     if not transfer.integrates:
-        yield loose._replace(integrates=True)
         yield loose._replace(integrates=True, n_terms=n_terms + 1)
     yield Transfer()
 
