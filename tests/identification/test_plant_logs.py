@@ -215,6 +215,24 @@ def test_a_network_can_follow_an_exact_integrator():
     assert rms(model.simulate(u_new, y_new[:50]) - y_new) < 0.03 * y.std()
 
 
+def test_a_trend_in_a_short_record_is_not_taken_for_an_integrator():
+    def draining_tanks(n, generator):
+        u, y, upper, lower = 3 + 1.2 * smooth_noise(n, generator, 0.97), np.empty(n), 4.0, 4.0
+        for k in range(n):
+            y[k] = lower
+            upper = np.clip(upper + 0.08 * (max(u[k], 0) - 1.5 * upper**0.5), 0, 8)
+            lower = np.clip(lower + 0.1 * (upper**0.5 - lower**0.5), 0, 7)
+        return u, y
+
+    generator = rng(7)
+    u, y = draining_tanks(600, generator)
+    choices = {"structure": "state-space", "order": 2, "hidden": 3, "weight_decay": 1.0}
+    model = nd.identify(u, with_noise(y, generator, 0.03), **choices)
+    u, y = draining_tanks(1000, generator)
+    with warnings.catch_warnings(action="ignore"):  # the new record passes the range of the old
+        assert rms(model.simulate(u, y[:50]) - y) < 0.7 * y.std()
+
+
 def test_a_network_can_feed_an_exact_integrator():
     u, y = integrator_with_friction(3200, rng())
     model = nd.identify(u, with_noise(y, rng(), 0.002), structure="state-space", order=2, hidden=3)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from neurodyn.identification._fitting.prediction_error import Problem
 from neurodyn.identification._report import VARIANT_STEP
 from neurodyn.identification._search.ladder import Rules, Verdict, best_process
 from neurodyn.identification._search.trainer import Plant
-from neurodyn.identification._structures.process import OutputModel, as_state_space
+from neurodyn.identification._structures.process import OutputModel, Transfer, as_state_space
 from neurodyn.identification._structures.state_space import RunningSums, StateSpace
 from neurodyn.networks import simulate
 
@@ -29,6 +29,7 @@ _MANY_MOVES = 20  # between two levels, from which the output's many levels can 
 _UNSTABLE_GROWTH, _SHORTEST_PIECE, _MOST_PIECES = 100.0, 24, 256
 _SCALING_SAMPLES = 2**17
 _SETTLING = 3.0  # time constants
+_CLEAR = 2.0  # standard errors
 
 
 class Realisation(NamedTuple):
@@ -223,7 +224,10 @@ class Groundwork:
         is_noise = is_closed or not any(each.lacks_nonlinearity for each in self.verdicts)
         noises = tuple(each.noise for each in self.verdicts)
         noises = noises if is_noise and any(each.ar for each in noises) else ()
-        count = sum(each.fit.model.integrates for each in self.verdicts) * self.explains
+        count = self.explains * sum(
+            any(each.fit.model.transfers[index].integrates for index in _ramping(each))
+            for each in self.verdicts
+        )
         return Plant(noises, is_closed, self.growth == 1, 0 if self._summed else count)
 
     @functools.cached_property
@@ -232,10 +236,7 @@ class Groundwork:
         found = set()
         for each in self.verdicts:
             if each.lacks_nonlinearity and each.bends_with_level and self.growth == 1:
-                slowest = _SETTLING / each.fit.problem.length
-                for index, transfer in enumerate(each.fit.model.transfers):
-                    if transfer.integrates or any(abs(p) < slowest for p in transfer.poles):
-                        found.add(index)
+                found.update(_ramping(each))
         return sorted(found)
 
     def running_sums(
@@ -256,6 +257,25 @@ class Groundwork:
             sums = _aligned(sums, [without_gaps(each).y for each in prepared])
         centre, scale = np.vstack(sums).mean(axis=0), np.vstack(sums).std(axis=0).clip(1e-9)
         return RunningSums(indices, balance, scale), [(each - centre) / scale for each in sums]
+
+
+def _ramping(verdict: Verdict) -> Iterator[int]:
+    """Yield the inputs under which the output clearly goes on rising or falling for a whole record.
+
+    A rough model may use an integrator only to follow a trend, and its slope is then in doubt.
+    """
+    models = [verdict.fit.as_output_model(), *verdict.uncertainty.variants(VARIANT_STEP)]
+    for index, transfer in enumerate(models[0].transfers):
+        rate = 0.0 if transfer.integrates else min(map(abs, transfer.poles), default=math.inf)
+        if rate * verdict.fit.problem.length < _SETTLING:
+            slope, *moved = (_slope(each.transfers[index], each.terms[index]) for each in models)
+            if abs(slope) > _CLEAR * np.linalg.norm(np.subtract(moved, slope)) / VARIANT_STEP:
+                yield index
+
+
+def _slope(transfer: Transfer, terms: Array) -> float:
+    """Return how fast a step response rises once all but its slowest mode have settled."""
+    return transfer.gain(terms) * (1.0 if transfer.integrates else min(map(abs, transfer.poles)))
 
 
 def _aligned(sums: list[Array], outputs: list[Array]) -> list[Array]:
