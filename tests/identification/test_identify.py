@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 
 import neurodyn as nd
 from benchmarks import plants
+from neurodyn.identification._search import ladder
 from tests.identification.conftest import linear_plant, relative_error
 
 QUICK = {"structure": "state-space", "order": 2, "hidden": 3, "weight_decay": 1.0}
@@ -115,6 +116,18 @@ def test_the_least_time_budget_still_gives_a_model():
     model = nd.identify(u, np.tanh(y), time_budget=1e-6)
     assert "cut short by the time budget" in model.summary()
     assert relative_error(model.simulate(u), np.tanh(y)) < 0.5
+
+
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+def test_a_spent_budget_costs_one_fit_for_each_output(monkeypatch):
+    fits, refined = [], ladder.refined
+    monkeypatch.setattr(ladder, "refined", lambda *given: fits.append(given) or refined(*given))
+    u = plants.smooth_noise((3100, 4), np.random.default_rng(0))
+    y = np.column_stack([np.roll(np.tanh(u[:, k % 4]), 1 + 60 * k) for k in range(12)])
+    model = nd.identify(u, y, time_budget=1e-6, workers=1)
+    assert len(fits) == 12
+    assert model.members[0].system.n_states <= 48  # no dead time was given a state a sample
+    assert np.isfinite(model.predict(u[:50], y[:50])).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*tasks which were still being processed")

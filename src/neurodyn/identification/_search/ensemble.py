@@ -136,28 +136,14 @@ def linear_variants(
 
 
 def without_outliers(members: Sequence[Member], u: Array, policy: Policy) -> tuple[Member, ...]:
-    """Leave out the members that part from the rest on new and stronger inputs, made from `u`.
-
-    Many members come of a short record, which leaves them more room to go wrong. They also give a
-    surer median, so they are probed harder and judged more strictly.
-    """
-    probes, distance = [u[::-1]], policy.outlier_distance
-    if len(members) >= policy.many_members:
-        probes += [_shuffled_phases(u, seed) for seed in range(policy.extra_probes_of_many)]
-        distance = policy.outlier_distance_of_many
-    probes, runs = [policy.probe_gain * each for each in probes], {}
+    """Leave out the members that part from the rest on a new input: `u`, reversed and stronger."""
+    probe, runs = policy.probe_gain * u[::-1], {}
     for each in members:
         with contextlib.suppress(DivergenceError):
-            runs[each] = np.vstack([each.system.run(v, each.rest_state).outputs for v in probes])
+            runs[each] = each.system.run(probe, each.rest_state).outputs
     if not runs:
         return tuple(members)
     outputs = np.array(list(runs.values()))
     distances = np.sqrt(np.mean((outputs - np.median(outputs, axis=0)) ** 2, axis=(1, 2)))
-    return tuple(itertools.compress(runs, distances <= distance * np.median(distances) + 1e-12))
-
-
-def _shuffled_phases(u: Array, seed: int) -> Array:
-    """Return another signal with the spectra and cross-spectra of `u`."""
-    spectrum = np.fft.rfft(u, axis=0)
-    spectrum[1:] *= np.exp(2j * np.pi * np.random.default_rng(seed).random((len(spectrum) - 1, 1)))
-    return np.fft.irfft(spectrum, len(u), axis=0)
+    limit = policy.outlier_distance * np.median(distances) + 1e-12
+    return tuple(itertools.compress(runs, distances <= limit))

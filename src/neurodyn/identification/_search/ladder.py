@@ -336,7 +336,7 @@ class _Ladder:
 
 
 def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
-    """Yield the transfer functions that have a pole, a zero or a dead time more or less."""
+    """Yield the transfer functions that have a pole or a dead time more or less, or a zero more."""
     poles, delay, n_terms = sorted(transfer.poles, key=abs), transfer.delay, transfer.n_terms
     lags = [each for each in poles if not each.imag]
     loose = transfer._replace(holds_delay=not delay)

@@ -104,9 +104,6 @@ class Policy:
     observer_samples: int = 4000
     probe_gain: float = 1.25
     outlier_distance: float = 5.0  # in multiples of the members' usual distance from their median
-    many_members: int = 8
-    extra_probes_of_many: int = 6
-    outlier_distance_of_many: float = 2.5
 
     def split(self, records: Sequence[Record]) -> Split:
         """Return the division of these records with which a search begins."""
