@@ -114,6 +114,25 @@ def test_it_finds_an_offset_and_on_request_a_load(model):
     assert total == pytest.approx([0.14], abs=0.06)
 
 
+@pytest.mark.parametrize("gain", [1.1, 1.5])
+def test_it_keeps_up_with_a_plant_that_has_changed(gain):
+    u = np.repeat([0.0, 1, -1, 0.5, -0.5], 300)
+    response = lfilter([0, 0.01], [1, -0.99], u)
+    noise = 0.01 * np.random.default_rng(0).standard_normal((2, len(u)))
+    model = nd.identify(u, response + noise[0], structure="process", workers=1)
+    estimates = model.estimator().run(u, gain * response + noise[1])
+    assert rms(estimates - gain * response) < 0.015
+
+
+@pytest.mark.filterwarnings("ignore:u was put")
+def test_rows_that_an_index_of_times_skips_are_missing_samples():
+    log = pd.DataFrame({"u": U, "y": Y}, 0.5 * np.arange(len(U)))
+    model = nd.identify(log["u"], log["y"], structure="process", workers=1)
+    is_kept = ~np.isin(np.arange(len(U)) % 20, [5, 6, 7, 8])
+    expected = model.estimator().run(U, np.where(is_kept, Y, np.nan))[is_kept]
+    assert_allclose(model.estimator().run(log["u"][is_kept], log["y"][is_kept]), expected)
+
+
 def test_pandas_is_matched_by_name():
     model, (u, y) = random_networks(), np.random.default_rng(1).standard_normal((2, 9, 2))
     frame = pd.DataFrame(np.hstack([y, u]), columns=[*model.output_names, *model.input_names])
@@ -133,6 +152,7 @@ def test_pandas_is_matched_by_name():
         (lambda watch: watch.run([1.0, 2.0], [1.0]), "y has shape"),
         (lambda watch: watch.predict(np.inf), "u"),
         (lambda watch: watch.model.estimator(start=[1, 2, 3]), "start has shape"),
+        (lambda watch: watch.model.estimator(start={"heat": 1}), "A name in start"),
         (lambda watch: watch.model.estimator(settling_samples=0), "settling_samples"),
     ],
 )
@@ -163,3 +183,4 @@ def test_a_physical_model_needs_no_input_and_never_doubts_its_clock():
     watch.run(None, y[:-1] + (t[:-1] < 5))
     assert watch.step(None, y[-1]) == pytest.approx(truth[-1], abs=0.05)
     assert watch.state[watch.state_names.index("t")] == pytest.approx(299, abs=1e-9)
+    assert watch.model.estimator(start={"x": 3.0}).step(None) == pytest.approx(3.0)

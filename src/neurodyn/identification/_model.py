@@ -235,8 +235,9 @@ class FittedModel:
 
         Parameters
         ----------
-        start : array_like, optional
-            The state at the first sample, as `Estimator.state` gives it. By default, that of rest.
+        start : array_like or dict, optional
+            The state at the first sample, as `Estimator.state` gives it, or some of its entries by
+            name. By default, that of rest.
         settling_samples : float, optional
             Take up a new load on an input, or an offset of an output, in about this many samples.
             Fewer let more noise through. By default the training data decide.

@@ -67,6 +67,8 @@ class ModelFile(CFile):
             "GLITCH": kalman.GLITCH,
             "NEGLIGIBLE": kalman.NEGLIGIBLE,
             "LEVEL_RATE": kalman.LEVEL_RATE,
+            "BIAS_RATE": f.bias_rate,
+            "ASTRAY": kalman.ASTRAY,
             "BLOWN_UP": BLOWN_UP,
             "EARLY": f.dead_time + kalman.EARLY_SAMPLES,
         }

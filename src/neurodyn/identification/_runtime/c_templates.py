@@ -10,7 +10,7 @@ typedef struct {
 #ifndef ${NAME}_WITHOUT_MEASURE
     $real estimate[$p], plant[$n]; /* after ${name}_measure: the outputs, and the plant's state */
     $real before[$members][$size];
-    double covariances[$members][$size][$size], levels[$p];
+    double covariances[$members][$size][$size], levels[$p], biases[$p];
     long count, deadline, unsettled;
     int is_open, surprised, was_reset;
 #endif
@@ -259,7 +259,7 @@ static void ${name}_update(${name}_state *s, int k, ${name}_expected *expected, 
 int ${name}_measure(${name}_state *s, const $real *measured)
 {
     ${name}_expected expected;
-    double y[$p], variances[$p], largest = 0;
+    double y[$p], variances[$p], largest = 0, astray = 0;
     const int is_believed = s->surprised || s->deadline < 0;
     long n_seen = 0;
     for (long i = 0; i < $p; ++i) {
@@ -288,12 +288,15 @@ int ${name}_measure(${name}_state *s, const $real *measured)
         const double doubt = ${name}_doubt(s, &expected, i);
         const double error = y[i] - (double)expected.means[i];
         const double square = error * error / fmax(s->levels[i], 1);
+        const double bias = s->biases[i] * s->biases[i];
         double noise = 0;
         for (int k = 0; k < $members; ++k) noise += ${name}_noise[k * $p + i] / $members;
         if (doubt > $NEGLIGIBLE * noise) s->unsettled = $size + 1;
         variances[i] = noise + doubt;
         if ($tracks && square > $SURPRISE * $SURPRISE * variances[i])
             largest = fmax(largest, square);
+        if (bias > $ASTRAY * fmax(s->levels[i], 1) && !isnan(error))
+            astray = fmax(astray, $BIAS_RATE * bias * noise);
     }
     if (n_seen) s->surprised = largest > 0;
     if (n_seen && s->deadline < 0) s->deadline = s->count + $EARLY;
@@ -302,12 +305,18 @@ int ${name}_measure(${name}_state *s, const $real *measured)
         s->was_reset |= is_start;
         ${name}_widen(s, is_start ? 1 : fmin(largest, 1));
         ${name}_expect(s, &expected);
+    } else if (astray > 0) { /* errors that keep to one side are no noise */
+        ${name}_widen(s, fmin(astray, 1));
+        ${name}_expect(s, &expected);
     }
     for (long i = 0; i < $p; ++i) {
         const double error = y[i] - (double)expected.means[i];
         const double most = $GLITCH * $GLITCH * fmax(s->levels[i], 1);
+        const double size = sqrt(fmin(error * error / variances[i], most));
+        const double news = copysign(size, error) - s->biases[i];
         if (isnan(error)) continue;
-        s->levels[i] += $LEVEL_RATE * (fmin(error * error / variances[i], most) - s->levels[i]);
+        s->levels[i] += $LEVEL_RATE * (news * news - s->levels[i]);
+        if (largest == 0) s->biases[i] += $BIAS_RATE * news;
         if (largest > 0 && !is_believed && error * error > most * variances[i])
             y[i] = (double)expected.means[i] + copysign(sqrt(most * variances[i]), error);
     }

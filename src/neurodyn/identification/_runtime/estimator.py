@@ -2,14 +2,15 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import FLOAT64, Array, as_real, check_finite
-from neurodyn._signals.labels import match_columns
+from neurodyn._checks import FLOAT64, Array, as_choice, as_real, check_finite
+from neurodyn._signals.labels import is_labelled, match_columns
 from neurodyn._signals.shapes import as_row, as_sample, as_signal
 from neurodyn._state import Stateful, atomic, copy_memory, exclusive, load_memory
 from neurodyn.errors import DivergenceError
@@ -43,15 +44,19 @@ class Estimator(Stateful):
         self,
         model: "FittedModel",
         *,
-        start: ArrayLike | None = None,
+        start: ArrayLike | Mapping[str, float] | None = None,
         settling_samples: float | None = None,
     ) -> None:
         if settling_samples is not None:
             settling_samples = as_real(settling_samples, "settling_samples", at_least=1)
         starts = [each.rest_state for each in model.members]
         if start is not None:
-            start = as_sample(start, "start", sum(map(len, starts))).copy()
-            centre, scale = in_user_units(model.members)
+            (centre, scale), names = in_user_units(model.members), state_names(model.members)
+            if isinstance(start, Mapping):
+                given = {as_choice(name, "A name in start", names): start[name] for name in start}
+                rest = zip(names, centre + scale * np.concatenate(starts), strict=True)
+                start = [given.get(name, value) for name, value in rest]
+            start = as_sample(start, "start", len(names)).copy()
             starts = np.split((start - centre) / scale, np.cumsum([len(e) for e in starts[:-1]]))
         self._model, self._start, self._settling_samples = model, start, settling_samples
         self.filter = filter_of(model.members, model.preprocessing, starts, settling_samples)
@@ -95,17 +100,27 @@ class Estimator(Stateful):
 
     @atomic
     def run(self, u: Any, y: Any) -> Any:
-        """Do `step` for each row of `u` and `y`, and return the estimated outputs."""
+        """Do `step` for each row of `u` and `y`, and return the estimated outputs.
+
+        Rows with an index of times are first put on the model's grid, as in `model.predict`.
+        """
+        if is_labelled(u):
+            parts = self._model._read(u, y)[1].experiments
+            rows = np.vstack([each.at_rows(self._run(each.u, each.y)) for each in parts])
+            return self._model._as_given(rows, u)
         sides = self._model.preprocessing
         measured = sides.outputs.match(y, "y", missing=True)
         if u is None and sides.inputs.constant.all():
             u = np.tile(sides.inputs.mean, (len(measured), 1))
         inputs = sides.inputs.match(u, "u")
         as_signal(measured, "y", length=len(inputs), allow_nan=True)
-        estimates = self.filter.run(inputs, measured)[:, ESTIMATE]
+        return self._model._as_given(self._run(inputs, measured), u)
+
+    def _run(self, u: Array, y: Array) -> Array:
+        estimates = self.filter.run(u, y)[:, ESTIMATE]
         if np.isnan(estimates).any():
             raise _blown_up(int(np.isnan(estimates[:, 0]).argmax()))
-        return self._model._as_given(estimates.copy(), u)
+        return estimates.copy()
 
     @exclusive
     def reset(self) -> None:

@@ -10,7 +10,8 @@ a sample costs no more than a simulation.
 
 One error that is too large for noise is taken for a glitch, and clipped. Two in a row mean that the
 state is wrong, and widen the covariance. The noise may be larger than in training, so both are
-judged by its recent level. `c_templates` has the same filter in C.
+judged by its recent level. Errors that keep to one side are no noise: they show that the plant has
+changed, and widen the covariance too. `c_templates` has the same filter in C.
 """
 
 import functools
@@ -40,8 +41,10 @@ EARLY_SAMPLES = 256
 DISTURBANCE_PRIOR = 0.02
 # A covariance that adds less than this share to the variance of the errors has died away.
 NEGLIGIBLE = 1e-4
-# The weight of a new error in the level of the noise.
-LEVEL_RATE = 0.02
+# The weight of a new error in the level of the noise, and in the errors' recent mean.
+LEVEL_RATE, BIAS_RATE = 0.02, 0.1
+# The square of that mean which is too large for white errors of unit size.
+ASTRAY = SURPRISE**2 * BIAS_RATE / (2 - BIAS_RATE)
 
 # The samples so far; when a start stops being early; samples left until the covariance is dropped;
 # and whether the last error surprised, and whether the start was reset.
@@ -79,6 +82,7 @@ class Tables(NamedTuple):
     size: int  # of x. Its rows are padded to whole vectors, with room for e
     tracks_covariance: bool
     has_steps: bool
+    bias_rate: float
     dead_time: int
     channels: Array  # the index and the dead time of each input that the members see
     input_scaling: Array
@@ -92,7 +96,8 @@ class Tables(NamedTuple):
     sensor_shares: Array  # of e, which is the sensor's and not the plant's
     # The memory.
     status: Array
-    levels: Array  # each output's recent squared error, over its variance
+    levels: Array  # each output's recent squared error about its bias, over its variance
+    biases: Array  # and its recent mean error, over its standard deviation
     past: Array  # a ring of inputs
     states: Array  # before a measurement
     corrected: Array  # after it, and then e
@@ -138,6 +143,8 @@ class Filter:
         Without it, signals are standardised and delayed already.
     tracks_covariance : bool
         If not, the gains never change.
+    keeps_speed : bool
+        Do not hasten when the errors keep to one side.
 
     Attributes
     ----------
@@ -159,6 +166,7 @@ class Filter:
         preprocessing: Preprocessing | None = None,
         *,
         tracks_covariance: bool = True,
+        keeps_speed: bool = False,
     ) -> None:
         self.stepper, count = stepper, len(models)
         n, m, p = stepper.n_states, stepper.n_inputs, stepper.n_outputs
@@ -175,16 +183,16 @@ class Filter:
             priors[k, :n_own] = 1.0 if model.steps is None else steps[k, :n_own] > 0
         channels, (inputs, outputs), rest = _signals(preprocessing, m, p)
         dead_time, square = int(channels[1].max()), (size + p, wide)
-        self.memory, (status, levels, past, states, corrected, covariances, joint) = _allocate(
+        self.memory, (status, recent, past, states, corrected, covariances, joint) = _allocate(
             (WAS_RESET + 1,),
-            (p,),
+            (2, p),
             (max(dead_time, 1), m),
             (count, wide),
             (count, wide),
             (count, *square),
             (count, *square),
         )
-        status[DEADLINE], levels[:], past[:], states[:] = -1, 1.0, rest, first
+        status[DEADLINE], recent[0], past[:], states[:] = -1, 1.0, rest, first
         corrected[:] = first
         self._initial, rows = self.memory.copy(), np.zeros((count, p, size + p))
         rows[:, :, n + m :] = np.tile(np.eye(p), (size - n - m) // p + 1)
@@ -194,6 +202,7 @@ class Filter:
             size=size,
             tracks_covariance=tracks_covariance,
             has_steps=bool(steps.any()),
+            bias_rate=BIAS_RATE * (tracks_covariance and not keeps_speed),
             dead_time=dead_time,
             channels=channels,
             input_scaling=inputs,
@@ -206,7 +215,8 @@ class Filter:
             priors=priors,
             sensor_shares=np.ones((count, p)),
             status=status,
-            levels=levels,
+            levels=recent[0],
+            biases=recent[1],
             past=past,
             states=states,
             corrected=corrected,
@@ -256,6 +266,7 @@ class Filter:
         return {
             "status": f.status,
             "noise_levels": f.levels,
+            "biases": f.biases,
             "past_inputs": f.past,
             "states": f.states[:, :size],
             "covariances": f.covariances[:, :size, :size],
@@ -558,7 +569,7 @@ def _multiply(out: Array, left: Array, right: Array) -> None:
 def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slopes: bool) -> None:
     f = contents(held)
     status, size, n_outputs = f.status, f.size, y.shape[1]
-    largest, count = 0.0, len(f.states)
+    largest, astray, count = 0.0, 0.0, len(f.states)
     for output in range(n_outputs):
         noise, doubt = 0.0, 0.0
         for member in range(count):
@@ -575,6 +586,8 @@ def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slope
         square = error * error / max(f.levels[output], 1.0)
         if square > SURPRISE**2 * (noise + doubt) and f.tracks_covariance:
             largest = max(largest, square)
+        if f.biases[output] ** 2 > ASTRAY * max(f.levels[output], 1.0) and not math.isnan(error):
+            astray = max(astray, f.bias_rate * f.biases[output] ** 2 * noise)
     is_believed = status[SURPRISED] > 0 or status[DEADLINE] < 0
     if n_seen:
         status[SURPRISED] = largest > 0
@@ -584,15 +597,19 @@ def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slope
         is_start = status[WAS_RESET] == 0 and status[COUNT] < status[DEADLINE]
         status[WAS_RESET] += is_start
         _widen(held, 1.0 if is_start else min(largest, 1.0))
-        if not has_slopes:
-            _expect(held, True)
+    elif astray > 0:
+        _widen(held, min(astray, 1.0))
+    if status[UNSETTLED] > 0 and not has_slopes:
+        _expect(held, True)
     for output in range(n_outputs):
         short_loop()
         if not math.isnan(f.errors[output]):
             variance, level = results[k, VARIANCE, output], f.levels[output]
             most = GLITCH**2 * max(level, 1.0)
             square = min(f.errors[output] ** 2 / variance, most)
-            f.levels[output] += LEVEL_RATE * (square - level)
+            news = math.copysign(math.sqrt(square), f.errors[output]) - f.biases[output]
+            f.levels[output] += LEVEL_RATE * (news * news - level)
+            f.biases[output] += f.bias_rate * news * (largest == 0)
             if largest > 0 and not is_believed and square == most:
                 f.errors[output] = math.copysign(math.sqrt(most * variance), f.errors[output])
         f.errors[output] += f.means[output]

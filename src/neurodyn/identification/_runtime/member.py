@@ -180,7 +180,10 @@ def filter_of(
     tracks = bool(settling_samples) or any(e.innovation_variance is not None for e in members)
     starts = starts or [each.rest_state for each in members]
     stepper = stepper or side_by_side(members)
-    made = Filter(stepper, starts, models, preprocessing, tracks_covariance=tracks)
+    keeps = settling_samples is not None
+    made = Filter(
+        stepper, starts, models, preprocessing, tracks_covariance=tracks, keeps_speed=keeps
+    )
     if settling_samples is None:
         made.tables.sensor_shares[:] = [each.sensor_shares for each in members]
     return made

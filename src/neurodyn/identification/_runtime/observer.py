@@ -107,7 +107,7 @@ def _tuned(
     )
     # An offset cannot be told from an integrator, so a plant that does not settle gets loads.
     settles = np.abs(np.linalg.eigvals(_at_mean(system).A)).max() < 1 - 2 / len(u)
-    trial = Filter(system.side_by_side([system]), [starts[longest]], [plain])
+    trial = Filter(system.side_by_side([system]), [starts[longest]], [plain], keeps_speed=True)
     effects, counts = _load_effects(system, 1 / _WANDER), np.isfinite(y).sum(axis=0)
 
     def model_of(variances: Array) -> NoiseModel:
