@@ -305,3 +305,29 @@ def test_exported_forms_run_as_the_model_does(kind, tanks, fmpy, tmp_path):  # n
     assert in_fmu == pytest.approx(expected, rel=1e-9, abs=1e-9)
     assert run_casadi(model, u) == pytest.approx(expected, rel=1e-9, abs=1e-9)
     check_measure(model, tmp_path / "net.c", u, y)
+
+
+@pytest.mark.parametrize(("lag_samples", "word"), [(2, "behind"), (-1, "ahead of")])
+def test_an_output_that_was_logged_out_of_step_is_pointed_out(lag_samples, word):
+    u, y = lag_record()
+    with pytest.warns(nd.AccuracyWarning, match=f"y runs {word} the equations"):
+        model = nd.identify(u[5:-5], np.roll(y, lag_samples)[5:-5], structure=lag())
+    found = float(model.report.warnings[-1].partition("about ")[2].partition(",")[0])
+    assert found == pytest.approx(abs(lag_samples), rel=0.3)
+
+
+def test_a_drift_is_not_taken_for_a_lag():
+    u, y = lag_record()
+    drift = 0.02 * np.random.default_rng(1).standard_normal(len(y)).cumsum()
+    assert not nd.identify(u, y + drift, structure=lag()).report.warnings
+
+
+def test_it_linearises_at_an_output_that_only_a_controller_can_hold():
+    rng, x, y = np.random.default_rng(0), 0.0, []
+    u = np.repeat(rng.uniform(-1, 1, 30), 10)
+    for each in u:
+        y.append(x + 0.01 * rng.standard_normal())
+        x = odeint(lambda x, _, u=each: x - x**3 + u, x, [0, 0.2])[-1, 0]
+    wells = lag(states={"y": "k * (y - y^3) + u"}, parameters={"k": 2.0})
+    linear = nd.identify(u, y, structure=wells, sample_time=0.2).linearize(y=0.2, continuous=True)
+    assert (linear.u[0], linear.A[0, 0]) == pytest.approx((0.2**3 - 0.2, 1 - 3 * 0.2**2), rel=0.01)

@@ -30,6 +30,7 @@ from neurodyn.identification._runtime.member import Member
 _UNITS = 8
 _SUSPECT = 5.0  # times the usual error: without one this large, there is no glitch to look for
 _OBSERVER_SAMPLES = 1024, 256  # the fewer if the errors are white, and so need only their size
+_LEAST_LAG = 0.1  # samples
 _MOST_INTEGRATION_ERROR = 0.3  # of the fit's own
 
 
@@ -237,6 +238,13 @@ def _warnings(
             yield (
                 f"The equations miss {name} by {rms:.0%} of its spread, so their parameters mean "
                 "little. Check the formulas, the guesses and the unit of time."
+            )
+    for name, lag in zip(names, spread.lags, strict=True):
+        if abs(lag) > _LEAST_LAG * solution.system.sample_time:
+            yield (
+                f"{name} runs {'behind' if lag > 0 else 'ahead of'} the equations by a time of "
+                f"about {abs(lag):.2g}, which can bias the parameters beyond their errors. "
+                "Shift it in the log, or look for a lag or a quick effect that they leave out."
             )
     if not problem.is_accurate or solution.system.n_substeps >= 16:
         shares = problem.integration_error(solution) / solution.rms.clip(1e3 * EXACT)

@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from neurodyn._checks import Array
+from neurodyn.identification._data.records import Record
 from neurodyn.identification._physics.problem import Problem, Solution
 from neurodyn.identification._physics.residuals import correlated_products
 from neurodyn.identification._physics.system import ODESimulator
@@ -18,6 +19,7 @@ from neurodyn.identification._physics.system import ODESimulator
 _ROUNDING = 1e-12  # of the information, below which it counts as none
 _VAGUE = 0.5  # a standard error of a parameter's logarithm
 _ALIKE = 0.9  # a correlation
+_MOSTLY = 0.5  # of the squared errors
 
 
 class Uncertainty(NamedTuple):
@@ -36,6 +38,9 @@ class Uncertainty(NamedTuple):
         The parameters that cannot be told apart, or that are not determined on their own.
     run_variance : ndarray
         The mean square change that the axes make to each standardised output.
+    lags : ndarray
+        The time by which each output seems to be logged late. It is 0 unless that would explain
+        most of its errors.
     """
 
     std: Array
@@ -43,6 +48,7 @@ class Uncertainty(NamedTuple):
     resolution: Array
     groups: tuple[tuple[str, ...], ...]
     run_variance: Array
+    lags: Array
 
 
 def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
@@ -54,12 +60,19 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
     n, n_values, n_outputs = len(unknowns), np.isfinite(solution.errors).sum(), len(solution.rms)
     products, scatter, n_spent = np.zeros((n_outputs, n, n)), np.zeros((n, n)), float(n)
     is_given = np.isfinite(problem.given_starts(solution.system, solution.pieces))
-    for start, given, piece in zip(starts, is_given, problem.records(solution.pieces), strict=True):
+    # Sums of products of the weights' effects, the effects of a lag in each output, and the errors.
+    moments = np.zeros((n + n_outputs + 1,) * 2)
+    errors = np.split(solution.errors, np.diff(solution.pieces).cumsum()[:-1])
+    for start, given, piece, error in zip(
+        starts, is_given, problem.records(solution.pieces), errors, strict=True
+    ):
         is_measured = np.isfinite(piece.y)
         rows = simulator.whole_jacobian(unknowns, start, piece) / solution.error
         rows[~is_measured], rows[..., n:][..., given] = 0.0, 0.0
-        columns, rank = _beyond_starts(rows.reshape(piece.y.size, -1), n)
-        columns, n_spent = columns.reshape(*piece.y.shape, n), n_spent + rank
+        rows = np.dstack([rows[..., :n], _lag_columns(piece, error, solution.rms), rows[..., n:]])
+        columns, rank = _beyond_starts(rows.reshape(piece.y.size, -1), len(moments))
+        moments += columns.T @ columns
+        columns, n_spent = columns[:, :n].reshape(*piece.y.shape, n), n_spent + rank
         for output, correlation in enumerate(solution.correlations):
             own = columns[is_measured[:, output], output]
             products[output] += own.T @ own
@@ -95,7 +108,27 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
         ),
         _groups(names, whole[np.ix_(is_named, is_named)], is_open),
         squares.clip(0) / np.isfinite(solution.errors).sum(axis=0).clip(1),
+        np.zeros(n_outputs) if solution.is_white else _lags(moments, n),
     )
+
+
+def _lag_columns(piece: Record, errors: Array, rms: Array) -> Array:
+    """Return what a unit of lag in each output would take from the run, and then the errors."""
+    run, steps = piece.y + errors, piece.u[:, -2:-1]
+    rates = np.zeros_like(run)
+    rates[1:-1] = (run[2:] - run[:-2]) / (steps[:-2] + steps[1:-1])
+    columns = np.dstack([rates[..., None] * np.eye(len(rms)), errors]) / rms[:, None]
+    return np.where(np.isfinite(columns) & np.isfinite(errors)[..., None], columns, 0.0)
+
+
+def _lags(moments: Array, n: int) -> Array:
+    """Return the lags that remove most of the errors which the first `n` columns leave, or 0."""
+    sizes = np.sqrt(moments.diagonal()) + 1e-300
+    scaled = moments / sizes / sizes[:, None]
+    left = scaled[n:, n:] - scaled[n:, :n] @ np.linalg.lstsq(scaled[:n, :n], scaled[:n, n:])[0]
+    lags = left[:-1, -1] / (left.diagonal()[:-1] + _ROUNDING)
+    share = lags * left[:-1, -1] * len(lags) / (left[-1, -1] + _ROUNDING)
+    return np.where(share > _MOSTLY, lags * sizes[-1] / sizes[n:-1], 0.0)
 
 
 def _beyond_starts(rows: Array, n: int) -> tuple[Array, int]:

@@ -89,7 +89,9 @@ def _run_out(system: System, u: Array, start: Array) -> Array:
 
 def _reached(system: System, u: Array, start: Array, y: Array | None) -> Tangent | None:
     """Return the tangent where a simulation settles, or else at an equilibrium near its start."""
-    end = _run_out(system, u, start)
+    # A run would fall away from an output that only a controller can hold.
+    is_balanced = y is not None and Tangent.of(system, start, u).is_unstable
+    end = start if is_balanced else _run_out(system, u, start)
     state = _newton(system, u, end, y, _STILL if y is None else _SLOW)
     if state is not None and min(np.abs(state).max(), np.abs(state - end).max()) < _FAR:
         tangent = Tangent.of(system, state, u)
