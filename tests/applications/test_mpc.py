@@ -165,6 +165,17 @@ def test_a_measured_input_is_met_before_it_shows():
     assert worst[1] < 0.1 * worst[0]
 
 
+@pytest.mark.parametrize("preview", [False, True])
+def test_a_simulation_gives_measured_inputs_to_the_controller_and_the_plant(preview):
+    mpc = MPC(([0.9], [[0.5, 1.0]], [1.0], 0), measured_inputs=["u2"])
+    loads, y = np.repeat([0.5, 1.0], 20), 0.0
+    run = mpc.simulate(np.zeros(40), measured_inputs=loads[:25], preview=preview)
+    for k, load in enumerate(loads):
+        (u,) = mpc.step(y, 0.0, measured_inputs=loads[k:] if preview else load)
+        assert (run.y[k, 0], run.u[k, 0]) == pytest.approx((y, u), abs=1e-9)
+        y = 0.9 * y + 0.5 * u + load
+
+
 def test_it_takes_over_from_an_operator_without_a_bump():
     mpc, y = MPC(LAG, du_max=0.1), 0.0
     for _ in range(150):

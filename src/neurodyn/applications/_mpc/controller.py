@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_ITERATIONS = 8
 _LONGEST_HORIZON, _MOST_UNKNOWNS = 10_000, 2_000
+_LONGEST_PREVIEW = 2 * _LONGEST_HORIZON
 _STEPS_PER_CHECKPOINT = 256
 _PLAIN = float, np.ndarray  # which need no look for names
 # A soft limit counts as kept to within this many deviations of the noise, and this share of scale.
@@ -306,11 +307,11 @@ class MPC(Stateful):
                     self._step(*earlier)
                 raise
 
-    def _as_measured(self, values: ArrayLike) -> Array:
+    def _as_measured(self, values: ArrayLike, most: int = _LONGEST_PREVIEW) -> Array:
         names = [self._settings["model"].input_names[k] for k in self._measured]
         if not names:
             raise ValueError("measured_inputs were not named when the controller was made.")
-        return _as_preview(values, "measured_inputs", names)
+        return _as_preview(values, "measured_inputs", names, most)
 
     def _step(self, y: Array, reference: Array, measured: Any, applied: Any) -> list[str]:
         """Take a checked sample, and return what has newly gone wrong."""
@@ -368,7 +369,12 @@ class MPC(Stateful):
 
     @exclusive
     def simulate(
-        self, reference: ArrayLike, plant: Any = None, *, preview: bool = False
+        self,
+        reference: ArrayLike,
+        plant: Any = None,
+        *,
+        measured_inputs: ArrayLike | None = None,
+        preview: bool = False,
     ) -> Trajectory:
         """Return the closed loop of a copy of this controller, which stays as it is.
 
@@ -378,24 +384,30 @@ class MPC(Stateful):
         plant : model or callable, optional
             By default the controller's own model. Any other starts at rest, with the inputs `u0`.
             A function takes the input, and returns the outputs at the next sample.
+        measured_inputs : array_like, optional
+            Their value at each sample, of which the last holds. A model as the plant gets them too.
         preview : bool
-            Let the controller see the reference ahead.
+            Let the controller see the reference and the measured inputs ahead.
         """
         twin, model = copy.copy(self), self._settings["model"]
         wanted = match_columns(reference, model.output_names, "reference", otherwise="select")
         wanted = as_signal(wanted, "reference", len(model.output_names))
-        y, respond = None, plant
+        y, respond, ahead = None, plant, len(self._planner.outputs) if preview else 1
+        loads = None
+        if measured_inputs is not None:
+            loads = self._as_measured(measured_inputs, len(wanted) + ahead)
         if not callable(plant) or hasattr(plant, "dt"):  # python-control's systems are callable
-            respond = self._stand_in(plant)
+            respond = self._stand_in(plant, loads)
             y = respond(self._planner.previous)
         inputs, outputs = np.empty((len(wanted), len(self._manipulated))), np.empty_like(wanted)
         for k in range(len(wanted)):
             outputs[k] = _as_outputs(y, model.output_names)
-            inputs[k] = twin.step(y, wanted[k : k + (len(self._planner.outputs) if preview else 1)])
+            now = None if loads is None else loads[min(k, len(loads) - 1) :][:ahead]
+            inputs[k] = twin.step(y, wanted[k : k + ahead], measured_inputs=now)
             y = respond(inputs[k].copy())
         return self._trajectory(inputs, outputs, wanted.copy())
 
-    def _stand_in(self, plant: Any) -> Callable[[Array], Array]:
+    def _stand_in(self, plant: Any, loads: Array | None) -> Callable[[Array], Array]:
         """Return a model as a function from each input to the next outputs."""
         if plant is None:
             running = copy.copy(self)._plant
@@ -408,9 +420,12 @@ class MPC(Stateful):
                     "plant has {} inputs and outputs, and the model {}.".format(*sizes)
                 )
             running = self._new_plant(models[0], adapt=False)
+        first = running.u[self._measured]  # for the sample before the loop closes
+        rows = iter([] if loads is None else [first, *loads])
 
         def respond(u: Array) -> Array:
             running.u[self._manipulated] = u
+            running.u[self._measured] = next(rows, running.u[self._measured])
             return running.respond()
 
         return respond
@@ -520,7 +535,7 @@ def _as_outputs(y: Any, names: Sequence[str]) -> Array:
     return values
 
 
-def _as_preview(value: Any, name: str, names: Sequence[str]) -> Array:
+def _as_preview(value: Any, name: str, names: Sequence[str], most: int = _LONGEST_PREVIEW) -> Array:
     """Return a row for each sample. A vector is a preview only where there is one channel."""
     width = len(names)
     if not isinstance(value, _PLAIN):
@@ -531,7 +546,7 @@ def _as_preview(value: Any, name: str, names: Sequence[str]) -> Array:
         return as_sample(value, name, width, shared=True)[None]
     if not len(value):
         raise ValueError(f"{name} is empty.")
-    return as_signal(value[: 2 * _LONGEST_HORIZON], name, width).copy()
+    return as_signal(value[:most], name, width).copy()
 
 
 def _held(rows: Array, length: int) -> Array:
