@@ -349,3 +349,11 @@ def test_the_steps_of_a_walking_robot(data):
             H, f, A, upper = (np.ascontiguousarray(given[key], float) for key in "PqGh")
         exact = daqp.solve(H, f, A, upper, primal_tol=1e-12)[0]
         assert_allclose(tracker.step(k, H, f, A, upper=upper), exact, atol=1e-8)
+
+
+def test_a_lone_zero_makes_a_linear_program():
+    tracker = nd.QPTracker()
+    for t, f in enumerate(np.array([[-3.0, 0.5], [1.0, 2.0]])):
+        assert_array_equal(tracker.step(t, 0, f, x_min=-1, x_max=1), -np.sign(f))
+    xs = nd.QPTracker().run([0, 1, 2], 0, lambda t: [t - 0.5, 1], x_min=-1, x_max=1)
+    assert_array_equal(xs, [[1, -1], [-1, -1], [-1, -1]])

@@ -180,3 +180,8 @@ def test_any_problem_file_is_tracked_and_simulated(tmp_path, kind, text, root):
     assert problem.track().X[-1].item() == pytest.approx(root)
     run = sim.discrete(problem.for_simulation(), x0=None, gain=10.0, scheme="ab3")
     assert run.X[-1].item() == pytest.approx(root, abs=1e-6)
+
+
+def test_the_bounds_of_a_program_can_be_named():
+    problem = Problem("qp", np.eye(2), [-3.0, 0.5], x_max=1.0)
+    assert problem.sample([0.0, 1.0]).exact[0].ravel()[:2] == pytest.approx([1, -0.5], abs=1e-6)

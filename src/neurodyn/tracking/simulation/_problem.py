@@ -165,11 +165,15 @@ class Problem:
         if wrong := sorted(options.keys() & {"tol", "x0", "activation", "gain", "deadline"}):
             raise TypeError(f"{wrong[0]} is no part of a problem; give it to the simulation.")
         self.times = None if ts is None else as_times(ts).copy()
+        tracker = _tracker_class(equation)
+        if tracker is QPTracker and options.keys() & set(
+            names := list(tracker._family.coefficients)
+        ):
+            coefficients += tuple(options.pop(name, None) for name in names[len(coefficients) :])
         if derivatives is not None and len(derivatives) != len(coefficients):
             raise ValueError(
                 f"derivatives must hold {len(coefficients)} items, one for each coefficient."
             )
-        tracker = _tracker_class(equation)
         forms = _forms(tracker, coefficients)
         values = {i: coefficients[i] for i in forms}
         self._kkt = None

@@ -156,6 +156,8 @@ def _completed(values: Sequence[Any]) -> list[Any]:
     """Return one sample or stacks, with no A as no rows, and a lone bound as one for all."""
     H, f, A, *bounds = list(values) + [None] * (7 - len(values))
     H, f = samples.as_array(H, "H"), samples.as_array(f, "f")
+    if H.ndim == 0 and f.ndim and H == 0:  # a linear program
+        H = np.zeros(2 * f.shape[-1:])
     n = H.shape[-1] if H.ndim > 1 else 1
     if A is None and not (bounds[0] is None and bounds[1] is None):
         raise ValueError("lower and upper are bounds on A x, but there is no A. Use x_min, x_max.")
