@@ -151,3 +151,14 @@ def test_a_long_season_keeps_what_it_learnt_before_the_window():
     mean, forecaster = profile(45_000, 1500), nd.Forecaster()
     forecaster.run(mean[:43_500] + noise(43_500))
     assert rmse(mean[43_500:], forecaster.forecast(1500)) < 0.32  # the window alone would give 0.39
+
+
+def test_intervals_allow_for_effects_that_were_fitted_to_few_samples():
+    held = []
+    for seed in range(60):
+        inputs, forecaster = noise(164, 3, seed=seed), nd.Forecaster()
+        series = inputs @ [10, -2, 1] + 0.3 * noise(164, seed=100 + seed).cumsum()
+        series += noise(164, seed=200 + seed)
+        forecaster.run(series[:150], inputs[:150])
+        held.append(coverage(series[150:], *forecaster.interval(14, inputs[150:])))
+    assert 0.86 <= np.mean(held) <= 0.94

@@ -70,7 +70,10 @@ def find_cycles(
             period, is_season = _strongest(series[-1], min(longest, n // 2), found)
         if not period:
             break
-        shape = (_season_shape if is_season else _sinusoid_shape)(series, times, period)
+        if is_season:
+            shape = _season_shape(series, times, int(period))
+        else:
+            shape = _sinusoid_shape(series, times, period)
         cycles.append(Cycle(period, is_season, shape, n))
         if is_season and n <= _ALL_PERIODS and not given:
             break
@@ -241,9 +244,8 @@ def _call_fit_periods(
             evidence = freedom / 2 * math.log(plain / freedom / noise)
             evidence -= added / 2 * math.log((plain - squares) / (added * noise))
             evidence -= _CALENDAR_ODDS if period in _CALENDAR else _OTHER_ODDS
-            evidence -= 1.5 * max(
-                math.log(n / max(_ALL_PERIODS, 8 * period)), 0.0
-            )  # a real one's grows faster
+            # A real season's evidence grows faster than this.
+            evidence -= 1.5 * max(math.log(n / max(_ALL_PERIODS, 8 * period)), 0.0)
             if evidence > most:
                 best, most = period, evidence
     return best, most, plain
@@ -255,20 +257,12 @@ def _sinusoid_shape(series: Array, times: Array, period: float) -> Array:
     return np.linalg.lstsq(terms.T, tamed.T, rcond=1e-9)[0][:2].T
 
 
-def _season_shape(series: Array, times: Array, period: float) -> Array:
+def _season_shape(series: Array, times: Array, period: int) -> Array:
     """Return the mean of each phase, with each harmonic shrunk as far as noise could explain it.
 
     It comes from the changes, so that neither a trend nor a wandering level leaks into it.
     """
-    shape = _from_changes(series[:, 1:] - series[:, :-1], times[1], int(period))
-    if math.isnan(series[0] @ series[0]):  # now the samples on both sides of a gap can count
-        part = shape[:, times % int(period)]
-        series = np.array([bridged(row) for row in series - part]) + part
-        shape = _from_changes(series[:, 1:] - series[:, :-1], times[1], int(period))
-    return shape
-
-
-def _from_changes(changes: Array, first: int, period: int) -> Array:
+    changes, first = series[:, 1:] - series[:, :-1], times[1]
     n_rows, n = changes.shape
     n_cycles = -(-n // period)
     padded = np.full((n_rows, n_cycles * period), np.nan)

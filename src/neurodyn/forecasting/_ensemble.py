@@ -46,6 +46,10 @@ _ODDS = [0.0, -1.0, -1.0, 0.0, 0.0, 0.0]  # the members' log-odds before any sam
 _FIRST_LIMIT = 40.0  # on errors, in a channel's unit, until they have a size of their own
 _DOMAINS = np.arange(N_BLOCKS * SHAPED) // SHAPED % 2  # 1 for the filters of logarithms
 _NEW_BANK = new_bank()
+_BAND, _COLUMN, _CHANNEL, _TERM, _OUTLOOK = (
+    records(0, **fields).dtype
+    for fields in (BAND, _loop.COLUMN, _loop.CHANNEL, _loop.TERM, _loop.OUTLOOK)
+)
 _ARGUMENTS = (
     *(types.int64, array_type(float, 2), types.int64, types.int64, array_type(float, 3)),
     *(types.float64, types.boolean, types.boolean),
@@ -104,11 +108,12 @@ class Ensemble:
         results, done = np.empty((1, len(rows), self.design.n_channels)), 0
         while done < len(rows):
             done, _ = self.run(rows, done, len(rows), results, 0.0, train)
-        # The cycles were fitted to these very rows, so errors to come will be larger.
+        # Cycles and effects were fitted to these very rows, so errors to come will be larger. The
+        # fit took its share out of these errors, and fixed effects add as much again to the next.
         for k, own in enumerate(self.plan.channels):
-            if own.cycles:
-                share = min(sum(each.shape.shape[1] / each.n_samples for each in own.cycles), 0.9)
-                self.state.banks[0, k, [VARIANCE, SQUARES]] *= 1 + share / (1 - share)
+            share = own.leverage + sum(each.shape.shape[1] / each.n_samples for each in own.cycles)
+            factor = (1 + own.leverage) / (1 - min(share, 0.9))
+            self.state.banks[0, k, VARIANCE : SQUARES + 1] *= factor
 
     def forecast(self, inputs: Array, results: Array, level: float) -> None:
         """Fill `results` for the next samples, whose outside inputs are the rows of `inputs`."""
@@ -170,10 +175,8 @@ class Ensemble:
             )
             engines[len(fixed.diagonals) + k] = [each.address for each in [bound, *copies]]
         priors, effects = np.array([_ODDS] * n_channels), np.zeros((n_channels, 2, fixed.n_effects))
-        bands, weights = (
-            records((n_channels, N_BANDS), **BAND),
-            np.zeros((n_channels, N_BANDS, N_MEMBERS)),
-        )
+        bands = np.zeros((n_channels, N_BANDS), _BAND)
+        weights = np.zeros((n_channels, N_BANDS, N_MEMBERS))
         bands["usual"], weights[..., FIRST_NETWORK if design.model else 0] = GAUSSIAN_SIZE, 1.0
         if design.model:
             priors[:, :FIRST_NETWORK] = -math.inf
@@ -186,7 +189,7 @@ class Ensemble:
         channels, terms, shapes = self._cycle_tables()
         return _loop.State(
             backtests=backtests,
-            columns=record_table(columns, **_loop.COLUMN),
+            columns=np.array(columns, _COLUMN),
             channels=channels,
             terms=terms,
             shapes=shapes,
@@ -205,7 +208,7 @@ class Ensemble:
             banks=_repeated(_NEW_BANK, n_tracks, n_channels),
             past=np.zeros((n_tracks, fixed.n_lags, len(columns) + n_channels)),
             coefficients=np.zeros((n_tracks, *fixed.diagonals.shape)),
-            outlooks=records((n_tracks, n_channels), **_loop.OUTLOOK),
+            outlooks=np.zeros((n_tracks, n_channels), _OUTLOOK),
             forecasts=np.zeros((n_tracks, n_channels, N_MEMBERS)),
             work=np.zeros((len(fixed.learners) + 4, fixed.width)),
             status=np.zeros(1, np.int64),
@@ -213,35 +216,19 @@ class Ensemble:
 
     def _cycle_tables(self) -> tuple[Array, Array, Array]:
         """Return the channels' records, their cycles' terms, and the filters' shapes of those."""
-        channels, shapes, n_rows = [], [np.zeros((0, 2))], 0
+        channels, shapes, n_rows = [], [np.zeros((0, len(_DOMAINS)))], 0
         terms: list[tuple[float, ...]] = []
         for own in self.plan.channels:
             first = len(terms)
             for cycle in own.cycles:
-                times = self.planned - cycle.n_samples, self.planned
-                season = int(cycle.period) * cycle.is_season
-                # Of several seasons, the shortest follows a change, and leaves little to the rest.
-                agility = (
-                    min(each.period / season for each in own.cycles if each.is_season)
-                    if season
-                    else 1
-                )
-                for j in range(1 if season else 2):
-                    terms.append(
-                        (
-                            n_rows + j,
-                            season,
-                            *times,
-                            0,
-                            cycle.period,
-                            j * math.pi / 2,
-                            agility,
-                            0,
-                            0,
-                            0,
-                        )
-                    )
-                shapes.append(cycle.shape[[0, -1]].T)
+                season, times = 0, (self.planned - cycle.n_samples, self.planned)
+                phases, agility = [0.0, math.pi / 2], 1.0
+                if cycle.is_season:  # the shortest follows a change, and leaves little to the rest
+                    season, phases = int(cycle.period), [0.0]
+                    agility = min(each.period for each in own.cycles if each.is_season) / season
+                for row, phase in enumerate(phases, n_rows):
+                    terms.append((row, season, *times, 0, cycle.period, phase, agility, 0, 0, 0))
+                shapes.append(cycle.shape.T.take(_DOMAINS, axis=1, mode="clip"))
                 n_rows += len(shapes[-1])
             members = N_MEMBERS if own.nonlinear else FIRST_NETWORK
             members = FIRST_NETWORK + 1 if self.design.model else members
@@ -249,8 +236,7 @@ class Ensemble:
             start = _loop.FIRST_STATE | {"unit": own.unit, "positive": positive}
             limit = _FIRST_LIMIT if own.unit else math.inf
             channels.append((first, len(terms) - first, members, limit, *start.values()))
-        tables = record_table(channels, **_loop.CHANNEL), record_table(terms, **_loop.TERM)
-        return *tables, np.concatenate(shapes).take(_DOMAINS, axis=1)
+        return np.array(channels, _CHANNEL), np.array(terms, _TERM), np.concatenate(shapes)
 
 
 class _Tables(NamedTuple):

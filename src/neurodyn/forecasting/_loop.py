@@ -263,10 +263,8 @@ def _predict(held: Any, track: int, time: int) -> None:
             forecasts[k, member] = outlook.smooth + outlook.jump
     for k in range(len(state.learners)):
         learner = state.learners[k]
-        n_taps, n_outputs = (
-            learner.first_target - learner.first_tap,
-            learner.end - learner.first_target,
-        )
+        n_taps = learner.first_target - learner.first_tap
+        n_outputs = learner.end - learner.first_target
         x, outputs = work[spare if track else k][:n_taps], work[spare + 2][:n_outputs]
         gather(state.taps[learner.first_tap : learner.first_target], past, time, x)
         if learner.member >= FIRST_NETWORK:
@@ -277,11 +275,8 @@ def _predict(held: Any, track: int, time: int) -> None:
             call_bound(state.engines[k, track], task, x, targets, outputs, state.status)
         for output in range(n_outputs):
             tap = state.taps[learner.first_target + output]
-            channel, outlook, column = (
-                channels[tap.column],
-                outlooks[tap.column],
-                columns[tap.column],
-            )
+            channel, outlook = channels[tap.column], outlooks[tap.column]
+            column = columns[tap.column]
             if learner.member < FIRST_NETWORK:
                 value = _dot(x, state.coefficients[track, k]) + outlook.seasonal + outlook.centre
                 value += past[(time - 1) & mask, len(columns) + tap.column] + outlook.jump
@@ -429,23 +424,17 @@ def _learn(held: Any, time: int, train_engines: bool) -> bool:
     mask = len(past) - 1
     for k in range(len(state.learners)):
         learner = state.learners[k]
-        n_taps, n_outputs = (
-            learner.first_target - learner.first_tap,
-            learner.end - learner.first_target,
-        )
+        n_taps = learner.first_target - learner.first_tap
+        n_outputs = learner.end - learner.first_target
         x = work[k][:n_taps]
         if learner.member < FIRST_NETWORK:
             channel = state.taps[learner.first_target].column
             noise, column = state.outlooks[0, channel].noise, len(state.columns) + channel
             if noise > 0:
-                weights, diagonal, gain = (
-                    state.coefficients[0, k],
-                    state.diagonals[k],
-                    work[spare + 3][: padded(n_taps)],
-                )
-                error = (
-                    past[time & mask, column] - past[(time - 1) & mask, column] - _dot(x, weights)
-                )
+                weights, diagonal = state.coefficients[0, k], state.diagonals[k]
+                gain = work[spare + 3][: padded(n_taps)]
+                change = past[time & mask, column] - past[(time - 1) & mask, column]
+                error = change - _dot(x, weights)
                 step = error / absorb(state.covariances[k], diagonal, work[k], noise, gain)
                 for j in range(n_taps):
                     weights[j] += step * gain[j]

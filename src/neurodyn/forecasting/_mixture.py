@@ -54,8 +54,7 @@ def score(
     own.n_paths += worth
     own.errors *= 1 - worth / _SIZE_MEMORY
     own.n_paths *= 1 - worth / _SIZE_MEMORY
-    if outlook.width < 2 * size:  # a spell of turmoil would thicken the tail for long
-        note_size(histograms[min(band, 1)], abs(error) / outlook.width, worth)
+    note_size(histograms[min(band, 1)], abs(error) / outlook.width, worth)
 
 
 @subroutine
@@ -90,7 +89,7 @@ def reweigh(
         for member in range(count):
             if priors[member] > -math.inf:
                 least = min(least, losses[band, member])
-        for member in range(count):  # for now, the weights hold log-odds
+        for member in range(count):  # for now, the weights hold log-odds; none falls out of reach
             losses[band, member] = min(losses[band, member] - least, 2 * FAR_BEHIND / _TEMPERING)
             inherited = _INHERITED * weights[band - 1, member] if band else 0.0
             weights[band, member] = inherited - _TEMPERING * losses[band, member]

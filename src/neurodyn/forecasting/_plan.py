@@ -20,7 +20,6 @@ _MOST_LEADERS, _LEAD_LAGS = 3, 4
 _MOST_INPUT_TERMS = 48
 _KNOTS, _KNOT_PRIOR = (-1.0, -0.35, 0.35, 1.0), 0.05  # where an input's effect may bend
 _OUT_OF_RANGE = 10.0  # times the range that a column has shown
-_STUCK = 8  # repeats, in a series that seldom repeats
 
 # The test for nonlinearity.
 _PAIRED, _TRIPLED = 6, 3  # so many leading variables are multiplied by the others
@@ -60,6 +59,7 @@ class ChannelPlan(NamedTuple):
     effects: Array | None = None  # of the `input_terms`, on the values and on their logarithms
     leaders: tuple[int, ...] = ()  # the other channels whose past helps to forecast it
     nonlinear: bool = False  # it has networks
+    leverage: float = 0.0  # the share of its rows' freedom that fitting the `effects` took
 
 
 class Plan(NamedTuple):
@@ -97,17 +97,26 @@ def make_plan(
     The `earlier` plans tell which channels have networks. Their seasons are kept if they still fit,
     and were learnt from more than these rows.
     """
-    times, terms = np.arange(end - len(rows), end), np.empty((0, len(rows)))
-    if design.n_inputs:
-        standard = standardized(rows, units)
-        terms = np.array(
-            [_term(standard, *each) for each in input_terms(design.inputs, EFFECT_LAGS)]
-        )
+    times, terms = np.arange(end - len(rows), end), terms_of_inputs(design, rows, units)
     channels = [_plan_channel(design, rows[:, k], times, terms, e) for k, e in enumerate(earlier)]
     if design.n_channels > 1:
         leaders = _find_leaders(standardized(rows, units), times, channels, units)
         channels = [own._replace(leaders=each) for own, each in zip(channels, leaders, strict=True)]
     return Plan(units, tuple(channels))
+
+
+def terms_of_inputs(design: Design, rows: Array, units: tuple[Units, ...]) -> Array:
+    """Return a row for each of the `input_terms`."""
+    places = input_terms(design.inputs, EFFECT_LAGS)
+    terms = np.empty((len(places), len(rows)))
+    if places:
+        inputs = standardized(rows[:, design.n_channels :], units[design.n_channels :]).T
+        for term, (column, lag, knot, _) in zip(terms, places, strict=True):
+            values = inputs[column - design.n_channels]
+            term[:lag], term[lag:] = values[0], values[: max(len(rows) - lag, 0)]
+            if knot is not None:
+                term[:] = abs(term - knot)
+    return terms
 
 
 def standardized(rows: Array, units: tuple[Units, ...]) -> Array:
@@ -131,23 +140,14 @@ def _units(column: Array) -> Units:
     return Units(offset, scale, _OUT_OF_RANGE * float(farthest))
 
 
-def _term(standard: Array, column: int, lag: int, knot: float | None, prior: float) -> Array:
-    """Return a term of the inputs, times the deviation of its weight."""
-    values = standard[np.maximum(np.arange(len(standard)) - lag, 0), column]
-    return math.sqrt(prior) * (values if knot is None else abs(values - knot))
-
-
 def _plan_channel(
     design: Design, column: Array, times: Array, terms: Array, earlier: ChannelPlan
 ) -> ChannelPlan:
     halves = column / 2  # whose changes cannot overflow
-    changes = halves[1:] - halves[:-1]
-    if not (unit := usual_change(changes)):
+    if not (unit := usual_change(halves[1:] - halves[:-1])):
         return ChannelPlan(nonlinear=earlier.nonlinear)
     most = min(LARGEST * unit, sys.float_info.max)
     values = np.minimum(np.maximum(column, -most), most) / unit
-    if np.count_nonzero(changes) < len(changes) - _STUCK:
-        values = _without_stuck(values, changes == 0)
     series = values[None] if np.count_nonzero(values <= 0) else np.array([values, np.log(values)])
     if design.seasons is None:
         given, longest = [], design.window // 4
@@ -158,20 +158,21 @@ def _plan_channel(
         for each in earlier.cycles
         if each.is_season and each.n_samples > len(times)
     ]
-    cycles: list[Cycle] = []
-    effects, rest = np.zeros((2, len(terms))), series
-    for _ in range(2 if len(terms) else 1):  # cycles and inputs may each hide the other
-        if len(terms):
-            effects[: len(series)] = [_fit_effects(row, terms, times, cycles) for row in series]
-            rest = series - effects[: len(series)] @ terms
-        if design.seasons != ():
-            cycles = find_cycles(rest, times, given, longest, learnt)
-        if not cycles:
+    find = functools.partial(
+        find_cycles, times=times, seasons=given, longest=longest, learnt=learnt
+    )
+    if not len(terms):
+        cycles = find(series) if design.seasons != () else []
+        return ChannelPlan(unit, tuple(cycles), nonlinear=earlier.nonlinear)
+    priors = np.array([prior for *_, prior in input_terms(design.inputs, EFFECT_LAGS)])
+    cycles, effects, leverages = [], np.zeros((2, len(terms))), np.zeros(2)
+    for _ in range(2):  # cycles and inputs may each hide the other
+        for k, row in enumerate(series):
+            effects[k], leverages[k] = _fit_effects(row, terms, priors, times, cycles)
+        if design.seasons == () or not (cycles := find(series - effects[: len(series)] @ terms)):
             break
-    if len(terms):
-        cycles = _beyond_inputs(bridged(series[0]), terms, times, cycles, given)
-        effects *= np.sqrt([prior for *_, prior in input_terms(design.inputs, EFFECT_LAGS)])
-    return ChannelPlan(unit, tuple(cycles), effects, (), earlier.nonlinear)
+    cycles = _beyond_inputs(bridged(series[0]), terms, times, cycles, given)
+    return ChannelPlan(unit, tuple(cycles), effects, (), earlier.nonlinear, float(leverages.max()))
 
 
 def _carried(cycle: Cycle, factor: float, series: Array) -> Cycle:
@@ -181,40 +182,42 @@ def _carried(cycle: Cycle, factor: float, series: Array) -> Cycle:
     return cycle._replace(shape=np.array([values, logs][: len(series)]))
 
 
-def _without_stuck(values: Array, repeats: Array) -> Array:
-    """Return `values` with NaN through each run of one value that is far longer than most."""
-    runs = np.concatenate([[0], np.cumsum(~repeats)])
-    lengths = np.bincount(runs)
-    long = lengths[lengths > 1]
-    longest = _STUCK * (np.median(long) if len(long) > _STUCK // 2 else 1)
-    return np.where(lengths[runs] > longest, np.nan, values)
+def _fit_effects(
+    series: Array, terms: Array, priors: Array, times: Array, cycles: list[Cycle]
+) -> tuple[Array, float]:
+    """Return the weights of `terms` by ridge regression with errors that may wander, and leverage.
 
-
-def _fit_effects(series: Array, terms: Array, times: Array, cycles: list[Cycle]) -> Array:
-    """Return the weights of `terms` by ridge regression, with errors that may wander."""
-    known = series == series
+    The `priors` are learnt too, by expectation maximisation, so that idle terms drop out.
+    """
+    known, count = series == series, len(terms)
     if known.sum() < 4:
-        return np.zeros(len(terms))
+        return np.zeros(count), 0.0
     rows = np.vstack([terms, np.ones(len(times)), np.linspace(-1, 1, len(times)), bridged(series)])
     for period in [int(each.period) for each in cycles if each.is_season]:
         phases = times % period
-        means = [np.bincount(phases, row, period) for row in rows]
-        rows = rows - (means / np.maximum(np.bincount(phases, None, period), 1))[:, phases]
+        counts = np.maximum(np.bincount(phases, None, period), 1)
+        for row in rows:
+            row -= (np.bincount(phases, row, period) / counts)[phases]
     rows[-1] -= rows[-1].mean()
-    penalty, errors, persistence = np.arange(len(rows) - 1) < len(terms), rows[-1], 0.5
-    spread = np.mean(clipped(np.diff(errors)) ** 2) + 1e-200
+    errors, persistence, steps = rows[-1], 0.5, np.empty_like(rows[:, 1:])
+    variances = priors * (np.mean(clipped(np.diff(errors)) ** 2) + 1e-200)
     for _ in range(3):
-        steps, left = (each[..., 1:] - persistence * each[..., :-1] for each in (rows, errors))
-        left = left - np.median(left)
+        left = errors[1:] - persistence * errors[:-1]
+        left -= np.median(left)
         tamed = clipped(left)  # what it cuts off counts for less
-        trust = known[1:] * known[:-1] * (abs(tamed) + 1e-100) / (abs(left) + 1e-100)
-        weighted = steps[:-1] * trust**2
-        ridge = penalty * np.mean(tamed**2) / spread + 1e-9
-        weights = np.linalg.solve(weighted @ steps[:-1].T + np.diag(ridge), weighted @ steps[-1])
+        np.multiply(rows[:, :-1], -persistence, out=steps)
+        steps += rows[:, 1:]
+        steps *= known[1:] * known[:-1] * (abs(tamed) + 1e-100) / (abs(left) + 1e-100)
+        products, noise = steps @ steps.T, np.mean(tamed**2) + 1e-200
+        ridge = np.append(noise / variances, [0, 0]) + 1e-9
+        inverse = np.linalg.inv(products[:-1, :-1] + np.diag(ridge))
+        weights = inverse @ products[-1, :-1]
+        variances = (weights**2 + noise * abs(inverse.diagonal()))[:count] + 1e-200
         errors = rows[-1] - weights @ rows[:-1]
         changes = clipped(np.diff(errors))
         persistence = max(1 - (changes @ changes) / (2 * errors @ errors + 1e-200), 0.0)
-    return weights[: len(terms)]
+    freedom = np.clip(1 - ridge * inverse.diagonal(), 0, 1)[:count].sum()
+    return weights[:count], freedom / known.sum()
 
 
 def _beyond_inputs(

@@ -44,7 +44,8 @@ _LASTING = [-len(_NOISES), 2 - len(_NOISES)]  # a quick slope may last too, but 
 _SETTINGS[_DAMPING, _LASTING], _SETTINGS[_ODDS, _LASTING] = 0.998, -3.0
 
 # The state, and its covariances in units of `variance`; the cycles' part of the last forecast; and
-# the sums behind the likelihood.
+# the sums behind the likelihood. Covariances and their determinants do not depend on the values, so
+# those of the first block serve all.
 ROWS = (
     *("level", "slope", "transient", "level level", "level slope", "level transient"),
     *("slope slope", "slope transient", "transient transient", "cycles", "weight", "variance"),
@@ -59,7 +60,7 @@ _ABSORBED = 0.7  # how far an error that stays in the state is kept out of the c
 # No filter is the true model, so likelihoods count only in part: least in a short series.
 _TEMPERING = 0.21, 0.7
 _MEMORY = 600.0
-FAR_BEHIND = 12.0  # log-odds fall no further, so that a member can come back
+FAR_BEHIND = 12.0  # in log-odds, from where a weight is zero
 
 
 def new_bank() -> Array:
@@ -84,6 +85,16 @@ def predict_bank(
 
     Unless the bank `is_learning`, those without weight will never be needed.
     """
+    for k in range(0, BLOCK, LANES):
+        short_loop()
+        damping, decay = _SETTINGS[lanes_at(_DAMPING, k)], _SETTINGS[lanes_at(_DECAY, k)]
+        ss = damping * damping * bank[lanes_at(_SS, k)] + _SETTINGS[lanes_at(_SLOPE_NOISE, k)]
+        tt = decay * decay * bank[lanes_at(_TT, k)] + _SETTINGS[lanes_at(_NOISE, k)]
+        ls, st = damping * bank[lanes_at(_LS, k)], damping * decay * bank[lanes_at(_ST, k)]
+        lt = decay * bank[lanes_at(_LT, k)] + st
+        ll = bank[lanes_at(_LL, k)] + ls + ls + ss + _SETTINGS[lanes_at(_LEVEL_NOISE, k)]
+        bank[lanes_at(_LL, k)], bank[lanes_at(_LS, k)], bank[lanes_at(_LT, k)] = ll, ls + ss, lt
+        bank[lanes_at(_SS, k)], bank[lanes_at(_ST, k)], bank[lanes_at(_TT, k)] = ss, st, tt
     outlook.smooth = outlook.seasonal = outlook.deviation = outlook.log_share = 0.0
     for logged in range(1 + channel.positive):
         means, cycles, squares = repeat(0.0), repeat(0.0), repeat(0.0)
@@ -95,36 +106,25 @@ def predict_bank(
                 j, shaped = block * BLOCK + k, block * SHAPED + min(k, SHAPED - LANES)
                 if not (is_learning or total(bank[lanes_at(WEIGHT, j)])):
                     continue
-                damping, decay = _SETTINGS[lanes_at(_DAMPING, k)], _SETTINGS[lanes_at(_DECAY, k)]
-                slope, transient = damping * bank[lanes_at(_S, j)], decay * bank[lanes_at(_T, j)]
-                level = bank[lanes_at(_L, j)] + slope
-                ss = (
-                    damping * damping * bank[lanes_at(_SS, j)]
-                    + _SETTINGS[lanes_at(_SLOPE_NOISE, k)]
-                )
-                tt = decay * decay * bank[lanes_at(_TT, j)] + _SETTINGS[lanes_at(_NOISE, k)]
-                ls, st = damping * bank[lanes_at(_LS, j)], damping * decay * bank[lanes_at(_ST, j)]
-                lt = decay * bank[lanes_at(_LT, j)] + st
-                ll = bank[lanes_at(_LL, j)] + ls + ls + ss + _SETTINGS[lanes_at(_LEVEL_NOISE, k)]
-                cycle = repeat(0.0)
+                slope = _SETTINGS[lanes_at(_DAMPING, k)] * bank[lanes_at(_S, j)]
+                transient = _SETTINGS[lanes_at(_DECAY, k)] * bank[lanes_at(_T, j)]
+                level, cycle = bank[lanes_at(_L, j)] + slope, repeat(0.0)
                 for term in range(channel.n_terms):
                     short_loop()
                     cycle += terms[term].value * shapes[lanes_at(terms[term].row, shaped)]
                 bank[lanes_at(_L, j)], bank[lanes_at(_S, j)] = level, slope
                 bank[lanes_at(_T, j)], bank[lanes_at(_CYCLES, j)] = transient, cycle
-                bank[lanes_at(_LL, j)], bank[lanes_at(_LS, j)] = ll, ls + ss
-                bank[lanes_at(_LT, j)], bank[lanes_at(_SS, j)] = lt, ss
-                bank[lanes_at(_ST, j)], bank[lanes_at(_TT, j)] = st, tt
                 weight, mean = bank[lanes_at(WEIGHT, j)], level - origin + transient + cycle
                 weights += weight
                 means += weight * mean
                 cycles += weight * cycle
                 squares += weight * mean * mean
-                variance = ll + lt + lt + tt + _SETTINGS[lanes_at(_WHITE, k)]
-                variances += weight * bank[lanes_at(VARIANCE, j)] * variance
+                variances += weight * bank[lanes_at(VARIANCE, j)]
+            lt, white = bank[lanes_at(_LT, k)], _SETTINGS[lanes_at(_WHITE, k)]
+            variance = bank[lanes_at(_LL, k)] + lt + lt + bank[lanes_at(_TT, k)] + white
             # A mean of variances would be ruled by the unlikely filters whose slope wanders.
             share += total(weights)
-            spread += math.sqrt(max(total(weights) * total(variances), 0.0))
+            spread += math.sqrt(max(total(weights) * total(variances * variance), 0.0))
         if share > 0:
             middle, seasonal = total(means) / share, total(cycles) / share
             spread = math.sqrt(max((spread / share) ** 2 + total(squares) / share - middle**2, 0.0))
@@ -159,46 +159,46 @@ def update_bank(
     """
     is_usual = not new_level and new_row < 0
     log_value = math.log(value) if channel.positive else 0.0
-    for block in range(N_BLOCKS):
-        if not is_active(channel, block):
-            continue
-        target = log_value - outlook.log_effect if block & 1 else value - outlook.effect
-        least_gain = _CYCLE_GAINS[block >> 1]
-        for k in range(0, BLOCK, LANES):
+    for k in range(0, BLOCK, LANES):
+        short_loop()
+        ll = bank[lanes_at(_LL, k)] + _UNKNOWN * new_level
+        ls, lt = bank[lanes_at(_LS, k)], bank[lanes_at(_LT, k)]
+        ss, st, tt = bank[lanes_at(_SS, k)], bank[lanes_at(_ST, k)], bank[lanes_at(_TT, k)]
+        a, b, c = ll + lt, ls + st, lt + tt
+        variance = a + c + _SETTINGS[lanes_at(_WHITE, k)]
+        precision = 1.0 / variance
+        bank[lanes_at(_LL, k)] = ll - a * a * precision
+        bank[lanes_at(_LS, k)] = ls - a * b * precision
+        bank[lanes_at(_LT, k)] = lt - a * c * precision
+        bank[lanes_at(_SS, k)] = ss - b * b * precision
+        bank[lanes_at(_ST, k)] = st - b * c * precision
+        bank[lanes_at(_TT, k)] = tt - c * c * precision
+        if is_usual:
+            bank[lanes_at(_DET, k)] = bank[lanes_at(_DET, k)] * variance
+        for block in range(N_BLOCKS):
             short_loop()
+            if not is_active(channel, block):
+                continue
             j, shaped = block * BLOCK + k, block * SHAPED + k
-            level, transient = bank[lanes_at(_L, j)], bank[lanes_at(_T, j)]
-            error = target - level - transient - bank[lanes_at(_CYCLES, j)]
-            ll, ls, lt = bank[lanes_at(_LL, j)], bank[lanes_at(_LS, j)], bank[lanes_at(_LT, j)]
-            st, tt = bank[lanes_at(_ST, j)], bank[lanes_at(_TT, j)]
+            target = log_value - outlook.log_effect if block & 1 else value - outlook.effect
+            error = target - bank[lanes_at(_L, j)] - bank[lanes_at(_T, j)]
+            error = error - bank[lanes_at(_CYCLES, j)]
             if new_level:
-                level, ll, error = level + error, ll + _UNKNOWN, repeat(0.0)
-            elif new_row >= 0:
-                if k < SHAPED:
-                    shapes[lanes_at(new_row, shaped)] += error
-                error = repeat(0.0)
-            a, b, c = ll + lt, ls + st, lt + tt
-            variance = a + c + _SETTINGS[lanes_at(_WHITE, k)]
-            precision = 1.0 / variance
-            step = error * precision
-            bank[lanes_at(_L, j)], bank[lanes_at(_T, j)] = level + a * step, transient + c * step
-            bank[lanes_at(_S, j)] += b * step
-            bank[lanes_at(_LL, j)] = ll - a * a * precision
-            bank[lanes_at(_LS, j)] = ls - a * b * precision
-            bank[lanes_at(_LT, j)] = lt - a * c * precision
-            bank[lanes_at(_SS, j)] = bank[lanes_at(_SS, j)] - b * b * precision
-            bank[lanes_at(_ST, j)] = st - b * c * precision
-            bank[lanes_at(_TT, j)] = tt - c * c * precision
-            if is_usual:
+                bank[lanes_at(_L, j)] += error
+            elif is_usual:
+                step = error * precision
+                bank[lanes_at(_L, j)] += a * step
+                bank[lanes_at(_S, j)] += b * step
+                bank[lanes_at(_T, j)] += c * step
                 bank[lanes_at(SQUARES, j)] += error * step
-                bank[lanes_at(_DET, j)] = bank[lanes_at(_DET, j)] * variance
                 error = error - _ABSORBED * (a + _SETTINGS[lanes_at(_DECAY, k)] * c) * step
                 for term in range(channel.n_terms if k < SHAPED else 0):
                     short_loop()
                     own = terms[term]
-                    shapes[lanes_at(own.row, shaped)] += (
-                        max(least_gain * own.agility, own.gain) * own.step * error
-                    )
+                    gain = max(_CYCLE_GAINS[block >> 1] * own.agility, own.gain)
+                    shapes[lanes_at(own.row, shaped)] += gain * own.step * error
+            elif k < SHAPED:
+                shapes[lanes_at(new_row, shaped)] += error
     if is_usual:
         channel.n_errors += 1.0
         channel.n_unweighed += 1
@@ -213,24 +213,24 @@ def reweigh_bank(bank: Array, channel: Any, shrinking: float) -> None:
     channel.n_unweighed, count = 0, max(channel.n_errors, 0.9)
     tempering = _TEMPERING[0] + (_TEMPERING[1] - _TEMPERING[0]) * count / _MEMORY
     best, weights = -math.inf, 0.0
+    for k in range(BLOCK):
+        bank[_LOG_DET, k] = fading * (bank[_LOG_DET, k] + math.log(bank[_DET, k]))
+        bank[_DET, k] = 1.0
     for block in range(N_BLOCKS):
         # A density of logarithms is turned into one of values.
         odds = _LOG_ODDS - tempering * channel.log_values if block & 1 else 0.0
-        for j in range(block * BLOCK, (block + 1) * BLOCK if is_active(channel, block) else 0):
+        for k in range(BLOCK if is_active(channel, block) else 0):
+            j = block * BLOCK + k
             bank[SQUARES, j] = fading * shrinking * bank[SQUARES, j] + 1e-200
-            bank[_LOG_DET, j] = fading * (bank[_LOG_DET, j] + math.log(bank[_DET, j]))
-            bank[_DET, j], bank[VARIANCE, j] = 1.0, bank[SQUARES, j] / count
-            loss = channel.n_errors * math.log(bank[VARIANCE, j]) + bank[_LOG_DET, j]
-            bank[WEIGHT, j] = odds + _SETTINGS[_ODDS, j - block * BLOCK] - tempering / 2 * loss
+            bank[VARIANCE, j] = bank[SQUARES, j] / count
+            loss = channel.n_errors * math.log(bank[VARIANCE, j]) + bank[_LOG_DET, k]
+            bank[WEIGHT, j] = odds + _SETTINGS[_ODDS, k] - tempering / 2 * loss
             best = max(best, bank[WEIGHT, j])
     for block in range(N_BLOCKS):
         for j in range(block * BLOCK, (block + 1) * BLOCK):
             behind, bank[WEIGHT, j] = best - bank[WEIGHT, j], 0.0
-            if is_active(channel, block):
-                if behind < FAR_BEHIND:
-                    bank[WEIGHT, j] = math.exp(-behind)
-                    weights += bank[WEIGHT, j]
-                elif behind > 2 * FAR_BEHIND:
-                    bank[SQUARES, j] *= math.exp((2 * FAR_BEHIND - behind) * 2 / tempering / count)
+            if is_active(channel, block) and behind < FAR_BEHIND:
+                bank[WEIGHT, j] = math.exp(-behind)
+                weights += bank[WEIGHT, j]
     for j in range(bank.shape[1]):
         bank[WEIGHT, j] /= weights

@@ -27,13 +27,14 @@ from neurodyn.forecasting._plan import (
     make_units,
     nonlinearity,
     standardized,
+    terms_of_inputs,
 )
 
 # Short series tend to hold whole years of quarters or months, or whole weeks of days.
-_EARLY_REVIEWS = 2, 4, 8, 12, 24, 36, 48, 72, 108, 144, 192, 256
+_EARLY_REVIEWS = 2, 4, 8, 12, 24, 36, 48, 72, 144, 192, 256
 _REPLAYED_ROWS, _REPLAYED_CYCLES = 2048, 4
 _TOLERANCE = 4.0  # the factor by which units may be off
-_EFFECT_TOLERANCE = 0.05  # and the share by which the inputs' effects may
+_EFFECT_TOLERANCE = 0.1  # and the share of the errors' size by which the inputs' effects may
 _GROWTH = 1.5  # of the errors from one test to the next, which brings the review forward
 _SPOILT = 20.0  # errors of so many units were left by a fault
 
@@ -102,10 +103,8 @@ class Supervisor:
             elif time == self._next_review:
                 self._review(self._networks_needed(_TEST_STRIDE))
             elif time % _TEST_STRIDE == 0:
-                flags, channels = (
-                    self._networks_needed(_TEST_STRIDE // 4),
-                    self.ensemble.plan.channels,
-                )
+                flags = self._networks_needed(_TEST_STRIDE // 4)
+                channels = self.ensemble.plan.channels
                 if any(flag > own.nonlinear for flag, own in zip(flags, channels, strict=True)):
                     self._review(flags)
                 elif self._errors_have_grown():  # a new cycle may be the cause
@@ -121,11 +120,13 @@ class Supervisor:
 
     def _review_after(self, time: int) -> int:
         """Return the time of the next review. A known season is used as soon as it can be."""
-        seasons, first = self.design.seasons or (), 0 if self._has_units else SHORTEST
-        times = [each for each in _EARLY_REVIEWS if each >= first]
-        times += [*(each + 2 for each in seasons), *(2 * each for each in seasons)]
-        wait = min(max(time // 2, 128), self.design.window)
-        return min(each for each in [*times, time + wait] if each > time)
+        seasons = self.design.seasons or ()
+        first = 0 if self._has_units or seasons else SHORTEST
+        soonest = time + min(max(time // 2, 128), self.design.window)
+        for each in [*_EARLY_REVIEWS, *[own + 2 for own in seasons], *[2 * own for own in seasons]]:
+            if time < each < soonest and each >= first:
+                soonest = each
+        return soonest
 
     def _errors_have_grown(self) -> bool:
         times = np.arange(self.ensemble.time - 2 * _TEST_STRIDE, self.ensemble.time)
@@ -139,7 +140,7 @@ class Supervisor:
             return [self._insists] * design.n_channels
         n = min(old.time - old.start - 2 * _TESTED_LAGS, n_rows)
         rows = self.rows(old.time - n - _TESTED_LAGS, old.time)
-        past = standardized(rows, make_units(rows)).T
+        past = standardized(rows, old.plan.units if self._has_units else make_units(rows)).T
         errors = old.state.errors[:, np.arange(old.time - n, old.time) % design.window]
         flags = []
         for k, share in enumerate(old.shares()["networks"]):
@@ -160,10 +161,8 @@ class Supervisor:
         self._next_review = self._review_after(time)
         units, rescaled = old.plan.units, False
         if self._has_units or any(flags):
-            units, tolerance = (
-                make_units(self._typical(rows)),
-                _TOLERANCE if time > _TRAINED else 1.5,
-            )
+            units = make_units(self._typical(rows))
+            tolerance = _TOLERANCE if time > _TRAINED else 1.5
             changes = zip(old.plan.units, units, old.state.columns["watched"], strict=True)
             rescaled = any(flag and _units_differ(a, b, tolerance) for a, b, flag in changes)
         had = [own.nonlinear for own in old.plan.channels]
@@ -179,9 +178,7 @@ class Supervisor:
             model = placed(design, design.model, standardized(rows[-_REPLAYED_ROWS:], units))
             if rescaled or (model is not design.model and time < _REPLAYED_ROWS):
                 self._restart(design._replace(model=model), plan, time)
-        elif rescaled or any(
-            self._is_outdated(k, own, rows) for k, own in enumerate(plan.channels)
-        ):
+        elif rescaled or any(self._is_outdated(k, plan, rows) for k in range(design.n_channels)):
             self._restart(design, plan, time, old.engines if keep else None)
 
     def _typical(self, rows: Array) -> Array:
@@ -191,29 +188,31 @@ class Supervisor:
             if columns["n_beyond"][k] >= PATIENCE:
                 rows[:-PATIENCE, k] = np.nan
             elif units.scale and columns["watched"][k] and len(rows) > 2 * PATIENCE:
-                rows[abs(rows[:, k] / 2 - units.offset / 2) / units.bound > units.scale / 2, k] = (
-                    np.nan
-                )
+                is_far = abs(rows[:, k] / 2 - units.offset / 2) / units.bound > units.scale / 2
+                rows[is_far, k] = np.nan
         return rows
 
-    def _is_outdated(self, k: int, now: ChannelPlan, rows: Array) -> bool:
+    def _is_outdated(self, k: int, plan: Plan, rows: Array) -> bool:
         """Tell whether a channel needs other members, or has fits that more rows would improve."""
         old = self.ensemble
-        before, state = old.plan.channels[k], old.state.channels
+        before, now, state = old.plan.channels[k], plan.channels[k], old.state.channels
+        # In Python's floats, which overflow quietly.
+        unit, size = float(state["unit"][k]), float(old.state.outlooks["deviation"][0, k])
         if (before.leaders, before.nonlinear) != (now.leaders, now.nonlinear):
             return True
         if self.design.n_inputs:
             if before.effects is None or now.effects is None or old.time < _TRAINED:
                 return True
-            change = now.effects[0] - before.effects[0] * (before.unit / now.unit)
-            if np.linalg.norm(change) > _EFFECT_TOLERANCE * (1 + np.linalg.norm(now.effects[0])):
+            recent = rows[-_REPLAYED_ROWS:]
+            change = now.effects[0] @ terms_of_inputs(self.design, recent, plan.units)
+            terms = terms_of_inputs(self.design, recent, old.plan.units)
+            change -= before.unit / now.unit * before.effects[0] @ terms
+            if change.std() > _EFFECT_TOLERANCE * size * (unit / now.unit):
                 return True
         if before.cycles or now.cycles:
             periods = [sorted(cycle.period for cycle in each.cycles) for each in (before, now)]
             if old.time <= self.design.window or periods[0] != periods[1]:
                 return True
-        # In Python's floats, which overflow quietly.
-        unit, size = float(state["unit"][k]), float(old.state.outlooks["deviation"][0, k])
         is_spoilt = (
             size * unit > _SPOILT * now.unit > 0
             or not 1e-9 * unit <= (now.unit or unit) <= 1e9 * unit
@@ -269,6 +268,7 @@ def _units_differ(before: Units, now: Units, tolerance: float) -> bool:
 def _plan_from(saved: dict[str, Any], design: Design) -> Plan:
     """Return a saved plan, after checking all that compiled code will rely on."""
     units, channels = tuple(Units(**each) for each in saved["units"]), []
+    n_terms = len(input_terms(design.inputs, EFFECT_LAGS))
     for each in saved["channels"]:
         own = ChannelPlan(**each | {"cycles": tuple(Cycle(**cycle) for cycle in each["cycles"])})
         as_real(own.unit, "unit", at_least=0)
@@ -278,10 +278,7 @@ def _plan_from(saved: dict[str, Any], design: Design) -> Plan:
             size = as_count(cycle.period, "period") if cycle.is_season else 2
             if np.shape(cycle.shape) not in [(1, size), (2, size)]:
                 raise ValueError("A saved cycle does not fit its period.")
-        if own.effects is not None and np.shape(own.effects) != (
-            2,
-            len(input_terms(design.inputs, EFFECT_LAGS)),
-        ):
+        if own.effects is not None and np.shape(own.effects) != (2, n_terms):
             raise ValueError("The saved effects do not fit the inputs.")
         channels.append(own)
     if (len(channels), len(units)) != (design.n_channels, design.n_channels + design.n_inputs):
