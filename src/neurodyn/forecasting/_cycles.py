@@ -87,7 +87,7 @@ def _fits(series: Array, part: Any) -> bool:
     sizes = [
         abs(each - np.median(each, axis=1)[:, None]).mean(axis=1) for each in (both, np.diff(both))
     ]
-    return any(after < 0.999 * before for before, after in sizes)
+    return max(after < 0.999 * before for before, after in sizes)
 
 
 def bridged(series: Array) -> Array:
@@ -127,7 +127,7 @@ def _strongest(series: Array, longest: int, found: list[int]) -> tuple[float, bo
         return 0, False
     periods = np.arange(1, max(longest, 1) + 1) if n <= _ALL_PERIODS else _candidates(rows, longest)
     season, evidence, squares = _fit_periods(rows, np.union1d(periods, found) if found else periods)
-    if season and any(each % season == 0 for each in found):
+    if season and 0 in [each % season for each in found]:
         season = 0  # it is only what the last fit left, and nothing that is fainter counts
     if n >= _SHORTEST_FOR_SINUSOIDS and (n > _ALL_PERIODS or season not in _CALENDAR):
         period, left = _likeliest_sinusoid(rows)

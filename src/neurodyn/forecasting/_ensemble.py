@@ -232,7 +232,7 @@ class Ensemble:
                 n_rows += len(shapes[-1])
             members = N_MEMBERS if own.nonlinear else FIRST_NETWORK
             members = FIRST_NETWORK + 1 if self.design.model else members
-            positive = all(len(each.shape) == 2 for each in own.cycles)
+            positive = 1 not in [len(each.shape) for each in own.cycles]
             start = _loop.FIRST_STATE | {"unit": own.unit, "positive": positive}
             limit = _FIRST_LIMIT if own.unit else math.inf
             channels.append((first, len(terms) - first, members, limit, *start.values()))

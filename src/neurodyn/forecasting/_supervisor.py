@@ -1,7 +1,8 @@
 """When the plan is reviewed, and whether the members then start again; saving, and undoing.
 
 Reviews fall at fixed sample numbers, or when the data leave their range, so results do not depend
-on how the samples are split between calls.
+on how the samples are split between calls. Generators are run to their end, with `max` in place of
+`any`, because Python drops a Ctrl-C that comes while it closes one.
 """
 
 import math
@@ -105,7 +106,7 @@ class Supervisor:
             elif time % _TEST_STRIDE == 0:
                 flags = self._networks_needed(_TEST_STRIDE // 4)
                 channels = self.ensemble.plan.channels
-                if any(flag > own.nonlinear for flag, own in zip(flags, channels, strict=True)):
+                if max(flag > own.nonlinear for flag, own in zip(flags, channels, strict=True)):
                     self._review(flags)
                 elif self._errors_have_grown():  # a new cycle may be the cause
                     self._next_review = min(self._next_review, time + _TEST_STRIDE)
@@ -164,7 +165,7 @@ class Supervisor:
             units = make_units(self._typical(rows))
             tolerance = _TOLERANCE if time > _TRAINED else 1.5
             changes = zip(old.plan.units, units, old.state.columns["watched"], strict=True)
-            rescaled = any(flag and _units_differ(a, b, tolerance) for a, b, flag in changes)
+            rescaled = max(flag and _units_differ(a, b, tolerance) for a, b, flag in changes)
         had = [own.nonlinear for own in old.plan.channels]
         keep = any(had) and had == flags and not rescaled and time > _TRAINED
         earlier = [
@@ -178,7 +179,7 @@ class Supervisor:
             model = placed(design, design.model, standardized(rows[-_REPLAYED_ROWS:], units))
             if rescaled or (model is not design.model and time < _REPLAYED_ROWS):
                 self._restart(design._replace(model=model), plan, time)
-        elif rescaled or any(self._is_outdated(k, plan, rows) for k in range(design.n_channels)):
+        elif rescaled or max(self._is_outdated(k, plan, rows) for k in range(design.n_channels)):
             self._restart(design, plan, time, old.engines if keep else None)
 
     def _typical(self, rows: Array) -> Array:
@@ -272,6 +273,7 @@ def _plan_from(saved: dict[str, Any], design: Design) -> Plan:
     for each in saved["channels"]:
         own = ChannelPlan(**each | {"cycles": tuple(Cycle(**cycle) for cycle in each["cycles"])})
         as_real(own.unit, "unit", at_least=0)
+        as_real(own.leverage, "leverage", at_least=0)
         for leader in own.leaders:
             as_count(leader, "leader", at_least=0, at_most=design.n_channels - 1)
         for cycle in own.cycles:
