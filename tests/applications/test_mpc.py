@@ -304,6 +304,6 @@ def test_a_bad_setting_is_named(model, options, message):
 def test_a_bad_sample_is_named_and_changes_nothing(sample, message):
     mpc, twin = (MPC(LAG, y_max=3.0, u_min=0) for _ in range(2))
     with pytest.raises((ValueError, nd.AccuracyWarning), match=message):
-        mpc.step(**{"y": 0.0} | sample)
+        mpc.step(**{"y": 0.0, "reference": 0.0} | sample)
     with warnings.catch_warnings(action="ignore"):
         assert np.array_equal(*(loop(each, LAG, np.ones(9))[0] for each in (mpc, twin)))

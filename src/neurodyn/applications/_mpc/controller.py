@@ -258,7 +258,7 @@ class MPC(Stateful):
     def step(
         self,
         y: ArrayLike | None,
-        reference: ArrayLike = 0.0,
+        reference: ArrayLike,
         *,
         measured_inputs: ArrayLike | None = None,
         applied: ArrayLike | None = None,

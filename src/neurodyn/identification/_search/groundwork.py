@@ -233,7 +233,7 @@ class Groundwork:
     @functools.cached_property
     def _summed(self) -> list[int]:
         """The inputs whose running sum sets a level on which the plant depends, as charge does."""
-        found = set()
+        found: set[int] = set()
         for each in self.verdicts:
             if each.lacks_nonlinearity and each.bends_with_level and self.growth == 1:
                 found.update(_ramping(each))
