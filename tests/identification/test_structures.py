@@ -123,3 +123,11 @@ def test_no_sample_both_trains_and_validates(rng, lengths):
         for each in fold.validation:  # a whole record, and of several, one that is left out whole
             (whole,) = (e for e in records if np.array_equal(e.u, each.u))
             assert np.isin(whole.y, trained).any() == (len(records) == 1)
+
+
+def test_a_fit_that_runs_away_on_a_long_record_can_still_be_finished(rng):
+    fit = StateSpace.linear(np.array([[1.2, 1.0, 0.0], [1.0, 0.0, 0.0]]), 1).as_fit(np.ones((1, 1)))
+    record = Record(rng.standard_normal((6000, 1)), np.zeros((6000, 1)))
+    system, starts = STRUCTURES["linear"].finish(fit, [record])
+    head = record.part(0, 50)
+    assert system.run(head.u, starts[0]).outputs == pytest.approx(run(fit, head), rel=1e-5)

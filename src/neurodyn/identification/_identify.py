@@ -163,11 +163,11 @@ def identify(
     with Workers(workers) as pool:
         records, measured = ([*map(preprocessing.prepare, each)] for each in (tame, data.records))
         groundwork = Groundwork(records, measured, delays, rules, pool)
-        outcome = Outcome(data, groundwork, choices, pool, budget)
+        outcome = Outcome(data, groundwork, choices, pool, started, budget)
         stopped_by = "the time budget" * rules.is_late
         try:
             if kind != "process" and not (groundwork.is_enough and outcome.is_process_allowed):
-                outcome.search(seed, started, progress)
+                outcome.search(seed, progress)
         except KeyboardInterrupt:
             if not outcome.has_model:
                 raise

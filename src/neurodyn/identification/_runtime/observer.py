@@ -12,6 +12,7 @@ whose variances are those that make its training data most likely.
 import contextlib
 import itertools
 import math
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,7 +55,7 @@ def design(
 ) -> NoiseModel:
     """Return the noise model of a system on these segments, which have these starts.
 
-    The training of a gain takes no more than `work`, in nominal seconds.
+    The training of a gain ends within `work` seconds, by their count and by the clock.
     """
     if isinstance(system, StateSpace):
         return _trained(system, segments, starts, error_variance, work)
@@ -77,7 +78,8 @@ def _trained(
     first = min([np.zeros((n, width)), *filters], key=lambda gain: fading.at(gain).value)
     objective = fading.objective(first)
     affordable = work / iteration_work(objective.fit_at(objective.initial), segments)
-    point = descend(objective, int(min(affordable, _GAIN_ITERATIONS)), 1e-3)[0]
+    iterations = int(min(affordable, _GAIN_ITERATIONS))
+    point = descend(objective, iterations, 1e-3, deadline=time.time() + work)[0]
     trained = np.vstack([point.unknowns[fading.places], np.zeros((width, width))])
 
     noise = fading.variances(point)

@@ -96,7 +96,7 @@ def finished_members(
 ) -> tuple[Member, ...]:
     """Return a member for each of the first `most` fits, less any outliers.
 
-    Their observers share `work`, in nominal seconds.
+    Their observers share `work`, in seconds.
     """
     ends = np.cumsum([len(each.u) for each in split.records])
     runs = split.records[: int(np.searchsorted(ends, policy.whitening_samples)) + 1]

@@ -197,6 +197,8 @@ class _Ladder:
                 self._work = self._allowance
                 fit = min(self._best([fit.model]) or fit, self.first_fit(), key=self._criterion)
             fit = self.climbed(fit)
+            if self._rules.is_late:
+                break
         return fit
 
     def rival_gains(self, fit: ProcessFit, factor: int) -> list[Array]:

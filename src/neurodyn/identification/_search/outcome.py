@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -51,10 +52,16 @@ class Outcome:
     """Builds the model that is the best so far, with an honest account of it."""
 
     def __init__(
-        self, data: Data, groundwork: Groundwork, choices: Choices, workers: Workers, budget: float
+        self,
+        data: Data,
+        groundwork: Groundwork,
+        choices: Choices,
+        workers: Workers,
+        started: float,
+        budget: float,
     ) -> None:
         self._data, self._groundwork, self._choices = data, groundwork, choices
-        self._workers, self._budget = workers, budget
+        self._workers, self._started, self._budget = workers, started, budget
         self._work = max(_FINISHING_SHARE * budget, _LEAST_WORK)
         pairs = zip(data.records, groundwork.records, strict=True)
         self._clean = [Record(u, np.where(np.isnan(e.y), np.nan, y)) for (u, y), e in pairs]
@@ -82,7 +89,7 @@ class Outcome:
         """Whether `model` has anything to return."""
         return self.is_process_allowed or bool(self._search and self._search.ensemble())
 
-    def search(self, seed: int, started: float, progress: Callable[[float], None] | None) -> None:
+    def search(self, seed: int, progress: Callable[[float], None] | None) -> None:
         """Try linear state-space models and networks."""
         groundwork, choices = self._groundwork, self._choices
         self._preprocessing = own = self._with_delays(groundwork.search_delays())
@@ -100,7 +107,12 @@ class Outcome:
         if not groundwork.may_bend and choices.structure is None and not choices.hidden:
             choices = dataclasses.replace(choices, hidden=0)
         self._search = Search(split, plant, choices, policy, seed, self._workers, progress, rival)
-        self._search.run(started, self._budget)
+        self._search.run(self._started, self._budget)
+
+    @property
+    def _work_left(self) -> float:
+        left = self._started + self._budget - time.time()
+        return max(min(self._work, left / 2), _LEAST_WORK)
 
     def _as_outputs(self, records: list[Record]) -> list[Record]:
         """Return the search's records with the process model's errors in place of the outputs."""
@@ -153,7 +165,9 @@ class Outcome:
         variance = min(self._process_attempt.training_error, 1.0) ** 2
         observed = _observed(prepared, is_stable=groundwork.growth == 1)
         rest = preprocessing.held(preprocessing.rest_input)
-        member = Member.of(system, observed, starts[: len(observed)], variance, rest, self._work)
+        member = Member.of(
+            system, observed, starts[: len(observed)], variance, rest, self._work_left
+        )
         model = self._unscored(preprocessing, (member,), (self._process_attempt,))
         spreads = preprocessing.outputs.scale * list(map(findings.offset_spread, verdicts))
         model = _with_report(model, offset_spread=spreads)
@@ -184,7 +198,7 @@ class Outcome:
             self._sums,
             rest,
             self._choices.members,
-            self._work,
+            self._work_left,
             self._policy,
             self._workers,
         )

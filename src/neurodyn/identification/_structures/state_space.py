@@ -4,6 +4,7 @@ Every network that is trained here has the input "u", the state "z", the tanh la
 output "y". So each is a special case of `StateSpace`, and can grow into a general one.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self, cast
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.errors import DivergenceError
 from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.simulator import Blocks, Fit, NetworkSimulator, weights_from
 from neurodyn.identification._runtime.ensemble_kernel import Matrices, network_stepper
@@ -22,6 +24,7 @@ from neurodyn.networks import Input, Layer, Link, Network, Part, Residual, Simul
 
 # Past this order A is kept sparse, since a full one costs the fourth power of the order to train.
 MOST_DENSE_STATES = 10
+_RUNAWAY = 1e9  # a state, for standardised signals
 _LEAST_SPREAD = 1e-5
 
 
@@ -309,8 +312,20 @@ def _visited_states(fit: Fit, segments: Sequence[Record]) -> list[Array]:
     ]
 
 
+def _sound_states(fit: Fit, segments: Sequence[Record]) -> list[Array]:
+    """Return those of the segments' heads, if need be: a fit to prediction errors can run away."""
+    length = max(len(each.u) for each in segments)
+    while length > 1:
+        with contextlib.suppress(DivergenceError):
+            runs = _visited_states(fit, [each.part(0, length) for each in segments])
+            if max(np.abs(each).max() for each in runs) < _RUNAWAY:
+                return runs
+        length //= 2
+    return list(fit.starts[: len(segments), None])
+
+
 def _whitened(fit: Fit, segments: Sequence[Record]) -> tuple[StateSpace, Array]:
-    runs = _visited_states(fit, segments)
+    runs = _sound_states(fit, segments)
     system, states = StateSpace.of(fit).whitened(np.concatenate(runs))
     return system, states[np.cumsum([0, *map(len, runs[:-1])])]
 
