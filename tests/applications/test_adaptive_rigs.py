@@ -82,6 +82,20 @@ def test_a_wild_first_sample_and_a_mistyped_reference_leave_no_trace():
     assert_allclose(Ts[statuses == "settled"], 60, atol=2.5)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("delay", [0, 10])
+def test_a_ramp_is_followed_without_a_lag(delay):
+    ramp = 40 + 0.04 * np.maximum(np.arange(1400) - 500, 0)
+    Ts, _, _ = heat(heater(), len(ramp), ramp.__getitem__, delay=delay)
+    assert_allclose(Ts[1000:], ramp[1000:], atol=0.3)  # a lag would be over 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_noise_in_the_reference_is_not_taken_for_a_ramp():
+    noisy = 60 + 0.1 * np.random.default_rng(1).standard_normal(1000)
+    assert np.ptp(heat(heater(), len(noisy), noisy.__getitem__, delay=5)[1][600:]) < 3
+
+
 @quietly
 def test_sampling_far_faster_than_the_plant_does_no_harm():
     Ts, us, _ = heat(heater(), 6000, delay=40, lag=1000)

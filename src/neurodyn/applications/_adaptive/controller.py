@@ -360,7 +360,7 @@ class AdaptiveController(Stateful):
         if adapting and now >= progress.next_review:
             trouble = self._review(now)
         if self._has_gain:
-            trouble = self._feed_back(now, reference, learning, adapting)
+            trouble = self._feed_back(now, learning, adapting)
         if adapting and not self._has_gain:
             supervisor.probe(now)
         elif not self._has_gain:
@@ -429,7 +429,7 @@ class AdaptiveController(Stateful):
             supervisor.expect(noise, self._settings["tracked"])
         return True
 
-    def _feed_back(self, now: int, reference: Array, learning: bool, adapting: bool) -> str:
+    def _feed_back(self, now: int, learning: bool, adapting: bool) -> str:
         plant, supervisor = self._plant, self._supervisor
         progress, structure = supervisor.progress, plant.structure
         step, tuned = max(supervisor.steps.tolist()), self._tuned_step.item()
@@ -441,7 +441,7 @@ class AdaptiveController(Stateful):
         # An input without limits grows only while the model foresees its effect.
         growth = 0.0 if self._verdict & MISSED else feedback.GROWTH / (1 + structure.span / 4)
         growth /= 4 if supervisor.has_strayed else 1
-        given = *self._model, plant.state, reference, now, structure.delay, excitation, growth
+        given = *self._model, plant.state, supervisor.aim, now, structure.delay, excitation, growth
         if supervisor.watch(now, self._fill_input(self._held, *given)):
             if adapting:
                 supervisor.start_probing(now)
@@ -530,7 +530,7 @@ class AdaptiveController(Stateful):
         self._plant.late_input[:] = supervisor.inputs[now % len(supervisor.inputs)]
 
     def _tune(self, known_for: float = 0.0) -> bool:
-        """Choose R and the watch's time scale, for a model that is new or asked for another step.
+        """Choose R and find the loop's time scales, for a new model or a new size of step.
 
         An input costs as much as the error that it can mend within the model's time scale. It costs
         more if a step of the reference would ask for more than its range.
@@ -545,7 +545,13 @@ class AdaptiveController(Stateful):
         self._R[:] = np.diag(progress.caution * costs + 1e-12 * costs.max() + 1e-200)
         if not self._redesign():
             return False
-        radius = np.abs(np.linalg.eigvals(self._model.A - self._model.B @ self._law.K)).max()
+        (A, B, _), law, tracked = self._model, self._law, self._settings["tracked"]
+        closed = A - B @ law.K
+        radius, settling = np.abs(np.linalg.eigvals(closed)).max(), np.eye(len(A)) - closed
+        if radius < 1:  # the mean time of the closed loop's impulse response
+            steady = np.linalg.solve(settling, B @ law.M[:, : len(tracked)])
+            lags = np.linalg.solve(settling, steady)[plant.outputs[tracked]].diagonal()
+            supervisor.lags[:] = lags + plant.structure.delay
         # A record cannot vouch for a mode that is far slower than it is long.
         progress.known_for = known_for or progress.known_for
         progress.loop_time = float(min(1 / max(1 - radius, 1e-9), 4 * progress.known_for))

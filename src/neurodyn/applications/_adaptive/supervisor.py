@@ -23,6 +23,7 @@ _FIRST_RETEST = 12  # windows at a limit, after which even a trusted model is te
 _MOST_CAUTION = 8.0
 
 _WATCHED = "reference", "allowance", "power", "step", "noise", "movement"
+_AIMED = "slope", "bend", "lag", "aim"
 
 
 @dataclasses.dataclass(slots=True)
@@ -81,9 +82,13 @@ class Supervisor:
         self.outputs, self.inputs = self.record[:, :p], self.record[:, p:]
         self.rest_input, self.reach = u0.copy(), np.eye(n_tracked)
         # For each input: the probe's middle, its present level, when that ends, and its area then.
-        self._signal, self._watched = np.zeros((4, m)), np.zeros((len(_WATCHED), n_tracked))
+        self._signal, self._watched = (
+            np.zeros((4, m)),
+            np.zeros((len(_WATCHED + _AIMED), n_tracked)),
+        )
         self._signal[0] = u0
         self.steps, self._errors = self._watched[3], np.zeros(2)
+        self.lags, self.aim = self._watched[-2:]
         self.progress = Progress(next_review=least, least_probing=least)
         matrix, given = array_type(float, 2), array_type(float, 1, "A", readonly=True)
         arguments = matrix, matrix, array_type(np.int64, 1), given, given, array_type(float, 1)
@@ -167,7 +172,7 @@ class Supervisor:
         progress.last_surprise, progress.is_doubted = now, True
 
     def compare(self, now: int, y: Array, reference: Array, tracked: Array) -> None:
-        """Take in the outputs' error."""
+        """Take in the outputs' error, and set the `aim`: the reference, led by the loop's lag."""
         progress = self.progress
         rates = 4 / progress.time_scale, 1 / (progress.time_scale + progress.loop_time)
         given = self._watched, self.reach, tracked, y, reference, self._errors
@@ -241,7 +246,9 @@ class Supervisor:
     def memory(self) -> Memory:
         """Return views of the state, other than `progress`."""
         own = {"record": self.record, "rest_input": self.rest_input, "probe": self._signal}
-        return own | {"reach": self.reach} | dict(zip(_WATCHED, self._watched, strict=True))
+        return (
+            own | {"reach": self.reach} | dict(zip(_WATCHED + _AIMED, self._watched, strict=True))
+        )
 
 
 def _compare(
@@ -256,13 +263,18 @@ def _compare(
     is_first: bool,
 ) -> None:
     """Find the worst squared error, in tolerances: of late, and beyond the lag that is due."""
-    last, allowance, power, step, noise, movement = watched
+    last, allowance, power, step, noise, movement, slope, bend, lag, aim = watched
     errors[0] = errors[1] = 0.0
     for i in range(len(reference)):
         error = 0.0
         for k in range(len(reference)):
             error += reach[i, k] * (reference[k] - y[tracked[k]])
-        move = abs(reference[i] - last[i])
+        rise = 0.0 if is_first else reference[i] - last[i]
+        move, turn = abs(rise), abs(rise - slope[i])
+        # Only a slope that lasts through the lag is led, so neither a step nor noise is.
+        steady = min(move, abs(slope[i])) * (rise * slope[i] > 0)
+        trust = steady**2 / (steady**2 + (2 * lag[i] * max(turn, bend[i])) ** 2 + 1e-300)
+        aim[i], slope[i], bend[i] = reference[i] + trust * lag[i] * rise, rise, turn
         last[i], allowance[i] = reference[i], (1 - fading) * allowance[i] + move
         if is_first or move > step[i] / 2:  # so one wild sample or reference is not remembered
             step[i], allowance[i], power[i] = 0.0, abs(error), error**2
