@@ -76,13 +76,15 @@ def draw(seed):
     )
 
 
-def run(seed, make=AdaptiveController, trace=None):
+def run(seed):
     """Follow one reference, suffer the event, and follow another. The last tenth is judged."""
     rig, rng = draw(seed), np.random.default_rng([seed, 1])
     count = 600 + 50 * rig.time
     low, high = rig.u_middle - rig.u_scale, rig.u_middle + rig.u_scale
     rest = 0.0 if rig.kind == "integrating" or not rig.u_middle else -1.0
-    controller = make(1, 1, u_min=low, u_max=high, u0=rig.u_middle + rig.u_scale * rest)
+    controller = AdaptiveController(
+        1, 1, u_min=low, u_max=high, u0=rig.u_middle + rig.u_scale * rest
+    )
     x = np.linalg.solve(np.eye(len(rig.A)) - rig.A, rig.b * rest) if rest else np.zeros(len(rig.A))
     gains, loads, onset = np.ones(count), np.zeros(count), int(0.35 * count)
     if rig.event == "outage":
@@ -101,8 +103,6 @@ def run(seed, make=AdaptiveController, trace=None):
             u = (us[k - rig.delay] - rig.u_middle) / rig.u_scale if k >= rig.delay else rest
             x = rig.A.dot(x) + rig.b * (gains[k] * u + loads[k])
             statuses.append(controller.status)
-            if trace:
-                trace(k, controller, ys[k], u)
     # Settled is within 5% of the last step of the reference, and half a step of the sensor.
     worst = np.where(np.arange(count) >= 0.9 * count, np.abs(ys - wanted), 0).argmax()
     error, status = abs(ys[worst] - wanted[worst]), statuses[worst]
