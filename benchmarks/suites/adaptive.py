@@ -3,7 +3,7 @@
 from benchmarks import random_loops
 from benchmarks.harness import table
 
-SEEDS = range(1000, 1300)  # the controller was developed on seeds below 300
+SEEDS = range(2000, 2300)  # none of which was used to develop the controller
 
 
 def rows():

@@ -22,7 +22,7 @@ _PROGRESS, _PROGRESS_IN_DOUBT = 0.95, 0.5
 _FIRST_RETEST = 12  # windows at a limit, after which even a trusted model is tested
 _MOST_CAUTION = 8.0
 
-_WATCHED = "reference", "allowance", "power", "step", "noise", "movement"
+_WATCHED = "reference", "allowance", "power", "step", "noise", "movement", "mean"
 _AIMED = "slope", "bend", "lag", "aim"
 
 
@@ -263,7 +263,7 @@ def _compare(
     is_first: bool,
 ) -> None:
     """Find the worst squared error, in tolerances: of late, and beyond the lag that is due."""
-    last, allowance, power, step, noise, movement, slope, bend, lag, aim = watched
+    last, allowance, power, step, noise, movement, mean, slope, bend, lag, aim = watched
     errors[0] = errors[1] = 0.0
     for i in range(len(reference)):
         error = 0.0
@@ -277,12 +277,16 @@ def _compare(
         aim[i], slope[i], bend[i] = reference[i] + trust * lag[i] * rise, rise, turn
         last[i], allowance[i] = reference[i], (1 - fading) * allowance[i] + move
         if is_first or move > step[i] / 2:  # so one wild sample or reference is not remembered
-            step[i], allowance[i], power[i] = 0.0, abs(error), error**2
+            step[i], allowance[i], power[i], mean[i] = 0.0, abs(error), error**2, error
         step[i] = max(step[i], min(allowance[i], abs(error)))
         power[i] += rate * (error**2 - power[i])
-        tolerance = _NOISE_TOLERANCE * noise[i] + _SHARE_TOLERANCE * max(step[i], movement[i])
-        tolerance += 1e-100
+        mean[i] += rate * (error - mean[i])
+        share = _SHARE_TOLERANCE * max(step[i], movement[i]) + 1e-100
+        tolerance = _NOISE_TOLERANCE * noise[i] + share
         errors[0] = max(errors[0], power[i] / tolerance**2, (error / tolerance) ** 2 / 9)
+        # The mean shows an offset that the noise of single samples would hide.
+        offset = mean[i] / (2 * (_NOISE_TOLERANCE * noise[i] * math.sqrt(rate / 2) + share))
+        errors[0] = max(errors[0], offset**2)
         errors[1] = max(
             errors[1], (max(math.sqrt(power[i]) - 1.1 * allowance[i], 0) / tolerance) ** 2
         )
