@@ -16,7 +16,7 @@ from neurodyn._native.borrow import OBJECT, borrow
 from neurodyn._native.calls import Bound, Callback, address_of, call_at, call_back, call_bound
 from neurodyn._native.handles import contents, handle
 from neurodyn._native.jit import DISABLED, array_type, compiled, driver, kernel, type_of, types
-from neurodyn._native.tables import slices, table, unpack
+from neurodyn._native.tables import table, unpack
 from tests.interrupts import interrupted
 
 pytestmark = pytest.mark.kernels
@@ -205,20 +205,18 @@ class Row(NamedTuple):
 
 
 @kernel
-def _pick(stacks, models, rows):
-    index, scale = unpack(rows, 1)
-    first, second = slices(stacks, models, index)
-    return scale * first[0, 0] + second[0, 0], len(first)
+def _pick(rows):
+    start, count = unpack(rows, 1)
+    return start + count
 
 
 @driver
-def pick(stacks, models, rows):
-    return _pick(stacks, models, rows)
+def pick(rows):
+    return _pick(rows)
 
 
-def test_tables_give_rows_and_stacks_give_blocks():
-    stacks, models = (np.arange(6.0)[:, None].copy(), np.full((1, 1), 0.5)), (GOOD, GOOD[:1])
-    assert pick(stacks, models, table(Row, [Row(0, 0), Row(2, 2**32 - 1)])) == (2**34 - 3.5, 2)
+def test_tables_give_rows_of_wide_integers():
+    assert pick(table(Row, [Row(0, 0), Row(2, 2**32 - 1)])) == 2**32 + 1
 
 
 _scal = fortran.fortran("scal")

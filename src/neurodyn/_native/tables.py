@@ -1,4 +1,4 @@
-"""Ways to give a kernel many small things as one argument: records, tables and stacks.
+"""Ways to give a kernel many small things as one argument: records and tables.
 
 Each further array in a kernel's state makes it slower to compile.
 """
@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import impl_ret_borrowed
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import lower_builtin, type_callable
 
 from neurodyn._checks import Array
-from neurodyn._native.jit import specialize
 
 
 def records(shape: int | tuple[int, ...], **fields: type) -> Array:
@@ -55,35 +53,3 @@ def _lower_unpack(context: Any, builder: Any, call: Any, values: Any) -> Any:
     fields = [builder.load(cgutils.gep(builder, row, k)) for k in range(len(call.return_type))]
     wide = context.get_value_type(types.int64)
     return cgutils.pack_array(builder, [builder.zext(field, wide) for field in fields])
-
-
-def slices(stacks: tuple[Any, ...], models: tuple[Any, ...], index: int) -> tuple[Any, ...]:
-    """Return block `index` of each array, with blocks as tall as `models`; a lone block is reused.
-
-    Kernels can call this, though they cannot build a tuple in a loop themselves.
-    """
-    sizes = [len(model) for model in models]
-    starts = [index * size * (len(stack) > size) for stack, size in zip(stacks, sizes, strict=True)]
-    return tuple(a[i : i + size] for a, i, size in zip(stacks, starts, sizes, strict=True))
-
-
-@specialize(slices)
-def _compile_slices(stacks: Any, models: Any, index: Any) -> Any:
-    def cut(stacks: Any, models: Any, index: int) -> Any:
-        for i in range(len(stacks)):
-            size = len(models[i])
-            start = index * size * (len(stacks[i]) > size)
-            stacks = _replaced(stacks, i, stacks[i][start : start + size])
-        return stacks
-
-    return cut
-
-
-@intrinsic
-def _replaced(_: Any, items: Any, index: Any, item: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        room = cgutils.alloca_once_value(builder, values[0])
-        builder.store(values[2], cgutils.gep_inbounds(builder, room, 0, values[1]))
-        return impl_ret_borrowed(context, builder, items, builder.load(room))
-
-    return items(items, types.intp, items.dtype), emit

@@ -125,7 +125,7 @@ def _advance(wrapped: Any, stacks: Sample, out: Array, log: Array) -> None:
             return
     exchange["status"] = DONE
     for k in range(exchange["position"], len(log)):
-        sample, X = _sample_at(stacks, loop.anchor, k), out[k * rows : (k + 1) * rows]
+        sample, X = sample_at(stacks, loop.anchor, k), out[k * rows : (k + 1) * rows]
         status = _solve_sample(wrapped, sample, X, log[k])
         if status != DONE:
             exchange["position"], exchange["status"] = k, status
@@ -134,15 +134,15 @@ def _advance(wrapped: Any, stacks: Sample, out: Array, log: Array) -> None:
             return
 
 
-def _sample_at(stacks: Sample, models: Sample, k: int) -> Sample:
+def sample_at(stacks: Sample, models: Sample, k: int) -> Sample:
     """Return sample `k` of each stack, which is as tall as its model, or its only sample."""
     height = len(models[0])
     start = k * height * (len(stacks[0]) > height)
     first = (stacks[0][start : start + height],)
-    return first + _sample_at(stacks[1:], models[1:], k) if len(stacks) > 1 else first
+    return first + sample_at(stacks[1:], models[1:], k) if len(stacks) > 1 else first
 
 
-@specialize(_sample_at)
+@specialize(sample_at)
 def _compile_sample_at(stacks: Any, models: Any, k: Any) -> Any:
     # A kernel cannot build a tuple in a loop, but the compiler unrolls this recursion.
     def last(stacks: Sample, models: Sample, k: int) -> Sample:
@@ -150,7 +150,7 @@ def _compile_sample_at(stacks: Any, models: Any, k: Any) -> Any:
         return (stacks[0][start : start + len(models[0])],)
 
     def split(stacks: Sample, models: Sample, k: int) -> Sample:
-        return _sample_at(stacks[:1], models[:1], k) + _sample_at(stacks[1:], models[1:], k)
+        return sample_at(stacks[:1], models[:1], k) + sample_at(stacks[1:], models[1:], k)
 
     return last if len(stacks) == 1 else split
 

@@ -14,7 +14,6 @@ from neurodyn._linalg.blas import adjoint
 from neurodyn._memory import check_fits
 from neurodyn._native.handles import contents, handle
 from neurodyn._native.jit import array_type, compiled, kernel, type_of, types
-from neurodyn._native.tables import slices
 from neurodyn.equations import (
     Operator,
     discrete_riccati_gain,
@@ -26,6 +25,7 @@ from neurodyn.errors import AccuracyWarning
 from neurodyn.tracking import Family, SylvesterTracker, Tracker
 from neurodyn.tracking._families.custom import OwnEquation, difference_jacobian
 from neurodyn.tracking._family import common_type
+from neurodyn.tracking._loop.driver import sample_at
 from neurodyn.tracking._loop.equation import Sample, prepare, residual
 from neurodyn.tracking._transient import GivenResiduals
 
@@ -254,7 +254,7 @@ def _measure(wrapped: Any, stacks: Sample, X: Array, E: Array) -> None:
 def _measure_each(wrapped: Any, stacks: Sample, X: Array, E: Array) -> None:
     kernels, models = contents(wrapped)
     for k in range(len(E)):
-        sample = slices(stacks, models, k)
+        sample = sample_at(stacks, models, k)
         is_valid = prepare(kernels, sample)[0] < np.inf
         residual(kernels, sample, X[k % len(X)], E[k], False)
         if not is_valid:
