@@ -14,13 +14,13 @@ test: .venv/.installed-dev
 # Plain Python checks every index. A generic processor has no wide vectors, and the stock way is
 # what an unknown release of Numba gets.
 test-kernels: .venv/.installed-dev
-	NUMBA_DISABLE_JIT=1 $(BIN)/python $(PYTEST) -m kernels
-	NUMBA_CPU_NAME=generic $(BIN)/python $(PYTEST) -m kernels
+	NUMBA_DISABLE_JIT=1 $(BIN)/python $(PYTEST) -m kernels tests
+	NUMBA_CPU_NAME=generic $(BIN)/python $(PYTEST) -m kernels tests
 	NEURODYN_STOCK_NUMBA=1 $(BIN)/python $(PYTEST) -m kernels tests/native tests/online
 
 # The oldest version of each dependency that pyproject.toml allows. They need Python 3.11 or 3.12.
 test-lowest: build/lowest/.installed
-	build/lowest/bin/python $(PYTEST) -m kernels
+	build/lowest/bin/python $(PYTEST) -m kernels tests
 	build/lowest/bin/python $(PYTEST) tests/io tests/signals tests/cli/test_frame.py tests/test_resources.py
 
 lint: .venv/.installed-dev
