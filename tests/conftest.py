@@ -2,10 +2,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
 from benchmarks.datasets import data_path
+from neurodyn._native.jit import DISABLED
 from neurodyn.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -13,6 +15,10 @@ settings.load_profile("seeded")
 
 # Child processes must import this checkout, whatever is installed.
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1] / "src")
+
+if DISABLED:
+    # Kernels test their results for infinity and NaN, and are silent when compiled.
+    np.seterr(over="ignore", invalid="ignore")
 
 
 @pytest.fixture(scope="session")

@@ -73,9 +73,9 @@ def _call(
 ) -> int:  # fmt: skip
     """Call `_solve_stack`, with one equation as a stack; Python is slow to make those views."""
     if out.ndim == 2:
-        call_at(
-            address, A[None], B[None], C[None], D[None], first, second, rhs[None], out[None],
-            signs, space,
+        call_at(  # Numba 0.61 cannot compile a lone None as an index
+            address, A[None, :], B[None, :], C[None, :], D[None, :], first, second,
+            rhs[None, :], out[None, :], signs, space,
         )  # fmt: skip
     else:
         call_at(address, A, B, C, D, first, second, rhs, out, signs, space)
