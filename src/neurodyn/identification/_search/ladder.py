@@ -163,7 +163,7 @@ class _Ladder:
                 lag = Transfer((-_FIRST_RATE / problem.length + 0j,), False, 1, 0.5, False)
                 plain = tuple(self._allowed(lag, k) or lag for k in range(len(problem.u)))
                 fit = self._best([Process(plain, noise, rests), fit.model], at_least=1) or fit
-            fits.append(fit)
+            fits += [fit, self._best(self._other_noises(fit)) or fit]
             if rules.is_late:
                 break
         return min(fits, key=self._criterion)
