@@ -12,7 +12,7 @@ from benchmarks import identification_logs as logs
 from benchmarks.harness import duration, table, verdict
 from benchmarks.identification_cases import BATTERY_TESTS, fresh_processes, result_of
 
-DRAW = 101  # the search was developed on draws below ten
+DRAW = 8462  # the search was developed on draws below ten
 TARGETS = [(95, 100), (0, 10), (90, 100), (85, 95)]
 
 
