@@ -12,7 +12,7 @@ from neurodyn._checks import Array, as_count, as_finite, as_real
 from neurodyn._native.handles import handle
 from neurodyn._native.jit import array_type, compiled, types
 from neurodyn._signals.shapes import as_signal
-from neurodyn._state import Memory, Stateful, atomic, copy_memory, exclusive, load_memory, memory_of
+from neurodyn._state import Memory, atomic, copy_memory, exclusive, load_memory, memory_of
 from neurodyn.applications._adaptive import feedback, known
 from neurodyn.applications._adaptive.arguments import as_channels, as_inputs, as_poles
 from neurodyn.applications._adaptive.plant import (
@@ -35,13 +35,14 @@ from neurodyn.applications._adaptive.structure import (
     step_response,
 )
 from neurodyn.applications._adaptive.supervisor import Progress, Supervisor
+from neurodyn.applications._replay import Replaying
 from neurodyn.applications._settings import as_sample, as_weight
 from neurodyn.errors import warn_caller
 from neurodyn.online import Learner, Model, Rule
 
 # A gain that asks for this many times the largest recent input comes from a B of mere rounding.
 _IMPLAUSIBLE = 1e10
-_MOST_REGRESSORS, _STEPS_PER_CHECKPOINT = 1000, 128
+_MOST_REGRESSORS = 1000
 _LEAST_TIME_SCALE, _LEAST_SMOOTHING = 20.0, 4
 _REVIEWED_TIME_SCALES = 50  # after a change of the plant or of the model
 # By how much a fit must divide the errors' variance to replace a model that has worked, or any.
@@ -59,7 +60,7 @@ _WARNINGS = {
 }
 
 
-class AdaptiveController(Stateful):
+class AdaptiveController(Replaying):
     """Learn a plant online, linearise the model, and track the equation for its feedback gain.
 
     The plant is probed until the inputs' effect stands out from the noise. That record gives the
@@ -106,6 +107,8 @@ class AdaptiveController(Stateful):
     >>> round(float(y), 3), controller.status
     (2.0, 'settled')
     """
+
+    _STEPS_PER_CHECKPOINT = 128
 
     def __init__(
         self,
@@ -170,8 +173,8 @@ class AdaptiveController(Stateful):
         self._outlier = np.zeros(p)  # how far the last outputs were from what stood in for them
         self._R, self._tuned_step = np.eye(len(u0)), np.zeros(1)
         self._samples, self._has_gain, self._verdict = 0, False, 0
-        self._last_checkpoint: Any = None
-        self._redo_log: list[tuple[Any, ...]] = []
+        self._last_checkpoint = None
+        self._redo_log = []
         self.adapting = True
         self._build(Structure(self._orders[0]))
         if self._start is not None:
@@ -303,23 +306,13 @@ class AdaptiveController(Stateful):
         reference = as_sample(reference, "reference", len(settings["tracked"]), shared=True)
         if applied is not None:
             applied = as_sample(applied, "applied", settings["n_inputs"])
-        # A checkpoint costs more than a step. So one serves many, which are redone after a failure.
-        with self._lock:
-            if self._last_checkpoint is None or len(self._redo_log) == _STEPS_PER_CHECKPOINT:
-                self._last_checkpoint, self._redo_log = self._checkpoint(), []
-            sample, count = (y, reference, applied, self.adapting), len(self._redo_log)
-            try:
-                if trouble := self._step(*sample):
-                    warn_caller(_WARNINGS[trouble])
-                self._redo_log.append(sample)
-                inputs = self._supervisor.inputs
-                return inputs[(self._samples - 1) % len(inputs)].copy()
-            except BaseException:
-                checkpoint, log = self._last_checkpoint, self._redo_log[:count]
-                self._roll_back(checkpoint)
-                for earlier in log:
-                    self._step(*earlier)
-                raise
+        return self._step_or_undo((y, reference, applied, self.adapting))
+
+    def _deliver(self, trouble: Any) -> Array:
+        if trouble:
+            warn_caller(_WARNINGS[trouble])
+        inputs = self._supervisor.inputs
+        return inputs[(self._samples - 1) % len(inputs)].copy()
 
     @atomic
     def learn(self, ys: ArrayLike, us: ArrayLike) -> None:

@@ -15,8 +15,9 @@ from neurodyn._native.jit import compiled, types
 from neurodyn._native.vectors import padded, padded_zeros
 from neurodyn._signals.labels import match_columns
 from neurodyn._signals.shapes import as_signal
-from neurodyn._state import Stateful, atomic, copy_memory, exclusive, load_memory
+from neurodyn._state import atomic, copy_memory, exclusive, load_memory
 from neurodyn.applications._mpc import planner, tuning
+from neurodyn.applications._replay import Replaying
 from neurodyn.applications._settings import as_range, as_sample, as_vector, as_weight
 from neurodyn.errors import warn_caller
 from neurodyn.identification import FittedModel, Plant, as_plant_model
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 _MOST_ITERATIONS = 8
 _LONGEST_HORIZON, _MOST_UNKNOWNS = 10_000, 2_000
 _LONGEST_PREVIEW = 2 * _LONGEST_HORIZON
-_STEPS_PER_CHECKPOINT = 256
 _PLAIN = float, np.ndarray  # which need no look for names
 # A soft limit counts as kept to within this many deviations of the noise, and this share of scale.
 _NOISE_ALLOWANCE, _SCALE_ALLOWANCE = 3.0, 2e-3
@@ -54,7 +54,7 @@ class Trajectory(NamedTuple):
         return trajectory_figure(self)
 
 
-class MPC(Stateful):
+class MPC(Replaying):
     """Model predictive control: plan the inputs over a horizon, apply the first, and plan again.
 
     The plan minimises the sum over the horizon of ``eᵀ Q e + Δuᵀ R Δu``, where e is the outputs'
@@ -99,6 +99,8 @@ class MPC(Stateful):
     >>> round(float(y), 3), u.round(3)
     (2.0, array([0.5]))
     """
+
+    _STEPS_PER_CHECKPOINT = 256
 
     def __init__(
         self,
@@ -163,8 +165,8 @@ class MPC(Stateful):
             weights = self._tune()
         self._build(*weights)
         self._initial = self._checkpoint()
-        self._last_checkpoint: Any = None
-        self._redo_log: list[tuple[Any, ...]] = []
+        self._last_checkpoint = None
+        self._redo_log = []
 
     def _new_plant(self, model: Any, adapt: bool) -> Plant:
         settings, scale = self._settings, np.ones(len(model.input_names))
@@ -290,22 +292,12 @@ class MPC(Stateful):
             None if measured_inputs is None else self._as_measured(measured_inputs),
             None if applied is None else as_sample(applied, "applied", len(self._manipulated)),
         )
-        # A checkpoint is as dear as a step. So one serves many, which are redone after a failure.
-        with self._lock:
-            if self._last_checkpoint is None or len(self._redo_log) == _STEPS_PER_CHECKPOINT:
-                self._last_checkpoint, self._redo_log = self._checkpoint(), []
-            count = len(self._redo_log)
-            try:
-                for message in self._step(*sample):
-                    warn_caller(message)
-                self._redo_log.append(sample)
-                return self._planner.plan[0].copy()
-            except BaseException:
-                checkpoint, log = self._last_checkpoint, self._redo_log[:count]
-                self._roll_back(checkpoint)
-                for earlier in log:
-                    self._step(*earlier)
-                raise
+        return self._step_or_undo(sample)
+
+    def _deliver(self, trouble: list[str]) -> Array:
+        for message in trouble:
+            warn_caller(message)
+        return self._planner.plan[0].copy()
 
     def _as_measured(self, values: ArrayLike, most: int = _LONGEST_PREVIEW) -> Array:
         names = [self._settings["model"].input_names[k] for k in self._measured]
