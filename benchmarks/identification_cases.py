@@ -13,12 +13,10 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-import pandas as pd
-from scipy.io import loadmat
 
 import neurodyn as nd
 from benchmarks import plants
-from benchmarks.datasets import data_path
+from benchmarks.datasets import battery_log, data_path
 from benchmarks.harness import best_time
 from neurodyn.identification import compare, train
 from neurodyn.networks import Input, Layer, Link, Network
@@ -113,15 +111,9 @@ def large():
 
 def battery():
     """Train on two drive cycles, and run three others from their first 20 seconds."""
-
-    def log(name):
-        path = data_path(f"logs/battery/{name}.mat")
-        rows = loadmat(path, squeeze_me=True, struct_as_record=False)["meas"]
-        return pd.Series(rows.Current, rows.Time), pd.Series(rows.Voltage, rows.Time)
-
-    u, y = map(list, zip(log("Cycle_1"), log("Cycle_2"), strict=True))
+    u, y = map(list, zip(battery_log("Cycle_1"), battery_log("Cycle_2"), strict=True))
     with warnings.catch_warnings(action="ignore", category=nd.AccuracyWarning):
-        return measure(u, y, [log(each) for each in BATTERY_TESTS], n_init=200)
+        return measure(u, y, [battery_log(each) for each in BATTERY_TESTS], n_init=200)
 
 
 def against_fastcan():

@@ -5,10 +5,9 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from scipy.io import loadmat
 
 import neurodyn as nd
-from benchmarks.datasets import data_path
+from benchmarks.datasets import battery_log, data_path
 
 # Chosen among two dozen forms by cross-validation on the training record: Torricelli's law in both
 # tanks, an overflow of which a share lands in the lower one, and a sensor of unknown curve.
@@ -100,15 +99,9 @@ def heated_cell():
 
 def battery():
     """Train on two drive cycles at 1 s, and run three others as logged, from their first 20 s."""
-
-    def log(name):
-        path = data_path(f"logs/battery/{name}.mat")
-        rows = loadmat(path, squeeze_me=True, struct_as_record=False)["meas"]
-        return pd.Series(rows.Current, rows.Time), pd.Series(rows.Voltage, rows.Time)
-
-    u, y = map(list, zip(log("Cycle_1"), log("Cycle_2"), strict=True))
+    u, y = map(list, zip(battery_log("Cycle_1"), battery_log("Cycle_2"), strict=True))
     model, seconds = _fit(u, y, BATTERY, sample_time=1.0)
-    return model, seconds, [_rmse(model, *log(name), 200) for name in BATTERY_TESTS]
+    return model, seconds, [_rmse(model, *battery_log(name), 200) for name in BATTERY_TESTS]
 
 
 def drone(tested="melon", horizon=50):
