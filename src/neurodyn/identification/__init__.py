@@ -9,7 +9,7 @@ from neurodyn.identification._physics.model import LearntTerm, PhysicalModel
 from neurodyn.identification._physics.ode import ODE
 from neurodyn.identification._runtime.c_export import ModelFile as ModelFile
 from neurodyn.identification._runtime.estimator import Estimator
-from neurodyn.identification._runtime.kalman import forecast as forecast
+from neurodyn.identification._runtime.horizon import forecast as forecast
 from neurodyn.identification._runtime.linear_system import LinearSystem as LinearSystem
 from neurodyn.identification._runtime.linearization import (
     FrequencyResponse,

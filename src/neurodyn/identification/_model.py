@@ -25,7 +25,8 @@ from neurodyn.identification._runtime.export import (
     control_system,
     rest_state,
 )
-from neurodyn.identification._runtime.kalman import PREDICTION, Filter
+from neurodyn.identification._runtime.filter import Filter
+from neurodyn.identification._runtime.kalman import PREDICTION
 from neurodyn.identification._runtime.linearization import Linearization
 from neurodyn.identification._runtime.member import Member, filter_of, side_by_side
 from neurodyn.identification._runtime.operating_point import Process, linearize

@@ -14,7 +14,7 @@ from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend, estimate_starts
 from neurodyn.identification._runtime import observer
 from neurodyn.identification._runtime.equilibria import equilibrium
-from neurodyn.identification._runtime.kalman import Filter, NoiseModel
+from neurodyn.identification._runtime.filter import Filter, NoiseModel
 from neurodyn.identification._runtime.system import Stepper, System
 from neurodyn.identification._structures.state_space import StateSpace
 

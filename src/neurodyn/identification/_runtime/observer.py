@@ -24,7 +24,8 @@ from neurodyn.identification._fitting.objective import Objective, Point
 from neurodyn.identification._fitting.optimisers import descend, iteration_work
 from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._runtime.equilibria import Tangent
-from neurodyn.identification._runtime.kalman import PREDICTION, VARIANCE, Filter, NoiseModel
+from neurodyn.identification._runtime.filter import Filter, NoiseModel
+from neurodyn.identification._runtime.kalman import PREDICTION, VARIANCE
 from neurodyn.identification._runtime.linear_system import LinearSystem
 from neurodyn.identification._runtime.system import System
 from neurodyn.identification._structures.state_space import StateSpace
