@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
-from scipy.signal import lfilter
+from scipy.signal import lfilter, lsim
 
 import neurodyn as nd
 from neurodyn.identification._runtime.member import Member
@@ -90,6 +90,29 @@ def test_the_covariance_grows_in_a_gap_and_shrinks_after_it():
         sizes.append(np.trace(watch.covariance))
         assert np.linalg.eigvalsh(watch.covariance).min() > 0
     assert sizes[1] > 1.2 * max(sizes[0], sizes[2])
+
+
+def spring(random, n_samples, stiffness=4.0):
+    """Return a force, a noisy position, and the true speed and position."""
+    u = random.uniform(-1, 1, n_samples // 15).repeat(15)
+    plant = [[-0.3, -stiffness], [1, 0]], [[2], [0]], np.eye(2), np.zeros((2, 1))
+    states = lsim(plant, u, np.arange(n_samples) / 10, interp=False)[1]
+    return u, states[:, 1] + 0.05 * random.standard_normal(n_samples), states
+
+
+@pytest.mark.parametrize(("n_samples", "later_stiffness"), [(120, 4.0), (450, 4.4)])
+def test_the_covariance_allows_for_a_model_that_is_wrong(n_samples, later_stiffness):
+    rates, guesses = {"v": "b * u - k * x - c * v", "x": "v"}, {"k": 3, "c": 0.5, "b": 1}
+    ode, scores = nd.ODE(rates, {"y": "x"}, ["u"], parameters=guesses), []
+    for random in map(np.random.default_rng, range(8)):
+        u, y, _ = spring(random, n_samples)
+        watch = nd.identify(u, y, structure=ode, sample_time=0.1).estimator()
+        u, y, states = spring(random, 600, later_stiffness)
+        for end in range(20, 601, 20):
+            watch.run(u[end - 20 : end], y[end - 20 : end])
+            scores += [(watch.state - states[end - 1]) / np.sqrt(watch.covariance.diagonal())]
+    assert (np.mean(np.abs(scores) < 1.96, axis=0) > 0.8).all()
+    assert 0.5 < rms(np.array(scores)) < 2
 
 
 @pytest.mark.parametrize("at", [20, 1000])

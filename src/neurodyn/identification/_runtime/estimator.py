@@ -14,6 +14,7 @@ from neurodyn._signals.labels import is_labelled, match_columns
 from neurodyn._signals.shapes import as_row, as_sample, as_signal
 from neurodyn._state import Stateful, atomic, copy_memory, exclusive, load_memory
 from neurodyn.errors import DivergenceError
+from neurodyn.identification._report import VARIANT_STEP
 from neurodyn.identification._runtime import kalman, observer
 from neurodyn.identification._runtime.export import in_user_units, state_names
 from neurodyn.identification._runtime.kalman import ADVANCE, CORRECT, ESTIMATE, PREDICTION
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from neurodyn.identification._model import FittedModel
 
 _WHOLE = CORRECT | ADVANCE
+# Three standard deviations above the level of errors that are as in training.
+_CHANCE_LEVEL = 1 + 3 * math.sqrt(kalman.LEVEL_RATE)
 
 
 class Estimator(Stateful):
@@ -156,14 +159,26 @@ class Estimator(Stateful):
     @property
     @exclusive
     def covariance(self) -> Array:
-        """The covariance of the error of `state`. It grows if the noise has since training."""
-        pairs = zip(self.filter.tables.joint, self._scatters, strict=True)
-        blocks = [joint[: len(scatter), : len(scatter)] + scatter for joint, scatter in pairs]
-        whole, scale = scipy.linalg.block_diag(*blocks), in_user_units(self._model.members)[1]
-        if self.filter.tables.status[kalman.DEADLINE] < 0:  # nothing has been measured
+        """The covariance of the error of `state`.
+
+        It allows for noise, and for errors that have grown since training. A physical model's also
+        allows for the standard errors of its parameters, and for what its equations miss.
+        """
+        f, scale = self.filter.tables, in_user_units(self._model.members)[1]
+        if f.status[kalman.DEADLINE] < 0:  # nothing has been measured
             return np.diag(scale**2)
-        level = max(self.filter.tables.levels.mean(), 1.0)
-        return level * (whole + whole.T) / 2 * np.outer(scale, scale)
+        pairs = zip(f.joint, self._scatters, strict=True)
+        blocks = [joint[: len(scatter), : len(scatter)] + scatter for joint, scatter in pairs]
+        whole = max(f.levels.mean(), 1.0) * scipy.linalg.block_diag(*blocks)
+        if (system := self._model.members[0].system).state_units:
+            if others := getattr(self._model, "_moved_systems", ()):
+                whole += observer.model_scatter(f, system, others) / VARIANT_STEP**2
+            # A misfit beyond chance may lie in a sensor or in any state, which all have unit size.
+            added = np.arange(f.slopes.shape[3], f.size)
+            offsets = (f.corrected[0, added] ** 2 - f.joint[0, added, added]).clip(0)
+            excess = (f.levels - _CHANCE_LEVEL).clip(0) * f.noise[0]
+            whole += (offsets.mean() + excess.mean()) * np.eye(len(whole))
+        return (whole + whole.T) / 2 * np.outer(scale, scale)
 
     @functools.cached_property
     def _scatters(self) -> list[Array]:

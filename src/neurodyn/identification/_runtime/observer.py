@@ -25,7 +25,7 @@ from neurodyn.identification._fitting.optimisers import descend, iteration_work
 from neurodyn.identification._fitting.simulator import Fit
 from neurodyn.identification._runtime.equilibria import Tangent
 from neurodyn.identification._runtime.filter import Filter, NoiseModel
-from neurodyn.identification._runtime.kalman import PREDICTION, VARIANCE
+from neurodyn.identification._runtime.kalman import COUNT, PREDICTION, VARIANCE, Tables
 from neurodyn.identification._runtime.linear_system import LinearSystem
 from neurodyn.identification._runtime.system import System
 from neurodyn.identification._structures.state_space import StateSpace
@@ -207,6 +207,28 @@ def scatter(system: System, model: NoiseModel) -> Array:
     for _ in range(12):
         closed, total = closed @ closed, total + closed @ total @ closed.T
     return total[: system.n_states, : system.n_states]
+
+
+def model_scatter(f: Tables, system: System, others: Sequence[System]) -> Array:
+    """Return the sum of the squared errors that a filter would make in z, on each of `others`.
+
+    The filter has one member, `system`. What that misses at the present state is taken to have
+    gone on since the start, at any of the frequencies of the filter's own modes.
+    """
+    n, size = f.n_states, f.size
+    point = f.corrected[0, :n], f.drive[0] + f.corrected[0, n : n + system.n_inputs]
+    own = system.tangent(*point)[0]
+    misses = np.transpose([each.tangent(*point)[0] - own for each in others])
+    C = f.rows[0, :, :size]
+    gain = f.joint[0, :size, :size] @ C.T / f.noise[0]
+    kept = np.eye(size) - gain @ C
+    loop, pushes = kept @ f.transition[:, :size], kept[:, :n] @ misses[:n] - gain @ misses[n:]
+    if not (np.isfinite(loop).all() and np.isfinite(pushes).all()):
+        return np.zeros((n, n))
+    angles = np.angle(np.linalg.eigvals(loop))
+    turns = (1 + 1 / f.status[COUNT]) * np.exp(1j * np.unique(abs(angles)))
+    errors = (np.linalg.solve(each * np.eye(size) - loop, pushes)[:n] for each in turns)
+    return np.mean([(each @ each.conj().T).real for each in errors], axis=0)
 
 
 def _steady_gain(system: System, gain: Array, noise: Array, steps: Array | float) -> Array:
