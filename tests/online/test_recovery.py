@@ -100,6 +100,22 @@ def test_a_fault_does_not_set_the_floor_of_a_published_step(fault, end, n_taps):
     assert size(learner, xs, ys, np.s_[end + 1000 :]) < 1.1 * clean
 
 
+@pytest.mark.parametrize(("start", "end"), [(0, 1), (0, 20), (3, 200), (0, 5000), (6000, 6500)])
+@pytest.mark.parametrize("codes", [(-9999, -9999), (32767, -999)])
+def test_error_codes_in_both_signals_do_not_set_the_floor(start, end, codes):
+    xs, ys, later = XS.copy(), FILTERED.copy(), np.s_[end + 500 : end + 1500]
+    xs[start:end], ys[start:end] = codes
+    clean = size(nd.Learner(FIR(32), Normalized(0.5)), XS, FILTERED, later)
+    assert size(nd.Learner(FIR(32), Normalized(0.5)), xs, ys, later) < 1.1 * clean
+
+
+def test_a_step_test_does_set_the_floor():
+    xs = np.r_[np.ones((300, 1)), 1e-4 * XS[300:3000]]
+    learner = nd.Learner(FIR(8), Normalized(0.5))
+    learner.run(xs, xs + NOISE[:3000])
+    assert learner.weights.sum() == pytest.approx(1, abs=0.1)
+
+
 def test_a_short_opening_that_was_learnt_does_set_the_floor():
     xs = np.r_[XS[:300], 1e-4 * XS[300:3000]]
     learner = nd.Learner(FIR(8), Normalized(0.5))

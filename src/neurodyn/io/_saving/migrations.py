@@ -176,6 +176,7 @@ def _engine_from_1(memory: dict[str, Any], model: Saved | None = None) -> dict[s
         memory[name] = memory[name].ravel()
     if (peaks := memory.get("rule.peak_power")) is not None:
         memory |= {f"rule.former_{name}_power": np.zeros_like(peaks) for name in ("peak", "error")}
+        memory |= {"rule.n_targets": memory["rule.count"], "rule.last_target": np.zeros_like(peaks)}
     if model is not None and (name := "model.sensitivities") in memory:
         memory[name] = _sensitivities_from_1(model, memory[name])
     return memory

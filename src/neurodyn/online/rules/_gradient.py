@@ -9,7 +9,7 @@ import numpy as np
 from neurodyn._checks import Array, as_flag, as_real, check_field
 from neurodyn._native.jit import kernel
 from neurodyn._native.tables import records
-from neurodyn._native.vectors import add_conjugate, add_scaled, energy
+from neurodyn._native.vectors import add_conjugate, add_scaled, dot, energy
 from neurodyn._state import Memory
 from neurodyn.online._contracts import Layout, Rule
 from neurodyn.online._engine import total_power
@@ -22,6 +22,7 @@ _GLITCH_RISE = 30.0  # the most that one sample, on its way down a delay line, c
 _FLOOR_PERIOD = 32
 _MISSED = 4.0  # a rise in the power of the errors that is beyond chance in that many samples
 _OPENING, _LEAST_SIGNAL_TO_NOISE = 4096, 10.0  # samples, in which a peak must earn its place
+_MOST_CODES = 4  # loud targets with no more values than this are error codes, and no signal
 _ENVELOPE_DECAY = 0.999
 _USUAL_STEP = 0.5
 
@@ -174,12 +175,16 @@ class _ScaledStep(NamedTuple):
     def update(self, block: int, weights: Array, jacobian: Array, errors: Array) -> None:
         level, power = self.levels[block], total_power(jacobian)
         if power > level.peak_power:
+            if _QUIET * power > level.peak_power:
+                level.n_targets, level.last_target = 0, 0.0
             limit = self.peak_growth * level.peak_power
             level.peak_power = min(power, limit) if limit > 0 else power
         power = max(self.smoothing * level.power + power, self.hold * level.power, _TINY)
         level.power = power
         level.error_sum += energy(errors, len(errors))
         level.count += 1
+        if level.n_targets <= _MOST_CODES:
+            _count_target(level, (errors[0] + dot(weights, jacobian[0], len(weights))).real)
         _leak(weights, self.leakage)
         if power > _TINY:  # else a large error would overflow on its way to a zero step
             _descend(weights, self.step_size / max(power, _floor(self, level)), jacobian, errors)
@@ -213,6 +218,13 @@ def _floor(rule: _ScaledStep, level: Any) -> float:
 
 
 @kernel
+def _count_target(level: Any, target: float) -> None:
+    last = level.last_target
+    if target**2 > _QUIET * last**2 and abs(target - last) > 1e-9 * abs(last):
+        level.n_targets, level.last_target = level.n_targets + 1, target
+
+
+@kernel
 def _measure_safe_power(level: Any, weights: Array) -> None:
     """Find the gradient power at which errors of the present size would do the weights no harm.
 
@@ -232,6 +244,9 @@ def _measure_safe_power(level: Any, weights: Array) -> None:
         loudest = level.peak_power * level.peak_weight_power / len(weights)
         if loudest < _LEAST_SIGNAL_TO_NOISE * level.error_sum / _FLOOR_PERIOD:
             level.peak_power = level.power
+    # And so was a loud passage whose targets were stuck.
+    if level.n_targets <= _MOST_CODES and _TINY < level.power < level.peak_power / _GLITCH_RISE:
+        level.peak_power, level.n_targets, level.last_target = level.power, 0, 0.0
     level.error_sum = 0.0
     if level.peak_weight_power > 0:
         noise = len(weights) * level.error_power / level.peak_weight_power
@@ -257,6 +272,8 @@ def _start_scaled_step(
         safe_power=float,
         former_peak_power=float,  # before a restart
         former_error_power=float,
+        n_targets=int,  # loud ones that differed, since the input last grew loud
+        last_target=float,
         count=int,
     )
     levels["safe_power"] = math.inf
