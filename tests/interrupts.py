@@ -10,6 +10,9 @@ def interrupted(call, moment):
     count = itertools.count()
 
     def watch(frame, event, _):
+        # Closing an unfinished expression shows as a call, but runs no code that looks for signals.
+        if event == "call" and frame.f_code.co_name == "<genexpr>":
+            return
         if event in ("call", "c_return") and next(count) == moment:
             raise KeyboardInterrupt
 
