@@ -1,6 +1,6 @@
 """A seven-joint arm unfolds from a singular pose and draws a figure of eight, tool downwards.
 
-A wall stands beside its elbow, so the other joints take over for part of every lap. From 8 s to
+Its first joint has a narrow range, so the others must take over for part of every lap. From 8 s to
 10 s the path leaves the workspace. Writes arm.png, or with ``--animate`` arm.gif.
 """
 
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import neurodyn as nd
 
-RANGE = np.radians([170, 120, 170, 120, 170, 120, 175])
+RANGE = np.radians([12, 120, 170, 120, 170, 120, 175])
 ARM = nd.applications.Arm.from_dh(
     a=0,
     alpha=np.radians([-90, 90, 90, -90, -90, 90, 0]),
@@ -22,7 +22,6 @@ ARM = nd.applications.Arm.from_dh(
     q_max=RANGE,
     speed_max=2.0,
 )
-WALL = nd.applications.Wall([0, -0.05, 0], normal=[0, 1, 0], frames="joint4")
 
 
 def figure_of_eight(ts):
@@ -50,9 +49,8 @@ def plot(ts, targets, motion):
     panels["B"].fill_between(ts, 1e-12, 10, motion.limit > 0, color="0.9", label="motion unmet")
     panels["B"].set(ylabel="error", ylim=(1e-12, 10))
     panels["B"].legend(loc="center", bbox_to_anchor=(0.37, 0.5))
-    panels["C"].plot(ts[::20], [ARM.pose(q, "joint4")[1, 3] for q in motion.q[::20]])
-    panels["C"].axhline(WALL.point[1], color="0.3", linestyle="--")
-    panels["C"].set(ylabel="elbow's y, and the wall (m)")
+    panels["C"].plot(ts, motion.q / RANGE)
+    panels["C"].set(ylabel="position / limit")
     panels["D"].plot(ts, motion.rates / ARM.speed_max)
     panels["D"].set(ylabel="rate / limit", xlabel="time (s)")
     figure.savefig("arm.png", dpi=110)
@@ -80,8 +78,7 @@ if __name__ == "__main__":
 
     ts = np.arange(14_000) * 1e-3
     targets = figure_of_eight(ts)
-    elbow_up = [0, 0.5, 0, -1.5, 0, 1.1, 0]
-    controller = nd.applications.ArmController(ARM, np.zeros(7), obstacles=WALL, posture=elbow_up)
+    controller = nd.applications.ArmController(ARM, np.zeros(7), posture="centre")
     motion = controller.run(ts, targets)
 
     print(f"largest error from 4 s to 7 s: {motion.position_error[4000:7000].max():.1e} m")

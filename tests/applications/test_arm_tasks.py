@@ -133,13 +133,26 @@ def careful(**options):
     return controller
 
 
-def test_the_careful_solver_gives_the_same_motion_and_nothing_compiles(monkeypatch):
+def test_the_careful_solver_gives_the_same_motion():
     ts, target = times(0.2), ARM.pose(BENT + 0.2)
     slow, quick = careful(deadline=1), ArmController(ARM, BENT, deadline=1)
-    monkeypatch.setattr(jit, "compile_result", lambda function, *_: pytest.fail(function.__name__))
     early = [slow.step(t, target, measured=slow.q).q for t in ts[:100]]
     qs = np.r_[early, slow.run(ts[100:], target, velocities=np.zeros(6)).q]
     assert_allclose(qs, quick.run(ts, target).q, atol=1e-7)
+
+
+def test_the_constructor_asks_for_all_the_compiled_code(monkeypatch):
+    asked, compile_result, target = [], jit.compile_result, ARM.pose(BENT)
+    monkeypatch.setattr(
+        jit, "compile_result", lambda *key: asked.append(key) or compile_result(*key)
+    )
+    controllers = careful(deadline=1), ArmController(ARM, np.zeros(7))
+    early = set(asked)
+    for controller in controllers:
+        controller.step(0.0, target, measured=controller.q, secondary=BENT)
+        controller.step(0.01, target)
+        controller.run([0.02, 0.03], target, velocities=np.zeros(6))
+    assert set(asked) == early
 
 
 def test_ctrl_c_in_the_careful_solver_leaves_a_whole_sample():

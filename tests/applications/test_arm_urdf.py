@@ -3,6 +3,7 @@ from importlib import metadata
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import expm
 from scipy.spatial.transform import Rotation
 
 import neurodyn as nd
@@ -49,6 +50,58 @@ def test_each_kind_of_joint_moves_as_the_format_says():
     part = Arm.from_urdf(URDF, "tool", base="mast", tool=turn(1, 0, 0), speed_max=3)
     assert_allclose(mast @ part.pose([0.2, 1.1]), tool @ turn(1, 0, 0), atol=1e-15)
     assert_array_equal(part.speed_max, 3)
+
+
+def random_robot(rng, count=9):
+    """Return the XML of a chain with a side branch, in random order, and the chain's joints."""
+    kinds = rng.permutation(np.resize(["revolute", "fixed", "prismatic", "continuous"], count))
+    joints, parts = [], ['<link name="link0"/>', '<link name="camera"/>']
+    for k, kind in enumerate(kinds):
+        xyz, rpy, axis = rng.uniform(-1, 1, (3, 3)) * [[0.4], [np.pi], [2]]
+        if rng.random() < 0.5:  # as in most real files, with right angles and gimbal lock
+            rpy, axis = np.pi / 2 * rng.integers(-2, 3, 3), np.roll([rng.choice([-1, 1]), 0, 0], k)
+        joints.append((kind, xyz, rpy, axis / np.linalg.norm(axis)))
+        xyz, rpy, axis = (" ".join(map(str, each)) for each in (xyz, rpy, axis))
+        parts.append(
+            f"""<link name="link{k + 1}"/><joint name="joint{k}" type="{kind}">
+            <parent link="link{k}"/><child link="link{k + 1}"/><origin xyz="{xyz}" rpy="{rpy}"/>
+            <axis xyz="{axis}"/><limit lower="-3" upper="3" velocity="1" effort="1"/></joint>"""
+        )
+    ends = '<parent link="link3"/><child link="camera"/>'
+    parts.append(f'<joint name="pan" type="continuous">{ends}</joint>')
+    return f'<robot name="random">{"".join(rng.permutation(parts))}</robot>', joints
+
+
+def link_poses(joints, q):
+    """Return each link's pose, by the definitions of the format. `q` may be complex."""
+
+    def motion(turn=(0, 0, 0), shift=(0, 0, 0)):
+        return expm(np.r_[np.c_[np.cross(np.eye(3), turn), shift], np.zeros((1, 4))])
+
+    poses, q = [np.eye(4)], iter(q)
+    for kind, xyz, rpy, axis in joints:
+        roll, pitch, yaw = map(motion, np.diag(rpy))
+        pose = poses[-1] @ motion(shift=xyz) @ yaw @ pitch @ roll
+        if kind != "fixed":
+            pose = pose @ motion(**{"shift" if kind == "prismatic" else "turn": next(q) * axis})
+        poses.append(pose)
+    return np.array(poses)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_robots_match_a_product_of_exponentials(seed):
+    rng = np.random.default_rng(seed)
+    text, joints = random_robot(rng)
+    arm = Arm.from_urdf(text, f"link{len(joints)}")
+    q = rng.uniform(-3, 3, arm.n_joints)
+    poses = link_poses(joints, q)
+    # A complex step differentiates to rounding.
+    slopes = np.array([link_poses(joints, q + 1e-20j * e).imag / 1e-20 for e in np.eye(len(q))])
+    for k, pose in enumerate(poses):
+        spins = slopes[:, k, :3, :3] @ pose[:3, :3].T
+        J = np.c_[slopes[:, k, :3, 3], spins[:, [2, 0, 1], [1, 2, 0]]].T
+        assert_allclose(arm.pose(q, f"link{k}"), pose, rtol=0, atol=1e-12)
+        assert_allclose(arm.jacobian(q, f"link{k}"), J, rtol=0, atol=1e-12)
 
 
 def test_a_saved_arm_keeps_its_frames_and_limits(tmp_path):

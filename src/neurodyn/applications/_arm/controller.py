@@ -19,6 +19,13 @@ from neurodyn.applications._arm.kinematics import UserKinematics, check_jacobian
 from neurodyn.applications._arm.model import Arm
 from neurodyn.applications._arm.program import CONFLICT, LEAST_DAMPING, Limit
 from neurodyn.applications._arm.tasks import KINDS, Sphere, Task, Wall
+from neurodyn.applications._arm.unfolding import (
+    Rehearsal,
+    choose_branch,
+    is_singular,
+    nimble_twin,
+    unfolding_rates,
+)
 from neurodyn.errors import warn_caller
 from neurodyn.zeroing import as_activation
 
@@ -26,6 +33,7 @@ _LIMITS = tuple(Limit)
 _SAMPLE_TYPES = array_type(float, 2, "A", readonly=True), array_type(float, 2)
 # A start on the target needs no gain, but a later disturbance does.
 _LEAST_DESIGN_ERROR = 0.01
+_REHEARSAL_TIMES, _REHEARSAL_GAIN = np.arange(1, 20) / 10, 5.0
 _CAUSES = {
     Limit.JOINT: "a joint is at its limit",
     Limit.SINGULARITY: "the pose is nearly singular",
@@ -107,7 +115,7 @@ class ArmController(Stateful):
         tasks = [each if isinstance(each, Task) else Task(each) for each in given]
         if not tasks:
             raise ValueError("task is an empty list, but the arm needs at least one.")
-        self._kinds = [KINDS[each.kind] for each in tasks]
+        self._tasks, self._kinds = tasks, [KINDS[each.kind] for each in tasks]
         self._arm, self._activation = arm, as_activation(activation)
         self._settings: dict[str, Any] = {
             "arm": arm,
@@ -232,7 +240,7 @@ class ArmController(Stateful):
         report = reports[0]
         report[law.TIME] = t
         try:
-            if not (self._run(self._handle, sample, reports) or self._resume(sample, reports)):
+            if not (self._run(self._handle, sample, reports) or self._serve(sample, reports, 0)):
                 for array, kept in backup:
                     array[...] = kept
                 raise self._refusal(report, sample[0], "t", "target")
@@ -256,7 +264,16 @@ class ArmController(Stateful):
         return motion
 
     def _take(self, samples: Array, reports: Array) -> int:
-        return self._resume(samples, reports, self._run(self._handle, samples, reports))
+        return self._serve(samples, reports, self._run(self._handle, samples, reports))
+
+    def _serve(self, samples: Array, reports: Array, k: int) -> int:
+        """Do all that the law stops for, at first on sample `k`; return how many are done."""
+        while (k := self._resume(samples, reports, k)) < len(reports):
+            if reports[k, law.OUTCOME] != law.NEEDS_BRANCH:
+                break
+            self._set_out()
+            k += self._run(self._handle, samples[k:], reports[k:])
+        return k
 
     def _resume(self, samples: Array, reports: Array, k: int = 0) -> int:
         """Serve the tracker while it stops, at first on sample `k`; return how many are done."""
@@ -266,6 +283,32 @@ class ArmController(Stateful):
                     self._qp.finish()
             k += self._run(self._handle, samples[k:], reports[k:])
         return k
+
+    def _set_out(self) -> None:
+        """If the arm rests in a singular pose, start it into the branch that reaches the target."""
+        arm, state, units, seconds = self._arm, self._law, self._law.frames.units, 0.0
+        if is_singular(arm, state.q, self._tasks, state.frames.size, units):
+            way = choose_branch(self._rehearsal(), arm, state.q, state.posture, units) - state.q
+            state.unfolding[:], seconds = unfolding_rates(arm, way, state.progress["gain"][0])
+        state.progress[["unfolding_left", "sets_out"]] = seconds, False
+
+    def _rehearsal(self) -> Rehearsal:
+        """Return a function that approaches the last target in a few long steps."""
+        changes = {"arm": nimble_twin(self._arm), "activation": "linear", "deadline": None}
+        scout, target = ArmController(**self._settings | changes), self._law.target
+        samples = np.broadcast_to(target, (len(_REHEARSAL_TIMES), len(target)))
+        reports = np.empty((len(samples), self._report_shape[1]))
+        reports[:, law.TIME] = _REHEARSAL_TIMES
+
+        def rehearse(start: Array) -> tuple[Array, float, bool]:
+            scout._rest_at(start, target, {"gain": _REHEARSAL_GAIN, "samples": 1, "time": 0})
+            if scout._take(samples, reports) < len(samples):
+                if not isinstance(error := scout._callback.take_error(), Exception):
+                    raise error
+                return start, np.inf, False  # a user's functions need not hold everywhere
+            return scout.q, scout._law.progress["error"][0], not reports[:, law.OUTCOME].any()
+
+        return rehearse
 
     def _as_samples(self, targets: Any, velocities: Any, count: int | None) -> Array:
         """Return a row for each sample. A `count` of None stands for one that is not stacked."""
@@ -356,6 +399,7 @@ class ArmController(Stateful):
     def _memory(self) -> Memory:
         state = self._law
         views = {"rates": state.rates, "meters": state.meters, "retreats": state.retreats}
+        views["unfolding"] = state.unfolding
         for table in state.progress, state.filters:
             views |= {name: table[name] for name in table.dtype.names or ()}
         return views | dict(zip(reference.VECTORS, state.vectors.swapaxes(0, 1), strict=True))

@@ -20,7 +20,17 @@ from neurodyn.applications._arm.frames import (
     frame_of_target,
     move_to,
 )
-from neurodyn.applications._arm.geometry import column, cross, dot, length, plus, put, row, scaled
+from neurodyn.applications._arm.geometry import (
+    clip,
+    column,
+    cross,
+    dot,
+    length,
+    plus,
+    put,
+    row,
+    scaled,
+)
 from neurodyn.applications._arm.model import Arm
 from neurodyn.applications._arm.noise import METER_ROWS
 from neurodyn.applications._arm.program import linearize, set_bounds, take_solution, try_rates
@@ -39,7 +49,7 @@ from neurodyn.zeroing import FlowTable, flow_size
 
 # A sample's outcome is a Limit, plus WARN on the one sample that deserves it, or a reason to stop.
 WARN = 8
-BAD_TIME, BAD_TARGET, FUNCTION_FAILED, NEEDS_PYTHON = -1, -2, -3, -4
+BAD_TIME, BAD_TARGET, FUNCTION_FAILED, NEEDS_PYTHON, NEEDS_BRANCH = -1, -2, -3, -4, -5
 # A sample's report holds q, the rates, the unmet twists, each task's two errors, and then these.
 OUTCOME, TIME = -2, -1
 MEASURED, SECONDARY = range(2)
@@ -51,6 +61,7 @@ _MOST_DEVIATION = 0.1  # the law takes over the rest, as when the robot was held
 _FEEDBACK = 5.0  # per second; stable with a latency of up to 0.3 s, and well damped up to 0.07 s
 _FASTEST_POSTURE = 2.0
 _NUDGE_SPEED, _NUDGE_TIME = 1.0, 0.25
+_FAR, _RESTING = 0.1, 0.1  # a jump that may need another branch; a speed of the joints
 
 
 class Law(NamedTuple):
@@ -76,6 +87,7 @@ class Law(NamedTuple):
     vectors: Array
     meters: Array
     retreats: Array  # (points,) the share of the way out of an obstacle that is asked for
+    unfolding: Array  # (n,) rates that lead from a singular start into the chosen branch
     # For one sample.
     work: Array  # one record
     given: Array  # (2, n) the caller's measured positions and secondary rates, or NaN
@@ -129,6 +141,8 @@ def new_law(
             stuck_for=float,
             far_for=float,  # how long much has been unmet
             nudge_left=float,
+            sets_out=bool,  # from rest, for a new target
+            unfolding_left=float,
             quiet_left=float,  # until another conflict deserves a warning
         ),
         q=np.zeros(n),
@@ -138,6 +152,7 @@ def new_law(
         vectors=np.zeros((channels, len(reference.VECTORS), 3)),
         meters=np.zeros((channels, 2, METER_ROWS, 3)),
         retreats=np.zeros(points),
+        unfolding=np.zeros(n),
         work=records(1, h=float, passes=int, unmet=float, error=float, limit=int, awaited=float),
         given=np.full((2, n), np.nan),
         sample=np.zeros(width + len(twist)),
@@ -174,6 +189,9 @@ def _run(held: Any, samples: Array, reports: Array) -> int:
                 law.sample[i] = samples[k, i]
             if not are_targets(law.frames.table[: len(law.demands) // 2], law.sample[:width]):
                 reports[k, OUTCOME] = BAD_TARGET
+                return k
+            if progress.sets_out and progress.error > _FAR:
+                reports[k, OUTCOME] = NEEDS_BRANCH
                 return k
             work.h = 0.0 if is_first else t - progress.time
             work.passes, work.unmet, work.limit = 0, 0.0, program.NONE
@@ -237,6 +255,9 @@ def _set_demands(law: Any, has_velocity: bool) -> None:
         law.velocities[c, law.twist[i] % 3] = value if c % 2 else value / frames.size
     agility, is_late = min(law.braking / program.BRAKING_SHARE, 50.0), False
     pull = -math.expm1(-_FEEDBACK * h) if progress.is_measured else 0.0
+    is_resting, progress.sets_out = True, h == 0
+    for k in range(len(law.q)):
+        is_resting &= abs(law.rates[k]) < _RESTING * frames.units[k]
     for g in range(len(law.demands) // 2):
         task = frames.table[g]
         target, last = frame_of_target(task, law.sample), frame_of_target(task, law.target)
@@ -250,6 +271,8 @@ def _set_demands(law: Any, has_velocity: bool) -> None:
                     put(V, VELOCITY, given)
                     put(V, CLOSING, scaled(-1.0, given))
                 continue
+            if length(changes[c % 2]) > _FAR + 2 * h:
+                progress.sets_out, progress.unfolding_left = is_resting, 0.0
             motion = estimate(V, state, law.meters[c], changes[c % 2], given, h, agility)
             deviation = row(V, DEVIATION)
             error = plus(plus(errors[c % 2], 1.0, motion), -1.0, row(V, OFFSET))
@@ -281,11 +304,15 @@ def _set_preferred(law: Any) -> None:
         f[k] *= pull if law.is_own_posture or not has_secondary else 0.0
         if has_secondary:
             f[k] -= law.given[SECONDARY, k] / units[k]
-        if progress.nudge_left == 0:
+        if progress.unfolding_left > 0:
+            f[k] = -law.unfolding[k] / units[k]
+        elif progress.nudge_left == 0:
             f[k] *= 1 - progress.yielded
-        else:  # a posture that is not straight too chooses which way to bend
-            nudge = _NUDGE_SPEED * math.sin((k + 1) ** 2)
-            f[k] = f[k] + nudge / 3 if distance > 1 else nudge
+        elif distance > 1:  # a posture that is not straight too chooses which way to bend
+            f[k] += _NUDGE_SPEED / 3 * math.sin((k + 1) ** 2)
+        else:  # momentum builds up any bend that has begun
+            rate = clip(law.rates[k] / units[k], -_NUDGE_SPEED, _NUDGE_SPEED)
+            f[k] = h * math.sin((k + 1) ** 2) - rate
 
 
 @subroutine
@@ -328,6 +355,9 @@ def _review(law: Any) -> int:
     # is then unmet from the outset, although no joint is drawn anywhere.
     progress.far_for = progress.far_for + h if work.unmet > 0.02 + 5 * min(h, 0.02) else 0.0
     progress.nudge_left = max(progress.nudge_left - h, 0.0)
+    if progress.unfolding_left > 0:
+        progress.unfolding_left, progress.far_for = max(progress.unfolding_left - h, 0.0), 0.0
+        progress.stuck_for = 0.0
     if limit == program.SINGULARITY and 0 < progress.far_for < 0.1 + 2 * h:
         drawn = 0.0
         for k in range(n):

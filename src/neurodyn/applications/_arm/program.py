@@ -42,7 +42,7 @@ class Limit(enum.IntEnum):
 
 NONE, SPEED, JOINT, SINGULARITY, ACCELERATION, OBSTACLE, TASKS, CONFLICT = map(int, Limit)
 
-LEAST_DAMPING = 1e-9
+LEAST_DAMPING, _TASKS_OFF = 1e-9, 1e4
 BRAKING_SHARE = 0.25  # of the joints' acceleration, on which a frame's braking may count
 _MET = 1e-6
 _DAMPING_TIME = 0.07  # seconds in which, roughly, an arm settles against a target out of reach
@@ -99,7 +99,8 @@ def try_rates(law: Any) -> None:
 def linearize(law: Any) -> None:
     """Fill in the program about the present rates. They change little, so it is nearly exact."""
     frames, p, h, n = law.frames, law.program, law.work[0].h, len(law.q)
-    units, root = frames.units, math.sqrt(law.progress[0].damping)
+    units, progress = frames.units, law.progress[0]
+    root = math.sqrt(_TASKS_OFF if progress.unfolding_left > 0 else progress.damping)
     for k in range(n):
         rate, most = law.rates[k] / units[k], _LONGEST_STEP / h
         p.x_min[k] = max(law.bounds[0, k] / units[k], rate - most)

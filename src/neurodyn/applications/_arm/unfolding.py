@@ -1,0 +1,65 @@
+"""The choice of a branch for an arm that sets out from a singular pose.
+
+Such a pose lies between the branches: elbow up or down, wrist flipped or not. First derivatives
+cannot tell which of them reaches a far target within the limits. So the approach is rehearsed from
+several bent poses, and the joints then set out straight for the best end.
+"""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.applications._arm.model import Arm
+from neurodyn.applications._arm.tasks import KINDS, Task
+
+# Takes the joints' start, and returns their end, the error there, and whether no limit was met.
+Rehearsal = Callable[[Array], tuple[Array, float, bool]]
+
+_NEARLY_SINGULAR = 0.05  # a singular value of the dimensionless Jacobian
+_ARRIVED = 0.01
+_UNFOLDED = 0.7  # the share of the way after which the tasks take over
+_BENDS = np.linspace(0.8, 2.0, 10)  # the widest turn of a joint, in each pair of starts
+
+
+def is_singular(arm: Arm, q: Array, tasks: list[Task], size: float, units: Array) -> bool:
+    """Tell whether any task's frame can hardly move in some direction."""
+    for task in tasks:
+        J = arm.jacobian(q, task.frame) * units
+        J[:3] /= size
+        J = J[KINDS[task.kind].rows][:, : arm.place(task.frame).slot]
+        if J.size and np.linalg.svd(J, compute_uv=False)[-1] < _NEARLY_SINGULAR:
+            return True
+    return False
+
+
+def choose_branch(rehearse: Rehearsal, arm: Arm, q: Array, posture: Array, units: Array) -> Array:
+    """Return the joint positions to set out for, which are `q` if the usual approach will do."""
+    end, error, is_clear = rehearse(q)
+    if is_clear:
+        return q
+    posture = np.where(np.isnan(posture), q, posture)
+    phases = np.outer(np.arange(1, len(_BENDS) + 1), np.arange(1, len(q) + 1) ** 2)
+    bends = _BENDS[:, None] * np.sin(phases) * units
+    starts = np.clip([posture, *(q + bends), *(q - bends)], arm.q_min, arm.q_max)
+    outcomes = [(end, error), *(rehearse(start)[:2] for start in starts)]
+    good_enough = min(error for _, error in outcomes) + _ARRIVED
+    if _ARRIVED < error <= good_enough:  # out of reach on every branch
+        return q
+    ends = [end for end, error in outcomes if error <= good_enough]
+    return min(ends, key=lambda end: np.linalg.norm((end - [q, posture]) / units, axis=1).sum())
+
+
+def nimble_twin(arm: Arm) -> Arm:
+    """Return the arm without its limits on speed and acceleration."""
+    twin = copy.copy(arm)
+    twin.speed_max = twin.acceleration_max = np.full(arm.n_joints, np.inf)
+    return twin
+
+
+def unfolding_rates(arm: Arm, way: Array, gain: float) -> tuple[Array, float]:
+    """Return rates along `way`, no quicker than the law and with room to brake, and their time."""
+    quickest = np.maximum(abs(way) / arm.speed_max, np.sqrt(2 * abs(way) / arm.acceleration_max))
+    duration = max(quickest.max(), _UNFOLDED / gain)
+    return way / duration, _UNFOLDED * duration * way.any()
