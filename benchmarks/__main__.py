@@ -33,8 +33,9 @@ def run(name: str) -> None:
     suite = importlib.import_module(f"benchmarks.suites.{name}")
     title = suite.__doc__.splitlines()[0].rstrip(".")
     heading = f"# {title}\n\nWritten by `make bench ONLY={name}` on {hardware()}."
-    page = "\n\n".join([heading, *suite.sections()]) + "\n"
-    (RESULTS / f"{name}.md").write_text(page, encoding="utf-8")
+    if sections := list(suite.sections()):  # a suite that cannot run here keeps its page
+        page = "\n\n".join([heading, *sections]) + "\n"
+        (RESULTS / f"{name}.md").write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

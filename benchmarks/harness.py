@@ -113,7 +113,7 @@ class ProcessCost(NamedTuple):
 def python_cost(*arguments: object, repeats: int = 3) -> ProcessCost:
     """Return the least wall time and peak bytes of ``python <arguments>``, after a warm-up."""
     command = [sys.executable, *map(str, arguments)]
-    costs = [_process_cost(command) for _ in range(repeats + 1)][1:]
+    costs = [process_cost(command) for _ in range(repeats + 1)][1:]
     return ProcessCost(*map(min, zip(*costs, strict=True)))
 
 
@@ -134,9 +134,11 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).
 """
 
 
-def _process_cost(command: Sequence[str]) -> ProcessCost:
+def process_cost(
+    command: Sequence[str], environment: Mapping[str, str] | None = None
+) -> ProcessCost:
     done = subprocess.run(
-        [sys.executable, "-c", _WATCHER, *command], capture_output=True, text=True
+        [sys.executable, "-c", _WATCHER, *command], env=environment, capture_output=True, text=True
     )
     if done.returncode:
         raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")

@@ -1,15 +1,13 @@
-"""The two tanks fitted as their users would with CasADi, JAX and `solve_ivp`.
+"""The two tanks fitted as their users would with CasADi and JAX.
 
 Each builder returns the residuals and their Jacobian, for three parameters and two starts. CasADi
 and JAX take one Runge-Kutta step a sample, which is what `identify` settles on.
 """
 
 import contextlib
-import math
 import tempfile
 
 import numpy as np
-from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 
 STEP = 4.0
@@ -77,20 +75,6 @@ def with_jax(u, y):
 
     run, slopes, u = jax.jit(outputs), jax.jit(jax.jacfwd(outputs)), jnp.asarray(u)
     return lambda v: np.asarray(run(v, u)) - y, lambda v: np.asarray(slopes(v, u))
-
-
-def with_solve_ivp(u, y):
-    times = STEP * np.arange(len(u))
-
-    def residuals(v):
-        def rates(t, x):
-            fall = v[1] * math.sqrt(max(x[0], 0))
-            return v[0] * u[int(t / STEP)] - fall, fall - v[2] * math.sqrt(max(x[1], 0))
-
-        # Without a longest step it would miss changes of the input.
-        return solve_ivp(rates, times[[0, -1]], v[3:], t_eval=times, max_step=STEP).y[1] - y
-
-    return residuals, "2-point"
 
 
 def fit(build, u, y, guess, **options):

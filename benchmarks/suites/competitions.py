@@ -7,7 +7,6 @@ minutes, so they are kept in the folder for temporary files.
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -23,7 +22,7 @@ TIMED = 10  # one series in so many
 
 
 def peers(name, stride):
-    python = os.environ.get("STATSFORECAST_PYTHON", sys.executable)
+    python = os.environ["STATSFORECAST_PYTHON"]
     return subprocess.check_output([python, "-I", SCRIPT, name, str(stride)], text=True)
 
 
@@ -71,6 +70,9 @@ def speed_rows():
 
 
 def sections():
+    if "STATSFORECAST_PYTHON" not in os.environ:
+        print("The competitions are skipped, since STATSFORECAST_PYTHON is not set.")
+        return
     yield table(
         "Accuracy",
         "Mean MASE. statsforecast's models are told the season, and the forecaster is not. Its "

@@ -40,7 +40,7 @@ def one_step_rows():
         yield [name, *errors, f"{inside[WARM_UP:].mean():.1%}"]
 
 
-def kind_rows():
+def kind_scores():
     for name, kind in KINDS.items():
         n, horizon, season, _ = kind
         squares, inside = [], []
@@ -55,13 +55,20 @@ def kind_rows():
             rivals = [forecaster.forecast(horizon, ahead), repeated]
             squares.append([np.mean((future - each) ** 2) for each in rivals])
         ours, naive = np.sqrt(np.mean(squares, axis=0))
-        yield [name, n, horizon, f"{ours / naive:.2f}", f"{np.mean(inside):.0%}"]
+        yield ours / naive, np.mean(inside), name
 
 
-def hourly(n, channels=1):
+def kind_rows():
+    scores = sorted(kind_scores())
+    for rank, k in ("Best", 0), ("Median", len(scores) // 2), ("Worst", -1):
+        error, inside, name = scores[k]
+        yield [f"{rank} of {len(scores)}: {name}", f"{error:.2f}", f"{inside:.0%}"]
+
+
+def hourly(n):
     """Return a season of 24 under coloured noise. The least one-step RMSE is 1."""
     draw = Draw(Kind(n, 0, 24, None), seed=1)
-    return np.squeeze(np.array([3 * draw.profile(24) + draw.noise(0.7) for _ in range(channels)]).T)
+    return 3 * draw.profile(24) + draw.noise(0.7)
 
 
 def late_error(series, forecasts):
@@ -75,19 +82,16 @@ def river_step(model, sample, inputs=None):
 
 
 def river_run(make, series, inputs=None):
-    """Return one-step forecasts from a new model for each channel, which first sees two seasons."""
+    """Return one-step forecasts from a new model, which first sees two seasons."""
     rows = [None] * len(series) if inputs is None else [dict(enumerate(x)) for x in inputs.tolist()]
-    forecasts = []
-    for column in np.column_stack([series]).T.tolist():
-        model, pairs = make(), list(zip(column, rows, strict=True))
-        for pair in pairs[:48]:
-            model.learn_one(*pair)
-        forecasts.append(column[:48] + [river_step(model, *pair) for pair in pairs[48:]])
-    return np.array(forecasts).T.reshape(series.shape)
+    model, pairs = make(), list(zip(series.tolist(), rows, strict=True))
+    for pair in pairs[:48]:
+        model.learn_one(*pair)
+    return np.r_[series[:48], [river_step(model, *pair) for pair in pairs[48:]]]
 
 
-def run_row(case, series, inputs=None, peers=RIVER, **settings):
-    works = {"neurodyn": lambda: nd.Forecaster(**settings).run(series, inputs)}
+def run_row(case, series, inputs=None, peers=RIVER):
+    works = {"neurodyn": lambda: nd.Forecaster().run(series, inputs)}
     works |= {name: partial(river_run, make, series, inputs) for name, make in peers.items()}
     errors = ", ".join(f"{name} {late_error(series, work())}" for name, work in works.items())
     times = best_times(list(works.values()), repeats=2)
@@ -99,7 +103,6 @@ def run_row(case, series, inputs=None, peers=RIVER, **settings):
 def run_rows():
     for n in [400, 40_000]:
         yield run_row(f"`run`, {n:,} samples", hourly(n))
-    yield run_row("`run`, 20 channels of 2,000 samples", hourly(2000, 20))
     inputs = np.random.default_rng(2).normal(size=(4000, 2))
     series, peers = hourly(4000) + inputs.sum(axis=1), {"SNARIMAX": RIVER["SNARIMAX"]}
     yield run_row("`run`, 4,000 samples, 2 outside inputs", series, inputs, peers)
@@ -117,7 +120,7 @@ def sections():
         "Kinds of series",
         "RMSE over the horizon, where repeating the last season or value scores 1. The defaults "
         "were chosen on other draws of like series.",
-        ["Series", "Samples", "Horizon", "Forecaster", "In the 90% interval"],
+        ["Series", "Forecaster", "In the 90% interval"],
         kind_rows(),
     )
     yield comparison_table(

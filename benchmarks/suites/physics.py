@@ -1,7 +1,6 @@
 """Physical models."""
 
 import functools
-import time
 
 import numpy as np
 
@@ -18,19 +17,11 @@ from benchmarks.harness import (
     verdict,
 )
 from benchmarks.physical_plants import PLANTS, trial
-from neurodyn.identification._data.records import Record
 
 TANKS, OFF, TRIES = PLANTS["two tanks"], np.array([1.5, 0.7, 1.3]), 50
 
 
-@functools.cache
-def solve_ivp_seconds():
-    (u, y), start = TANKS.record(1000), time.perf_counter()
-    peers.fit(peers.with_solve_ivp, u, y[:, 0], OFF * list(TANKS.truth.values()))
-    return time.perf_counter() - start
-
-
-def speed_rows(n):
+def speed_row(n):
     u, y = TANKS.record(n)
     y, guess = y[:, 0], OFF * list(TANKS.truth.values())
 
@@ -48,28 +39,7 @@ def speed_rows(n):
         assert (abs(each() - values) < std).all()
     seconds, *others = best_times([ours, *fits.values()], repeats=2 if n < 10_000 else 1)
     theirs, memory = dict(zip(fits, others, strict=True)), peak_bytes(ours)
-    yield Comparison(f"Fit, {n:,} samples", seconds, theirs, 5, "", memory)
-
-    slow = {"solve_ivp": solve_ivp_seconds() * n / 1000}
-    note = "SciPy's time is scaled up from 1,000 samples" * (n > 1000)
-    yield Comparison(f"Fit, {n:,} samples", seconds, slow, 100, note)
-
-    simulator, at, _ = model.members[0].system.as_fit(np.zeros(0))
-    record, point = (
-        Record(*model.preprocessing.prepare(Record(u[:, None], y[:, None]))),
-        [*values, 3, 5],
-    )
-    builders = {"compiled CasADi": peers.with_casadi, "JAX": peers.with_jax}
-    slopes = {name: functools.partial(e(u, y)[1], np.array(point)) for name, e in builders.items()}
-    run = simulator.jacobian(at, "both")
-
-    def jacobian():
-        run.restart(at, np.zeros(2))
-        run.run(*record, out=np.empty((n, 1, 5)))
-
-    seconds, *others = best_times([jacobian, *slopes.values()])
-    theirs = dict(zip(slopes, others, strict=True))
-    yield Comparison(f"Jacobian, {n:,} samples", seconds, theirs, 1)
+    return Comparison(f"Fit, {n:,} samples", seconds, theirs, 5, "", memory)
 
 
 def truth_rows():
@@ -117,5 +87,5 @@ def sections():
         "builds its model afresh, with its libraries loaded and neurodyn's cache warm. The peers "
         "run SciPy's `least_squares`; neurodyn's time includes its checks, standard errors and "
         "state estimator.",
-        (row for n in (1000, 100_000) for row in speed_rows(n)),
+        map(speed_row, (1000, 30_000)),
     )

@@ -1,1 +1,0 @@
-"""What a user would write without neurodyn, to time its commands against."""
