@@ -1,5 +1,7 @@
 """Static matrix equations."""
 
+import operator
+
 import numpy as np
 import scipy.io
 import scipy.linalg
@@ -132,7 +134,7 @@ def truncation(n, order):
     gain = C @ np.linalg.solve(A, B)
     return compare(
         f"Balanced truncation, {n} states to {order}",
-        lambda: balanced_truncation(A, B, C, order=order)[:3],
+        lambda: operator.attrgetter("A", "B", "C")(balanced_truncation(A, B, C, order=order)),
         {"Slycot": lambda: slycot.ab09ad("C", "B", "N", n, 2, 3, A, B, C, nr=order)[1:4]},
         lambda small: norm(small[2] @ np.linalg.solve(*small[:2]) - gain) / norm(gain),
     )

@@ -30,7 +30,7 @@ joints = "".join(
     for k in range(7)
 )
 arm = Arm.from_urdf(f'<robot name="arm"><link name="l0"/>{joints}</robot>', tip="l7")
-ArmController(arm, [0, 0.5, 0, 1.4, 0, 1.2, 0]).step(0.0, [0.4, 0.1, 0.4])
+ArmController(arm, np.full(7, 0.5)).step(0.0, arm.pose(np.full(7, 0.6)))
 """,
     "`AdaptiveController`": "nd.applications.AdaptiveController(1, 1).step(0.0, reference=1.0)",
     "`MPC`": """
