@@ -9,12 +9,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 
 
 def examples(page):
+    """Return the blocks to run, and those whose title names a file for the others to read."""
     found = BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [(language, code) for language, code in found if language in ("python", "sh")]
+    return [(kind, name, code) for kind, name, code in found if name or kind in ("python", "sh")]
 
 
 def label(page):
@@ -25,7 +26,10 @@ def label(page):
 def test_examples_run(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     script = {"__name__": "__main__"}
-    for language, code in examples(page):
+    for language, name, code in examples(page):
+        if name:
+            Path(name).write_text(code, encoding="utf-8")
+            continue
         if language == "python":
             exec(compile(code, label(page), "exec"), script)
             continue
