@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 import neurodyn as nd
-from neurodyn.plots.canvas import new_figure, save_figure
+from neurodyn.plots.canvas import legend_below, new_figure, save_figure
 
 H, CHANGE, NOISE = 0.05, 35.0, 1e-3
 TIMES = np.arange(0, 80, H)
@@ -56,10 +56,10 @@ if __name__ == "__main__":
         force.plot(TIMES, history[:, 1], colour)
         gains.plot(TIMES, history[:, 2:], colour)
     for panel in position, force, gains:
-        panel.axvline(CHANGE, color="0.6", linewidth=1)
+        panel.axvline(CHANGE, color="0.6", linewidth=1, label="the plant changes")
     position.set(ylabel="position", ylim=(-3, 3))
-    position.legend(ncols=3, loc="upper left")
     force.set(ylabel="input")
     gains.set(ylabel="feedback gains", xlabel="time (s)")
+    legend_below(figure, 4)
     save_figure(figure, "adaptive_control.png")
     print("Wrote adaptive_control.png.")

@@ -15,7 +15,7 @@ from neurodyn.identification import (
     Residuals,
     StepResponse,
 )
-from neurodyn.plots.canvas import new_figure, plain
+from neurodyn.plots.canvas import label_panel, legend_above, mark_off_scale, new_figure, plain
 
 _MEASURED, _MODEL, _LINEAR = "0.55", "C0", "C1"
 _PHASE_SHOWN = 540
@@ -32,23 +32,23 @@ def comparison_figure(comparison: Comparison, band: _Band = None) -> Figure:
     for output, (name, top, bottom) in enumerate(
         zip(comparison.names, panels[::2], panels[1::2], strict=True)
     ):
+        wild = mark_off_scale(top, times, measured[:, output], simulated[:, output])
+        shown = np.where(wild, np.nan, measured[:, output])
         dots = "." if np.isnan(measured[:, output]).any() else ""
-        top.plot(
-            times, measured[:, output], color=_MEASURED, marker=dots, ms=2, lw=2, label="measured"
-        )
+        top.plot(times, shown, color=_MEASURED, marker=dots, ms=2, lw=2, label="measured")
         top.plot(times, simulated[:, output], color=_MODEL, lw=0.9, label="model")
         _interval(top, times, band, output)
         for label, (signal, colour) in curves.items():
             if signal is not None:
                 label = f"{label}, RMSE {comparison.rmse(signal)[output]:.3g}"
-                errors = (measured - signal)[:, output]
+                errors = shown - signal[:, output]
+                if wild.any():
+                    label += " with those off the scale"
                 bottom.plot(times, errors, color=colour, marker=dots, ms=2, lw=0.8, label=label)
-        top.set_ylabel(plain(name))
+        label_panel(top, side=name)
         bottom.set_ylabel("error")
         for panel in (top, bottom):
-            panel.legend(
-                loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0
-            )
+            legend_above(panel)
     return figure
 
 
@@ -61,7 +61,9 @@ def response_figure(
     for output, (panel, name) in enumerate(zip(panels, names, strict=True)):
         panel.plot(times, outputs[:, output], color=_MODEL, lw=0.9)
         _interval(panel, times, band, output)
-        panel.set_ylabel(plain(name))
+        label_panel(panel, side=name)
+    if band:
+        legend_above(panels[0])
     return figure
 
 
@@ -74,14 +76,13 @@ def residual_figure(residuals: Residuals, inputs: Sequence[str], outputs: Sequen
     ):
         own = residuals.autocorrelation[1:, row]
         _correlations(first, np.arange(1, most + 1), own, residuals.whiteness_band[row])
-        first.set_title(f"Residual of {plain(name)} with itself")
-        first.set_ylabel("correlation (99% band)")
+        label_panel(first, side="correlation (99% band)", title=f"Residual of {name} with itself")
         for column, panel in enumerate(others):
             values = residuals.input_correlation[:, column, row]
             _correlations(
                 panel, np.arange(-most, most + 1), values, residuals.input_band[column, row]
             )
-            panel.set_title(f"Residual of {plain(name)} with {plain(inputs[column])}")
+            label_panel(panel, title=f"Residual of {name} with {inputs[column]}")
     return figure
 
 
@@ -91,9 +92,8 @@ def step_figure(response: StepResponse, inputs: Sequence[str], outputs: Sequence
     for panel, (row, column) in zip(panels, np.ndindex(len(outputs), len(inputs)), strict=True):
         values, std = response.values[:, row, column], response.std[:, row, column]
         _curve(panel, response.times, values, 2 * std)
-        panel.set_ylabel(f"change of {plain(outputs[row])}")
-        if row == 0:
-            panel.set_title(f"Unit step of {plain(inputs[column])}")
+        title = "" if row else f"Unit step of {inputs[column]}"
+        label_panel(panel, side=f"change of {outputs[row]}", title=title)
     for panel in panels[-len(inputs) :]:
         panel.set_xlabel("time")
     _name_band(figure, response.std)
@@ -120,7 +120,7 @@ def bode_figure(
             bottom.set_ylim(first - _PHASE_SHOWN, np.degrees(phase.max()) + 20)
         if 180 < np.ptp(bottom.get_ylim()) < 2 * _PHASE_SHOWN:
             bottom.yaxis.set_major_locator(MultipleLocator(90))
-        top.set(title=f"{plain(outputs[row])} from {plain(inputs[column])}", ylabel="gain (dB)")
+        label_panel(top, side="gain (dB)", title=f"{outputs[row]} from {inputs[column]}")
         bottom.set(xscale="log", ylabel="phase (°)")
     for panel in panels[-len(inputs) :]:
         panel.set_xlabel("frequency (radians per unit of time)")

@@ -10,10 +10,19 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from neurodyn._checks import Array
-from neurodyn.plots.canvas import legend_below, new_figure, plain
+from neurodyn.plots.canvas import (
+    label_panel,
+    legend_above,
+    legend_below,
+    mark_off_scale,
+    new_figure,
+    plain,
+)
 
 _DEEPEST_DECIBELS = 160.0
 _MOST_PANELS = 6
+_PAST = {"color": "0.2", "lw": 0.9, "marker": ".", "ms": 2, "label": "measured"}
+_ONE_STEP = {"color": "C1", "lw": 0.8, "alpha": 0.8, "label": "one step ahead"}
 
 _MOST_NAMED_LINES = 20
 _MOST_NAMED_TICKS = 40
@@ -38,6 +47,7 @@ def plot_solution(results: Mapping[str, Array], title: str) -> Figure:
             vmin=-largest if real else 0,
             vmax=largest,
             aspect="auto",
+            extent=(0.5, X.shape[1] + 0.5, X.shape[0] + 0.5, 0.5),  # entries count from 1
         )
         figure.colorbar(image, label="X" if real else "|X|")
         panels[0].set(xlabel="column", ylabel="row")
@@ -72,7 +82,7 @@ def learning_curve(
     levels.plot(times, target, color="0.6", linewidth=1, label="desired signal")
     levels.plot(times, error, linewidth=1, label="residual")
     levels.set(ylabel="power (dB)", xlabel=time_label)
-    levels.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1))
+    legend_above(levels)
     attenuation.plot(times, target - error, linewidth=1)
     attenuation.set(ylabel="attenuation (dB)", xlabel=time_label)
     attenuation.sharex(levels)
@@ -126,19 +136,19 @@ def plot_forecast(
     times, future_times = np.asarray(times), np.asarray(future_times)
     figure, panels = new_figure(min(past.shape[1], _MOST_PANELS))
     for k, panel in enumerate(panels):
-        panel.plot(times, past[:, k], ".-", color="0.2", lw=0.9, ms=2, label="measured")
-        panel.plot(times, fitted[:, k], color="C1", lw=0.8, alpha=0.8, label="one step ahead")
+        expected = np.concatenate([lower[:, k], upper[:, k]])
+        for values, style in (past[:, k], _PAST), (fitted[:, k], _ONE_STEP):
+            wild = mark_off_scale(panel, times, values, expected)
+            panel.plot(times, np.where(wild, np.nan, values), **style)
         panel.plot(future_times, future[:, k], ".-", color="C0", ms=3, label="forecast")
         label = f"{100 * level:g}% interval"
         panel.fill_between(future_times, lower[:, k], upper[:, k], alpha=0.2, lw=0, label=label)
-        panel.set_ylabel(plain(names[k]) if names else "")
+        label_panel(panel, side=str(names[k]) if names else "")
     axis = panels[-1].xaxis
     axis.set_label_text(plain(time_name))
     if times.dtype.kind == "M":
         axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
-    figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
-    )
+    legend_below(figure, 5)
     return figure
 
 
@@ -168,11 +178,17 @@ def plot_sweep(x: Any, results: Any, others: Any) -> Figure:
                 at = at + 0.5 * ((k + 0.5) / len(lines) - 0.5)
                 panel.vlines(at, low, high, color=colour, alpha=0.5)
             panel.plot(at, middle, linewidth=1.2 * numeric, label=label, **style)
-        panel.set(ylabel=plain(name), yscale=_scale(values.dropna().to_numpy()))
+        label_panel(panel, side=str(name))
+        panel.set_yscale(_scale(values.dropna().to_numpy()))
+        if values.isna().all():
+            panel.set_yticks([])
+            panel.text(0.5, 0.5, "no finite values", ha="center", transform=panel.transAxes)
 
     panels[-1].set_xlabel(plain(x.name))
     if numeric:
         panels[-1].set_xscale(_scale(places))
+        if x.dtype.kind != "f" and _scale(places) == "linear":
+            panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     else:
         ticks = range(0, len(categories), -(-len(categories) // _MOST_NAMED_TICKS))
         names = [plain(categories[tick]) for tick in ticks]
@@ -204,7 +220,7 @@ def trajectory_figure(run: Any) -> Figure:
         panel.step(run.times, run.u[:, k], "C2", where="post")
     names, limits = run.output_names + run.input_names, np.hstack([run.y_limits, run.u_limits]).T
     for panel, name, pair in zip(panels, names, limits, strict=True):
-        panel.set_ylabel(plain(name))
+        label_panel(panel, side=name)
         for count, limit in enumerate(pair[np.isfinite(pair)]):
             panel.axhline(limit, color="C3", ls=":", lw=1, label=None if count else "limit")
     panels[-1].set_xlabel("time")

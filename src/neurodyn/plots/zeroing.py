@@ -62,7 +62,8 @@ def plot_comparison(
     i, j = np.unravel_index(np.argmax(gaps), stacks[0].shape[1:])
     for index, (path, X) in enumerate(zip(paths.values(), stacks, strict=True)):
         draw_curve(top, path.times, X[:, i, j].real, color=f"C{index}")
-    top.set(title=plain(title), ylabel=_entry_name(stacks[0], int(i), int(j)))
+    part = "real part of " if np.iscomplexobj(stacks[0]) else ""
+    top.set(title=plain(title), ylabel=part + _entry_name(stacks[0], int(i), int(j)))
     draw_residuals(bottom, paths)
     bottom.set_ylabel(measure)
     bottom.legend(**_BESIDE)
@@ -76,7 +77,7 @@ def draw_entries(panel: Any, times: Array, X: Array, exact: Array | None = None)
     for index, (i, j) in enumerate(divmod(int(entry), X.shape[2]) for entry in chosen):
         # Equal entries are common, and a narrower line leaves the one beneath it in view.
         style = {"color": f"C{index}", "linewidth": 2.6 - 1.6 * index / max(len(chosen) - 1, 1)}
-        draw_curve(panel, times, X[:, i, j].real, label=f"X[{i + 1},{j + 1}]", **style)
+        draw_curve(panel, times, X[:, i, j].real, label=_entry_name(X, i, j), **style)
         if np.iscomplexobj(X):
             draw_curve(panel, times, X[:, i, j].imag, linestyle="--", **style)
         if exact is not None:
@@ -126,9 +127,11 @@ def _marks_settling(panel: Any, path: Path, **style: Any) -> bool:
 
 def _above_floor(residual: Array) -> Array:
     # A zero has no place on a log scale, and a few lucky samples should not stretch the axis.
-    floor = min(float(np.quantile(residual, 0.1)) / 100, residual[0], residual[-1])
-    return np.maximum(residual, floor or 1e-16 * (residual.max() or 1.0))
+    positive = residual[residual > 0]
+    if not len(positive):
+        return np.maximum(residual, 1e-16)
+    return np.maximum(residual, min(np.quantile(positive, 0.1) / 100, positive[0], positive[-1]))
 
 
 def _entry_name(X: Array, i: int, j: int) -> str:
-    return f"{'real part of ' if np.iscomplexobj(X) else ''}X[{i + 1},{j + 1}]"
+    return f"X[{i + 1},{j + 1}]" if X.shape[2] > 1 else f"X[{i + 1}]"
