@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from neurodyn.sweeping import sweep as sweep
     from neurodyn.tracking import DiscreteRiccatiTracker as DiscreteRiccatiTracker
     from neurodyn.tracking import EquationTracker as EquationTracker
+    from neurodyn.tracking import Fleet as Fleet
     from neurodyn.tracking import GeneralizedSylvesterTracker as GeneralizedSylvesterTracker
     from neurodyn.tracking import InverseTracker as InverseTracker
     from neurodyn.tracking import LinearSystemTracker as LinearSystemTracker
@@ -80,7 +81,7 @@ else:
             ".online": "Learner rules",
             ".sweeping": "sweep",
             ".tracking": (
-                "DiscreteRiccatiTracker EquationTracker "
+                "DiscreteRiccatiTracker EquationTracker Fleet "
                 "GeneralizedSylvesterTracker InverseTracker LinearSystemTracker "
                 "LyapunovTracker PseudoInverseTracker QPTracker RiccatiTracker "
                 "SquareRootTracker SteinTracker SylvesterTracker simulation"

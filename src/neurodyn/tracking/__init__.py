@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from neurodyn.tracking._family import Family as Family
     from neurodyn.tracking._family import RankReport as RankReport
     from neurodyn.tracking._family import Report as Report
+    from neurodyn.tracking._fleet.fleet import Fleet as Fleet
     from neurodyn.tracking._registry import FAMILIES as FAMILIES
     from neurodyn.tracking._registry import family_named as family_named
     from neurodyn.tracking._registry import tracker_named as tracker_named
@@ -46,6 +47,7 @@ else:
                 "GeneralizedSylvesterTracker LyapunovTracker SteinTracker SylvesterTracker"
             ),
             "._family": "RankReport Report",
+            "._fleet.fleet": "Fleet",
             "._tracker": "Tracker",
         },
         shared={

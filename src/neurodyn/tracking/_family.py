@@ -81,6 +81,11 @@ class Family:
         The name of the root that is wanted, if there are several.
     reports_solutions : bool
         Whether `report` needs the loop's solutions, as for multipliers that lie below X.
+    forms_fleets : bool
+        Whether a `Fleet` can track it.
+    terms : tuple
+        If it is linear, the weight and the names of the left and the right factor of each term in
+        X. "" is the identity, and "A'" the adjoint of A. The right side is the last coefficient.
     """
 
     name: ClassVar[str]
@@ -96,6 +101,8 @@ class Family:
     right_side_sign: ClassVar[float] = -1.0
     branch: ClassVar[str] = ""
     reports_solutions: ClassVar[bool] = False
+    forms_fleets: ClassVar[bool] = False
+    terms: ClassVar[tuple[tuple[float, str, str], ...]] = ()
 
     shapes: list[Shape]
     sizes: dict[str, int]
@@ -143,6 +150,9 @@ class Family:
             except TypeError:
                 return None
         return tuple(sample)
+
+    def note_types(self, values: Sequence[Any]) -> None:
+        """Note the types that the next coefficients came in, if the solution depends on them."""
 
     def check_entries(self, sample: Sample) -> None:
         """Raise ValueError for an entry that is NaN, or infinite where it may not be."""

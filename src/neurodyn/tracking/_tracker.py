@@ -27,7 +27,7 @@ from neurodyn.tracking._samples import as_time, as_times, in_seconds, time_error
 from neurodyn.tracking._transient import Transient, plan_transient
 from neurodyn.zeroing import Activation, as_activation
 
-_BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
+BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
 _WORST_PREDICTION = 0.01  # the estimated relative error from which a prediction is flagged
 
 # A maker of empty solutions, an entry like `driver.step`, and the loop's handle.
@@ -284,7 +284,7 @@ class Tracker(Stateful):
         check_fits(size, f"The {count:,} solutions", "Call run on shorter stretches of ts.")
         result, log = np.empty((count, *model.shape[1:]), model.dtype), np.zeros(count, LOG)
         log["time"], kept = times, [empty]
-        length = max(1, _BLOCK_ENTRIES // sum(map(math.prod, host.shapes)))
+        length = max(1, BLOCK_ENTRIES // sum(map(math.prod, host.shapes)))
         for start in range(0, count, length):
             block = slice(start, start + length)
             part = tuple(stack if len(stack) == 1 else stack[block] for stack in stacks)
@@ -349,23 +349,13 @@ class Tracker(Stateful):
     def _explained(
         self, cause: Exception | None, time: float, index: int | None, sample: Sample
     ) -> Exception:
-        """Return an error that names a refused sample and its fault; `cause` is the solver's error.
-
-        The loop only notices that something is wrong, so that good samples pay for no diagnosis.
-        """
-        where = f"At t = {time:.15g}" + ("" if index is None else f" (sample {index})")
-        if cause is None and math.isfinite(time):
-            try:
-                self._family.check_entries(sample)
-            except ValueError as error:
-                cause = error
-        if cause is None:
+        """Return the error for a sample that the loop has refused."""
+        if cause is None and not (-math.inf if self.time is None else self.time) < time < math.inf:
             return time_error(time, "t" if index is None else f"ts[{index}]", self.time)
+        where = f"At t = {time:.15g}" + ("" if index is None else f" (sample {index})")
         if isinstance(cause, SingularEquationError | UnsolvableError):
             where += "" if self._is_settled(time) else ", on the way from x0"
-            return type(cause)(f"{where}: {cause}", time)
-        kind = OverflowError if isinstance(cause, OverflowError) else ValueError
-        return kind(f"{where}: {cause}")
+        return refusal(self._family, where, cause, time, sample)
 
     def _warn(self, crossing: str | None, more: str = "") -> None:
         if crossing:
@@ -405,6 +395,25 @@ class Tracker(Stateful):
         vars(self).update(attributes)
         if self._host:
             self._host.restore(state)
+
+
+def refusal(
+    family: Family, where: str, cause: Exception | None, time: float, sample: Sample
+) -> Exception:
+    """Return an error that names a refused sample and its fault; `cause` is the solver's error.
+
+    The loop only notices that something is wrong, so that good samples pay for no diagnosis.
+    """
+    if cause is None:
+        try:
+            family.check_entries(sample)
+            cause = OverflowError("The coefficients are too large for float64; rescale them.")
+        except ValueError as error:
+            cause = error
+    if isinstance(cause, SingularEquationError | UnsolvableError):
+        return type(cause)(f"{where}: {cause}", time)
+    kind = OverflowError if isinstance(cause, OverflowError) else ValueError
+    return kind(f"{where}: {cause}")
 
 
 def _fast_entry(family: Family, host: LoopHost) -> _FastEntry:

@@ -9,6 +9,7 @@ from neurodyn.tracking import FAMILIES
 
 SAVED_CLASSES: dict[str, str] = {
     **{name: f"tracking.{name}" for _, name in FAMILIES.values()},
+    "Fleet": "tracking.Fleet",
     "activations.Linear": "zeroing.activations.Linear",
     "activations.BipolarSigmoid": "zeroing.activations.BipolarSigmoid",
     "activations.PowerSigmoid": "zeroing.activations.PowerSigmoid",

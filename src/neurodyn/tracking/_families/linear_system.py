@@ -77,7 +77,8 @@ class LinearSystem(Family):
 
     name, formula = "linear-system", "A X = B"
     coefficients: ClassVar = {"A": "mm", "B": "mn?"}
-    solution = "mn"
+    solution, forms_fleets = "mn", True
+    terms = ((1.0, "A", ""),)
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solvers."""

@@ -125,13 +125,6 @@ def _has_full_rank(equation: _Kernels, J: Array, X: Array, Y: Array) -> bool:
     return equation.info[0] == 0
 
 
-def _epsilon_of(J: Any) -> float:
-    """Return the precision of the type that J came in, also inside lists."""
-    while type(J) in (list, tuple) and J:
-        J = J[0]
-    return _EPSILONS.get(getattr(J, "dtype", None), EPSILON)  # type: ignore[arg-type]
-
-
 @kernel
 def _solve_by_svd(kernels: _Kernels, sample: Sample, Z: Array) -> int:
     """Fill Z, and return the rank."""
@@ -163,12 +156,12 @@ def _solve(kernels: _Kernels, Js: Array, out: Array) -> list[int]:
 class PseudoInverse(Family):
     """``X = Jᴴ (J Jᴴ + λ² I)⁻¹``, or its limit where the `damping` λ is 0.
 
-    `epsilon` holds the precision of the type that J came in. The tracker sets it for each call.
+    `epsilon` holds the precision of the type that J came in.
     """
 
     name, formula = "pseudo-inverse", "X = pinv(J)"
     coefficients: ClassVar = {"J": "mn"}
-    solution = "nm"
+    solution, forms_fleets = "nm", True
 
     def __init__(self, damping: float) -> None:
         self.damping, self.epsilon = damping, np.array([EPSILON])
@@ -176,6 +169,12 @@ class PseudoInverse(Family):
     def settings(self) -> dict[str, Any]:
         """Return the damping."""
         return {"damping": self.damping}
+
+    def note_types(self, values: Any) -> None:
+        """Keep the precision of the type that J came in, also inside lists."""
+        while type(values) in (list, tuple) and values:
+            values = values[0]
+        self.epsilon[0] = _EPSILONS.get(getattr(values, "dtype", None), EPSILON)  # type: ignore[arg-type]
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solvers."""
@@ -263,14 +262,14 @@ class PseudoInverseTracker(Tracker):
             If the rank has changed, or dropped between the samples, and there is no damping.
         """
         with self._lock:
-            self._family.epsilon[0] = _epsilon_of(J)
+            self._family.note_types(J)
             return self._step(t, (J,))
 
     def run(self, ts: ArrayLike, J: Coefficient) -> Array:
         """Return the pseudo-inverse at each time, like `SylvesterTracker.run`."""
         stack = samples.sampled(J, "J", samples.as_times(ts))
         with self._lock:
-            self._family.epsilon[0] = _epsilon_of(stack if callable(J) else J)
+            self._family.note_types(stack if callable(J) else J)
             return self._run(ts, (stack,))
 
     @property

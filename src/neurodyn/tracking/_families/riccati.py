@@ -76,7 +76,7 @@ class Riccati(Family):
     name, formula = "riccati", "A' X + X A - X B inv(R) B' X + Q = 0"
     full_formula = "A' X + X A - (X B + S) inv(R) (X B + S)' + Q = 0"
     coefficients: ClassVar = {"A": "nn", "B": "np", "Q": "nn", "R": "pp", "S": "np"}
-    solution, branch = "nn", "stabilising"
+    solution, branch, forms_fleets = "nn", "stabilising", True
     optional, hermitian = ("S",), ("Q", "R", "X")
     right_side, right_side_sign = 2, 1.0
     is_discrete: ClassVar[bool] = False

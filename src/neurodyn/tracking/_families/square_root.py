@@ -134,7 +134,7 @@ class SquareRoot(Family):
 
     name, formula = "square-root", "X X = A"
     coefficients: ClassVar = {"A": "nn"}
-    solution, branch = "nn", "principal"
+    solution, branch, forms_fleets = "nn", "principal", True
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solvers."""

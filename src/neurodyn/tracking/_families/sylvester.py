@@ -89,7 +89,8 @@ class Sylvester(Family):
 
     name, formula = "sylvester", "A X + X B = C"
     coefficients: ClassVar = {"A": "mm", "B": "nn", "C": "mn"}
-    solution = "mn"
+    solution, forms_fleets = "mn", True
+    terms = (1.0, "A", ""), (1.0, "", "B")
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solver."""
@@ -163,7 +164,8 @@ class GeneralizedSylvester(Family):
 
     name, formula = "generalized-sylvester", "A X B + C X D = R"
     coefficients: ClassVar = {"A": "mm", "B": "nn", "C": "mm", "D": "nn", "R": "mn"}
-    solution = "mn"
+    solution, forms_fleets = "mn", True
+    terms = (1.0, "A", "B"), (1.0, "C", "D")
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solver."""
@@ -253,7 +255,8 @@ class Lyapunov(Family):
 
     name, formula = "lyapunov", "A X + X A' + Q = 0"
     coefficients: ClassVar = {"A": "nn", "Q": "nn"}
-    solution, right_side_sign = "nn", 1.0
+    solution, right_side_sign, forms_fleets = "nn", 1.0, True
+    terms = (1.0, "A", ""), (1.0, "", "A'")
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solver."""
@@ -266,6 +269,7 @@ class Stein(Lyapunov):
     """``A X Aᴴ − X + Q = 0``, the Lyapunov equation of discrete time."""
 
     name, formula = "stein", "A X A' - X + Q = 0"
+    terms = (1.0, "A", "A'"), (-1.0, "", "")
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solver."""

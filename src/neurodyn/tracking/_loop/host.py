@@ -54,6 +54,8 @@ class LoopHost:
         The coefficients that may have infinite entries.
     keeps_solution : bool
         Whether `last_solution` is wanted.
+    is_shared : bool
+        Whether several equations take turns in it, so that all its state must lie in `parts`.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class LoopHost:
         tolerance: float,
         unbounded: Collection[int],
         keeps_solution: bool,
+        is_shared: bool = False,
     ) -> None:
         self.equation, self.shapes, self.dtype = equation, shapes, np.dtype(dtype)
         self._loop = loop = new_loop(equation, shapes, dtype, tolerance, keeps_solution)
@@ -74,7 +77,7 @@ class LoopHost:
         self._position, self._status = exchange["position"], exchange["status"]
         self._step_sign = loop.step_log["determinant_sign"]
         self._step_is_direct = loop.step_log["direct"]
-        self._unbounded = unbounded
+        self._unbounded, self._n_methods = unbounded, SCHUR + (not is_shared)
         self._schur: Callback | None = None
 
         wrapped, matrix = type_of(self.handle), array_type(dtype, 2)
@@ -129,7 +132,7 @@ class LoopHost:
         """Solve the samples at the times in `log` into `out`, mostly without the GIL."""
         self.undo_stop()
         self._position[0], longest, address = 0, len(log), self._loop.exchange["advance"].item()
-        arguments = self.handle, tuple(map(_flattened, stacks)), _flattened(out), log
+        arguments = self.handle, tuple(map(flattened, stacks)), flattened(out), log
         while True:
             self._run(address, *arguments)
             if self._status.item() <= driver.CROSSED:
@@ -235,7 +238,7 @@ class LoopHost:
     def _refresh(self, sample: Sample) -> None:
         """Factorise by the cheapest method that is likely to work, or turn to direct solves."""
         control, costs = self._control, self._loop.costs
-        for method in range(self._first_method(), SCHUR + 1):
+        for method in range(self._first_method(), self._n_methods):
             if self._factorize(self._loop.work[FACTORED], sample, method):
                 if method == SCHUR:  # each of its corrections goes through Python
                     costs = costs._replace(correction=4.0 * costs.correction + 20.0)
@@ -290,6 +293,16 @@ class LoopHost:
                 schedule.drop_factors(self._control)
         self._stopped_at[0] = np.nan
 
+    def forget_stop(self) -> None:
+        """Open the loop as it stands, for a caller that is about to replace all its `parts`."""
+        self._stopped_at[0], self._loop.exchange["is_overwritten"] = np.nan, False
+        self.open()
+
+    def rebuild(self) -> None:
+        """Compute the factors that belong to `parts` which came from a file."""
+        self._loop.exchange["is_overwritten"], self._stopped_at[0] = True, np.inf
+        self.undo_stop()
+
     def _rebuild_factors(self) -> bool:
         """Compute the factors of the last accepted sample again, from their anchor."""
         X, sample = self._loop.work[ANCHOR], self._loop.anchor
@@ -341,6 +354,14 @@ class LoopHost:
         for record, values in (loop.control[1:], counts), (loop.last_log, last):
             record[0] = tuple(values[name] for name in record.dtype.names or ())
 
+    def parts(self) -> tuple[Memory, Memory]:
+        """Return the arrays that last from one sample to the next: the state, and its factors."""
+        loop, corrector = self._loop, self._loop.corrector._asdict()
+        history = {name: getattr(loop.history, name) for name in ("times", "values", "cursor")}
+        del corrector["work"]
+        state = self._memory(True) | history | {"control": loop.control, "log": loop.last_log}
+        return state, corrector | {"weights": loop.weights}
+
     def _memory(self, has_factors: bool) -> Memory:
         loop = self._loop
         views = {
@@ -358,7 +379,24 @@ class LoopHost:
         return {name: view for name, view in views.items() if view.size}
 
 
-def _flattened(stack: Array) -> Array:
+def check_counts(control: Array, cursor: Array) -> None:
+    """Raise ValueError unless the loop can safely use these records, which came from a file."""
+    count = cursor["count"]
+    limits = {
+        "newest": (cursor, 0, SLOTS - 1),
+        "count": (cursor, 0, SLOTS),
+        "points": (cursor, count > 0, np.minimum(count, MAX_POINTS)),
+        "method": (control, 0, SCHUR),
+        "direct_left": (control, 0, np.inf),
+        "backoff": (control, 0, schedule.MAX_BACKOFF),
+        "age": (control, control["has_factors"], np.where(control["has_factors"], np.inf, 0)),
+    }
+    for name, (records, least, most) in limits.items():
+        if not ((least <= records[name]) & (records[name] <= most)).all():
+            raise ValueError(f"The saved {name} is out of its range.")
+
+
+def flattened(stack: Array) -> Array:
     """Return the samples of a stack one under another."""
     flat = stack.reshape(stack.shape[0] * stack.shape[1], stack.shape[2])
     return flat if flat.flags.c_contiguous and flat.flags.aligned else flat.copy()

@@ -1,0 +1,1 @@
+"""Many equations of one kind and size, tracked in one call."""
