@@ -15,7 +15,7 @@ from neurodyn._state import Stateful
 from neurodyn.io._saving.classes import SAVED_CLASSES, class_named
 from neurodyn.io._saving.tree import to_tree
 from tests.interrupts import interrupted
-from tests.saving.kinds import EARLY, KINDS, LATE, programs, signal
+from tests.saving.kinds import EARLY, KINDS, LATE, fleet_samples, programs, signal
 
 MOMENTS = 12
 
@@ -37,6 +37,7 @@ def examples(learner, ks):
 SAMPLES = {
     nd.QPTracker: lambda _, ks: programs(ks),
     nd.tracking.Tracker: coefficients,
+    nd.Fleet: lambda _, ks: fleet_samples(ks),
     nd.Learner: examples,
     nd.online.EchoCanceller: lambda _, ks: (signal(ks)[:, 0], 0.5 * signal(ks - 3)[:, 0]),
     nd.identification.Estimator: lambda _, ks: (signal(ks)[:, 0], np.where(ks % 9, 0.1, np.nan)),
@@ -180,7 +181,7 @@ def test_two_threads_lose_no_sample(name, pool):
                 assert is_timed
         return taken
 
-    is_timed = isinstance(alone, nd.tracking.Tracker | nd.applications.ArmController)
+    is_timed = isinstance(alone, nd.tracking.Tracker | nd.Fleet | nd.applications.ArmController)
     # Odd starts are single runs. Untimed objects all get one sample, so that order cannot matter.
     ks = np.arange(71, 471, 10) if is_timed else np.zeros(40, int)
     jobs = [pool.submit(offer, shared, ks[first::2]) for first in (0, 1)]

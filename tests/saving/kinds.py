@@ -40,6 +40,13 @@ def track(tracker, ks):
     )
 
 
+def fleet_samples(ks):
+    """Return a member that elimination solves, and one so badly scaled that the loop must."""
+    A = 0.1 * np.sin(ks[:, None, None, None] / 100 + np.arange(8).reshape(2, 2, 2)) + np.eye(2)
+    A[:, 1, 0] *= 1e-9
+    return ks / 100, A
+
+
 def programs(ks):
     ts = ks / 100
     wave = np.sin(9 * ts[:, None, None] + np.arange(9).reshape(3, 3))
@@ -138,6 +145,7 @@ _models, _rules, _networks = nd.models, nd.rules, nd.networks
 
 KINDS = {
     **{f"track_{name}": _tracker(f"{name}Tracker") for name in _TRACKERS},
+    "fleet": Kind(lambda: nd.Fleet(nd.InverseTracker()), lambda f, ks: f.run(*fleet_samples(ks))),
     "track_QP": Kind(lambda: nd.QPTracker(), lambda tracker, ks: tracker.run(*programs(ks))),
     **{f"glide_{name}": _gliding(name) for name in nd.activations.BY_NAME},
     "fir_normalized": _learner(_models.FIR(4), _rules.Normalized(), reuse=2),
