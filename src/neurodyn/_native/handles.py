@@ -4,11 +4,20 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.experimental import structref
-from numba.extending import NativeValue, box, intrinsic, overload, typeof_impl, unbox
+from numba.extending import (
+    NativeValue,
+    box,
+    intrinsic,
+    lower_builtin,
+    type_callable,
+    typeof_impl,
+    unbox,
+)
 
 from neurodyn._native import shortcuts
-from neurodyn._native.jit import DISABLED, compiled, specialize, type_of
+from neurodyn._native.jit import DISABLED, compiled, type_of
 
 _MEMINFO = types.MemInfoPointer(types.voidptr)
 
@@ -36,35 +45,28 @@ def handle(value: object) -> Handle:
 
 
 def contents(wrapped: Any) -> Any:
-    """Return ``wrapped.value`` in a kernel, which spares a driver counting each array inside.
-
-    Never call it from a driver, which would release arrays that it had not counted.
-    """
+    """Return ``wrapped.value``. In a kernel, only the fields that are used are read."""
     return wrapped.value
-
-
-@specialize(contents)
-def _compile_contents(wrapped: Any) -> Any:
-    if shortcuts.ENABLED:
-        return lambda wrapped: _load_uncounted(wrapped)
-    return lambda wrapped: wrapped.value
-
-
-@intrinsic
-def _load_uncounted(_: Any, wrapped: Any) -> Any:
-    value = wrapped.field_dict["value"]
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        meminfo = _meminfo(context, builder, wrapped, arguments[0])
-        data = shortcuts.payload_address(context, builder, meminfo)
-        return builder.load(builder.bitcast(data, context.get_value_type(value).as_pointer()))
-
-    return value(wrapped), emit
 
 
 @structref.register
 class _HandleType(types.StructRef):
     pass
+
+
+type_callable(contents)(lambda _: lambda wrapped: wrapped.field_dict["value"])
+
+
+@lower_builtin(contents, _HandleType)
+def _emit_contents(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    meminfo = _meminfo(context, builder, signature.args[0], arguments[0])
+    value = builder.load(_payload(context, builder, meminfo, signature.return_type))
+    return impl_ret_borrowed(context, builder, signature.return_type, value)
+
+
+def _payload(context: Any, builder: Any, meminfo: Any, kind: Any) -> Any:
+    data = shortcuts.payload_address(context, builder, meminfo)
+    return builder.bitcast(data, context.get_value_type(kind).as_pointer())
 
 
 _handle_types: dict[int, Any] = {}
@@ -81,28 +83,22 @@ def _allocate(value: object) -> Any:
     return _new(value)
 
 
-def _new(value: object) -> Any:
-    """Return the two items of a `Handle`, in compiled code."""
-
-
-@overload(_new)
-def _compile_new(value: Any) -> Any:
-    handle_type = _handle_type(value)
-
-    def new(value: Any) -> Any:
-        made = structref.new(handle_type)
-        made.value = value
-        return made, _address(made)
-
-    return new
-
-
 @intrinsic
-def _address(_: Any, wrapped: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ptrtoint(_meminfo(context, builder, wrapped, arguments[0]), cgutils.intp_t)
+def _new(_: Any, value: Any) -> Any:
+    """Return the two items of a `Handle`."""
+    kind = _handle_type(value)
 
-    return types.intp(wrapped), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        new = context.typing_context.resolve_value_type(structref.new)
+        call = new.get_call_type(context.typing_context, (types.TypeRef(kind),), {})
+        made = context.get_function(new, call)(builder, [context.get_dummy_value()])
+        meminfo = _meminfo(context, builder, kind, made)
+        context.nrt.incref(builder, value, arguments[0])
+        builder.store(arguments[0], _payload(context, builder, meminfo, value))
+        items = made, builder.ptrtoint(meminfo, cgutils.intp_t)
+        return context.make_tuple(builder, signature.return_type, items)
+
+    return types.Tuple((kind, types.intp))(value), emit
 
 
 def _meminfo(context: Any, builder: Any, kind: Any, value: Any) -> Any:

@@ -1,13 +1,11 @@
-"""Every private part of Numba that is used, and the test of whether it may be.
+"""The private parts of Numba that are used, here and in `pipeline`, and the test of that.
 
 Each has the stock way behind it, so an unknown release of Numba is slower and no less right.
 ``NEURODYN_STOCK_NUMBA=1`` takes the stock way on any release.
 """
 
-import inspect
 import os
 import pickle
-from types import SimpleNamespace
 from typing import Any
 
 import numba
@@ -16,52 +14,18 @@ TESTED_RELEASES = (0, 61), (0, 68)
 """The first and last release of Numba on which the tests have passed with the shortcuts."""
 
 
-def _kernel_compiler() -> Any:
-    """Return a pipeline that leaves a kernel as unoptimised IR, for its driver to finish.
+def _kernel_compiler(*arguments: Any) -> Any:
+    from neurodyn._native.pipeline import KernelCompiler  # a warm start has no need of it
 
-    Numba otherwise optimises and assembles every function anew inside each of its callers, and
-    then uses only the driver's copy. Skipping that makes a cold start several times quicker.
-    """
-    from numba.core.codegen import JITCodeLibrary
-    from numba.core.compiler import Compiler
-
-    overridden = "_optimize_final_module", "_finalize_final_module", "get_pointer_to_function"
-    leading = list(inspect.signature(Compiler).parameters)[:3]
-    if leading != ["typingctx", "targetctx", "library"] or not all(
-        hasattr(JITCodeLibrary, name) for name in overridden
-    ):
-        raise ImportError("Numba's compiler is not laid out as expected.")
-
-    class UnfinishedLibrary(JITCodeLibrary):
-        def _optimize_final_module(self) -> None:
-            pass
-
-        def _finalize_final_module(self) -> None:
-            self._finalized = True
-
-        def get_pointer_to_function(self, name: str) -> int:
-            return 0  # Python never calls a kernel's machine code
-
-        @property
-        def codegen(self) -> Any:
-            return SimpleNamespace(set_env=lambda name, environment: None)
-
-    class KernelCompiler(Compiler):
-        def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
-            super().__init__(typing, target, UnfinishedLibrary(target.codegen(), "kernel"), *rest)
-
-    return KernelCompiler
+    return KernelCompiler(*arguments)
 
 
 def _kernel_options() -> dict[str, Any]:
     first, last = TESTED_RELEASES
     if os.environ.get("NEURODYN_STOCK_NUMBA") or not first <= numba.version_info.short <= last:
         return {}
-    try:
-        # Reference counting costs several times the arithmetic of a small model.
-        return {"_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": _kernel_compiler()}
-    except ImportError:
-        return {}
+    # Reference counting costs several times the arithmetic of a small model.
+    return {"_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": _kernel_compiler}
 
 
 KERNEL_OPTIONS = _kernel_options()
