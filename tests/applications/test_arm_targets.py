@@ -84,6 +84,11 @@ def test_a_clean_vibration_is_not_taken_for_noise(frequency):
     assert follow(path, path)[1] < 1e-8
 
 
+@pytest.mark.parametrize("decimals", [6, 5])
+def test_a_path_from_a_text_file_is_followed_nearly_to_its_last_digit(decimals):
+    assert follow(LOOP.round(decimals), LOOP)[1] < 3 * 10.0**-decimals
+
+
 def test_following_is_exact_again_after_noise_and_after_a_glitch():
     targets = LOOP + noise("white") * (TS < 0.5)[:, None]
     targets[2500] += 0.3

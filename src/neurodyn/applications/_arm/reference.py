@@ -42,7 +42,7 @@ _LONGEST_HOLD = 0.15  # seconds; a target that stays longer has stopped
 _LONGEST_MEMORY = 1.5  # seconds
 _COARSE = 0.03  # seconds over which filtered noise has become white
 _CALM = 0.3  # the most noise to leave in the estimated acceleration
-_SMOOTHING = 10.0  # per second; the rate at which corrections of the estimate reach the arm
+_SMOOTHING = 10.0  # per second; the least rate at which corrections of the estimate reach the arm
 _FASTEST = 1e3
 
 
@@ -55,6 +55,7 @@ def new_filters(count: int) -> Array:
         interval=float,  # the longest recent gap
         noise=float,  # variance
         memory=float,  # in samples
+        bandwidth=float,  # per second, that the noise allows
         surprises=int,  # in a row
         is_inexact=bool,  # whether the estimate is smoothed or extrapolated
     )
@@ -132,6 +133,7 @@ def _correct(V: Array, state: Any, meters: Array, change: Vector, h: float, agil
     state.is_inexact = least > 2**2.5
     if state.is_inexact:
         N = max(min(state.memory, _LONGEST_MEMORY / state.interval), least**0.4)
+    state.bandwidth = 0.6 / (state.interval * least**0.4) if state.is_inexact else 0.0
     share = 1 / ((N + 1) * (N + 2) * (N + 3))
     alpha, innovation = 3 * (3 * N * N + 3 * N + 2) * share, scaled(-1.0, row(V, OFFSET))
     growth = 1 / max(1 - alpha, 0.05)  # of the noise's variance, in an innovation
@@ -171,7 +173,8 @@ def approach(
         speed = (size - flow_size(law, size, gain * h)) / h
         rate = min(speed, stopping_speed(size, braking, h / 2), _FASTEST) / size
     if state.is_inexact:  # a finite-time law has no bound on its gain, and would chase the noise
-        rate, share = min(rate, _SMOOTHING), -math.expm1(-4 * _SMOOTHING * h)
+        smoothing = max(_SMOOTHING, state.bandwidth)
+        rate, share = min(rate, smoothing), -math.expm1(-4 * smoothing * h)
     change = plus(scaled(-rate, error), -1.0, row(V, CLOSING))
     if share * length(change) > 2 * braking * h:
         share = 2 * braking * h / length(change)
