@@ -8,7 +8,9 @@ import daqp
 import numpy as np
 import pytest
 import scipy.io
+import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import lsq_linear
 
 import neurodyn as nd
 from benchmarks.moving import Drift, Jumps, drifting_program
@@ -132,6 +134,38 @@ def test_a_slight_multiplier_is_heeded_where_it_moves_x_far():
     assert_allclose(x @ turn.T, free.clip(-1, 1), atol=1e-4)
 
 
+def allocation(m, n, dtype=float):
+    """Return times, H and f for the least ``|J x - b|``, with H singular, and J and b."""
+    drift = Drift(ts := np.arange(200) * 6e-3)
+    J, b = drift.matrix(m, n).astype(dtype), drift.matrix(m, 1).astype(dtype)
+    return ts, J.mT @ J, -(J.mT @ b)[..., 0], J.astype(float), b[..., 0].astype(float)
+
+
+@pytest.mark.parametrize("box", [INF, 1.0, 0.3])
+@pytest.mark.parametrize("m", [3, 6])
+@pytest.mark.parametrize("types", ["dd", "ff", "fd", "df"])
+def test_a_singular_h_gives_a_minimum_that_does_not_jump_in_any_precision(types, m, box):
+    ts, H, f, J, b = allocation(m, 7, types[0])
+    H, f = H.astype(types[1]), f.astype(types[1])
+    tracker, stepper = nd.QPTracker(), nd.QPTracker()
+    x = tracker.run(ts, H, f, x_min=-box, x_max=box)
+    steps = [stepper.step(*each, x_min=-box, x_max=box) for each in zip(ts, H, f, strict=True)]
+    assert_array_equal(steps, x)
+    for k in range(0, 200, 10):
+        best = lsq_linear(J[k], b[k], (-box, box), "bvls").x
+        assert_allclose(J[k] @ x[k], J[k] @ best, atol=1e-8 if types == "dd" else 1e-5)
+    assert abs(np.diff(x, axis=0)).max() < 0.05
+    assert tracker.report.residual.max() < 1e-6
+
+
+def test_single_precision_keeps_a_true_slope_and_exact_numbers_a_small_curvature():
+    H = np.outer([0.6, 0.8], [0.6, 0.8]).astype(np.float32)
+    with pytest.raises(nd.UnboundedError):
+        nd.QPTracker().step(0.0, H - np.diag(np.spacing(H.diagonal())), [0.8e-3, -0.6e-3])
+    H = scipy.linalg.pascal(9).astype(float)
+    assert_allclose(nd.QPTracker().step(0.0, H, -H @ np.eye(9)[4]), np.eye(9)[4], atol=1e-6)
+
+
 def test_bounds_come_and_go_and_close_up():
     ts, *stacks = program(6, 300, box=1.0)
     lower, upper, x_min, x_max = stacks[3:]
@@ -191,6 +225,15 @@ def test_the_predictor_has_no_lag_and_starts_again_at_a_kink():
     assert_allclose(tracker.predict(9.0), [81])
     tracker.run(ts[9:], [[1.0]], -(ts[9:, None] ** 2), x_max=110)
     assert_allclose(tracker.predict(12.0), [110])
+
+
+def test_a_prediction_keeps_the_bounds_that_stand_still():
+    tracker, ts = nd.QPTracker(), np.arange(200) / 200
+    tracker.run(ts, np.eye(2), -np.c_[ts, ts], x_max=np.c_[np.ones(200), ts + 0.01])
+    with pytest.raises(nd.InfeasibleError):
+        tracker.step(1.0, np.eye(2), [0, 0], x_min=1, x_max=0)
+    for each in tracker, copy.copy(tracker):
+        assert_allclose(each.predict([0.998, 1.03]), [[0.998, 0.998], [1, 1.03]])
 
 
 @pytest.mark.parametrize("start", [0.0, 3.0], ids=["feasible", "infeasible"])

@@ -25,7 +25,7 @@ from neurodyn.errors import (
     warn_caller,
 )
 from neurodyn.tracking._families.qp import kkt
-from neurodyn.tracking._families.qp.convexity import is_convex
+from neurodyn.tracking._families.qp.convexity import without_rounding
 from neurodyn.tracking._loop.equation import Sample
 
 _EXACT, _USELESS = 1e-13, 1e-4  # relative errors in the KKT conditions
@@ -74,9 +74,11 @@ class CarefulSolver:
         self._adopt = compiled(_adopt, *given, vector, vector, matrix)
 
     def __call__(self, *stacks: Array) -> list[int]:
-        """Solve the one sample in these stacks into the last of them."""
+        """Solve the one sample in these stacks, which the loop has prepared, into the last."""
         sample, Z = tuple([stack[0] for stack in stacks[:-1]]), stacks[-1][0]
         model, self._model = self._model, None  # it is kept only if all goes well
+        if not self._scaled.qp.proof.holds[0] and all(np.isfinite(a).all() for a in sample[:2]):
+            sample = *without_rounding(*sample[:2]), *sample[2:]
         if (found := self._scale(self._handle, sample, False)) == _FAULTY:
             raise _fault_of(sample)
         H, f, A, upper, lower = problem = self._problems[found & _HAS_BOUNDS]
@@ -172,11 +174,6 @@ def _fault_of(sample: Sample) -> Exception:
                 f"The problem is infeasible: {names[0]}[{i}] = {low[i, 0]} and "
                 f"{names[1]}[{i}] = {high[i, 0]} leave no room."
             )
-    if (least := scipy.linalg.eigvalsh(0.5 * H + 0.5 * H.T)[0]) < 0:
-        return NonConvexError(
-            f"The problem is not convex: H has the eigenvalue {least:.3g}, but must have none "
-            "below zero."
-        )
     return OverflowError("The coefficients are too far apart in size for float64; rescale them.")
 
 
@@ -242,7 +239,7 @@ def _fill(wrapped: Any, sample: Sample, is_uniform: bool) -> int:
         short_loop()
         scaled.lower[i] = qp.bounds[0, i] * scales[n + i] * unit
         scaled.upper[i] = qp.bounds[1, i] * scales[n + i] * unit
-    is_sound = math.isfinite(size + norm(scaled.H) + norm(scaled.A)) and is_convex(qp.proof, H)
+    is_sound = math.isfinite(size + norm(scaled.H) + norm(scaled.A))
     return _HAS_BOUNDS * has_bounds + _HAS_MOVED * (moves > 0) if is_sound else _FAULTY
 
 

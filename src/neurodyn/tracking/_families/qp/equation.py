@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.inverse import Pivoting, new_pivoting
 from neurodyn._linalg.symmetric import row_start
 from neurodyn._native.borrow import borrow
 from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel
-from neurodyn._native.lanes import reals
+from neurodyn._native.lanes import reals, short_loop
 from neurodyn._native.vectors import aligned_zeros, copy, padded_zeros
 from neurodyn._state import Memory
-from neurodyn.tracking._families.qp import kkt
+from neurodyn.tracking._families.qp import basis, kkt
 from neurodyn.tracking._families.qp.careful import CarefulSolver
-from neurodyn.tracking._families.qp.convexity import Proof, is_convex, new_proof
+from neurodyn.tracking._families.qp.convexity import Proof, check_convexity, new_proof
 from neurodyn.tracking._families.qp.working_set import revise_working_set
 from neurodyn.tracking._loop.driver import take_sample
 from neurodyn.tracking._loop.equation import Equation, Sample
@@ -39,27 +38,34 @@ class Kernels(NamedTuple):
     x: Array
     gradient: Array
     vectors: Array
-    square: Array
     solution: Array
-    pivoting: Pivoting
     proof: Proof
 
     def prepare(self, sample: Sample) -> tuple[float, bool]:
         """See `Residual`."""
-        scale = kkt.gather_bounds(self, sample)
-        return scale if is_convex(self.proof, sample[0]) else np.nan, False
+        check_convexity(self.proof, sample[0])
+        return kkt.gather_bounds(self, sample), False
 
     def residual(self, sample: Sample, X: Array, E: Array, hermitian: bool) -> bool:
         """See `Residual`."""
-        return kkt.measure(self, sample, reals(X), reals(E))
+        return kkt.measure(self, sample, reals(X), reals(E)) and self.proof.holds[0]
+
+    def derive(self, sample: Sample, X: Array, box: Array) -> bool:
+        """Keep the bounds on x in two rows, and in two more those that have not moved."""
+        for side in range(2):
+            for j in range(box.shape[1]):
+                short_loop()
+                bound, none = self.bounds[side, j], np.inf if side else -np.inf
+                box[side, j], box[2 + side, j] = bound, bound if bound == box[side, j] else none
+        return False
 
     def factorize(self, sample: Sample, X: Array) -> bool:
         """See `Pieces`."""
-        return kkt.invert_basis(self, sample, reals(X))
+        return basis.invert_basis(self, sample, reals(X))
 
     def correct(self, E: Array, error: Array) -> None:
         """See `Pieces`."""
-        kkt.solve_basis(self, reals(E), reals(error))
+        basis.solve_basis(self, reals(E), reals(error))
 
     def revise(self, sample: Sample, X: Array, error: Array, budget: float) -> int:
         """See `Pieces`."""
@@ -80,9 +86,7 @@ def qp_equation(n: int, m: int, is_convex: bool = False) -> Equation:
         x=padded_zeros((n,)),
         gradient=padded_zeros((n,)),
         vectors=padded_zeros((6, size)),
-        square=aligned_zeros(most * most),
         solution=aligned_zeros((size, 1)),
-        pivoting=new_pivoting(most, float),
         proof=new_proof(n, is_convex),
     )
     views, check = functools.partial(_views, size, most), functools.partial(_check, n, most)
@@ -92,7 +96,7 @@ def qp_equation(n: int, m: int, is_convex: bool = False) -> Equation:
         watched=0, dense_order=0,
         piecewise=Piecewise(kernels.sides, memory, kernels.weights, views, check, _step),
         residual_cost=0.15 + size * 0.003 + (n * (n + m) + order**2 / 2) * 1.6e-4,
-        derivative_cost=0.5 + inverse_cost(order) + order**2 * 0.002,
+        derivative_cost=0.5 + 0.5 * inverse_cost(order) + order**2 * 0.002,
     )  # fmt: skip
 
 

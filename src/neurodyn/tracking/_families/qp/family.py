@@ -1,7 +1,7 @@
 """The tracker of a moving quadratic program: its arguments, its glide and its report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from neurodyn.tracking import _samples as samples
 from neurodyn.tracking._families.qp.equation import qp_equation
 from neurodyn.tracking._family import Family, Report
 from neurodyn.tracking._loop.equation import Equation, Sample
+from neurodyn.tracking._loop.host import LoopHost
 from neurodyn.tracking._samples import Coefficient, Shape
 from neurodyn.tracking._tracker import Tracker
 
@@ -66,7 +67,8 @@ class QuadraticProgram(Family):
 
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the careful solver."""
-        return qp_equation(self.sizes["n"], self.sizes["m"])
+        n, m = self.sizes["n"], self.sizes["m"]
+        return replace(qp_equation(n, m), derived=np.zeros((4, n)))
 
     def sized(self, shapes: Sequence[Shape]) -> Self:
         """Return the family for coefficients of these shapes, if they fit each other."""
@@ -248,6 +250,12 @@ class QPTracker(Tracker):
     ) -> Array:
         """Return x at each time. Each coefficient is constant, a stack, or a function of time."""
         return self._run(ts, (H, f, A, lower, upper, x_min, x_max))
+
+    def predict(self, t: ArrayLike) -> Array:
+        """Extrapolate x like `Tracker.predict`, within any bounds on x that stand still."""
+        with self._lock:
+            x = super().predict(t)
+            return x.clip(*cast(LoopHost, self._host).equation.derived[2:])
 
     @property
     def report(self) -> QPReport:

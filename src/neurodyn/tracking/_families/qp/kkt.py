@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.inverse import invert
 from neurodyn._linalg.matrices import norm, reciprocal
-from neurodyn._linalg.symmetric import both_products, clear, row_start, symmetric_product
+from neurodyn._linalg.symmetric import both_products, clear
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import reals, short_loop
 from neurodyn._native.vectors import add_scaled, copy, copy_scaled, dot, squared
@@ -167,7 +166,7 @@ def least_size(qp: Any, n: int, size: float) -> float:
 
 
 @subroutine
-def _find_weights(qp: Any, f: Array, z: Array) -> None:
+def find_weights(qp: Any, f: Array, z: Array) -> None:
     """Weigh errors so that x is accurate in our units and the user's, beside any multipliers."""
     n, weights, scaled = len(f), reals(qp.weights), qp.vectors[0]
     for i in range(np.uint64(len(z))):
@@ -182,55 +181,3 @@ def _find_weights(qp: Any, f: Array, z: Array) -> None:
         short_loop()
         weights[i] = share / qp.scales[i]
     qp.largest_f[0] = _GROWTH * norm(f)
-
-
-@subroutine
-def invert_basis(qp: Any, sample: Sample, z: Array) -> bool:
-    """List the basis of the working set and invert its matrix; False if that is singular."""
-    H, A, n, basis = sample[0], sample[2], len(sample[0]), qp.basis
-    free, order = 0, 0
-    for i in range(len(qp.sides)):
-        if (qp.sides[i] == 0) == (i < n):
-            if i >= n and order == 2 * free:
-                return False
-            basis[order] = i if i < n else n + i
-            free, order = free + (i < n), order + 1
-    qp.order[0] = order
-    find_scales(qp, sample, False)
-    _find_weights(qp, sample[1], z)
-    matrix, units = qp.square[: order * order].reshape(order, order), qp.vectors[0]
-    reals(matrix)[:] = 0.0
-    for a in range(np.uint64(order)):
-        units[a] = qp.scales[basis[a]]
-        place = np.uint64(basis[a])
-        for b in range(np.uint64(min(a + 1, free))):
-            short_loop()
-            j = np.uint64(basis[b])
-            entry = 0.5 * (H[place, j] + H[j, place]) if a < free else A[basis[a] - 2 * n, j]
-            matrix[a, b] = matrix[b, a] = entry * units[a] * units[b]
-    if not invert(matrix, qp.pivoting):
-        return False
-    qp.inverse[: row_start(order)] = 0.0
-    for a in range(order):
-        row = qp.inverse[row_start(a) :]
-        for b in range(np.uint64(a + 1)):
-            short_loop()
-            row[b] = 0.5 * (matrix[a, b] + matrix[b, a]) * units[a] * units[b]
-        row[a] *= 0.5
-    return True
-
-
-@subroutine
-def solve_basis(qp: Any, residual: Array, out: Array) -> None:
-    """Fill `out` with the error of z that causes this scaled residual."""
-    packed, solved = qp.vectors[0], qp.vectors[1]
-    clear(packed, qp.order[0])
-    for a in range(np.uint64(qp.order[0])):
-        short_loop()
-        place = np.uint64(qp.basis[a])
-        packed[a] = residual[place] / qp.scales[place]
-    symmetric_product(qp.inverse, qp.order[0], packed, solved, qp.vectors[2])
-    out[:] = 0.0
-    for a in range(np.uint64(qp.order[0])):
-        short_loop()
-        out[np.uint64(qp.basis[a])] = solved[a]

@@ -12,46 +12,34 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._linalg.matrices import add
-from neurodyn._linalg.symmetric import (
-    add_square,
-    clear,
-    entry_at,
-    row_start,
-    set_entry,
-    symmetric_product,
-)
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import reals, short_loop
 from neurodyn._native.vectors import dot, squared
-from neurodyn.tracking._families.qp.kkt import (
-    excess_of,
-    held_bound,
-    multiply,
-    reach_of,
-    row_scale,
+from neurodyn.tracking._families.qp.basis import (
+    SMALLEST_PIVOT,
+    border,
+    is_flat_without,
+    shrink,
     solve_basis,
 )
+from neurodyn.tracking._families.qp.kkt import excess_of, held_bound, multiply, reach_of, row_scale
 from neurodyn.tracking._loop.equation import Sample
 from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK, TOO_FAR, UNSURE
 
 _ROUNDING = 1e-14
-_SMALLEST_PIVOT = 1e-12  # in scaled units; below it, a basis counts as singular
 
 
 @subroutine
 def revise_working_set(qp: Any, sample: Sample, z: Array, error: Array, budget: float) -> int:
     """Release a constraint that pulls the wrong way, or else hold the one that is most violated."""
-    n, total = len(sample[0]), 0.0
+    n, total, size = len(sample[0]), 0.0, 0.0
     for i in range(np.uint64(len(z))):
-        total += squared(error[i] / qp.scales[i])
+        unit = 1.0 / qp.scales[i]
+        total, size = total + squared(error[i] * unit), size + squared(z[i] * unit)
     doubt, suspects, faults, slight = 4.0 * math.sqrt(total), 0, 0, 0
-    sides, multipliers, scales, low, high = (
-        qp.sides,
-        z[n:],
-        qp.scales[n:],
-        qp.bounds[0],
-        qp.bounds[1],
-    )
+    nothing = _ROUNDING * math.sqrt(size)
+    sides, multipliers, scales = qp.sides, z[n:], qp.scales[n:]
+    low, high = qp.bounds[0], qp.bounds[1]
     for i in range(np.uint64(len(sides))):  # without branches, so that it runs in vectors
         side, least, most, scale = sides[i], low[i], high[i], scales[i]
         excess = excess_of(qp, i)
@@ -60,17 +48,33 @@ def revise_working_set(qp: Any, sample: Sample, z: Array, error: Array, budget: 
         is_lost = ((side > 0) & (most == np.inf)) | ((side < 0) & (least == -np.inf))
         suspects += (is_held & (pull > 0.0)) | (excess > 0.0) | is_lost
         faults += (is_held & (pull > doubt * scale)) | (excess * scale > doubt)
-        slight += is_held & (abs(pull) < doubt * scale)
+        slight += is_held & (abs(pull) < max(doubt, nothing) * scale)
     leaving = _worst_multiplier(qp, sample, z, error) if suspects else -1
     entering = _worst_violation(qp, sample[2], z, error) if suspects and leaving < 0 else -1
     if leaving < 0 and entering < 0:
         # Where H is nearly singular, the sign of a slight multiplier can move x a long way.
+        if slight and doubt < 100.0 * nothing and _has_tie(qp, sample, z, 100.0 * nothing):
+            return STUCK
         return UNSURE if slight else KEPT
     if max(faults, 1) > budget:
         return TOO_FAR
     add(z, error, -1.0)
     is_done = _release(qp, sample, z, leaving) if leaving >= 0 else _hold(qp, sample, z, entering)
     return CHANGED if is_done else STUCK
+
+
+@subroutine
+def _has_tie(qp: Any, sample: Sample, z: Array, nothing: float) -> bool:
+    """Tell whether x could leave a constraint at no cost.
+
+    The careful solver must then choose among the minima, or x would jump when that next does.
+    """
+    n = len(sample[0])
+    for i in range(len(qp.sides)):
+        is_idle = qp.sides[i] != 0 and abs(z[n + i]) < nothing * qp.scales[n + i]
+        if is_idle and qp.bounds[0, i] < qp.bounds[1, i] and is_flat_without(qp, sample, i):
+            return True
+    return False
 
 
 @subroutine
@@ -124,7 +128,7 @@ def _absolute_dot(row: Array, vector: Array) -> float:
 def _release(qp: Any, sample: Sample, z: Array, i: int) -> bool:
     """Drop constraint `i`, and move z to the minimum without it; False if there is none."""
     n = len(sample[0])
-    is_done = _border(qp, sample, z, i, z[n + i]) if i < n else _shrink(qp, z, n + i, z[n + i])
+    is_done = border(qp, sample, z, i, z[n + i]) if i < n else shrink(qp, z, n + i, z[n + i])
     if is_done:
         qp.sides[i], z[n + i] = 0, 0.0
     return is_done
@@ -161,11 +165,11 @@ def _hold(qp: Any, sample: Sample, z: Array, i: int) -> bool:
                 short_loop()
                 change[n + j] = -qp.gradient[j] - normal[j] if sides[j] else 0.0
         length, blocking, rate = np.inf, -1, -dot(normal, change, n)
-        if held < n and rate * squared(scales[n + i]) > _SMALLEST_PIVOT:
+        if held < n and rate * squared(scales[n + i]) > SMALLEST_PIVOT:
             length = (dot(normal, z, n) - target) / rate
         for k in range(len(sides)):
             fall = -sides[k] * change[n + k]
-            falls = fall * scales[n + i] > _SMALLEST_PIVOT * scales[n + k]
+            falls = fall * scales[n + i] > SMALLEST_PIVOT * scales[n + k]
             if falls and qp.bounds[0, k] < qp.bounds[1, k] and abs(z[n + k]) < length * fall:
                 length, blocking = abs(z[n + k]) / fall, k
         if not length < np.inf:
@@ -176,56 +180,7 @@ def _hold(qp: Any, sample: Sample, z: Array, i: int) -> bool:
             break
         if not _release(qp, sample, z, blocking):
             return False
-    is_done = _shrink(qp, z, i, 0.0) if i < n else _border(qp, sample, z, n + i, 0.0)
+    is_done = shrink(qp, z, i, 0.0) if i < n else border(qp, sample, z, n + i, 0.0)
     if is_done:
         sides[i], z[n + i] = side, side * force
     return is_done
-
-
-@subroutine
-def _border(qp: Any, sample: Sample, z: Array, place: int, force: float) -> bool:
-    """Add ``z[place]`` to the basis, and let it yield to the `force` that held it."""
-    H, A, n = sample[0], sample[2], len(sample[0])
-    order, inverse = qp.order[0], qp.inverse
-    border, column = qp.vectors[0], qp.vectors[1]
-    clear(border, order)
-    for a in range(order):
-        short_loop()
-        first, last = min(qp.basis[a], place), max(qp.basis[a], place)
-        if last < n:
-            border[a] = 0.5 * (H[first, last] + H[last, first])
-        else:
-            border[a] = A[last - 2 * n, first] if first < n else 0.0
-    symmetric_product(inverse, order, border, column, qp.vectors[2])
-    pivot = (H[place, place] if place < n else 0.0) - dot(border, column, order)
-    if not (pivot if place < n else -pivot) * squared(qp.scales[place]) > _SMALLEST_PIVOT:
-        return False
-    column[order], qp.basis[order], qp.order[0] = -1.0, place, order + 1
-    clear(inverse[row_start(order) :], order + 1)
-    for a in range(order + 1):
-        short_loop()
-        z[qp.basis[a]] -= column[a] * force / pivot
-    add_square(inverse, order + 1, 1.0 / pivot, column)
-    return True
-
-
-@subroutine
-def _shrink(qp: Any, z: Array, place: int, amount: float) -> bool:
-    """Take ``z[place]`` out of the basis, and lower it by `amount` while the others follow."""
-    order, inverse, basis = qp.order[0], qp.inverse, qp.basis
-    column, here, last = qp.vectors[1], 0, order - 1
-    while basis[here] != place:
-        here += 1
-    pivot = entry_at(inverse, here, here)
-    if not abs(pivot) > _SMALLEST_PIVOT * squared(qp.scales[place]):
-        return False
-    for a in range(order):
-        short_loop()
-        column[a] = entry_at(inverse, a, here)
-        z[basis[a]] -= column[a] * amount / pivot
-    add_square(inverse, order, -1.0 / pivot, column)
-    for a in range(last):
-        short_loop()
-        set_entry(inverse, a, here, entry_at(inverse, last if a == here else a, last))
-    basis[here], qp.order[0] = basis[last], last
-    return True
