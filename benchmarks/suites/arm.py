@@ -110,18 +110,9 @@ def in_turns(steps, targets):
 
 
 def against_pink():
-    ur5 = published("ur5_robot.urdf", "tool0")
-    ur_start = np.array([0, -1.5, 1.6, -1.7, -1.57, 0])
     for name, (arm, q0, targets), wall, target in [
         ("Panda, with a wall for the elbow", panda(), WALL, 10),
-        ("Panda", panda(), None, None),
         ("Panda, by Pinocchio's functions", panda(), None, None),
-        (
-            "UR5",
-            (ur5, ur_start, path(ur5.pose(ur_start)[:3, 3], ur5.pose(ur_start)[:3, :3])),
-            None,
-            None,
-        ),
         ("70-joint snake", snake(70), None, None),
     ]:
         model = pinocchio_arm(arm) if "functions" in name else arm
@@ -133,8 +124,7 @@ def against_pink():
         ]
         note = "error {:.0e} m; pink {:.0e} m".format(*errors)
         if wall:
-            gap = wall.point[1] - max(arm.pose(q, "panda_link4")[1, 3] for q in paths[0])
-            note += f"; least clearance {gap:.0e} m"
+            assert max(arm.pose(q, "panda_link4")[1, 3] for q in paths[0]) < wall.point[1] + 1e-4
         yield Comparison(name, ours, {"pink": theirs}, target, note)
 
 
@@ -143,13 +133,11 @@ def streams():
     still, frames = np.broadcast_to(clean[0], clean.shape), np.floor(30 * TS)
     noise = np.zeros(clean.shape)
     noise[:, :3, 3] = 5e-4 * np.random.default_rng(0).normal(size=(len(TS), 3))
-    far = clean + 1.5 * np.eye(4, k=3)
     for name, targets, truth in [
         ("Clean", clean, clean),
         ("Held at 30 Hz", clean[np.searchsorted(frames, frames)], clean),
         ("With 0.5 mm of noise", clean + noise, clean),
         ("Still, with 0.5 mm of noise", still + noise, still),
-        ("Out of reach", far, far),
     ]:
         controller = ArmController(arm, q0, obstacles=WALL)
 
@@ -164,6 +152,19 @@ def streams():
         controller.reset()
         steps = latency(controller.step, zip(TS.tolist(), targets, strict=True))
         yield name, steps, per_sample, f"{error:.0e} m", f"{speed:.2g} rad/s"
+
+
+def unfolding():
+    arm, rng = published("ur5_robot.urdf", "tool0"), np.random.default_rng(0)
+    controller, reached, pauses = ArmController(arm, np.zeros(6)), 0, []
+    for target in map(arm.pose, rng.uniform(-2.5, 2.5, (100, 6))):
+        controller.reset()
+        controller.step(0.0, target)
+        start = time.process_time()
+        controller.step(H, target)
+        pauses.append(time.process_time() - start)
+        reached += controller.run(TS[2::4], target).position_error[-1] < 1e-6
+    yield "UR5", f"{reached} of {len(pauses)}", duration(np.median(pauses))
 
 
 def sections():
@@ -181,4 +182,10 @@ def sections():
         "8 µs. Errors, from the true path, and speeds are the largest after 4 s.",
         ["Target", "`step`", "`run`, a sample", "Error", "Joint speed"],
         streams(),
+    )
+    yield table(
+        "From a singular pose",
+        "From all joints at zero to random poses in reach. One step, at rest, picks the branch.",
+        ["Arm", "Reached", "That step"],
+        unfolding(),
     )

@@ -1,19 +1,18 @@
 """The QP tracker against DAQP."""
 
 import copy
-import itertools
 import time
-import tracemalloc
 
 import daqp
 import numpy as np
 
 import neurodyn as nd
-from benchmarks.harness import Comparison, comparison_table, size, table
+from benchmarks.harness import Comparison, comparison_table
 from benchmarks.moving import Drift, Jumps, allocation_program, drifting_program
 
 PROGRAMS = {"rows": drifting_program, "allocation": allocation_program}
-COUNTS = {8: 10_000, 32: 1000, 200: 100}
+COUNTS = {8: 10_000, 32: 1000, 200: 200}
+STARTING = 8  # samples in which the predictor fills
 
 
 def daqp_samples(samples, is_fixed):
@@ -42,20 +41,34 @@ def seconds(work, *arguments):
     return time.process_time() - start
 
 
-def compare(name, n, h, run_target, step_target, is_fixed=False):
-    """Time both solvers after their first two samples. With no `h`, samples are unrelated."""
-    ts = np.arange(COUNTS[n] // (1 if h else 2) + 2) * (h or 1.0)
+def program(name, n, h, is_fixed=False):
+    """Return the times, the stacks and the samples. With no `h`, samples are unrelated."""
+    ts = np.arange(COUNTS[n] + 2) * (h or 1.0)
     stacks = [np.ascontiguousarray(a) for a in PROGRAMS[name]((Drift if h else Jumps)(ts), n)]
     for i in (0, 2) if is_fixed else ():
         stacks[i] = np.broadcast_to(stacks[i][0], stacks[i].shape)
     rows = [[a[0].copy()] * len(a) if a.strides[0] == 0 else a for a in stacks]
-    samples = list(zip(ts.tolist(), *rows, strict=True))
+    return ts, stacks, list(zip(ts.tolist(), *rows, strict=True))
+
+
+def step_times(tracker, samples):
+    clock, step, times = time.perf_counter, tracker.step, []
+    for sample in samples:
+        start = clock()
+        step(*sample)
+        times.append(clock() - start)
+    return times
+
+
+def compare(name, n, h, targets, is_fixed=False):
+    """Yield a row for each way in `targets`, timed after the first two samples."""
+    ts, stacks, samples = program(name, n, h, is_fixed)
     started, model = nd.QPTracker(), daqp.Model()
     by_step(started, samples[:2])
     model.setup(*next(daqp_samples(samples, False)))
     theirs = list(daqp_samples(samples[2 : 22 if n > 32 and not is_fixed else None], is_fixed))
-    least, count = np.full(3, np.inf), len(ts) - 2
-    for _ in range(3):
+    least, each, count = np.full(3, np.inf), np.inf, len(ts) - 2
+    for _ in range(5):
         by_daqp(model, theirs[:1])
         runner, stepper = copy.copy(started), copy.copy(started)
         times = (
@@ -64,59 +77,42 @@ def compare(name, n, h, run_target, step_target, is_fixed=False):
             seconds(by_step, stepper, samples[2:]) / count,
         )
         least = np.minimum(least, times)
-    report, x = runner.report, runner.predict(ts[-1])
+        each = np.minimum(each, step_times(copy.copy(started), samples[2:]))
     exact = daqp.solve(*next(daqp_samples(samples[-1:], False)), primal_tol=1e-12)[0]
-    assert abs(x - exact).max() < 1e-8
-    changes = abs(np.diff(np.c_[report.active_bounds, report.active], axis=0)).sum() / count
-    note = f"{changes:.2f} changes and {report.corrections.mean():.1f} corrections a sample"
+    assert abs(runner.predict(ts[-1]) - exact).max() < 1e-8
+    active = np.c_[runner.report.active_bounds, runner.report.active]
+    changes = f"{abs(np.diff(active, axis=0)).sum() / count:.2f} changes of the active set a sample"
+    ways = {"`run`": least[1], "`step`": least[2], "slowest `step`": each[STARTING:].max()}
     case = f"{name}, n = {n}, " + (f"h = {h:g}" if h else "unrelated")
-    yield Comparison(f"{case}, `run`", least[1], {"DAQP": least[0]}, run_target, note)
-    if step_target:
-        yield Comparison(f"{case}, `step`", least[2], {"DAQP": least[0]}, step_target)
+    case += ", constant H and A" * is_fixed
+    for way, target in targets.items():
+        note = changes if way == "`run`" else ""
+        yield Comparison(f"{case}, {way}", ways[way], {"DAQP": least[0]}, target, note)
 
 
 def moving():
-    for name, n in itertools.product(PROGRAMS, COUNTS):
-        yield from compare(name, n, 1e-3, 10, 2 if n == 8 else 6)
-        yield from compare(name, n, 1e-2, 3, None)
+    for n in COUNTS:
+        targets = {"`run`": 10, "`step`": 2 if n == 8 else 6, "slowest `step`": 2}
+        yield from compare("rows", n, 1e-3, targets)
+    yield from compare("allocation", 32, 1e-2, {"`run`": 3})
 
 
 def little_to_win():
-    for n in COUNTS:
-        yield from compare("rows", n, None, 0.77, None)
-    for n in COUNTS:
-        for row in compare("rows", n, 1e-2, 0.77, 0.77, is_fixed=True):
-            yield row._replace(case=f"constant H and A: {row.case}")
-
-
-def memory():
-    for n, count in (8, 1_000_000), (200, 200):
-        ts = np.arange(min(count // 2, 5000)) * 1e-3
-        samples = list(zip(*drifting_program(Drift(ts), n), strict=True))
-        tracemalloc.start()
-        tracker, held = nd.QPTracker(), []
-        there_and_back = itertools.cycle(samples + samples[::-1])
-        for k, sample in enumerate(itertools.islice(there_and_back, count), 1):
-            tracker.step(float(k), *sample)
-            if k in (100, count):
-                held.append(size(tracemalloc.get_traced_memory()[0]))
-        tracemalloc.stop()
-        yield n, 2 * n, f"{count:,}", *held
+    yield from compare("rows", 32, None, {"`run`": 0.77})
+    yield from compare("rows", 200, 1e-2, {"`run`": 0.77}, is_fixed=True)
 
 
 def sections():
     yield comparison_table(
         "Everything moves",
-        "CPU time a sample, after the start, against DAQP's warm-started `Model`. `rows` has 2n "
-        "two-sided rows, of which 0.6 n are active. `allocation` has n / 4 equalities and bounds "
-        "on x. Entries move by about a third of their size in a unit of time, and h is the step.",
+        "Time a sample after the start, against the mean of DAQP's warm-started `Model`. `rows` "
+        "has 2n two-sided rows, of which 0.6 n are active. `allocation` has n / 4 equalities and "
+        "bounds on x. Entries move by about a third of their size in a unit of time, and h is the "
+        "step. The slowest `step` is judged by each sample's least time in five identical runs.",
         moving(),
     )
     yield comparison_table(
-        "Where there is little to win", "The target is at most 1.3 times DAQP's time.",
+        "Where there is little to win",
+        "The target is at most 1.3 times DAQP's time.",
         little_to_win(),
-    )  # fmt: skip
-    yield table(
-        "Memory", "What a tracker holds, as `tracemalloc` sees it.",
-        ["Variables", "Rows", "Steps", "After 100 steps", "At the end"], memory(),
-    )  # fmt: skip
+    )

@@ -13,6 +13,7 @@ from tests.applications.arms import (
     assert_within_limits,
     dh_poses,
     path_of,
+    planar,
     pose_errors,
     seven_joints,
     times,
@@ -104,6 +105,15 @@ def test_the_tip_still_goes_straight_from_a_singular_pose_where_it_can():
     shares = (path_of(arm, motion.q) - start[:3, 3])[:, ::2] / (end - start)[:3:2, 3]
     assert np.ptp(shares, axis=1).max() < 0.02
     assert Limit.SINGULARITY not in motion.limit
+
+
+@pytest.mark.filterwarnings("ignore:The target is out of reach")
+def test_a_direction_that_an_arm_never_has_is_no_reason_to_change_its_branch():
+    arm, q0 = planar(q_min=[-0.5, -2, -2], q_max=[0.5, 2, 2]), [0, 1.0, 1.0]
+    target = arm.pose([0, -1, -1])[:3, 3]
+    flat = ArmController(arm, q0, task="planar").run(times(1), target[:2])
+    motion = ArmController(arm, q0, task="position").run(times(1), target)
+    assert_allclose(motion.q, flat.q, atol=1e-6)
 
 
 def test_steps_and_resumed_copies_unfold_alike():

@@ -58,7 +58,8 @@ class ArmController(Stateful):
     The tip starts softly, its distance and angle from the target each follow
     ``ė = -gain * F(e)``, and it then follows a clean target with no lag. A noisy or held target is
     smoothed. The joints keep to their range, speed and acceleration, and chosen points stay out of
-    obstacles. What cannot be done is reported in the result, and an `AccuracyWarning` says when the
+    obstacles. From rest in a singular pose, the arm first unfolds into a branch that reaches the
+    target. What cannot be done is reported in the result, and an `AccuracyWarning` says when the
     target has been out of reach for 0.5 s or a point is inside an obstacle.
 
     Parameters
@@ -115,7 +116,8 @@ class ArmController(Stateful):
         tasks = [each if isinstance(each, Task) else Task(each) for each in given]
         if not tasks:
             raise ValueError("task is an empty list, but the arm needs at least one.")
-        self._tasks, self._kinds = tasks, [KINDS[each.kind] for each in tasks]
+        self._kinds = [KINDS[each.kind] for each in tasks]
+        self._main_task = max(tasks, key=lambda each: each.weight)
         self._arm, self._activation = arm, as_activation(activation)
         self._settings: dict[str, Any] = {
             "arm": arm,
@@ -287,7 +289,7 @@ class ArmController(Stateful):
     def _set_out(self) -> None:
         """If the arm rests in a singular pose, start it into the branch that reaches the target."""
         arm, state, units, seconds = self._arm, self._law, self._law.frames.units, 0.0
-        if is_singular(arm, state.q, self._tasks, state.frames.size, units):
+        if is_singular(arm, state.q, self._main_task, state.frames.size, units):
             way = choose_branch(self._rehearsal(), arm, state.q, state.posture, units) - state.q
             state.unfolding[:], seconds = unfolding_rates(arm, way, state.progress["gain"][0])
         state.progress[["unfolding_left", "sets_out"]] = seconds, False

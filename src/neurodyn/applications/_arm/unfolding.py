@@ -5,6 +5,7 @@ cannot tell which of them reaches a far target within the limits. So the approac
 several bent poses, and the joints then set out straight for the best end.
 """
 
+import contextlib
 import copy
 from collections.abc import Callable
 
@@ -23,15 +24,29 @@ _UNFOLDED = 0.7  # the share of the way after which the tasks take over
 _BENDS = np.linspace(0.8, 2.0, 10)  # the widest turn of a joint, in each pair of starts
 
 
-def is_singular(arm: Arm, q: Array, tasks: list[Task], size: float, units: Array) -> bool:
-    """Tell whether any task's frame can hardly move in some direction."""
-    for task in tasks:
+def is_singular(arm: Arm, q: Array, task: Task, size: float, units: Array) -> bool:
+    """Tell whether a task's frame can hardly move in some direction in which it usually can."""
+
+    def strengths(q: Array) -> Array:
         J = arm.jacobian(q, task.frame) * units
         J[:3] /= size
-        J = J[KINDS[task.kind].rows][:, : arm.place(task.frame).slot]
-        if J.size and np.linalg.svd(J, compute_uv=False)[-1] < _NEARLY_SINGULAR:
-            return True
-    return False
+        return np.linalg.svd(J[KINDS[task.kind].rows], compute_uv=False)
+
+    if not (is_weak := strengths(q) < _NEARLY_SINGULAR).any():
+        return False
+    for bent in _bent_poses(arm, q, units)[:2]:
+        with contextlib.suppress(Exception):  # a user's functions need not hold everywhere
+            is_weak &= strengths(bent) > 1e-9
+            break
+    return bool(is_weak.any())
+
+
+def _bent_poses(arm: Arm, q: Array, units: Array) -> Array:
+    phases = np.outer(np.arange(1, len(_BENDS) + 1), np.arange(1, len(q) + 1) ** 2)
+    bends = (_BENDS[:, None] * np.sin(phases) * units)[:, None] * [[1], [-1]]
+    # A range may end at the singular pose, so stay clear of its ends.
+    margin = np.minimum(arm.q_max - arm.q_min, units) / 10
+    return np.clip(q + bends.reshape(-1, len(q)), arm.q_min + margin, arm.q_max - margin)
 
 
 def choose_branch(rehearse: Rehearsal, arm: Arm, q: Array, posture: Array, units: Array) -> Array:
@@ -40,9 +55,7 @@ def choose_branch(rehearse: Rehearsal, arm: Arm, q: Array, posture: Array, units
     if is_clear:
         return q
     posture = np.where(np.isnan(posture), q, posture)
-    phases = np.outer(np.arange(1, len(_BENDS) + 1), np.arange(1, len(q) + 1) ** 2)
-    bends = _BENDS[:, None] * np.sin(phases) * units
-    starts = np.clip([posture, *(q + bends), *(q - bends)], arm.q_min, arm.q_max)
+    starts = [np.clip(posture, arm.q_min, arm.q_max), *_bent_poses(arm, q, units)]
     outcomes = [(end, error), *(rehearse(start)[:2] for start in starts)]
     good_enough = min(error for _, error in outcomes) + _ARRIVED
     if _ARRIVED < error <= good_enough:  # out of reach on every branch
