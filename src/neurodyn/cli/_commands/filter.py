@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from neurodyn.cli._outputs import check_outputs, save_figure
 from neurodyn.cli._progress import progress
 from neurodyn.cli._stopping import ends_input_on_signal
 
@@ -60,18 +61,13 @@ def command(
     resume: Annotated[Path | None, typer.Option(help="Go on from a saved filter.")] = None,
 ) -> None:
     """Learn a filter from an input to a desired signal, to cancel echo or noise."""
-    from neurodyn import io
+    from neurodyn import io, plots
     from neurodyn.applications import Recording, describe, load_filter, make_filter
     from neurodyn.online import LearningCurve
 
-    io.check_outputs([out, weights, plot, save], inputs=[file, desired_file])
-    io.check_outputs([out, weights, plot], inputs=[resume])
-    for table in (out, weights):
-        io.check_table_path(table)
-    if plot is not None:
-        from neurodyn.plots.canvas import check_figure_path
-
-        check_figure_path(plot)
+    check_outputs(
+        [file, desired_file], tables=[out, weights], figures=[plot], save=save, resume=resume
+    )
     recording = Recording(
         file, desired_file, inputs=input, desired=output, time=time, sample_time=sample_time
     )
@@ -105,13 +101,10 @@ def command(
     if weights is not None:
         io.write_table(weights, responses, rate=recording.rate)
     if plot is not None:
-        from neurodyn.plots import learning_curve
-        from neurodyn.plots.canvas import save_figure
-
         samples, *powers = curve.powers()
         times = samples / (recording.rate or 1)
         label = "time (s)" if recording.rate else "sample"
-        save_figure(learning_curve(times, powers[0], powers[1], responses, label), plot)
+        save_figure(plots.learning_curve(times, powers[0], powers[1], responses, label), plot)
 
     speed = f"in {seconds:,.2f} s"
     if recording.rate:

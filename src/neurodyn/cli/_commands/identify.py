@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from neurodyn.cli._outputs import check_outputs, save_figure
+
 if TYPE_CHECKING:
     from neurodyn.identification import ODE
 
@@ -81,15 +83,10 @@ def command(
     sources = [*files, *(test or [])]
     figures = [plot, residual_plot, step_plot, bode_plot, terms_plot]
     has_equations = (structure or "").lower().endswith(".toml")
-    io.check_outputs([out, *figures], inputs=[*sources, *[structure or ""] * has_equations])
+    check_outputs([*sources, *[structure] * has_equations], figures=figures, others=[out])
     ode = io.read_ode(structure) if structure and has_equations else None
     if terms_plot and not (ode and ode.unknowns):
         raise ValueError("--terms-plot needs a --structure file with a net(...) term.")
-    if any(figures):
-        from neurodyn.plots.canvas import check_figure_path, save_figure
-
-        for path in filter(None, figures):
-            check_figure_path(path)
     tables = {source: io.read_table(source) for source in sources}
     if ode:
         columns = inputs or list(ode.input_names), outputs or list(ode.outputs)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from neurodyn.cli._outputs import check_outputs, save_figure
+
 if TYPE_CHECKING:
     from neurodyn._checks import Array
 
@@ -41,17 +43,11 @@ def command(
     """Run a saved model on a table of inputs, and score it if the outputs are there too."""
     import numpy as np
 
-    from neurodyn import io
+    from neurodyn import io, plots
     from neurodyn.identification import FittedModel, compare, resting_at
     from neurodyn.io import read_recording
 
-    io.check_outputs([out, plot], inputs=[model, file])
-    io.check_table_path(out)
-    if plot:
-        from neurodyn import plots
-        from neurodyn.plots import canvas
-
-        canvas.check_figure_path(plot)
+    check_outputs([model, file], tables=[out], figures=[plot])
     fitted, table = io.load(model, expected=FittedModel), io.read_table(file)
     if u_before:
         fitted = resting_at(fitted, u_before[0] if len(u_before) == 1 else u_before)
@@ -122,12 +118,14 @@ def command(
         io.write_table(out, columns, rate=rate)
     kind = "Free run" if horizon is None else f"Prediction {horizon} ahead"
     if plot:
+        from neurodyn.plots.canvas import plain
+
         band = None if level is None else (runs[1], runs[2], level)
         if comparison:
             figure = plots.comparison_figure(comparison._replace(simulated=runs[0]), band)
         else:
             figure = plots.response_figure(runs[0], names, fitted.sample_time, band)
-        figure.suptitle(canvas.plain(f"{kind} on {Path(table.source).name}"))
-        canvas.save_figure(figure, plot)
+        figure.suptitle(plain(f"{kind} on {Path(table.source).name}"))
+        save_figure(figure, plot)
     stream = sys.stderr if out == "-" else sys.stdout
     print(f"{kind} on {len(table):,} samples of {table.source}:", *remarks, sep="\n", file=stream)

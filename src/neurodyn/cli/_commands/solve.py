@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from neurodyn import io
+from neurodyn import io, plots
+from neurodyn.cli._outputs import check_outputs, save_figure
 
 _MOST_PRINTED = 36
 _MODEL_NOTE = (
@@ -56,11 +57,7 @@ def command(
 
     sources = [io.StaticProblem.source(each) for each in files]
     io.check_matrix_path(out)
-    io.check_outputs([out, plot], inputs=[path for _, path in sources])
-    if plot is not None:
-        from neurodyn.plots.canvas import check_figure_path
-
-        check_figure_path(plot)
+    check_outputs([path for _, path in sources], figures=[plot], others=[out])
     problem = io.StaticProblem.read(sources, equation)
     if report and not problem.is_dense:
         raise ValueError(
@@ -92,7 +89,4 @@ def command(
         _, _, separation, error = problem.report(results["X"])
         print(f"separation {separation:.2g}, error bound {error:.1e} (estimates)", file=summary)
     if plot is not None:
-        from neurodyn.plots import plot_solution
-        from neurodyn.plots.canvas import save_figure
-
-        save_figure(plot_solution(results, problem.formula), plot)
+        save_figure(plots.plot_solution(results, problem.formula), plot)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from neurodyn.cli._outputs import check_outputs, save_figure
+
 if TYPE_CHECKING:
     from neurodyn.sweeping import Sweep
 
@@ -74,11 +76,7 @@ def command(
     kept = journal or (Path(f"{out}.journal") if _is_file(out) else None)
     if out:
         check_suffix(out, [*DELIMITERS, ".npz", ".mat"], "a sweep's table")
-    io.check_outputs([out, plot, kept], inputs=plan.reads)
-    if plot:
-        from neurodyn.plots.canvas import check_figure_path, save_figure
-
-        check_figure_path(plot)
+    check_outputs(plan.reads, figures=[plot], others=[out, kept])
     if models:
         models.mkdir(parents=True, exist_ok=True)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from neurodyn.cli._outputs import check_outputs, save_figure
 from neurodyn.cli._progress import progress
 from neurodyn.tracking import FAMILIES
 
@@ -96,15 +97,9 @@ def command(
         },
         activation=laws[0] if laws else None,
     )
-    io.check_table_path(out)
-    io.check_outputs([out, plot, save], inputs=moving.files)
-    io.check_outputs([out, plot], inputs=[resume])
+    check_outputs(moving.files, tables=[out], figures=[plot], save=save, resume=resume)
     if save:
         moving.savable_tracker()
-    if plot:
-        from neurodyn.plots import canvas, zeroing
-
-        canvas.check_figure_path(plot)
 
     with progress("Tracking", 1.0) as report:
         if compare:
@@ -116,9 +111,11 @@ def command(
     if out:
         io.write_stacks(out, first.times, _columns(tracks))
     if plot and compare:
-        canvas.save_figure(zeroing.plot_comparison(tracks, moving.title, first.measure), plot)
+        from neurodyn.plots.zeroing import plot_comparison
+
+        save_figure(plot_comparison(tracks, moving.title, first.measure), plot)
     elif plot:
-        canvas.save_figure(first.plot(moving.title), plot)
+        save_figure(first.plot(moving.title), plot)
     if save:  # last, so that a failure above leaves the old state to run again from
         io.save(tracker, save)
 
