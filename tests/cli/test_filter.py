@@ -45,6 +45,23 @@ def test_columns_called_u_and_y_keep_those_roles_in_any_order(cli):
     assert "samples of Y (V) from u" in outcome.out
 
 
+@pytest.mark.parametrize(("first_input", "first_desired"), [(0, 40), (40, 0)])
+def test_two_files_are_lined_up_by_their_stamps(cli, first_input, first_desired):
+    t = np.arange(3000) / 10
+    io.write_table("u.csv", {"t": t[first_input:], "u": X[first_input:]})
+    io.write_table("y.csv", {"t": t[first_desired:], "y": Y[first_desired:]})
+    outcome = cli("filter", "u.csv", "y.csv", "--taps", 4)
+    assert attenuation(outcome) > 60
+    assert "begins 40 samples" in outcome.out
+
+
+def test_two_files_whose_times_never_meet_are_paired_row_by_row(cli):
+    io.write_table("y.csv", {"t": 1000 + np.arange(3000) / 10, "y": Y})
+    outcome = cli("filter", "data.csv", "y.csv", "--input", "u", "--taps", 4)
+    assert attenuation(outcome) > 60
+    assert "simultaneous" in outcome.err
+
+
 @pytest.mark.parametrize("rule", ["kalman", "NLMS", "gradient", "spectral"])
 def test_each_rule_cancels(cli, rule):
     assert attenuation(cli("filter", "data.csv", "--rule", rule, "--taps", 8)) > 30

@@ -45,7 +45,8 @@ def test_a_wrong_shape_is_named(shape, sizes, message):
     [
         ("ba", "ab", "ab", "ab"),
         ("bca", "bca", "ab", None),
-        ("bc", "bc", None, None),
+        ("bc", None, None, None),
+        ("cb", "cb", None, None),
         ("cd", "cd", "cd", None),
         ("baa", "baa", None, None),
     ],

@@ -35,8 +35,9 @@ def match_columns(
     Parameters
     ----------
     otherwise : {"keep", "select", "refuse"}
-        What to do if it has not just those names: keep it, to be matched by position; select the
-        named channels, or keep it if it has none of them; or raise ValueError.
+        What to do if it has not just those names: keep it, to be matched by position, unless a
+        known name has moved; select the named channels, or keep it if it has none of them; or
+        raise ValueError.
     """
     own = column_names(data, one_sample=one_sample)
     if own is None or names is None or own == (wanted := [str(each) for each in names]):
@@ -44,7 +45,11 @@ def match_columns(
     places = column_places(own, wanted)
     if places is not None and (len(own) == len(wanted) or otherwise == "select"):
         return data.take(places, axis=data.ndim - 1)
-    if otherwise == "keep" or (otherwise == "select" and set(own).isdisjoint(wanted)):
+    known = set(wanted)
+    if otherwise == "select" and known.isdisjoint(own):
+        return data
+    is_moved = (a != b and a in known for a, b in zip(own, wanted, strict=True))
+    if otherwise == "keep" and (len(own) != len(wanted) or not any(is_moved)):
         return data
     absent = [each for each in wanted if each not in own]
     found = f"no column {absent[0]!r}" if absent else f"the columns {', '.join(own)}"

@@ -56,8 +56,9 @@ class Recording:
             raise ValueError(
                 f"{file} has {source.rate} samples a second, but {desired_file} has {target.rate}."
             )
+        self._lead = 0  # the samples by which the input begins earlier
         if desired_file is not None:
-            _check_clocks(source, target, time, sample_time)
+            self._lead = _lead((file, desired_file), source, target, time, sample_time)
         self.rate = target.rate or source.rate
         self.inputs = source.select(inputs) if inputs else source.signals(time)
         if desired:
@@ -94,15 +95,16 @@ class Recording:
                 yield rows._replace(values=rows.values[:, :width]), rows.values[:, width:]
             return
         sources = (rows.values for rows in self._source.read(self.inputs, real=False))
-        waiting = np.empty((0, len(self.inputs)))
+        waiting, n_early = np.zeros((max(-self._lead, 0), len(self.inputs))), max(self._lead, 0)
         for rows in self._target.read(self.desired, real=False):
-            parts, count = [waiting], len(rows.lines)
+            parts, count = [waiting], n_early + len(rows.lines)
             while (lack := count - sum(map(len, parts))) > 0:
                 if (more := next(sources, None)) is None:
                     more, self._n_padded = np.zeros((lack, len(self.inputs))), self._n_padded + lack
                 parts.append(more)
             inputs, waiting = np.split(np.concatenate(parts), [count])
-            yield rows, inputs
+            yield rows, inputs[n_early:]
+            n_early = 0
         self._n_unused = len(waiting) + sum(map(len, sources))
 
     def filtered(self, adaptive: Filter, curve: LearningCurve) -> Iterator[dict[str, Array]]:
@@ -133,6 +135,9 @@ class Recording:
     def notes(self) -> list[str]:
         """Return what was unusual about the files, once they have been filtered."""
         notes = []
+        if self._lead:
+            side = "earlier" if self._lead > 0 else "later"
+            notes.append(f"The input begins {abs(self._lead):,} samples {side}, by its stamps.")
         if self._n_missing:
             notes.append(f"Missing desired samples, predicted but not learnt: {self._n_missing:,}.")
         if self._n_held:
@@ -144,22 +149,32 @@ class Recording:
         return notes
 
 
-def _check_clocks(source: io.Table, target: io.Table, time: str | None, step: float | None) -> None:
-    """Check that two files, whose samples are paired from the first on, keep the same time."""
+def _lead(
+    files: tuple[str, str], source: io.Table, target: io.Table, time: str | None, step: float | None
+) -> int:
+    """Return how many samples before the second file the first begins, if they share a clock."""
     own, other = source.calendar(time), target.calendar(time)
     # Columns of different names may count in different units.
     names = {str(each.time_name(time)).casefold() for each in (source, target)}
     if not (own and other and len(names) == 1):
-        return
+        return 0
     if step is None:
         lines = {each.source: each.timeline(time) for each in (source, target)}
         step = common_step({name: line.step for name, line in lines.items() if line})
-    if step and own.kind == other.kind and abs(own[:1].since(other.stamps[0])[0]) > step / 2:
-        warnings.warn(
-            f"{source.source} starts at {own.show(0)} and {target.source} at {other.show(0)}, but "
-            "their first rows are taken to be simultaneous.",
-            stacklevel=3,
-        )
+    if not (step and own.kind == other.kind):
+        return 0
+    if not (lead := round(other[:1].since(own.stamps[0])[0] / step)):
+        return 0
+    file, first, later = (files[0], source, other) if lead > 0 else (files[1], target, own)
+    for chunk in io.read_chunks(file) if os.path.isfile(io.split_part(file)[0]) else [first]:
+        if (stamps := chunk.calendar(time)) and stamps[-1:].since(later.stamps[0])[0] >= 0:
+            return lead
+    warnings.warn(
+        f"{source.source} starts at {own.show(0)} and {target.source} at {other.show(0)}, but "
+        "their first rows are taken to be simultaneous.",
+        stacklevel=3,
+    )
+    return 0
 
 
 def make_filter(

@@ -85,8 +85,9 @@ class Learner(Stateful):
         done unless the rule was given its pace, and so is a published formula.
     input_names, output_names : sequence of str, optional
         The order of the channels; by default, that of the first pandas data. Later data with the
-        same names in another order are matched by name, and any other data by position. Results
-        follow the order of the targets as given, and those of `predict` follow `output_names`.
+        same names in another order are matched by name, and any other data by position, but a
+        known name in another's place is refused. Results follow the order of the targets as given,
+        and those of `predict` follow `output_names`.
 
     Examples
     --------
