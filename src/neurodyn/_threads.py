@@ -4,6 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 First = TypeVar("First")
@@ -84,24 +85,12 @@ def both(first: Callable[[], First], second: Callable[[], Second]) -> tuple[Firs
     """
     if not has_spare_core() and blas_threads() < 2:
         return first(), second()
-    results: list[Any] = []
-    errors: list[BaseException] = []
 
-    def run_second() -> None:
-        try:
-            with single_threaded_blas():
-                results.append(second())
-        except BaseException as error:
-            errors.append(error)
+    def run_second() -> Second:
+        with single_threaded_blas():
+            return second()
 
-    # A pool would save a few microseconds, but its thread would not survive a fork.
-    worker = threading.Thread(target=run_second)
-    with single_threaded_blas():
-        worker.start()
-        try:
-            result = first()
-        finally:
-            worker.join()
-    if errors:
-        raise errors[0]
-    return result, results[0]
+    # A lasting pool would save a few microseconds, but its thread would not survive a fork.
+    with single_threaded_blas(), ThreadPoolExecutor(1) as pool:
+        later = pool.submit(run_second)
+        return first(), later.result()

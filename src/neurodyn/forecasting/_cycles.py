@@ -87,7 +87,7 @@ def _fits(series: Array, part: Any) -> bool:
     sizes = [
         abs(each - np.median(each, axis=1)[:, None]).mean(axis=1) for each in (both, np.diff(both))
     ]
-    return max(after < 0.999 * before for before, after in sizes)
+    return any(after < 0.999 * before for before, after in sizes)
 
 
 def bridged(series: Array) -> Array:

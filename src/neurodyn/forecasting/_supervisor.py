@@ -1,8 +1,7 @@
 """When the plan is reviewed, and whether the members then start again; saving, and undoing.
 
 Reviews fall at fixed sample numbers, or when the data leave their range, so results do not depend
-on how the samples are split between calls. Generators are run to their end, with `max` in place of
-`any`, because Python drops a Ctrl-C that comes while it closes one.
+on how the samples are split between calls.
 """
 
 import math
@@ -106,7 +105,7 @@ class Supervisor:
             elif time % _TEST_STRIDE == 0:
                 flags = self._networks_needed(_TEST_STRIDE // 4)
                 channels = self.ensemble.plan.channels
-                if max(flag > own.nonlinear for flag, own in zip(flags, channels, strict=True)):
+                if any(flag > own.nonlinear for flag, own in zip(flags, channels, strict=True)):
                     self._review(flags)
                 elif self._errors_have_grown():  # a new cycle may be the cause
                     self._next_review = min(self._next_review, time + _TEST_STRIDE)
@@ -165,7 +164,7 @@ class Supervisor:
             units = make_units(self._typical(rows))
             tolerance = _TOLERANCE if time > _TRAINED else 1.5
             changes = zip(old.plan.units, units, old.state.columns["watched"], strict=True)
-            rescaled = max(flag and _units_differ(a, b, tolerance) for a, b, flag in changes)
+            rescaled = any(flag and _units_differ(a, b, tolerance) for a, b, flag in changes)
         had = [own.nonlinear for own in old.plan.channels]
         keep = any(had) and had == flags and not rescaled and time > _TRAINED
         earlier = [
@@ -179,7 +178,7 @@ class Supervisor:
             model = placed(design, design.model, standardized(rows[-_REPLAYED_ROWS:], units))
             if rescaled or (model is not design.model and time < _REPLAYED_ROWS):
                 self._restart(design._replace(model=model), plan, time)
-        elif rescaled or max(self._is_outdated(k, plan, rows) for k in range(design.n_channels)):
+        elif rescaled or any(self._is_outdated(k, plan, rows) for k in range(design.n_channels)):
             self._restart(design, plan, time, old.engines if keep else None)
 
     def _typical(self, rows: Array) -> Array:

@@ -53,9 +53,6 @@ class SchurSolver:
             left.Z,
             None if right.Q is None else adjoint(right.Q),
         )
-        # Large products are left to `matmul`, which can share them between two cores.
-        dense = self._pivots is None and left.Q is not None and right.Q is not None
-        self._in_one_call = dense and min(len(left.S), len(right.S)) < _THREADED_SIZE
 
     @classmethod
     def of(cls, operator: Operator) -> Self:
@@ -80,9 +77,6 @@ class SchurSolver:
 
     def solve(self, rhs: Array) -> Array:
         """Return the solution, in a new array."""
-        if self._in_one_call:
-            _solve_triangular(self.triangular, F := rhs.copy(), self._bases)
-            return F
         return matmul(self._bases[2], self.solve_reduced(self.in_basis(rhs)), self._bases[3])
 
     def solve_reduced(self, F: Array) -> Array:
@@ -152,18 +146,17 @@ class StandardSolver:
         return self._standard.determinant_sign(self._solver.probe(noise))
 
 
-def _solve_triangular(operator: Operator, F: Array, bases: tuple[Array, ...] = ()) -> int:
+def _solve_triangular(operator: Operator, F: Array) -> int:
     """Overwrite C-ordered `F` with the solution, and return the sign of a real determinant.
 
     The coefficients are C-ordered and upper triangular, but for real 2 by 2 diagonal blocks. A
-    singular equation leaves entries that are not finite. With four contiguous `bases`, the right
-    side is ``U F V`` and the result ``W X Z``.
+    singular equation leaves entries that are not finite.
     """
-    entry, eye, no_bases, space = _workspace(F.dtype, min(F.shape[1], _LEAF), threading.get_ident())
+    entry, eye, space = _workspace(F.dtype, min(F.shape[1], _LEAF), threading.get_ident())
     A, B, C, D, first, second = operator
     return entry(
         A, eye if B is None else B, eye if C is None else C, eye if D is None else D,
-        first, second, F, bases or no_bases, *space,
+        first, second, F, *space,
     )  # fmt: skip
 
 
@@ -173,28 +166,23 @@ def _workspace(dtype: np.dtype[Any], width: int, thread: int) -> tuple[Any, ...]
     entry = compiled(
         _solve,
         *[matrix] * 4, types.float64, types.float64, matrix,
-        types.UniTuple(array_type(dtype, 2, "A"), 4),
         array_type(dtype, 3), array_type(dtype, 1), array_type(np.intp, 2),
         nogil=True,
     )  # fmt: skip
     work, tasks = padded_zeros((5, _LEAF, width), dtype), np.empty((_MOST_HALVINGS, 8), np.intp)
-    identity = np.empty((0, 0), dtype)
-    return entry, identity, (identity,) * 4, (work, np.zeros(4 * _ROW, dtype), tasks)
+    return entry, np.empty((0, 0), dtype), (work, np.zeros(4 * _ROW, dtype), tasks)
 
 
 def _solve(
     A: Array, B: Array, C: Array, D: Array, first: float, second: float, F: Array,
-    bases: tuple[Array, ...], work: Array, system: Array, tasks: Array,
+    work: Array, system: Array, tasks: Array,
 ) -> int:  # fmt: skip
     """Work through a stack of blocks of F; an empty matrix is an identity.
 
     Each task holds the bounds of a block, and of a solved one whose effect it has yet to lose.
     """
     m, n = F.shape
-    has_bases, whole = len(bases[0]) > 0, F[0:m, 0:n]
-    scratch = np.empty((m if has_bases or len(B) else 0, n), F.dtype)
-    if has_bases:
-        _add_term(whole, 1.0, bases[0], whole, bases[1], 0.0, scratch)
+    scratch = np.empty((m if len(B) else 0, n), F.dtype)
     sign, count = 1, _push(tasks, 0, (0, m, 0, n, 0, 0, 0, 0))
     while count:
         count -= 1
@@ -204,10 +192,8 @@ def _solve(
         below, before = slice(task[4], task[5]), slice(task[6], task[7])
         for weight, left, right in (first, A, B), (second, C, D):
             if task[5] and (len(left) or task[4] == top) and (len(right) or task[6] == start):
-                block, known = F[rows, columns], F[below, before]
-                _add_term(
-                    block, -weight, left[rows, below], known, right[before, columns], 1.0, scratch
-                )
+                factors = left[rows, below], F[below, before], right[before, columns]
+                _add_term(F[rows, columns], -weight, *factors, scratch)
         if max(bottom - top, stop - start) <= _LEAF:
             sign *= _solve_leaf(
                 A, B, C, D, first, second, F, top, bottom, start, stop, work, system
@@ -220,8 +206,6 @@ def _solve(
             cut = _cut(B, D, start, stop)
             count = _push(tasks, count, (top, bottom, cut, stop, top, bottom, start, cut))
             count = _push(tasks, count, (top, bottom, start, cut, 0, 0, 0, 0))
-    if has_bases:
-        _add_term(whole, 1.0, bases[2], whole, bases[3], 0.0, scratch)
     return sign
 
 
@@ -234,17 +218,17 @@ def _push(tasks: Array, count: int, task: tuple[int, ...]) -> int:
 
 @subroutine
 def _add_term(
-    out: Array, weight: float, left: Array, middle: Array, right: Array, keep: float, scratch: Array
+    out: Array, weight: float, left: Array, middle: Array, right: Array, scratch: Array
 ) -> None:
-    """Set ``out = keep * out + weight * left middle right``, where one factor may be empty."""
+    """Add ``weight * left middle right`` to `out`, where one factor may be empty."""
     if len(left) and len(right):
         partial = scratch[0 : len(middle), 0 : out.shape[1]]
         multiply_blocks(partial, 1.0, middle, right, 0.0)
-        multiply_blocks(out, weight, left, partial, keep)
+        multiply_blocks(out, weight, left, partial, 1.0)
+    elif len(left):
+        multiply_blocks(out, weight, left, middle, 1.0)
     else:
-        multiply_blocks(
-            out, weight, left if len(left) else middle, middle if len(left) else right, keep
-        )
+        multiply_blocks(out, weight, middle, right, 1.0)
 
 
 @kernel

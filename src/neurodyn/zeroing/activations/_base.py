@@ -144,10 +144,6 @@ class Activation(abc.ABC):
             self._time_constant, reaches_zero=self.finite_time, leaves_infinity=self.orders[1] > 1
         )
 
-    def _check(self, name: str, **bounds: float) -> None:
-        """Check a parameter, and store it as a plain float."""
-        object.__setattr__(self, name, as_real(getattr(self, name), name, **bounds))
-
 
 @functools.lru_cache(maxsize=32)
 def _shared_flow_table(activation: Activation) -> FlowTable:

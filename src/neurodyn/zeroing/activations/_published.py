@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_choice, as_real
+from neurodyn._checks import Array, as_choice, as_real, check_field
 from neurodyn.zeroing.activations._base import Activation, Custom, as_sizes
 
 
@@ -56,7 +56,7 @@ class BipolarSigmoid(Activation):
     orders = (1.0, 0.0)
 
     def __post_init__(self) -> None:
-        self._check("xi", above=0)
+        check_field(self, "xi", as_real, above=0)
 
     def rate(self, magnitude: Array) -> Array:
         """Return F at residuals that are real and not negative."""
@@ -69,8 +69,8 @@ class _PowerAndSigmoid(Activation):
     xi: float = 3.0
 
     def __post_init__(self) -> None:
-        self._check("p", at_least=3)
-        self._check("xi", above=0)
+        check_field(self, "p", as_real, at_least=3)
+        check_field(self, "xi", as_real, above=0)
         if self.p % 2 != 1:
             raise ValueError(f"p must be an odd whole number, but it is {self.p:g}.")
 
@@ -144,7 +144,7 @@ class _BiPower(_PowerSum):
     r: float = 0.5
 
     def __post_init__(self) -> None:
-        self._check("r", above=0, below=1)
+        check_field(self, "r", as_real, above=0, below=1)
 
     @property
     @abc.abstractmethod
@@ -201,8 +201,8 @@ class SignPower(_BiPower):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check("k1", above=0)
-        self._check("k2", at_least=0)
+        check_field(self, "k1", as_real, above=0)
+        check_field(self, "k2", as_real, at_least=0)
 
     @property
     def _weights(self) -> tuple[float, float, float]:
@@ -264,7 +264,7 @@ class Tunable(_BiPower):
     def __post_init__(self) -> None:
         super().__post_init__()
         for weight in ("k1", "k2", "k3"):
-            self._check(weight, above=0)
+            check_field(self, weight, as_real, above=0)
 
     @property
     def _weights(self) -> tuple[float, float, float]:
@@ -286,7 +286,7 @@ class PredefinedPower(_PowerSum):
     name = "predefined_power"
 
     def __post_init__(self) -> None:
-        self._check("a", above=0, below=1)
+        check_field(self, "a", as_real, above=0, below=1)
 
     @property
     def _terms(self) -> list[tuple[float, float]]:
@@ -309,7 +309,7 @@ class PredefinedExponential(Activation):
     name = "predefined_exponential"
 
     def __post_init__(self) -> None:
-        self._check("a", above=0, below=1)
+        check_field(self, "a", as_real, above=0, below=1)
 
     @property
     def orders(self) -> tuple[float, float]:
