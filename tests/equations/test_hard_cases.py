@@ -218,9 +218,8 @@ def test_periodic_systems_on_which_partial_pivoting_fails(rng, shape, offset):
 @pytest.mark.parametrize("steps", range(24, 37))
 def test_corrections_that_stall_at_rounding_raise_no_false_alarm(steps):
     A, Q = companion(np.poly([1 - 1 / steps] * 6)), np.diag([1, 0, 0, 0, 0, 0])
-    K = mpmath.matrix(A.tolist())
-    with mpmath.workdps(60):
-        pairs = list(np.ndindex(6, 6))
-        rows = [[((i, j) == (k, l)) - K[i, k] * K[j, l] for k, l in pairs] for i, j in pairs]
-        exact = mpmath.lu_solve(mpmath.matrix(rows), Q.ravel().tolist())
-    assert error(nd.solve_stein(A, Q), np.array(exact.tolist(), float).reshape(6, 6)) < 1e-10
+    with mpmath.workdps(60):  # the series Q + A Q Aᵀ + ..., to 2**14 terms
+        power, exact = (np.vectorize(mpmath.mpf)(M.astype(float)) for M in (A, Q))
+        for _ in range(14):
+            power, exact = power @ power, exact + power @ exact @ power.T
+    assert error(nd.solve_stein(A, Q), exact.astype(float)) < 1e-10

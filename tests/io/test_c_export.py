@@ -105,7 +105,7 @@ def test_a_saved_fitted_model_matches_its_simulation_in_physical_units(cli, sour
     u = random.normal([50, 0], [10, 0.01], size=(300, 2))
     drive = np.tanh((u[:, 0] - 50) / 10) + 30 * u[:, 1]
     y = 20 + lfilter([0, 0, 0, 1], [1, -0.7], drive) + 0.02 * random.normal(size=300)
-    model = nd.identify(u, y, structure="state-space", hidden=3, members=2)
+    model = nd.identify(u, y, structure="state-space", order=2, hidden=3, members=2, workers=1)
     nd.save(model, source.with_suffix(".npz"))
     assert cli("export", source.with_suffix(".npz")).status == 0
     assert "tanh" in source.read_text()

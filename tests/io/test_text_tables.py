@@ -1,3 +1,4 @@
+import functools
 import io as streams
 import os
 import sys
@@ -256,10 +257,15 @@ def test_columns_are_chosen_by_name_position_range_or_stem(read):
         read("ab,AB\n1,2\n").select("Ab")
 
 
-def long_file(delimiter=",", rows=20_000):
+@functools.lru_cache(1)
+def long_text(rows):
     values = np.random.default_rng(0).normal(size=(rows, 2))
-    lines = [delimiter.join(map(repr, row)) for row in values.tolist()]
-    return values, [f"u{delimiter}y", *lines]
+    return values, "u,y\n" + "\n".join(f"{u!r},{y!r}" for u, y in values.tolist())
+
+
+def long_file(delimiter=",", rows=20_000):
+    values, text = long_text(rows)
+    return values.copy(), text.replace(",", delimiter).split("\n")
 
 
 @pytest.mark.parametrize("delimiter", [",", ";", "\t", "  "])

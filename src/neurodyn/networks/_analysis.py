@@ -37,7 +37,7 @@ from neurodyn.networks._passes import (
 )
 from neurodyn.networks._simulation import as_measured, as_vector
 
-_LONGEST_RESPONSE = 50_000
+_LONGEST_RESPONSE, _RESPONSES_AT_ONCE = 50_000, 32
 _NEGLIGIBLE = 1e-13
 
 
@@ -188,7 +188,7 @@ def _linear_part(
     """Return the next state and the nonlinear units' sums, as maps of (state, those units)."""
     units = [slot for stage in nonlinear for slot in range(stage.slot, stage.slot + stage.size)]
     free = [*range(layout.n_states), *units]
-    check_fits(48 * layout.n_slots * len(free), "This stability check", "Use a smaller network.")
+    check_fits(560 * layout.n_slots * len(free), "This stability check", "Use a smaller network.")
     values, sums = np.zeros((2, layout.n_slots, len(free)))
     values[free] = np.eye(len(free))
     for stage in layout.stages:
@@ -209,13 +209,18 @@ def _loop_gain(A: Array, B: Array, C: Array, D: Array, nonlinear: list[Stage]) -
     edges = np.cumsum([0, *(stage.size for stage in nonlinear)])
     blocks = [slice(*pair) for pair in itertools.pairwise(edges)]
     by_unit, by_layer = np.zeros_like(D), np.zeros((len(blocks), len(blocks)))
-    response, state = D, B
-    for _ in range(_LONGEST_RESPONSE):
-        by_unit += np.abs(response)
-        by_layer += [[np.linalg.norm(response[i, j], 2) for j in blocks] for i in blocks]
-        if np.abs(state).max(initial=0.0) <= _NEGLIGIBLE * np.abs(B).max(initial=0.0):
+    responses, state, small = [D], B, _NEGLIGIBLE * np.abs(B).max(initial=0.0)
+    for _ in range(_LONGEST_RESPONSE // _RESPONSES_AT_ONCE):
+        while len(responses) < _RESPONSES_AT_ONCE and state.any():
+            responses.append(C @ state)
+            state = A @ state
+        stack, responses = np.array(responses), []
+        by_unit += np.abs(stack).sum(axis=0)
+        by_layer += [
+            [np.linalg.norm(stack[:, i, j], 2, (1, 2)).sum() for j in blocks] for i in blocks
+        ]
+        if np.abs(state).max(initial=0.0) <= small:
             break
-        response, state = C @ state, A @ state
     else:
         return np.inf
     slopes = LARGEST_SLOPES[[stage.activation for stage in nonlinear]]
