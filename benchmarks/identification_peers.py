@@ -16,9 +16,6 @@ from nfoursid.nfoursid import NFourSID
 
 jax.config.update("jax_enable_x64", True)
 
-# SciPy's minimisers begin with a step of length one, after which the simulation blows up.
-_FIRST_STEP = 0.1
-
 
 def stacked(model):
     """Return the matrices of all members, and their states at rest."""
@@ -34,17 +31,6 @@ def step(matrices, z, u, xp=jnp):
     x = xp.concatenate([z, fed, xp.ones((*z.shape[:-1], 1))], axis=-1)[..., None]
     both = (M @ x + V @ xp.tanh(W @ x))[..., 0]
     return both[..., : z.shape[-1]], both[..., z.shape[-1] :]
-
-
-def numpy_simulate(matrices, z, u):
-    (M, W, V), n = matrices, z.shape[1]
-    x, outputs = np.ones((len(z), M.shape[2], 1)), np.empty((len(u), len(z), M.shape[1] - n))
-    x[:, :n, 0] = z
-    for k in range(len(u)):
-        x[:, n:-1, 0] = u[k]
-        both = M @ x + V @ np.tanh(W @ x)
-        x[:, :n], outputs[k] = both[:, :n], both[:, n:, 0]
-    return outputs.mean(axis=1)
 
 
 @jax.jit
@@ -98,33 +84,20 @@ def kalman_learner(matrices, z):
     return learn, (weights, jnp.ravel(z), jnp.zeros((z.size, size)), 1e-4 * jnp.eye(size))
 
 
-def scipy_trainers(matrices, z, u, y):
-    """Return SciPy's optimisers on JAX's derivatives: each gives its RMS error and iterations."""
+def scipy_trainer(matrices, z, u, y):
+    """Return SciPy's `least_squares` on JAX's Jacobian, which gives its error and iterations."""
     first, unravel = ravel_pytree((matrices, z))
 
     def residuals(unknowns):
         return (jax_simulate(*unravel(unknowns), u) - y).ravel()
 
-    def loss(unknowns):
-        return jnp.mean(residuals(_FIRST_STEP * unknowns) ** 2) / 2
-
     errors, jacobian = jax.jit(residuals), jax.jit(jax.jacfwd(residuals))
-    slope, hessian = jax.jit(jax.value_and_grad(loss)), jax.jit(jax.hessian(loss))
 
     def least_squares(iterations):
         found = scipy.optimize.least_squares(errors, first, jacobian, max_nfev=iterations + 1)
         return np.sqrt(np.mean(found.fun**2)), found.njev - 1
 
-    def minimize(iterations, **method):
-        settings = {"jac": True, "options": {"maxiter": iterations}, **method}
-        found = scipy.optimize.minimize(slope, first / _FIRST_STEP, **settings)
-        return np.sqrt(2 * found.fun), found.nit
-
-    return {
-        "levenberg-marquardt": least_squares,
-        "newton": lambda n: minimize(n, method="trust-exact", hess=lambda x: np.array(hessian(x))),
-        "l-bfgs": lambda n: minimize(n, method="L-BFGS-B"),
-    }
+    return least_squares
 
 
 def n4sid_errors(training, test, n_init):
@@ -190,33 +163,3 @@ def dense_c(matrices, z):
     braces = str.maketrans("[]", "{}")
     arrays = zip("MWVz", (*matrices, z), strict=True)
     return DENSE_C % (sizes | {name: str(e.tolist()).translate(braces) for name, e in arrays})
-
-
-# Programs that do the work of the commands. Their arguments are the files to read, then to write.
-FIT_SCRIPT = """
-import sys, numpy as np, pandas as pd
-from scipy.optimize import least_squares
-from scipy.signal import lfilter
-u, y = pd.read_csv(sys.argv[1]).to_numpy().T
-past = np.column_stack([u[2:], u[1:-1], u[:-2], -y[1:-1], -y[:-2], np.ones(len(u) - 2)])
-errors = lambda p: lfilter(p[:3], [1, *p[3:5]], u) + p[5] - y
-np.save(sys.argv[2], least_squares(errors, np.linalg.lstsq(past, y[2:])[0]).x)
-"""
-SIMULATE_SCRIPT = """
-import sys, numpy as np, pandas as pd
-M, W, V, z = np.load(sys.argv[1]).values()
-u, n = pd.read_csv(sys.argv[2])["u"].to_numpy(), z.shape[1]
-x, y = np.ones((len(z), n + 2, 1)), np.empty((len(u), len(z)))
-x[:, :n, 0] = z
-for k in range(len(u)):
-    x[:, n] = u[k]
-    both = M @ x + V @ np.tanh(W @ x)
-    x[:, :n], y[k] = both[:, :n], both[:, n, 0]
-pd.DataFrame({"y": y.mean(axis=1)}).to_csv(sys.argv[3], index=False)
-"""
-EXPORT_SCRIPT = """
-import sys, numpy as np
-with open(sys.argv[2], "w") as file:
-    for name, array in np.load(sys.argv[1]).items():
-        print(f"const double {name}[] = {{{str(array.ravel().tolist())[1:-1]}}};", file=file)
-"""

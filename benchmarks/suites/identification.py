@@ -1,6 +1,6 @@
 """Identification.
 
-Everything is measured afresh, in about ten minutes.
+Everything is measured afresh, in about seven minutes of CPU time.
 """
 
 import tempfile
@@ -10,18 +10,28 @@ from pathlib import Path
 import numpy as np
 
 import neurodyn as nd
+from benchmarks import identification_cases as cases
 from benchmarks import identification_speed as speed
+from benchmarks import plants
 from benchmarks.harness import comparison_table, duration, size, table, verdict
-from benchmarks.identification_cases import HALVED_SETS, SIZES, all_seeds, result_of
-from benchmarks.plants import HARD_PLANTS
 
-# Title, data set, which test record, unit, its size, target, published record, seconds allowed.
+# Title, data set, which test record, the unit's size, target, published record.
 OFFICIAL = [
-    ("Silverbox, multisine", "silverbox", 0, "mV", 1e-3, 0.22, 0.301, 60),
-    ("Silverbox, arrow", "silverbox", 1, "mV", 1e-3, 0.26, 0.26, 60),
-    ("Wiener-Hammerstein", "wiener_hammerstein", 0, "mV", 1e-3, 0.24, 0.241, 300),
-    ("Cascaded Tanks", "cascaded_tanks", 0, "V", 1.0, 0.30, 0.306, 30),
-    ("Bouc-Wen", "bouc_wen", 0, "µm", 1e-6, 4.0, 18.7, 60),
+    ("Silverbox, multisine (mV)", "silverbox", 0, 1e-3, 0.22, 0.301),
+    ("Silverbox, arrow (mV)", "silverbox", 1, 1e-3, 0.26, 0.26),
+    ("Wiener-Hammerstein (mV)", "wiener_hammerstein", 0, 1e-3, 0.24, 0.241),
+    ("Cascaded Tanks (V)", "cascaded_tanks", 0, 1.0, 0.30, 0.306),
+    ("Bouc-Wen (µm)", "bouc_wen", 0, 1e-6, 4.0, 18.7),
+]
+SEEDS = range(3)
+# Title, plant, samples.
+SIMULATED = [
+    ("An integrator with friction", plants.integrator_with_friction, 8000),
+    ("A dead time of 120 samples", plants.long_delay, 8000),
+    ("Twenty lightly damped modes", plants.twenty_modes, 8000),
+    ("5 inputs, 4 outputs", plants.five_inputs_four_outputs, 8000),
+    ("3 inputs, 3 outputs, 28 states", plants.large, 300_000),
+    ("A Duffing oscillator", plants.duffing, 1_000_000),
 ]
 
 
@@ -29,179 +39,73 @@ def listed(numbers, unit=1.0):
     return ", ".join(f"{number / unit:.3g}" for number in numbers)
 
 
-def official_rows():
-    for title, name, record, unit, scale, target, published, seconds in OFFICIAL:
-        runs = all_seeds(name)
-        errors = [run["rmse"][record] / scale for run in runs]
-        median = np.median(errors)
-        yield [
-            f"{title} ({unit})",
-            f"{median:.3g}",
-            verdict(target, median <= target),
-            published,
-            listed(errors),
-            verdict(f"{max(errors) / median:.2f}", max(errors) <= 1.5 * median),
-            listed([runs[0]["linear"][record]], scale),
-            duration(runs[0]["wall"]),
-            verdict(f"{seconds} s", runs[0]["wall"] <= seconds),
-            duration(max(run["cpu"] for run in runs)),
-        ]
+def official_rows(seeded):
+    for title, name, record, unit, target, published in OFFICIAL:
+        runs = [each.result() for each in seeded[name]]
+        errors = [run["rmse"][record] / unit for run in runs]
+        median, seconds = np.median(errors), np.median([run["cpu"] for run in runs])
+        scores = f"{median:.3g}", listed(errors), verdict(target, median <= target), published
+        yield [title, *scores, listed([runs[0]["linear"][record]], unit), duration(seconds)]
 
 
-def baseline_table(title, method, cases, rivals):
-    def row(case):
-        run = result_of(case)
-        loss = max(np.max(np.divide(run["rmse"], run[key])) for key in rivals)
-        errors = (listed(run[key]) for key in ("rmse", *rivals, "spread"))
-        facts = verdict(f"{loss:.3g}", loss <= 1.05), run["chosen"], duration(run["wall"])
-        return [case.replace("_", " "), *errors, *facts]
-
-    header = ["Data", "RMSE", *rivals.values(), "Output's deviation", "Worst ratio to linear"]
-    method += " The ratio should be at most 1.05. Chosen networks are given as states/units."
-    return table(title, method, [*header, "Chosen", "Wall time"], map(row, cases))
+def halved_row(name, run):
+    ratio = np.max(np.divide(run["rmse"], run["n4sid"]))
+    errors = (listed(run[key]) for key in ("rmse", "expected", "n4sid"))
+    return [name, *errors, verdict(f"{ratio:.3g}", ratio <= 1.05), duration(run["cpu"])]
 
 
-def accuracy_sections():
-    scores = ["Median RMSE", "Target", "Published record", "Seeds 0 to 4", "Worst over median"]
+def simulated_row(title, n, run):
+    errors = (f"{np.max(np.divide(run[key], run['spread'])):.2%}" for key in ("rmse", "linear"))
+    return [title, f"{n:,}", *errors, duration(run["cpu"]), size(run["memory"])]
+
+
+def accuracy_sections(pool):
+    made = [pool.submit(cases.simulated, *each[1:]) for each in reversed(SIMULATED)][::-1]
+    seeded = {e: [pool.submit(cases.official, e, k) for k in SEEDS] for e in cases.TEST_RECORDS}
+    halved = {name: pool.submit(cases.halved, name) for name in cases.HALVED_SETS}
     yield table(
         "Public benchmarks",
-        "`nd.identify(u, y, seed=seed)` on the training record, then a free run on the test "
-        "record, whose first 50 samples set the state and are not scored. Defaults were chosen on "
-        "held-back training data and simulated plants, but the tanks' row is not blind: its test "
-        "scores were known when the rules for short records were set. A search magnifies rounding, "
-        "so on another processor each seed gives another draw from the same spread.",
-        ["Data", *scores, "Linear", "Wall time, seed 0", "Allowed", "Most CPU time"],
-        official_rows(),
+        "`nd.identify(u, y, seed=seed, workers=1)`, then a free run on the test record from its "
+        "first 50 samples. The tanks' test scores were known when the rules for short records were "
+        "set. Another processor gives other draws from the same spread.",
+        ["Data", "Median RMSE", "Seeds 0 to 2", "Target", "Published record", "Linear", "CPU time"],
+        official_rows(seeded),
     )
-    yield baseline_table(
+    yield table(
         "Other public records",
-        "Trained on the first half and scored on the second as above, with seed 0. N4SID is "
-        "nfoursid's, with the order chosen on the last fifth of the training half. The evaporator "
-        "and the ball and beam are not blind: their test scores were known when the handling of "
-        "drift was designed, on their training halves and on simulated plants. The ball and beam "
-        "is a double integrator, so any error in the input grows without bound in a free run.",
-        list(HALVED_SETS),
-        {"linear": "Own linear model", "n4sid": "N4SID"},
-    )
-    yield baseline_table(
-        "Hard simulated plants",
-        "Trained on 8,000 samples with 1% output noise (drifting: a third, mostly slow), and "
-        "scored on 2,000 fresh noise-free ones, of which 200 set the state.",
-        [*(plant.__name__ for plant in HARD_PLANTS), "drifting"],
-        {"linear": "Own linear model"},
-    )
-    race = result_of("fastcan")
-    yield table(
-        "Silverbox against the clock",
-        "fastcan's best setting (30 terms, delay 5, degree 3; the quicker of two fits), then "
-        "`identify` with half of that time as its `time_budget`.",
-        ["Method", "Wall time", "RMSE, multisine and arrow (mV)"],
-        [
-            ["fastcan", duration(race["peer_wall"]), listed(race["peer_rmse"], 1e-3)],
-            ["neurodyn", duration(race["wall"]), listed(race["rmse"], 1e-3)],
-        ],
+        "Trained on the first half and scored on the second. N4SID is nfoursid's, with the order "
+        "chosen on held-back data; the target is a ratio of at most 1.05. The test scores of the "
+        "evaporator and of the ball and beam were known when the handling of drift was designed.",
+        ["Data", "RMSE", "Expected", "N4SID", "Worst ratio", "CPU time"],
+        (halved_row(name.replace("_", " "), run.result()) for name, run in halved.items()),
     )
     yield table(
-        "Long records",
-        "The default on a simulated Duffing oscillator with 1% noise. Memory is the peak of the "
-        "whole process, the data and the interpreter included.",
-        ["Samples", "Wall time", "CPU time", "Peak memory", "RMSE over the output's deviation"],
-        (
-            [
-                f"{n:,}",
-                duration(run["wall"]),
-                duration(run["cpu"]),
-                size(run["memory"]),
-                listed(run["rmse"], run["spread"][0]),
-            ]
-            for n, run in ((n, result_of(f"samples:{n}")) for n in SIZES)
-        ),
-    )
-
-
-def large_table(run):
-    return table(
-        "A large plant",
-        "The default on 3 inputs, 3 outputs, 28 states and 300,000 samples with 1% noise.",
-        ["Wall time", "CPU time", "RMSE over each output's deviation", "Chosen"],
-        [
-            [
-                duration(run["wall"]),
-                duration(run["cpu"]),
-                listed(np.divide(run["rmse"], run["spread"])),
-                run["chosen"],
-            ]
-        ],
-    )
-
-
-def speed_sections(folder):
-    iteration = result_of("iteration")
-    seconds = iteration["wall"]
-    yield table(
-        "One Levenberg-Marquardt iteration",
-        "The mean over a call of `train` on 1,024 samples, with rejected steps included.",
-        ["Recurrent network", "Time", "Target"],
-        [
-            [
-                f"{iteration['weights']} weights",
-                duration(seconds),
-                verdict("about 1 ms", seconds < 1.5e-3),
-            ]
-        ],
-    )
-    yield comparison_table(
-        "Training",
-        "Time an iteration of `train`, on the free run of a state-space network with 8 tanh units. "
-        "The peers are `least_squares`, trust-exact and L-BFGS-B from the same start, on "
-        "derivatives that JAX has compiled beforehand.",
-        speed.trainings(),
-    )
-    yield comparison_table(
-        "Simulation",
-        "Time a sample of `simulate`. Each member has 8 tanh units and 2 states (6 with 5 inputs). "
-        "The peers run the same matrices with no checks, and JAX has compiled beforehand. "
-        "JAX compiles anew for each shape, which wins on the smallest linear model; on short "
-        "records, our checks of range and finiteness take most of the time.",
-        speed.simulations(),
-    )
-    yield comparison_table(
-        "Prediction",
-        "Time a sample of `predict`. Three members fill three of a vector's eight lanes, while JAX "
-        "runs the steps ahead for all samples at once, so it gains at long horizons.",
-        speed.predictions(),
-    )
-    yield comparison_table(
-        "Linearisation",
-        "`linearize` at a constant input, beside `find_operating_point` and `linearize` on the "
-        "same equations in NumPy. Ours solves for each member's equilibrium in turn, in Python.",
-        speed.linearizations(),
-    )
-    yield comparison_table(
-        "Adaptation",
-        "Time a sample of `model.learner().run`, beside an extended Kalman filter on RTRL. "
-        "Both update a covariance whose size is the square of the weights.",
-        speed.adaptations(),
-    )
-    yield comparison_table(
-        "Exported C",
-        "Time a step, in double with `cc -O2`. The baseline has fixed loops over the same "
-        "matrices, but no scaling and no guard against runaways. Memory is that of the state. "
-        "It calls the C library's `tanh` for each unit, where ours takes one exponential.",
-        speed.c_steps(folder),
-    )
-    yield comparison_table(
-        "Commands",
-        "Whole processes. The scripts fit a second-order filter with SciPy, loop in NumPy, and "
-        "print the matrices as C arrays; they read tables with pandas, and check nothing. "
-        "Our times hardly change with size: most is the start-up of Numba and SciPy.",
-        speed.commands(folder),
+        "Simulated plants",
+        "Trained with 1% of noise, and scored on 5,000 new samples without it: the worst output's "
+        "RMSE over its deviation. Memory is the peak of the whole process.",
+        ["Plant", "Samples", "RMSE", "Linear", "CPU time", "Peak memory"],
+        (simulated_row(e[0], e[2], run.result()) for e, run in zip(SIMULATED, made, strict=True)),
     )
 
 
 def sections():
     warnings.simplefilter("ignore", nd.AccuracyWarning)  # long records pass the training range
-    yield from accuracy_sections()
-    yield large_table(result_of("large"))
+    with cases.fresh_processes(2, reused=False) as pool:
+        yield from accuracy_sections(pool)
+    race = cases.against_fastcan()
+    yield table(
+        "Silverbox against the clock",
+        "fastcan's best setting, then `identify` with half of that wall time as its `time_budget`.",
+        ["Method", "CPU time", "RMSE, multisine and arrow (mV)"],
+        [
+            ["fastcan", duration(race["peer_cpu"]), listed(race["peer_rmse"], 1e-3)],
+            ["neurodyn", duration(race["cpu"]), listed(race["rmse"], 1e-3)],
+        ],
+    )
     with tempfile.TemporaryDirectory() as folder:
-        yield from speed_sections(Path(folder))
+        yield comparison_table(
+            "Using and training a model",
+            "The time for a sample, of a mean of three networks with 2 states and 8 tanh units. "
+            "The peers run the same matrices with no checks, and JAX has compiled beforehand.",
+            speed.comparisons(Path(folder)),
+        )

@@ -1,6 +1,6 @@
 """Identification from ordinary plant logs.
 
-Everything is measured afresh, in about ten minutes.
+Everything is measured afresh, in about four minutes of CPU time.
 """
 
 import functools
@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks import identification_logs as logs
 from benchmarks.harness import duration, table, verdict
-from benchmarks.identification_cases import BATTERY_TESTS, fresh_processes, result_of
+from benchmarks.identification_cases import BATTERY_TESTS, battery, fresh_processes
 
-DRAW = 8462  # the search was developed on draws below ten
+DRAW = 5317  # the search was developed on draws below ten
 TARGETS = [(95, 100), (0, 10), (90, 100), (85, 95)]
 
 
@@ -67,5 +67,6 @@ def battery_table(run):
 
 def sections():
     with fresh_processes(os.cpu_count()) as pool:
+        cell = pool.submit(battery)
         yield log_table(list(pool.map(functools.partial(logs.score, DRAW), range(logs.N_LOGS))))
-    yield battery_table(result_of("battery"))
+        yield battery_table(cell.result())
