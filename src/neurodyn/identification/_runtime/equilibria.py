@@ -43,6 +43,11 @@ class Tangent(NamedTuple):
         return cls(*blocks, values[n:], values[:n] - state, state)
 
     @property
+    def sums(self) -> Array:
+        """Mark the states that only add up an input."""
+        return (np.eye(len(self.A)) == self.A).all(axis=1)
+
+    @property
     def is_unstable(self) -> bool:
         """Whether a mode clearly grows."""
         return bool(np.abs(np.linalg.eigvals(self.A)).max(initial=0.0) > 1 + _SLOW)
@@ -57,14 +62,17 @@ def equilibrium(
     """
     found = _newton(system, u, near, y, slowest)
     if found is None or np.abs(found).max() > _FAR:
-        found = _newton(system, u, _run_out(system, u, near), y, slowest)
+        later = np.where(Tangent.of(system, near, u).sums, near, _run_out(system, u, near))
+        found = _newton(system, u, later, y, slowest)
     return found
 
 
 def _newton(system: System, u: Array, z: Array, y: Array | None, slowest: float) -> Array | None:
     for _ in range(_NEWTON_STEPS):
         here = Tangent.of(system, z, u)
-        left, sizes, right = np.linalg.svd(here.A - np.eye(len(z)))
+        # The shortest step would move a running sum too, which no settling ever does.
+        may_move = ~here.sums | (y is not None)
+        left, sizes, right = np.linalg.svd((here.A - np.eye(len(z))) * may_move)
         step = -(here.movement @ left / np.where(sizes > slowest, sizes, np.inf)) @ right
         if y is not None and len(free := right[sizes <= slowest]):
             step += np.linalg.lstsq(here.C @ free.T, y - here.y - here.C @ step, 1e-8)[0] @ free

@@ -13,7 +13,7 @@ from neurodyn.identification._data.records import Record
 from neurodyn.identification._fitting.objective import Objective
 from neurodyn.identification._fitting.optimisers import descend, estimate_starts
 from neurodyn.identification._runtime import observer
-from neurodyn.identification._runtime.equilibria import equilibrium
+from neurodyn.identification._runtime.equilibria import Tangent, equilibrium
 from neurodyn.identification._runtime.filter import Filter, NoiseModel
 from neurodyn.identification._runtime.system import Stepper, System
 from neurodyn.identification._structures.state_space import StateSpace
@@ -119,10 +119,11 @@ class Member:
         if not np.isfinite(record.y).any():
             return self.rest_state
         n = self.system.n_states
-        if not self.system.is_linear and len(free := self._fading_states) < n:
+        sums = Tangent.of(self.system, self.rest_state, np.zeros(self.system.n_inputs)).sums
+        if sums.any() and not self.system.is_linear:
             # A few samples tell a running sum, such as a charge, only as well as the model is
             # right. So it stays where the training records began, unless they clearly deny that.
-            start = np.where(np.isin(np.arange(n), free), 0.0, self.rest_state)
+            start, free = self.rest_state * sums, np.flatnonzero(~sums)
             prior = self.error_variance / np.isfinite(record.y).sum()
             held = Objective(
                 self.system.as_fit(start[None]), [record], decay=None, start_decay=prior, free=free
@@ -132,13 +133,6 @@ class Member:
                 return held.fit_at(point.unknowns).starts[0]
         mean = self.system.as_fit(np.zeros((1, n)))
         return estimate_starts(mean, [record], self.error_variance).starts[0]
-
-    @property
-    def _fading_states(self) -> Array:
-        """All but those that only add up an input."""
-        n = self.system.n_states
-        slopes = self.system.tangent(self.rest_state, np.zeros(self.system.n_inputs))[1]
-        return np.flatnonzero((slopes[:n, :n] != np.eye(n)).any(axis=1))
 
     def state_after(self, record: Record) -> Array:
         """Return the state at the end of a short record."""

@@ -157,7 +157,7 @@ def _tuned(
 def _clocks(system: System) -> Array:
     """Tell which states only count the time, and so are known."""
     tangent = _at_mean(system)
-    is_alone = (np.eye(system.n_states) == tangent.A).all(axis=1) & ~tangent.B.any(axis=1)
+    is_alone = tangent.sums & ~tangent.B.any(axis=1)
     return is_alone & (tangent.movement != 0)
 
 
