@@ -5,8 +5,6 @@ import pytest
 from scipy.signal import lfilter
 
 import neurodyn as nd
-from neurodyn.identification._search.ensemble import without_outliers
-from neurodyn.identification._search.policy import LONG
 from neurodyn.networks import robust_mean
 from tests.identification.lags import lag, model_of_lags
 
@@ -87,8 +85,3 @@ def test_the_robust_mean_follows_its_rule():
     mean, overruled = robust_mean(np.array(values, dtype=float))
     assert mean == pytest.approx([1.5, (3 + 1.5) / 4, (1 + 1) / 3, np.nan], nan_ok=True)
     assert overruled
-
-
-def test_outliers_are_found_by_probing():
-    sound = [lag(pole) for pole in np.linspace(0.5, 0.6, 7)]
-    assert without_outliers([lag(0.95), *sound, lag(2.0)], U, LONG) == tuple(sound)

@@ -130,6 +130,22 @@ def test_a_spent_budget_costs_one_fit_for_each_output(monkeypatch):
     assert np.isfinite(model.predict(u[:50], y[:50])).all()
 
 
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+def test_a_spent_budget_still_gives_each_output_of_a_loop_a_state_and_an_honest_error():
+    def record(seed):
+        rng, poles = np.random.default_rng(seed), np.linspace(0.5, 0.97, 5)
+        u, y = plants.smooth_noise((3100, 5), rng), 0.02 * rng.standard_normal((3101, 5))
+        for k in range(3100):
+            u[k] -= 0.8 * y[k]
+            y[k + 1] += poles * y[k] + 0.2 * (u[k] + 0.5 * np.roll(u[k], 1))
+        return u, y[:-1]
+
+    model, (u, y) = nd.identify(*record(0), time_budget=1e-6, workers=1), record(1)
+    errors = nd.identification.compare(model, u, y).rmse()
+    assert (errors < 0.3 * y.std(axis=0)).all()
+    assert errors == pytest.approx(model.expected_error, rel=0.5)
+
+
 @pytest.mark.filterwarnings("ignore:.*tasks which were still being processed")
 def test_an_interruption_keeps_the_best_model_so_far():
     u, y = plants.duffing(3100, np.random.default_rng(0))

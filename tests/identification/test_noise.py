@@ -3,6 +3,7 @@ import pytest
 from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
+from neurodyn.identification._fitting.drift import weigh_drift
 from neurodyn.identification._fitting.noise import Noise, NoiseFilter
 
 NOISES = [Noise((-1.5, 0.7), (0.4, -0.2)), Noise((-0.9,), (0.0,)), Noise()]
@@ -41,7 +42,14 @@ def test_the_transposed_filter_is_the_adjoint(missing):
     assert np.vdot(found.apply(a), b) == pytest.approx(np.vdot(a, found.apply_transposed(b)))
 
 
-def test_a_slow_pole_that_is_moved_to_one_wanders_as_a_random_walk():
-    noise = Noise((-0.99,), (0.0,))
-    assert noise.run_variance(1000, 20.0) == pytest.approx(1001 / 2)
-    assert noise.run_variance(100_000, 0.0) == pytest.approx(1 / (1 - 0.99**2), rel=1e-3)
+@pytest.mark.parametrize(("step", "fading"), [(0.2, 0.0), (0.2, 0.5), (0.0, 0.5), (0.0, 0.0)])
+def test_a_random_walk_is_told_from_noise_that_fades_and_from_what_a_fit_took(step, fading):
+    n, rng, found = 1000, np.random.default_rng(0), []
+    effects = np.linspace(0, 1, n)[:, None] ** np.arange(3)
+    for white, steps, pushes in rng.standard_normal((15, 3, n)):
+        errors = white + step * np.cumsum(steps) + fading * lfilter([1], [1, -0.8], pushes)
+        errors -= effects @ np.linalg.lstsq(effects, errors)[0]
+        found.append(weigh_drift(errors, effects, np.array([0, n])))
+    probability, mean_square = np.median(found, axis=0)
+    assert probability == pytest.approx(float(step > 0), abs=0.1)
+    assert mean_square == pytest.approx(1 + step**2 * n / 2 + fading**2 / (1 - 0.8**2), rel=0.25)

@@ -9,6 +9,8 @@ from scipy.signal import cont2discrete, lfilter
 
 import neurodyn as nd
 from benchmarks.plants import heater, integrator_with_friction, loop, smooth_noise, with_noise
+from neurodyn.identification._data.records import Record
+from neurodyn.identification._search.sums import running_sums
 from neurodyn.identification._structures.linear import stabilised
 from neurodyn.identification._structures.process import Transfer
 from neurodyn.identification._structures.state_space import StateSpace
@@ -73,6 +75,36 @@ def test_the_heater_is_two_lags_and_a_dead_time_whatever_its_glitches(places, si
     new = np.repeat([0.0, 70, 10], [30, 500, 500])
     assert rms(model.simulate(new) - heater(new, None)) < 0.1
     assert model.expected_error == pytest.approx(np.hypot(0.1, 0.32 / 12**0.5), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("signal", "rows", "value", "message"),
+    [(0, [900], -9999, "u has wild.*900 to 900"), (1, range(900, 990), 0, "y sticks.*900 to 989")],
+)
+def test_an_error_code_in_the_input_and_a_long_dropout_are_missing(signal, rows, value, message):
+    log = np.array([STAIRS, heater(STAIRS, rng())])
+    log[signal, rows] = value
+    with pytest.warns(nd.AccuracyWarning, match=message):
+        model = nd.identify(*log)
+    assert model.report.process[0].gain.value == pytest.approx(0.7, rel=0.01)
+    assert model.expected_error < 0.15
+
+
+def test_a_pulse_that_the_output_follows_is_no_fault():
+    u = STAIRS.copy()
+    u[900] = 2000
+    assert nd.identify(u, heater(u, rng())).expected_error < 0.15
+    pump = np.repeat([1.0, 0, 1, 1.1, 1], [300, 30, 200, 200, 100])
+    flow = np.roll(pump, 15) * (1 + 0.002 * rng().standard_normal(len(pump)))
+    assert nd.identify(pump, flow).report.n_missing == 0
+
+
+def test_a_glitch_does_not_hide_the_correlation_of_residuals():
+    model, y = nd.identify(STAIRS, heater(STAIRS, rng())), heater(STAIRS, rng(1))
+    y += 0.3 * smooth_noise(len(y), rng(2), 0.5)
+    clean = model.residuals(STAIRS, y).autocorrelation
+    y[1000] = -999
+    assert model.residuals(STAIRS, y).autocorrelation == pytest.approx(clean, abs=0.02)
 
 
 def test_a_run_can_start_from_rest_at_any_input():
@@ -204,15 +236,52 @@ def test_a_few_steps_between_two_levels_give_a_linear_model():
         assert nd.identify(u, with_noise(lfilter([0, 0.1], [1, -0.9], u) ** 2, rng())).is_linear
 
 
-def test_a_network_can_follow_an_exact_integrator():
-    def cell(seed):
-        current = 0.8 * smooth_noise(3200, rng(seed)) - 1
-        charge = 1 + (np.cumsum(current) - current) / 3500
-        return current, np.tanh(2 * charge) + 0.05 * current
+def cell(seed, n=3200):
+    """A current, and the voltage of a cell that it empties: a knee, and a resistance that grows."""
+    generator = rng(seed)
+    current = smooth_noise(n, generator, 0.9) + 0.4 * smooth_noise(n, generator, 0.995)
+    current -= current.mean() + 1
+    charge = 1 + 0.95 * (np.cumsum(current) - current) / n
+    drop = 0.03 * current + lfilter([0, 0.003], [1, -0.9], current)
+    return current, 0.8 * charge - 0.4 * np.exp(-12 * charge) + (1 + np.exp(-6 * charge)) * drop
 
-    (u, y), (u_new, y_new) = cell(0), cell(1)
-    model = nd.identify(u, with_noise(y, rng(), 0.002), structure="state-space", order=1, hidden=3)
-    assert rms(model.simulate(u_new, y_new[:50]) - y_new) < 0.03 * y.std()
+
+def summed(*records):
+    records = [Record(u.reshape(len(u), -1), y[:, None]) for u, y in records]
+    return running_sums(records, np.zeros(records[0].u.shape[1]), [0])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_network_can_follow_an_exact_integrator(seed):
+    (u, y), (u_new, y_new) = cell(seed), cell(seed + 10)
+    choices = {"structure": "state-space", "order": 1, "hidden": 6, "weight_decay": 1.0}
+    model = nd.identify(u, with_noise(y, rng(), 0.005), **choices)
+    with warnings.catch_warnings(action="ignore"):  # the new record passes the range of the old
+        assert rms(model.simulate(u_new, y_new[:50]) - y_new) < 0.03 * y.std()
+        assert rms(model.simulate(u_new) - y_new) < 0.03 * y.std()
+
+
+def test_records_that_begin_at_unlike_charges_are_put_on_one_scale():
+    (u, y), first = cell(0), 1200
+    whole, part = summed((u, y), (u[first:], y[first:]))[1]
+    assert part == pytest.approx(whole[first:], abs=0.03)
+
+
+def test_a_vessel_sums_its_flows_about_their_balance_and_nothing_else():
+    u = smooth_noise((3000, 3), rng(), 0.9) + np.array([0.3, 0.1, 0])
+    volume = np.cumsum(u @ [1, -2, 0] - 0.1)
+    level = np.sqrt((volume - volume.min()) / np.ptp(volume) + 0.05) + 0.02 * u[:, 2]
+    sums = summed((u, with_noise(level, rng(1))))[0]
+    assert sums.inputs.tolist() == [0, 1]
+    assert sums.balance @ [1, -2] == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize(("lag", "trend"), [(20, 2.0), (300, 0.0)])
+def test_neither_a_trend_nor_a_slow_lag_is_a_running_sum(lag, trend):
+    for seed in range(5):
+        u = 1 + smooth_noise(3000, rng(seed), 0.95)
+        y = np.tanh(lfilter([0, 1 / lag], [1, 1 / lag - 1], u)) + np.linspace(0, trend, 3000) ** 2
+        assert not len(summed((u, with_noise(y, rng(9))))[0].inputs)
 
 
 def test_a_trend_in_a_short_record_is_not_taken_for_an_integrator():

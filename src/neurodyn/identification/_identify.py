@@ -12,9 +12,10 @@ import numpy as np
 from neurodyn._checks import Array, as_choice, as_count, as_flag, as_real
 from neurodyn._parallel import Workers
 from neurodyn.errors import warn_caller
-from neurodyn.identification._data.inspection import wild_values
+from neurodyn.identification._data.inspection import dropouts, ignored_inputs, wild_values
 from neurodyn.identification._data.preprocessing import Channels, Preprocessing
 from neurodyn.identification._data.records import Record, as_records, channel_names, experiments
+from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._model import FittedModel
 from neurodyn.identification._physics.fit import Settings, fit_ode
 from neurodyn.identification._physics.logs import by_name
@@ -164,7 +165,7 @@ def identify(
         records, measured = ([*map(preprocessing.prepare, each)] for each in (tame, data.records))
         groundwork = Groundwork(records, measured, delays, rules, pool)
         outcome = Outcome(data, groundwork, choices, pool, started, budget)
-        stopped_by = "the time budget" * rules.is_late
+        stopped_by = "the time budget" * groundwork.is_cut_short
         try:
             if kind != "process" and not (groundwork.is_enough and outcome.is_process_allowed):
                 outcome.search(seed, progress)
@@ -190,6 +191,7 @@ def _read(u: Any, y: Any, u_before: Any, sample_time: float | None) -> tuple[Dat
         )
     names = channel_names(u, "u", n_inputs), channel_names(y, "y", n_outputs)
     _check_measured(records, names[1], _LEAST_SAMPLES)
+    records, notes = _mended(records, names)
     inputs = Channels.of([each.u for each in records], names[0])
     if u_before is not None:
         first = inputs.level(u_before, "u_before", is_shared=True), np.full(n_outputs, np.nan)
@@ -211,7 +213,30 @@ def _read(u: Any, y: Any, u_before: Any, sample_time: float | None) -> tuple[Dat
         )
     is_flat = np.ndim(next(iter(experiments(y, "y").values()))) == 1
     preprocessing = Preprocessing.of(records, inputs, outputs)
-    return Data(records, int(u_before is not None), preprocessing, is_flat, sample_time), tame
+    n_added = int(u_before is not None)
+    return Data(records, n_added, preprocessing, is_flat, sample_time, notes), tame
+
+
+def _mended(
+    records: Sequence[Record], names: Sequence[Sequence[str]]
+) -> tuple[list[Record], list[str]]:
+    """Return records without the faults of a logger that would spoil any fit, and an account."""
+    mended, notes = [], []
+    for number, (u, y) in enumerate(records):
+        stuck = np.column_stack([dropouts(u, each) for each in y.T])
+        y = np.where(stuck, np.nan, y) if stuck.any() else y
+        if (codes := ignored_inputs(u, y)).any():
+            u = without_gaps(Record(y, np.where(codes, np.nan, u))).y
+        mended.append(Record(u, y))
+        faults = "has wild values that no output follows", "sticks at one value"
+        for marks, own, fault in zip((codes, stuck), names, faults, strict=True):
+            for column in np.flatnonzero(marks.any(axis=0)):
+                rows, where = np.flatnonzero(marks[:, column]), f"[{number}]" * (len(records) > 1)
+                notes.append(
+                    f"{own[column]}{where} {fault}, in {len(rows)} of the samples from {rows[0]} "
+                    f"to {rows[-1]}. They were taken as missing."
+                )
+    return mended, notes
 
 
 def _as_delays(delay: Any, records: Sequence[Record]) -> Array:

@@ -14,6 +14,7 @@ from neurodyn._checks import Array, as_count, as_real
 from neurodyn._signals.labels import is_labelled
 from neurodyn._signals.resampling import Gridded
 from neurodyn.errors import DivergenceError, warn_caller
+from neurodyn.identification._data.inspection import glitches
 from neurodyn.identification._data.preprocessing import Preprocessing
 from neurodyn.identification._data.records import Record, is_several, on_grid
 from neurodyn.identification._diagnostics import Comparison, Residuals, correlate_residuals
@@ -255,6 +256,10 @@ class FittedModel:
         if np.isfinite(measured[skip:]).sum(axis=0).min() < 2 * lags:
             raise ValueError(f"y has too few measured samples for correlations at {lags} lags.")
         errors = (measured - self._outputs(record, horizon=1)) / self.preprocessing.outputs.scale
+        for own, signal in zip(
+            errors.T, self.preprocessing.outputs.standardise(measured).T, strict=True
+        ):
+            own[glitches(own, signal)] = np.nan  # one would hide every correlation
         return correlate_residuals(inputs[skip:], errors[skip:], lags)
 
     def plot_comparison(self, u: Any, y: Any, *, n_init: int = 50) -> "Figure":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from neurodyn._checks import Array
@@ -31,6 +32,27 @@ def wild_values(signal: Array) -> Array:
     return (signal < low - reach) | (signal > high + reach)
 
 
+def dropouts(u: Array, y: Array) -> Array:
+    """Mark where `y` jumps to one value, sticks there, and jumps back, with no cause in `u`.
+
+    Only what is too long for `glitches` counts.
+    """
+    known, marks = np.flatnonzero(np.isfinite(y)), np.zeros(len(y), bool)
+    steps = np.diff(y[known])
+    if len(moves := np.flatnonzero(steps)) < _MEDIAN_WINDOW:
+        return marks
+    sizes, pulses = np.abs(steps[moves]), np.abs(np.diff(u, axis=0))
+    is_jump = np.minimum(sizes[:-1], sizes[1:]) > 2 * _GLITCH * np.median(sizes)
+    is_back = np.abs(steps[moves[:-1]] + steps[moves[1:]]) < sizes[1:] / 2
+    pulses = (pulses > _GLITCH * np.median(pulses, axis=0)).any(axis=1)
+    for index in np.flatnonzero(is_jump & is_back & (np.diff(moves) > _MEDIAN_WINDOW // 2)):
+        first, last = known[moves[index : index + 2] + 1]
+        # After any dead time, a pulse of the same length in an input could be the cause.
+        if not (pulses[:first] & pulses[last - first : last]).any():
+            marks[first:last] = True
+    return marks
+
+
 def glitches(errors: Array, y: Array) -> Array:
     """Mark where a model's errors leave their running median by far more than usual (Hampel).
 
@@ -52,6 +74,22 @@ def glitches(errors: Array, y: Array) -> Array:
     for first, last in edges:
         marks[known[first:last]] = max(jumps[first], jumps[last]) > sizes[first:last].max() / 2
     return marks
+
+
+def ignored_inputs(u: Array, y: Array) -> Array:
+    """Mark the wild values of the inputs, if the outputs plainly did not answer to them."""
+    marks = wild_values(u)
+    if not marks.any() or wild_values(y).any():
+        return marks & False
+    rates, y = np.geomspace(1 / len(u), 1, 8), without_gaps(Record(u, y)).y
+
+    def error(inputs: Array) -> float:
+        moves = (inputs - inputs[0]) / inputs.std(axis=0).clip(1e-300)
+        lags = [scipy.signal.lfilter([e], [1, e - 1], moves, axis=0) for e in rates]
+        columns = np.hstack([np.ones((len(u), 1)), *lags])
+        return float(np.mean(np.std(y - columns @ np.linalg.lstsq(columns, y)[0], 0) / y.std(0)))
+
+    return marks & (2 * error(without_gaps(Record(y, np.where(marks, np.nan, u))).y) < error(u))
 
 
 def lone_spikes(u: Array, y: Array) -> Array:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from neurodyn._checks import Array
 from neurodyn._native.jit import driver
@@ -35,21 +34,6 @@ class Noise(NamedTuple):
         ar = np.convolve([1, *self.ar], np.poly(unstable).real)
         ma = np.convolve([1, *self.ma], np.poly(1 / np.array(unstable)).real)
         return Noise(tuple(ar[1:]), tuple(ma[1:]), is_stationary=False)
-
-    def run_variance(self, length: int, slower: float) -> float:
-        """Return the mean square over a run from a known start, for unit e.
-
-        The slowest pole is first moved towards one, by `slower` time constants in that `length`.
-        """
-        poles = np.roots([1, *self.ar]).astype(complex)
-        slowest = np.abs(poles - 1).argmin()
-        if not poles[slowest].imag:
-            poles[slowest] = min(poles[slowest].real + slower / length, 1.0)
-        # A banded solve is the filter's recursion, and spares the import of scipy.signal.
-        bands = np.repeat(np.poly(poles).real[:, None], length, axis=1)
-        numerator = np.pad([1, *self.ma], (0, length))[:length]
-        response = scipy.linalg.lapack.dtbtrs(bands, numerator, uplo="L")[0]
-        return float(np.cumsum(response**2).mean())
 
     def variance(self) -> Array:
         """Return the covariance of what the past foretells of the next samples, for unit e."""

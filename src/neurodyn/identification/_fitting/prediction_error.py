@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn.identification._fitting.drift import weigh_drift
 from neurodyn.identification._fitting.noise import Noise, NoiseFilter
 from neurodyn.identification._structures.process import OutputModel, Transfer
 
@@ -108,6 +109,14 @@ class Process(NamedTuple):
     def n_unexplained(self) -> int:
         """How many first samples answer to inputs that were not recorded."""
         return 0 if self.rests else math.ceil(max(each.delay for each in self.transfers))
+
+    def loosened(self) -> Self:
+        """Return it with free dead times: one that was rounded to whole samples is no surer."""
+        transfers = tuple(
+            each._replace(holds_delay=False) if 0 < each.n_terms <= each.order else each
+            for each in self.transfers
+        )
+        return self._replace(transfers=transfers)
 
     def with_transfer(self, index: int, transfer: Transfer) -> Self:
         """Return the model with another transfer function for one input."""
@@ -400,26 +409,20 @@ class Uncertainty:
 
     Attributes
     ----------
-    slopes : ndarray
-        The derivatives of the residuals with respect to all the parameters.
     run_variance : float
         The mean square by which the errors of the parameters move the free run.
+    drift : Drift
     """
 
     def __init__(
         self, fit: ProcessFit, reflections: tuple[float, ...], sample: Problem | None = None
     ) -> None:
         problem = sample or fit.problem
-        # A dead time that was rounded to whole samples is no surer for that.
-        loosened = tuple(
-            each._replace(holds_delay=False) if 0 < each.n_terms <= each.order else each
-            for each in fit.model.transfers
-        )
-        self._fit, model = fit, fit.model._replace(transfers=loosened, reflections=reflections)
         noisy = ProcessFit(problem, fit.model._replace(reflections=reflections))
-        self._coordinates = coordinates = Coordinates(problem, model)
-        self.slopes, raw = noisy.derivatives(coordinates, coordinates.values)
-        information, n = self.slopes.T @ self.slopes / noisy.variance, len(coordinates.values)
+        coordinates = Coordinates(problem, noisy.model.loosened())
+        self._fit, self._coordinates = fit, coordinates
+        slopes, raw = noisy.derivatives(coordinates, coordinates.values)
+        information, n = slopes.T @ slopes / noisy.variance, len(coordinates.values)
         # The bounds are a weak prior, which keeps an idle parameter from spoiling the rest.
         information[:n, :n] += np.diag(12 / (coordinates.high - coordinates.low + 1e-3) ** 2)
         # An offset that a free integrator takes over has no effect, and so no error.
@@ -427,7 +430,11 @@ class Uncertainty:
         sizes = np.where(sizes * math.sqrt(noisy.variance) > 1e-9, sizes, np.inf)
         strengths, axes = np.linalg.eigh(information / np.outer(sizes, sizes))
         self._axes = axes / np.sqrt(strengths.clip(1e-14)) / sizes[:, None]
-        self.run_variance = float(np.square(raw[~noisy.missing] @ self._axes).sum()) / noisy.count
+        errors, known = noisy.errors, ~noisy.missing
+        del slopes, noisy  # most of the memory, for a long record
+        raw = raw[known] @ self._axes
+        self.run_variance = float(np.vdot(raw, raw)) / max(len(raw), 1)
+        self.drift = weigh_drift(errors[known], raw, np.r_[0, np.cumsum(known)][problem.bounds])
 
     def variants(self, step: float) -> list[OutputModel]:
         """Return the model, moved by `step` standard errors along each axis of the covariance."""

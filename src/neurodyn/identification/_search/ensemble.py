@@ -1,7 +1,5 @@
 """Choosing the candidates whose mean makes the model, and turning their fits into its members."""
 
-import contextlib
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
@@ -10,7 +8,6 @@ import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._parallel import Workers
-from neurodyn.errors import DivergenceError
 from neurodyn.identification._data.records import Record
 from neurodyn.identification._data.splits import Split
 from neurodyn.identification._fitting.noise import Noise
@@ -94,10 +91,7 @@ def finished_members(
     policy: Policy,
     workers: Workers,
 ) -> tuple[Member, ...]:
-    """Return a member for each of the first `most` fits, less any outliers.
-
-    Their observers share `work`, in seconds.
-    """
+    """Return a member for each of the first `most` fits. Their observers share `work` seconds."""
     ends = np.cumsum([len(each.u) for each in split.records])
     runs = split.records[: int(np.searchsorted(ends, policy.whitening_samples)) + 1]
     runs = [each.part(0, policy.whitening_samples) for each in runs]
@@ -107,8 +101,7 @@ def finished_members(
         FinishJob(each.structure, fit, runs, observed, sums, min(each.error, 1.0) ** 2, *shared)
         for each, fit in fits
     ]
-    members = list(workers.map(FinishJob.run, jobs))
-    return without_outliers(members, runs[0].u[: policy.segment_length, : len(rest_input)], policy)
+    return tuple(workers.map(FinishJob.run, jobs))
 
 
 def linear_variants(
@@ -133,17 +126,3 @@ def linear_variants(
         move = VARIANT_STEP * math.sqrt(share) * solve(slope - matrix.gradient / _BLOCKS)
         variants.append(StateSpace.of(objective.fit_at(point.unknowns + move)))
     return tuple(variants)
-
-
-def without_outliers(members: Sequence[Member], u: Array, policy: Policy) -> tuple[Member, ...]:
-    """Leave out the members that part from the rest on a new input: `u`, reversed and stronger."""
-    probe, runs = policy.probe_gain * u[::-1], {}
-    for each in members:
-        with contextlib.suppress(DivergenceError):
-            runs[each] = each.system.run(probe, each.rest_state).outputs
-    if not runs:
-        return tuple(members)
-    outputs = np.array(list(runs.values()))
-    distances = np.sqrt(np.mean((outputs - np.median(outputs, axis=0)) ** 2, axis=(1, 2)))
-    limit = policy.outlier_distance * np.median(distances) + 1e-12
-    return tuple(itertools.compress(runs, distances <= limit))

@@ -18,9 +18,6 @@ from neurodyn.identification._structures.state_space import StateSpace
 _DOUBTFUL = 0.07  # a gain's standard error, over the gain
 _SLIGHT = 0.1  # an effect or an error, over the output's spread
 _POOR = 0.7
-_DRIFTING, _DRIFT_SPAN = 1.2, 0.02
-# A fit absorbs the slowest part of a random walk, which then seems to fade this often in a record.
-_ABSORBED = 20.0
 
 
 def responses(
@@ -80,27 +77,19 @@ def responses(
 
 
 def drifts(verdict: Verdict) -> bool:
-    """Tell whether an output's errors are slow, and yet owe nothing to the inputs."""
-    fit = verdict.fit
-    if verdict.lacks_dynamics or verdict.lacks_nonlinearity or fit.model.unstable:
+    """Tell whether an output's errors wander, and yet owe nothing to the inputs."""
+    if verdict.lacks_dynamics or verdict.lacks_nonlinearity or verdict.fit.model.unstable:
         return False
-    errors, lag = (
-        np.where(fit.missing, 0.0, fit.errors),
-        math.ceil(_DRIFT_SPAN * fit.problem.length),
-    )
-    is_slow = errors[lag:] @ errors[:-lag] > (1 - _DRIFTING**-2) * (errors @ errors)
-    return bool(verdict.noise.ar and is_slow)
+    return verdict.uncertainty.drift.probability > 0.5
 
 
 def expected_square(verdict: Verdict, own: float) -> float:
     """Return the mean square error of a run on a new record, from that on the training ones."""
-    fit = verdict.fit
-    # The fit has taken from these errors about as much as its own will add on a new record.
-    square = own + (0.0 if drifts(verdict) else 2 * min(verdict.uncertainty.run_variance, own))
-    if not fit.model.reflections or fit.model.unstable:
-        return square
-    # One record is a poor sample of a drift, but its many steps tell how fast that wanders.
-    return max(square, fit.variance * verdict.noise.run_variance(fit.problem.length, _ABSORBED))
+    uncertainty = verdict.uncertainty
+    # The fit has taken from these errors about as much as its own will add on a new record. But
+    # one run of a random walk says little of the next, and only sets a floor.
+    square = own / 4 if drifts(verdict) else own + 2 * min(uncertainty.run_variance, own)
+    return max(square, uncertainty.drift.mean_square)
 
 
 def offset_spread(verdict: Verdict) -> float:
@@ -217,8 +206,18 @@ def linear_warnings(groundwork: Groundwork, model: FittedModel, errors: Array) -
             yield _doubtful_gain(inputs.names[column], outputs[row], share)
 
 
-def error_warnings(errors: Array, preprocessing: Preprocessing) -> Iterator[str]:
-    """Yield a sentence on each output that the model hardly explains."""
+def error_warnings(
+    errors: Array, preprocessing: Preprocessing, *, is_unstable: bool
+) -> Iterator[str]:
+    """Yield a sentence on each output that the model hardly explains.
+
+    `is_unstable` says that the plant is known to be so, and thus has no free run to judge by.
+    """
+    if not (is_unstable or np.isfinite(errors).all()):
+        yield (
+            "A free run of this model grows without bound, which may be the model's fault and not "
+            "the plant's. Judge it by predict on another record, and allow the search more time."
+        )
     for name, share in zip(
         preprocessing.outputs.names, errors / preprocessing.outputs.scale, strict=True
     ):

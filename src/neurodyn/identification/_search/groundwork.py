@@ -19,7 +19,7 @@ from neurodyn.identification._report import VARIANT_STEP
 from neurodyn.identification._search.ladder import Rules, Verdict, best_process
 from neurodyn.identification._search.trainer import Plant
 from neurodyn.identification._structures.process import OutputModel, Transfer, as_state_space
-from neurodyn.identification._structures.state_space import RunningSums, StateSpace
+from neurodyn.identification._structures.state_space import StateSpace
 from neurodyn.networks import simulate
 
 _LONGEST_DELAY = 2000
@@ -54,6 +54,8 @@ class Groundwork:
     ----------
     excitation : Excitation
     verdicts : list of Verdict
+    is_cut_short : bool
+        Whether the deadline ended the search for them.
     """
 
     def __init__(
@@ -92,7 +94,7 @@ class Groundwork:
             errors = [sum(e.fit.error for e in each) for each in (others, self.verdicts)]
             if errors[0] < errors[1] / 2:
                 self.verdicts, self.excitation = others, self.excitation._replace(feedback=none)
-        self._inputs = [each.u for each in records]
+        self._inputs, self.is_cut_short = [each.u for each in records], rules.is_late
 
     @property
     def is_enough(self) -> bool:
@@ -123,9 +125,9 @@ class Groundwork:
 
     @property
     def memory(self) -> float:
-        """The longest time constant; infinite if the plant depends on an input's running sum."""
+        """The longest time constant."""
         rates = [abs(p) for each in self.models for e in each.transfers for p in e.poles]
-        return math.inf if self._summed else self.explains / min(rates, default=math.inf)
+        return self.explains / min(rates, default=math.inf)
 
     def as_outputs(self, signals: Sequence[Array]) -> list[Array]:
         """Return one array for each record, from a signal of all the samples for each output."""
@@ -228,35 +230,7 @@ class Groundwork:
             any(each.fit.model.transfers[index].integrates for index in _ramping(each))
             for each in self.verdicts
         )
-        return Plant(noises, is_closed, self.growth == 1, 0 if self._summed else count)
-
-    @functools.cached_property
-    def _summed(self) -> list[int]:
-        """The inputs whose running sum sets a level on which the plant depends, as charge does."""
-        found: set[int] = set()
-        for each in self.verdicts:
-            if each.lacks_nonlinearity and each.bends_with_level and self.growth == 1:
-                found.update(_ramping(each))
-        return sorted(found)
-
-    def running_sums(
-        self, prepared: Sequence[Record], zero: Array
-    ) -> tuple[RunningSums, list[Array]]:
-        """Return the sums that the other models get as inputs, and their values in each record.
-
-        `zero` is the standardised input that adds nothing, or NaN if it is to be estimated.
-        """
-        indices = np.array(self._summed, dtype=np.int64)
-        integrating = [e.balance for e in self.models if any(t.integrates for t in e.transfers)]
-        balance = np.where(np.isnan(zero), integrating[0] if integrating else 0.0, zero)[indices]
-        sums = [
-            np.cumsum(e.u[:, indices] - balance, axis=0) - (e.u[:, indices] - balance)
-            for e in prepared
-        ]
-        if len(indices):
-            sums = _aligned(sums, [without_gaps(each).y for each in prepared])
-        centre, scale = np.vstack(sums).mean(axis=0), np.vstack(sums).std(axis=0).clip(1e-9)
-        return RunningSums(indices, balance, scale), [(each - centre) / scale for each in sums]
+        return Plant(noises, is_closed, self.growth == 1, count)
 
 
 def _ramping(verdict: Verdict) -> Iterator[int]:
@@ -276,16 +250,6 @@ def _ramping(verdict: Verdict) -> Iterator[int]:
 def _slope(transfer: Transfer, terms: Array) -> float:
     """Return how fast a step response rises once all but its slowest mode have settled."""
     return transfer.gain(terms) * (1.0 if transfer.integrates else min(map(abs, transfer.poles)))
-
-
-def _aligned(sums: list[Array], outputs: list[Array]) -> list[Array]:
-    """Shift the sums of records that begin at clearly different outputs, to one level for all."""
-    x, y = (np.vstack([e - e.mean(axis=0) for e in each]) for each in (sums, outputs))
-    slopes = np.linalg.lstsq(x, y)[0]
-    firsts = np.array([np.median(each[:64], axis=0) for each in outputs])
-    apart = firsts - np.median(firsts, axis=0)
-    apart *= np.abs(apart) > (y - x @ slopes).std(axis=0)
-    return list(map(np.add, sums, np.linalg.lstsq(slopes.T, apart.T)[0].T))
 
 
 def _verdict(job: tuple[Problem, Array, Rules]) -> Verdict:

@@ -21,6 +21,7 @@ from neurodyn.identification._data.splits import is_clearly_smaller
 from neurodyn.identification._fitting.noise import Noise, NoiseFilter
 from neurodyn.identification._fitting.prediction_error import (
     EXACT,
+    Coordinates,
     Problem,
     Process,
     ProcessFit,
@@ -83,8 +84,6 @@ class Verdict(NamedTuple):
         Those of the other models that explain the data about as well.
     lacks_dynamics, lacks_nonlinearity : bool
         Whether the residuals depend on the inputs, in a linear way or in another.
-    bends_with_level : bool
-        Whether they depend more on the output's level than on the input's.
     """
 
     fit: ProcessFit
@@ -93,7 +92,6 @@ class Verdict(NamedTuple):
     rival_gains: list[Array]
     lacks_dynamics: bool
     lacks_nonlinearity: bool
-    bends_with_level: bool
 
 
 @np.errstate(all="ignore")
@@ -104,7 +102,7 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
     fit = ladder.climbed(ladder.first_fit())
     fit = ladder.without_glitches(fit, measured if sample is problem else sample.y)
     lacks, rivals, noisy = _lack_of_fit(fit), ladder.rival_gains(fit, factor), fit.model
-    is_rough = any(lacks[:2]) or fit.error > _UNEXPLAINED
+    is_rough = any(lacks) or fit.error > _UNEXPLAINED
     if is_rough and noisy.reflections and not problem.feedback.any() and not rules.is_late:
         # A model that can only be near the truth should be near it in a free run. That also gives
         # a slow state the chance to explain what the noise model took for drift.
@@ -116,13 +114,13 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
         if fit.error > _UNEXPLAINED:
             plain = min(plain, ladder.climbed(ladder.first_fit()), key=lambda each: each.error)
         known = ~(fit.missing | plain.missing)
-        ratio = 1.0 if any(lacks[:2]) else _SPURIOUS
+        ratio = 1.0 if any(lacks) else _SPURIOUS
         if is_clearly_smaller(plain.errors[known], fit.errors[known], ratio):
             lacks = _lack_of_fit(plain) if fit.error > 2 * plain.error else lacks
             fit, rivals = plain, []
     if sample is problem:
         return Verdict(fit, noisy.noise, Uncertainty(fit, noisy.reflections), rivals, *lacks)
-    model, is_final = _slowed(fit.model, factor, problem), not any(lacks[:2])
+    model, is_final = _slowed(fit.model, factor, problem), not any(lacks)
     is_quick = factor == 1 and not (model.integrates or model.unstable)
     if is_quick and not is_final and problem.length > 2 * _MOST_TESTED:
         model = model._replace(rests=True)  # a start is a speck here, and takes half of the memory
@@ -154,7 +152,9 @@ class _Ladder:
         problem, rules = self._problem, self._rules
         rests = rules.is_stepped if rules.rests is None else rules.rests
         fits = []
-        for noise in [()] if self._redundancy else [(), _NOISES[1]]:
+        # There may be time for only one, and under feedback white noise gives a biased model.
+        noises = [_NOISES[1], ()] if problem.feedback.any() else [(), _NOISES[1]]
+        for noise in [()] if self._redundancy else noises:
             fit = ProcessFit(problem, Process((Transfer(),) * len(problem.u), noise, rests))
             for index in range(len(problem.u)):
                 is_needed = len(problem.u) == 1 or rules.effort > 1  # however little time there is
@@ -163,7 +163,7 @@ class _Ladder:
                 lag = Transfer((-_FIRST_RATE / problem.length + 0j,), False, 1, 0.5, False)
                 plain = tuple(self._allowed(lag, k) or lag for k in range(len(problem.u)))
                 fit = self._best([Process(plain, noise, rests), fit.model], at_least=1) or fit
-            fits += [fit, self._best(self._other_noises(fit)) or fit]
+            fits.append(fit)
             if rules.is_late:
                 break
         return min(fits, key=self._criterion)
@@ -372,11 +372,11 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
     yield Transfer()
 
 
-def _lack_of_fit(fit: ProcessFit) -> tuple[bool, bool, bool]:
+def _lack_of_fit(fit: ProcessFit) -> tuple[bool, bool]:
     """Test whether further terms would explain the residuals: see the fields of `Verdict`."""
     problem, bounds = fit.problem, fit.problem.bounds
     if fit.variance < (10 * EXACT) ** 2:
-        return False, False, False
+        return False, False
     # An unstable model's run looks ahead, so the last measured output stands in for it.
     simulated = np.roll(np.nan_to_num(problem.y), 1) if fit.model.unstable else fit.simulated
     # Every probe uses past inputs only, since feedback would tie a present one to the noise.
@@ -396,7 +396,8 @@ def _lack_of_fit(fit: ProcessFit) -> tuple[bool, bool, bool]:
                 (of_level, [simulated**2, simulated**3, simulated * centred]),
             ):
                 group += [transfer.responses(each, bounds)[0] @ terms for each in signals]
-    slopes = Uncertainty(fit, fit.model.reflections).slopes
+    coordinates = Coordinates(problem, fit.model.loosened())
+    slopes = fit.derivatives(coordinates, coordinates.values)[0]
 
     def evidence(known: Array, probes: list[Array]) -> tuple[float, Array]:
         """Return the chi-square of the probes, in standard deviations above its mean."""
@@ -408,7 +409,7 @@ def _lack_of_fit(fit: ProcessFit) -> tuple[bool, bool, bool]:
 
     dynamics, known = evidence(slopes, linear)
     by_input, by_level = evidence(known, of_input)[0], evidence(known, of_level)[0]
-    return dynamics > _SIGNIFICANT, max(by_input, by_level) > _SIGNIFICANT, by_level > by_input
+    return dynamics > _SIGNIFICANT, max(by_input, by_level) > _SIGNIFICANT
 
 
 def _reduced(problem: Problem, most: int) -> tuple[Problem, int]:

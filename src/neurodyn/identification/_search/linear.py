@@ -17,6 +17,10 @@ from neurodyn.identification._structures.linear import (
 )
 from neurodyn.identification._structures.state_space import MOST_DENSE_STATES, StateSpace
 
+_MOST_GROWTH = 1e4
+_INDEPENDENT = 0.05  # a direction's variance, over that of the outputs' main one
+_MOST_FIRST_STATES = 14
+
 
 class LinearSearch:
     """Finds the best linear model of each order that is worth trying.
@@ -41,13 +45,18 @@ class LinearSearch:
         stretches = [each.part(0, self._policy.first_samples) for each in stretches]
         self._estimates = observability_estimates(stretches, order or 1)
         self._highest = order or self._affordable_order(segments)
+        # Outputs that move independently need a state each, however well fewer may predict them.
+        spreads = np.linalg.eigvalsh(np.atleast_2d(np.cov(np.vstack([e.y for e in stretches]).T)))
+        rank = int(np.sum(spreads > _INDEPENDENT * spreads.max()))
+        self._lowest = order or min(rank, _MOST_FIRST_STATES, self._highest)
         self.best: dict[int, Candidate] = {}
 
     def run(self) -> None:
         """Fill `best`."""
         # However little time there is, one model must come of it.
         deadline, self._trainer.deadline = self._trainer.deadline, math.inf
-        starts = self._starts([self._order or min(2, self._highest)], self._estimates[:1])
+        order = self._order or min(max(2, self._lowest), self._highest)
+        starts = self._starts([order], self._estimates[:1])
         self._train(starts, self._policy.rough_iterations)
         self._trainer.deadline = deadline
         self._raise_order()
@@ -75,7 +84,7 @@ class LinearSearch:
 
     def _raise_order(self) -> None:
         policy, trainer = self._policy, self._trainer
-        self._fit([self._order] if self._order else policy.order_groups[0])
+        self._fit({self._lowest} if self._order else {self._lowest, *policy.order_groups[0]})
         if self._order or self.simplest(1.0).error < policy.exact or trainer.is_late:
             return
         # Modes of like strength each bring little, so a look further up keeps the search going.
@@ -101,14 +110,14 @@ class LinearSearch:
         self._train(slow, policy.linear_iterations, policy.linear_work, grow_horizon=True)
 
     def _starts(self, orders: Iterable[int], estimates: Sequence[Array]) -> list[Candidate]:
-        plant = self._trainer.plant
+        plant, length = self._trainer.plant, max(len(each.u) for each in self._folds[0].training)
+        # No training can begin from a mode that grows by much more than the plant's in a segment.
+        largest = 1.0 if plant.is_stable else _MOST_GROWTH ** (1 / length)
         systems = [
-            unforced_system(
-                estimate, order, *self._sizes, plant.n_integrators, stable=plant.is_stable
-            )
+            unforced_system(estimate, order, *self._sizes, plant.n_integrators, largest)
             for order in sorted(orders)
             for estimate in estimates
-            if order <= min(self._highest, estimate.shape[1])
+            if self._lowest <= order <= min(self._highest, estimate.shape[1])
         ]
         counts = [len(each.training) for each in self._folds]
         fits = [tuple(e.as_fit(np.zeros((n, e.n_states))) for n in counts) for e in systems]

@@ -30,10 +30,12 @@ from neurodyn.identification._search.groundwork import Groundwork
 from neurodyn.identification._search.policy import LONG, policy_for
 from neurodyn.identification._search.proposals import Choices
 from neurodyn.identification._search.search import Search
+from neurodyn.identification._search.sums import running_sums
 from neurodyn.identification._search.trainer import Candidate
 from neurodyn.identification._structures.linear import LINEAR
 
 _START_SAMPLES = 50
+_SUMS_SHARE = 0.2  # of a time budget, by which the search for running sums ends
 # For making a model of the fits: a share of the time budget, and nominal seconds.
 _FINISHING_SHARE, _LEAST_WORK, _MOST_REALISATION_WORK = 0.1, 0.1, 60.0
 
@@ -46,6 +48,7 @@ class Data(NamedTuple):
     preprocessing: Preprocessing
     flat_output: bool
     sample_time: float | None
+    notes: list[str]
 
 
 class Outcome:
@@ -94,20 +97,29 @@ class Outcome:
         groundwork, choices = self._groundwork, self._choices
         self._preprocessing = own = self._with_delays(groundwork.search_delays())
         prepared, rival = _prepared(own, self._clean), None
-        zero = np.where(own.reaches_zero[own.used], own.held(0 * own.rest_input), np.nan)
-        self._sums, sums = groundwork.running_sums(prepared, zero)
+        zero = own.reaches_zero[own.used] * own.held(0 * own.rest_input)
+        deadline = self._started + _SUMS_SHARE * self._budget
+        outputs = (
+            output
+            for output, each in enumerate(groundwork.verdicts)
+            if each.lacks_nonlinearity and groundwork.growth == 1 and time.time() < deadline
+        )
+        self._sums, sums = running_sums(prepared, zero, outputs)
         records = [
             Record(np.hstack([u, more]), y) for (u, y), more in zip(prepared, sums, strict=True)
         ]
-        self._policy = policy = policy_for(count_samples(records), groundwork.memory)
-        split, plant = policy.split(groundwork.pieces(records)), groundwork.plant()
+        memory, plant = groundwork.memory, groundwork.plant()
+        if len(self._sums.inputs):  # they are the plant's integrators, and never forget
+            memory, plant = math.inf, plant._replace(n_integrators=0)
+        self._policy = policy = policy_for(count_samples(records), memory)
+        split = policy.split(groundwork.pieces(records))
         if self.is_process_allowed:
             folds = policy.split(groundwork.pieces(self._as_outputs(records))).folds(0)
             rival = np.concatenate([_judged(e.validation, plant.judged_noises) for e in folds])
         if not groundwork.may_bend and choices.structure is None and not choices.hidden:
             choices = dataclasses.replace(choices, hidden=0)
         self._search = Search(split, plant, choices, policy, seed, self._workers, progress, rival)
-        self._search.run(self._started, self._budget)
+        self._search.run(self._started + self._budget)
 
     @property
     def _work_left(self) -> float:
@@ -278,7 +290,9 @@ class Outcome:
             for sample, output in np.argwhere(marks)
         ]
         expected = np.sqrt(squares) * preprocessing.outputs.scale
-        said = [*findings.experiment_warnings(groundwork, preprocessing), *said]
+        said = [*self._data.notes, *findings.experiment_warnings(groundwork, preprocessing), *said]
+        is_unstable = groundwork.growth > 1 and not groundwork.is_cut_short
+        said += findings.error_warnings(expected, preprocessing, is_unstable=is_unstable)
         names = np.array(preprocessing.inputs.names)[preprocessing.used]
         return _with_report(
             model,
@@ -287,7 +301,7 @@ class Outcome:
             drifts=any(map(findings.drifts, groundwork.verdicts)),
             feedback=tuple(names[groundwork.excitation.feedback].tolist()),
             glitches=np.array(places, np.int64).reshape(-1, 3),
-            warnings=(*said, *findings.error_warnings(expected, preprocessing)),
+            warnings=tuple(said),
         )
 
 

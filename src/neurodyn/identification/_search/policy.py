@@ -102,8 +102,6 @@ class Policy:
     noticeable: float = 0.005  # a relative change in the ensemble's error
     whitening_samples: int = 250_000
     observer_samples: int = 4000
-    probe_gain: float = 1.25
-    outlier_distance: float = 5.0  # in multiples of the members' usual distance from their median
 
     def split(self, records: Sequence[Record]) -> Split:
         """Return the division of these records with which a search begins."""

@@ -69,8 +69,9 @@ class Search:
                 return chosen
         return [self.baseline] if self.baseline else []
 
-    def run(self, started: float, time_budget: float) -> None:
+    def run(self, deadline: float) -> None:
         """Search, then train the winners on all the data."""
+        time_budget = deadline - (started := time.time())
         choices, policy, trainer = self._choices, self._policy, self.trainer
         linear_only = choices.structure is LINEAR or choices.hidden == 0
         share = policy.search_share if linear_only else policy.linear_share

@@ -92,19 +92,18 @@ def unforced_system(
     n_inputs: int,
     n_outputs: int,
     n_integrators: int,
-    *,
-    stable: bool = True,
+    largest: float = 1.0,
 ) -> StateSpace:
     """Return A and C from the shift structure, with B and D left at zero.
 
-    With `stable`, poles outside the unit circle are reflected into it. The real poles that are
+    Poles beyond the radius `largest` are reflected into the unit circle. The real poles that are
     nearest to one become the exact integrators.
     """
     basis = observability[:, :order] / np.linalg.norm(observability[:, :order], axis=0).clip(1e-300)
     A, C = np.linalg.lstsq(basis[:-n_outputs], basis[n_outputs:])[0], basis[:n_outputs]
     poles, vectors = np.linalg.eig(A)
-    if stable and (sizes := np.abs(poles)).max() > _LARGEST_STABLE_POLE:
-        poles = np.where(sizes > _LARGEST_STABLE_POLE, poles / np.maximum(sizes, 1) ** 2, poles)
+    if (sizes := np.abs(poles)).max() > largest * _LARGEST_STABLE_POLE:
+        poles = np.where(sizes > largest, poles / np.maximum(sizes, 1) ** 2, poles)
         A = (vectors * (poles * _LARGEST_STABLE_POLE) @ np.linalg.pinv(vectors)).real
     if order > MOST_DENSE_STATES or n_integrators:
         nearest = [k for k in np.argsort(np.abs(poles - 1)) if not poles[k].imag]
