@@ -307,13 +307,65 @@ def test_exported_forms_run_as_the_model_does(kind, tanks, fmpy, tmp_path):  # n
     check_measure(model, tmp_path / "net.c", u, y)
 
 
-@pytest.mark.parametrize(("lag_samples", "word"), [(2, "behind"), (-1, "ahead of")])
-def test_an_output_that_was_logged_out_of_step_is_pointed_out(lag_samples, word):
-    u, y = lag_record()
+@pytest.mark.parametrize(("lag_samples", "word"), [(0.5, "(behind|ahead of)"), (-1, "ahead of")])
+def test_a_lag_that_is_no_dead_time_is_pointed_out(lag_samples, word):
+    (u, y), ks = lag_record(noise=0.005), np.arange(400)
     with pytest.warns(nd.AccuracyWarning, match=f"y runs {word} the equations"):
-        model = nd.identify(u[5:-5], np.roll(y, lag_samples)[5:-5], structure=lag())
+        model = nd.identify(u[5:-5], np.interp(ks - lag_samples, ks, y)[5:-5], structure=lag())
     found = float(model.report.warnings[-1].partition("about ")[2].partition(",")[0])
     assert found == pytest.approx(abs(lag_samples), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("name", "delay"),
+    [("two tanks", 1), ("Duffing oscillator", 12), ("upright pendulum (unstable)", 2)],
+)
+def test_a_dead_time_is_fitted(name, delay):
+    plant = PLANTS[name]
+    u, y = plant.record(400 + delay)
+    model = nd.identify(u[delay:], y[:400], structure=plant.ode(2), sample_time=plant.sample_time)
+    assert_holds(model, plant.truth, 0.03)
+    assert f"u acts after a dead time of {delay * plant.sample_time:g}\n" in model.summary()
+    assert not model.report.warnings
+    assert not len(model.report.glitches)
+
+
+def late_response(u):
+    first, second = (
+        np.r_[np.zeros(delay), e[:-delay]] for e, delay in zip(u.T, (3, 7), strict=True)
+    )
+    return response(first - 0.25 * second)
+
+
+@pytest.mark.parametrize("starts", [{}, {"y": 0}])
+def test_each_input_keeps_its_dead_time_in_every_use(starts, tmp_path):
+    u = np.column_stack([lag_record(seed=seed)[0] for seed in (1, 2)])
+    y, states = late_response(u), {"y": "(k * a - c * b - y) / tau"}
+    ode = nd.ODE(states, ["y"], ["a", "b"], parameters={"k": 1, "c": 1, "tau": 3}, starts=starts)
+    model = nd.identify(u, y + 0.01 * np.random.default_rng(0).normal(size=400), structure=ode)
+    assert_holds(model, {"k": 2, "c": 0.5, "tau": 5}, 0.02)
+    assert model.linearize().dead_times == pytest.approx([3, 7])
+    for run in model.simulate(u), model.signals(u)["y"], model.predict(u, y):
+        assert run == pytest.approx(y, abs=0.01)
+    later = model.signals(u[95:], y[95:120])["y"]
+    assert later == pytest.approx(model.simulate(u[95:], y[95:120]))
+    assert later[7:] == pytest.approx(y[102:], abs=0.01)
+    learner = model.learner(u_init=u[:103], y_init=y[:103])
+    assert learner.run(u[103:202], y[103:202]) == pytest.approx(y[103:202], abs=0.01)
+    nd.save(learner, tmp_path / "learner.npz")
+    assert nd.load(tmp_path / "learner.npz").run(u[202:], y[202:]) == pytest.approx(
+        y[202:], abs=0.01
+    )
+
+
+def test_a_dead_time_is_a_time_on_an_uneven_log():
+    rng, (u, _) = np.random.default_rng(0), lag_record(800)
+    y = response(np.r_[np.zeros(6), u[:-6]]) + 0.01 * rng.normal(size=800)
+    kept = (np.arange(800) % 10 == 0) | (rng.random(800) < 0.7)
+    log = pd.DataFrame({"u": u, "y": y}, np.arange(800.0))[kept]
+    model = nd.identify(log.u, log.y, structure=lag())
+    assert_holds(model, {"k": 2, "tau": 5}, 0.01)
+    assert np.std(model.simulate(log.u) - log.y) < 0.012
 
 
 def test_a_drift_is_not_taken_for_a_lag():

@@ -1,10 +1,11 @@
 """From recordings and an `ODE`, through the search, to a fitted model with its account."""
 
 import dataclasses
+import functools
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ from neurodyn.errors import warn_caller
 from neurodyn.identification._data.inspection import glitches, wild_values
 from neurodyn.identification._data.preprocessing import Channels, Preprocessing
 from neurodyn.identification._data.records import Record, experiments
-from neurodyn.identification._fitting.simulator import Segments
+from neurodyn.identification._physics.dead_time import Outcome, with_dead_times
 from neurodyn.identification._physics.integration import Scales, count_weights
-from neurodyn.identification._physics.logs import Log, read_logs
+from neurodyn.identification._physics.logs import Experiments, Log, read_logs
 from neurodyn.identification._physics.model import PhysicalModel
 from neurodyn.identification._physics.ode import ODE
 from neurodyn.identification._physics.problem import EXACT, Problem, Solution, rescaled
@@ -42,6 +43,7 @@ class Settings(NamedTuple):
     weight_decay: float | None
     seed: int
     deadline: float
+    delays: Callable[[Sequence[Any]], Array] | None = None  # of the experiments
 
 
 def fit_ode(
@@ -53,36 +55,22 @@ def fit_ode(
     progress: Callable[[float], None] | None,
 ) -> PhysicalModel:
     """Return the fitted model; see `identify`."""
-    horizon, units, weight_decay, seed, deadline = settings
     logs, sample_time = read_logs(ode, u, y, sample_time)
-    preprocessing, data = _prepared(ode, logs)
-    inputs, outputs = ([e.mean, e.scale] for e in (preprocessing.inputs, preprocessing.outputs))
-    shapes = Scales.shapes(ode)
-    states, arguments = (np.array([np.zeros(count), np.ones(count)]) for _, count in shapes[2:4])
-    scales = Scales(np.array(inputs), np.array(outputs), states, arguments, np.ones(shapes[4]))
-    weights = np.zeros(count_weights(ode, 0))
-    weights[: len(ode.parameters)] = [each.value for each in ode.parameters.values()]
-    guess = ODESystem(ode, 0, weights, scales, sample_time or 1.0)
-    problem = Problem(data, scales.outputs, horizon is not None, deadline)
-    search = Search(problem, guess, horizon, seed, progress)
+    preprocessing, data = _prepared(ode, logs, sample_time or 1.0)
+    guess = _guess(ode, preprocessing, data.sample_time)
+    search_with = functools.partial(_searched, guess, data, settings)
     with single_threaded_blas():
-        try:
-            search.run(
-                _UNITS if units is None else units, 1.0 if weight_decay is None else weight_decay
-            )
-            stopped_by = "the time budget" * (time.time() > deadline)
-        except KeyboardInterrupt:
-            if not search.best:
-                raise
+        delays = settings.delays(logs) if settings.delays else preprocessing.delays
+        best = search_with(delays, progress)
+        best = best if settings.delays else with_dead_times(best, search_with)
+        stopped_by = "the time budget" * (time.time() > settings.deadline)
+        if best.search.is_interrupted:
             warnings.warn("Interrupted: this is the best model found so far.", stacklevel=3)
-            stopped_by, problem.deadline = "an interruption", 0.0
-        if not (found := search.best):
-            whole = problem.pieces(problem.longest, spacing=problem.longest)
-            run = problem.run(guess, whole, problem.guess_starts(guess, whole[:, 0]))
-            raise ValueError(why_not_finite(problem, run))
-        problem.prior = found.prior or problem.prior
-        solution = _without_glitches(search, search.completed(found))
-        spread = uncertainty(problem, solution)
+            stopped_by = "an interruption"
+        if (cleaned := _without_glitches(best.search, best.solution)) is not best.solution:
+            best = best.with_solution(cleaned)
+        (search, found, solution, spread), problem = best, best.search.problem
+        preprocessing = dataclasses.replace(preprocessing, delays=problem.delays)
         preprocessing = _with_rest_input(preprocessing, solution, logs[0].u[0])
         member = _member(problem, solution, preprocessing)
         squares = _free_run_squares(problem, found, solution) + 2 * spread.run_variance
@@ -103,7 +91,7 @@ def fit_ode(
         n_missing=sum(int(np.isnan(each.y[each.places]).sum()) for each in logs),
         stopped_by=stopped_by,
         expected_error=np.sqrt(squares) * preprocessing.outputs.scale,
-        glitches=_left_out(logs, problem.data),
+        glitches=_left_out(logs, problem),
         warnings=tuple(_warnings(problem, found, solution, spread)),
     )
     for each in report.warnings:
@@ -114,7 +102,45 @@ def fit_ode(
     return PhysicalModel(*shared, *spread[:4], problem.argument_ranges(solution), length)
 
 
-def _prepared(ode: ODE, logs: list[Log]) -> tuple[Preprocessing, Segments]:
+def _guess(ode: ODE, sides: Preprocessing, sample_time: float) -> ODESystem:
+    inputs, outputs = (np.array([e.mean, e.scale]) for e in (sides.inputs, sides.outputs))
+    shapes = Scales.shapes(ode)
+    states, arguments = (np.array([np.zeros(count), np.ones(count)]) for _, count in shapes[2:4])
+    scales = Scales(inputs, outputs, states, arguments, np.ones(shapes[4]))
+    weights = np.zeros(count_weights(ode, 0))
+    weights[: len(ode.parameters)] = [each.value for each in ode.parameters.values()]
+    return ODESystem(ode, 0, weights, scales, sample_time)
+
+
+def _searched(
+    guess: ODESystem,
+    data: Experiments,
+    settings: Settings,
+    delays: Array,
+    progress: Callable[[float], None] | None = None,
+) -> Outcome:
+    """Return the outcome of one search, or raise ValueError if every run blows up."""
+    horizon, units, weight_decay, seed, deadline, _ = settings
+    problem = Problem(data, delays, guess.scales.outputs, horizon is not None, deadline)
+    search = Search(problem, guess, horizon, seed, progress)
+    try:
+        search.run(
+            _UNITS if units is None else units, 1.0 if weight_decay is None else weight_decay
+        )
+    except KeyboardInterrupt:
+        if not search.best:
+            raise
+        search.interrupt()
+    if not (found := search.best):
+        whole = problem.pieces(problem.longest, spacing=problem.longest)
+        run = problem.run(guess, whole, problem.guess_starts(guess, whole[:, 0]))
+        raise ValueError(why_not_finite(problem, run))
+    problem.prior = found.prior or problem.prior
+    solution = search.completed(found)
+    return Outcome(search, found, solution, uncertainty(problem, solution))
+
+
+def _prepared(ode: ODE, logs: list[Log], sample_time: float) -> tuple[Preprocessing, Experiments]:
     """Return the channels, and the standardised data without the wildest values of the outputs."""
     u, y = (np.vstack([each[side] for each in logs]) for side in (0, 1))
     counts, needed = (
@@ -141,8 +167,10 @@ def _prepared(ode: ODE, logs: list[Log]) -> tuple[Preprocessing, Segments]:
         )
     count, ends = len(inputs.names), np.cumsum([len(each.u) for each in logs])[:-1]
     parts = zip(logs, np.split(outputs.standardise(y), ends), strict=True)
-    data = Segments([log.clocked(inputs.standardise(log.u), own) for log, own in parts])
-    return Preprocessing(inputs, outputs, np.arange(count), np.zeros(count, int)), data
+    standard = [log._replace(u=inputs.standardise(log.u), y=own) for log, own in parts]
+    sides = Preprocessing(inputs, outputs, np.arange(count), np.zeros(count, int))
+    rest = sides.held(sides.rest_input) if ode.starts else None
+    return sides, Experiments(standard, sample_time, rest)
 
 
 def _without_glitches(search: Search, solution: Solution) -> Solution:
@@ -158,12 +186,13 @@ def _without_glitches(search: Search, solution: Solution) -> Solution:
     return search.settled(search.problem.moved_to(solution, solution.pieces))
 
 
-def _left_out(logs: list[Log], data: Segments) -> Array:
+def _left_out(logs: list[Log], problem: Problem) -> Array:
     """Return the experiment, the sample and the output of each value that was blanked."""
+    whole = problem.experiments._replace(logs=logs).delayed(problem.delays)
     places = [
         (number, *place)
-        for number, (log, kept) in enumerate(zip(logs, data, strict=True))
-        for place in np.argwhere((np.isfinite(log.y) & np.isnan(kept.y[1:]))[log.places])
+        for number, (log, given, kept) in enumerate(zip(logs, whole, problem.data, strict=True))
+        for place in np.argwhere((np.isfinite(given.y) & np.isnan(kept.y))[1 + log.places])
     ]
     return np.array(places, np.int64).reshape(-1, 3)
 
@@ -190,7 +219,8 @@ def _member(problem: Problem, solution: Solution, preprocessing: Preprocessing) 
     scale[scale == 0] = 1.0
     system = rescaled(solution.system, states=np.array([centre, scale]))
     pieces = solution.pieces.copy()
-    pieces[:, 0] += problem.data.u[pieces[:, 0], -1] == 1
+    moves = np.flatnonzero(problem.data.u[:, -2])  # the rows in which time passes
+    pieces[:, 0] = moves.take(np.searchsorted(moves, pieces[:, 0]), mode="clip")
     count = (
         _OBSERVER_SAMPLES[solution.is_white]
         * len(solution.errors)

@@ -30,11 +30,14 @@ class DriftingODE(Model):
     ----------
     spread : ndarray
         The change of each weight that moves the outputs by one unit; zero holds the weight fixed.
+    in_transit : tuple of ndarray
+        For each input, the values within its dead time, the oldest first.
     """
 
     system: ODESystem
     first_state: Array
     spread: Array
+    in_transit: tuple[Array, ...] = ()
     recurrent: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -44,6 +47,8 @@ class DriftingODE(Model):
         )
         if shapes != ((self.system.n_states,), self.system.weights.shape):
             raise ValueError("The state and the spread must fit the system.")
+        if len(self.in_transit) not in (0, self.system.n_inputs):
+            raise ValueError("Each input needs its values in transit.")
         object.__setattr__(self, "n_inputs", self.system.n_inputs)
         object.__setattr__(self, "n_outputs", self.system.n_outputs)
 
@@ -77,7 +82,9 @@ class DriftingODE(Model):
             _evaluate, type_of(held), vector, matrix, vector, vector, vector, matrix
         )
         following = held.value.values[: len(state)], rows[: len(state)]
-        return _Kernel(held, address, state, slopes, *following, _stable_bounds(system))
+        queues = self.in_transit or (np.zeros(0),) * system.n_inputs
+        waiting = np.cumsum([0, *map(len, queues)]), np.concatenate(queues), np.zeros(len(queues))
+        return _Kernel(held, address, state, slopes, *following, _stable_bounds(system), *waiting)
 
 
 def _stable_bounds(system: ODESystem) -> Array:
@@ -118,14 +125,23 @@ class _Kernel(NamedTuple):
     next_state: Array
     next_slopes: Array
     bounds: Array
+    ends: Array  # of each input's queue
+    queues: Array
+    fed: Array
 
     def evaluate(self, weights: Array, x: Array, outputs: Array, jacobian: Array) -> None:
-        call_at(self.address, self.held, self.state, self.slopes, weights, x, outputs, jacobian)
+        fed = self.fed
+        for j in range(len(x)):
+            fed[j] = self.queues[self.ends[j]] if self.ends[j] < self.ends[j + 1] else x[j]
+        call_at(self.address, self.held, self.state, self.slopes, weights, fed, outputs, jacobian)
 
     def advance(self, x: Array, targets: Array, outputs: Array) -> None:
         for i in range(len(self.state)):
             self.state[i] = self.next_state[i]
             copy(self.slopes[i], self.next_slopes[i], self.slopes.shape[1])
+        for j in range(len(x)):
+            for k in range(self.ends[j], self.ends[j + 1]):
+                self.queues[k] = self.queues[k + 1] if k + 1 < self.ends[j + 1] else x[j]
 
     def shift(self, change: Array) -> None:
         for i in range(len(self.state)):
@@ -136,7 +152,8 @@ class _Kernel(NamedTuple):
             weights[j] = min(max(weights[j], self.bounds[0, j]), self.bounds[1, j])
 
     def memory(self) -> dict[str, Array]:
-        return {"state": self.state, "sensitivities": self.slopes[:, : self.bounds.shape[1]]}
+        own = {"state": self.state, "sensitivities": self.slopes[:, : self.bounds.shape[1]]}
+        return own | ({"in_transit": self.queues} if len(self.queues) else {})
 
 
 def _evaluate(

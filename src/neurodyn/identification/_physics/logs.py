@@ -14,6 +14,7 @@ from neurodyn._signals.resampling import hold
 from neurodyn._signals.shapes import as_signal
 from neurodyn._signals.time_grid import LONG_GAP
 from neurodyn.identification._data.records import Record, as_records, experiments
+from neurodyn.identification._fitting.simulator import Segments
 from neurodyn.identification._physics.ode import ODE
 
 _LONGER = 1.5  # a step that is this much longer than another is no mere jitter of it
@@ -47,11 +48,35 @@ class Log(NamedTuple):
         """Return the log of an evenly sampled record."""
         return cls(*record, np.full(len(record.u), sample_time), np.arange(len(record.u)))
 
-    def clocked(self, u: Array, y: Array) -> Record:
-        """Return these signals as a system runs them, after a row that sets the known starts."""
-        rows = np.zeros((len(u) + 1, u.shape[1] + 2))
-        rows[1:, :-2], rows[1:, -2], rows[0] = u, self.steps, [*u[0], 0.0, 1.0]
-        return Record(rows, np.vstack([np.full(y.shape[1], np.nan), y]))
+    def clocked(self, dead_times: Array, before: Array) -> Record:
+        """Return it as a system runs it, after a row that sets the known starts.
+
+        The inputs come late by their `dead_times`, and stood at `before` until the first row.
+        """
+        rows, times = np.zeros((len(self.u) + 1, self.u.shape[1] + 2)), self.steps.cumsum()
+        rows[1:, :-2], rows[1:, -2] = self.u, self.steps
+        for column in np.flatnonzero(dead_times):
+            middles = times - self.steps / 2 - dead_times[column]
+            held = self.u[np.searchsorted(times, middles), column]
+            rows[1:, column] = np.where(middles < 0, before[column], held)
+        rows[0] = [*rows[1, :-2], 0.0, 1.0]
+        return Record(rows, np.vstack([np.full(self.y.shape[1], np.nan), self.y]))
+
+
+class Experiments(NamedTuple):
+    """Standardised logs, and the inputs at `rest` before them if the plant has known starts."""
+
+    logs: Sequence[Log]
+    sample_time: float
+    rest: Array | None
+
+    def delayed(self, delays: Array) -> Segments:
+        """Return them `clocked`, with the start put off until the inputs are known."""
+        times, rest = self.sample_time * delays, self.rest
+        records = [each.clocked(times, each.u[0] if rest is None else rest) for each in self.logs]
+        for each in records if rest is None else ():
+            each.y[: 1 + delays.max()], each.u[: 1 + delays.max(), -2] = np.nan, 0.0
+        return Segments(records)
 
 
 def time_steps(signal: Any) -> Array | None:

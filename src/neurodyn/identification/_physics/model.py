@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -87,6 +88,7 @@ class PhysicalModel(FittedModel):
     argument_ranges: Array
     horizon: int | None
     black_box: FittedModel | None = None
+    keeps_starts: bool = True  # unless the plant is said to have rested before a run
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,6 +101,10 @@ class PhysicalModel(FittedModel):
         if not isinstance(system := self.members[0].system, ODESystem):
             raise TypeError("A physical model needs equations as its member.")
         return system
+
+    @property
+    def _dead_times(self) -> Array:
+        return self.preprocessing.delays * self._system.sample_time
 
     @property
     def ode(self) -> ODE:
@@ -153,12 +159,14 @@ class PhysicalModel(FittedModel):
         head, _, remarks = account.partition("\n\n")
         lines, width = [head], max(map(len, self.parameters), default=0)
         if self.black_box:
-            pairs = zip(self.output_names, self.black_box.expected_error, strict=True)
-            lines.append(f"With a black box instead: {', '.join(f'{e} {x:.4g}' for e, x in pairs)}")
+            rival = zip(self.output_names, self.black_box.expected_error, strict=True)
+            lines.append(f"With a black box instead: {', '.join(f'{e} {x:.4g}' for e, x in rival)}")
         for name, each in self.parameters.items():
             text = f"{each.value:.5g} ± {each.std:.2g}".replace("± inf", "(not determined)")
             is_held = each.value in self.ode.parameters[name][1:]
             lines.append(f"  {name:{width}} = {text}{', at its bound' * is_held}")
+        pairs = zip(self.input_names, self._dead_times, strict=True)
+        lines += [f"  {name} acts after a dead time of {each:.6g}" for name, each in pairs if each]
         lines += [f"  {each.title}: {system.units} tanh units" for each in self.ode.unknowns]
         steps = f"{system.n_substeps} step{'s' * (system.n_substeps > 1)}"
         how = f"Integrated by {system.method} in {steps} a sample"
@@ -176,12 +184,12 @@ class PhysicalModel(FittedModel):
     def simulate(self, u: Any, y_init: Any = None, *, u_before: Any = None) -> Any:
         """Return the free-run response to `u`, as `FittedModel.simulate` does.
 
-        Without `y_init`, the known starts hold, and `u_before` sets only the other states. An index
+        The known starts hold, unless `y_init` or `u_before` tells otherwise. An index
         of times is followed as it is.
         """
         steps = time_steps(u) if self.sample_time else None
         is_even = steps is None or np.allclose(steps, self._system.sample_time, rtol=1e-3, atol=0)
-        if is_even or u_before is not None:
+        if is_even or u_before is not None:  # that comes back here, with the model at rest
             return super().simulate(u, y_init, u_before=u_before)
         return self._as_given(self._run(u, y_init, {})[1], u)
 
@@ -222,15 +230,21 @@ class PhysicalModel(FittedModel):
             log = Log.at(record, steps, system.sample_time)
         else:
             raise ValueError("The times of u must not run backwards.")
-        rows, known = log.clocked(log.u, log.y).part(1, len(log.u) + 1)
+        rest = self.preprocessing.held(self.preprocessing.rest_input)
+        rows, known = log.clocked(self._dead_times, rest).part(1, len(log.u) + 1)
         n_known = np.flatnonzero(np.isfinite(known).any(axis=1)).max(initial=-1) + 1
-        z = self.members[0].start(Record(rows[:n_known], known[:n_known]))
-        z = z if n_known else system.started(z, log.u[0])
+        # As in `simulate`, a run begins afresh where the recorded inputs begin to act.
+        skip = 0 if start else self.preprocessing.unexplained(n_known)
+        bounds = np.unique([0, skip, len(rows)])
+        parts = (Record(rows, known).part(a, min(b, n_known)) for a, b in pairwise(bounds))
+        z = np.array([self.members[0].start(each) for each in parts])
+        if self.keeps_starts and not n_known:
+            z[0] = system.started(z[0], rows[0, :-2])
         names, centre, scale = system.state_units
         for name, value in start.items():
             at = names.index(as_choice(name, "A name in start", names))
-            z = np.where(np.arange(len(z)) == at, (as_real(value, name) - centre) / scale, z)
-        y, states = system.runs(rows, z[None], np.array([0, len(rows)]))
+            z[0, at] = (as_real(value, name) - centre[at]) / scale[at]
+        y, states = system.runs(rows, z, bounds)
         if not np.isfinite(y[log.places]).all():
             step = int(np.isfinite(y[log.places]).all(axis=1).argmin())
             raise DivergenceError(f"The simulation blows up at sample {step}.", step)
@@ -238,7 +252,9 @@ class PhysicalModel(FittedModel):
         return inner, outputs.restore(y[log.places])
 
     def _free_runs(self, record: Record, drive: Array | None = None) -> Array:
-        if np.isfinite(record.y).any() or not (self.ode.starts and len(record.u)):
+        if np.isfinite(record.y).any() or not (
+            self.ode.starts and self.keeps_starts and len(record.u)
+        ):
             return super()._free_runs(record, drive)
         drive = self.preprocessing.drive(record.u)
         systems: list[Any] = [each.system for each in self.members]
@@ -246,6 +262,12 @@ class PhysicalModel(FittedModel):
             e.started(m.rest_state, drive[0]) for e, m in zip(systems, self.members, strict=True)
         ]
         return self._scratch.plants.run(starts, drive)
+
+    def _before_rest(self, u: Array) -> FittedModel:
+        """Let the known starts hold only for states that stay where they are put, as a charge does."""
+        state = self._system.started(self.members[0].rest_state, u)
+        member = dataclasses.replace(self.members[0], rest_state=state)
+        return dataclasses.replace(self, members=(member,), keeps_starts=False)
 
     @functools.cached_property
     def _moved_systems(self) -> list[ODESystem]:
@@ -263,7 +285,7 @@ class PhysicalModel(FittedModel):
     ) -> Linearization:
         """Return it in the states of the equations, and in continuous time by their own slopes."""
         system, preprocessing = self._system, self.preprocessing
-        process = Process(self._moved_systems, VARIANT_STEP, [0.0] * system.n_inputs)
+        process = Process(self._moved_systems, VARIANT_STEP, self._dead_times.tolist())
         point = preprocessing, self.members, u, y
         linear = linearize(*point, order, self.sample_time, continuous, process)
         if order is not None:
@@ -297,16 +319,15 @@ class PhysicalModel(FittedModel):
         only those that can drift in `follow` makes it steadier.
         """
         names, member = list(self.ode.parameters), self.members[0]
-        inputs, outputs, state = (
-            self.preprocessing.inputs,
-            self.preprocessing.outputs,
-            member.rest_state,
-        )
+        sides, state = self.preprocessing, member.rest_state
+        inputs, outputs, history = sides.inputs, sides.outputs, np.empty((0, len(sides.delays)))
         if (u_init is None) != (y_init is None):
             raise ValueError("Give both u_init and y_init, or neither.")
         if u_init is not None:
             history, measured, *_ = self._read(u_init, y_init)[1].experiments[-1]
-            state = member.state_after(self.preprocessing.prepare(Record(history, measured)))
+            state = member.state_after(sides.prepare(Record(history, measured)))
+        ahead = sides.drive(np.vstack([history, np.tile(sides.rest_input, (max(sides.delays), 1))]))
+        in_transit = tuple(ahead[len(history) :][:e, k] for k, e in enumerate(sides.delays))
         is_followed = np.zeros(len(self.resolution), bool)
         if follow is None:
             is_determined = np.isfinite(self.standard_errors)
@@ -323,7 +344,7 @@ class PhysicalModel(FittedModel):
         noise = np.fmin(self.expected_error, outputs.scale)
         system = rescaled(self._system, outputs=np.array([outputs.mean, noise]))
         return Learner(
-            DriftingODE(system, state, spread),
+            DriftingODE(system, state, spread, in_transit),
             rule,
             scaling=Scaling(inputs.mean, inputs.scale, outputs.mean, noise),
             input_names=inputs.names,

@@ -130,7 +130,8 @@ class ODE:
 
     Formulas are in Python's notation, and are never run as code. ``net(a, b)`` is an unknown
     function of its arguments, learnt as a small network; to use one twice, name it as a helper.
-    ``t`` is the time since an experiment began. Inputs hold their values between samples.
+    ``t`` is the time since an experiment began. Inputs hold their values between samples, and get
+    a dead time if the data call for one.
 
     Parameters
     ----------
@@ -272,6 +273,11 @@ class ODE:
             if name in formulas:
                 whole.terms[name] = formulas[name](whole)
         return whole
+
+    @property
+    def delayable(self) -> list[bool]:
+        """Which inputs may have a dead time: all but those that set a start."""
+        return [name not in self._start_order for name in self.input_names] or [False]
 
     def is_running_sum(self, state: str) -> bool:
         """Tell whether a state has a known start, and a derivative that is free of all states."""

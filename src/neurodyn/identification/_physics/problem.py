@@ -13,6 +13,7 @@ from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._fitting.objective import GaussNewton, Objective, Point
 from neurodyn.identification._fitting.optimisers import descend
 from neurodyn.identification._fitting.simulator import Fit, Segments
+from neurodyn.identification._physics.logs import Experiments
 from neurodyn.identification._physics.priors import Prior
 from neurodyn.identification._physics.residuals import autocorrelation
 from neurodyn.identification._physics.system import (
@@ -133,8 +134,10 @@ class Problem:
 
     Attributes
     ----------
+    delays : ndarray of int
+        The dead time of each input, in samples.
     data : Segments
-        Standardised experiments, as `Log.clocked` gives them.
+        The `experiments` with those delays.
     outputs : ndarray
         The centre and the spread of each.
     prior : Prior
@@ -147,13 +150,21 @@ class Problem:
         Whether the last call of `accurate` found such a scheme.
     """
 
-    data: Segments
+    experiments: Experiments
+    delays: Array
     outputs: Array
     starts_as_measured: bool
     deadline: float
     work: float = 0.0
     is_accurate: bool = True
     prior: Prior = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        self.delay_by(self.delays)
+
+    def delay_by(self, delays: Array) -> None:
+        """Take other dead times."""
+        self.delays, self.data = delays, self.experiments.delayed(delays)
 
     @property
     def longest(self) -> int:

@@ -65,9 +65,10 @@ class Search:
         progress: Callable[[float], None] | None,
     ) -> None:
         self.problem, self._system, self._progress = problem, system, progress
-        self._horizon = min(horizon + 1 if horizon else problem.longest, problem.longest)
+        self.horizon = min(horizon + 1 if horizon else problem.longest, problem.longest)
         self._rng, self._shortest = np.random.default_rng(seed), self._first_horizon()
         self.findings: list[Finding] = []
+        self.is_interrupted = False
         self._earlier: list[Finding] = []  # from before the nets had units
 
     @property
@@ -89,6 +90,10 @@ class Search:
             self._earlier, self.findings = self.findings, []
             self._try_starts([grown, fresh], self.problem.work + _MOST_WORK)
 
+    def interrupt(self) -> None:
+        """Note that the user will wait no longer."""
+        self.is_interrupted, self.problem.deadline = True, 0.0
+
     def _first_horizon(self) -> int:
         """Return the rows within which the outputs move well, and are measured often enough."""
         y, length = self.problem.filled, 8
@@ -97,7 +102,7 @@ class Search:
             length < needed or np.mean((y[length::4] - y[:-length:4]) ** 2, axis=0).max() < 0.5
         ):
             length *= 2
-        return min(length, self._horizon)
+        return min(length, self.horizon)
 
     def _begun(self, system: ODESystem, length: int) -> Solution:
         """Return a run from guessed starts, on pieces that are short enough not to blow up."""
@@ -141,7 +146,7 @@ class Search:
         """Try these systems and then random ones, in one go and by growing horizons in turn."""
         problem, agreeing = self.problem, []
         # Growing horizons are the surer way, and come first where they add little to the cost.
-        is_long = self._horizon > 2 * _LONGEST_SPARSE
+        is_long = self.horizon > 2 * _LONGEST_SPARSE
         for number in itertools.count():
             given, is_direct = number < 2 * len(first), number % 2 == is_long
             is_hop = not given and number % 3 == 0 and bool(self.findings)
@@ -162,7 +167,7 @@ class Search:
 
     def _needed(self, found: Finding) -> int:
         """Return how many starts must find this error before it is taken for the least."""
-        run, is_full = found.solution, found.is_unstable or found.horizon == self._horizon
+        run, is_full = found.solution, found.is_unstable or found.horizon == self.horizon
         if not (is_full and run.error < LOST):
             return 2 * _AGREEING
         if not (run.is_white or run.rms.max() < 10 * EXACT):
@@ -187,14 +192,14 @@ class Search:
     def _attempt(self, system: ODESystem, is_direct: bool) -> Finding | None:
         """Fit on longer and longer pieces, as long as a run can follow the data through one."""
         problem = self.problem
-        length = self._horizon if is_direct else self._shortest
+        length = self.horizon if is_direct else self._shortest
         length = _LONGEST_SPARSE if length > 2 * _LONGEST_SPARSE else length
         run, before = self._begun(system, length), None
         length = int(np.diff(run.pieces).max())
-        if is_direct and length < min(self._horizon, _LONGEST_SPARSE):
+        if is_direct and length < min(self.horizon, _LONGEST_SPARSE):
             return None
         while math.isfinite(run.error):
-            is_last = length >= self._horizon
+            is_last = length >= self.horizon
             if is_last:
                 run = self.settled(run)
             else:
@@ -202,7 +207,7 @@ class Search:
             if before and run.error > max(LOST, 2 * before.solution.error):
                 break
             if is_last:
-                return Finding(run, self._horizon, run.error)
+                return Finding(run, self.horizon, run.error)
             growth = problem.growth(run)
             if growth > _MOST_GROWTH ** (1 / 2):
                 run = self.settled(run)
@@ -210,10 +215,10 @@ class Search:
             before = Finding(run, length, max(run.error, LOST))
             length = length * (2 if growth > _MOST_GROWTH ** (1 / 4) else 4)
             is_whole = length > _LONGEST_SPARSE and growth < 2
-            length = self._horizon if is_whole else min(length, self._horizon)
+            length = self.horizon if is_whole else min(length, self.horizon)
             pieces = problem.pieces(length, spacing=length if length == problem.longest else None)
             run = problem.moved_to(run, pieces)
-            run = run if length == self._horizon else problem.accurate(run, _ROUGH_SCHEMES)
+            run = run if length == self.horizon else problem.accurate(run, _ROUGH_SCHEMES)
         return before
 
     def settled(self, run: Solution) -> Solution:

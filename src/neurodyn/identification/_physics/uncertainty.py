@@ -4,6 +4,7 @@ The covariance is the sandwich form, which allows for errors that depend on one 
 the freedom of the starts and of the nets.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from neurodyn.identification._physics.system import ODESimulator
 _ROUNDING = 1e-12  # of the information, below which it counts as none
 _VAGUE = 0.5  # a standard error of a parameter's logarithm
 _ALIKE = 0.9  # a correlation
+_NUDGE = 1e-5  # of a sample: an unstable plant would not bear a whole one
 _MOSTLY = 0.5  # of the squared errors
 
 
@@ -41,6 +43,8 @@ class Uncertainty(NamedTuple):
     lags : ndarray
         The time by which each output seems to be logged late. It is 0 unless that would explain
         most of its errors.
+    delays : ndarray, shape (2, inputs)
+        By how much each input's dead time seems too short: in samples, and in standard errors.
     """
 
     std: Array
@@ -49,6 +53,7 @@ class Uncertainty(NamedTuple):
     groups: tuple[tuple[str, ...], ...]
     run_variance: Array
     lags: Array
+    delays: Array
 
 
 def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
@@ -60,19 +65,24 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
     n, n_values, n_outputs = len(unknowns), np.isfinite(solution.errors).sum(), len(solution.rms)
     products, scatter, n_spent = np.zeros((n_outputs, n, n)), np.zeros((n, n)), float(n)
     is_given = np.isfinite(problem.given_starts(solution.system, solution.pieces))
-    # Sums of products of the weights' effects, the effects of a lag in each output, and the errors.
-    moments = np.zeros((n + n_outputs + 1,) * 2)
-    errors = np.split(solution.errors, np.diff(solution.pieces).cumsum()[:-1])
-    for start, given, piece, error in zip(
-        starts, is_given, problem.records(solution.pieces), errors, strict=True
+    # Sums of products of the effects of the weights, of each dead time and of a lag in each
+    # output, and the errors.
+    m, ends = len(problem.delays), np.diff(solution.pieces).cumsum()[:-1]
+    moments = np.zeros((n + m + n_outputs + 1,) * 2)
+    parts = (np.split(e, ends) for e in (solution.errors, _delay_columns(problem, solution)))
+    for start, given, piece, error, of_delays in zip(
+        starts, is_given, problem.records(solution.pieces), *parts, strict=True
     ):
         is_measured = np.isfinite(piece.y)
         rows = simulator.whole_jacobian(unknowns, start, piece) / solution.error
         rows[~is_measured], rows[..., n:][..., given] = 0.0, 0.0
-        rows = np.dstack([rows[..., :n], _lag_columns(piece, error, solution.rms), rows[..., n:]])
+        of_lags = _lag_columns(piece, error, solution.rms)
+        rows = np.dstack([rows[..., :n], of_delays, of_lags, rows[..., n:]])
         columns, rank = _beyond_starts(rows.reshape(piece.y.size, -1), len(moments))
         moments += columns.T @ columns
-        columns, n_spent = columns[:, :n].reshape(*piece.y.shape, n), n_spent + rank
+        # A dead time that was found could be a little off, as a start could.
+        columns = _beyond_starts(columns[:, np.r_[:n, n + np.flatnonzero(problem.delays)]], n)[0]
+        columns, n_spent = columns.reshape(*piece.y.shape, n), n_spent + rank
         for output, correlation in enumerate(solution.correlations):
             own = columns[is_measured[:, output], output]
             products[output] += own.T @ own
@@ -97,6 +107,8 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
     variances, directions = np.linalg.eigh(of_data * sizes * sizes[:, None])
     axes = (directions * np.sqrt(variances.clip(0))).T / sizes
     squares = np.einsum("oij,ij->o", products, of_data) * solution.rms**2
+    shifts, shares = _shifts(moments, n)
+    delays, lags = np.split(shifts, [m])
     return Uncertainty(
         std,
         axes[variances > _ROUNDING * variances.max(initial=0.0)] * slopes,
@@ -108,10 +120,12 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
         ),
         _groups(names, whole[np.ix_(is_named, is_named)], is_open),
         squares.clip(0) / np.isfinite(solution.errors).sum(axis=0).clip(1),
-        np.zeros(n_outputs) if solution.is_white else _lags(moments, n),
+        lags * (shares[m:] * n_outputs > _MOSTLY) * (not solution.is_white),
+        np.array([delays, np.sqrt(abs(shares[:m]) * count)]),
     )
 
 
+@np.errstate(all="ignore")
 def _lag_columns(piece: Record, errors: Array, rms: Array) -> Array:
     """Return what a unit of lag in each output would take from the run, and then the errors."""
     run, steps = piece.y + errors, piece.u[:, -2:-1]
@@ -121,14 +135,28 @@ def _lag_columns(piece: Record, errors: Array, rms: Array) -> Array:
     return np.where(np.isfinite(columns) & np.isfinite(errors)[..., None], columns, 0.0)
 
 
-def _lags(moments: Array, n: int) -> Array:
-    """Return the lags that remove most of the errors which the first `n` columns leave, or 0."""
+def _delay_columns(problem: Problem, solution: Solution) -> Array:
+    """Return what one more sample of dead time in each input would take from the errors."""
+    system, pieces, m = solution.system, solution.pieces, len(problem.delays)
+    columns = np.zeros((*solution.errors.shape, m))
+    for index in np.flatnonzero(system.ode.delayable):
+        later = dataclasses.replace(problem, delays=problem.delays + (np.arange(m) == index))
+        later.data.u[:] = problem.data.u + _NUDGE * (later.data.u - problem.data.u)
+        errors = later.run(system, pieces, solution.states[pieces[:, 0]]).errors
+        columns[..., index] = (solution.errors - errors) / (_NUDGE * solution.rms)
+    return np.where(abs(columns) < 1e100, columns, 0.0)
+
+
+def _shifts(moments: Array, n: int) -> tuple[Array, Array]:
+    """Regress the errors on each later column alone, beyond what the first `n` columns explain.
+
+    Returns the coefficients, and the share of those errors that each removes.
+    """
     sizes = np.sqrt(moments.diagonal()) + 1e-300
     scaled = moments / sizes / sizes[:, None]
     left = scaled[n:, n:] - scaled[n:, :n] @ np.linalg.lstsq(scaled[:n, :n], scaled[:n, n:])[0]
-    lags = left[:-1, -1] / (left.diagonal()[:-1] + _ROUNDING)
-    share = lags * left[:-1, -1] * len(lags) / (left[-1, -1] + _ROUNDING)
-    return np.where(share > _MOSTLY, lags * sizes[-1] / sizes[n:-1], 0.0)
+    shifts = left[:-1, -1] / (left.diagonal()[:-1] + _ROUNDING)
+    return shifts * sizes[-1] / sizes[n:-1], shifts * left[:-1, -1] / (left[-1, -1] + _ROUNDING)
 
 
 def _beyond_starts(rows: Array, n: int) -> tuple[Array, int]:

@@ -1,0 +1,91 @@
+"""The dead times of an `ODE`'s inputs, in whole samples. They stay zero unless the data insist."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodyn._checks import Array
+from neurodyn.identification._data.delays import estimate_delays
+from neurodyn.identification._data.records import Record
+from neurodyn.identification._data.splits import without_gaps
+from neurodyn.identification._physics.problem import Problem, Solution
+from neurodyn.identification._physics.search import Finding, Search
+from neurodyn.identification._physics.uncertainty import Uncertainty, uncertainty
+
+_CLEAR = 4.0  # standard errors
+_LONGEST = 0.25  # of the longest experiment
+
+
+class Outcome(NamedTuple):
+    """A search, its best finding, and the fit that has come of that."""
+
+    search: Search
+    found: Finding
+    solution: Solution
+    spread: Uncertainty
+
+    @property
+    def score(self) -> float:
+        """The error; or the finding's score, if no run could follow the data for long."""
+        return self.solution.error if self.follows else self.found.score
+
+    @property
+    def follows(self) -> bool:
+        """Whether the pieces are as long as the user or an unstable plant allows."""
+        return self.found.is_unstable or self.found.horizon == self.search.horizon
+
+    def with_solution(self, solution: Solution) -> "Outcome":
+        """Return it with another fit, and the uncertainty of that."""
+        return self._replace(solution=solution, spread=uncertainty(self.search.problem, solution))
+
+
+def with_dead_times(first: Outcome, search_with: Callable[[Array], Outcome]) -> Outcome:
+    """Return the best outcome, given that of a search without dead times.
+
+    A long one can lead the whole search astray. So if more than noise is left, it is repeated with
+    the dead times found so far, or with any longer ones that a linear model shows.
+    """
+    best = _moved(first)
+    problem = best.search.problem
+    if (best.follows and best.solution.is_white) or time.time() > problem.deadline:
+        return best
+    delays = np.maximum(problem.delays, _onsets(problem) * best.solution.system.ode.delayable)
+    if not delays.any():
+        return best
+    try:
+        second = _moved(search_with(delays))
+    except ValueError:
+        return best
+    except KeyboardInterrupt:
+        best.search.interrupt()
+        return best
+    if second.search.is_interrupted:
+        best.search.interrupt()
+    gain = 2 * best.solution.count * math.log(best.score / second.score)
+    return second if gain > (0 if problem.delays.any() else _CLEAR**2) else best
+
+
+def _onsets(problem: Problem) -> Array:
+    log = max(problem.experiments.logs, key=lambda each: np.isfinite(each.y).sum())
+    return estimate_delays([without_gaps(Record(log.u, log.y))])
+
+
+def _moved(best: Outcome) -> Outcome:
+    """Take Gauss-Newton steps of whole samples, while the fit gains by them."""
+    search, problem = best.search, best.search.problem
+    while time.time() < problem.deadline:
+        old, (steps, clarity) = problem.delays, best.spread.delays
+        new = np.rint(old + steps * ((clarity > _CLEAR) | (old > 0)))
+        new = new.clip(0, _LONGEST * problem.longest).astype(int)
+        if (new == old).all():
+            break
+        problem.delay_by(new)
+        trial = search.settled(problem.moved_to(best.solution, best.solution.pieces))
+        if not trial.error < best.solution.error:
+            problem.delay_by(old)
+            break
+        best = best.with_solution(trial)
+    return best
