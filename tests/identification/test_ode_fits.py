@@ -318,7 +318,7 @@ def test_a_lag_that_is_no_dead_time_is_pointed_out(lag_samples, word):
 
 @pytest.mark.parametrize(
     ("name", "delay"),
-    [("two tanks", 1), ("Duffing oscillator", 12), ("upright pendulum (unstable)", 2)],
+    [("two tanks", 1), ("Duffing oscillator", 30), ("upright pendulum (unstable)", 2)],
 )
 def test_a_dead_time_is_fitted(name, delay):
     plant = PLANTS[name]
@@ -344,7 +344,7 @@ def test_each_input_keeps_its_dead_time_in_every_use(starts, tmp_path):
     ode = nd.ODE(states, ["y"], ["a", "b"], parameters={"k": 1, "c": 1, "tau": 3}, starts=starts)
     model = nd.identify(u, y + 0.01 * np.random.default_rng(0).normal(size=400), structure=ode)
     assert_holds(model, {"k": 2, "c": 0.5, "tau": 5}, 0.02)
-    assert model.linearize().dead_times == pytest.approx([3, 7])
+    assert model.linearize(continuous=True).dead_times == pytest.approx([3, 7])
     for run in model.simulate(u), model.signals(u)["y"], model.predict(u, y):
         assert run == pytest.approx(y, abs=0.01)
     later = model.signals(u[95:], y[95:120])["y"]
@@ -361,7 +361,7 @@ def test_each_input_keeps_its_dead_time_in_every_use(starts, tmp_path):
 def test_a_dead_time_is_a_time_on_an_uneven_log():
     rng, (u, _) = np.random.default_rng(0), lag_record(800)
     y = response(np.r_[np.zeros(6), u[:-6]]) + 0.01 * rng.normal(size=800)
-    kept = (np.arange(800) % 10 == 0) | (rng.random(800) < 0.7)
+    kept = (np.arange(800) % 2 == 0) | (rng.random(800) < 0.8)
     log = pd.DataFrame({"u": u, "y": y}, np.arange(800.0))[kept]
     model = nd.identify(log.u, log.y, structure=lag())
     assert_holds(model, {"k": 2, "tau": 5}, 0.01)

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn.identification._data.delays import estimate_delays
-from neurodyn.identification._data.records import Record
-from neurodyn.identification._data.splits import without_gaps
-from neurodyn.identification._physics.problem import Problem, Solution
+from neurodyn.identification._physics.problem import Solution
 from neurodyn.identification._physics.search import Finding, Search
 from neurodyn.identification._physics.uncertainty import Uncertainty, uncertainty
 
 _CLEAR = 4.0  # standard errors
+_POOR = 0.1  # an error, over the outputs' spread
+_SCANNED, _SCAN_GAIN = 20, 1.25
 _LONGEST = 0.25  # of the longest experiment
 
 
@@ -46,13 +45,13 @@ def with_dead_times(first: Outcome, search_with: Callable[[Array], Outcome]) -> 
     """Return the best outcome, given that of a search without dead times.
 
     A long one can lead the whole search astray. So if more than noise is left, it is repeated with
-    the dead times found so far, or with any longer ones that a linear model shows.
+    the dead times found so far, or if the fit is poor, with the best of a wide range.
     """
     best = _moved(first)
     problem = best.search.problem
     if (best.follows and best.solution.is_white) or time.time() > problem.deadline:
         return best
-    delays = np.maximum(problem.delays, _onsets(problem) * best.solution.system.ode.delayable)
+    delays = problem.delays if best.score < _POOR else _scanned(best)
     if not delays.any():
         return best
     try:
@@ -68,9 +67,20 @@ def with_dead_times(first: Outcome, search_with: Callable[[Array], Outcome]) -> 
     return second if gain > (0 if problem.delays.any() else _CLEAR**2) else best
 
 
-def _onsets(problem: Problem) -> Array:
-    log = max(problem.experiments.logs, key=lambda each: np.isfinite(each.y).sum())
-    return estimate_delays([without_gaps(Record(log.u, log.y))])
+def _scanned(best: Outcome) -> Array:
+    """Return any dead time, the same for all inputs, with which a rough fit is clearly best."""
+    problem, errors = best.search.problem, {}
+    delays, mask = problem.delays, np.array(best.solution.system.ode.delayable)
+    for delay in np.unique(
+        np.geomspace(1, 1 + _LONGEST * problem.longest, _SCANNED).astype(int) - 1
+    ):
+        problem.delay_by(delay * mask)
+        errors[delay] = best.search.rough_error()
+        if time.time() > problem.deadline:
+            break
+    problem.delay_by(delays)
+    least = min(errors, key=errors.__getitem__)
+    return least * mask if _SCAN_GAIN * errors[least] < errors[0] else delays
 
 
 def _moved(best: Outcome) -> Outcome:

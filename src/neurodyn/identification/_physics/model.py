@@ -264,7 +264,7 @@ class PhysicalModel(FittedModel):
         return self._scratch.plants.run(starts, drive)
 
     def _before_rest(self, u: Array) -> FittedModel:
-        """Let the known starts hold only for states that stay where they are put, as a charge does."""
+        """Keep the known starts only of states that stay where they are put, such as a charge."""
         state = self._system.started(self.members[0].rest_state, u)
         member = dataclasses.replace(self.members[0], rest_state=state)
         return dataclasses.replace(self, members=(member,), keeps_starts=False)

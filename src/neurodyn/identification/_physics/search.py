@@ -79,6 +79,7 @@ class Search:
     def run(self, units: int, weight_decay: float) -> None:
         """Search; if there are nets, first as affine functions, to see what their arguments do."""
         guess = self._with_prior(self._run_at_guess(), 0, weight_decay)
+        self._guess = guess, self.problem.prior
         has_units = bool(units and guess.ode.unknowns)
         self._try_starts([guess], _MOST_WORK / 4 if has_units else _MOST_WORK)
         if has_units and self.best:
@@ -89,6 +90,16 @@ class Search:
             )
             self._earlier, self.findings = self.findings, []
             self._try_starts([grown, fresh], self.problem.work + _MOST_WORK)
+
+    def rough_error(self) -> float:
+        """Return the error of a quick fit from the guess, on short pieces and without units."""
+        problem, prior = self.problem, self.problem.prior
+        system, problem.prior = self._guess
+        run = self._begun(system, self._shortest)
+        if math.isfinite(run.error):
+            run = problem.improved(run, _ROUGH_ITERATIONS, _ROUGH_TOLERANCE, 2)
+        problem.prior = prior
+        return run.error
 
     def interrupt(self) -> None:
         """Note that the user will wait no longer."""
