@@ -44,15 +44,15 @@ class Outcome(NamedTuple):
 def with_dead_times(first: Outcome, search_with: Callable[[Array], Outcome]) -> Outcome:
     """Return the best outcome, given that of a search without dead times.
 
-    A long one can lead the whole search astray. So if more than noise is left, it is repeated with
-    the dead times found so far, or if the fit is poor, with the best of a wide range.
+    A long one can lead the whole search astray. So a poor fit is searched for again, if another
+    dead time looks clearly better, or if its horizon was cut short for want of one.
     """
     best = _moved(first)
-    problem = best.search.problem
-    if (best.follows and best.solution.is_white) or time.time() > problem.deadline:
+    problem, is_good = best.search.problem, best.solution.is_white or best.score < _POOR
+    if (best.follows and is_good) or time.time() > problem.deadline:
         return best
-    delays = problem.delays if best.score < _POOR else _scanned(best)
-    if not delays.any():
+    delays = _scanned(best)
+    if (delays == problem.delays).all() and (best.follows or not delays.any()):
         return best
     try:
         second = _moved(search_with(delays))
@@ -71,6 +71,7 @@ def _scanned(best: Outcome) -> Array:
     """Return any dead time, the same for all inputs, with which a rough fit is clearly best."""
     problem, errors = best.search.problem, {}
     delays, mask = problem.delays, np.array(best.solution.system.ode.delayable)
+    present = best.search.rough_error()
     for delay in np.unique(
         np.geomspace(1, 1 + _LONGEST * problem.longest, _SCANNED).astype(int) - 1
     ):
@@ -80,7 +81,7 @@ def _scanned(best: Outcome) -> Array:
             break
     problem.delay_by(delays)
     least = min(errors, key=errors.__getitem__)
-    return least * mask if _SCAN_GAIN * errors[least] < errors[0] else delays
+    return least * mask if _SCAN_GAIN * errors[least] < present else delays
 
 
 def _moved(best: Outcome) -> Outcome:

@@ -198,7 +198,8 @@ class PhysicalModel(FittedModel):
     ) -> Any:
         """Return the states, helpers and outputs of a free run by name: a dict, or a DataFrame.
 
-        The run starts as in `simulate`, but for the states that `start` gives.
+        The run starts as in `simulate`, but for the states that `start` gives. With those, an
+        input that has a dead time is taken to have stood at its first value.
         """
         inner, outputs = self._run(u, y_init, start or {})
         found = dict(zip([*self.ode.rates, *self.ode.helpers], inner.T, strict=False))
@@ -231,7 +232,9 @@ class PhysicalModel(FittedModel):
         else:
             raise ValueError("The times of u must not run backwards.")
         rest = self.preprocessing.held(self.preprocessing.rest_input)
-        rows, known = log.clocked(self._dead_times, rest).part(1, len(log.u) + 1)
+        rows, known = log.clocked(self._dead_times, log.u[0] if start else rest).part(
+            1, len(log.u) + 1
+        )
         n_known = np.flatnonzero(np.isfinite(known).any(axis=1)).max(initial=-1) + 1
         # As in `simulate`, a run begins afresh where the recorded inputs begin to act.
         skip = 0 if start else self.preprocessing.unexplained(n_known)

@@ -56,6 +56,7 @@ class Uncertainty(NamedTuple):
     delays: Array
 
 
+@np.errstate(all="ignore")
 def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
     """Return the uncertainty at the best fit."""
     count, names = solution.count, list(solution.system.ode.parameters)
@@ -125,7 +126,6 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
     )
 
 
-@np.errstate(all="ignore")
 def _lag_columns(piece: Record, errors: Array, rms: Array) -> Array:
     """Return what a unit of lag in each output would take from the run, and then the errors."""
     run, steps = piece.y + errors, piece.u[:, -2:-1]
@@ -153,10 +153,11 @@ def _shifts(moments: Array, n: int) -> tuple[Array, Array]:
     Returns the coefficients, and the share of those errors that each removes.
     """
     sizes = np.sqrt(moments.diagonal()) + 1e-300
-    scaled = moments / sizes / sizes[:, None]
+    scaled = np.nan_to_num(moments / sizes / sizes[:, None])
     left = scaled[n:, n:] - scaled[n:, :n] @ np.linalg.lstsq(scaled[:n, :n], scaled[:n, n:])[0]
     shifts = left[:-1, -1] / (left.diagonal()[:-1] + _ROUNDING)
-    return shifts * sizes[-1] / sizes[n:-1], shifts * left[:-1, -1] / (left[-1, -1] + _ROUNDING)
+    shares = shifts * left[:-1, -1] / (left[-1, -1] + _ROUNDING)
+    return np.nan_to_num(shifts * sizes[-1] / sizes[n:-1]), shares
 
 
 def _beyond_starts(rows: Array, n: int) -> tuple[Array, int]:
