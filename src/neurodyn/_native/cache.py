@@ -8,6 +8,7 @@ write one only costs the time to compile.
 import contextlib
 import hashlib
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,6 +45,19 @@ def write(name: str, data: bytes) -> None:
                 draft.unlink()
         else:
             return _trim(folder)
+
+
+def writable_folder() -> Path:
+    """Return the folder that `write` would use, or raise OSError if there is none."""
+    for folder in _folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    raise OSError(
+        f"Machine code cannot be stored in {' or '.join(map(str, _folders()))}. "
+        "Name a writable folder in NUMBA_CACHE_DIR."
+    )
 
 
 def _folders() -> Iterator[Path]:
