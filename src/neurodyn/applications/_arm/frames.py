@@ -48,11 +48,12 @@ class Frames(NamedTuple):
     """A frame for each task, and then for each point that an obstacle keeps out."""
 
     tip: Tip
-    # Records: `slot` in the tip's frames; `kind` of task, or 1 for a sphere; a task's `start` in a
-    # row of targets; a free axis, a centre or a normal; a radius or a wall's level.
+    # Records: `slot` in the tip's frames; `kind` of task; its `start` in a row of targets; whether
+    # an obstacle `is_sphere`; a free axis, a centre or a normal; a radius or a wall's level.
     table: Array
     offsets: Array  # (frames, 4, 4)
     poses: Array  # (frames, 4, 4)
+    located: Array  # (frames, 7) each as a `Frame`, less what its task ignores
     units: Array  # (n,) make the joints dimensionless
     size: float  # makes lengths so
 
@@ -67,22 +68,23 @@ def new_frames(arm: Arm, q0: Array, tasks: list[Task], obstacles: list[Wall | Sp
         if task.free_axis is not None:
             kind, axis = POINTING, as_direction(task.free_axis, "free_axis")
             offset = offset @ z_onto(axis)
-        rows.append((slot, kind, start, *axis, 0.0))
+        rows.append((slot, kind, start, False, *axis, 0.0))
         offsets.append(offset)
         start += math.prod(KINDS[task.kind].shape)
     for each in obstacles:
         if isinstance(each, Sphere):
-            shape = 1, 0, *each.centre, each.radius + each.margin
+            shape = POSITION, 0, True, *each.centre, each.radius + each.margin
         else:
             normal = as_direction(each.normal, "normal")
-            shape = 0, 0, *normal, normal @ each.point + each.margin
+            shape = POSITION, 0, False, *normal, normal @ each.point + each.margin
         for slot, offset in map(arm.place, each.frames):
             rows.append((slot, *shape))
             offsets.append(offset)
     table = record_table(
-        rows, slot=int, kind=int, start=int, x=float, y=float, z=float, level=float
+        rows, slot=int, kind=int, start=int, is_sphere=bool, x=float, y=float, z=float, level=float
     )
-    return Frames(new_tip(arm.chain), table, np.array(offsets), np.array(offsets), units, size)
+    poses, located = np.array(offsets), np.zeros((len(rows), 7))
+    return Frames(new_tip(arm.chain), table, poses.copy(), poses, located, units, size)
 
 
 @subroutine
@@ -100,14 +102,26 @@ def move_to(frames: Frames, q: Array) -> None:
                 for j in range(4):
                     frames.poses[f, i, j] = dot(row(T, i), column(offset, j))
                 frames.poses[f, i, 3] += T[i, 3]
+            _store(frames.located[f], _frame_of_pose(frames.table[f].kind, frames.poses[f]))
 
 
 @subroutine
-def frame_of_pose(kind: int, T: Array) -> Frame:
-    """Return a pose less what its task ignores. A free axis stands for the rotation."""
+def locate_target(task: Any, targets: Array, out: Array) -> None:
+    """Fill `out` with a task's frame, from a row that holds the targets of all tasks."""
+    _store(out, _frame_of_target(task, targets))
+
+
+@kernel
+def _store(out: Array, frame: Frame) -> None:
+    out[0], out[1], out[2] = frame[0]
+    out[3], out[4], out[5], out[6] = frame[1]
+
+
+@subroutine
+def _frame_of_pose(kind: int, T: Array) -> Frame:
     if kind == POSE:
         return column(T, 3), quaternion_of(T)
-    if kind == POINTING:
+    if kind == POINTING:  # the free axis stands for the rotation
         return column(T, 3), (0.0, T[0, 2], T[1, 2], T[2, 2])
     if kind == POSITION:
         return column(T, 3), _UNTURNED
@@ -115,8 +129,7 @@ def frame_of_pose(kind: int, T: Array) -> Frame:
 
 
 @subroutine
-def frame_of_target(task: Any, targets: Array) -> Frame:
-    """Return a task's frame from a row that holds the targets of all tasks."""
+def _frame_of_target(task: Any, targets: Array) -> Frame:
     at = task.start
     if task.kind == POSITION:
         return (targets[at], targets[at + 1], targets[at + 2]), _UNTURNED
@@ -131,7 +144,7 @@ def frame_of_target(task: Any, targets: Array) -> Frame:
 
 @subroutine
 def are_targets(tasks: Array, targets: Array) -> bool:
-    """Return whether `frame_of_target` can make sense of this row."""
+    """Return whether `locate_target` can make sense of this row."""
     is_sound = True
     for i in range(len(targets)):
         is_sound &= abs(targets[i]) < _FARTHEST
@@ -147,19 +160,19 @@ def _in_plane(x: float, y: float, heading: float) -> Frame:
 
 
 @subroutine
-def difference(kind: int, a: Frame, b: Frame, size: float) -> tuple[Vector, Vector]:
+def difference(kind: int, a: Array, b: Array, size: float) -> tuple[Vector, Vector]:
     """Return the shift, in units of `size`, and the rotation vector that take `b` to `a`."""
-    shift = scaled(1 / size, plus(a[0], -1.0, b[0]))
+    shift = scaled(1 / size, (a[0] - b[0], a[1] - b[1], a[2] - b[2]))
     if kind == POINTING:
-        return shift, swing_between(a[1][1:], b[1][1:])
-    return shift, turn_between(a[1], b[1])
+        return shift, swing_between((a[4], a[5], a[6]), (b[4], b[5], b[6]))
+    return shift, turn_between((a[3], a[4], a[5], a[6]), (b[3], b[4], b[5], b[6]))
 
 
 @kernel
-def clearance(obstacle: Any, T: Array) -> tuple[float, Vector]:
-    """Return how far the origin of `T` lies outside an obstacle, and the way out."""
-    vector, point = (obstacle.x, obstacle.y, obstacle.z), column(T, 3)
-    if not obstacle.kind:
+def clearance(obstacle: Any, point: Vector) -> tuple[float, Vector]:
+    """Return how far a point lies outside an obstacle, and the way out."""
+    vector = obstacle.x, obstacle.y, obstacle.z
+    if not obstacle.is_sphere:
         return dot(vector, point) - obstacle.level, vector
     radial = plus(point, -1.0, vector)
     distance = length(radial)

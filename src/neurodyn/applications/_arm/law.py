@@ -8,6 +8,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.lanes import reals, short_loop
 from neurodyn._native.tables import record_table, records
 from neurodyn._native.vectors import copy
 from neurodyn.applications._arm import program, reference
@@ -16,8 +17,7 @@ from neurodyn.applications._arm.frames import (
     are_targets,
     clearance,
     difference,
-    frame_of_pose,
-    frame_of_target,
+    locate_target,
     move_to,
 )
 from neurodyn.applications._arm.geometry import (
@@ -94,7 +94,8 @@ class Law(NamedTuple):
     sample: Array  # the targets, and any velocities
     velocities: Array  # (channels, 3)
     demands: Array  # (channels, 3) velocities
-    starts: Array  # the frames' poses
+    starts: Array  # the frames as they were located
+    goals: Array  # (tasks, 2, 7) likewise the targets, of this sample and of the last
     directions: Array  # (rows, 3)
     bounds: Array  # (2, n) on the rates
     causes: Array  # (2, n) the Limit behind each
@@ -158,7 +159,8 @@ def new_law(
         sample=np.zeros(width + len(twist)),
         velocities=np.zeros((channels, 3)),
         demands=np.zeros((channels, 3)),
-        starts=frames.poses.copy(),
+        starts=frames.located.copy(),
+        goals=np.zeros((len(tasks), 2, 7)),
         directions=np.zeros((len(rows), 3)),
         bounds=np.zeros((2, n)),
         causes=np.zeros((2, n), int),
@@ -200,18 +202,19 @@ def _run(held: Any, samples: Array, reports: Array) -> int:
             if not is_first:
                 _set_preferred(law)
                 set_bounds(law)
-            try_rates(law)
         is_done = is_first
-        while not (is_done or callback.failed):
-            if not work.awaited:
-                linearize(law)
-                work.awaited = law.n_solved[0] + 1
-                if not solve_program(law.program):
-                    reports[k, OUTCOME] = NEEDS_PYTHON
-                    return k
-            is_done = take_solution(law, law.n_solved[0] == work.awaited)
-            work.awaited = 0.0
+        while True:
+            if work.awaited:
+                is_done = take_solution(law, law.n_solved[0] == work.awaited)
+                work.awaited = 0.0
             try_rates(law)
+            if is_done or callback.failed:
+                break
+            linearize(law)
+            work.awaited = law.n_solved[0] + 1
+            if not solve_program(law.program):
+                reports[k, OUTCOME] = NEEDS_PYTHON
+                return k
         if callback.failed:
             reports[k, OUTCOME] = FUNCTION_FAILED
             return k
@@ -226,20 +229,18 @@ def _take_start(law: Any) -> None:
     """Find the frames at the start of the sample, and how a measurement has moved them."""
     frames, progress = law.frames, law.progress[0]
     for is_measurement in range(1 if math.isnan(law.given[MEASURED, 0]) else 2):
+        short_loop()
         if is_measurement:
             copy(law.q, law.given[MEASURED], len(law.q))
             progress.is_measured = True
         move_to(frames, law.q)
         for g in range(len(law.demands) // 2 if is_measurement and progress.samples else 0):
-            kind = frames.table[g].kind
-            found, sent = frame_of_pose(kind, frames.poses[g]), frame_of_pose(kind, law.starts[g])
-            moves = difference(kind, found, sent, frames.size)
+            moves = difference(frames.table[g].kind, frames.located[g], law.starts[g], frames.size)
             for part in range(2):
                 V = law.vectors[2 * g + part]
                 total = plus(row(V, DEVIATION), 1.0, moves[part])
                 put(V, DEVIATION, scaled(1 / max(length(total) / _MOST_DEVIATION, 1.0), total))
-        size = frames.poses.size
-        copy(law.starts.reshape(size), frames.poses.reshape(size), size)
+        copy(reals(law.starts), reals(frames.located), law.starts.size)
 
 
 @subroutine
@@ -259,10 +260,12 @@ def _set_demands(law: Any, has_velocity: bool) -> None:
     for k in range(len(law.q)):
         is_resting &= abs(law.rates[k]) < _RESTING * frames.units[k]
     for g in range(len(law.demands) // 2):
-        task = frames.table[g]
-        target, last = frame_of_target(task, law.sample), frame_of_target(task, law.target)
-        changes = difference(task.kind, target, last, frames.size)
-        errors = difference(task.kind, frame_of_pose(task.kind, law.starts[g]), target, frames.size)
+        task, goals = frames.table[g], law.goals[g]
+        for age in range(2):
+            short_loop()
+            locate_target(task, law.target if age else law.sample, goals[age])
+        changes = difference(task.kind, goals[0], goals[1], frames.size)
+        errors = difference(task.kind, law.starts[g], goals[0], frames.size)
         for c in range(2 * g, 2 * g + 2):
             V, state = law.vectors[c], law.filters[c]
             given = row(law.velocities, c) if has_velocity else (math.nan, 0.0, 0.0)
@@ -328,9 +331,7 @@ def _write_report(law: Any, report: Array) -> None:
     copy(law.target, law.sample, len(law.target))
     law.work[0].error = 0.0
     for g in range(len(law.demands) // 2):
-        task = frames.table[g]
-        reached = frame_of_pose(task.kind, frames.poses[g])
-        shift, turn = difference(task.kind, reached, frame_of_target(task, law.target), 1.0)
+        shift, turn = difference(frames.table[g].kind, frames.located[g], law.goals[g, 0], 1.0)
         report[2 * n + m + 2 * g], report[2 * n + m + 2 * g + 1] = length(shift), length(turn)
         law.work[0].error += length(shift) / frames.size + length(turn)
 
@@ -368,7 +369,7 @@ def _review(law: Any) -> int:
         f, i = len(law.demands) // 2 + j, len(law.rows) + j
         slack = p.A[i, n + i] * p.x[n + i] if h > 0 and limit != program.CONFLICT else 0.0
         law.retreats[j] = law.retreats[j] / 2 if slack > 1e-4 else min(law.retreats[j] + h, 1.0)
-        depth = -clearance(frames.table[f], frames.poses[f])[0] / frames.size
+        depth = -clearance(frames.table[f], row(frames.located, f))[0] / frames.size
         if depth > (_INSIDE_MEASURED if progress.is_measured else _INSIDE):
             limit = program.CONFLICT
     is_nearing, progress.error = work.error < (1 - h / 4) * progress.error, work.error

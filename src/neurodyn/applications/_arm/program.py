@@ -16,13 +16,7 @@ from typing import Any
 import numpy as np
 
 from neurodyn._native.jit import subroutine
-from neurodyn.applications._arm.frames import (
-    clearance,
-    difference,
-    fill_slopes,
-    frame_of_pose,
-    move_to,
-)
+from neurodyn.applications._arm.frames import clearance, difference, fill_slopes, move_to
 from neurodyn.applications._arm.geometry import ZERO, clip, column, dot, plus, put, row, scaled
 from neurodyn.applications._arm.reference import UNMET, stopping_speed
 
@@ -110,9 +104,7 @@ def linearize(law: Any) -> None:
         entry = law.rows[i]
         if entry.channel // 2 != g:
             g = entry.channel // 2
-            kind = frames.table[g].kind
-            now, then = frame_of_pose(kind, frames.poses[g]), frame_of_pose(kind, law.starts[g])
-            moved = difference(kind, now, then, frames.size)
+            moved = difference(frames.table[g].kind, frames.located[g], law.starts[g], frames.size)
         direction = column(frames.poses[g] if entry.is_local else frames.tip.frames[0], entry.axis)
         put(law.directions, i, direction)
         direction, is_turn = scaled(entry.root_weight, direction), entry.channel % 2
@@ -130,8 +122,8 @@ def _keep_out(law: Any, j: int) -> None:
     """Let point `j` near its obstacle only as fast as it can stop, or lead it out."""
     frames, p, h, n = law.frames, law.program, law.work[0].h, len(law.q)
     f, i = len(law.demands) // 2 + j, len(law.rows) + j
-    gap, way_out = clearance(frames.table[f], frames.poses[f])
-    room = clearance(frames.table[f], law.starts[f])[0] / frames.size
+    gap, way_out = clearance(frames.table[f], row(frames.located, f))
+    room = clearance(frames.table[f], row(law.starts, f))[0] / frames.size
     fill_slopes(frames, f, way_out, False, p.A[i])
     speed, braking, steepness = 0.0, 1e-12, 0.0
     for k in range(n):
