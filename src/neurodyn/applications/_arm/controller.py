@@ -296,8 +296,9 @@ class ArmController(Stateful):
 
     def _rehearsal(self) -> Rehearsal:
         """Return a function that approaches the last target in a few long steps."""
-        changes = {"arm": nimble_twin(self._arm), "activation": "linear", "deadline": None}
-        scout, target = ArmController(**self._settings | changes), self._law.target
+        settings = dict(self._settings, arm=nimble_twin(self._arm), deadline=None)
+        settings["activation"] = "linear"
+        scout, target = ArmController(**settings), self._law.target
         samples = np.broadcast_to(target, (len(_REHEARSAL_TIMES), len(target)))
         reports = np.empty((len(samples), self._report_shape[1]))
         reports[:, law.TIME] = _REHEARSAL_TIMES

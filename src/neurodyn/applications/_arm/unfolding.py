@@ -19,7 +19,7 @@ from neurodyn.applications._arm.tasks import KINDS, Task
 Rehearsal = Callable[[Array], tuple[Array, float, bool]]
 
 _NEARLY_SINGULAR = 0.05  # a singular value of the dimensionless Jacobian
-_ARRIVED = 0.01
+_ARRIVED, _ENOUGH_ARRIVALS = 0.01, 6
 _UNFOLDED = 0.7  # the share of the way after which the tasks take over
 _BENDS = np.linspace(0.8, 2.0, 10)  # the widest turn of a joint, in each pair of starts
 
@@ -56,7 +56,9 @@ def choose_branch(rehearse: Rehearsal, arm: Arm, q: Array, posture: Array, units
         return q
     posture = np.where(np.isnan(posture), q, posture)
     starts = [np.clip(posture, arm.q_min, arm.q_max), *_bent_poses(arm, q, units)]
-    outcomes = [(end, error), *(rehearse(start)[:2] for start in starts)]
+    outcomes = [(end, error)]
+    while starts and sum(error < _ARRIVED for _, error in outcomes) < _ENOUGH_ARRIVALS:
+        outcomes.append(rehearse(starts.pop(0))[:2])
     good_enough = min(error for _, error in outcomes) + _ARRIVED
     if _ARRIVED < error <= good_enough:  # out of reach on every branch
         return q

@@ -89,7 +89,7 @@ def check_convexity(proof: Proof, H: Array) -> None:
 @subroutine
 def _exceeds(proof: Proof, H: Array, margin: float) -> bool:
     """Say whether H is definite after its diagonal has lost this share; at 0, semidefinite."""
-    n, factor, largest, bits = len(H), proof.factor, 1e-290, 0
+    n, factor, largest, bits = len(H), proof.factor, 1e-290, np.int64(0)
     for i in range(np.uint64(n)):
         largest = max(largest, H[i, i])
         for j in range(i + np.uint64(1)):
