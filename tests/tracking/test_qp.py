@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 import tracemalloc
 
 import daqp
@@ -339,6 +341,21 @@ def test_memory_grows_with_the_rows_and_not_with_their_square():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30 * A.nbytes
+
+
+@pytest.mark.parametrize("options", ["", "x0=[0, 0], gain=0.1, activation='linear'"])
+def test_nothing_compiles_after_the_constructor(options):
+    script = f"""
+import numpy as np, neurodyn as nd
+from neurodyn._native import jit
+tracker = nd.QPTracker({options})
+del jit._load_or_compile
+for t, H in enumerate([np.eye(2), np.eye(2), np.full((2, 2), 0.1, "f")]):
+    tracker.step(t, H, [1, 1], np.eye(2), -1, 1)
+tracker.run([3, 4], np.eye(2), [1, 2], np.eye(2), -1, 1)
+tracker.predict([4.1, 4.2]), tracker.report
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_compiled_step_can_run_the_tracker_and_resume_it():

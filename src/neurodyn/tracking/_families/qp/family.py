@@ -1,5 +1,6 @@
 """The tracker of a moving quadratic program: its arguments, its glide and its report."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, cast
@@ -190,6 +191,7 @@ class QPTracker(Tracker):
     and only its symmetric part counts. Where many x share the least cost, one of them is returned.
     The options are those of `Tracker`. A glide shrinks the violations of `x0` and the gradient that
     the constraints leave unbalanced, so one that starts within the constraints stays there.
+    The constructor compiles all that the methods need.
 
     Examples
     --------
@@ -201,6 +203,12 @@ class QPTracker(Tracker):
     """
 
     _family: QuadraticProgram = QuadraticProgram()
+
+    @functools.wraps(Tracker.__init__, assigned=["__annotations__"])
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        if type(self) is not _Rehearsal:
+            _compile(self._x0 is not None)
 
     def step(
         self,
@@ -274,3 +282,17 @@ class QPTracker(Tracker):
     def active(self) -> Array | None:
         """For each row of A: 1 if the last x presses on its upper bound, −1 on its lower, or 0."""
         return None if (last := self.multipliers) is None else np.sign(last).astype(np.int8)
+
+
+class _Rehearsal(QPTracker):
+    """A tracker that compiles only as it goes."""
+
+
+@functools.cache
+def _compile(glides: bool) -> None:
+    """Use each method once, so that no control loop waits for the compiler."""
+    tracker, one = _Rehearsal(x0=[0.0], deadline=1.5) if glides else _Rehearsal(), np.ones(1)
+    for t in 0.0, 1.0, 2.0:
+        tracker.step(t, np.eye(1), one)
+        tracker.run([t + 0.1, t + 0.2], np.eye(1), one)
+        tracker.predict(t + 0.3)
