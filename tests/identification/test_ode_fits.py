@@ -368,6 +368,12 @@ def test_a_dead_time_is_a_time_on_an_uneven_log():
     assert np.std(model.simulate(log.u) - log.y) < 0.012
 
 
+def test_a_part_of_a_sample_that_is_left_of_a_dead_time_is_pointed_out():
+    u, y = TANKS._replace(sample_time=2.0).record(1200)
+    with pytest.warns(nd.AccuracyWarning, match=r"the equations by a time of about (1\.[4-9]|2)"):
+        nd.identify(u[4::2], y[1:-3:2], structure=TANKS.ode(), sample_time=4.0)
+
+
 def test_a_drift_is_not_taken_for_a_lag():
     u, y = lag_record()
     drift = 0.02 * np.random.default_rng(1).standard_normal(len(y)).cumsum()

@@ -10,9 +10,8 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn.identification._physics.problem import Solution
 from neurodyn.identification._physics.search import Finding, Search
-from neurodyn.identification._physics.uncertainty import Uncertainty, uncertainty
+from neurodyn.identification._physics.uncertainty import CLEAR, Uncertainty, uncertainty
 
-_CLEAR = 4.0  # standard errors
 _POOR = 0.1  # an error, over the outputs' spread
 _SCANNED, _SCAN_GAIN = 20, 1.25
 _LONGEST = 0.25  # of the longest experiment
@@ -64,7 +63,7 @@ def with_dead_times(first: Outcome, search_with: Callable[[Array], Outcome]) -> 
     if second.search.is_interrupted:
         best.search.interrupt()
     gain = 2 * best.solution.count * math.log(best.score / second.score)
-    return second if gain > (0 if problem.delays.any() else _CLEAR**2) else best
+    return second if gain > (0 if problem.delays.any() else CLEAR**2) else best
 
 
 def _scanned(best: Outcome) -> Array:
@@ -89,7 +88,7 @@ def _moved(best: Outcome) -> Outcome:
     search, problem = best.search, best.search.problem
     while time.time() < problem.deadline:
         old, (steps, clarity) = problem.delays, best.spread.delays
-        new = np.rint(old + steps * ((clarity > _CLEAR) | (old > 0)))
+        new = np.rint(old + steps * ((clarity > CLEAR) | (old > 0)))
         new = new.clip(0, _LONGEST * problem.longest).astype(int)
         if (new == old).all():
             break

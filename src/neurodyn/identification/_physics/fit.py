@@ -274,7 +274,7 @@ def _warnings(
             yield (
                 f"{name} runs {'behind' if lag > 0 else 'ahead of'} the equations by a time of "
                 f"about {abs(lag):.2g}, which can bias the parameters beyond their errors. "
-                "Shift it in the log, or look for a lag or a quick effect that they leave out."
+                "Shift it in the log, or add a state for a quick lag that they leave out."
             )
     if not problem.is_accurate or solution.system.n_substeps >= 16:
         shares = problem.integration_error(solution) / solution.rms.clip(1e3 * EXACT)

@@ -17,11 +17,13 @@ from neurodyn.identification._physics.problem import Problem, Solution
 from neurodyn.identification._physics.residuals import correlated_products
 from neurodyn.identification._physics.system import ODESimulator
 
+CLEAR = 4.0
+"""The standard errors from which a lag or a dead time is believed."""
+
 _ROUNDING = 1e-12  # of the information, below which it counts as none
 _VAGUE = 0.5  # a standard error of a parameter's logarithm
 _ALIKE = 0.9  # a correlation
 _NUDGE = 1e-5  # of a sample: an unstable plant would not bear a whole one
-_MOSTLY = 0.5  # of the squared errors
 
 
 class Uncertainty(NamedTuple):
@@ -41,8 +43,7 @@ class Uncertainty(NamedTuple):
     run_variance : ndarray
         The mean square change that the axes make to each standardised output.
     lags : ndarray
-        The time by which each output seems to be logged late. It is 0 unless that would explain
-        most of its errors.
+        The time by which each output seems to be logged late, or 0 unless that is `CLEAR`.
     delays : ndarray, shape (2, inputs)
         By how much each input's dead time seems too short: in samples, and in standard errors.
     """
@@ -109,7 +110,7 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
     axes = (directions * np.sqrt(variances.clip(0))).T / sizes
     squares = np.einsum("oij,ij->o", products, of_data) * solution.rms**2
     shifts, shares = _shifts(moments, n)
-    delays, lags = np.split(shifts, [m])
+    clarity = np.sqrt(abs(shares) * count)
     return Uncertainty(
         std,
         axes[variances > _ROUNDING * variances.max(initial=0.0)] * slopes,
@@ -121,8 +122,8 @@ def uncertainty(problem: Problem, solution: Solution) -> Uncertainty:
         ),
         _groups(names, whole[np.ix_(is_named, is_named)], is_open),
         squares.clip(0) / np.isfinite(solution.errors).sum(axis=0).clip(1),
-        lags * (shares[m:] * n_outputs > _MOSTLY) * (not solution.is_white),
-        np.array([delays, np.sqrt(abs(shares[:m]) * count)]),
+        shifts[m:] * (clarity[m:] > CLEAR),
+        np.array([shifts[:m], clarity[:m]]),
     )
 
 
