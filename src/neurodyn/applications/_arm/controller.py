@@ -296,8 +296,8 @@ class ArmController(Stateful):
 
     def _rehearsal(self) -> Rehearsal:
         """Return a function that approaches the last target in a few long steps."""
-        settings = dict(self._settings, arm=nimble_twin(self._arm), deadline=None)
-        settings["activation"] = "linear"
+        settings = self._settings.copy()
+        settings.update(arm=nimble_twin(self._arm), activation="linear", deadline=None)
         scout, target = ArmController(**settings), self._law.target
         samples = np.broadcast_to(target, (len(_REHEARSAL_TIMES), len(target)))
         reports = np.empty((len(samples), self._report_shape[1]))

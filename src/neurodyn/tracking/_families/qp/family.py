@@ -204,7 +204,7 @@ class QPTracker(Tracker):
 
     _family: QuadraticProgram = QuadraticProgram()
 
-    @functools.wraps(Tracker.__init__, assigned=["__annotations__"])
+    @functools.wraps(Tracker.__init__, assigned=["__annotations__"])  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         if type(self) is not _Rehearsal:
