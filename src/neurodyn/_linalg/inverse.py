@@ -58,28 +58,42 @@ def invert(a: Array, room: Pivoting) -> bool:
     A few rows are eliminated among themselves, and then from all others by one product. Up to
     an order of several hundred, this is quicker than LAPACK's getrf and getri.
     """
-    n, width = len(a), room.panel.shape[1]
-    for top in range(0, n, width):
-        bottom = min(top + width, n)
-        for i in range(top, bottom):
-            if not _eliminate(a, i, top, bottom, room):
-                return False
-        for first, stop in ((0, top), (bottom, n)):
-            for row in range(first, stop):
-                part, kept = a[row, top:bottom], room.panel[row]
-                for j in range(np.uint64(len(part))):
-                    short_loop()
-                    kept[j], part[j] = part[j], 0.0
-            if stop > first:
-                _gemm(
-                    PLAIN, PLAIN, n, stop - first, bottom - top,
-                    -1.0, a[top:], n, room.panel[first:], width, 1.0, a[first:], n,
-                )  # fmt: skip
-    for i in range(n - 1, -1, -1):
-        here, other = a[i], a[room.swaps[i]]
-        for j in range(np.uint64(n if room.swaps[i] != i else 0)):
-            here[j], other[j] = other[j], here[j]
+    for top in range(0, len(a), room.panel.shape[1]):
+        if not eliminate_panel(a, top, room):
+            return False
+    undo_swaps(a, room)
     return True
+
+
+@kernel
+def eliminate_panel(a: Array, top: int, room: Pivoting) -> bool:
+    """Do the part of `invert` for the few rows from `top` on."""
+    n, width = len(a), room.panel.shape[1]
+    bottom = min(top + width, n)
+    for i in range(top, bottom):
+        if not _eliminate(a, i, top, bottom, room):
+            return False
+    for first, stop in ((0, top), (bottom, n)):
+        for row in range(first, stop):
+            part, kept = a[row, top:bottom], room.panel[row]
+            for j in range(np.uint64(len(part))):
+                short_loop()
+                kept[j], part[j] = part[j], 0.0
+        if stop > first:
+            _gemm(
+                PLAIN, PLAIN, n, stop - first, bottom - top,
+                -1.0, a[top:], n, room.panel[first:], width, 1.0, a[first:], n,
+            )  # fmt: skip
+    return True
+
+
+@kernel
+def undo_swaps(a: Array, room: Pivoting) -> None:
+    """Finish `invert`, after its last panel."""
+    for i in range(len(a) - 1, -1, -1):
+        here, other = a[i], a[room.swaps[i]]
+        for j in range(np.uint64(len(a) if room.swaps[i] != i else 0)):
+            here[j], other[j] = other[j], here[j]
 
 
 @kernel
@@ -164,8 +178,12 @@ def even_rows(a: Array, room: Pivoting) -> None:
 def invert_evenly(a: Array, room: Pivoting) -> float:
     """Invert `a` in place after `even_rows`, and return its rough condition number then."""
     even_rows(a, room)
-    if not invert(a, room):
-        return np.inf
+    return undo_evening(a, room) if invert(a, room) else np.inf
+
+
+@kernel
+def undo_evening(a: Array, room: Pivoting) -> float:
+    """Take the scales of `even_rows` out of an inverse, and return the rough condition number."""
     n, total = np.uint64(len(a)), 0.0
     for i in range(n):
         row, unit = a[i], 1.0 / room.columns[i]

@@ -11,7 +11,7 @@ from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import subroutine
 
 _gebal, _geev, _gesdd = map(fortran, ["gebal", "geev", "gesdd"])
-_NO, _VECTORS, _SCALE, _THIN = map(ord, "NVSS")
+_NO, _SCALE, _THIN = map(ord, "NSS")
 
 
 class Spectrum(NamedTuple):
@@ -99,22 +99,3 @@ def decompose(room: SingularValues, matrix: Array) -> None:
 def balance(matrix: Array) -> Array:
     """Return the diagonal d for which ``matrix * d / d[:, None]`` has even rows and columns."""
     return (zgebal if matrix.dtype.kind == "c" else dgebal)(matrix, scale=True)[3]
-
-
-def eigenvectors(matrix: Array) -> tuple[Array, Array]:
-    """Return the eigenvalues and right eigenvectors, in the precision of `matrix`, without the GIL.
-
-    A real matrix gets real vectors: a complex pair stands as its real and its imaginary part.
-    """
-    n, real = len(matrix), matrix.real.dtype
-    work, info = np.empty(260 * n + 5000, matrix.dtype), np.zeros(1, np.int32)
-    vectors, values = np.empty((n, n), matrix.dtype, "F"), np.zeros((2, n), matrix.dtype)
-    given = (_NO, _VECTORS, n, np.array(matrix, order="F"), n, values[0])
-    found = (work, 1, vectors, n, work, len(work))
-    if matrix.dtype.kind == "c":
-        _geev(*given, *found, np.empty(2 * n, real), info)
-    else:
-        _geev(*given, values[1], *found, info)
-    if info[0]:
-        raise np.linalg.LinAlgError("The eigenvalues did not converge.")
-    return values[0] + np.complex128(1j) * values[1], vectors

@@ -27,8 +27,8 @@ class Report:
         The measured Frobenius norm of the residual of the X that was returned, divided by that of
         the right side (unless that is zero).
     corrections : ndarray of int
-        Corrections computed. The last one only estimates the error, so 1 means that the prediction
-        was right as it stood. A direct solve counts 0.
+        Values of X that were tried, so 1 means that the prediction was right as it stood. A direct
+        solve counts 0.
     refactorized : ndarray of bool
         Whether the equation was factorised afresh.
     direct : ndarray of bool

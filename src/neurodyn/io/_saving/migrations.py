@@ -63,7 +63,8 @@ def _tracker_loop_from_1(engine: dict[str, Any], last: dict[str, Any]) -> dict[s
     control["method"] = ("single-precision eigenvectors", "eigenvectors", "schur")[
         control["method"]
     ]
-    last_sample = {name: values.item() for name, values in last.items() if name != "time"}
+    last_sample = {name: values.item() for name, values in last.items()}
+    last_sample["time"], control["stage"] = engine["times"][slots[-1]].item(), -2  # no renewal
     last_sample["determinant_sign"] = last_sample.pop("regime")
     arrays = {f"anchor.{i}": anchor["sample"][i] for i in range(len(anchor["units"]))}
     arrays |= {"anchor.reciprocal_norms": anchor["units"], "probe": engine["probe"]}
@@ -74,7 +75,7 @@ def _tracker_loop_from_1(engine: dict[str, Any], last: dict[str, Any]) -> dict[s
     return {
         "times": engine["times"][slots],
         "solutions": engine["solutions"][slots],
-        "predictor": {"points": cursor["points"], "review_in": cursor["review_in"]},
+        "predictor": {"points": cursor["points"], "review_in": cursor["review_in"], "skipped": 0},
         "schedule": control,
         "last_sample": last_sample,
         "arrays": arrays,

@@ -12,13 +12,12 @@ from neurodyn._linalg.matrices import assign
 from neurodyn._native.jit import kernel
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import squared
-from neurodyn.equations import riccati, riccati_gain
+from neurodyn.equations import Operator, riccati, riccati_gain
 from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import DECLINED, FINAL, Equation, Sample
 from neurodyn.tracking._loop.host import LoopHost
-from neurodyn.tracking._loop.inverse_dense import Sides, dense_order, mirrored_matrix, new_sides
-from neurodyn.tracking._loop.inverse_modal import TwoSidedMap
 from neurodyn.tracking._loop.schedule import inverse_cost, product_cost, schur_cost
+from neurodyn.tracking._loop.sides import Sides, dense_order, mirrored_matrix, new_sides
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker
 
@@ -90,13 +89,12 @@ class Riccati(Family):
             stacks[-1][0] = riccati.solve_by_schur(room, tuple(each[0] for each in stacks[:-1]))
             return [0]
 
-        def linearize(X: Array, *sample: Array) -> TwoSidedMap | None:
-            operator = riccati.linearize(room, sample, X)
-            return operator and TwoSidedMap(operator, mirrored=True)
+        def linearize(X: Array, *sample: Array) -> Operator | None:
+            return riccati.linearize(room, sample, X)
 
         cost = 2.0 + 80.0 * product_cost(n) + 12.0 * inverse_cost(n)
         return Equation(
-            _Kernels(room, new_sides(n, n, dtype)), (n, n), solve, cost, 5, dense_order(n, n),
+            _Kernels(room, new_sides(n, None, dtype)), (n, n), solve, cost, 5, dense_order(n, n),
             linearize=linearize, solves_quickly=True, derived=np.zeros((n, p), dtype),
             residual_cost=0.4 + product_cost(n), derivative_cost=0.5 + 0.5 * schur_cost(n),
         )  # fmt: skip

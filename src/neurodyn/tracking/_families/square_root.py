@@ -31,9 +31,8 @@ from neurodyn.equations import Operator
 from neurodyn.errors import SingularEquationError
 from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import DECLINED, TENTATIVE, Equation, Sample, call_driver
-from neurodyn.tracking._loop.inverse_dense import Sides, dense_order, new_sides, sylvester_matrix
-from neurodyn.tracking._loop.inverse_modal import TwoSidedMap
 from neurodyn.tracking._loop.schedule import inverse_cost, product_cost, schur_cost
+from neurodyn.tracking._loop.sides import Sides, dense_order, new_sides, sylvester_matrix
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker
 
@@ -95,9 +94,9 @@ def _is_principal(kernels: _Kernels, sample: Sample, X: Array) -> bool:
     return extremes(kernels.spectrum, X, -1.0)[0] < 0
 
 
-def _linearize(kernels: _Kernels, X: Array, A: Array) -> TwoSidedMap | None:
+def _linearize(kernels: _Kernels, X: Array, A: Array) -> Operator | None:
     principal = call_driver(_is_principal, kernels, (A,), X)
-    return TwoSidedMap(Operator.sylvester(X, X)) if principal else None
+    return Operator.sylvester(X, X) if principal else None
 
 
 def _solve(As: Array, out: Array) -> list[int]:

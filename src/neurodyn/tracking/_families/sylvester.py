@@ -23,7 +23,8 @@ from neurodyn._native.jit import kernel
 from neurodyn.equations import Operator, solve_stack
 from neurodyn.tracking._family import Family
 from neurodyn.tracking._loop.equation import Equation, Residual, Sample
-from neurodyn.tracking._loop.inverse_dense import (
+from neurodyn.tracking._loop.schedule import schur_cost
+from neurodyn.tracking._loop.sides import (
     Sides,
     dense_order,
     generalized_matrix,
@@ -31,8 +32,6 @@ from neurodyn.tracking._loop.inverse_dense import (
     new_sides,
     sylvester_matrix,
 )
-from neurodyn.tracking._loop.inverse_modal import TwoSidedMap
-from neurodyn.tracking._loop.schedule import schur_cost
 from neurodyn.tracking._samples import Coefficient
 from neurodyn.tracking._tracker import Tracker
 
@@ -47,8 +46,8 @@ def _two_sided(
 ) -> Equation:
     """Describe ``L(X) = C``, or ``L(X) + Q = 0`` if `mirrored`, with ``L = operator(...)``."""
 
-    def linearize(X: Array, *sample: Array) -> TwoSidedMap:
-        return TwoSidedMap(operator(*sample[:-1]), mirrored=mirrored)
+    def linearize(X: Array, *sample: Array) -> Operator:
+        return operator(*sample[:-1])
 
     def solve(*arrays: Array) -> Array:
         left, out = operator(*arrays[:-2]), arrays[-1]
@@ -261,7 +260,7 @@ class Lyapunov(Family):
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solver."""
         shape = self.sizes["n"], self.sizes["n"]
-        kernels = _LyapunovKernels(new_sides(*shape, dtype))
+        kernels = _LyapunovKernels(new_sides(shape[0], None, dtype))
         return _two_sided(kernels, shape, Operator.lyapunov, 1, mirrored=True)
 
 
@@ -274,7 +273,7 @@ class Stein(Lyapunov):
     def equation(self, dtype: Any) -> Equation:
         """Return the kernels and the direct solver."""
         shape = self.sizes["n"], self.sizes["n"]
-        kernels = _SteinKernels(new_sides(*shape, dtype), np.zeros(shape, dtype))
+        kernels = _SteinKernels(new_sides(shape[0], None, dtype), np.zeros(shape, dtype))
         return _two_sided(kernels, shape, Operator.stein, 1, mirrored=True)
 
 

@@ -10,11 +10,11 @@ from neurodyn._linalg.matrices import add, assign, norm, reciprocal
 from neurodyn._native.calls import call_at
 from neurodyn._native.handles import contents
 from neurodyn._native.jit import kernel, subroutine
-from neurodyn._native.lanes import short_loop
 from neurodyn.tracking._loop.corrector import correct
 from neurodyn.tracking._loop.equation import Sample, residual
 from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK, UNSURE
-from neurodyn.tracking._loop.schedule import affordable_corrections
+from neurodyn.tracking._loop.predictor import may_skip
+from neurodyn.tracking._loop.schedule import ADOPTED, WANTED, affordable_corrections, may_spread
 from neurodyn.tracking._loop.state import (
     DIRECTION,
     ERROR,
@@ -31,24 +31,31 @@ _ROUGHLY_RIGHT = 0.1  # the relative error from which X can tell if its structur
 _WORST_FLOOR = 1e-7  # past this relative error, the direct solver should judge the equation
 _ROUNDING = 1e-15
 _PROBE_SIZE = 1e-6
-_WORST_CONTRACTION = 0.4
+_WORN, _WORST_CONTRACTION = 0.3, 0.5
+_MARGIN = 2.5  # by how much the inverse's norm may have grown while its factors contract
+_DEPTH = 0.2  # the share of a harmless residual to which a solution that is kept is corrected
+_LEAST_DEPTH = 1e-13
+_NOISY = 1e4  # tolerances by which a prediction misses, if small errors in the history do no harm
+
+SKIPPED = -1.0
 
 
 @subroutine
-def examine(
-    wrapped: Any, sample: Sample, X: Array, hermitian: bool, with_error: bool
-) -> tuple[float, bool]:
-    """Return the norm of the residual of X, and whether X is acceptable and its error known."""
+def measure(wrapped: Any, sample: Sample, X: Array, hermitian: bool) -> tuple[float, bool]:
+    """Return the norm of the residual of X, and whether X is acceptable."""
     loop = contents(wrapped)
-    E = loop.work[RESIDUAL]
-    admissible = residual(loop.kernels, sample, X, E, hermitian)
-    misfit = norm(E)
-    if not (with_error and admissible and misfit < np.inf):
-        return misfit, False
+    admissible = residual(loop.kernels, sample, X, loop.work[RESIDUAL], hermitian)
+    misfit = norm(loop.work[RESIDUAL])
+    return misfit, admissible and misfit < np.inf
+
+
+@subroutine
+def _estimate_error(wrapped: Any, misfit: float) -> bool:
+    loop = contents(wrapped)
     if loop.exchange[0]["correct"]:
         call_at(loop.exchange[0]["correct"], wrapped)
-        return misfit, True
-    return misfit, correct(loop.corrector, E, misfit, loop.work[ERROR])
+        return True
+    return correct(loop.corrector, loop.work[RESIDUAL], misfit, loop.work[ERROR])
 
 
 @subroutine
@@ -66,8 +73,12 @@ def chord_iterate(
 ) -> tuple[int, float, float]:
     """Correct the predicted X until its residual and its estimated error are both small.
 
-    Returns the corrections computed (0 for failure), the residual's norm, and the relative error
-    of the prediction. The last correction is left unapplied, so that the residual is that of X.
+    Returns the residuals measured (0 for failure), the norm of the last, and the relative error of
+    the prediction. The last correction is left unapplied, so that the residual is that of X.
+
+    A *harmless* residual is so small that the norm of the inverse bounds the error. A prediction
+    that has one needs no correction, and its error is given as `SKIPPED`. The solutions that are
+    kept must be better than that, for predictions from them to be harmless in their turn.
     """
     loop = contents(wrapped)
     control, exchange, error = loop.control[0], loop.exchange[0], loop.work[ERROR]
@@ -80,13 +91,25 @@ def chord_iterate(
     error_limit = loop.tolerance * (0.1 if units[0] and not exchange["revise"] else 1.0)
     least_misfit, least_step, miss, count = np.inf, np.inf, 0.0, 0
     exchange["verdict"] = KEPT
+    is_probe_due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
+    slope = 0.0 if loop.has_callbacks else loop.corrector.form[0]["least_slope"] / _MARGIN
     while count < _MAX_CORRECTIONS * (1 + control["revisions"]):
         count += 1
         if hermitian:
             add_adjoint(X, 0.5)
-        misfit, usable = examine(wrapped, sample, X, hermitian, True)
-        size, step = _size(X, units), _size(error, units)
-        if not (usable and step < np.inf):
+        misfit, usable = measure(wrapped, sample, X, hermitian)
+        size = _size(X, units)
+        harmless = min(residual_limit, loop.tolerance * size * slope)
+        if usable and misfit < harmless and not is_probe_due:
+            if count == 1 and may_skip(loop.history):
+                return count, misfit, SKIPPED
+            if miss > _NOISY * loop.tolerance:
+                assign(error, error, 0.0)
+                return count, misfit, miss
+        if not (usable and _estimate_error(wrapped, misfit)):
+            break
+        step = _size(error, units)
+        if not step < np.inf:
             break
         if count == 1:
             miss = step * reciprocal(size)
@@ -104,9 +127,10 @@ def chord_iterate(
         slack = 8.0 * size if stalled else size
         is_small = misfit <= max(residual_limit, residual_floor * slack)
         is_wanting = exchange["verdict"] == UNSURE and not stalled and step > _ROUNDING * size
+        if miss <= loop.tolerance and harmless > _LEAST_DEPTH * scale:
+            is_wanting |= misfit > _DEPTH * harmless and not stalled and count < 4
         if is_small and step <= max(error_limit * size, error_floor * slack) and not is_wanting:
-            due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
-            if due and not _still_contracts(wrapped, sample, X, hermitian, drift):
+            if is_probe_due and not _still_contracts(wrapped, sample, X, hermitian, drift):
                 break
             if exchange["revise"] and step < _AS_NEW * least_step < np.inf:
                 control["recent"] = 0.0  # kinks have caused the corrections, and not wear
@@ -136,8 +160,7 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
     kept, probed, direction = loop.work[KEPT_ERROR], loop.work[PROBED], loop.work[DIRECTION]
     assign(kept, error, 1.0)
     for i in range(X.size):
-        short_loop()
-        noise = (i * i * 7919 + i * 104729 + 3571 * control["age"] + 1009) % 2003 / 1001.5 - 1.0
+        noise = ((i * i + 13 * i + control["age"] + 1) * 2654435761 >> 16 & 1023) - 511.5
         direction.flat[i] = noise / loop.weights.flat[i]
     assign(direction, direction, 0.3 * reciprocal(_size(direction, units)))
     add(direction, loop.work[PROBE], 1.0)
@@ -148,7 +171,8 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
         assign(direction, direction, length * reciprocal(_size(direction, units)))
         assign(probed, X, 1.0)
         add(probed, direction, 1.0)
-        if not examine(wrapped, sample, probed, hermitian, True)[1]:
+        misfit, usable = measure(wrapped, sample, probed, hermitian)
+        if not (usable and _estimate_error(wrapped, misfit)):
             return False
         add(direction, error, -1.0)
         add(direction, kept, 1.0)
@@ -158,10 +182,13 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
     assign(loop.work[PROBE], direction, reciprocal(contraction * length))
     assign(error, kept, 1.0)
     if loop.derived.size:  # which is taken from the last residual
-        examine(wrapped, sample, X, hermitian, False)
-    if control["age"] == 0:
+        measure(wrapped, sample, X, hermitian)
+    if control["age"] == 0 and control["stage"] != ADOPTED:
         control["fresh_contraction"] = contraction
+    if contraction > _WORN and may_spread(control, loop.exchange[0]):
+        control["stage"] = max(control["stage"], WANTED)
     # The contraction grows in step with the drift, so it is safe until that has grown this much.
-    growth = min(1.25 * _WORST_CONTRACTION / max(contraction, 1e-3), 8.0)
+    aim = 1.2 * (_WORST_CONTRACTION if contraction > _WORN else _WORN)
+    growth = min(aim / max(contraction, 1e-3), 8.0)
     control["probe_age"], control["probe_drift"] = growth * control["age"], growth * drift
     return True

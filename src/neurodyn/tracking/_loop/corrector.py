@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.matrices import apply_flattened, product, reciprocal
+from neurodyn._linalg.matrices import ADJOINT, PLAIN, apply_flattened, multiply, product, reciprocal
 from neurodyn._native.calls import address_of, call_at, call_back
 from neurodyn._native.jit import array_type, kernel, type_of, types
+from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import magnitude
 
 UNUSABLE, DENSE, DENSE_SINGLE, MODAL, IN_PYTHON = range(5)
 _SMALLEST_SINGLE = 2**15  # multiplications; below this, converting costs more than it saves
 # Smaller entries of a residual and of a factor would make slow subnormals in single precision.
 _NEGLIGIBLE_RESIDUAL, NEGLIGIBLE = 1e-30, 1e-12
+_EVEN_SCALING = 64.0
 
 FORM = np.dtype(
     [
@@ -21,6 +23,9 @@ FORM = np.dtype(
         ("determinant_sign", np.int64),  # of the matrix that was inverted
         ("is_scaled", np.int64),  # whether errors are measured with `Loop.weights`
         ("gain", np.float64),  # of the forms in single precision
+        ("least_slope", np.float64),  # 1 over the norm of the inverse, or 0 if that is unknown
+        ("cancellation", np.float64),  # of the derivative that is being inverted,
+        ("condition", np.float64),  # and its condition number
         ("callback", np.int64),  # the addresses of the code for `IN_PYTHON`,
         ("single", np.int64),  # and for the forms in single precision
     ]
@@ -92,29 +97,62 @@ def _correct_in_single(corrector: Corrector, E: Array, size: float, error: Array
     for i in range(E.size):
         value = residual[i] * unit
         narrow[i] = value if magnitude(value) > _NEGLIGIBLE_RESIDUAL else 0.0
-    product(second, corrector.left[0], first)
     if corrector.form[0]["kind"] == MODAL:
-        product(first, second, corrector.right[0])
-        _divide_modes(corrector, first, second)
-        product(first, corrector.left[1], second)
-        product(second, first, corrector.right[1])
+        apply_modes(corrector, False)
+    else:
+        product(second, corrector.left[0], first)
     narrow, gain = second.flat, corrector.form[0]["gain"] / unit
     for i in range(E.size):
         target[i] = narrow[i] * gain
 
 
 @kernel
-def _divide_modes(corrector: Corrector, modes: Array, out: Array) -> None:
-    stencil = corrector.stencil
-    for i in range(modes.shape[0]):
-        for j in range(modes.shape[1]):
-            out[i, j] = stencil[0, i, j] * modes[i, j]
+def apply_modes(corrector: Corrector, adjoint: bool) -> None:
+    """Apply the `MODAL` inverse or its adjoint, with no gain, from ``work[0]`` to ``work[1]``."""
+    first, second, form = corrector.work[0], corrector.work[1], ADJOINT if adjoint else PLAIN
+    for k in range(2):
+        if k:
+            _divide_modes(corrector, first, second, adjoint)
+            first, second = second, first
+        multiply(second, corrector.left[k ^ adjoint], first, 1.0, 0.0, form, PLAIN)
+        multiply(first, second, corrector.right[k ^ adjoint], 1.0, 0.0, PLAIN, form)
+
+
+@kernel
+def _divide_modes(corrector: Corrector, modes: Array, out: Array, adjoint: bool) -> None:
+    stencil, columns, sign = (
+        corrector.stencil,
+        corrector.right_partners,
+        np.float32(1 - 2 * adjoint),
+    )
+    for i in range(len(modes)):
+        row, target, own = modes[i], out[i], stencil[0, i]
+        for j in range(np.uint64(len(row))):
+            target[j] = (np.conj(own[j]) if adjoint else own[j]) * row[j]
         if len(stencil) > 1:
-            row = corrector.left_partners[i]
-            for j in range(modes.shape[1]):
-                column = corrector.right_partners[j]
-                out[i, j] += (
-                    stencil[1, i, j] * modes[row, j]
-                    + stencil[2, i, j] * modes[i, column]
-                    + stencil[3, i, j] * modes[row, column]
-                )
+            other = modes[corrector.left_partners[i]]
+            first, second, third = stencil[1, i], stencil[2, i], stencil[3, i]
+            for j in range(np.uint64(len(row))):
+                mixed = first[j] * other[j] + second[j] * row[columns[j]]
+                target[j] += sign * mixed + third[j] * other[columns[j]]
+
+
+@kernel
+def adopt_weights(form: Any, weights: Array, new_weights: Array, inverse_norm: float) -> None:
+    """Take the weights of new factors, with 1 as the largest; all are 1 if they differ little."""
+    largest, spread = spread_of(new_weights)
+    form["is_scaled"] = uneven = spread > _EVEN_SCALING
+    form["least_slope"] = 0.0 if uneven else 1.0 / inverse_norm
+    for i in range(weights.size):
+        short_loop()
+        weights.flat[i] = new_weights.flat[i] / largest if uneven else 1.0
+
+
+@kernel
+def spread_of(sizes: Array) -> tuple[float, float]:
+    """Return the largest entry, and its ratio to the least."""
+    least, largest = np.inf, 0.0
+    for i in range(sizes.size):
+        short_loop()
+        least, largest = min(least, sizes.flat[i]), max(largest, sizes.flat[i])
+    return largest, largest / least

@@ -22,7 +22,7 @@ from neurodyn._native.jit import kernel, specialize
 from neurodyn._native.lanes import short_loop
 from neurodyn._native.vectors import copy
 from neurodyn.tracking._loop import schedule
-from neurodyn.tracking._loop.chord import chord_iterate, examine
+from neurodyn.tracking._loop.chord import SKIPPED, chord_iterate, measure
 from neurodyn.tracking._loop.corrector import UNUSABLE
 from neurodyn.tracking._loop.equation import DECLINED, FINAL, Sample, derive, prepare, solve
 from neurodyn.tracking._loop.piecewise import TOO_FAR
@@ -30,12 +30,12 @@ from neurodyn.tracking._loop.predictor import (
     History,
     extrapolate,
     forecast,
-    newest_time,
     push,
     restart,
     slot,
 )
-from neurodyn.tracking._loop.state import ANCHOR, ERROR, FACTORED, RETURNED
+from neurodyn.tracking._loop.schedule import ADOPTED, IDLE, WANTED
+from neurodyn.tracking._loop.state import ANCHOR, ERROR, FACTORED, RETURNED, UPCOMING
 
 DONE, CROSSED, NEEDS_FACTORS, NEEDS_DIRECT, NOT_FINITE, BAD_TIME, NOT_TAKEN = range(7)
 
@@ -160,7 +160,8 @@ def _solve_sample(wrapped: Any, sample: Sample, X: Array, entry: Any) -> int:
     """Fill X and the sample's entry in the log, and accept the sample, or say why not."""
     loop = contents(wrapped)
     exchange = loop.exchange[0]
-    if not newest_time(loop.history) < entry["time"] < np.inf:
+    last_time = loop.last_log[0]["time"] if loop.history.cursor[0]["count"] else -np.inf
+    if not last_time < entry["time"] < np.inf:
         return BAD_TIME
     scale, hermitian = prepare(loop.kernels, sample)
     status, verdict, misfit, miss = NEEDS_DIRECT, FINAL, 0.0, 1.0
@@ -179,7 +180,7 @@ def _solve_sample(wrapped: Any, sample: Sample, X: Array, entry: Any) -> int:
         elif status != DONE:
             return status
     if status == NEEDS_DIRECT:
-        misfit, _ = examine(wrapped, sample, X, hermitian, False)
+        misfit, _ = measure(wrapped, sample, X, hermitian)
         if not (verdict == FINAL or misfit <= 0.5 * loop.tolerance * scale):
             return NEEDS_DIRECT
         if loop.has_callbacks and not misfit < np.inf:
@@ -199,26 +200,38 @@ def _correct(
     """Predict and correct X; return the status, the residual's norm and the prediction's error."""
     loop = contents(wrapped)
     control, exchange, form = loop.control[0], loop.exchange[0], loop.corrector.form[0]
-    expired, is_hopeless = schedule.is_worn_out(control), False
+    expired, is_hopeless, last_stage = (
+        schedule.is_worn_out(control),
+        False,
+        exchange["n_stages"] - 1,
+    )
+    if expired and (control["stage"] > IDLE or schedule.may_spread(control, exchange)):
+        expired, control["stage"] = False, max(control["stage"], WANTED)
     while control["direct_left"] == 0:
         extrapolate(loop.history, entry["time"], X)
-        if expired:
+        if expired or control["stage"] == last_stage:
             # Where new eigenvectors have failed, the host has other methods to try.
             retry = schedule.has_new_factors(control) and not exchange["refresh"]
             if not (retry or schedule.refresh_pays(control, loop.costs, drift)) or is_hopeless:
                 schedule.turn_direct(control, loop.costs)
                 break
-            assign(loop.work[FACTORED], X, 1.0)
+            assign(loop.work[FACTORED], X if expired else loop.work[UPCOMING], 1.0)
             exchange["is_overwritten"] = True
-            if not exchange["refresh"]:
+            address = exchange["refresh"] if expired else exchange["renew"]
+            if not address:
                 return NEEDS_FACTORS, 0.0, 1.0
-            call_at(exchange["refresh"], wrapped, sample, X)
+            exchange["first_stage"], exchange["end_stage"] = (
+                last_stage * (not expired),
+                last_stage + 1,
+            )
+            call_at(address, wrapped, sample, X)
             if form["kind"] == UNUSABLE:
                 schedule.turn_direct(control, loop.costs)
                 break
-            schedule.begin_factors(control, loop.costs, 0)
+            schedule.begin_factors(control, loop.costs, control["method"])
+            control["stage"] = IDLE if expired else ADOPTED
             # The inverse of a linear map has just proved it regular, and needs no probe.
-            control["probe_age"] = loop.last_right_side.size > 0
+            control["probe_age"] = expired and loop.last_right_side.size > 0
             if exchange["revise"]:  # see `piecewise`
                 control["probe_age"], control["probe_drift"] = np.inf, np.inf
         moved = drift if control["age"] else 0.0
@@ -229,6 +242,8 @@ def _correct(
         if form["kind"] == UNUSABLE:  # a callback has raised, which the host will pass on
             exchange["is_overwritten"] = True
             return NEEDS_FACTORS, 0.0, 1.0
+        if control["stage"] == ADOPTED:  # the sample has jumped, which is no fault of the method
+            schedule.drop_factors(control)
         expired, is_hopeless = True, exchange["verdict"] == TOO_FAR
     return NEEDS_DIRECT, 0.0, 1.0
 
@@ -255,19 +270,35 @@ def _accept(wrapped: Any, sample: Sample, X: Array, entry: Any, miss: float) -> 
         call_at(exchange["derive"], wrapped, sample, X)
         entry["crossed"] |= exchange["verdict"] != 0
     entry["refactorized"] = schedule.has_new_factors(control)
-    after_jump = miss > 100.0 * max(control["last_miss"], 1e-11)
-    push(history, entry["time"], X, loop.work[ERROR], after_jump)
-    assign(loop.last_right_side, sample[-1], 1.0)
+    if miss == SKIPPED:
+        history.cursor[0]["skipped"] += 1
+    else:
+        after_jump = miss > 100.0 * max(control["last_miss"], 1e-11)
+        push(history, entry["time"], X, loop.work[ERROR], after_jump)
+        assign(loop.last_right_side, sample[-1], 1.0)
+        control["last_miss"] = miss
     if loop.keeps_solution:
         assign(loop.work[RETURNED], X, 1.0)
     if control["age"] == 0:
         assign(loop.work[ANCHOR], loop.work[FACTORED], 1.0)
         for i in range(len(loop.anchor_units)):
-            assign(loop.anchor[i], sample[i], 1.0)
-            loop.anchor_units[i] = reciprocal(norm(sample[i]))
+            assign(
+                loop.anchor[i], loop.upcoming[i] if control["stage"] == ADOPTED else sample[i], 1.0
+            )
+            loop.anchor_units[i] = reciprocal(norm(loop.anchor[i]))
+        control["stage"] = IDLE
+    elif control["stage"] == WANTED:
+        assign(loop.work[UPCOMING], X, 1.0)
+        for i in range(len(loop.anchor_units)):
+            assign(loop.upcoming[i], sample[i], 1.0)
+        control["stage"] = 0
+    elif control["stage"] >= 0:
+        exchange["first_stage"] = control["stage"]
+        exchange["end_stage"] = control["stage"] = control["stage"] + 1
+        call_at(exchange["renew"], wrapped, loop.upcoming, loop.work[UPCOMING])
     if not entry["direct"]:
         schedule.count_corrections(control, entry["corrections"])
-    control["last_miss"], control["revisions"] = miss, 0
+    control["revisions"] = 0
     loop.control[1], loop.last_log[0] = control, entry
     exchange["stopped_at"], exchange["is_overwritten"] = np.nan, False
 

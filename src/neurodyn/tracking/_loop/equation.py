@@ -11,7 +11,7 @@ from neurodyn._native.calls import Callback
 from neurodyn._native.jit import array_type, compiled, generic, type_of, types
 
 if TYPE_CHECKING:
-    from neurodyn.tracking._loop.inverse_modal import TwoSidedMap
+    from neurodyn.equations import Operator
     from neurodyn.tracking._loop.piecewise import Piecewise
 
 Sample = tuple[Array, ...]
@@ -96,9 +96,10 @@ class Equation:
     watched : int
         How many of the leading coefficients bear on the linearisation.
     dense_order : int
-        The order of the matrix of `Residual.differentiate`, or 0 to use `linearize`.
+        The order of the matrix of `Residual.differentiate`, or 0 if that fills only the `sides`
+        of the kernels.
     linearize : callable, optional
-        ``linearize(X, *sample)`` gives the derivative of the residual, or None for an X that is
+        ``linearize(X, *sample)`` gives the derivative for Schur factors, or None for an X that is
         not on the wanted branch.
     solves_quickly : bool
         Whether the kernels include a `solve`, to try before the careful one.
@@ -127,7 +128,7 @@ class Equation:
     watched: int
     dense_order: int
     _: KW_ONLY
-    linearize: Callable[..., "TwoSidedMap | None"] | None = None
+    linearize: Callable[..., "Operator | None"] | None = None
     solves_quickly: bool = False
     is_linear: bool = False
     fixed_sign: int = 0

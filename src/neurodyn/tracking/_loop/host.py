@@ -7,17 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from neurodyn._checks import Array, as_choice, as_count, as_flag
+from neurodyn._checks import Array, as_choice, as_count
 from neurodyn._native.borrow import OBJECT
-from neurodyn._native.calls import Callback, address_of
+from neurodyn._native.calls import Bound, Callback, address_of
 from neurodyn._native.handles import handle
 from neurodyn._native.jit import array_type, compiled, type_of, types
 from neurodyn._state import Memory, copy_memory, load_memory
-from neurodyn.tracking._loop import driver, inverse_dense, piecewise, schedule
-from neurodyn.tracking._loop.corrector import DENSE, UNUSABLE
+from neurodyn.equations import Factorization
+from neurodyn.tracking._loop import (
+    driver,
+    inverse_dense,
+    inverse_modal,
+    piecewise,
+    renewal,
+    schedule,
+)
+from neurodyn.tracking._loop.corrector import DENSE, IN_PYTHON, UNUSABLE, adopt_weights
 from neurodyn.tracking._loop.equation import Equation, Sample
-from neurodyn.tracking._loop.inverse_modal import METHODS, SCHUR, factorize
 from neurodyn.tracking._loop.predictor import MAX_POINTS, SLOTS
+from neurodyn.tracking._loop.schedule import (
+    IDLE,
+    METHODS,
+    POOR_FRESH_CONTRACTION,
+    SCHUR,
+    SINGLE_MODES,
+)
 from neurodyn.tracking._loop.state import (
     ANCHOR,
     ERROR,
@@ -25,10 +39,11 @@ from neurodyn.tracking._loop.state import (
     PROBE,
     RESIDUAL,
     RETURNED,
+    UPCOMING,
     new_loop,
 )
 
-_POOR_FRESH_CONTRACTION = 0.02
+_SMALLEST_SPREAD = 25  # the order of a dense inverse that is slow enough to come in stages
 _REFRESHES_PER_TRIAL = 8  # how often a cheaper method of factorising is tried again
 
 
@@ -77,16 +92,20 @@ class LoopHost:
         self._position, self._status = exchange["position"], exchange["status"]
         self._step_sign = loop.step_log["determinant_sign"]
         self._step_is_direct = loop.step_log["direct"]
-        self._unbounded, self._n_methods = unbounded, SCHUR + (not is_shared)
+        self._unbounded, self._is_shared = unbounded, is_shared
+        self._factorizers: dict[int, tuple[Bound, int]] = {}
         self._schur: Callback | None = None
 
         wrapped, matrix = type_of(self.handle), array_type(dtype, 2)
         linked = wrapped, types.UniTuple(matrix, len(shapes)), matrix
         exchange["advance"] = address_of(driver.advance, *linked, type_of(loop.step_log))
         self._advance = compiled(driver.advance, *linked, type_of(loop.step_log))
+        if not equation.piecewise:
+            exchange["renew"] = address_of(renewal.renew, *linked)
+            self._renew = compiled(renewal.renew, *linked)
+            self._choose_method(SINGLE_MODES)
         if equation.dense_order:
-            exchange["refresh"] = address_of(inverse_dense.refresh, *linked)
-            self._invert = compiled(inverse_dense.refresh, *linked)
+            exchange["refresh"] = exchange["renew"]
         if equation.solves_quickly:
             exchange["solve"] = address_of(driver.solve_quickly, *linked)
         if equation.derived.size:
@@ -238,7 +257,7 @@ class LoopHost:
     def _refresh(self, sample: Sample) -> None:
         """Factorise by the cheapest method that is likely to work, or turn to direct solves."""
         control, costs = self._control, self._loop.costs
-        for method in range(self._first_method(), self._n_methods):
+        for method in range(self._first_method(), SCHUR + (not self._is_shared)):
             if self._factorize(self._loop.work[FACTORED], sample, method):
                 if method == SCHUR:  # each of its corrections goes through Python
                     costs = costs._replace(correction=4.0 * costs.correction + 20.0)
@@ -253,26 +272,56 @@ class LoopHost:
             return int(control["method"]) + 1
         if control["refactorizations"] % _REFRESHES_PER_TRIAL == 0:
             return 0
-        return int(max(control["method"], control["fresh_contraction"] > _POOR_FRESH_CONTRACTION))
+        return int(max(control["method"], control["fresh_contraction"] > POOR_FRESH_CONTRACTION))
+
+    def _choose_method(self, method: int) -> None:
+        """Link the later stages of a renewal. A dense inverse has only the first method."""
+        loop, equation, order = self._loop, self.equation, self.equation.dense_order
+        if method not in self._factorizers:
+            room: Any
+            if order:
+                room, count = inverse_dense.new_room(loop, equation.fixed_sign)
+            else:
+                room, count = inverse_modal.new_room(loop, method == SINGLE_MODES)
+            work = inverse_dense.work if order else inverse_modal.work
+            self._factorizers[method] = Bound(work, handle(room), types.int64), count
+        bound, loop.exchange["n_stages"] = self._factorizers[method]
+        is_whole = 0 < order < _SMALLEST_SPREAD or self._is_shared or equation.callbacks
+        loop.exchange["factorize"], loop.exchange["may_spread"] = bound.address, not is_whole
+
+    def _do_stages(self, X: Array, sample: Sample, end: int) -> None:
+        self._loop.exchange["first_stage"], self._loop.exchange["end_stage"] = 0, end
+        self._renew(self.handle, sample, X)
+        if error := self._callback_error():
+            raise error
 
     def _factorize(self, X: Array, sample: Sample, method: int) -> bool:
-        loop, linearize = self._loop, self.equation.linearize
-        assert linearize is not None
-        if not np.isfinite(X).all():
-            return False
+        loop, form = self._loop, self._loop.corrector.form[0]
+        sample = tuple(a.copy() for a in sample)  # Schur factors keep their matrices
+        if method != SCHUR:
+            self._schur = None
+            self._choose_method(method)
+            self._do_stages(X, sample, loop.exchange["n_stages"].item())
+            return bool(form["kind"] != UNUSABLE)
+        self._do_stages(X, sample, 1)
+        assert self.equation.linearize is not None
         try:
             # Useless factors need no warning: the loop finds them out by measurement.
             with np.errstate(all="ignore"):
-                # Schur factors keep their matrices, so these must be nobody else's.
-                linear = linearize(*(a.copy() for a in (X, *sample)))
-                if linear is None:
+                if not form["cancellation"] < np.inf:
                     return False
-                buffers = loop.corrector, loop.work[RESIDUAL], loop.work[ERROR]
-                self._schur, loop.weights[:] = factorize(linear, method, *buffers), linear.weights
+                if (operator := self.equation.linearize(X.copy(), *sample)) is None:
+                    return False
+                schur = Factorization(operator)
         except (np.linalg.LinAlgError, OverflowError):
             return False
-        normalize = compiled(inverse_dense.normalize_weights, array_type(float, 2))
-        loop.corrector.form["is_scaled"] = normalize(loop.weights)
+        E, error = loop.work[RESIDUAL], loop.work[ERROR]
+        self._schur = Callback(lambda: np.copyto(error, schur.invert(E)))
+        form["kind"], form["callback"] = IN_PYTHON, self._schur.address
+        form["determinant_sign"], loop.exchange["may_spread"] = schur.orientation, False
+        weights = array_type(float, 2)
+        adopt = compiled(adopt_weights, type_of(form), weights, weights, types.float64)
+        adopt(form, loop.weights, loop.new_weights, np.inf)
         return True
 
     def undo_stop(self) -> None:
@@ -285,6 +334,7 @@ class LoopHost:
         self._callback_error()
         if self.equation.piecewise:
             loop.memory[:], loop.corrector.form["kind"] = loop.last_memory, DENSE
+            self._control["stage"] = IDLE  # whatever a file may say
             exchange["is_overwritten"] = False
         elif exchange["is_overwritten"] and self._control["has_factors"]:
             if self._rebuild_factors():
@@ -304,70 +354,78 @@ class LoopHost:
         self.undo_stop()
 
     def _rebuild_factors(self) -> bool:
-        """Compute the factors of the last accepted sample again, from their anchor."""
-        X, sample = self._loop.work[ANCHOR], self._loop.anchor
-        if not self.equation.dense_order:
-            return self._factorize(X, sample, self._control["method"])
-        self._invert(self.handle, sample, X)
-        if error := self._callback_error():
-            raise error
-        return bool(self._loop.corrector.form[0]["kind"] != UNUSABLE)
+        """Compute the factors of the last accepted sample again, and the stages of the next."""
+        loop, control = self._loop, self._control
+        method = 0 if self.equation.dense_order else int(control["method"])
+        if not self._factorize(loop.work[ANCHOR], loop.anchor, method):
+            return False
+        if not (loop.exchange[0]["may_spread"] and control["stage"] < loop.exchange[0]["n_stages"]):
+            control["stage"] = IDLE  # only a damaged file can ask for such a stage
+        if control["stage"] > 0:
+            self._do_stages(loop.work[UPCOMING], loop.upcoming, control["stage"])
+        return True
 
     # The state as plain data. Factors are left out where their anchor gives them again.
 
     def state(self) -> dict[str, Any]:
         """Return a copy of all that decides future results. There must have been a sample."""
         history, counts = self._loop.history, _fields(self.accepted)
-        newest, count, points, review_in = history.cursor.item()
+        predictor, last = _fields(history.cursor[0]), _fields(self.last_log[0])
+        newest, count = predictor.pop("newest"), predictor.pop("count")
         slots = np.arange(newest + 1 - count, newest + 1)
-        last = _fields(self.last_log[0])
-        del counts["revisions"], last["time"]
+        del counts["revisions"]
         counts["method"] = METHODS[counts["method"]]
         counts["has_factors"] = bool(counts["has_factors"])
         return {
             "times": history.times[slots],
             "solutions": history.values[slots],
-            "predictor": {"points": points, "review_in": review_in},
+            "predictor": predictor,
             "schedule": counts,
             "last_sample": last,
-            "arrays": copy_memory(self._memory(counts["has_factors"])),
+            "arrays": copy_memory(self._memory(counts["has_factors"], counts["stage"] >= 0)),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Take up a `state` of this size. A real one fits a complex loop."""
-        loop, history, counts = self._loop, self._loop.history, dict(state["schedule"], revisions=0)
+        """Go back to a `state`, which may come from a file. The next call rebuilds the factors."""
+        loop, history = self._loop, self._loop.history
         loop.exchange["is_overwritten"], self._stopped_at[0] = True, np.inf
         count = as_count(len(state["times"]), "the number of times", at_most=SLOTS)
-        points = as_count(state["predictor"]["points"], "points", at_most=min(count, MAX_POINTS))
-        counts["method"] = METHODS.index(as_choice(counts["method"], "method", METHODS))
-        as_count(counts["direct_left"], "direct_left", at_least=0)
-        as_count(counts["backoff"], "backoff", at_least=0, at_most=schedule.MAX_BACKOFF)
-        has_factors = as_flag(counts["has_factors"], "has_factors")
-        as_count(counts["age"], "age", at_least=has_factors, at_most=None if has_factors else 0)
+        method = METHODS.index(as_choice(state["schedule"]["method"], "method", METHODS))
+        counts = dict(state["schedule"], revisions=0, method=method)
+        cursor = dict(state["predictor"], newest=count - 1, count=count)
+        records = loop.control[1:], history.cursor, loop.last_log
+        for record, values in zip(records, (counts, cursor, state["last_sample"]), strict=True):
+            record[0] = tuple(values[name] for name in record.dtype.names or ())
+        check_counts(loop.control[1:], history.cursor)
         past = {"times": history.times[:count], "solutions": history.values[:count]}
         load_memory(past, {name: state[name] for name in past})
-        load_memory(self._memory(has_factors), state["arrays"])
-        if self.equation.piecewise and has_factors:
+        load_memory(
+            self._memory(bool(counts["has_factors"]), counts["stage"] >= 0), state["arrays"]
+        )
+        if self.equation.piecewise and counts["has_factors"]:
             self.equation.piecewise.check(loop.last_structure, loop.last_memory)
-        history.cursor[0] = count - 1, count, points, state["predictor"]["review_in"]
-        last = dict(state["last_sample"], time=state["times"][-1])
-        for record, values in (loop.control[1:], counts), (loop.last_log, last):
-            record[0] = tuple(values[name] for name in record.dtype.names or ())
 
     def parts(self) -> tuple[Memory, Memory]:
         """Return the arrays that last from one sample to the next: the state, and its factors."""
         loop, corrector = self._loop, self._loop.corrector._asdict()
         history = {name: getattr(loop.history, name) for name in ("times", "values", "cursor")}
         del corrector["work"]
-        state = self._memory(True) | history | {"control": loop.control, "log": loop.last_log}
+        state = (
+            self._memory(True, False) | history | {"control": loop.control, "log": loop.last_log}
+        )
         return state, corrector | {"weights": loop.weights}
 
-    def _memory(self, has_factors: bool) -> Memory:
+    def _memory(self, has_factors: bool, is_renewing: bool) -> Memory:
         loop = self._loop
         views = {
             **{f"anchor.{i}": loop.anchor[i] for i in range(self.equation.watched)},
             "anchor.reciprocal_norms": loop.anchor_units,
             "anchor.solution": loop.work[ANCHOR : ANCHOR + has_factors],
+            **{
+                f"upcoming.{i}": loop.upcoming[i]
+                for i in range(self.equation.watched * is_renewing)
+            },
+            "upcoming.solution": loop.work[UPCOMING : UPCOMING + is_renewing],
             "probe": loop.work[PROBE],
             "right_side": loop.last_right_side,
             "structure": loop.last_structure,
@@ -389,6 +447,7 @@ def check_counts(control: Array, cursor: Array) -> None:
         "method": (control, 0, SCHUR),
         "direct_left": (control, 0, np.inf),
         "backoff": (control, 0, schedule.MAX_BACKOFF),
+        "stage": (control, IDLE, np.where(control["has_factors"], np.inf, IDLE)),
         "age": (control, control["has_factors"], np.where(control["has_factors"], np.inf, 0)),
     }
     for name, (records, least, most) in limits.items():

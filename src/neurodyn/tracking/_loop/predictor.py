@@ -7,22 +7,37 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn._linalg.matrices import add, assign, norm, reciprocal
 from neurodyn._native.jit import kernel, subroutine
-from neurodyn._native.lanes import reals, short_loop
-from neurodyn._native.vectors import add_difference, copy
+from neurodyn._native.lanes import (
+    LANES,
+    if_above,
+    load,
+    load_some,
+    reals,
+    repeat,
+    short_loop,
+    store,
+    store_some,
+)
+from neurodyn._native.vectors import aligned_zeros
 
-MAX_POINTS = 8
+MAX_POINTS = LANES
 SLOTS = MAX_POINTS + 1  # judging a prediction takes its points and the outcome
 _WATCHED_ENTRIES = 64
-_CACHED_ENTRIES = 1024
+_MOST_SKIPPED = 15
 _REVIEW_INTERVAL = 32
 _LARGEST_AMPLIFICATION = 1e8
 _GAIN_PER_POINT = 1.25  # how much better a longer predictor must be to be worth its noise
 
-CURSOR = np.dtype([(name, np.int64) for name in ["newest", "count", "points", "review_in"]])
+CURSOR = np.dtype(
+    [(name, np.int64) for name in ["newest", "count", "points", "review_in", "skipped"]]
+)
 
 
 class History(NamedTuple):
-    """A ring of solutions. The predictor passes through the newest ``cursor["points"]``."""
+    """A ring of solutions. The predictor passes through the newest ``cursor["points"]``.
+
+    Samples that were predicted well enough to need no correction are *skipped*, and not kept.
+    """
 
     times: Array
     values: Array
@@ -33,7 +48,7 @@ class History(NamedTuple):
 
 def new_history(shape: tuple[int, int], dtype: Any) -> History:
     """Return an empty history of solutions of this shape."""
-    values = np.zeros((SLOTS, *shape), dtype)
+    values = aligned_zeros((SLOTS, *shape), dtype)
     scratch = np.zeros((3, SLOTS)), np.zeros((SLOTS, min(values[0].size, _WATCHED_ENTRIES)), dtype)
     return History(np.zeros(SLOTS), values, np.zeros(1, CURSOR), *scratch)
 
@@ -46,9 +61,9 @@ def slot(history: History, lag: int) -> int:
 
 
 @kernel
-def newest_time(history: History) -> float:
-    """Return the time of the newest solution, or minus infinity if there is none."""
-    return history.times[slot(history, 0)] if history.cursor[0]["count"] else -np.inf
+def may_skip(history: History) -> bool:
+    """Say whether the history can do without the next solution."""
+    return history.cursor[0]["count"] == SLOTS and history.cursor[0]["skipped"] < _MOST_SKIPPED
 
 
 @kernel
@@ -91,32 +106,39 @@ def forecast(history: History, time: float, out: Array) -> float:
 
 @kernel
 def _extrapolate(history: History, points: int, time: float, out: Array) -> None:
-    offsets = history.scratch_times[0]
+    nodes, weights = history.scratch_times[0], history.scratch_times[1]
     # Times in units of the history's span, so that their products cannot overflow.
-    unit = 1.0 / (
-        history.times[slot(history, 0)] - history.times[slot(history, points - 1)] + 1e-300
-    )
-    for lag in range(points):
+    now = history.times[slot(history, 0)]
+    unit = 1.0 / (now - history.times[slot(history, points - 1)] + 1e-300)
+    for lag in range(MAX_POINTS):
+        nodes[lag] = (history.times[slot(history, min(lag, points - 1))] - now) * unit
+    one = above = below = repeat(1.0)
+    for lag in range(points):  # Lagrange's weights, with a point in each lane
         short_loop()
-        offsets[lag] = (time - history.times[slot(history, lag)]) * unit
-    weights = history.scratch_times[1]
-    for lag in range(1, points):
-        above, below = 1.0, 1.0
-        for other in range(points):
-            short_loop()
-            if other != lag:
-                above *= offsets[other]
-                below *= offsets[other] - offsets[lag]
-        weights[lag] = above / below
+        gaps = load(nodes, 0) - nodes[lag]
+        above = above * if_above(
+            gaps * gaps, repeat(0.0), repeat((time - now) * unit - nodes[lag]), one
+        )
+        below = below * if_above(gaps * gaps, repeat(0.0), gaps, one)
+    store(weights, 0, above / below)
     # Adding differences from the newest solution keeps constants exact, and the rounding small.
-    values, size = reals(history.values), len(reals(out))
-    for start in range(0, size, _CACHED_ENTRIES):
-        band, newest = reals(out)[start:], values[slot(history, 0) * size + start :]
-        count = min(size - start, _CACHED_ENTRIES)
-        copy(band, newest, count)
-        for lag in range(1, points):
-            older = values[slot(history, lag) * size + start :]
-            add_difference(band, weights[lag], older, newest, count)
+    values, flat, size = reals(history.values), reals(out), len(reals(out))
+    start, whole = slot(history, 0) * size, size & -LANES
+    for at in range(0, whole, LANES):
+        store(flat, at, _combine(values, start + at, size, weights, points, LANES))
+    if whole < size:
+        last = _combine(values, start + whole, size, weights, points, size - whole)
+        store_some(flat, whole, size - whole, last)
+
+
+@kernel
+def _combine(values: Array, at: int, size: int, weights: Array, points: int, count: int) -> Any:
+    """Return `count` predicted entries, given the place of the first in the newest solution."""
+    newest, change = load_some(values, at, count), repeat(0.0)
+    for lag in range(np.uint64(1), np.uint64(points)):
+        at += (SLOTS - 1) * size if at < size else -size
+        change += weights[lag] * (load_some(values, at, count) - newest)
+    return newest + change
 
 
 @kernel
@@ -139,7 +161,7 @@ def push(history: History, time: float, X: Array, error: Array, after_jump: bool
     """Append the solution ``X − error``, and now and then review the number of points."""
     cursor = history.cursor[0]
     cursor["newest"] = slot(history, SLOTS - 1)
-    cursor["count"] = min(cursor["count"] + 1, SLOTS)
+    cursor["count"], cursor["skipped"] = min(cursor["count"] + 1, SLOTS), 0
     history.times[cursor["newest"]] = time
     assign(history.values[cursor["newest"]], X, 1.0)
     add(history.values[cursor["newest"]], error, -1.0)

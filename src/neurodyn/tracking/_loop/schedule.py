@@ -10,6 +10,12 @@ from neurodyn._native.jit import kernel
 from neurodyn.tracking._loop.equation import Equation
 
 MAX_BACKOFF = 3
+# Eigenvectors fail on defective and highly non-normal matrices; Schur factors never do.
+METHODS = "single-precision eigenvectors", "eigenvectors", "schur"
+SINGLE_MODES, DOUBLE_MODES, SCHUR = range(3)
+POOR_FRESH_CONTRACTION = 0.02
+# Besides its number, the stage of a renewal can be one of these. The first lasts within a sample.
+ADOPTED, IDLE, WANTED = range(-3, 0)
 _UNRELATED = 0.25  # a relative change of the coefficients from one sample to the next
 
 
@@ -31,7 +37,7 @@ def costs_of(equation: Equation) -> Costs:
         refresh = 0.3 + inverse_cost(order) + order**2 * 0.002
     else:
         correction = 0.2 + m * n * (0.003 + (m + n) * 5e-5) + (m * m + n * n) * 5e-4
-        refresh = 300.0 + schur_cost(m) + schur_cost(n)
+        refresh = 100.0 + schur_cost(m) + schur_cost(n)
     correction += equation.residual_cost
     return Costs(correction, refresh + equation.derivative_cost, equation.solve_cost + correction)
 
@@ -69,6 +75,17 @@ def is_worn_out(control: Any) -> bool:
 
 
 @kernel
+def may_spread(control: Any, exchange: Any) -> bool:
+    """Say whether the factors have lasted so well that their successors can come in stages."""
+    is_poor = (
+        control["method"] == SINGLE_MODES and control["fresh_contraction"] > POOR_FRESH_CONTRACTION
+    )
+    has_paid = control["spent"] <= control["direct_cost"] * control["age"]
+    is_old = control["age"] > 2 * exchange["n_stages"]
+    return exchange["may_spread"] and is_old and has_paid and not is_poor
+
+
+@kernel
 def affordable_corrections(costs: Costs) -> float:
     """Return how many more corrections cost as much as giving up on the old factors."""
     return min(costs.refresh / costs.correction + 2.0, costs.solve / costs.correction)
@@ -93,7 +110,7 @@ def begin_factors(control: Any, costs: Costs, method: int) -> None:
     control["method"], control["has_factors"], control["age"] = method, True, 0
     control["spent"], control["recent"] = costs.refresh / costs.correction, 0.0
     control["direct_cost"] = costs.solve / costs.correction
-    control["probe_age"], control["probe_drift"] = 0.0, 0.0
+    control["probe_age"], control["probe_drift"], control["stage"] = 0.0, 0.0, IDLE
 
 
 @kernel
@@ -130,4 +147,4 @@ def affordable_revisions(control: Any) -> float:
 @kernel
 def drop_factors(control: Any) -> None:
     """Note that there are no factors to correct with."""
-    control["has_factors"], control["age"] = False, 0
+    control["has_factors"], control["age"], control["stage"] = False, 0, IDLE

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
-from neurodyn._linalg.inverse import Pivoting, new_pivoting
 from neurodyn.tracking._loop.corrector import Corrector, new_corrector
 from neurodyn.tracking._loop.equation import Equation, Sample
 from neurodyn.tracking._loop.predictor import History, new_history
-from neurodyn.tracking._loop.schedule import Costs, costs_of
+from neurodyn.tracking._loop.schedule import IDLE, Costs, costs_of
 
 # The rows of `Loop.work`. The X of new factors waits in FACTORED until its sample is accepted, and
 # is the ANCHOR then. PROBE is the direction in which the factors did worst when last probed.
-RESIDUAL, ERROR, FACTORED, ANCHOR, PROBE = range(5)
-KEPT_ERROR, PROBED, DIRECTION, WEIGHTED, RETURNED = range(5, 10)
+# UPCOMING is the X of factors that are being computed in stages.
+RESIDUAL, ERROR, FACTORED, ANCHOR, PROBE, UPCOMING = range(6)
+KEPT_ERROR, PROBED, DIRECTION, WEIGHTED, RETURNED = range(6, 11)
 
 CONTROL = np.dtype(
     [
@@ -23,6 +23,7 @@ CONTROL = np.dtype(
         ("method", np.int64),  # of the last factorisation
         ("direct_left", np.int64),  # samples to solve directly before trying factors again
         ("backoff", np.int64),  # refreshes in a row that did not pay
+        ("stage", np.int64),  # the next of a renewal that is spread over samples; see `schedule`
         ("revisions", np.int64),  # changes of structure for the sample in hand
         ("corrections", np.int64),
         ("refactorizations", np.int64),
@@ -58,6 +59,10 @@ EXCHANGE = np.dtype(
             (name, np.int64) for name in ("advance", "refresh", "solve", "derive")
         ),  # addresses or 0,
         *((name, np.int64) for name in ("correct", "revise")),  # these for a piecewise equation
+        ("renew", np.int64),  # this if it is not; then "refresh" is the same or 0
+        ("factorize", np.int64),  # the `Bound` driver of the later stages
+        *((name, np.int64) for name in ("first_stage", "end_stage", "n_stages")),
+        ("may_spread", np.int64),  # whether the stages may be spread over samples
         ("position", np.int64),  # the sample at which the loop starts, and then has stopped
         ("status", np.int64),
         ("verdict", np.int64),  # of the family's `revise` or compiled direct solver,
@@ -75,16 +80,17 @@ class Loop(NamedTuple):
     kernels: Any
     costs: Costs
     tolerance: float
-    fixed_sign: int
     has_callbacks: bool
     keeps_solution: bool  # whether the last X is kept in the row RETURNED
     corrector: Corrector
-    pivoting: Pivoting
+    derivative: Array  # of a renewal, with its weights
+    new_weights: Array
     history: History
     control: Array  # as it is now, and as it was when the last sample was accepted
     exchange: Array
     anchor: Sample  # the last sample that was factorised or solved directly
     anchor_units: Array  # the reciprocal norms of its watched coefficients
+    upcoming: Sample  # the sample whose factors are being computed in stages
     last_right_side: Array  # empty unless the equation is linear
     structure: Array  # these four are empty unless the equation is piecewise
     last_structure: Array
@@ -107,6 +113,7 @@ def new_loop(
     """Return the state before the first sample, for coefficients of these shapes."""
     control, exchange = np.zeros(2, CONTROL), np.zeros(1, EXCHANGE)
     control["direct_left"], exchange["stopped_at"] = not equation.starts_from_zero, np.nan
+    control["stage"], anchor = IDLE, tuple(np.zeros(shape, dtype) for shape in shapes)
     pieces, shape = equation.piecewise, equation.shape
     structure = pieces.structure if pieces else np.zeros(0, np.int64)
     memory = pieces.memory if pieces else np.zeros(0)
@@ -114,15 +121,16 @@ def new_loop(
         kernels=equation.kernels,
         costs=costs_of(equation),
         tolerance=tolerance,
-        fixed_sign=equation.fixed_sign,
         has_callbacks=bool(equation.callbacks),
         keeps_solution=keeps_solution,
         corrector=new_corrector((0, 0) if pieces else shape, dtype, equation.dense_order),
-        pivoting=new_pivoting(equation.dense_order, dtype),
+        derivative=np.zeros((equation.dense_order,) * 2, dtype),
+        new_weights=np.ones(shape),
         history=new_history(shape, dtype),
         control=control,
         exchange=exchange,
-        anchor=tuple(np.zeros(shape, dtype) for shape in shapes),
+        anchor=anchor,
+        upcoming=tuple(map(np.zeros_like, anchor[: equation.watched])) + anchor[equation.watched :],
         anchor_units=np.zeros(equation.watched),
         last_right_side=np.zeros(shapes[-1] if equation.is_linear else (0, 0), dtype),
         structure=structure,
