@@ -1,21 +1,31 @@
 """Kernels on whole C-ordered matrices, real or complex."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from neurodyn._checks import Array
 from neurodyn._native.fortran import fortran
-from neurodyn._native.jit import kernel, strict_routine, subroutine
-from neurodyn._native.lanes import LANES, lanes_at, reals, short_loop
-from neurodyn._native.vectors import add_scaled, copy_scaled, energy, magnitude, squared
+from neurodyn._native.jit import kernel, specialize, strict_routine, subroutine, types
+from neurodyn._native.lanes import (
+    LANES,
+    lanes_at,
+    load_some,
+    reals,
+    repeat,
+    short_loop,
+    store_some,
+    total,
+)
+from neurodyn._native.vectors import add_scaled, copy_scaled, energy, magnitude
 
 PLAIN, TRANSPOSED, ADJOINT = ord("N"), ord("T"), ord("C")
 
 # OpenBLAS neither packs nor threads a product up to this size, which at middling sizes is quicker
 # than two threads, so such products go in bands of rows.
 _UNPACKED, _NARROWEST_BAND = 100**3, 24
-_SMALLEST_LIBRARY_CALL = 12
+_MOST_TINY_STEPS = 64
 _SMALLEST_SUM, _LARGEST_SUM = 1e-280, 1e280
 _TINY = float(np.finfo(np.float64).tiny)
 
@@ -29,9 +39,10 @@ def multiply(
     """Set ``out = scale * a @ b + keep * out``, with each factor `PLAIN` or `ADJOINT`."""
     m, n = out.shape
     inner = a.shape[1] if a_form == PLAIN else a.shape[0]
-    if m * n * inner <= _SMALLEST_LIBRARY_CALL and a_form == PLAIN and b_form == PLAIN:
-        _multiply_tiny(out, a, b, scale, keep)
-    elif n == 1 and a_form == PLAIN and b_form == PLAIN:
+    is_tiny = n <= LANES and m * inner <= _MOST_TINY_STEPS and a_form == PLAIN and b_form == PLAIN
+    if is_tiny and _multiply_tiny(out, a, b, scale, keep):
+        return
+    if n == 1 and a_form == PLAIN and b_form == PLAIN:
         _gemv(TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
     else:
         band = m
@@ -45,15 +56,27 @@ def multiply(
             )  # fmt: skip
 
 
-@subroutine
-def _multiply_tiny(out: Array, a: Array, b: Array, scale: float, keep: float) -> None:
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            total = a[i, 0] * b[0, j]
-            for k in range(1, len(b)):
-                short_loop()
-                total += a[i, k] * b[k, j]
-            out[i, j] = scale * total + keep * out[i, j] if keep else scale * total
+def _multiply_tiny(out: Array, a: Array, b: Array, scale: float, keep: float) -> bool:
+    """Multiply sooner than BLAS can be called, if the matrices are float64; say if they were."""
+    return out.dtype == np.float64 and _multiply_rows(out, a, b, scale, keep)
+
+
+@specialize(_multiply_tiny)
+def _compile_tiny(out: Any, a: Any, b: Any, scale: Any, keep: Any) -> Any:
+    fits = all(each.dtype == types.float64 and each.layout == "C" for each in (out, a, b))
+    return _multiply_rows if fits else lambda out, a, b, scale, keep: False
+
+
+def _multiply_rows(out, a, b, scale, keep):  # type: ignore[no-untyped-def]
+    (m, n), inner, result, right = out.shape, np.uint64(a.shape[1]), reals(out), reals(b)
+    for i in range(m):
+        row, at = repeat(0.0), 0
+        for k in range(inner):
+            row += a[np.uint64(i), k] * load_some(right, at, n)
+            at += n
+        kept = keep * load_some(result, i * n, n) if keep else repeat(0.0)
+        store_some(result, i * n, n, scale * row + kept)
+    return True
 
 
 @kernel
@@ -168,10 +191,13 @@ def spectral_radius(a: Array, vectors: Array, start: Array, steps: int) -> float
 @kernel
 def squared_distance(a: Array, b: Array, unit: float) -> float:
     """Return ``‖unit * (a − b)‖²``."""
-    first, second, total = reals(a), reals(b), 0.0
-    for i in range(np.uint64(len(first))):
-        total += squared((first[i] - second[i]) * unit)
-    return total
+    first, second, sums = reals(a), reals(b), repeat(0.0)
+    for at in range(0, len(first), LANES):
+        gap = (
+            load_some(first, at, len(first) - at) - load_some(second, at, len(first) - at)
+        ) * unit
+        sums += gap * gap
+    return total(sums)
 
 
 @subroutine

@@ -28,6 +28,7 @@ from neurodyn.tracking._transient import Transient, plan_transient
 from neurodyn.zeroing import Activation, as_activation
 
 BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
+_TUNABLE = as_activation("tunable")
 _WORST_PREDICTION = 0.01  # the estimated relative error from which a prediction is flagged
 
 # A maker of empty solutions, an entry like `driver.step`, and the loop's handle.
@@ -90,10 +91,11 @@ class Tracker(Stateful):
             deadline = as_real(in_seconds(deadline, "deadline"), "deadline", above=0)
         self._tol = as_real(tol, "tol", above=0, below=1)
         self._x0 = None if x0 is None else as_finite(x0, "x0").copy()
-        self._activation = as_activation(activation)
+        is_default = isinstance(activation, str) and activation == "tunable"
+        self._activation = _TUNABLE if is_default else as_activation(activation)
         self._gain = None if gain is None else as_real(gain, "gain", above=0)
         self._deadline = deadline
-        if x0 is None and (gain or deadline or self._activation != as_activation("tunable")):
+        if x0 is None and (gain or deadline or self._activation != _TUNABLE):
             raise ValueError(
                 "activation, gain and deadline shape the glide from x0, so give x0 too. Without "
                 "them every sample is solved, the first included."

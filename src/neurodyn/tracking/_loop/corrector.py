@@ -9,13 +9,14 @@ from neurodyn._linalg.matrices import ADJOINT, PLAIN, apply_flattened, multiply,
 from neurodyn._native.calls import address_of, call_at, call_back
 from neurodyn._native.jit import array_type, kernel, type_of, types
 from neurodyn._native.lanes import short_loop
-from neurodyn._native.vectors import magnitude
+from neurodyn._native.vectors import aligned_zeros, magnitude
 
 UNUSABLE, DENSE, DENSE_SINGLE, MODAL, IN_PYTHON = range(5)
 _SMALLEST_SINGLE = 2**15  # multiplications; below this, converting costs more than it saves
 # Smaller entries of a residual and of a factor would make slow subnormals in single precision.
 _NEGLIGIBLE_RESIDUAL, NEGLIGIBLE = 1e-30, 1e-12
 _EVEN_SCALING = 64.0
+_PADDING = 16
 
 FORM = np.dtype(
     [
@@ -50,6 +51,7 @@ class Corrector(NamedTuple):
     left_partners: Array
     right_partners: Array
     work: Array
+    padded_work: Array  # the same, flat, with zeros before it
 
 
 def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corrector:
@@ -59,6 +61,7 @@ def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corre
     bases, modal_n = (1, 0) if dense_order else (2, n)
     is_complex = np.dtype(dtype).kind == "c"
     single = np.complex64 if is_complex else np.float32
+    padded = aligned_zeros(_PADDING + 2 * m * n, single)
     corrector = Corrector(
         form=np.zeros(1, FORM),
         inverse=np.zeros((dense_order, dense_order), dtype),
@@ -67,7 +70,8 @@ def new_corrector(shape: tuple[int, int], dtype: Any, dense_order: int) -> Corre
         stencil=np.zeros((1 if is_complex else 4, m, modal_n), single),
         left_partners=np.zeros(m, np.uint32),
         right_partners=np.zeros(n, np.uint32),
-        work=np.zeros((2, m, n), single),
+        work=padded[_PADDING:].reshape(2, m, n),
+        padded_work=padded,
     )
     if m:  # compiled apart, so that all families share it and small equations never wait for it
         matrix = array_type(dtype, 2)
@@ -112,29 +116,37 @@ def apply_modes(corrector: Corrector, adjoint: bool) -> None:
     first, second, form = corrector.work[0], corrector.work[1], ADJOINT if adjoint else PLAIN
     for k in range(2):
         if k:
-            _divide_modes(corrector, first, second, adjoint)
+            _divide_modes(corrector, adjoint)
             first, second = second, first
         multiply(second, corrector.left[k ^ adjoint], first, 1.0, 0.0, form, PLAIN)
         multiply(first, second, corrector.right[k ^ adjoint], 1.0, 0.0, PLAIN, form)
 
 
 @kernel
-def _divide_modes(corrector: Corrector, modes: Array, out: Array, adjoint: bool) -> None:
+def _divide_modes(corrector: Corrector, adjoint: bool) -> None:
+    """Apply the stencil, from ``work[0]`` to ``work[1]``."""
     stencil, columns, sign = (
         corrector.stencil,
         corrector.right_partners,
         np.float32(1 - 2 * adjoint),
     )
-    for i in range(len(modes)):
-        row, target, own = modes[i], out[i], stencil[0, i]
-        for j in range(np.uint64(len(row))):
-            target[j] = (np.conj(own[j]) if adjoint else own[j]) * row[j]
-        if len(stencil) > 1:
-            other = modes[corrector.left_partners[i]]
-            first, second, third = stencil[1, i], stencil[2, i], stencil[3, i]
-            for j in range(np.uint64(len(row))):
-                mixed = first[j] * other[j] + second[j] * row[columns[j]]
-                target[j] += sign * mixed + third[j] * other[columns[j]]
+    flat, n = corrector.padded_work, len(columns)
+    for i in range(stencil.shape[1]):
+        at, partner = _PADDING + i * n, _PADDING + corrector.left_partners[i] * n
+        row, target, own = flat[at:], corrector.work[1, i], stencil[0, i]
+        if len(stencil) == 1:
+            for j in range(np.uint64(n)):
+                target[j] = (np.conj(own[j]) if adjoint else own[j]) * row[j]
+            continue
+        # A partner is a neighbour, and choosing between the two is far quicker than indexing.
+        before, after = flat[at - 1 :], flat[at + 1 :]
+        other, other_before, other_after = flat[partner:], flat[partner - 1 :], flat[partner + 1 :]
+        first, second, third = stencil[1, i], stencil[2, i], stencil[3, i]
+        for j in range(np.uint64(n)):
+            pairs = (after[j], other_after[j]), (before[j], other_before[j])
+            near, far = pairs[0] if columns[j] > np.uint32(j) else pairs[1]
+            mixed = first[j] * other[j] + second[j] * near
+            target[j] = own[j] * row[j] + sign * mixed + third[j] * far
 
 
 @kernel

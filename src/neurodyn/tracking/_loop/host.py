@@ -36,6 +36,7 @@ from neurodyn.tracking._loop.state import (
     ANCHOR,
     ERROR,
     FACTORED,
+    LOG,
     PROBE,
     RESIDUAL,
     RETURNED,
@@ -96,10 +97,13 @@ class LoopHost:
         self._factorizers: dict[int, tuple[Bound, int]] = {}
         self._schur: Callback | None = None
 
-        wrapped, matrix = type_of(self.handle), array_type(dtype, 2)
-        linked = wrapped, types.UniTuple(matrix, len(shapes)), matrix
-        exchange["advance"] = address_of(driver.advance, *linked, type_of(loop.step_log))
-        self._advance = compiled(driver.advance, *linked, type_of(loop.step_log))
+        wrapped, (sample, matrix, log, self._objects) = (
+            type_of(self.handle),
+            _types(self.dtype, len(shapes)),
+        )
+        self._linked = linked = wrapped, sample, matrix
+        exchange["advance"] = address_of(driver.advance, *linked, log)
+        self._advance = compiled(driver.advance, *linked, log)
         if not equation.piecewise:
             exchange["renew"] = address_of(renewal.renew, *linked)
             self._renew = compiled(renewal.renew, *linked)
@@ -129,15 +133,12 @@ class LoopHost:
     @functools.cached_property
     def step_entry(self) -> Any:
         """The compiled `driver.step`, to be called with `handle`."""
-        sample = types.UniTuple(OBJECT, len(self.shapes))
         step = self.equation.piecewise.step if self.equation.piecewise else driver.step
-        return compiled(step, type_of(self.handle), types.float64, sample, OBJECT)
+        return compiled(step, type_of(self.handle), types.float64, self._objects, OBJECT)
 
     @functools.cached_property
     def _run(self) -> Any:
-        matrix, log = array_type(self.dtype, 2), type_of(self._loop.step_log)
-        given = type_of(self.handle), types.UniTuple(matrix, len(self.shapes)), matrix, log
-        return compiled(driver.run, types.int64, *given, nogil=True)
+        return compiled(driver.run, types.int64, *self._linked, type_of(self.last_log), nogil=True)
 
     def open(self) -> None:
         """Let `driver.step` run, unless it would call Python, where threads could switch."""
@@ -409,7 +410,7 @@ class LoopHost:
         """Return the arrays that last from one sample to the next: the state, and its factors."""
         loop, corrector = self._loop, self._loop.corrector._asdict()
         history = {name: getattr(loop.history, name) for name in ("times", "values", "cursor")}
-        del corrector["work"]
+        del corrector["work"], corrector["padded_work"]
         state = (
             self._memory(True, False) | history | {"control": loop.control, "log": loop.last_log}
         )
@@ -435,6 +436,13 @@ class LoopHost:
         if self.equation.piecewise:
             views |= self.equation.piecewise.views(loop.last_memory)
         return {name: view for name, view in views.items() if view.size}
+
+
+@functools.cache
+def _types(dtype: np.dtype[Any], count: int) -> tuple[Any, ...]:
+    """Return the compiler's types of a sample, of X, of a log, and of a user's sample."""
+    matrix = array_type(dtype, 2)
+    return types.UniTuple(matrix, count), matrix, array_type(LOG, 1), types.UniTuple(OBJECT, count)
 
 
 def check_counts(control: Array, cursor: Array) -> None:

@@ -9,9 +9,11 @@ from neurodyn._linalg.matrices import add, assign, norm, reciprocal
 from neurodyn._native.jit import kernel, subroutine
 from neurodyn._native.lanes import (
     LANES,
+    PANEL,
     if_above,
     load,
     load_some,
+    panel_at,
     reals,
     repeat,
     short_loop,
@@ -123,22 +125,23 @@ def _extrapolate(history: History, points: int, time: float, out: Array) -> None
     store(weights, 0, above / below)
     # Adding differences from the newest solution keeps constants exact, and the rounding small.
     values, flat, size = reals(history.values), reals(out), len(reals(out))
-    start, whole = slot(history, 0) * size, size & -LANES
-    for at in range(0, whole, LANES):
-        store(flat, at, _combine(values, start + at, size, weights, points, LANES))
-    if whole < size:
-        last = _combine(values, start + whole, size, weights, points, size - whole)
-        store_some(flat, whole, size - whole, last)
-
-
-@kernel
-def _combine(values: Array, at: int, size: int, weights: Array, points: int, count: int) -> Any:
-    """Return `count` predicted entries, given the place of the first in the newest solution."""
-    newest, change = load_some(values, at, count), repeat(0.0)
-    for lag in range(np.uint64(1), np.uint64(points)):
-        at += (SLOTS - 1) * size if at < size else -size
-        change += weights[lag] * (load_some(values, at, count) - newest)
-    return newest + change
+    start, whole = slot(history, 0) * size, size & -PANEL
+    for at in range(0, whole, PANEL):
+        place = start + at
+        newest = values[panel_at(place)]
+        change = newest - newest
+        for lag in range(np.uint64(1), np.uint64(points)):
+            short_loop()
+            place += (SLOTS - 1) * size if place < size else -size
+            change += weights[lag] * (values[panel_at(place)] - newest)
+        flat[panel_at(at)] = newest + change
+    for at in range(whole, size, LANES):
+        place, count = start + at, size - at
+        last, rest = load_some(values, place, count), repeat(0.0)
+        for lag in range(np.uint64(1), np.uint64(points)):
+            place += (SLOTS - 1) * size if place < size else -size
+            rest += weights[lag] * (load_some(values, place, count) - last)
+        store_some(flat, at, count, last + rest)
 
 
 @kernel
@@ -161,11 +164,11 @@ def push(history: History, time: float, X: Array, error: Array, after_jump: bool
     """Append the solution ``X − error``, and now and then review the number of points."""
     cursor = history.cursor[0]
     cursor["newest"] = slot(history, SLOTS - 1)
-    cursor["count"], cursor["skipped"] = min(cursor["count"] + 1, SLOTS), 0
+    cursor["count"] = min(cursor["count"] + 1, SLOTS)
     history.times[cursor["newest"]] = time
     assign(history.values[cursor["newest"]], X, 1.0)
     add(history.values[cursor["newest"]], error, -1.0)
-    cursor["review_in"] -= 1
+    cursor["review_in"], cursor["skipped"] = cursor["review_in"] - 1 - cursor["skipped"] // 2, 0
     if after_jump or cursor["review_in"] <= 0:
         points = _best_points(history)
         # After a start or a jump, the best number rises by one with each sample.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodyn._checks import Array
+from neurodyn._native.vectors import aligned_zeros
 from neurodyn.tracking._loop.corrector import Corrector, new_corrector
 from neurodyn.tracking._loop.equation import Equation, Sample
 from neurodyn.tracking._loop.predictor import History, new_history
@@ -139,7 +140,7 @@ def new_loop(
         last_memory=memory.copy(),
         derived=equation.derived,
         weights=pieces.weights if pieces else np.ones(shape),
-        work=np.zeros((RETURNED + keeps_solution, *shape), dtype),
+        work=aligned_zeros((RETURNED + keeps_solution, *shape), dtype),
         step_log=np.zeros(1, LOG),
         last_log=np.zeros(1, LOG),
     )
