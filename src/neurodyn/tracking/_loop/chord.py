@@ -14,7 +14,7 @@ from neurodyn.tracking._loop.corrector import correct
 from neurodyn.tracking._loop.equation import Sample, residual
 from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK, UNSURE
 from neurodyn.tracking._loop.predictor import may_skip
-from neurodyn.tracking._loop.schedule import ADOPTED, WANTED, affordable_corrections, may_spread
+from neurodyn.tracking._loop.schedule import ADOPTED, IDLE, affordable_corrections, ask_for_renewal
 from neurodyn.tracking._loop.state import (
     DIRECTION,
     ERROR,
@@ -31,7 +31,9 @@ _ROUGHLY_RIGHT = 0.1  # the relative error from which X can tell if its structur
 _WORST_FLOOR = 1e-7  # past this relative error, the direct solver should judge the equation
 _ROUNDING = 1e-15
 _PROBE_SIZE = 1e-6
-_WORN, _WORST_CONTRACTION = 0.3, 0.5
+# The contractions at which a renewal begins, and at which factors are given up: at once, or while
+# that renewal is under way.
+_WORN, _WORST_CONTRACTION, _LAST_CONTRACTION = 0.3, 0.5, 0.75
 _MARGIN = 2.5  # by how much the inverse's norm may have grown while its factors contract
 _DEPTH = 0.2  # the share of a harmless residual to which a solution that is kept is corrected
 _LEAST_DEPTH = 1e-13
@@ -89,6 +91,7 @@ def chord_iterate(
     error_floor = 0.0 if fresh else control["error_floor"]
     residual_limit = 0.5 * loop.tolerance * scale
     error_limit = loop.tolerance * (0.1 if units[0] and not exchange["revise"] else 1.0)
+    error_limit *= 0.5 if control["stage"] > IDLE else 1.0  # as worn factors underrate the error
     least_misfit, least_step, miss, count = np.inf, np.inf, 0.0, 0
     exchange["verdict"] = KEPT
     is_probe_due = control["age"] >= control["probe_age"] or drift > control["probe_drift"]
@@ -120,6 +123,8 @@ def chord_iterate(
             if exchange["verdict"] == CHANGED:
                 least_misfit, least_step = np.inf, np.inf
                 continue
+        if step > _WORN * least_step and step > _LEAST_DEPTH * size:
+            ask_for_renewal(control, exchange)
         stalled = misfit >= _STALLED * least_misfit and step >= _STALLED * least_step
         if stalled and fresh and step <= _WORST_FLOOR * size:
             residual_floor = 3.0 * max(misfit, least_misfit) / size
@@ -177,7 +182,9 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
         add(direction, error, -1.0)
         add(direction, kept, 1.0)
         contraction = _size(direction, units) / length
-    if not contraction <= _WORST_CONTRACTION:
+    if contraction > _WORN:
+        ask_for_renewal(control, loop.exchange[0])
+    if not contraction <= (_LAST_CONTRACTION if control["stage"] > IDLE else _WORST_CONTRACTION):
         return False
     assign(loop.work[PROBE], direction, reciprocal(contraction * length))
     assign(error, kept, 1.0)
@@ -185,8 +192,6 @@ def _still_contracts(wrapped: Any, sample: Sample, X: Array, hermitian: bool, dr
         measure(wrapped, sample, X, hermitian)
     if control["age"] == 0 and control["stage"] != ADOPTED:
         control["fresh_contraction"] = contraction
-    if contraction > _WORN and may_spread(control, loop.exchange[0]):
-        control["stage"] = max(control["stage"], WANTED)
     # The contraction grows in step with the drift, so it is safe until that has grown this much.
     aim = 1.2 * (_WORST_CONTRACTION if contraction > _WORN else _WORN)
     growth = min(aim / max(contraction, 1e-3), 8.0)

@@ -205,8 +205,9 @@ def _correct(
         False,
         exchange["n_stages"] - 1,
     )
-    if expired and (control["stage"] > IDLE or schedule.may_spread(control, exchange)):
-        expired, control["stage"] = False, max(control["stage"], WANTED)
+    if expired:
+        schedule.ask_for_renewal(control, exchange)
+        expired = control["stage"] == IDLE
     while control["direct_left"] == 0:
         extrapolate(loop.history, entry["time"], X)
         if expired or control["stage"] == last_stage:

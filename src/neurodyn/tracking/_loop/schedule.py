@@ -75,14 +75,15 @@ def is_worn_out(control: Any) -> bool:
 
 
 @kernel
-def may_spread(control: Any, exchange: Any) -> bool:
-    """Say whether the factors have lasted so well that their successors can come in stages."""
+def ask_for_renewal(control: Any, exchange: Any) -> None:
+    """Begin a renewal in stages after this sample, if the factors have lasted well enough."""
     is_poor = (
         control["method"] == SINGLE_MODES and control["fresh_contraction"] > POOR_FRESH_CONTRACTION
     )
     has_paid = control["spent"] <= control["direct_cost"] * control["age"]
     is_old = control["age"] > 2 * exchange["n_stages"]
-    return exchange["may_spread"] and is_old and has_paid and not is_poor
+    if exchange["may_spread"] and is_old and has_paid and not is_poor:
+        control["stage"] = max(control["stage"], WANTED)
 
 
 @kernel
