@@ -16,6 +16,7 @@ from numpy.linalg import norm
 
 import neurodyn as nd
 from benchmarks.moving import EXAMPLES, Drift, spring_chain
+from neurodyn.tracking import tracker_named
 from tests.interrupts import interrupted
 
 
@@ -442,3 +443,62 @@ def test_ctrl_c_while_a_large_equation_is_factorised_changes_nothing(coupling):
         interrupted(lambda: tracker.step(*sample), moment)  # noqa: B023
         rest = ts > tracker.time
         np.testing.assert_array_equal(tracker.run(ts[rest], As[rest], A.T, C[rest]), expected[rest])
+
+
+def steps_with_stages(tracker, samples):
+    """Return the solutions, and the stage of the renewal that each sample leaves."""
+    results = [(tracker.step(*each), tracker._host.accepted["stage"].item()) for each in samples]
+    return map(np.array, zip(*results, strict=True))
+
+
+@pytest.mark.parametrize("n", [6, 12])
+def test_a_smooth_run_renews_in_stages_which_survive_saving_and_refused_samples(n):
+    ts, A, B, C = smooth(n, n, 700, step=4e-3)
+    tracker = nd.SylvesterTracker()
+    X, stages = steps_with_stages(tracker, zip(ts, A, B, C, strict=True))
+    last_stage = tracker._host._loop.exchange["n_stages"].item() - 1
+    assert np.count_nonzero(stages == last_stage) == tracker.refactorizations - 1 > 0
+    assert relative(X - by_scipy(A, B, C), X).max() < 1e-10
+
+    tracker.reset()
+    start = np.argmax(stages == 0)
+    tracker.run(ts[:start], A[:start], B[:start], C[:start])
+    for k in range(start, start + last_stage + 5):
+        if k % 2:
+            tracker = copy.deepcopy(tracker)
+        with pytest.raises(nd.SingularEquationError):
+            tracker.step(ts[k], A[k], -A[k], C[k])
+        np.testing.assert_array_equal(tracker.step(ts[k], A[k], B[k], C[k]), X[k])
+
+
+@pytest.mark.parametrize("n", [4, 12])
+@pytest.mark.parametrize("coupling", [0.0, 3.0])
+def test_a_small_residual_does_not_hide_an_error_in_a_weak_direction(n, coupling):
+    ts, A, B, C = smooth(n, n, 300)
+    A, B = A[0].copy(), B[0]
+    A[:2, :] = A[:, :2] = 0
+    A[:2, :2] = (1e-2 - np.linalg.eigvalsh(B + B.T)[0] / 2) * I2 + [[0, coupling], [0, 0.1]]
+    B, operator = (B + B.T) / 2, np.kron(A, np.eye(n)) + np.kron(np.eye(n), (B + B.T) / 2)
+    _, values, right = np.linalg.svd(operator)
+    # The solution keeps clear of the weakest direction, but for wobbles that barely move C.
+    exact = np.multiply.outer(2 + np.sin(ts), right[0])
+    exact += np.multiply.outer(1e-9 * (np.arange(300) % 50 == 49), right[-1])
+    assert 1e-9 * values[-1] < 1e-11 * values[0]
+    X = nd.SylvesterTracker().run(ts, A, B, (exact @ operator.T).reshape(C.shape))
+    assert relative(X - exact.reshape(X.shape), X).max() < 1e-10
+
+
+@pytest.mark.parametrize("name", ["sylvester", "generalized-sylvester", "stein"])
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_the_estimated_norm_of_a_large_inverse_is_near_the_true_one(name, is_complex):
+    ts = np.arange(2) * 1e-3
+    stacks = EXAMPLES[name].make(Drift(ts, is_complex=is_complex), 10, 10)
+    tracker = tracker_named(name)()
+    tracker.run(ts, *stacks)
+    sample = [stack[1] for stack in stacks[:-1]]
+    columns = [
+        EXAMPLES[name].solve(*sample, E)
+        for E in np.eye(100, dtype=stacks[0].dtype).reshape(100, 10, 10)
+    ]
+    true = norm(np.reshape(columns, (100, 100)), 2)
+    assert 0.999 < true * tracker._host._loop.corrector.form["least_slope"].item() < 1.5

@@ -352,7 +352,8 @@ class Tracker(Stateful):
         self, cause: Exception | None, time: float, index: int | None, sample: Sample
     ) -> Exception:
         """Return the error for a sample that the loop has refused."""
-        if cause is None and not (-math.inf if self.time is None else self.time) < time < math.inf:
+        last = self._logged("time", None) if self.corrections or self.direct_solves else -math.inf
+        if cause is None and not last < time < math.inf:
             return time_error(time, "t" if index is None else f"ts[{index}]", self.time)
         where = f"At t = {time:.15g}" + ("" if index is None else f" (sample {index})")
         if isinstance(cause, SingularEquationError | UnsolvableError):

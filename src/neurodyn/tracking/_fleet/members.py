@@ -4,6 +4,7 @@ A member has two slots. A call writes only to the one that is not *current*, so 
 or not at all, by which list of slots its caller keeps.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,16 +67,14 @@ class Members:
             if i == members:
                 return
             sample = tuple(a[k % len(a), i % a.shape[1]] for a in stacks)
-            was_here, crossed = host.time == (times[k - 1] if k else before), log[k, i]["crossed"]
+            last_time = host.time
             try:
                 host.step(times[k], sample, out[k, i], 0.0, True)
             except SampleError as error:
                 yield k, i, error.cause
                 host.undo_stop()
             else:
-                log[k, i] = host.last_log[0]
-                if not (was_here or np.isnan(before)):
-                    log[k, i]["crossed"] = crossed
+                _enter(log[k], i, host.last_log, last_time, times[k - 1] if k else before, before)
             k += 1
 
     def state(self, slots: Array) -> Memory:
@@ -128,20 +127,27 @@ def _take_turns(
             if not is_loaded:
                 _exchange(parts, words[latest[i], i], True)
                 is_loaded = True
-            # A loop that has missed the sample before cannot judge a crossing.
-            missed = loop.last_log[0]["time"] != (times[k - 1] if k else before)
-            at, crossed = k * members + i, log[k, i]["crossed"]
+            at, last_time = k * members + i, loop.last_log[0]["time"]
             sample, X = sample_at(stacks, loop.anchor, at), out[at * rows : (at + 1) * rows]
             if take_sample(wrapped, times[k], sample, X) > CROSSED:
                 return i, k
-            log[k, i] = loop.last_log[0]
-            if missed and not np.isnan(before):
-                log[k, i]["crossed"] = crossed
+            _enter(log[k], i, loop.last_log, last_time, times[k - 1] if k else before, before)
         if is_loaded:
             latest[i] = 1 - current[i]
             _exchange(parts, words[latest[i], i], False)
         start, is_loaded = 0, False
     return members, 0
+
+
+@kernel
+def _enter(
+    row: Array, i: int, solved: Array, last_time: float, previous: float, before: float
+) -> None:
+    """Log a member's sample. A crossing in samples that its loop never saw was flagged then."""
+    is_new = last_time == previous or math.isnan(before)
+    crossed = row[i]["crossed"] or (is_new and solved[0]["crossed"])
+    row[i] = solved[0]
+    row[i]["crossed"] = crossed
 
 
 @kernel

@@ -96,7 +96,7 @@ def forecast(history: History, time: float, out: Array) -> float:
             reach *= abs(time - history.times[slot(history, lag - 1)]) * unit
             terms[lag] *= reach
         error = np.inf
-        for used in range(1, min(count, MAX_POINTS) + 1):
+        for used in range(1, min(count, SLOTS - 2) + 1):
             short_loop()
             omitted = terms[min(used, count - 1)] + terms[min(used + 1, count - 1)]
             if omitted <= error:
