@@ -215,8 +215,9 @@ class Fleet(Stateful):
         """Fill X and the log, and return the new state and the warnings that are due."""
         problem, time, _, traces, members, slots = state
         family, elimination, traces = problem.family, problem.elimination, traces.copy()
-        skipped, may_have_crossed, warnings = [], False, []
-        length = 1
+        skipped: list[int] = []
+        warnings: list[tuple[str, type[Warning]]] = []
+        length, may_have_crossed = 1, False
         if len(times) > 1:
             length += BLOCK_ENTRIES // (problem.size * sum(map(math.prod, problem.shapes)) or 1)
         for start in range(0, len(times), length):

@@ -96,7 +96,7 @@ class Members:
 
 def _named(records: Array, names: list[str]) -> Memory:
     """Return plain views of these fields, and of their own fields if they are records."""
-    views = {}
+    views: Memory = {}
     for name in names:
         fields = records[name].dtype.names
         views |= (

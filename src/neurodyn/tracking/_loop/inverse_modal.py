@@ -65,7 +65,8 @@ def new_room(loop: Loop, is_single: bool) -> tuple[Room, int]:
     dtype, longest = (corrector.work if is_single else loop.work).dtype, max(loop.weights.shape)
 
     def new_side(n: int) -> _Side:
-        return _Side(*np.zeros((3, n, n), dtype), np.zeros((3, n), dtype), np.ones(1))
+        H, back, into = np.zeros((3, n, n), dtype)
+        return _Side(H, back, into, np.zeros((3, n), dtype), np.ones(1))
 
     left, is_real = new_side(sides.left.shape[1]), dtype.kind == "f"
     right = new_side(sides.right.shape[1]) if sides.right.size else left
