@@ -10,8 +10,9 @@ import scipy.signal
 from neurodyn.applications import AdaptiveController
 
 EVENTS = "none", "outage", "gain", "sign", "load"
-# Harsh rigs have these as well: lone wild samples, a run of error codes, and a frozen sensor.
-SENSOR_FAULTS = "glitches", "codes", "frozen"
+# Harsh rigs have these as well: lone wild samples, a run of them or of error codes, and a frozen
+# sensor.
+SENSOR_FAULTS = "glitches", "burst", "codes", "frozen"
 
 
 class Rig(NamedTuple):
@@ -110,12 +111,15 @@ def simulate(rig, seed):
     wanted = np.where(np.arange(count) < 0.7 * count, *rig.references)
     noise, ys, us = rig.noise * rng.standard_normal(count), np.zeros(count), np.zeros(count)
     noise += (rig.event == "glitches") * (rng.random(count) < 0.005) * rng.uniform(-20, 20, count)
-    noise[onset : onset + int(8 * rig.size)] -= 1000 * (rig.event == "codes")
+    burst = range(onset, onset + int(8 * rig.size))
+    noise[burst] -= 1000 * (rig.event == "burst")
     statuses, seen = [], 0.0
     with warnings.catch_warnings(action="ignore"):
         for k in range(count):
             ys[k] = y = float(rig.c.dot(x))
-            if not (rig.event == "frozen" and k in stretch):
+            if rig.event == "codes" and k in burst:
+                seen = -99.0
+            elif not (rig.event == "frozen" and k in stretch):
                 seen = y + noise[k]
                 seen = round(seen / rig.quantum) * rig.quantum if rig.quantum else seen
             reference = rig.y_middle + rig.y_scale * wanted[k]

@@ -194,7 +194,7 @@ def test_a_step_that_fails_at_its_end_is_undone(options, count, monkeypatch):
     controller, twin = (AdaptiveController(1, 1, **options) for _ in range(2))
     for each in controller, twin:
         drive(each, range(count))
-    monkeypatch.setattr(controller, "_fill_input", interrupt)
+    monkeypatch.setattr(controller, "_deliver", interrupt)
     with pytest.raises(KeyboardInterrupt):
         controller.step(50.0, 1.0)
     assert_array_equal(drive(controller, range(350, 380)), drive(twin, range(350, 380)))

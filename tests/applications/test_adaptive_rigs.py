@@ -181,7 +181,7 @@ def test_a_warning_that_raises_undoes_its_step():
     controller, twin = heater(), heater()
     with warnings.catch_warnings(action="error"), pytest.raises(AccuracyWarning):
         heat(controller, 1500, power=lambda _: 0)
-    heat(twin, controller._samples, power=lambda _: 0)
+    heat(twin, controller._loop.progress.n_samples, power=lambda _: 0)
     with warnings.catch_warnings(action="ignore"):
         assert_array_equal(heat(controller, 200)[1], heat(twin, 200)[1])
 

@@ -42,7 +42,7 @@ def resume_controller(path):
     true_B = [[0.5, 0.1], [0.1, 0.5]] if "two" in path.stem else [[0.5]]
     assert_allclose(controller.linearization.B, true_B, atol=0.01)
     assert controller.in_control
-    assert controller.learner.n_samples > 50
+    assert controller.learner.weights.size == np.size(true_B) * 2 + len(true_B)
     inputs = KINDS[path.stem].feed(controller, LATE)
     with np.load(path.with_name(EXPECTED)) as expected:
         assert np.corrcoef(inputs.ravel(), expected[path.stem].ravel())[0, 1] > 0.9

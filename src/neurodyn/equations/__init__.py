@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from neurodyn.equations._api import solve_stein as solve_stein
     from neurodyn.equations._api import solve_sylvester as solve_sylvester
     from neurodyn.equations._dense import riccati as riccati
+    from neurodyn.equations._dense.doubling import Doubling as Doubling
+    from neurodyn.equations._dense.doubling import double as double
+    from neurodyn.equations._dense.doubling import new_doubling as new_doubling
     from neurodyn.equations._factorization import Factorization as Factorization
     from neurodyn.equations._factorization import Report as Report
     from neurodyn.equations._lowrank import hankel_singular_values as hankel_singular_values
@@ -49,6 +52,7 @@ else:
         shared={
             "._api": "solve_stack",
             "._dense": "riccati",
+            "._dense.doubling": "Doubling double new_doubling",
             "._lowrank": "lyapunov_with_residual sylvester_with_residual",
             "._operator": "Operator",
             "._reduction": "split_modes",

@@ -1,15 +1,83 @@
-"""Checks of the adaptive controller's own settings."""
+"""The adaptive controller's settings, and their checks."""
+
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurodyn._checks import Array, as_count, as_finite
-from neurodyn.applications._settings import as_range, as_vector
+from neurodyn._checks import Array, as_count, as_finite, as_real
+from neurodyn.applications._adaptive.structure import MOST_ORDER
+from neurodyn.applications._settings import as_range, as_vector, as_weight
+from neurodyn.online import Model, Rule
 
 _PROBE_SHARE, _PROBE_WITHOUT_RANGE = 0.05, 0.1
+_MOST_REGRESSORS = 1000
 
 
-def as_poles(value: ArrayLike, least: int, count: int) -> Array:
+class Settings(NamedTuple):
+    """The arguments of `AdaptiveController`."""
+
+    n_outputs: int
+    n_inputs: int
+    lags: int | None
+    Q: Any
+    R: Any
+    poles: Any
+    tracked: Any
+    u_min: Any
+    u_max: Any
+    u0: Any
+    probe: Any
+    excitation: float
+    model: Model | None
+    rule: Rule | None
+
+    @property
+    def has_learner(self) -> bool:
+        """Whether the user has chosen how to learn, which fixes the model's structure."""
+        return self.model is not None or self.rule is not None
+
+    @property
+    def orders(self) -> range:
+        """The numbers of lags that the model may have."""
+        p, m, least = self.n_outputs, self.n_inputs, self.lags or 1
+        most = least if self.has_learner else max(least, math.ceil(MOST_ORDER / p))
+        if self.poles is not None:
+            least = max(least, math.ceil((len(self.poles) + m) / (p + m)))
+        return range(least, most + 1)
+
+    @property
+    def least_samples(self) -> int:
+        """The length of the shortest record that is worth fitting."""
+        return 4 * (self.orders[0] * (self.n_outputs + self.n_inputs) + 1)
+
+
+def checked(given: Settings) -> Settings:
+    """Return the settings as arrays, with the defaults filled in."""
+    p, m = as_count(given.n_outputs, "n_outputs"), as_count(given.n_inputs, "n_inputs")
+    lags = None if given.lags is None else as_count(given.lags, "lags")
+    as_count((lags or 1) * (p + m), "the size of the state and input", at_most=_MOST_REGRESSORS)
+    settings = given._replace(
+        n_outputs=p,
+        n_inputs=m,
+        lags=lags,
+        poles=None,
+        tracked=_as_channels(given.tracked, p),
+        excitation=as_real(given.excitation, "excitation", at_least=0),
+        **_as_inputs(m, given.u_min, given.u_max, given.u0, given.probe),
+    )
+    has_weights = given.Q is not None or given.R is not None
+    if given.poles is not None and has_weights:
+        raise ValueError("Give poles, or Q and R, not both: each decides the gain.")
+    if has_weights:
+        Q = as_weight(given.Q, "Q", p, definite=False)
+        return settings._replace(Q=Q, R=as_weight(given.R, "R", m, definite=True))
+    most = (lags or settings.orders[-1]) * (p + m) - m
+    return settings._replace(poles=None if given.poles is None else _as_poles(given.poles, p, most))
+
+
+def _as_poles(value: ArrayLike, least: int, count: int) -> Array:
     """Return from `least` to `count` stable poles."""
     poles = np.atleast_1d(as_finite(value, "poles")).ravel()
     as_count(len(poles), "the number of poles", at_least=least, at_most=count)
@@ -23,7 +91,7 @@ def as_poles(value: ArrayLike, least: int, count: int) -> Array:
     return poles
 
 
-def as_channels(value: ArrayLike | None, count: int) -> Array:
+def _as_channels(value: ArrayLike | None, count: int) -> Array:
     """Return the indices of the tracked outputs."""
     channels = np.arange(count) if value is None else np.array(value, ndmin=1)
     whole = channels.dtype.kind in "iu" and channels.ndim == 1
@@ -32,9 +100,9 @@ def as_channels(value: ArrayLike | None, count: int) -> Array:
     return channels.astype(np.int64)
 
 
-def as_inputs(
+def _as_inputs(
     count: int, u_min: ArrayLike, u_max: ArrayLike, u0: ArrayLike | None, probe: ArrayLike | None
-) -> dict[str, Array]:
+) -> dict[str, Any]:
     """Return the settings of the inputs, by name, with one entry for each input."""
 
     def each(value: ArrayLike, name: str) -> Array:

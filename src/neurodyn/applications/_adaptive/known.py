@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from neurodyn._checks import Array, as_finite
-from neurodyn.applications._adaptive.structure import Fit, Structure
+from neurodyn.applications._adaptive.search import Fit
+from neurodyn.applications._adaptive.structure import Structure
 
 _SHORTEST, _LONGEST = 400, 16_000
 # Of an output's spread. It leads to an observer that can stand the noise of a real sensor.
@@ -17,23 +18,30 @@ def is_pair(plant: Any) -> bool:
     return isinstance(plant, tuple | list) and len(plant) == 2
 
 
-def fit_of_pair(plant: Any, p: int, u0: Array, size: Array, lags: int) -> Fit:
+def fit_of_pair(plant: Any, p: int, size: Array, lags: int) -> Fit:
     """Return the fit that exact samples of ``x⁺ = A x + B u`` would give."""
     A, B = (
         as_finite(each, f"plant's {name}", real=True)
         for each, name in zip(plant, "AB", strict=True)
     )
-    A, B, m = np.atleast_2d(A), np.atleast_2d(B.T).T, len(u0)
+    A, B, m = np.atleast_2d(A), np.atleast_2d(B.T).T, len(size)
     if (A.shape, B.shape) != ((p, p), (p, m)) or not B.any():
         raise ValueError(
             f"plant's A and B have shapes {A.shape} and {B.shape}, but must have {(p, p)} and "
             f"{(p, m)}, and B must not be zero. If not all states are measured, give (A, B, C, D)."
         )
-    weights, width = np.zeros((p, lags * (p + m) + 1)), lags * (p + m)
-    weights[:, :p], weights[:, width - m : width] = A - np.eye(p), B
+    slopes, width = np.zeros((p, lags * (p + m))), lags * (p + m)
+    slopes[:, :p], slopes[:, -m:] = A - np.eye(p), B
     sizes = np.r_[np.full(lags * p, 10 * np.abs(B * size).max()), np.tile(size, lags)]
-    points = sizes * np.random.default_rng(0).standard_normal((10 * width, width))
-    return Fit(Structure(lags), weights, points, points @ weights[:, :-1].T, np.zeros(p), m)
+    spread = 10 * width, np.zeros(width), np.diag(sizes**2)
+    return Fit(Structure(lags), slopes, np.zeros(p), np.zeros(p), *spread, m)
+
+
+def samples_of(fit: Fit) -> tuple[Array, Array]:
+    """Return points and steps from which a learner can learn the fit of a pair."""
+    draws = np.random.default_rng(0).standard_normal((fit.count, len(fit.mean)))
+    points = draws * np.sqrt(fit.covariance.diagonal())
+    return points, points @ fit.slopes.T
 
 
 def recording_of(plant: Any, p: int, size: Array) -> tuple[Array, Array]:

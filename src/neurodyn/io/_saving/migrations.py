@@ -392,39 +392,40 @@ def _arm_controller_from_1(saved: Saved) -> Saved:
 
 
 def _adaptive_controller_from_1(saved: Saved) -> Saved:
-    old, settings = saved.state, saved.state["settings"]
-    memory, design, flags = dict(old["memory"]), old["design"], old["flags"]
+    old, settings, flags = saved.state, saved.state["settings"], saved.state["flags"]
+    memory, learner = old["memory"], old["learner"].state
     p, m, lags = settings["n_outputs"], settings["n_inputs"], settings["lags"]
-    del memory["to_set_point"], memory["set_point"]
-    levels = "bias", "error_power", "noise_power", "mean", "largest", "smoothed", "least_noise"
-    values = np.r_[memory.pop("levels"), np.zeros((2, p))]
-    memory |= zip([f"dead_zone.{name}" for name in levels], values, strict=True)
-    if "spread" in memory:
-        memory["regularizer.mean"], memory["regularizer.variance"] = memory.pop("spread")
-    if "choice" in design:
-        memory["design.G"], memory["design.H"] = design["choice"]
-        memory["design.size_when_chosen"] = np.array([design["size"]])
-    memory |= {"input_peak": memory.pop("peak"), "input_weight": np.eye(m), "outlier": np.zeros(p)}
-    memory |= {"fitted_slopes": np.zeros((p, lags * (p + m))), "tuned_step": np.zeros(1)}
-    count, shortest = old["samples"], 4 * (lags * (p + m) + 1)
-    has_model = flags["has_gain"] or (
-        flags["stale"] and old["learner"].state["n_samples"] >= shortest
-    )
-    progress = {"status": "approaching" if has_model else "probing", "is_proven": has_model}
-    progress |= dict.fromkeys(["start", "probing_since", "n_designs"], count)
+    point, width, (bias, _, noise, *_) = memory["point"], lags * (p + m), memory["levels"]
+    ys, us = point[: lags * p].reshape(lags, p), point[lags * p :].reshape(lags, m)
+    rows = np.hstack([ys, np.roll(us, 1, axis=0)])[::-1]  # the newest input was last
+    is_own = settings["model"] is not None or settings["rule"] is not None
+    fit, count = None, max(50, 10 * (width + 1))
+    if flags["has_gain"] or (flags["stale"] and learner["n_samples"] >= 4 * (width + 1)):
+        weights = np.c_[
+            memory["A"][:p] - np.eye(p, width - m), memory["B"][:p], memory["offset"][:p]
+        ]
+        mean, covariance = (
+            point,
+            np.diag(np.r_[np.tile(noise, lags), np.tile(memory["peak"], lags) ** 2]),
+        )
+        if not is_own:  # RLS kept the inverse of the moments of the point and a constant
+            weights, rule = learner["memory"]["weights"].reshape(p, -1), learner["memory"]
+            root = rule["rule.covariance_columns"][0].T * np.sqrt(
+                rule["rule.covariance_diagonal"][0]
+            )
+            moments = np.linalg.pinv(root).T @ np.linalg.pinv(root)
+            moments /= moments[-1, -1]
+            mean = moments[-1, :-1]
+            covariance = moments[:-1, :-1] - np.outer(mean, mean)
+        fit = {"slopes": weights[:, :-1], "constant": weights[:, -1], "variance": noise}
+        fit |= {"count": count, "mean": mean, "covariance": covariance, "n_effective": m}
+    known = {"rows": rows, "has_begun": old["samples"] > 0, "fit": fit, "bias": bias}
     state = {
         "settings": settings,
         "adapting": flags["adapting"],
         "start": None,
-        "structure": {"lags": lags, "delay": 0, "smoothing": 0},
-        "learner": old["learner"],
-        "tracker": design["tracker"],
-        "memory": memory,
-        "supervisor": None,
-        "progress": progress | {"next_review": count + shortest, "least_probing": shortest},
-        "n_samples": count,
-        "has_gain": has_model,
-        "verdict": 0,
+        "learner": old["learner"] if is_own else None,
+        "without_record": known | {"peak": memory["peak"]},
     }
     return Saved(saved.name, state)
 
