@@ -169,6 +169,7 @@ KINDS = {
     "fitted_physical": Kind(_physical, respond),
     "physical_learner": Kind(lambda: _physical().learner(), learn),
     "estimator": Kind(lambda: KINDS["fitted_network"].make().estimator(), estimate),
+    "physical_estimator": Kind(lambda: _physical().estimator(), estimate),
     "mpc": Kind(
         lambda: nd.applications.MPC(([0.8], [0.4], [1], 0), 5, u_max=1, y_max=1.5), control
     ),

@@ -9,7 +9,14 @@ import neurodyn as nd
 from neurodyn.io._saving.classes import SAVED_CLASSES, class_named, name_of
 from neurodyn.io._saving.tree import build, from_tree, to_tree
 from tests.saving.kinds import EARLY, LATE, signal
-from tests.saving.make_fixtures import EXPECTED, KINDS, RELEASES, write_fixtures
+from tests.saving.make_fixtures import (
+    EXPECTED,
+    KINDS,
+    RELEASED,
+    RELEASES,
+    digest_of,
+    write_fixtures,
+)
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -55,12 +62,12 @@ def resume_fixture(path):
     with np.load(path.with_name(EXPECTED)) as expected:
         # Other processors round differently. The canceller has since come to learn its targets'
         # offset, which moves these results by 1.4e-6; with that at zero they agree to rounding.
-        tolerance = 3e-6 if path.stem == "echo_canceller" else 1e-6
+        tolerance = 3e-6 if path.match("0.1.0/echo_canceller.npz") else 1e-6
         results = KINDS[path.stem].feed(nd.load(path), LATE)
         if path.match("0.1.0/arm.npz"):  # it kept no rates, and now starts softly from rest
             assert_allclose(results[0], expected["arm"][0], atol=0.011)
             tolerance = 0.15
-        if path.stem.startswith("forecaster"):  # its members have changed since
+        if path.match("0.1.0/forecaster*"):  # its members have changed since
             assert results.shape == expected[path.stem].shape
             assert np.median(abs(results - expected[path.stem])) < 0.3 * results.std()
         else:
@@ -83,6 +90,18 @@ def test_a_forecaster_from_the_first_release_forecasts_no_worse(name):
         before = expected[name][: len(LATE)] - truth
     after = nd.load(RELEASES / "0.1.0" / f"{name}.npz").run(truth) - truth
     assert np.linalg.norm(after) < 1.1 * np.linalg.norm(before)
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_the_files_of_a_release_are_never_rewritten(version, tmp_path):
+    assert digest_of(RELEASES / version) == RELEASED[version]
+    with pytest.raises(SystemExit, match="must never change"):
+        write_fixtures(tmp_path / version, KINDS)
+
+
+def test_this_version_has_a_file_of_each_kind():
+    names = {path.stem for path in (RELEASES / nd.__version__).glob("*.npz")}
+    assert names >= KINDS.keys(), "Run python -m tests.saving.make_fixtures"
 
 
 def test_a_fixture_notices_a_changed_state(tmp_path):
