@@ -1,6 +1,7 @@
 """Imports point down the layout that docs/architecture.md draws."""
 
 import ast
+import functools
 import importlib
 import subprocess
 import sys
@@ -45,7 +46,12 @@ def may_import(part, other):
     return any(part in wing and other in wing[: wing.index(part)] for wing in WINGS)
 
 
+@functools.cache
 def imports(path):
+    return list(walk_imports(path))
+
+
+def walk_imports(path):
     """Yield each imported module, and whether it is imported only when a function runs."""
     tree = ast.parse(path.read_text(encoding="utf-8"))
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]

@@ -84,6 +84,11 @@ def try_interrupts(start, call, later):
         assert state(obj) in outcomes, f"moment {moment} of {count} left half a change"
         took_effect = outcomes[state(obj)]
         assert_array_equal(steps(obj, later), futures[took_effect])
+        if took_effect:  # a call that finds more memory to reuse is shorter, so measure it again
+            other, obj = start(), start()
+            again = interrupted(lambda: call(other), -1) - (count - moment)  # noqa: B023
+            interrupted(lambda: call(obj), again)  # noqa: B023
+            took_effect = outcomes[state(obj)]
         yield took_effect, count - moment
 
 

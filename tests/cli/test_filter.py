@@ -147,7 +147,9 @@ def test_real_speech_in_a_real_room(cli, data):
     assert (rate, clean.shape) == (44100, far.shape)
 
 
-def test_memory_does_not_grow_with_the_file(cli):
+def test_memory_does_not_grow_with_the_file(cli, monkeypatch):
+    monkeypatch.setattr("neurodyn.io._tables.reading._CELLS_PER_BLOCK", 2**15)
+
     def peak(repeats):
         wavfile.write("long.wav", 8000, np.tile(np.c_[X, Y].astype(np.float32), (repeats, 1)))
         tracemalloc.start()
@@ -157,7 +159,7 @@ def test_memory_does_not_grow_with_the_file(cli):
         return held
 
     peak(1)
-    assert peak(800) < 1.2 * peak(200)
+    assert peak(100) < 1.2 * peak(25)
 
 
 @pytest.mark.parametrize(

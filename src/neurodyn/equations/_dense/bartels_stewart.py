@@ -192,8 +192,8 @@ def _solve(
         below, before = slice(task[4], task[5]), slice(task[6], task[7])
         for weight, left, right in (first, A, B), (second, C, D):
             if task[5] and (len(left) or task[4] == top) and (len(right) or task[6] == start):
-                factors = left[rows, below], F[below, before], right[before, columns]
-                _add_term(F[rows, columns], -weight, *factors, scratch)
+                block, known = F[rows, columns], F[below, before]
+                _add_term(block, -weight, left[rows, below], known, right[before, columns], scratch)
         if max(bottom - top, stop - start) <= _LEAF:
             sign *= _solve_leaf(
                 A, B, C, D, first, second, F, top, bottom, start, stop, work, system
