@@ -189,6 +189,16 @@ def test_a_simulation_begins_from_the_known_starts_or_else_at_rest():
     assert free.simulate(u) == pytest.approx(response(u), abs=0.01)
 
 
+def test_predictions_soon_find_a_running_plant_whose_tanks_are_empty_at_rest(tmp_path):
+    plant = TANKS._replace(levels=(0.1, 5.0))
+    model = nd.identify(*plant.record(600), structure=plant.ode(), sample_time=4.0)
+    u, y = plant.record(900, 1)
+    parts = [slice(first, first + 60) for first in range(30, 840, 60)]
+    errors = np.array([model.predict(u[each], y[each]) - y[each] for each in parts])
+    assert np.sqrt(np.mean(errors[:, 10:] ** 2)) < 2 * plant.noise[0]
+    check_measure(model, tmp_path / "net.c", u[90:150, None], y[90:150])
+
+
 def test_a_net_learns_the_missing_term():
     plant = PLANTS["Duffing oscillator"]
     states = {"x": "v", "v": "b * u - c * v - net(x)"}

@@ -304,6 +304,18 @@ int ${name}_measure(${name}_state *s, const $real *measured)
         const int is_start = !s->was_reset && s->count < s->deadline;
         s->was_reset |= is_start;
         ${name}_widen(s, is_start ? 1 : fmin(largest, 1));
+        if (is_start && $has_steps) { /* the state leaves rest as far as the outputs have */
+            double along = 0, length = 1e-300;
+            for (long i = 0; i < $p; ++i) {
+                const double mean = isnan(y[i]) ? 0 : (double)expected.means[i];
+                along -= isnan(y[i]) ? 0 : (y[i] - mean) * mean;
+                length += mean * mean;
+            }
+            along = fmin(fmax(along / length, 0), 1);
+            for (int k = 0; k < $members; ++k)
+                for (long j = 0; j < $n; ++j)
+                    s->before[k][j] *= ($real)(1 - along * ${name}_priors[k * $size + j]);
+        }
         ${name}_expect(s, &expected);
     } else if (astray > 0) { /* errors that keep to one side are no noise */
         ${name}_widen(s, fmin(astray, 1));

@@ -235,6 +235,29 @@ def _restart(held: Any) -> None:
     combine(held, f.expected, f.means)
 
 
+@subroutine
+def _leave_rest(held: Any) -> None:
+    """Move z towards its mean, which is zero, as far as the outputs have gone towards theirs.
+
+    The slopes at rest, as in an empty tank, may say nothing of a plant that is running.
+    """
+    f, along, length = contents(held), 0.0, 1e-300
+    for output in range(len(f.means)):
+        if not math.isnan(f.errors[output]):
+            along -= f.errors[output] * f.means[output]
+            length += f.means[output] ** 2
+        f.errors[output] += f.means[output]
+    share = min(max(along / length, 0.0), 1.0)
+    for member in range(len(f.states)):
+        for entry in range(f.n_states):
+            short_loop()
+            f.states[member, entry] *= 1 - share * f.priors[member, entry]
+    _expect(held, True)
+    combine(held, f.expected, f.means)
+    for output in range(len(f.means)):
+        f.errors[output] -= f.means[output]
+
+
 @kernel
 def _clear(matrix: Array) -> None:
     for row in range(len(matrix)):
@@ -275,6 +298,8 @@ def _correct(held: Any, y: Array, k: int, results: Array, n_seen: int, has_slope
         is_start = status[WAS_RESET] == 0 and status[COUNT] < status[DEADLINE]
         status[WAS_RESET] += is_start
         _widen(held, 1.0 if is_start else min(largest, 1.0))
+        if is_start and f.has_steps:
+            _leave_rest(held)
     elif astray > 0:
         _widen(held, min(astray, 1.0))
     if status[UNSETTLED] > 0 and not has_slopes:
