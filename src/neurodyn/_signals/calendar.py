@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -37,11 +38,10 @@ class Schedule(NamedTuple):
 
     def span(self, first: Any, last: Any = None, count: int | None = None) -> Array:
         """Return the times from `first` to `last`, or over `count` offsets, and a few around."""
-        import pandas as pd
-
         if self.times is not None:
             first = first.astype("M8[D]")
-        days = pd.date_range(first, last, count, freq=self.offset, unit="us").to_numpy()
+        week = getattr(self.offset, "calendar", None)  # which pandas leaves out of a comparison
+        days = _date_range(first, last, count, self.offset, week).copy()
         return days if self.times is None else (days[:, None] + self.times).ravel()
 
     def places(self, local: Array) -> Array:
@@ -219,7 +219,7 @@ class Calendar:
             if np.isin(recent, given.span(recent[0], recent[-1])).all():
                 return given
         local = np.unique(self.local)
-        found = _find_schedule(local) if len(local) > 1 else None
+        found = _find_schedule(local.tobytes(), local.dtype) if len(local) > 1 else None
         return found if found and len(local) > _LEAST_FILLED * np.ptp(found.places(local)) else None
 
     def index(self, name: Any = None) -> Any:
@@ -298,9 +298,19 @@ def _zone_name(zone: datetime.tzinfo | None) -> str | None:
     return f"dateutil/{key or named[1]}" if named else key
 
 
-def _find_schedule(local: Array) -> Schedule | None:
+# The series of one table share their dates, and pandas walks through months in plain Python.
+@functools.lru_cache(4)
+def _date_range(first: Any, last: Any, count: int | None, offset: Any, _: object) -> Array:
     import pandas as pd
 
+    return pd.date_range(first, last, count, freq=offset, unit="us").to_numpy()
+
+
+@functools.lru_cache(2)
+def _find_schedule(stamps: bytes, dtype: Any) -> Schedule | None:
+    import pandas as pd
+
+    local = np.frombuffer(stamps, dtype)
     dates, all_days = pd.DatetimeIndex(local), local.astype("M8[D]")
     days, times = np.unique(all_days), local - all_days
     if len(days) == len(local):

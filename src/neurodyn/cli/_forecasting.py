@@ -117,8 +117,12 @@ class Job:
         if len(self._tests) < n_origins and self.is_measured:
             count = len(self._tests)
             warnings.warn(f"{self.names[0]} has samples for only {count} backtests.", stacklevel=2)
-        if self._reader.has_times and self.is_measured:
+
+    def save(self, path: str) -> None:
+        """Save the forecaster with its last stamps, which would only slow any other use of it."""
+        if self._reader.has_times:
             self._forecaster.calendar = self._reader.calendar
+        io.save(self._forecaster, path)
 
     def forecast(self, horizon: int, plot: str | None) -> list[str]:
         """Write the forecast, draw it if there is to be a `plot`, and return lines that show it."""

@@ -151,9 +151,8 @@ def _noise() -> Outcome:
             name: compare(problem, match=match, noise=Noise(white=_NOISE_LEVEL))
             for match, name in _NOISE_MATCHES.items()
         }
-        figure = _residual_figure(f"Example {number}, white noise", runs, (5e-3, 2))
-        figure.legends[0].texts[-1].set_text("settling time without noise")
-        figures[f"example-{number}-noise"] = figure
+        title = f"Example {number}, white noise"
+        figures[f"example-{number}-noise"] = _residual_figure(title, runs, (5e-3, 2))
 
     # The residual's statistics do not depend on the equation, so these serve both examples.
     cases = {

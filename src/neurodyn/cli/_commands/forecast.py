@@ -102,7 +102,7 @@ def command(
                 warnings.warn(message, stacklevel=2)
                 continue
             if save:
-                io.save(new, save)
+                job.save(save)
             usual = USUAL_HORIZON if id_name else max(USUAL_HORIZON, *new.seasons)
             summary.add(job, job.forecast(horizon or len(reader.future_inputs) or usual, plot))
         if not summary.scores:
