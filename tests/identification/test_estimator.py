@@ -1,5 +1,6 @@
 """The streaming estimator, against a textbook filter and against the truth."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -113,6 +114,7 @@ def test_the_covariance_allows_for_a_model_that_is_wrong(n_samples, later_stiffn
             scores += [(watch.state - states[end - 1]) / np.sqrt(watch.covariance.diagonal())]
     assert (np.mean(np.abs(scores) < 1.96, axis=0) > 0.8).all()
     assert 0.5 < rms(np.array(scores)) < 2
+    assert np.array_equal(copy.deepcopy(watch).covariance, watch.covariance)
 
 
 @pytest.mark.parametrize("at", [20, 1000])

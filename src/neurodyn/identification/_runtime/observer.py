@@ -212,17 +212,19 @@ def scatter(system: System, model: NoiseModel) -> Array:
 def model_scatter(f: Tables, system: System, others: Sequence[System]) -> Array:
     """Return the sum of the squared errors that a filter would make in z, on each of `others`.
 
-    The filter has one member, `system`. What that misses at the present state is taken to have
-    gone on since the start, at any of the frequencies of the filter's own modes.
+    The filter has one member, the physical `system`. What that misses at the present state is taken
+    to have gone on since the start, at any of the frequencies of the filter's own modes.
     """
     n, size = f.n_states, f.size
-    point = f.corrected[0, :n], f.drive[0] + f.corrected[0, n : n + system.n_inputs]
-    own = system.tangent(*point)[0]
+    u, p = f.past[int(f.status[COUNT] - 1) % len(f.past)], system.n_outputs
+    point = f.corrected[0, :n], u + f.corrected[0, n : size - p]
+    own, slopes = system.tangent(*point)
     misses = np.transpose([each.tangent(*point)[0] - own for each in others])
-    C = f.rows[0, :, :size]
+    A, C = np.eye(size), np.hstack([slopes[n:], np.eye(p)])
+    A[:n, : size - p] = slopes[:n]
     gain = f.joint[0, :size, :size] @ C.T / f.noise[0]
     kept = np.eye(size) - gain @ C
-    loop, pushes = kept @ f.transition[:, :size], kept[:, :n] @ misses[:n] - gain @ misses[n:]
+    loop, pushes = kept @ A, kept[:, :n] @ misses[:n] - gain @ misses[n:]
     if not (np.isfinite(loop).all() and np.isfinite(pushes).all()):
         return np.zeros((n, n))
     angles = np.angle(np.linalg.eigvals(loop))
