@@ -121,10 +121,6 @@ def command_cost(*arguments: object, repeats: int = 3) -> ProcessCost:
     return python_cost("-m", "neurodyn", *arguments, repeats=repeats)
 
 
-def command_time(*arguments: object, repeats: int = 3) -> float:
-    return command_cost(*arguments, repeats=repeats).seconds
-
-
 # A child's peak memory starts at its parent's, so a bare interpreter stands in between.
 _WATCHER = """
 import resource, subprocess, sys, time
