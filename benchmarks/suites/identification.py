@@ -88,10 +88,7 @@ def accuracy_sections(pool):
     )
 
 
-def sections():
-    warnings.simplefilter("ignore", nd.AccuracyWarning)  # long records pass the training range
-    with cases.fresh_processes(2, reused=False) as pool:
-        yield from accuracy_sections(pool)
+def speed_sections():
     race = cases.against_fastcan()
     yield table(
         "Silverbox against the clock",
@@ -109,3 +106,10 @@ def sections():
             "The peers run the same matrices with no checks, and JAX has compiled beforehand.",
             speed.comparisons(Path(folder)),
         )
+
+
+def sections():
+    warnings.simplefilter("ignore", nd.AccuracyWarning)  # long records pass the training range
+    timed = list(speed_sections())
+    with cases.fresh_processes(2, reused=False) as pool:
+        return [*accuracy_sections(pool), *timed]
