@@ -98,9 +98,11 @@ def against_fastcan():
     from fastcan.narx import make_narx
 
     u, y = read("silverbox_train").T
-    wall, cpu, errors = time.perf_counter(), time.process_time(), []
-    peer = make_narx(u[:, None], y, 30, 5, 3, verbose=0, refine_verbose=0).fit(u[:, None], y)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    errors = []
+    for _ in range(2):  # the first fit loads its libraries
+        wall, cpu = time.perf_counter(), time.process_time()
+        peer = make_narx(u[:, None], y, 30, 5, 3, verbose=0, refine_verbose=0).fit(u[:, None], y)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     for name in TEST_RECORDS["silverbox"]:
         u, y = read(f"silverbox_{name}").T
         errors.append(np.sqrt(np.mean((peer.predict(u[:, None], y_init=y[:5]) - y)[N_INIT:] ** 2)))

@@ -230,7 +230,7 @@ def _mended(
         mended.append(Record(u, y))
         faults = "has wild values that no output follows", "sticks at one value"
         for marks, own, fault in zip((codes, stuck), names, faults, strict=True):
-            for column in np.flatnonzero(marks.any(axis=0)):
+            for column in np.flatnonzero(marks.any(axis=0)).tolist():
                 rows, where = np.flatnonzero(marks[:, column]), f"[{number}]" * (len(records) > 1)
                 notes.append(
                     f"{own[column]}{where} {fault}, in {len(rows)} of the samples from {rows[0]} "
