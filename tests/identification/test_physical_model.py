@@ -145,7 +145,7 @@ def test_the_search_fits_and_validates_it(voyages, policy):
     with Workers(1) as workers:
         choices = Choices(BoatStructure(), order=1)
         search = Search(policy.split(voyages), Plant(), choices, policy, 0, workers)
-        search.run(started=0.0, time_budget=np.inf)
+        search.run(deadline=np.inf)
     best = search.ensemble()[0]
     assert best.attempt.structure == "boat"
     assert best.fits[0].parameters == pytest.approx(TRUTH, rel=0.005)
