@@ -85,11 +85,13 @@ def drifts(verdict: Verdict) -> bool:
 
 def expected_square(verdict: Verdict, own: float) -> float:
     """Return the mean square error of a run on a new record, from that on the training ones."""
-    uncertainty = verdict.uncertainty
-    # The fit has taken from these errors about as much as its own will add on a new record. But
-    # one run of a random walk says little of the next, and only sets a floor.
-    square = own / 4 if drifts(verdict) else own + 2 * min(uncertainty.run_variance, own)
-    return max(square, uncertainty.drift.mean_square)
+    walk = verdict.uncertainty.drift.mean_square
+    if drifts(verdict):  # one run of a random walk says little of the next, and only sets a floor
+        return max(walk, own / 4)
+    if verdict.lacks_dynamics or verdict.lacks_nonlinearity:
+        walk = min(walk, 3 * own)  # a misfit may only look like one; a true one would triple this
+    # The fit has taken from these errors about as much as its own will add on a new record.
+    return max(walk, own + 2 * min(verdict.uncertainty.run_variance, own))
 
 
 def offset_spread(verdict: Verdict) -> float:
