@@ -90,6 +90,30 @@ def test_a_heater_that_is_stronger_and_later_than_its_model_does_not_ring():
     assert u[-200:].std() < 5  # ringing would swing it from limit to limit
 
 
+@pytest.mark.parametrize(
+    ("time", "gain", "delay", "true_delay", "du_max"),
+    [(60, 1.3, 15, 17, 0.1), (17, 1.3, 1, 1, 0.1), (44, 1.4, 17, 20, 0.3)],
+)
+def test_a_mass_that_is_lighter_than_its_model_does_not_hunt(time, gain, delay, true_delay, du_max):
+    model, plant = (sampled([each / time**2], [1, 0, 0]) for each in (1.0, gain))
+    mpc = MPC(model, u_min=-1, u_max=1, du_max=du_max, delay=delay)
+    y = loop(mpc, plant, np.full(25 * time, 0.5), noise=1e-3, delay=true_delay)[1]
+    assert_allclose(y[-4 * time :], 0.5, atol=0.01)
+
+
+def test_a_mass_brakes_in_time_by_default():
+    plant = sampled([1e-3], [1, 0, 0])
+    y = loop(MPC(plant, u_min=-1, u_max=1), plant, np.full(400, 5.0))[1]
+    assert y.max() < 5.4  # with 30 samples in view it would pass 7
+    assert y[-1] == pytest.approx(5, abs=1e-3)
+
+
+@pytest.mark.parametrize(("poles", "u"), [([140, 1], 50.0), ([140, 0], 0.0)])
+def test_a_plant_that_rests_at_its_reference_is_left_there(poles, u):
+    mpc = MPC(sampled([0.7], np.convolve(poles, [20, 1])), u_min=-100, u_max=100, delay=12)
+    assert_allclose([mpc.step(35.0, 35.0) for _ in range(30)], u, atol=1e-3)
+
+
 def test_a_very_unstable_plant_gets_a_shorter_horizon():
     plant = [2.5], [1.0], [1.0], 0
     mpc = MPC(plant, u_min=-1, u_max=1)

@@ -67,8 +67,8 @@ class MPC(Replaying):
     model : FittedModel, Linearization, (A, B, C, D) or a python-control system
         Matrices are in discrete time.
     horizon : int
-        In samples, beyond the dead time. It is lengthened if the loop would not settle, and
-        shortened for a plant that is very unstable.
+        In samples, beyond the dead time. It is lengthened if the loop would not settle or could not
+        brake in time, and shortened for a plant that is very unstable.
     u_min, u_max, du_max : float or array
         Hard limits on the inputs, and on their change in a sample.
     y_min, y_max : float or array
@@ -77,7 +77,8 @@ class MPC(Replaying):
         In the user's units. By default the outputs count alike at their usual sizes, and a move
         costs as much as the error that it can mend within the horizon.
     u0 : float or array, optional
-        All the inputs until now. By default the model's at rest, within the limits.
+        All the inputs until now. By default the plant is taken to rest at its first outputs, but
+        `du_max` counts from the model's own input at rest.
     measured_inputs : list of str or int
         Inputs that are measured and not manipulated, such as the weather.
     delay : int or array
@@ -134,11 +135,12 @@ class MPC(Replaying):
         du_max = as_vector(du_max, "du_max", m, shared=True)
         if not (du_max > 0).all():
             raise ValueError(f"du_max must be above 0, but it is {du_max}.")
-        if u0 is None:
+        if not (knows_start := u0 is not None):
             u0 = (
                 model.preprocessing.rest_input if isinstance(model, FittedModel) else model.u
             ).copy()
             u0[self._manipulated] = u0[self._manipulated].clip(u_min, u_max)
+        self._u0 = as_sample(u0, "u0", n_inputs, shared=True)
         delays = as_sample(delay, "delay", n_inputs, shared=True)
         if (delays % 1).any() or not 0 <= delays.min() <= delays.max() <= _LONGEST_HORIZON:
             raise ValueError(f"delay must be whole samples from 0 to {_LONGEST_HORIZON}: {delays}.")
@@ -150,7 +152,7 @@ class MPC(Replaying):
             **{"u_min": u_min, "u_max": u_max, "du_max": du_max, "y_min": y_min, "y_max": y_max},
             "Q": None if Q is None else as_weight(Q, "Q", p, definite=False),
             "R": None if R is None else as_weight(R, "R", m, definite=False),
-            "u0": as_sample(u0, "u0", n_inputs, shared=True),
+            "u0": self._u0 if knows_start else None,
             "measured_inputs": measured,
             "delay": delays.astype(np.int64),
             "sample_time": model.sample_time or sample_time,
@@ -175,7 +177,7 @@ class MPC(Replaying):
         own = model.preprocessing.delays if isinstance(model, FittedModel) else model.delays
         dead_time = int((own + settings["delay"])[self._manipulated].max())
         settling = settings["settling_samples"] or tuning.settling_samples(self._horizon, dead_time)
-        return Plant(model, settings["u0"], settings["delay"], scale, settling, adapt)
+        return Plant(model, self._u0, settings["delay"], scale, settling, adapt)
 
     def _tune(self) -> tuple[Array, Array, Array]:
         """Set the horizon and weights, and return those of the errors, moves and soft limits."""
@@ -186,9 +188,17 @@ class MPC(Replaying):
         Q, R = settings["Q"], settings["R"]
         Q = np.eye(len(outputs)) if Q is None else Q * np.outer(outputs, outputs)
         R = None if R is None else R * np.outer(inputs, inputs)
-        if (horizon := tuning.sound_horizon(system, Q, R, settings["horizon"])) is None:
+        ranges = settings["u_max"] - settings["u_min"]
+        swings = np.where(np.isfinite(ranges), ranges, 0.0) / settings["du_max"]
+        slowest = tuning.DEAD_TIMES * sides.delays[self._manipulated] + tuning.SWINGS * swings
+        least = tuning.coasting_horizon(system, settings["horizon"], slowest.max())
+        if (horizon := tuning.sound_horizon(system, Q, R, least)) is None:
             warn_caller("No horizon steadies this model: it grows in a way that Q or u misses.")
         self._horizon = horizon = horizon or settings["horizon"]
+        is_limited = np.isfinite([ranges, settings["du_max"]]).any()
+        self._length = tuning.coasting_horizon(
+            system, horizon, tuning.BRAKING * horizon * is_limited
+        )
         R = tuning.move_weight(system, Q, R, horizon)
         self._Q, self._R = Q / np.outer(outputs, outputs), R / np.outer(inputs, inputs)
         size = np.trace(R + tuning.move_weight(system, Q, None, horizon))
@@ -196,11 +206,11 @@ class MPC(Replaying):
 
     def _build(self, Q: Array, R: Array, penalties: Array) -> None:
         """Lay out the planner, and compile all that a step needs."""
-        settings, plant, knots = self._settings, self._plant, tuning.knots_of(self._horizon)
+        settings, plant, knots = self._settings, self._plant, tuning.knots_of(self._length)
         sides, stepper = plant.preprocessing, plant.filter.stepper
         m, p, members = len(self._manipulated), len(plant.y), stepper.n_members
         delays = sides.delays[self._manipulated]
-        length, count = self._horizon + int(delays.max()) + 1, m * (len(knots) - 1)
+        length, count = self._length + int(delays.max()) + 1, m * (len(knots) - 1)
         self._y_limits = np.array([settings["y_min"], settings["y_max"]])
         limits = sides.outputs.standardise(self._y_limits).T
         self._soft = np.flatnonzero(np.isfinite(limits).any(axis=1))
@@ -251,10 +261,11 @@ class MPC(Replaying):
         self._held = handle(self._planner), plant.filter.held
         kinds = *(each.numba_type for each in self._held), types.boolean
         self._improve, self._review = (
-            compiled(planner.improve, *kinds),
+            compiled(planner.improve, *kinds, types.boolean),
             compiled(planner.review, *kinds),
         )
         self._is_linear = all(each.system.is_linear for each in plant.members)
+        self._priors, self._has_responses = plant.filter.tables.priors.copy(), False
         self._violation, self._trouble = np.zeros(p), np.zeros(2, bool)
 
     def step(
@@ -319,6 +330,11 @@ class MPC(Replaying):
         tables.reference[:] = _held(reference, len(tables.reference))
         if len(self._soft):
             tables.reference.clip(*self._y_limits, out=tables.reference)
+        if plant.is_new and np.isfinite(y).all():
+            self._take_over(y, knows_input=applied is not None or self._settings["u0"] is not None)
+        if self._length > self._horizon:
+            # A surprise would hasten the filter, and a wrong model then sets such a plant hunting.
+            plant.filter.tables.priors[:] = self._priors * plant.is_new
         plant.correct(y)
         is_lost = not self._plan()
         plant.u[self._manipulated] = tables.previous[:] = tables.plan[0]
@@ -327,16 +343,31 @@ class MPC(Replaying):
         self._trouble[0] = is_lost
         return messages + self._check_limits() if len(self._soft) else messages
 
+    def _take_over(self, y: Array, *, knows_input: bool) -> None:
+        """Take the plant to rest at its first outputs, and not to be on its way back from them."""
+        plant, tables = self._plant, self._planner
+        if not knows_input:
+            held = plant.input_for(y, self._manipulated).clip(*tables.limits[:2])
+            plant.u[self._manipulated] = held
+            tables.plan[:] = tables.previous[:] = np.where(
+                np.isinf(tables.limits[2]), held, tables.previous
+            )
+        plant.rest(y)
+
     def _plan(self) -> bool:
         """Improve the last plan, and tell whether that could be done."""
         for count in range(_MOST_ITERATIONS):
-            status = self._improve(*self._held, count == 0)
+            status = self._improve(*self._held, count == 0, self._has_responses)
             if status == planner.BLOWN_UP:  # the model may bear a return to the first input
                 plan, last = self._planner.plan, self._planner.plan.copy()
-                plan[:] = self._settings["u0"][self._manipulated]
-                if (status := self._improve(*self._held, False)) == planner.BLOWN_UP:
+                plan[:] = self._u0[self._manipulated]
+                if (status := self._improve(*self._held, False, False)) == planner.BLOWN_UP:
                     plan[:] = last
                     return False
+            # Those of one fixed, linear model never change, and are most of a step's work.
+            self._has_responses = (
+                self._is_linear and len(self._plant.members) == 1 and not self._settings["adapt"]
+            )
             if status == planner.NEEDS_PYTHON:
                 try:
                     self._qp.finish()
@@ -453,7 +484,7 @@ class MPC(Replaying):
     @property
     def horizon(self) -> int:
         """The horizon in use."""
-        return int(self._horizon)
+        return int(self._length)
 
     @property
     def Q(self) -> Array:

@@ -65,9 +65,9 @@ class Planner(NamedTuple):
     gram: Array
 
 
-def improve(held: Any, filtered: Any, is_new: bool) -> int:
+def improve(held: Any, filtered: Any, is_new: bool, has_responses: bool) -> int:
     """Set up the program at the plan, which at a new sample first moves on, and try to solve it."""
-    return _improve(held, filtered, is_new)
+    return _improve(held, filtered, is_new, has_responses)
 
 
 def review(held: Any, filtered: Any, is_linear: bool) -> bool:
@@ -76,17 +76,18 @@ def review(held: Any, filtered: Any, is_linear: bool) -> bool:
 
 
 @kernel
-def _improve(held: Any, filtered: Any, is_new: bool) -> int:
+def _improve(held: Any, filtered: Any, is_new: bool, has_responses: bool) -> int:
     p = contents(held)
     for knot in range((len(p.plan) - 1) * is_new):
         for j in range(p.plan.shape[1]):
             short_loop()
             gap = p.knots[knot + 1] - p.knots[knot]
             p.plan[knot, j] += (p.plan[knot + 1, j] - p.plan[knot, j]) / gap
-    p.costs[COST] = _run(held, filtered, True)
+    p.costs[COST] = _run(held, filtered, not has_responses)
     if not math.isfinite(p.costs[COST]):
         return BLOWN_UP
-    _chain(held, filtered)
+    if not has_responses:
+        _chain(held, filtered)
     _fill(held, filtered)
     for knot in range(len(p.plan)):
         for j in range(p.plan.shape[1]):

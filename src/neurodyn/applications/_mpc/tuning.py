@@ -13,6 +13,11 @@ MOST_KNOTS = 40
 _PENALTY = 1e6
 _LENGTHENINGS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32)
 _STILL = 1e-7
+# In twice the time, a step moves an integrator twice as far, and a mass four times.
+_COASTING, _RUNAWAY = 3.0, 9.0
+# A plant that coasts is steered over so many dead times and swings of its input across the range,
+# or a wrong model would make it hunt. Its plan looks some times further, so as to brake in time.
+DEAD_TIMES, SWINGS, BRAKING = 4.0, 1.5, 4.0
 # An unstable mode may grow this much within the horizon. More would drown the plan in rounding.
 _MOST_GROWTH = 1e4
 
@@ -42,6 +47,19 @@ def sound_horizon(system: LinearSystem, Q: Array, R: Array | None, horizon: int)
         if _settles(system, Q, move_weight(system, Q, R, length), length):
             return length
     return None
+
+
+@np.errstate(all="ignore")
+def coasting_horizon(system: LinearSystem, horizon: int, wanted: float) -> int:
+    """Return the `wanted` horizon if a step still gathers speed by then, and else the one given.
+
+    Such a plant, as a mass is, can swing from one limit of its input to the other for ever.
+    """
+    if (length := int(min(wanted, _LENGTHENINGS[-1] * horizon))) <= horizon:
+        return horizon
+    sizes = np.maximum.accumulate(np.abs(system.steps(length + 1)))
+    growth = np.nan_to_num(sizes[length] / sizes[length // 2]).max()
+    return length if _COASTING < growth < _RUNAWAY else horizon
 
 
 @np.errstate(all="ignore")

@@ -14,7 +14,7 @@ from neurodyn.errors import DivergenceError
 from neurodyn.identification._data.preprocessing import Channels, Preprocessing
 from neurodyn.identification._model import FittedModel
 from neurodyn.identification._runtime import kalman
-from neurodyn.identification._runtime.equilibria import Tangent
+from neurodyn.identification._runtime.equilibria import Tangent, equilibrium
 from neurodyn.identification._runtime.export import EnsembleNetwork
 from neurodyn.identification._runtime.linear_system import LinearSystem
 from neurodyn.identification._runtime.linearization import Linearization, import_control
@@ -24,6 +24,7 @@ from neurodyn.online import Learner
 
 # Of an output's response to a unit input. The filter soon learns if the noise is larger.
 _LEAST_NOISE = 1e-4
+_STILL = 1e-6  # a mode that moves less in a sample is an integrator
 
 
 class LinearPlant(NamedTuple):
@@ -198,6 +199,32 @@ class Plant:
         """The variance of each standardised output's noise, as it has been of late."""
         tables = self.filter.tables
         return tables.noise[0] * np.fmax(tables.levels, 1.0)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether no sample has been begun."""
+        return not (self._waiting[0] or self.filter.tables.status[kalman.COUNT])
+
+    def input_for(self, y: Array, free: Array) -> Array:
+        """Return the `free` inputs that would hold these outputs, by the tangent at rest."""
+        sides, member = self.preprocessing, self.members[0]
+        at = Tangent.of(member.system, member.rest_state, sides.held(self.u))
+        chosen, n = np.eye(len(self.u))[sides.used][:, free], len(at.A)
+        M = np.block([[at.A - np.eye(n), at.B @ chosen], [at.C, at.D @ chosen]])
+        change = np.linalg.lstsq(M, np.r_[np.zeros(n), sides.outputs.standardise(y) - at.y], 1e-9)[
+            0
+        ]
+        return self.u[free] + change[n:] * sides.inputs.scale[free]
+
+    def rest(self, y: Array) -> None:
+        """Start from rest under the inputs `u`, with any integrator where it gives these outputs."""
+        sides, tables = self.preprocessing, self.filter.tables
+        tables.past[:], wanted = sides.held(self.u), sides.outputs.standardise(y)
+        for row, each in zip(tables.states, self.members, strict=True):
+            found = equilibrium(
+                each.system, tables.past[0], each.rest_state, y=wanted, slowest=_STILL
+            )
+            row[: len(each.rest_state)] = each.rest_state if found is None else found
 
     def correct(self, y: Array) -> None:
         """Begin a sample with outputs that were measured while the inputs were still `u`."""
