@@ -174,14 +174,14 @@ def test_a_network_learns_the_slope_of_a_nonlinear_plant_at_each_level():
         assert controller.linearization.A.item() == pytest.approx(0.8 - 0.6 * level**2, abs=0.1)
 
 
-@pytest.mark.parametrize("count", [20, 140, 300])
+@pytest.mark.parametrize("count", [13, 20, 140, 300])
 @pytest.mark.parametrize("options", [{}, {"poles": [0.5]}], ids=["lqr", "poles"])
 def test_a_step_that_fails_at_its_end_is_undone(options, count, monkeypatch):
     def drive(controller, ks):
         y, us = np.zeros(1), []  # the controller must not keep this array, which is reused
         for k in ks:
             if k == 15:
-                controller.learn(*[np.sin(np.arange(9.0) ** 2 + phase) for phase in (0, 1)])
+                controller.learn(*recording((np.array([[0.7]]), np.array([[0.6]])), 30))
             controller.adapting = k % 50 < 45
             us.append(controller.step(y, np.sin(k / 9), applied=us[-1] / 2 if k % 7 == 6 else None))
             y[:] = 0.8 * y + 0.5 * us[-1] + 0.01 * np.sin(k**2)

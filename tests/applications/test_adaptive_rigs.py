@@ -1,5 +1,6 @@
 """The adaptive controller with what a real rig adds: noise, dead time, outages and faults."""
 
+import copy
 import subprocess
 import sys
 import warnings
@@ -69,6 +70,50 @@ def test_glitches_of_the_sensor_do_not_reach_the_heater():
     Ts, us, _ = heat(heater(), 1000, sensor=lambda k, y: y + 500 * (k % 97 == 20))
     assert_allclose(Ts[500:], 60, atol=0.5)
     assert np.ptp(us[600:]) < 5
+
+
+@pytest.mark.parametrize("code", [-999.0, 0.0])
+def test_a_run_of_error_codes_does_not_reach_the_heater(code):
+    def sensor(k, y):
+        return code if 600 <= k < 608 or 800 <= k < 1100 else y
+
+    with pytest.warns(AccuracyWarning, match="sensor") as caught:
+        Ts, us, statuses = heat(heater(), 1300, sensor=sensor)
+    assert len(caught) == 1
+    assert_allclose(Ts[500:], 60, atol=0.7)
+    assert np.ptp(us[550:]) < 5
+    assert {*statuses[601:608], *statuses[801:1100]} == {"recovering", "lost"}
+    assert statuses[-1] == "settled"
+
+
+def test_a_sensor_that_freezes_at_the_reference_is_not_taken_for_success():
+    with pytest.warns(AccuracyWarning, match="sensor") as caught:
+        Ts, _, statuses = heat(heater(), 1400, sensor=lambda k, y: 60.1 if 600 <= k < 1100 else y)
+    assert len(caught) == 1
+    assert set(statuses[650:1100]) == {"lost"}
+    assert_allclose(Ts[500:], 60, atol=1)
+    assert statuses[-1] == "settled"
+
+
+@quietly
+def test_a_burst_of_wild_samples_does_not_widen_what_counts_as_settled():
+    def sensor(k, y):
+        return y - 150 * (600 <= k < 608)
+
+    Ts, _, statuses = heat(heater(), 1800, lambda k: 60 - 20 * (k >= 1200), sensor=sensor)
+    errors = Ts - np.repeat([60, 40], [1200, 600])
+    assert np.abs(errors[statuses == "settled"]).max() < 2.5
+    assert np.abs(errors[-200:]).max() < 0.5
+
+
+@quietly
+def test_a_plant_that_runs_away_is_not_said_to_approach():
+    controller, y = AdaptiveController(1, 1, u_min=-1, u_max=1, plant=([1.02], [0.01])), 2.0
+    statuses = []
+    for _ in range(300):
+        y = 1.02 * y + 0.01 * controller.step(y, 0.0)[0]
+        statuses.append(controller.in_control)
+    assert np.mean(statuses) < 0.15
 
 
 @quietly
@@ -177,6 +222,16 @@ def test_a_model_with_dead_time_and_smoothing_resumes_from_a_file(tmp_path):
     assert_array_equal(heat(nd.load(tmp_path / "heater.npz"), 300)[1], heat(controller, 300)[1])
 
 
+@quietly
+def test_a_copy_made_in_the_middle_of_a_review_goes_on_alike():
+    controller, ys = heater(), 20 + np.random.default_rng(0).normal(size=300).cumsum()
+    samples = iter(ys)
+    while (controller.__getstate__()["review"] or {"age": 0})["age"] < 4:
+        controller.step(next(samples))
+    twin = copy.copy(controller)
+    assert_array_equal(heat(twin, 300)[1], heat(controller, 300)[1])
+
+
 def test_a_warning_that_raises_undoes_its_step():
     controller, twin = heater(), heater()
     with warnings.catch_warnings(action="error"), pytest.raises(AccuracyWarning):
@@ -195,8 +250,9 @@ def test_outputs_that_ignore_the_input_keep_it_bounded(signal, options):
     assert not controller.in_control
 
 
-def test_a_recording_that_shows_nothing_is_not_trusted():
-    controller, (ys, us) = heater(), np.random.default_rng(0).normal(size=(2, 500))
+@pytest.mark.parametrize("length", [5, 500])
+def test_a_recording_that_shows_nothing_is_not_trusted(length):
+    controller, (ys, us) = heater(), np.random.default_rng(0).normal(size=(2, length))
     with pytest.warns(AccuracyWarning, match="no clear effect"):
         controller.learn(ys, us)
     assert controller.status == "probing"

@@ -27,7 +27,7 @@ _WARNINGS = {
     "limited": "The input is at a limit, and the reference is out of its reach.",
     "lost": "The controller cannot hold the reference.",
     "no effect": "The controller is probing as hard as it may, and sees no effect yet.",
-    "sensor": "A noisy output has stopped changing. Has its sensor frozen?",
+    "sensor": "A noisy output has stopped changing. Has its sensor failed?",
 }
 
 
@@ -239,7 +239,7 @@ class AdaptiveController(Replaying):
     def _resumed(self, state: dict[str, Any]) -> Loop:
         loop = Loop(self._settings, copy.copy(state["learner"]))
         if "without_record" in state:
-            loop.take_over(state["without_record"])
+            loop.take_over(**state["without_record"])
         else:
             loop.load(state)
         return loop

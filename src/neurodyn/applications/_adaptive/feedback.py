@@ -1,5 +1,6 @@
 """From a linear model to the input: the gain, the set point, dither and limits."""
 
+import functools
 import math
 
 import numpy as np
@@ -30,6 +31,8 @@ class Feedback:
         The projection on those errors of the tracked outputs that the inputs can remove.
     peak : array
         Each input's largest recent distance from `u0`, and at least its first probe.
+    act : callable
+        `_act`, from its argument `record` on.
     """
 
     def __init__(self, plant: Plant, settings: Settings, peak: Array) -> None:
@@ -41,7 +44,7 @@ class Feedback:
             # An unstable mode that no weight saw would be left unstable.
             own = own if settings.Q is None else settings.Q + 1e-12 * (settings.Q.max() or 1) * own
             Q[plant.outputs[:, None], plant.outputs] = own
-            self._design = Regulator(Q, m)
+            self._design = Regulator(Q, np.eye(m) if settings.R is None else settings.R.copy())
         else:
             spare = n - settings.n_outputs * (structure.smoothing > 0) - len(settings.poles)
             self._design = PolePlacement(np.append(settings.poles, [structure.pole] * spare), m)
@@ -51,10 +54,11 @@ class Feedback:
         self._picks = self._identity[:, plant.outputs[settings.tracked]]
         inputs = np.array([settings.u_min, settings.u_max, settings.u0, settings.probe, peak])
         self.peak = inputs[-1]
-        self._arrays = *self.model, self.K, self._M, plant.entry, inputs, np.zeros((3, n))
-        matrix, vector = array_type(float, 2), array_type(float, 1)
-        kinds = matrix, matrix, vector, *[matrix] * 6, *[vector] * 4, *[types.int64] * 2
-        self._fill_input = compiled(_fill_input, *kinds, types.float64, types.float64)
+        own = *self.model, self.K, self._M, plant.entry, inputs, np.zeros((3, n)), plant.state
+        whole, number, vector = types.int64, types.float64, array_type(float, 1)
+        given = array_type(float, 2), vector, vector, vector, whole, number, number
+        act = compiled(_act, *(array_type(float, each.ndim) for each in own), whole, *given)
+        self.act = functools.partial(act, *own, structure.delay)
 
     def tune(self, step: float, probe: Array) -> None:
         """Choose R, unless it was given, for steps of the reference of this size.
@@ -63,10 +67,7 @@ class Feedback:
         more if such a step would ask for more than its range.
         """
         plant, settings = self._plant, self._settings
-        if not isinstance(self._design, Regulator):
-            return
-        if settings.R is not None:
-            self._design.R[:] = settings.R
+        if not isinstance(self._design, Regulator) or settings.R is not None:
             return
         horizon = 4 + plant.structure.span
         responses = step_response(np.hstack(plant.linearize()[:2]), horizon)[:, plant.outputs]
@@ -99,34 +100,13 @@ class Feedback:
         lags = self._picks.T.dot(lapack.dgesv(settling, steady)[2]).diagonal()
         return 1 / max(1 - float(radius), 1e-9), lags + self._plant.structure.delay
 
-    def act(
-        self,
-        record: Array,
-        now: int,
-        aim: Array,
-        bias: Array,
-        error_power: Array,
-        excitation: float,
-        growth: float,
-    ) -> bool:
-        """Record this sample's input, and tell whether any of it is at a limit.
-
-        The feedback acts on the state that is foreseen for the end of the dead time. Under feedback
-        alone, the effects of state and input cannot be told apart, so dither moves the outputs by
-        `excitation` times the errors. An input without limits may pass its peak by the share
-        `growth`.
-        """
-        plant = self._plant
-        given = record, plant.state, aim, bias, error_power, now, plant.structure.delay
-        return self._fill_input(*self._arrays, *given, excitation, growth)
-
     def memory(self) -> Memory:
         """Return views of the state."""
         own = {"gain": self.K, "set_point_map": self._M, "reach": self.reach, "peak": self.peak}
         return own | self.model._asdict() | memory_of(self._design)
 
 
-def _fill_input(
+def _act(
     A: Array,
     B: Array,
     offset: Array,
@@ -135,16 +115,22 @@ def _fill_input(
     entry: Array,
     inputs: Array,
     x: Array,
-    record: Array,
     state: Array,
+    delay: int,
+    record: Array,
     aim: Array,
     bias: Array,
     error_power: Array,
     now: int,
-    delay: int,
     excitation: float,
     growth: float,
 ) -> bool:
+    """Record this sample's input, and tell whether any of it is at a limit.
+
+    The feedback acts on the state that is foreseen for the end of the dead time. Under feedback
+    alone, the effects of state and input cannot be told apart, so dither moves the outputs by
+    `excitation` times the errors. An input without limits may pass its peak by the share `growth`.
+    """
     (n, m), p, count, is_limited = B.shape, len(bias), len(aim), False
     for i in range(n):
         x[0, i], x[2, i] = state[i], offset[i]

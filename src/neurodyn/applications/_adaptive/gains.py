@@ -18,8 +18,8 @@ _CANDIDATES = 12
 class Regulator:
     """The gain that minimises the sum of ``xᵀ Q x + uᵀ R u``."""
 
-    def __init__(self, Q: Array, n_inputs: int) -> None:
-        self._Q, self.R = Q, np.eye(n_inputs)
+    def __init__(self, Q: Array, R: Array) -> None:
+        self._Q, self.R = Q, R
         self._room = new_doubling(len(Q), float, continuous=False)
         self._solve = compiled(_solve_riccati, type_of(self._room))
 

@@ -64,13 +64,19 @@ class Plant:
         points, k = self.structure.points(ys, us), self.width - us.shape[1]
         parts = points[-1, :k], points[-2:][0, k:], ys[-1]
         self.state[:] = np.concatenate(parts)[: len(self.state)]
+        self.late_input[:] = us[-1]
 
     def advance(self, change: Array) -> None:
         """Move the state on by a sample, in which the outputs made this step."""
         np.add(self.shift.dot(self.vector), self.entry.dot(change), self.state)
 
-    def forecast(self, point: Array) -> Array:
-        """Return the step that the outputs should make."""
+    def compare(self, y: Array) -> tuple[Array, Array, Array]:
+        """Return the point, the step from it to these outputs, and the error of its forecast."""
+        point = self.to_point.dot(self.vector)
+        change = y - point[: len(y)]
+        return point, change, change - self._forecast(point)
+
+    def _forecast(self, point: Array) -> Array:
         return self.slopes.dot(point) + self.constant
 
     def learn(self, point: Array, change: Array, error: Array) -> None:
@@ -132,8 +138,7 @@ class LearntPlant(Plant):
         """The learner itself."""
         return self._learner
 
-    def forecast(self, point: Array) -> Array:
-        """Return the step that the outputs should make."""
+    def _forecast(self, point: Array) -> Array:
         return self._learner.predict(point)
 
     def learn(self, point: Array, change: Array, error: Array) -> None:

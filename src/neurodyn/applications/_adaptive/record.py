@@ -30,10 +30,8 @@ class Record:
         """Return a view of a sample's inputs."""
         return self.inputs[sample % len(self.ring)]
 
-    def recent(self, now: int, length: int, lead: int) -> tuple[Array, Array]:
-        """Return the last outputs up to this sample's, and the inputs from `lead` before them."""
-        length, p = min(length, now + 1, self.longest), self.outputs.shape[1]
+    def recent(self, now: int, count: int) -> Array:
+        """Return a copy of the rows up to this sample's. Those before the first are at rest."""
         end = now % len(self.ring) + 1
-        first = end - length - min(lead, MOST_DELAY)
-        rows = np.concatenate([self.ring[first:][: max(-first, 0)], self.ring[max(first, 0) : end]])
-        return rows[-length:, :p], rows[:, p:]
+        wrapped = self.ring[end - count :][: max(count - end, 0)]
+        return np.concatenate([wrapped, self.ring[max(end - count, 0) : end]])

@@ -1,5 +1,6 @@
 """The outputs against their reference: the error in tolerances, and a lead on ramps."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,77 +11,55 @@ from neurodyn._state import Memory
 
 # An error counts beyond this many deviations of the noise, and this share of the outputs' moves.
 _NOISE_TOLERANCE, SHARE_TOLERANCE = 2.0, 0.01
-_GIVEN = "noise", "movement", "lag"
-_FOLLOWED = "aim", "step", "slope", "reference", "bend", "allowance", "power", "mean"
+_ROWS = "aim", "step", "slope", "reference", "bend", "allowance", "power", "mean", "lag"
 
 
 class Comparison:
-    """Follows the error of each tracked output.
+    """Follows the error of each tracked output, by the live `noise` and `spread` of all outputs.
 
     Attributes
     ----------
-    noise, movement, lag : array
-        The deviations of the model's errors and of the probed outputs, and the loop's mean delay.
-    aim : array
-        The reference, led by that delay if it has a steady slope.
+    aim, lag : array
+        The reference, led by the loop's mean delay if it has a steady slope, and that delay.
     step, slope : array
         The size of its last large move, and its change in this sample.
+    take : callable
+        `_compare`, from its argument `reach` on.
     """
 
-    def __init__(self, tracked: Array) -> None:
-        self._tracked, self._levels = tracked, np.zeros((len(_GIVEN + _FOLLOWED), len(tracked)))
-        self.noise, self.movement, self.lag, self.aim, self.step, self.slope = self._levels[:6]
+    def __init__(self, tracked: Array, noise: Array, spread: Array) -> None:
+        self._levels = np.zeros((len(_ROWS), len(tracked)))
+        self.aim, self.step, self.slope, *_, self.lag = self._levels
         matrix, vector, number = array_type(float, 2), array_type(float, 1), types.float64
-        kinds = (
-            matrix,
-            array_type(np.int64, 1),
-            matrix,
-            *[vector] * 4,
-            number,
-            number,
-            types.boolean,
-        )
-        self._compare = compiled(_compare, *kinds)
-
-    def take(
-        self,
-        reach: Array,
-        y: Array,
-        reference: Array,
-        usual: Array,
-        quantum: Array,
-        rate: float,
-        fading: float,
-        is_first: bool,
-    ) -> tuple[float, float]:
-        """Return the worst squared error in tolerances: of late, and beyond the lag that is due.
-
-        Only what lies in `reach` counts. It is smoothed at `rate`, and the excuse that a move of
-        the reference gives fades at `fading`.
-        """
-        given = reach, y, reference, usual, quantum, rate, fading, is_first
-        return self._compare(self._levels, self._tracked, *given)
+        kinds = matrix, array_type(np.int64, 1), vector, vector, matrix, vector, vector
+        compare = compiled(_compare, *kinds, number, number, types.boolean)
+        self.take = functools.partial(compare, self._levels, tracked, noise, spread)
 
     def memory(self) -> Memory:
         """Return views of the state."""
-        return dict(zip(_GIVEN + _FOLLOWED, self._levels, strict=True))
+        return dict(zip(_ROWS, self._levels, strict=True))
 
 
 def _compare(
     levels: Array,
     tracked: Array,
+    noises: Array,
+    spreads: Array,
     reach: Array,
     y: Array,
     reference: Array,
-    usual: Array,
-    quantum: Array,
     rate: float,
     fading: float,
     is_first: bool,
 ) -> tuple[float, float]:
+    """Return the worst squared error in tolerances: of late, and beyond the lag that is due.
+
+    Only what lies in `reach` counts. It is smoothed at `rate`, and the excuse that a move of the
+    reference gives fades at `fading`.
+    """
     worst = excess = 0.0
     for i in range(len(reference)):
-        noise, movement, lag, _, step, slope, last, bend, allowance, power, mean = levels[:, i]
+        _, step, slope, last, bend, allowance, power, mean, lag = levels[:, i]
         error = 0.0
         for k in range(len(reference)):
             error += reach[i, k] * (reference[k] - y[tracked[k]])
@@ -95,24 +74,14 @@ def _compare(
             step, power, mean = 0.0, error**2, error
         step = max(step, min(allowance, abs(error)))
         power, mean = power + rate * (error**2 - power), mean + rate * (error - mean)
-        now = (
-            reference[i] + trust * lag * rise,
-            step,
-            rise,
-            reference[i],
-            turn,
-            allowance,
-            power,
-            mean,
-        )
+        aim = reference[i] + trust * lag * rise
+        now = aim, step, rise, reference[i], turn, allowance, power, mean
         for row in range(len(now)):
-            levels[3 + row, i] = now[row]
-        # A fit to a faulty record overstates the noise, so the present errors have to agree.
-        noise = min(noise, 2 * math.sqrt(usual[tracked[i]]) + quantum[tracked[i]])
-        share = SHARE_TOLERANCE * max(step, movement) + 1e-100
-        tolerance = _NOISE_TOLERANCE * noise + share
+            levels[row, i] = now[row]
+        noise = _NOISE_TOLERANCE * noises[tracked[i]]
+        share = SHARE_TOLERANCE * max(step, spreads[tracked[i]]) + 1e-100
         # The mean shows an offset that the noise of single samples would hide.
-        offset = mean / (2 * (_NOISE_TOLERANCE * noise * math.sqrt(rate / 2) + share))
+        tolerance, offset = noise + share, mean / (2 * (noise * math.sqrt(rate / 2) + share))
         worst = max(worst, power / tolerance**2, (error / tolerance) ** 2 / 9, offset**2)
         excess = max(excess, (max(math.sqrt(power) - 1.1 * allowance, 0.0) / tolerance) ** 2)
     return worst, excess

@@ -86,24 +86,18 @@ class Search:
         orders = orders[: max(self.count // (3 * (self.p + self.m + 1)) - orders[0] + 1, 1)]
         smoothings = [0, *(2**k for k in range(12) if 8 * 2**k <= self.count)]
         delays = [guess.delay, *(each for each in _DELAYS if 2 * each <= len(self._us))]
-        longest = orders[-1]
-        best = yield from self._likeliest(orders, longest, product([guess.delay], smoothings))
-        best = yield from self._likeliest(orders, longest, product(delays, [best.smoothing]))
-        best = yield from self._likeliest(orders, longest, product([best.delay], smoothings))
-        # Spare lags can mimic a dead time, so each order's own is sought.
-        for lags in orders:
-            delay = (yield from self._likeliest([lags], longest, self._scored)).delay
-            stride = delay // 4 + 1
+        likeliest = functools.partial(self._likeliest, orders[-1])
+        best = yield from likeliest(orders, product([guess.delay], smoothings))
+        best = yield from likeliest(orders, product(delays, [best.smoothing]))
+        best = yield from likeliest(orders, product([best.delay], smoothings))
+        for lags in orders:  # spare lags can mimic a dead time, so each order's own is sought
+            own = yield from likeliest([lags], self._scored)
+            stride = own.delay // 4 + 1
             while stride:
-                near = [
-                    (min(max(delay + k * stride, 0), MOST_DELAY), best.smoothing)
-                    for k in (-1, 0, 1)
-                ]
-                delay, stride = (
-                    (yield from self._likeliest([lags], longest, near)).delay,
-                    stride // 2,
-                )
-        best = yield from self._likeliest(orders, longest, self._scored)
+                near = [min(max(own.delay + k * stride, 0), MOST_DELAY) for k in (-1, 0, 1)]
+                own = yield from likeliest([lags], product(near, [best.smoothing]))
+                stride //= 2
+        best = yield from likeliest(orders, self._scored)
         found, plain = (yield from self.fit(best)), Structure(orders[0])
         if best == plain or best.delay or not found.n_effective:
             return found
@@ -118,7 +112,7 @@ class Search:
         return simple if will_do and is_close else found
 
     def _likeliest(
-        self, orders: Sequence[int], longest: int, forms: Iterable[tuple[int, int]]
+        self, longest: int, orders: Sequence[int], forms: Iterable[tuple[int, int]]
     ) -> Work[Structure]:
         """Return the best of these orders, with any of these pairs of dead time and smoothing."""
         scores = []

@@ -16,11 +16,11 @@ class Supervisor:
 
     least: int  # the shortest record, and the longest
     longest: int
+    next_review: int
+    least_probing: int
     status: str = "probing"
     start: int = 0  # of the part of the record that shows the plant as it now is
-    next_review: int = 0
     probing_since: int = 0
-    least_probing: int = 0
     time_scale: float = LEAST_TIME_SCALE  # of the model's errors
     loop_time: float = LEAST_TIME_SCALE  # of the closed loop
     last_stirred: int = 0  # by the probe, by dither or by a move of the reference
@@ -57,18 +57,16 @@ class Supervisor:
 
     def probing_time(self, now: int) -> float:
         """Return how long the test has lasted, up to the time scale that the plant can have."""
-        return min(
-            now - self.probing_since, 2 * self.window if self.is_proven else self.longest / 2
-        )
+        most = 2 * self.window if self.is_proven else self.longest / 2
+        return min(now - self.probing_since, most)
 
     def review_length(self, now: int, learns_each_sample: bool) -> int:
         """Plan the next review, and return how many samples to review now, if any."""
         length = min(now + 1 - self.start, self.longest)
         self.next_review = now + math.ceil(_REVIEW_GROWTH * length)
         # A loop that learns at each sample needs no review while its error is in order.
-        is_needless = (learns_each_sample and not self.window_length) or (
-            self.is_proven and not self.is_doubted
-        )
+        is_needless = learns_each_sample and not self.window_length
+        is_needless |= self.is_proven and not self.is_doubted
         is_needless |= length < self.shortest_record(now)
         return 0 if is_needless and self.status != "probing" else length
 

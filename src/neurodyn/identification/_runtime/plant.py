@@ -217,7 +217,7 @@ class Plant:
         return self.u[free] + change[n:] * sides.inputs.scale[free]
 
     def rest(self, y: Array) -> None:
-        """Start from rest under the inputs `u`, with any integrator where it gives these outputs."""
+        """Start from rest under the inputs `u`, with any integrator placed by these outputs."""
         sides, tables = self.preprocessing, self.filter.tables
         tables.past[:], wanted = sides.held(self.u), sides.outputs.standardise(y)
         for row, each in zip(tables.states, self.members, strict=True):
