@@ -10,8 +10,11 @@ from neurodyn._native.fortran import fortran
 from neurodyn._native.jit import kernel, specialize, strict_routine, subroutine, types
 from neurodyn._native.lanes import (
     LANES,
+    PANEL,
+    folded,
     lanes_at,
     load_some,
+    panel_at,
     reals,
     repeat,
     short_loop,
@@ -192,7 +195,11 @@ def spectral_radius(a: Array, vectors: Array, start: Array, steps: int) -> float
 def squared_distance(a: Array, b: Array, unit: float) -> float:
     """Return ``‖unit * (a − b)‖²``."""
     first, second, sums = reals(a), reals(b), repeat(0.0)
-    for at in range(0, len(first), LANES):
+    whole = len(first) & -PANEL
+    for at in range(0, whole, PANEL):
+        gaps = (first[panel_at(at)] - second[panel_at(at)]) * unit
+        sums += folded(gaps * gaps)
+    for at in range(whole, len(first), LANES):
         gap = (
             load_some(first, at, len(first) - at) - load_some(second, at, len(first) - at)
         ) * unit

@@ -59,7 +59,7 @@ def _tracker_loop_from_1(engine: dict[str, Any], last: dict[str, Any]) -> dict[s
     for name in "position", "scaled", "regime", "factor_regime", "tolerance":
         del control[name]
     control["has_factors"], control["age"] = control["age"] >= 0, max(control["age"], 0)
-    control["backoff"] = control.pop("setbacks")
+    control["backoff"], control["deepest_residual"] = control.pop("setbacks"), 0.0
     control["method"] = ("single-precision eigenvectors", "eigenvectors", "schur")[
         control["method"]
     ]

@@ -9,11 +9,11 @@ from neurodyn._linalg.hermitian import add_adjoint
 from neurodyn._linalg.matrices import add, assign, norm, reciprocal
 from neurodyn._native.calls import call_at
 from neurodyn._native.handles import contents
-from neurodyn._native.jit import kernel, subroutine
+from neurodyn._native.jit import kernel, specialize, subroutine
 from neurodyn.tracking._loop.corrector import correct
 from neurodyn.tracking._loop.equation import Sample, residual
 from neurodyn.tracking._loop.piecewise import CHANGED, KEPT, STUCK, UNSURE
-from neurodyn.tracking._loop.predictor import may_skip
+from neurodyn.tracking._loop.predictor import is_skipping, may_skip
 from neurodyn.tracking._loop.schedule import ADOPTED, IDLE, affordable_corrections, ask_for_renewal
 from neurodyn.tracking._loop.state import (
     DIRECTION,
@@ -36,7 +36,6 @@ _PROBE_SIZE = 1e-6
 _WORN, _WORST_CONTRACTION, _LAST_CONTRACTION = 0.3, 0.5, 0.75
 _MARGIN = 2.5  # by how much the inverse's norm may have grown while its factors contract
 _DEPTH = 0.2  # the share of a harmless residual to which a solution that is kept is corrected
-_LEAST_DEPTH = 1e-13
 _NOISY = 1e4  # tolerances by which a prediction misses, if small errors in the history do no harm
 
 SKIPPED = -1.0
@@ -123,8 +122,6 @@ def chord_iterate(
             if exchange["verdict"] == CHANGED:
                 least_misfit, least_step = np.inf, np.inf
                 continue
-        if step > _WORN * least_step and step > _LEAST_DEPTH * size:
-            ask_for_renewal(control, exchange)
         stalled = misfit >= _STALLED * least_misfit and step >= _STALLED * least_step
         if stalled and fresh and step <= _WORST_FLOOR * size:
             residual_floor = 3.0 * max(misfit, least_misfit) / size
@@ -132,10 +129,15 @@ def chord_iterate(
         slack = 8.0 * size if stalled else size
         is_small = misfit <= max(residual_limit, residual_floor * slack)
         is_wanting = exchange["verdict"] == UNSURE and not stalled and step > _ROUNDING * size
-        if miss <= loop.tolerance and harmless > _LEAST_DEPTH * scale:
-            is_wanting |= misfit > _DEPTH * harmless and not stalled and count < 4
+        if stalled and is_small:
+            control["deepest_residual"] = 3.0 * misfit * reciprocal(size)
+        deepest = control["deepest_residual"] * size
+        if step > _WORN * least_step and misfit > deepest:
+            ask_for_renewal(control, exchange)
+        if miss <= loop.tolerance and is_skipping(loop.history):
+            is_wanting |= misfit > _DEPTH * harmless > deepest and count < 4
         if is_small and step <= max(error_limit * size, error_floor * slack) and not is_wanting:
-            if is_probe_due and not _still_contracts(wrapped, sample, X, hermitian, drift):
+            if is_probe_due and not _probe(loop.kernels, wrapped, sample, X, hermitian, drift):
                 break
             if exchange["revise"] and step < _AS_NEW * least_step < np.inf:
                 control["recent"] = 0.0  # kinks have caused the corrections, and not wear
@@ -150,6 +152,17 @@ def chord_iterate(
         least_misfit, least_step = min(misfit, least_misfit), min(step, least_step)
         add(X, error, -1.0)
     return 0, 0.0, 0.0
+
+
+def _probe(kernels: Any, *arguments: Any) -> bool:
+    return _still_contracts(*arguments)
+
+
+@specialize(_probe)
+def _compile_probe(kernels: Any, *arguments: Any) -> Any:
+    if hasattr(kernels.instance_class, "revise"):  # never probed, so spare it the compile time
+        return lambda kernels, *arguments: True
+    return lambda kernels, *arguments: _still_contracts(*arguments)
 
 
 @subroutine

@@ -272,7 +272,7 @@ def _accept(wrapped: Any, sample: Sample, X: Array, entry: Any, miss: float) -> 
         entry["crossed"] |= exchange["verdict"] != 0
     entry["refactorized"] = schedule.has_new_factors(control)
     if miss == SKIPPED:
-        history.cursor[0]["skipped"] += 1
+        history.cursor[0]["skipped"] = max(history.cursor[0]["skipped"], 0) + 1
     else:
         after_jump = miss > 100.0 * max(control["last_miss"], 1e-11)
         push(history, entry["time"], X, loop.work[ERROR], after_jump)

@@ -38,7 +38,8 @@ CURSOR = np.dtype(
 class History(NamedTuple):
     """A ring of solutions. The predictor passes through the newest ``cursor["points"]``.
 
-    Samples that were predicted well enough to need no correction are *skipped*, and not kept.
+    Samples that were predicted well enough to need no correction are *skipped*, and not kept. The
+    cursor counts how many in a row have been or, below zero, have not been.
     """
 
     times: Array
@@ -66,6 +67,12 @@ def slot(history: History, lag: int) -> int:
 def may_skip(history: History) -> bool:
     """Say whether the history can do without the next solution."""
     return history.cursor[0]["count"] == SLOTS and history.cursor[0]["skipped"] < _MOST_SKIPPED
+
+
+@kernel
+def is_skipping(history: History) -> bool:
+    """Say whether a solution has been skipped lately."""
+    return history.cursor[0]["skipped"] > -_MOST_SKIPPED
 
 
 @kernel
@@ -168,7 +175,8 @@ def push(history: History, time: float, X: Array, error: Array, after_jump: bool
     history.times[cursor["newest"]] = time
     assign(history.values[cursor["newest"]], X, 1.0)
     add(history.values[cursor["newest"]], error, -1.0)
-    cursor["review_in"], cursor["skipped"] = cursor["review_in"] - 1 - cursor["skipped"] // 2, 0
+    cursor["review_in"] -= 1 + max(cursor["skipped"], 0) // 2
+    cursor["skipped"] = max(min(cursor["skipped"], 0) - 1, -_MOST_SKIPPED)
     if after_jump or cursor["review_in"] <= 0:
         points = _best_points(history)
         # After a start or a jump, the best number rises by one with each sample.

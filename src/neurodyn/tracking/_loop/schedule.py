@@ -110,7 +110,7 @@ def begin_factors(control: Any, costs: Costs, method: int) -> None:
     control["refactorizations"] += not has_new_factors(control)
     control["method"], control["has_factors"], control["age"] = method, True, 0
     control["spent"], control["recent"] = costs.refresh / costs.correction, 0.0
-    control["direct_cost"] = costs.solve / costs.correction
+    control["direct_cost"], control["deepest_residual"] = costs.solve / costs.correction, 0.0
     control["probe_age"], control["probe_drift"], control["stage"] = 0.0, 0.0, IDLE
 
 

@@ -31,6 +31,7 @@ CONTROL = np.dtype(
         ("direct_solves", np.int64),
         ("residual_floor", np.float64),  # rounding levels, relative to the size of X
         ("error_floor", np.float64),
+        ("deepest_residual", np.float64),  # at which corrections beyond the tolerance have stalled
         ("last_miss", np.float64),  # relative error of the last prediction
         ("spent", np.float64),  # costs, in corrections: since and including the last refresh,
         ("recent", np.float64),  # of a sample lately,
