@@ -28,7 +28,7 @@ PLAIN, TRANSPOSED, ADJOINT = ord("N"), ord("T"), ord("C")
 # OpenBLAS neither packs nor threads a product up to this size, which at middling sizes is quicker
 # than two threads, so such products go in bands of rows.
 _UNPACKED, _NARROWEST_BAND = 100**3, 24
-_MOST_TINY_STEPS = 64
+_MOST_SCALAR_STEPS, _MOST_VECTOR_STEPS = 12, 64  # these take less time than calling BLAS does
 _SMALLEST_SUM, _LARGEST_SUM = 1e-280, 1e280
 _TINY = float(np.finfo(np.float64).tiny)
 
@@ -42,10 +42,13 @@ def multiply(
     """Set ``out = scale * a @ b + keep * out``, with each factor `PLAIN` or `ADJOINT`."""
     m, n = out.shape
     inner = a.shape[1] if a_form == PLAIN else a.shape[0]
-    is_tiny = n <= LANES and m * inner <= _MOST_TINY_STEPS and a_form == PLAIN and b_form == PLAIN
-    if is_tiny and _multiply_tiny(out, a, b, scale, keep):
+    is_plain = a_form == PLAIN and b_form == PLAIN
+    is_narrow = is_plain and n <= LANES and m * inner <= _MOST_VECTOR_STEPS
+    if is_plain and m * n * inner <= _MOST_SCALAR_STEPS:
+        _multiply_entries(out, a, b, scale, keep)
+    elif is_narrow and _multiply_rows(out, a, b, scale, keep):
         return
-    if n == 1 and a_form == PLAIN and b_form == PLAIN:
+    elif is_plain and n == 1:
         _gemv(TRANSPOSED, inner, m, scale, a, inner, b, 1, keep, out, 1)
     else:
         band = m
@@ -59,22 +62,33 @@ def multiply(
             )  # fmt: skip
 
 
-def _multiply_tiny(out: Array, a: Array, b: Array, scale: float, keep: float) -> bool:
-    """Multiply sooner than BLAS can be called, if the matrices are float64; say if they were."""
-    return out.dtype == np.float64 and _multiply_rows(out, a, b, scale, keep)
+@subroutine
+def _multiply_entries(out: Array, a: Array, b: Array, scale: float, keep: float) -> None:
+    for i in range(np.uint64(out.shape[0])):
+        for j in range(np.uint64(out.shape[1])):
+            value = a[i, 0] * b[0, j]
+            for k in range(np.uint64(1), np.uint64(len(b))):
+                short_loop()
+                value += a[i, k] * b[k, j]
+            out[i, j] = scale * value + keep * out[i, j] if keep else scale * value
 
 
-@specialize(_multiply_tiny)
-def _compile_tiny(out: Any, a: Any, b: Any, scale: Any, keep: Any) -> Any:
+def _multiply_rows(out: Array, a: Array, b: Array, scale: float, keep: float) -> bool:
+    """Multiply with each row of the result in one vector, if all is float64; say if it was."""
+    return out.dtype == np.float64 and _multiply_in_lanes(out, a, b, scale, keep)
+
+
+@specialize(_multiply_rows)
+def _compile_rows(out: Any, a: Any, b: Any, scale: Any, keep: Any) -> Any:
     fits = all(each.dtype == types.float64 and each.layout == "C" for each in (out, a, b))
-    return _multiply_rows if fits else lambda out, a, b, scale, keep: False
+    return _multiply_in_lanes if fits else lambda out, a, b, scale, keep: False
 
 
-def _multiply_rows(out, a, b, scale, keep):  # type: ignore[no-untyped-def]
-    (m, n), inner, result, right = out.shape, np.uint64(a.shape[1]), reals(out), reals(b)
+def _multiply_in_lanes(out: Array, a: Array, b: Array, scale: float, keep: float) -> bool:
+    (m, n), result, right = out.shape, reals(out), reals(b)
     for i in range(m):
         row, at = repeat(0.0), 0
-        for k in range(inner):
+        for k in range(np.uint64(a.shape[1])):
             row += a[np.uint64(i), k] * load_some(right, at, n)
             at += n
         kept = keep * load_some(result, i * n, n) if keep else repeat(0.0)
