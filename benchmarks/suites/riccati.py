@@ -40,7 +40,7 @@ def each(solve, samples):
 def speeds():
     for name, (ours, by_scipy, time) in KINDS.items():
         peers = {"SciPy": by_scipy, "Slycot": functools.partial(by_slycot, time)}
-        for n in 4, 16, 64, 256:
+        for n in 4, 32, 256:
             stacks = EXAMPLES[name].make(Jumps(np.arange(20 if n < 64 else 1)), n, max(2, n // 4))
             samples = list(zip(*stacks, strict=True))
             gap = norm(ours(*samples[0]) - peers["Slycot"](*samples[0])) / norm(ours(*samples[0]))
@@ -59,8 +59,8 @@ def accuracies():
     collections = {"CAREX": TestSolveContinuousAre.cases, "DAREX": TestSolveDiscreteAre.cases[3:]}
     for (title, cases), (name, kind) in zip(collections.items(), KINDS.items(), strict=True):
         samples = [[np.atleast_2d(M).astype(float) for M in case[:4]] for case in cases]
-        solvers = {"neurodyn": kind[0], "SciPy": kind[1]}
-        for solver, solve in (solvers | {"Slycot": functools.partial(by_slycot, kind[2])}).items():
+        cells = []
+        for solve in kind[0], kind[1], functools.partial(by_slycot, kind[2]):
             found = []
             for sample in samples:
                 try:
@@ -68,8 +68,8 @@ def accuracies():
                         found.append(residual(name, solve(*sample), *sample))
                 except (ValueError, ArithmeticError):
                     continue
-            solved = f"{len(found)} of {len(samples)}"
-            yield title, solver, solved, f"{np.median(found):.0e}", f"{max(found):.0e}"
+            cells.append(f"{len(found)}; {np.median(found):.0e}; {max(found):.0e}")
+        yield f"{title}, {len(samples)} equations", *cells
 
 
 def sections():
@@ -78,7 +78,8 @@ def sections():
     )
     yield table(
         "Accuracy",
-        "The CAREX and DAREX examples, as SciPy's tests hold them. Residuals are relative to X.",
-        ["Examples", "Solver", "Solved", "Median residual", "Largest residual"],
+        "The CAREX and DAREX examples, as SciPy's tests hold them: the number solved, and the "
+        "median and the largest residual, relative to X.",
+        ["Examples", "neurodyn", "SciPy", "Slycot"],
         accuracies(),
     )

@@ -6,6 +6,7 @@ first sample, or one that changes the number type, goes the way of a `run`.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -28,6 +29,7 @@ from neurodyn.tracking._transient import Transient, plan_transient
 from neurodyn.zeroing import Activation, as_activation
 
 BLOCK_ENTRIES = 2**19  # a run converts and shifts its coefficients in blocks of about this size
+_LARGEST_CUT = 64
 _TUNABLE = as_activation("tunable")
 _WORST_PREDICTION = 0.01  # the estimated relative error from which a prediction is flagged
 
@@ -444,10 +446,11 @@ def _fast_entry(family: Family, host: LoopHost) -> _FastEntry:
 
 
 def _maker(model: Array) -> Callable[[], Array]:
-    """Return a maker of C-ordered arrays like `model`. If it is small, copying is the quickest."""
-    if model.size <= 256:
-        return model.copy().copy
-    return functools.partial(np.empty, model.shape, model.dtype)
+    """Return a maker of C-ordered arrays like `model`. Cutting them from a block is quicker."""
+    if model.size > _LARGEST_CUT or not model.ndim:
+        return functools.partial(np.empty, model.shape, model.dtype)
+    blocks = map(np.empty, itertools.repeat((32, *model.shape)), itertools.repeat(model.dtype))
+    return itertools.chain.from_iterable(blocks).__next__
 
 
 def _norms(stack: Array) -> Array:
