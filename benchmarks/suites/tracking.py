@@ -159,7 +159,7 @@ def slowest_steps():
 
 
 def fleets():
-    ts, members = np.arange(40) * 1e-3, 1000
+    ts, members = np.arange(200) * 1e-3, 1000
     cases = [
         ("sylvester", 2, 2, "NumPy's batched Kronecker solve", batched_kronecker, 5),
         ("linear-system", 2, 1, "NumPy's batched solve", np.linalg.solve, 5),
@@ -240,7 +240,7 @@ def sections():
         "against a peer's mean solve. For n = 256, h = 0.004."
     )
     yield comparison_table("The slowest step", method, slowest_steps())
-    method = "Time for one sample of all 1,000 members, over the first 40 samples."
+    method = "Time for one sample of all 1,000 members, over the first 200 samples."
     yield comparison_table("Fleets", method, fleets())
     method = "Sylvester equations as above, but for what each row says."
     yield comparison_table("Harder samples", method, harder_inputs())

@@ -33,7 +33,7 @@ def costs_of(equation: Equation) -> Costs:
     if equation.piecewise:
         correction, refresh = 0.0, 0.0
     elif order:
-        correction = 0.1 + m * n * (0.002 + order * 4e-5) + order**2 * 4e-4
+        correction = 0.1 + m * n * (0.002 + order * 4e-5) + (order**2 + m * m) * 2e-4
         refresh = 0.3 + inverse_cost(order) + order**2 * 0.002
     else:
         correction = 0.2 + m * n * (0.003 + (m + n) * 5e-5) + (m * m + n * n) * 5e-4
