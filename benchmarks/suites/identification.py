@@ -75,7 +75,8 @@ def accuracy_sections(pool):
         "Other public records",
         "Trained on the first half and scored on the second. N4SID is nfoursid's, with the order "
         "chosen on held-back data; the target is a ratio of at most 1.05. The test scores of the "
-        "evaporator and of the ball and beam were known when the handling of drift was designed.",
+        "evaporator and of the ball and beam were known when the handling of drift and of runaways "
+        "was designed.",
         ["Data", "RMSE", "Expected", "N4SID", "Worst ratio", "CPU time"],
         (halved_row(name.replace("_", " "), run.result()) for name, run in halved.items()),
     )

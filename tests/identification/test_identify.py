@@ -1,3 +1,4 @@
+import dataclasses
 import warnings
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.signal import lfilter
 
 import neurodyn as nd
 from benchmarks import plants
-from neurodyn.identification._search import ladder
+from neurodyn.identification._search import ladder, outcome
 from tests.identification.conftest import linear_plant, relative_error
 
 QUICK = {"structure": "state-space", "order": 2, "hidden": 3, "weight_decay": 1.0}
@@ -158,6 +159,24 @@ def test_an_interruption_keeps_the_best_model_so_far():
         model = nd.identify(u, y, progress=interrupt)
     assert model.report.stopped_by == "an interruption"
     assert relative_error(model.simulate(u), y) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+@pytest.mark.parametrize(("growth", "is_kept"), [(1.0, True), (1.5, False)])
+def test_a_network_that_runs_away_on_a_new_input_gives_way(growth, is_kept, monkeypatch):
+    finished = outcome.Outcome._finished
+
+    def spoilt(self, chosen):
+        model = finished(self, chosen)  # and scored, so only a new run can show the change
+        systems = [dataclasses.replace(e.system, M=growth * e.system.M) for e in model.members]
+        pairs = zip(model.members, systems, strict=True)
+        members = tuple(dataclasses.replace(each, system=system) for each, system in pairs)
+        return model if model.is_linear else dataclasses.replace(model, members=members)
+
+    monkeypatch.setattr(outcome.Outcome, "_finished", spoilt)
+    u, y = plants.duffing(3100, np.random.default_rng(0))
+    y = plants.with_noise(y, np.random.default_rng(1), 0.05)
+    assert nd.identify(u, y, order=2, weight_decay=1.0, members=1).is_linear != is_kept
 
 
 def test_pandas_names_and_sample_time_are_kept():

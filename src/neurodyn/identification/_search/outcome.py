@@ -35,6 +35,8 @@ from neurodyn.identification._search.trainer import Candidate
 from neurodyn.identification._structures.linear import LINEAR
 
 _START_SAMPLES = 50
+_PROBE_SAMPLES = 20_000
+_RUNAWAY = 10.0  # times the outputs' spread, or the linear model's run if that is larger
 _SUMS_SHARE = 0.2  # of a time budget, by which the search for running sums ends
 # For making a model of the fits: a share of the time budget, and nominal seconds.
 _FINISHING_SHARE, _LEAST_WORK, _MOST_REALISATION_WORK = 0.1, 0.1, 60.0
@@ -154,11 +156,27 @@ class Outcome:
         shared = {"attempts": attempts, "linear_error": linear.report.held_back_error}
         linear = _with_report(linear, stopped_by=stopped_by, **shared)
         is_worse = best.report.held_back_error > linear.report.held_back_error
+        is_worse = is_worse or (not best.is_linear and self._runs_away(best, linear))
         if best.is_linear or (is_worse and not (self._choices.structure or self._choices.hidden)):
             return linear
         return dataclasses.replace(
             _with_report(best, stopped_by=stopped_by, **shared), linear_model=linear
         )
+
+    def _runs_away(self, network: FittedModel, linear: FittedModel) -> bool:
+        """Tell whether it leaves all bounds on a new input like the old: that one, reversed.
+
+        A barely unstable mode can follow the drift of one record, held-back blocks and all.
+        """
+        if self._groundwork.excitation.feedback.any():  # its inputs only suit its disturbances
+            return False
+        u, y = max(self._clean, key=lambda each: len(each.u))
+        probe, sizes = Record(np.tile(u[:_PROBE_SAMPLES][::-1], (2, 1)), y[:0]), [math.inf] * 2
+        for index, model in enumerate((network, linear)):
+            with contextlib.suppress(DivergenceError):
+                run = model.preprocessing.outputs.standardise(model._outputs(probe, warn=False))
+                sizes[index] = math.sqrt(np.mean(run**2))
+        return sizes[0] > _RUNAWAY * max(sizes[1], 1.0)
 
     @functools.cached_property
     def _process_attempt(self) -> Attempt:
