@@ -170,7 +170,7 @@ def test_a_formula_that_is_not_finite_at_the_guess_is_named(changes, message):
         (np.ones(30), np.arange(40.0), {}, "same length"),
         (np.ones(2), np.arange(2.0), {}, "Too few samples"),
         (np.ones(40), np.ones(40), {}, "x is constant"),
-        (np.ones(40), np.arange(40.0), {"delay": 2}, "do not apply to an ODE"),
+        (np.ones(40), np.arange(40.0), {"order": 2}, "do not apply to an ODE"),
         (np.ones(40), np.arange(40.0), {"horizon": 0}, "horizon must be at least 1"),
         (np.ones(40), np.arange(40.0), {"horizon": 9, "structure": None}, "only if the structure"),
     ],

@@ -384,6 +384,24 @@ def test_a_part_of_a_sample_that_is_left_of_a_dead_time_is_pointed_out():
         nd.identify(u[4::2], y[1:-3:2], structure=TANKS.ode(), sample_time=4.0)
 
 
+def test_a_dead_time_can_be_given():
+    u, y = lag_record()
+    assert_holds(nd.identify(u[4:], y[:-4], structure=lag(), delay=4), {"k": 2, "tau": 5}, 0.02)
+    with pytest.warns(nd.AccuracyWarning, match="y runs behind the equations"):
+        assert "dead time" not in nd.identify(u[2:], y[:-2], structure=lag(), delay=0).summary()
+
+
+def test_u_before_overrides_the_known_starts_of_states_that_settle():
+    u, y = lag_record()
+    states, starts = {"x": "(k * u - x) / tau", "total": "u"}, {"x": 0, "total": 5}
+    ode = lag(states=states, outputs={"y": "x + total / 100"}, starts=starts)
+    rest = (5 + np.r_[0, u.cumsum()[:-1]]) / 100
+    model, expected = nd.identify(u, y + rest, structure=ode), response(u, start=1.0) + rest
+    assert model.simulate(u, u_before=0.5) == pytest.approx(expected, abs=0.01)
+    assert np.mean(model.interval(u, u_before=0.5), axis=0) == pytest.approx(expected, abs=0.01)
+    assert model.simulate(u) == pytest.approx(response(u) + rest, abs=0.01)
+
+
 def test_a_drift_is_not_taken_for_a_lag():
     u, y = lag_record()
     drift = 0.02 * np.random.default_rng(1).standard_normal(len(y)).cumsum()

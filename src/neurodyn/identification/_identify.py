@@ -1,6 +1,7 @@
 """`identify`: from recordings to a simulation model, with every choice made from the data."""
 
 import dataclasses
+import functools
 import math
 import time
 import warnings
@@ -129,10 +130,12 @@ def identify(
     if sample_time is not None:
         sample_time = as_real(sample_time, "sample_time", above=0)
     if isinstance(structure, ODE):
-        if any(each is not None for each in (order, delay, u_before, members)):
-            raise ValueError("order, delay, u_before and members do not apply to an ODE.")
+        if any(each is not None for each in (order, u_before, members)):
+            raise ValueError("order, u_before and members do not apply to an ODE.")
         horizon = None if horizon is None else as_count(horizon, "horizon")
-        settings = Settings(horizon, choices.hidden, choices.weight_decay, seed, started + budget)
+        given = None if delay is None else functools.partial(_as_delays, delay)
+        limits = seed, started + budget
+        settings = Settings(horizon, choices.hidden, choices.weight_decay, *limits, given)
         is_compared = as_flag(black_box, "black_box")
         physical = fit_ode(structure, u, y, sample_time, settings, progress)
         if not is_compared:

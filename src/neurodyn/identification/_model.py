@@ -363,6 +363,10 @@ class FittedModel:
         learner.memory()["state"][...] = whole.state(states, history)
         return learner
 
+    def _before_rest(self, u: Array) -> "FittedModel":
+        """Return the model from which to seek the equilibrium for this standardised input."""
+        return self
+
     @functools.cached_property
     def _whole(self) -> EnsembleNetwork:
         return EnsembleNetwork(self.preprocessing, self.members)
@@ -466,6 +470,7 @@ def resting_at(model: FittedModel, u_before: Any) -> FittedModel:
     """Return the model whose runs start from the equilibrium for another input."""
     level = model.preprocessing.inputs.level(u_before, "u_before", is_shared=True)
     held, linear = model.preprocessing.held(level), model.linear_model
+    model = model._before_rest(held)
     return dataclasses.replace(
         model,
         preprocessing=dataclasses.replace(model.preprocessing, rest_input=level),
