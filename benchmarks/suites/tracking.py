@@ -177,8 +177,13 @@ def fleets():
             fleet.reset()
             step_through(fleet, samples)
 
-        jobs = {"ours": (ours, len(ts)), peer: (functools.partial(solve, *samples[0][1:]), 1)}
-        times = timed(jobs)
+        some = samples[:: 50 if peer == "Slycot" else 4]
+
+        def theirs(solve=solve, some=some):
+            for _, *coefficients in some:
+                solve(*coefficients)
+
+        times = timed({"ours": (ours, len(ts)), peer: (theirs, len(some))})
         seconds, note = times.pop("ours"), f"residual {fleet.residual.max():.0e}"
         yield Comparison(f"{name}, n = {m}, `step`", seconds, times, target, note, peak_bytes(ours))
 

@@ -48,8 +48,8 @@ class _State(NamedTuple):
 class Fleet(Stateful):
     """Tracks many equations of one kind and size in one call.
 
-    Each member has the accuracy of a tracker of its own, and its own column in `report`. A sample
-    costs 10 to 100 times less than a call of `step` if the equation is linear, real and tiny.
+    Each member has the accuracy of a tracker of its own, and its own column in `report`. Real
+    linear equations with up to 16 unknowns gain the most, as they are solved side by side.
 
     Parameters
     ----------
