@@ -9,12 +9,7 @@ import scipy.linalg
 import scipy.signal
 import slycot
 
-from benchmarks.harness import (
-    Comparison,
-    comparison_table,
-    duration,
-    peak_bytes,
-)
+from benchmarks.harness import Comparison, comparison_table, duration, table
 from neurodyn.applications import AdaptiveController
 
 
@@ -84,36 +79,54 @@ def closed_loop(step, n, m, count):
 
 
 def adaptive_steps():
-    for n, m, count in [(2, 1, 3000), (4, 2, 3000), (20, 10, 2000)]:
+    for n, m, count in [(2, 1, 3000), (20, 10, 2000)]:
         controller = AdaptiveController(n, m, R=0.1, tracked=range(m))
         runs = {"neurodyn": closed_loop(controller.step, n, m, count)}
         solvers = {"SciPy": scipy.linalg.solve_discrete_are, "Slycot": slycot_riccati}
         for name, solver in solvers.items():
             runs[name] = closed_loop(by_hand(n, m, regulating(n, m, solver)), n, m, 800)
-        median, tail = map(duration, np.percentile(runs["neurodyn"][0], [50, 99.9]))
-        lost = "".join(f"; {name} lost the sine" for name, (_, held) in runs.items() if not held)
-        note = f"median {median}, 99.9% {tail}{lost}"
+        lost = " and ".join(name for name, (_, held) in runs.items() if not held)
         peers = {name: np.mean(times) for name, (times, _) in runs.items()}
-        ours = peers.pop("neurodyn")
-        memory = peak_bytes(lambda step=controller.step, n=n: step(np.zeros(n)))
-        case = f"{n} states, {m} input{'s' * (m > 1)}"
-        yield Comparison(f"LQR, {case}", ours, peers, note=note, memory=memory)
-        if n < 20:
-            poles = np.linspace(0.5, 0.8, n)
-            controller = AdaptiveController(n, m, poles=poles, tracked=range(m))
-            times, _ = closed_loop(controller.step, n, m, count)
-            theirs, _ = closed_loop(by_hand(n, m, placing(poles)), n, m, 300)
-            median, tail = map(duration, np.percentile(times, [50, 99.9]))
-            peers, note = {"SciPy": np.mean(theirs)}, f"median {median}, 99.9% {tail}"
-            yield Comparison(f"Pole placement, {case}", np.mean(times), peers, note=note)
+        case, note = f"LQR, {n} states, {m} input{'s' * (m > 1)}", lost and f"{lost} lost the sine"
+        yield Comparison(case, peers.pop("neurodyn"), peers, 2, note)
+    poles = np.linspace(0.5, 0.8, 4)
+    ours, _ = closed_loop(AdaptiveController(4, 2, poles=poles, tracked=[0, 1]).step, 4, 2, 3000)
+    theirs, _ = closed_loop(by_hand(4, 2, placing(poles)), 4, 2, 300)
+    yield Comparison("Poles, 4 states, 2 inputs", np.mean(ours), {"SciPy": np.mean(theirs)}, 2)
+
+
+def heater_times(lag, delay):
+    """Return the time of each step on an unknown heater, whose power fails for a while."""
+    controller, rng = AdaptiveController(1, 1, u_min=0, u_max=100), np.random.default_rng(0)
+    temperature, powers, times = 20.0, [0.0] * delay, []
+    for k in range(20 * lag):
+        y, start = temperature + 0.2 * rng.normal(), time.perf_counter()
+        u = controller.step(y, 60.0)
+        times.append(time.perf_counter() - start)
+        powers.append(u[0] * (not 8 * lag < k < 11 * lag))
+        temperature += (20 + 0.8 * powers[k] - temperature) / lag
+    return times
+
+
+def worst_steps():
+    for lag, delay in (60, 10), (1500, 100):
+        times = np.min([heater_times(lag, delay) for _ in range(3)], axis=0)
+        yield f"Lag {lag}, dead time {delay}", *map(duration, np.percentile(times, [50, 99, 100]))
 
 
 def sections():
     warnings.simplefilter("ignore")
     yield comparison_table(
         "One step of adaptive control",
-        "Mean time while following a sine on a noisy, drifting plant, so that every sample is "
-        "learnt and needs a new gain. The peers are RLS in NumPy with a direct Riccati solve "
-        "or `place_poles`, and have no checks, limits or safeguards.",
+        "Mean time while following a sine on a noisy, drifting plant. Ours finds a new gain when "
+        "its forecast fails. The peers are RLS in NumPy with a direct Riccati solve or "
+        "`place_poles` at every sample, and have no checks, limits or safeguards.",
         adaptive_steps(),
+    )
+    yield table(
+        "The worst step",
+        "From the first probe through a power cut, with every refit. Each sample's time is the "
+        "least of three runs, which leaves out the operating system's pauses.",
+        ["Heater, in samples", "Median", "99%", "Worst"],
+        worst_steps(),
     )

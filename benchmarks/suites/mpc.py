@@ -94,7 +94,7 @@ def estimators(models):
         "A linear lag": nd.identify(u, y, structure="linear"),
         "A lag with drag, as an ODE": nd.identify(u, y, structure=lag, sample_time=1.0),
     }
-    for title, model in (small | models).items():
+    for title, model in [*small.items(), next(iter(models.items()))]:
         watch, level = model.estimator(), model.preprocessing.inputs.mean
         inputs = level + 0.1 * random.standard_normal((2000, len(level)))
         outputs = model.simulate(inputs).reshape(2000, -1)

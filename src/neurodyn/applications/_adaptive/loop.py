@@ -77,7 +77,9 @@ class Loop:
         error, excess = self._comparison.take(*given, *rates, not (now and progress.known_for))
         if has_learnt or not progress.has_gain or any(self._comparison.slope.tolist()):
             supervisor.last_stirred = now
-        if not adapting:
+        if progress.has_gain and progress.screening & _BLIND:  # such samples say nothing
+            supervisor.start, supervisor.calm, self._review = now, 0, None
+        elif not adapting:
             self._review = None
         elif self._review or now >= supervisor.next_review:
             trouble = self._go_on_reviewing(now)
@@ -87,8 +89,7 @@ class Loop:
         if not progress.has_gain:
             duration = supervisor.probing_time(now)
             inputs[row] = self._probe.level(now, duration) if adapting else self._rest_input
-        if progress.screening & _BLIND:
-            supervisor.calm, trouble = 0, "sensor" if self.status == "lost" else trouble
+        trouble = "sensor" if progress.screening & monitor.FROZEN else trouble
         if trouble in supervisor.warned:
             return ""
         supervisor.warned += trouble
