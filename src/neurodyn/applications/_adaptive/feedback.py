@@ -54,11 +54,11 @@ class Feedback:
         self._picks = self._identity[:, plant.outputs[settings.tracked]]
         inputs = np.array([settings.u_min, settings.u_max, settings.u0, settings.probe, peak])
         self.peak = inputs[-1]
-        own = *self.model, self.K, self._M, plant.entry, inputs, np.zeros((3, n)), plant.state
+        held = *self.model, self.K, self._M, plant.entry, inputs, np.zeros((3, n)), plant.state
         whole, number, vector = types.int64, types.float64, array_type(float, 1)
         given = array_type(float, 2), vector, vector, vector, whole, number, number
-        act = compiled(_act, *(array_type(float, each.ndim) for each in own), whole, *given)
-        self.act = functools.partial(act, *own, structure.delay)
+        act = compiled(_act, *(array_type(float, each.ndim) for each in held), whole, *given)
+        self.act = functools.partial(act, *held, structure.delay)
 
     def tune(self, step: float, probe: Array) -> None:
         """Choose R, unless it was given, for steps of the reference of this size.

@@ -39,7 +39,7 @@ def fit_of_pair(plant: Any, p: int, size: Array, lags: int) -> Fit:
 
 def samples_of(fit: Fit) -> tuple[Array, Array]:
     """Return points and steps from which a learner can learn the fit of a pair."""
-    draws = np.random.default_rng(0).standard_normal((fit.count, len(fit.mean)))
+    draws = np.random.default_rng(0).standard_normal((fit.n_samples, len(fit.mean)))
     points = draws * np.sqrt(fit.covariance.diagonal())
     return points, points @ fit.slopes.T
 

@@ -71,7 +71,9 @@ class Loop:
         if applied is not None:
             inputs[row - 1 if now else slice(None)] = applied
         self.record.outputs[row], inputs[row], progress.n_samples = y, inputs[row - 1], now + 1
-        has_learnt = bool(self._observe(now, y, adapting) if now else self._place())
+        if not now:
+            self._place()
+        has_learnt = now > 0 and self._observe(now, y, adapting)
         given = self.feedback.reach, y - self._monitor.outlier, reference
         rates = 4 / supervisor.time_scale, 2 / supervisor.window
         error, excess = self._comparison.take(*given, *rates, not (now and progress.known_for))
@@ -183,7 +185,7 @@ class Loop:
         if not agrees or (advantage > _BETTER and supervisor.tested != "limited"):
             supervisor.tested = ""
         if advantage > _BETTER or not has_gain:
-            supervisor.start = now - review.age - 1 - fit.count
+            supervisor.start = now - review.age - 1 - fit.n_samples
             self._take(review)
         return ""
 
@@ -223,7 +225,7 @@ class Loop:
         is_clear = self.learner is not None or (fit.is_clear and not structure.smoothing)
         smoothing = 0 if is_clear else max(structure.smoothing, _LEAST_SMOOTHING)
         progress.error_share = 1 / (1 + smoothing)
-        progress.known_for, progress.screening, progress.verdict = fit.count, 0, 0
+        progress.known_for, progress.screening, progress.verdict = fit.n_samples, 0, 0
         self.supervisor.time_scale = LEAST_TIME_SCALE + structure.span
         self._monitor.usual[:] = fit.variance
         self._monitor.assume(fit.variance, progress.error_share)

@@ -56,7 +56,7 @@ class Plant:
 
     def take(self, fit: Fit) -> None:
         """Start from a fit of the same structure."""
-        self.slopes[:], self.constant[:], self._count[:] = fit.slopes, fit.constant, fit.count
+        self.slopes[:], self.constant[:], self._count[:] = fit.slopes, fit.constant, fit.n_samples
         self._mean[:], self._covariance[:] = fit.mean, fit.covariance
 
     def place(self, ys: Array, us: Array) -> None:

@@ -44,7 +44,7 @@ class Fit(NamedTuple):
     slopes: Array
     constant: Array
     variance: Array  # of each output's errors
-    count: int
+    n_samples: int
     mean: Array  # of the points
     covariance: Array
     n_effective: int  # the inputs whose effect stands out from the noise

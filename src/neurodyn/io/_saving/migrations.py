@@ -418,7 +418,7 @@ def _adaptive_controller_from_1(saved: Saved) -> Saved:
             mean = moments[-1, :-1]
             covariance = moments[:-1, :-1] - np.outer(mean, mean)
         fit = {"slopes": weights[:, :-1], "constant": weights[:, -1], "variance": noise}
-        fit |= {"count": count, "mean": mean, "covariance": covariance, "n_effective": m}
+        fit |= {"n_samples": count, "mean": mean, "covariance": covariance, "n_effective": m}
     known = {"rows": rows, "has_begun": old["samples"] > 0, "fit": fit, "bias": bias}
     state = {
         "settings": settings,
