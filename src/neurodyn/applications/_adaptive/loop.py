@@ -128,7 +128,9 @@ class Loop:
             progress.verdict = errors.judge(change, error, progress.error_share, rate)
             if progress.verdict & monitor.SURPRISING:
                 is_learning = progress.error_share == 1
-                self._review = None if self.supervisor.surprise(now) else self._review
+                if self.supervisor.surprise(now):
+                    self._review = None
+                    plant.forget()
         if is_learning and adapting:
             plant.learn(point, change, error)
         plant.advance(change)

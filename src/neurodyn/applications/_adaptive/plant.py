@@ -102,6 +102,10 @@ class Plant:
             self.slopes += step.T
             self.constant += error / count - self._mean.dot(step)
 
+    def forget(self) -> None:
+        """Let all that has been learnt weigh as one sample, since the plant has changed."""
+        self._count[:] = 1.0
+
     def tangent(self) -> tuple[Array, Array]:
         """Return the slopes of the step by the point, and its value at zero."""
         return self.slopes, self.constant
