@@ -17,7 +17,7 @@ from benchmarks.harness import comparison_table, duration, size, table, verdict
 
 # Title, data set, which test record, the unit's size, target, published record.
 OFFICIAL = [
-    ("Silverbox, multisine (mV)", "silverbox", 0, 1e-3, 0.22, 0.301),
+    ("Silverbox, multisine (mV)", "silverbox", 0, 1e-3, 0.22, 0.289),
     ("Silverbox, arrow (mV)", "silverbox", 1, 1e-3, 0.26, 0.26),
     ("Wiener-Hammerstein (mV)", "wiener_hammerstein", 0, 1e-3, 0.24, 0.241),
     ("Cascaded Tanks (V)", "cascaded_tanks", 0, 1.0, 0.30, 0.306),
