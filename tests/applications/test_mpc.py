@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
 from scipy.optimize import LinearConstraint, minimize
 from scipy.signal import cont2discrete, lfilter, tf2ss
 
@@ -77,7 +78,6 @@ def test_a_wrong_model_and_a_load_leave_no_steady_error(name, gain):
     assert y[-20:] == pytest.approx(gain, rel=1e-4)
     assert np.abs(u).max() <= 3
     assert np.abs(np.diff(u[:, 0], prepend=0)).max() <= 0.5 + 1e-15
-    assert (mpc.horizon > 30) == (name == "inverse response")
 
 
 def test_a_heater_that_is_stronger_and_later_than_its_model_does_not_ring():
@@ -99,6 +99,67 @@ def test_a_mass_that_is_lighter_than_its_model_does_not_hunt(time, gain, delay, 
     mpc = MPC(model, u_min=-1, u_max=1, du_max=du_max, delay=delay)
     y = loop(mpc, plant, np.full(25 * time, 0.5), noise=1e-3, delay=true_delay)[1]
     assert_allclose(y[-4 * time :], 0.5, atol=0.01)
+
+
+@pytest.mark.parametrize(("delay", "du_max"), [(0, np.inf), (1, 0.05), (12, np.inf), (5, 0.02)])
+@pytest.mark.parametrize("denominator", [[900, 0, 0], [300, 30, 0], [300, 60, 1]])
+def test_the_defaults_bear_twice_the_gain(denominator, delay, du_max):
+    mpc = MPC(sampled([1], denominator), u_min=-1, u_max=1, du_max=du_max, delay=delay)
+    u, y = loop(mpc, sampled([2], denominator), np.full(2000, 0.4), 0.1, 1e-3, delay)
+    assert_allclose(y[-200:], 0.4, atol=0.01)
+    assert u[-200:].std() < 0.05
+
+
+def test_noise_that_is_not_yet_known_does_not_jolt_the_input():
+    for plant in sampled([0.7], np.convolve([140, 1], [20, 1])), sampled([1e-3], [1, 0, 0]):
+        mpc = MPC(plant, u_min=-1, u_max=1, delay=12)
+        assert np.abs(loop(mpc, plant, np.zeros(100), noise=2e-3, delay=12)[0]).max() < 0.25
+
+
+def test_a_resonance_may_be_a_tenth_higher_than_its_model():
+    model, plant = (sampled([w**2], np.convolve([1, 0.004, w**2], [60, 1])) for w in (0.091, 0.1))
+    y = loop(MPC(model, u_min=-5, u_max=5), plant, np.repeat([1.0, -1.0], 700), noise=2e-3)[1]
+    assert_allclose(y[-100:], -1, atol=0.01)
+
+
+def test_quick_sampling_does_not_pass_the_noise_to_the_input():
+    plant = sampled([0.7], np.convolve([1400, 1], [200, 1]))
+    u, y = loop(MPC(plant, u_min=0, u_max=100), plant, np.full(4000, 30.0), noise=0.1)
+    assert_allclose(y[-1000:], 30, atol=0.1)
+    assert u[-1000:].std() < 10  # it would swing from limit to limit
+
+
+@pytest.mark.parametrize("code", [None, 0.0, -127.0])
+def test_a_stuck_sensor_is_reported_and_the_model_stands_in(code):
+    mpc, random, ys = MPC(LAG, u_min=0, u_max=1), np.random.default_rng(0), [0.0]
+
+    def run(count, reference, reading=None):
+        for _ in range(count):
+            measured = ys[-1] + 0.01 * random.normal() if reading is None else reading
+            ys.append(0.9 * ys[-1] + 0.5 * mpc.step(measured, reference)[0])
+        return measured
+
+    last = run(200, 2.0)
+    with pytest.warns(nd.AccuracyWarning, match="sensor is stuck") as caught:
+        run(30, 2.0, stuck := last if code is None else code), run(100, 3.0, stuck)
+    assert len(caught) == 1
+    assert mpc.ignored.all()
+    run(50, 3.0)
+    assert not mpc.ignored.any()
+    assert_allclose(ys[-130:], 3, atol=0.15)
+
+
+def test_a_large_model_is_controlled_as_its_few_states_that_show():
+    random, (A, B, C, _) = np.random.default_rng(0), sampled([1], [100, 25, 1])
+    hidden = np.diag(random.uniform(-0.9, 0.9, 98))
+    turn = np.linalg.qr(random.normal(size=(100, 100)))[0]
+    big = (
+        turn @ block_diag(A, hidden) @ turn.T,
+        turn @ np.r_[B, np.ones((98, 1))],
+        np.c_[C, np.zeros((1, 98))] @ turn.T,
+    )
+    runs = [loop(MPC((*each, 0), u_max=2), big, np.ones(80))[0] for each in (big, (A, B, C))]
+    assert_allclose(*runs, atol=1e-5)
 
 
 def test_a_mass_brakes_in_time_by_default():

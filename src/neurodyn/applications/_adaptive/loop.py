@@ -20,6 +20,7 @@ from neurodyn.applications._adaptive.review import Question, Review
 from neurodyn.applications._adaptive.search import Fit
 from neurodyn.applications._adaptive.structure import MOST_DELAY, Structure
 from neurodyn.applications._adaptive.supervisor import LEAST_TIME_SCALE, Supervisor
+from neurodyn.applications._screen import FROZEN, HELD, LASTING, STUCK
 from neurodyn.online import Learner
 
 _LEAST_SMOOTHING = 4
@@ -27,7 +28,7 @@ _BETTER = 1.15  # by how much a fit must divide the errors' variance to replace 
 _BIAS_SPEED = 1.5  # in a time scale
 _PATIENCE = 16  # in shortest records: how long to wait for every input's effect
 _STRAYED = (0.7 / SHARE_TOLERANCE) ** 2  # an error far beyond any move that was asked for or seen
-_BLIND = monitor.FROZEN | monitor.STUCK
+_BLIND = FROZEN | STUCK
 
 
 @dataclasses.dataclass(slots=True)
@@ -91,7 +92,7 @@ class Loop:
         if not progress.has_gain:
             duration = supervisor.probing_time(now)
             inputs[row] = self._probe.level(now, duration) if adapting else self._rest_input
-        trouble = "sensor" if progress.screening & monitor.FROZEN else trouble
+        trouble = "sensor" if progress.screening & FROZEN else trouble
         if trouble in supervisor.warned:
             return ""
         supervisor.warned += trouble
@@ -101,7 +102,7 @@ class Loop:
     def status(self) -> str:
         """The supervisor's status, unless the outputs that it judges are not to be believed."""
         if self.progress.has_gain and self.progress.screening & _BLIND:
-            return "lost" if self.progress.screening & monitor.FROZEN else "recovering"
+            return "lost" if self.progress.screening & FROZEN else "recovering"
         return self.supervisor.status
 
     def _observe(self, now: int, y: Array, adapting: bool) -> bool:
@@ -109,15 +110,15 @@ class Loop:
         plant, progress, errors = self.plant, self.progress, self._monitor
         plant.late_input[:] = self.record.input_at(now - 1 - plant.structure.delay)
         point, change, error = plant.compare(y)
-        is_new, was_held = now < progress.unknown_noise_until, progress.screening & monitor.HELD
+        is_new, was_held = now < progress.unknown_noise_until, progress.screening & HELD
         progress.screening = errors.screen(y, error, progress.has_gain and not is_new)
-        if progress.screening & monitor.LASTING:
+        if progress.screening & LASTING:
             plant.state += plant.entry.dot(errors.last_outlier)
             point, change, error = plant.compare(y)
         elif was_held and self.supervisor.is_proven:  # or the forecast may be the worse guess
             self.record.outputs[(now - 1) % len(self.record.ring)] -= errors.last_outlier
         is_learning = False
-        if progress.screening & (monitor.HELD | monitor.FROZEN):
+        if progress.screening & (HELD | FROZEN):
             change -= errors.outlier
         elif not progress.has_gain:
             is_learning = self.learner is not None

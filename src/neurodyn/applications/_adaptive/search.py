@@ -14,12 +14,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from neurodyn._checks import Array
-from neurodyn.applications._adaptive.structure import (
-    MOST_DELAY,
-    RESOLUTION,
-    Structure,
-    step_response,
-)
+from neurodyn.applications._adaptive.structure import MOST_DELAY, Structure, step_response
+from neurodyn.applications._screen import RESOLUTION
 
 T = TypeVar("T")
 Work = Generator[float, None, T]

@@ -15,7 +15,6 @@ from neurodyn._checks import Array
 from neurodyn._native.jit import array_type, compiled, types
 
 MOST_ORDER, MOST_DELAY = 4, 1000
-RESOLUTION = 1e-7  # of an output's size; below it, even exact data count as noise
 
 
 class Structure(NamedTuple):

@@ -15,9 +15,11 @@ from neurodyn._native.jit import compiled, types
 from neurodyn._native.vectors import padded, padded_zeros
 from neurodyn._signals.labels import match_columns
 from neurodyn._signals.shapes import as_signal
-from neurodyn._state import atomic, copy_memory, exclusive, load_memory
+from neurodyn._state import atomic, copy_memory, exclusive, load_memory, memory_of
 from neurodyn.applications._mpc import planner, tuning
+from neurodyn.applications._mpc.margins import Margins, Tuning
 from neurodyn.applications._replay import Replaying
+from neurodyn.applications._screen import FROZEN, STUCK, Screen
 from neurodyn.applications._settings import as_range, as_sample, as_vector, as_weight
 from neurodyn.errors import warn_caller
 from neurodyn.identification import FittedModel, Plant, as_plant_model
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_ITERATIONS = 8
+_UNKNOWN_NOISE = 20  # samples, in which no reading counts as wild
 _LONGEST_HORIZON, _MOST_UNKNOWNS = 10_000, 2_000
 _LONGEST_PREVIEW = 2 * _LONGEST_HORIZON
 _PLAIN = float, np.ndarray  # which need no look for names
@@ -66,16 +69,18 @@ class MPC(Replaying):
     ----------
     model : FittedModel, Linearization, (A, B, C, D) or a python-control system
         Matrices are in discrete time.
-    horizon : int
-        In samples, beyond the dead time. It is lengthened if the loop would not settle or could not
-        brake in time, and shortened for a plant that is very unstable.
+    horizon : int, optional
+        In samples, beyond the dead time; by default 30, or more for a slow plant or input. Any is
+        lengthened if the loop would not settle, bear a wrong model or brake in time, and shortened
+        for a plant that is very unstable.
     u_min, u_max, du_max : float or array
         Hard limits on the inputs, and on their change in a sample.
     y_min, y_max : float or array
         Soft limits on the outputs, which come before the reference.
     Q, R : float, diagonal or matrix, optional
         In the user's units. By default the outputs count alike at their usual sizes, and a move
-        costs as much as the error that it can mend within the horizon.
+        costs as much as the error that it can mend within the horizon, or more if the loop needs
+        that to bear twice the model's gain.
     u0 : float or array, optional
         All the inputs until now. By default the plant is taken to rest at its first outputs, but
         `du_max` counts from the model's own input at rest.
@@ -87,7 +92,7 @@ class MPC(Replaying):
         For a model in continuous time.
     settling_samples : float, optional
         How soon a disturbance is taken up; more is calmer. The default grows with the horizon and
-        the dead time.
+        the dead time, and is then moved to give the loop its margins.
     adapt : bool
         Let a fitted model go on learning from the loop's samples.
 
@@ -106,7 +111,7 @@ class MPC(Replaying):
     def __init__(
         self,
         model: Any,
-        horizon: int = 30,
+        horizon: int | None = None,
         *,
         u_min: ArrayLike = -math.inf,
         u_max: ArrayLike = math.inf,
@@ -123,7 +128,8 @@ class MPC(Replaying):
         adapt: bool = False,
     ) -> None:
         model = as_plant_model(model, sample_time)
-        horizon = as_count(horizon, "horizon", at_most=_LONGEST_HORIZON)
+        if horizon is not None:
+            horizon = as_count(horizon, "horizon", at_most=_LONGEST_HORIZON)
         measured = _as_places(measured_inputs, model.input_names)
         self._measured, n_inputs = np.array(measured, np.int64), len(model.input_names)
         self._manipulated = np.setdiff1d(np.arange(n_inputs), self._measured)
@@ -159,47 +165,61 @@ class MPC(Replaying):
             "settling_samples": settling_samples,
             "adapt": as_flag(adapt, "adapt"),
         }
-        self._horizon = horizon
-        self._plant = self._new_plant(model, adapt)
-        weights = self._tune()
-        if self._horizon != horizon:  # the filter's speed follows it, and a linear model's scales
-            self._plant = self._new_plant(model, adapt)
-            weights = self._tune()
-        self._build(*weights)
+        self._build(*self._tune())
         self._initial = self._checkpoint()
         self._last_checkpoint = None
         self._redo_log = []
 
-    def _new_plant(self, model: Any, adapt: bool) -> Plant:
+    def _new_plant(self, model: Any, adapt: bool = False, settling: float | None = None) -> Plant:
         settings, scale = self._settings, np.ones(len(model.input_names))
         ranges = settings["u_max"] - settings["u_min"]
         scale[self._manipulated] = np.where(np.isfinite(ranges), ranges / 2, 1.0)
         own = model.preprocessing.delays if isinstance(model, FittedModel) else model.delays
         dead_time = int((own + settings["delay"])[self._manipulated].max())
-        settling = settings["settling_samples"] or tuning.settling_samples(self._horizon, dead_time)
-        return Plant(model, self._u0, settings["delay"], scale, settling, adapt)
+        usual = settings["settling_samples"] or tuning.settling_samples(self._horizon, dead_time)
+        return Plant(model, self._u0, settings["delay"], scale, settling or usual, adapt, usual)
 
-    def _tune(self) -> tuple[Array, Array, Array]:
-        """Set the horizon and weights, and return those of the errors, moves and soft limits."""
-        settings, sides = self._settings, self._plant.preprocessing
+    def _standardise(self, horizon: int) -> tuple[Plant, Any, Array, Array | None]:
+        """Return the plant for this horizon, and its tangent and the weights in its scales."""
+        self._horizon, settings = horizon, self._settings
+        plant, Q, R = self._new_plant(settings["model"]), settings["Q"], settings["R"]
+        sides, chosen = plant.preprocessing, np.eye(len(plant.u))[:, self._manipulated]
         inputs, outputs = sides.inputs.scale[self._manipulated], sides.outputs.scale
-        chosen = np.eye(len(self._plant.u))[:, self._manipulated]
-        system = self._plant.tangent().between(chosen, np.eye(len(outputs)))
-        Q, R = settings["Q"], settings["R"]
         Q = np.eye(len(outputs)) if Q is None else Q * np.outer(outputs, outputs)
         R = None if R is None else R * np.outer(inputs, inputs)
-        ranges = settings["u_max"] - settings["u_min"]
-        swings = np.where(np.isfinite(ranges), ranges, 0.0) / settings["du_max"]
-        slowest = tuning.DEAD_TIMES * sides.delays[self._manipulated] + tuning.SWINGS * swings
-        least = tuning.coasting_horizon(system, settings["horizon"], slowest.max())
-        if (horizon := tuning.sound_horizon(system, Q, R, least)) is None:
+        return plant, plant.tangent().between(chosen, np.eye(len(outputs))), Q, R
+
+    def _tune(self) -> tuple[Array, Array, Array]:
+        """Set the horizon and plant, and return the weights of errors, moves and soft limits."""
+        settings = self._settings
+        ranges, rates = settings["u_max"] - settings["u_min"], settings["du_max"]
+        swing = (np.where(np.isfinite(ranges), ranges, 0.0) / rates).max()
+        _, system, Q, R = self._standardise(settings["horizon"] or tuning.HORIZON)
+        least = settings["horizon"] or tuning.default_horizon(system, Q, swing)
+        sound = tuning.sound_horizon(system, Q, R, least)
+        plant, system, Q, R = self._standardise(horizon := sound or least)
+        sides, R = plant.preprocessing, tuning.move_weight(system, Q, R, horizon)
+        inputs, outputs = sides.inputs.scale[self._manipulated], sides.outputs.scale
+        is_limited = np.isfinite([ranges, rates]).any()
+        found = Tuning(1.0, tuning.length_of(system, horizon, is_limited), plant.settling_samples)
+        if sound:
+            given = (settings[name] is not None for name in ("R", "settling_samples"))
+            margins = Margins(plant, self._manipulated, Q, R, found)
+            found = margins.best(swing, ranges / 2 / inputs, *given)
+        else:
             warn_caller("No horizon steadies this model: it grows in a way that Q or u misses.")
-        self._horizon = horizon = horizon or settings["horizon"]
-        is_limited = np.isfinite([ranges, settings["du_max"]]).any()
-        self._length = tuning.coasting_horizon(
-            system, horizon, tuning.BRAKING * horizon * is_limited
+        if found.factor > 1:
+            R = found.factor * R
+            horizon = tuning.sound_horizon(system, Q, R, max(found.horizon, horizon)) or horizon
+        self._plant = self._new_plant(settings["model"], settings["adapt"], found.settling)
+        # A surprise hastens the filter for a while, and so jolts the inputs. Noise that is not yet
+        # known must not do so, and a gentle plan would be slow to undo it.
+        is_fitted, early = (
+            isinstance(settings["model"], FittedModel),
+            _UNKNOWN_NOISE + sides.delays.max(),
         )
-        R = tuning.move_weight(system, Q, R, horizon)
+        self._unhurried = math.inf if found.factor > 1 else 0 if is_fitted else int(early)
+        self._horizon, self._length = horizon, tuning.length_of(system, horizon, is_limited)
         self._Q, self._R = Q / np.outer(outputs, outputs), R / np.outer(inputs, inputs)
         size = np.trace(R + tuning.move_weight(system, Q, None, horizon))
         return Q / size, self._R / size, tuning.limit_weights(system, horizon)
@@ -266,7 +286,9 @@ class MPC(Replaying):
         )
         self._is_linear = all(each.system.is_linear for each in plant.members)
         self._priors, self._has_responses = plant.filter.tables.priors.copy(), False
-        self._violation, self._trouble = np.zeros(p), np.zeros(2, bool)
+        self._screen = Screen(p)
+        self._screen.spread[:] = math.inf  # a far reading may be a runaway, unless it repeats
+        self._violation, self._trouble = np.zeros(p), np.zeros(3, bool)
 
     def step(
         self,
@@ -293,8 +315,8 @@ class MPC(Replaying):
         Warns
         -----
         AccuracyWarning
-            When the plan begins to break a soft limit, or when no plan can be found. The input is
-            within its hard limits all the same.
+            When the plan begins to break a soft limit, when no plan can be found, or when a sensor
+            sticks. The input is within its hard limits all the same.
         """
         names = self._plant.preprocessing.outputs.names
         sample = (
@@ -332,10 +354,13 @@ class MPC(Replaying):
             tables.reference.clip(*self._y_limits, out=tables.reference)
         if plant.is_new and np.isfinite(y).all():
             self._take_over(y, knows_input=applied is not None or self._settings["u0"] is not None)
-        if self._length > self._horizon:
-            # A surprise would hasten the filter, and a wrong model then sets such a plant hunting.
-            plant.filter.tables.priors[:] = self._priors * plant.is_new
-        plant.correct(y)
+        count = plant.n_samples
+        plant.filter.tables.priors[:] = 0.0 if 0 < count <= self._unhurried else self._priors
+        verdict = self._screen.screen(y, y - plant.expect(), count > _UNKNOWN_NOISE)
+        plant.correct(np.where(self._screen.is_faulty, math.nan, y) if verdict else y)
+        if verdict & (FROZEN | STUCK) and not self._trouble[2]:
+            messages.append("A sensor is stuck, so MPC goes by its model; see `ignored`.")
+        self._trouble[2] = verdict & (FROZEN | STUCK)
         is_lost = not self._plan()
         plant.u[self._manipulated] = tables.previous[:] = tables.plan[0]
         if is_lost and not self._trouble[0]:
@@ -442,7 +467,7 @@ class MPC(Replaying):
                 raise ValueError(
                     "plant has {} inputs and outputs, and the model {}.".format(*sizes)
                 )
-            running = self._new_plant(models[0], adapt=False)
+            running = self._new_plant(models[0])
         first = running.u[self._measured]  # for the sample before the loop closes
         rows = iter([] if loads is None else [first, *loads])
 
@@ -482,6 +507,12 @@ class MPC(Replaying):
         return not self._trouble[0]
 
     @property
+    @exclusive
+    def ignored(self) -> Array:
+        """Whether each output's last reading was left out: a glitch, an error code, or frozen."""
+        return self._screen.is_faulty
+
+    @property
     def horizon(self) -> int:
         """The horizon in use."""
         return int(self._length)
@@ -497,6 +528,11 @@ class MPC(Replaying):
         return self._R.copy()
 
     @property
+    def settling_samples(self) -> float:
+        """The time for a disturbance that is in use."""
+        return float(self._plant.settling_samples)
+
+    @property
     def learner(self) -> Learner | None:
         """With `adapt`, the learner of the model, to inspect."""
         return self._plant.learner
@@ -509,7 +545,8 @@ class MPC(Replaying):
     def _memory(self) -> dict[str, Array]:
         names = "previous", "plan", "outputs", "reference"
         own = {name: getattr(self._planner, name) for name in names}
-        return own | {"violation": self._violation, "trouble": self._trouble} | self._plant.memory()
+        own |= {"violation": self._violation, "trouble": self._trouble}
+        return own | self._plant.memory() | memory_of(self._screen, "screen.")
 
     def _checkpoint(self) -> tuple[Any, ...]:
         return copy_memory(self._memory()), self._qp.state(), self._plant.checkpoint()

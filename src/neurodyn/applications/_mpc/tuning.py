@@ -7,6 +7,7 @@ import numpy as np
 from neurodyn._checks import Array
 from neurodyn.identification import LinearSystem
 
+HORIZON, _LONGEST_DEFAULT = 30, 2000
 # Beyond this many samples, an input is held for longer and longer.
 MOST_KNOTS = 40
 # A soft limit's weight, over that of the errors.
@@ -14,10 +15,8 @@ _PENALTY = 1e6
 _LENGTHENINGS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32)
 _STILL = 1e-7
 # In twice the time, a step moves an integrator twice as far, and a mass four times.
-_COASTING, _RUNAWAY = 3.0, 9.0
-# A plant that coasts is steered over so many dead times and swings of its input across the range,
-# or a wrong model would make it hunt. Its plan looks some times further, so as to brake in time.
-DEAD_TIMES, SWINGS, BRAKING = 4.0, 1.5, 4.0
+_COASTING, _RUNAWAY = 3.2, 9.0
+_BRAKING = 4  # how many times further a mass looks, so as to stop in time
 # An unstable mode may grow this much within the horizon. More would drown the plan in rounding.
 _MOST_GROWTH = 1e4
 
@@ -50,45 +49,66 @@ def sound_horizon(system: LinearSystem, Q: Array, R: Array | None, horizon: int)
 
 
 @np.errstate(all="ignore")
-def coasting_horizon(system: LinearSystem, horizon: int, wanted: float) -> int:
-    """Return the `wanted` horizon if a step still gathers speed by then, and else the one given.
+def default_horizon(system: LinearSystem, Q: Array, swing: float) -> int:
+    """Return a horizon in which an input can cross its range, and a step stops gathering speed.
 
-    Such a plant, as a mass is, can swing from one limit of its input to the other for ever.
+    Over a shorter one the output hardly moves, so the inputs would fight its noise.
     """
-    if (length := int(min(wanted, _LENGTHENINGS[-1] * horizon))) <= horizon:
-        return horizon
+    sizes = np.maximum.accumulate((system.steps(_LONGEST_DEFAULT) ** 2).sum(axis=2) @ Q.diagonal())
+    lengths = np.arange(HORIZON, _LONGEST_DEFAULT, 2)
+    own = lengths[np.argmax(sizes[lengths] < _COASTING**2 * sizes[lengths // 2])]
+    return int(max(own, min(swing, _LONGEST_DEFAULT)))
+
+
+@np.errstate(all="ignore")
+def length_of(system: LinearSystem, horizon: int, is_limited: bool) -> int:
+    """Return the plan's length, which is greater if limited inputs have to brake a mass."""
+    length = _BRAKING * horizon if is_limited else horizon
     sizes = np.maximum.accumulate(np.abs(system.steps(length + 1)))
     growth = np.nan_to_num(sizes[length] / sizes[length // 2]).max()
     return length if _COASTING < growth < _RUNAWAY else horizon
 
 
+def riccati(A: Array, G: Array, H: Array, count: int) -> Array:
+    """Return P after `count` steps of ``P ← H + Aᵀ P (I + G P)⁻¹ A`` from zero, by doubling."""
+    P, unit = np.zeros_like(H), np.eye(len(H))
+    for digit in reversed(f"{count:b}"):
+        if digit == "1":
+            P = H + A.T @ P @ np.linalg.solve(unit + G @ P, A)
+        ahead, spread = np.hsplit(np.linalg.solve(unit + G @ H, np.hstack([A, G])), 2)
+        A, G, H = A @ ahead, G + A @ spread @ A.T, H + A.T @ H @ ahead
+    return P
+
+
+def law(system: LinearSystem, Q: Array, R: Array, horizon: int) -> Array:
+    """Return the state matrix of the loop without limits, whose last states are the inputs."""
+    (n, m), (A, B, C, D) = system.B.shape, system
+    A, B = np.block([[A, B], [np.zeros((m, n)), np.eye(m)]]), np.vstack([B, np.eye(m)])
+    C, whole = np.hstack([C, D]), R + D.T @ Q @ D
+    at_once = np.linalg.solve(whole, D.T @ Q @ C)  # the move that suits this sample's error
+    A, C = A - B @ at_once, C - D @ at_once
+    P = riccati(A, B @ np.linalg.solve(whole, B.T), C.T @ Q @ C + at_once.T @ R @ at_once, horizon)
+    return A - B @ np.linalg.solve(whole + B.T @ P @ B, B.T @ P @ A)
+
+
 @np.errstate(all="ignore")
 def _settles(system: LinearSystem, Q: Array, R: Array, horizon: int) -> bool:
     """Tell whether the loop without limits settles, and not far slower than by a longer horizon."""
-    (n, m), (A, B, C, D) = system.B.shape, system
-    # The state includes the last input, so that the control is the move.
-    A, B = np.block([[A, B], [np.zeros((m, n)), np.eye(m)]]), np.vstack([B, np.eye(m)])
-    C, P, rates = np.hstack([C, D]), np.zeros((n + m, n + m)), []
-    for length in range(4 * horizon + 1):
-        K = np.linalg.solve(R + D.T @ Q @ D + B.T @ P @ B, D.T @ Q @ C + B.T @ P @ A)
-        closed, output = A - B @ K, C - D @ K
-        P = output.T @ Q @ output + K.T @ R @ K + closed.T @ P @ closed
-        if not np.isfinite(P).all():
+    rates = []
+    for length in horizon, 4 * horizon:
+        try:
+            poles = np.linalg.eigvals(law(system, Q, R, length))
+        except np.linalg.LinAlgError:
             return False
-        if length in (horizon, 4 * horizon):
-            poles = np.linalg.eigvals(closed)
-            # Inputs that are to spare, and outputs with no weight, may stay where they are.
-            rates.append(1 - np.abs(poles[np.abs(poles - 1) > _STILL]).max(initial=0.0))
-            if not -_STILL < rates[0] < 1 / horizon:
-                return bool(rates[0] > 0)
+        # Inputs that are to spare, and outputs with no weight, may stay where they are.
+        rates.append(1 - np.abs(poles[np.abs(poles - 1) > _STILL]).max(initial=0.0))
+        if not -_STILL < rates[0] < 1 / horizon:
+            return bool(rates[0] > 0)
     return bool(rates[0] > rates[1] / 4 - _STILL)
 
 
 def settling_samples(horizon: int, dead_time: int) -> float:
-    """Return how soon to take up a disturbance.
-
-    The filter alone guards the loop against a wrong model, so it is slow beside the dead time.
-    """
+    """Return how soon to take up a disturbance, unless the margins ask for another time."""
     return 2 + horizon / 3 + 2 * dead_time
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import scipy
 
+from neurodyn import equations
 from neurodyn._checks import Array, as_finite, as_real
 from neurodyn._state import Memory
 from neurodyn.errors import DivergenceError
@@ -25,6 +26,7 @@ from neurodyn.online import Learner
 # Of an output's response to a unit input. The filter soon learns if the noise is larger.
 _LEAST_NOISE = 1e-4
 _STILL = 1e-6  # a mode that moves less in a sample is an integrator
+_FEW_STATES, _UNSEEN = 30, 1e-6
 
 
 class LinearPlant(NamedTuple):
@@ -84,8 +86,20 @@ def _from_matrices(model: Any, step: float | None) -> LinearPlant:
         own, (A, B, *_) = step, scipy.signal.cont2discrete((A, B, C, D), step)
     inputs, outputs = names or ([f"u{k + 1}" for k in range(m)], [f"y{k + 1}" for k in range(p)])
     rest = np.zeros(m), np.zeros(p), np.zeros(m, int)
-    matrices = A.copy(), B.copy(), C.copy(), D.copy()
+    matrices = _reduced(LinearSystem(A.copy(), B.copy(), C.copy(), D.copy()))
     return LinearPlant(*matrices, *rest, tuple(inputs), tuple(outputs), own)
+
+
+def _reduced(system: LinearSystem) -> LinearSystem:
+    """Return a large system without the states that hardly show: a filter costs their cube."""
+    if len(system.A) <= _FEW_STATES:
+        return system
+    gains = np.sqrt(system.squared_gains(_FEW_STATES)) + 1e-100
+    inputs = gains.max(axis=0)
+    outputs = (gains / inputs).max(axis=1)
+    scaled = system.between(np.diag(1 / inputs), np.diag(1 / outputs))
+    small = LinearSystem(*equations.balanced_truncation(*scaled, tol=_UNSEEN, discrete=True))
+    return small.between(np.diag(inputs), np.diag(outputs)) if len(small.A) else system
 
 
 def _standardised(plant: LinearPlant, scale: Array, samples: float) -> tuple[Preprocessing, Member]:
@@ -120,6 +134,8 @@ class Plant:
         See `FittedModel.estimator`.
     adapt : bool
         Let a fitted model's learner keep changing it.
+    scale_samples : float
+        The time in which such inputs move a linear model's outputs by their usual size.
     """
 
     def __init__(
@@ -129,14 +145,15 @@ class Plant:
         delays: Array,
         input_scale: Array,
         settling_samples: float,
-        adapt: bool = False,
+        adapt: bool,
+        scale_samples: float,
     ) -> None:
         if isinstance(model, FittedModel):
             preprocessing, members = model.preprocessing, model.members
         elif adapt:
             raise ValueError("adapt needs a fitted model; for none at all, see AdaptiveController.")
         else:
-            preprocessing, member = _standardised(model, input_scale, settling_samples)
+            preprocessing, member = _standardised(model, input_scale, scale_samples)
             members = (member,)
         if not np.array_equal(rest_input, preprocessing.rest_input):
             with contextlib.suppress(ValueError):  # then the first measurements place the state
@@ -155,7 +172,8 @@ class Plant:
                 stepper = self._numbered_stepper()
         self.filter = filter_of(members, self.preprocessing, None, settling_samples, stepper)
         self.u, self.y, self._waiting = self.filter.u, self.filter.y, np.zeros(1, bool)
-        self.u[:], self._warm_up = rest_input, 4 * settling_samples
+        self.u[:], self.settling_samples = rest_input, settling_samples
+        self._warm_up = 4 * max(settling_samples, scale_samples)
         self.use(learner)
         if learner is not None:  # so that no sample waits for the compiler
             fresh = self.checkpoint()
@@ -201,9 +219,14 @@ class Plant:
         return tables.noise[0] * np.fmax(tables.levels, 1.0)
 
     @property
+    def n_samples(self) -> int:
+        """The number of samples that have been ended."""
+        return int(self.filter.tables.status.item(kalman.COUNT))
+
+    @property
     def is_new(self) -> bool:
         """Whether no sample has been begun."""
-        return not (self._waiting[0] or self.filter.tables.status[kalman.COUNT])
+        return not (self._waiting[0] or self.n_samples)
 
     def input_for(self, y: Array, free: Array) -> Array:
         """Return the `free` inputs that would hold these outputs, by the tangent at rest."""
@@ -226,6 +249,11 @@ class Plant:
             )
             row[: len(each.rest_state)] = each.rest_state if found is None else found
 
+    def expect(self) -> Array:
+        """Return a view of the outputs that `correct` would expect."""
+        self.filter.take(0, self.u[0], self.y[0])
+        return self.filter.results[kalman.PREDICTION]
+
     def correct(self, y: Array) -> None:
         """Begin a sample with outputs that were measured while the inputs were still `u`."""
         self.y[:], self._waiting[0] = y, True
@@ -238,7 +266,7 @@ class Plant:
         if self.learner is None or not self.learner.adapting:
             return []
         tables, messages = self.filter.tables, []
-        is_early = tables.status[kalman.COUNT] < self._warm_up
+        is_early = self.n_samples < self._warm_up
         is_suspect = is_early or tables.status[kalman.SURPRISED]
         try:
             self.learner.step(self.u, self.y + (math.nan if is_suspect else 0.0))
