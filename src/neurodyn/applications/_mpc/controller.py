@@ -200,7 +200,7 @@ class MPC(Replaying):
         plant, system, Q, R = self._standardise(horizon := sound or least)
         sides, R = plant.preprocessing, tuning.move_weight(system, Q, R, horizon)
         inputs, outputs = sides.inputs.scale[self._manipulated], sides.outputs.scale
-        is_limited = np.isfinite([ranges, rates]).any()
+        is_limited = bool(np.isfinite([ranges, rates]).any())
         found = Tuning(1.0, tuning.length_of(system, horizon, is_limited), plant.settling_samples)
         if sound:
             given = (settings[name] is not None for name in ("R", "settling_samples"))

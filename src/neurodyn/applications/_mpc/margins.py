@@ -85,7 +85,9 @@ class Margins:
     def _find_filter(self, settling: float) -> Array:
         """Return the response of the state's corrections to the outputs."""
         (A, _, C, _), model = self._system, self._plant.members[0].noise_model(settling)
-        P = riccati(A.T, C.T / model.noise @ C, np.diag(model.steps), round(64 * settling))
+        P = riccati(
+            A.T, C.T / model.noise @ C, np.diag(np.asarray(model.steps)), round(64 * settling)
+        )
         L = np.linalg.solve(C @ P @ C.T + np.diag(model.noise), C @ P).T
         return L @ (np.eye(len(C)) - self._through(A - A @ L @ C, A @ L, C))
 
@@ -109,7 +111,8 @@ class Margins:
 
         The inputs have the half ranges `reach`, and take `swing` samples to cross the whole.
         """
-        first, time, tried = self._first, self._planner(1.0)[1], []
+        first, time = self._first, self._planner(1.0)[1]
+        tried: list[tuple[float, ...]] = []
         # At a limit an input acts as under a greater R, so the loop must be safe with those too.
         slowest = max(swing / 2, _SATURATED * time * np.isfinite(reach).any())
         count = next((k for k, e in enumerate(_FACTORS) if not self._planner(e)[1] < slowest), 0)

@@ -12,7 +12,7 @@ HORIZON, _LONGEST_DEFAULT = 30, 2000
 MOST_KNOTS = 40
 # A soft limit's weight, over that of the errors.
 _PENALTY = 1e6
-_LENGTHENINGS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32)
+_LENGTHENINGS = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 _STILL = 1e-7
 # In twice the time, a step moves an integrator twice as far, and a mass four times.
 _COASTING, _RUNAWAY = 3.2, 9.0
