@@ -58,6 +58,20 @@ def _track(name: str, letters: str) -> None:
         _stream(getattr(nd, f"{name}Tracker")(), ts, *(stacks[each] for each in letters))
 
 
+def _own_equation() -> None:
+    tracker = nd.EquationTracker(lambda t, x: x**3 + x - t, guess=np.zeros(2))
+    _stream(tracker, np.arange(40) * 1e-2)
+
+
+def _fleet() -> None:
+    for n in _SIZES[:2]:
+        ts, A = _matrices(n)
+        A = np.stack([A, A], axis=1)
+        nd.Fleet(nd.SylvesterTracker()).run(ts, A, A, A)
+        nd.Fleet(nd.LyapunovTracker()).run(ts, A, np.eye(n))
+        nd.Fleet(nd.LinearSystemTracker()).run(ts, A, A)
+
+
 def _qp() -> None:
     for n in _SIZES:
         ts, A = _matrices(n)
@@ -149,6 +163,10 @@ REHEARSALS: dict[str, list[Callable[[], None]]] = {
     "solving": [_solve],
     "forecasting": [_forecast],
     "qp": [_qp],
-    "tracking": [functools.partial(_track, *each) for each in _TRACKERS.items()],
+    "tracking": [
+        *(functools.partial(_track, *each) for each in _TRACKERS.items()),
+        _own_equation,
+        _fleet,
+    ],
     "learning": [functools.partial(_learn, each) for each in _LEARNERS],
 }
