@@ -72,6 +72,30 @@ def test_a_held_target_moves_the_arm_as_smoothly_as_the_path_itself(rate, lost):
     assert roughness[0] < 1.2 * roughness[1]
 
 
+@pytest.mark.parametrize("rate", [4, 5, 10])
+def test_a_slow_camera_does_not_make_the_arm_stop_and_go(rate):
+    path = STILL + 0.1 * np.c_[np.cos(TS) - 1, np.sin(TS), 0 * TS]
+    motion, error = follow(held(path, rate), path)
+    tips = dh_poses(motion.q[LATE], **SEVEN_JOINTS)[:, :3, 3]
+    assert error < 4e-3  # a frame's motion is 10 to 25 mm
+    assert_allclose(np.linalg.norm(np.diff(tips, axis=0), axis=1), 1e-4, rtol=0.15)
+
+
+def test_two_jumps_as_close_as_slow_frames_are_not_continued():
+    targets = STILL + np.outer(1.0 * (TS > 1) + (TS > 1.25), [0, 0.03, 0])
+    tips = dh_poses(follow(targets, targets)[0].q, **SEVEN_JOINTS)[:, :3, 3]
+    assert (tips - STILL)[:, 1].max() < 0.06 + 1e-6
+
+
+@pytest.mark.parametrize(("tick", "frame"), [(1, 1), (1, 100), (8, 4), (8, 12)])
+def test_noise_that_is_not_yet_known_does_not_send_the_arm_away(tick, frame):
+    ts = TS[:1500:tick]
+    for seed in range(20):
+        errors = np.random.default_rng(seed).normal(0, 2e-3, (len(ts), 3)).repeat(frame, axis=0)
+        motion = ArmController(ARM, BENT, task="position").run(ts, HOME[:3, 3] + errors[: len(ts)])
+        assert motion.position_error.max() < 0.04
+
+
 def test_a_held_target_that_stops_is_met_exactly():
     targets = held(LOOP, 30)
     targets[2000:] = targets[2000]

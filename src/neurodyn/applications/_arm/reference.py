@@ -38,7 +38,10 @@ VECTORS = (
 )
 OFFSET, VELOCITY, ACCELERATION, BIAS, CLOSING, DEVIATION, UNMET = range(len(VECTORS))
 
-_LONGEST_HOLD = 0.15  # seconds; a target that stays longer has stopped
+# Seconds. A target that stays longer has stopped, unless it keeps the beat of a slow camera.
+_LONGEST_HOLD, _SLOWEST_BEAT = 0.15, 0.3
+_SLOW_FRAME, _TICK = 0.06, 1e-3  # seconds; a frame is judged alike at any longer tick
+_MOST_OVERDUE = 0.12  # seconds that a frame is awaited
 _LONGEST_MEMORY = 1.5  # seconds
 _COARSE = 0.03  # seconds over which filtered noise has become white
 _CALM = 0.3  # the most noise to leave in the estimated acceleration
@@ -51,7 +54,8 @@ def new_filters(count: int) -> Array:
     return records(
         count,
         held_for=float,  # since the target last changed
-        gap=float,  # between its last two changes
+        beat=float,  # between its last two changes
+        gap=float,  # the same, or a tick if it had stopped
         interval=float,  # the longest recent gap
         noise=float,  # variance
         memory=float,  # in samples
@@ -93,7 +97,8 @@ def estimate(
         state.held_for += h
         is_hidden = length(row(V, OFFSET)) ** 2 < 36 * state.noise
         may_move = (state.is_inexact and is_hidden) or (is_given and length(given) > 0)
-        is_due = state.held_for < 2.2 * state.interval - 1.3 * h
+        overdue = state.held_for - state.interval
+        is_due = overdue < min(1.2 * state.interval - 1.3 * h, _MOST_OVERDUE)
         state.is_inexact = is_due or (may_move and state.held_for < _LONGEST_HOLD)
         if not state.is_inexact:
             for each in (OFFSET, VELOCITY, ACCELERATION):
@@ -119,7 +124,10 @@ def estimate(
 @subroutine
 def _correct(V: Array, state: Any, meters: Array, change: Vector, h: float, agility: float) -> bool:
     """Correct the estimate by a new target, and tell if that continues its path."""
-    gap = h + state.held_for if state.held_for < _LONGEST_HOLD else h
+    beat, sets_out = h + state.held_for, state.held_for > 0 and not state.is_inexact
+    is_on_beat = beat < _SLOWEST_BEAT and (abs(beat - state.beat) < beat / 3 or not sets_out)
+    gap = beat if is_on_beat or state.held_for < _LONGEST_HOLD else h
+    state.beat, is_slow = beat, gap > max(h, _SLOW_FRAME)
     span, slope = gap + state.gap, scaled(1 / gap, change)
     bend = plus(slope, -1.0, row(meters[0], SLOPE))
     state.held_for, state.gap, state.interval = 0.0, gap, max(gap, 0.9 * state.interval)
@@ -133,15 +141,26 @@ def _correct(V: Array, state: Any, meters: Array, change: Vector, h: float, agil
     state.is_inexact = least > 2**2.5
     if state.is_inexact:
         N = max(min(state.memory, _LONGEST_MEMORY / state.interval), least**0.4)
+        if is_slow:  # a sudden long memory would coast on the noise of the first few
+            N = min(N, max(state.memory, 2.0))
     state.bandwidth = 0.6 / (state.interval * least**0.4) if state.is_inexact else 0.0
     share = 1 / ((N + 1) * (N + 2) * (N + 3))
     alpha, innovation = 3 * (3 * N * N + 3 * N + 2) * share, scaled(-1.0, row(V, OFFSET))
     growth = 1 / max(1 - alpha, 0.05)  # of the noise's variance, in an innovation
-    if dot(innovation, innovation) > 36 * growth * state.noise + agility**2 * gap**3 * h:
+    if sets_out and is_slow:  # a parabola from rest would overshoot for a whole frame
+        put(V, OFFSET, ZERO)
+        put(V, VELOCITY, slope)
+        return False
+    # If a young estimate misses a frame by less than twice its own motion, it is itself at fault.
+    foreseen = plus(change, -1.0, innovation)
+    excused = agility**2 * gap**3 * (min(h, _TICK) if gap > h else h)
+    excused += 4 * (is_slow and N < 4) * dot(foreseen, foreseen)
+    if dot(innovation, innovation) > 36 * growth * state.noise + excused:
         state.surprises += 1
         if state.surprises > 1 or not state.is_inexact:  # among noise, one may be an outlier
             put(V, OFFSET, ZERO)
-        if state.surprises > 1 and length(bend) < length(slope) / 2:  # no jump, but a new course
+        # Noise that is not yet known can line up for two samples, but seldom this closely.
+        if state.surprises > 1 and length(bend) < length(slope) / 4:  # no jump, but a new course
             acceleration = scaled(2 / span if state.surprises > 2 else 0.0, bend)
             put(V, VELOCITY, plus(slope, gap / 2, acceleration))
             put(V, ACCELERATION, acceleration)
@@ -159,6 +178,7 @@ def _correct(V: Array, state: Any, meters: Array, change: Vector, h: float, agil
     bias = plus(scaled(1 - alpha, row(V, BIAS)), alpha, innovation)
     put(V, BIAS, bias)
     lags = dot(bias, bias) > 4 * growth * density * alpha / (2 - alpha)
+    lags &= least**0.4 <= N
     state.memory, state.surprises = N * (1 - min(alpha, 0.2)) if lags else N + 1, 0
     return True
 
