@@ -45,6 +45,7 @@ _GLITCH_ROUNDS = 3
 _PATIENCE = 10  # iterations at its present pace within which a fit must catch up
 _LEAST_GAIN = 0.003  # in the deviance, for each sample, that a parameter must bring
 _DOUBT_OF_MOTION = 25.0  # what a free start must bring besides, where the input is stepped
+_DOUBT_OF_QUIET = 25.0  # what noise must bring that is far weaker at low frequencies
 _RIVAL = 4.0  # a model whose criterion is this close to the best might as well be the true one
 _SMOOTH = 0.9  # the correlation across a block of samples that may be averaged
 # First-order noise, from quick to drifting.
@@ -107,12 +108,15 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
         # A model that can only be near the truth should be near it in a free run. That also gives
         # a slow state the chance to explain what the noise model took for drift.
         redundancy = min(fit.error**2 / fit.variance, fit.count / _FEWEST_INDEPENDENT)
-        ladder = _Ladder(
-            fit.problem, rules._replace(effort=rules.effort / 2), redundancy=redundancy
-        )
+        halved = rules._replace(effort=rules.effort / 2)
+        ladder = _Ladder(fit.problem, halved, redundancy=redundancy)
         plain = ladder.climbed(ProcessFit(fit.problem, noisy._replace(reflections=())))
         if fit.error > _UNEXPLAINED:
             plain = min(plain, ladder.climbed(ladder.first_fit()), key=lambda each: each.error)
+        ladder = _Ladder(fit.problem, halved)
+        if better := ladder.overtaken(fit, plain.model):  # the noise model had hidden a misfit
+            fit, noisy = better, better.model
+            lacks, rivals = _lack_of_fit(fit), ladder.rival_gains(fit, factor)
         known = ~(fit.missing | plain.missing)
         ratio = 1.0 if any(lacks) else _SPURIOUS
         if is_clearly_smaller(plain.errors[known], fit.errors[known], ratio):
@@ -181,6 +185,12 @@ class _Ladder:
             fit, idle = (best, 0) if best and is_better else (fit, idle + 1)
         return fit
 
+    def overtaken(self, fit: ProcessFit, other: Process) -> ProcessFit | None:
+        """Climb from `other`, if it beats `fit` with its own noise or with that of `fit`."""
+        limit = self._criterion(fit) - 0.5
+        best = self._best([other, other._replace(reflections=fit.model.reflections)], to_beat=limit)
+        return self.climbed(best) if best and self._criterion(best) < limit else None
+
     def without_glitches(self, fit: ProcessFit, measured: Array) -> ProcessFit:
         """Leave out the samples that the model cannot explain, take back the rest, and go on."""
         for _ in range(_GLITCH_ROUNDS):
@@ -221,6 +231,9 @@ class _Ladder:
         count, model = self._problem.count, fit.model
         price = max(math.log(count), _LEAST_GAIN * min(count, _MOST_SAMPLES))
         doubt = _DOUBT_OF_MOTION * (self._rules.is_stepped and not model.rests)
+        # Slow terms take up slow errors, which makes white noise seem to have none.
+        noise = model._replace(transfers=()).noise
+        doubt += _DOUBT_OF_QUIET * (1 + sum(noise.ma) < (1 + sum(noise.ar)) / 4)
         # A sample that is skipped must cost more than one that is explained.
         skipped = price / 2 * fit.skip * len(self._problem.spans)
         for each in model.transfers:
@@ -350,7 +363,10 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
 
     lag = max(delay / 2, 0.5, 0.1 / abs(poles[-1]) if poles else 0.0)
     yield with_poles([*poles, -1 / lag + 0j], delay=max(delay - lag, 0.0))
-    yield loose._replace(poles=(*poles, -1 / lag + 0j), n_terms=n_terms + 1)
+    wider = loose._replace(poles=(*poles, -1 / lag + 0j), n_terms=n_terms + 1)
+    yield wider
+    if delay > 2:  # an inverse response looks like a dead time
+        yield wider._replace(delay=0.5)
     if poles:
         slower = -max(abs(poles[0]) / 5, 1 / length) + 0j
         yield loose._replace(poles=(slower, *poles), n_terms=n_terms + 1)
