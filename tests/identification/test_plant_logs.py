@@ -1,5 +1,6 @@
 """On the logs that plants give, `identify` is right, or says that it cannot be."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -192,6 +193,93 @@ def test_drift_is_reported_and_not_mistaken_for_dynamics():
     model = nd.identify(u, heater(u, rng(1)) + 0.05 * np.cumsum(rng(2).standard_normal(3000)))
     assert model.report.drifts
     assert model.report.process[0].gain.value == pytest.approx(0.7, rel=0.03)
+
+
+def sampled(numerator, lags, u, delay=0, integrates=False):
+    denominator = np.poly([*(-1 / np.array(lags)), *[0.0] * integrates]) * np.prod(lags)
+    (b,), a, _ = cont2discrete((numerator, denominator), 1.0)
+    return lfilter(np.r_[np.zeros(delay), b], a, u)
+
+
+def moves(generator):
+    return np.repeat([0.0, *generator.uniform(-1, 1, 8)], [40] + [95] * 8)
+
+
+def assert_near(estimate, truth, most_std):
+    assert abs(estimate.value - truth) < 3.5 * estimate.std < 3.5 * most_std
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_inverse_response_is_no_dead_time(seed):
+    u = STEP[:250] / 50
+    (found,) = nd.identify(
+        u, rng(seed).normal(sampled([-50, 2], [30, 10], u, 2), 0.03)
+    ).report.process
+    assert_near(found.gain, 2, 0.02)
+    assert found.zeros == pytest.approx([1 / 25], rel=0.1)
+
+
+def test_a_lag_too_quick_to_show_leaves_the_gain_sure():
+    u = moves(rng())
+    (found,) = nd.identify(u, rng(1).normal(sampled([2], [0.1], u, 3), 0.03)).report.process
+    assert_near(found.gain, 2, 0.005)
+
+
+def test_a_step_is_timed_though_it_answers_in_the_second_half_of_the_record():
+    u = STEP[:300] / 50
+    (found,) = nd.identify(u, rng().normal(sampled([2], [10], u, 160), 0.03)).report.process
+    assert_near(found.dead_time, 160, 0.5)
+
+
+@pytest.mark.parametrize("kind", ["load", "jump", "trend"])
+def test_the_plant_is_fitted_beneath_an_upset(kind):
+    u, late = moves(rng()), 1.0 * (np.arange(800) >= 370)
+    upsets = {"load": sampled([0.8], [30, 8], late), "jump": late, "trend": np.arange(800) / 1500}
+    y = rng(1).normal(sampled([2], [30, 8], u, 5) + upsets[kind], 0.02)
+    with pytest.warns(nd.AccuracyWarning, match=r"upset from about sample (36\d|37\d|\d\d?) on"):
+        model = nd.identify(u, y)
+    assert_near(model.report.process[0].gain, 2, 0.01)
+    new = moves(rng(2)) / 3
+    assert rms(model.simulate(new) - sampled([2], [30, 8], new, 5)) < 0.02
+    assert model.expected_error > 0.5 * upsets[kind].std()
+
+
+def test_a_step_with_a_gain_of_its_own_is_no_upset():
+    u = np.repeat([0.0, 0.5, 0.2, 1.0], [40, 200, 200, 200])
+    y = rng().normal(sampled([2], [30], np.minimum(u, 0.7)), 0.02)
+    with warnings.catch_warnings(action="ignore"):
+        said = nd.identify(u, y, structure="process").report.warnings
+    assert not any("upset" in each for each in said)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_level_under_a_wandering_load_is_an_integrator(seed):
+    u, load = moves(rng(seed)), 0.1 * smooth_noise(800, rng(seed + 10), 0.99)
+    y = rng(seed + 20).normal(sampled([0.02], [5], u + load, 3, integrates=True), 0.01)
+    with warnings.catch_warnings(action="ignore"):
+        (found,) = nd.identify(u, y).report.process
+    slope = found.gain.value / (1 if found.integrates else found.time_constants[0].value)
+    assert slope == pytest.approx(0.02, rel=0.1)
+
+
+def test_noise_on_the_first_input_is_not_taken_for_its_rest():
+    u = STEP[:300] / 50 + 0.01 * rng().standard_normal(300)
+    u[0] = 0.05
+    y = sampled([2], [10], np.r_[np.zeros(5), u])[5:]
+    assert_near(nd.identify(u, rng(1).normal(y, 0.01)).report.process[0].gain, 2, 0.02)
+
+
+@pytest.mark.parametrize("fault", ["dead band", "input a sample early"])
+def test_a_constant_set_point_cannot_tell_through_a_historian(fault):
+    log = np.array(loop(rng(), set_point=0.0, integral=0.05))[:, :800]
+    if fault == "dead band":
+        for k, band in zip(range(1, 800), itertools.repeat(0.8 * log.std(axis=1))):
+            log[:, k] = np.where(abs(log[:, k] - log[:, k - 1]) < band, log[:, k - 1], log[:, k])
+    else:
+        log = log[0, 1:], log[1, :-1]
+    with pytest.warns(nd.AccuracyWarning) as said:
+        nd.identify(*log, structure="process")
+    assert "Move the set point" in str(said[0].message)
 
 
 @pytest.mark.parametrize(("seed", "pole"), [(0, 0.9), (1, 0.9), (0, 1.05)])

@@ -45,6 +45,10 @@ class Problem:
         The shortest and the longest dead times.
     feedback : ndarray of bool
         Which inputs answer to the outputs. Only then can an unstable plant have been recorded.
+    restless : tuple of int
+        The inputs that move at once, so that their first value is only near their level of rest.
+    upsets : ndarray, shape (samples, count), optional
+        The courses of disturbances of the output, whose sizes are fitted with the plant.
     """
 
     u: Array
@@ -53,6 +57,20 @@ class Problem:
     first_input: Array
     delays: Array
     feedback: Array
+    restless: tuple[int, ...] = ()
+    upsets: Array | None = None
+
+    def with_input(self, u: Array) -> Self:
+        """Return the problem with a further input, which may have any dead time."""
+        delays = np.vstack([self.delays, [0, self.length - 2]])
+        feedback = np.append(self.feedback, False)
+        return dataclasses.replace(
+            self,
+            u=np.vstack([self.u, u]),
+            delays=delays,
+            feedback=feedback,
+            first_input=np.append(self.first_input, 0.0),
+        )
 
     @functools.cached_property
     def spans(self) -> list[slice]:
@@ -80,13 +98,15 @@ class Process(NamedTuple):
 
     The noise is held as inverse tanhs of reflection coefficients, of its denominator and then of
     its numerator, so that any values make it stable and invertible. With `has_offsets` each record
-    has an offset of its own, as on days of unlike ambient temperature.
+    has an offset of its own, as on days of unlike ambient temperature. The last `n_unrecorded`
+    inputs are made up, to stand for disturbances.
     """
 
     transfers: tuple[Transfer, ...]
     reflections: tuple[float, ...]
     rests: bool
     has_offsets: bool = False
+    n_unrecorded: int = 0
 
     @property
     def integrates(self) -> bool:
@@ -108,7 +128,8 @@ class Process(NamedTuple):
     @property
     def n_unexplained(self) -> int:
         """How many first samples answer to inputs that were not recorded."""
-        return 0 if self.rests else math.ceil(max(each.delay for each in self.transfers))
+        recorded = self.transfers[: len(self.transfers) - self.n_unrecorded]
+        return 0 if self.rests else math.ceil(max(each.delay for each in recorded))
 
     def loosened(self) -> Self:
         """Return it with free dead times: one that was rounded to whole samples is no surer."""
@@ -228,9 +249,10 @@ class ProcessFit:
     def n_parameters(self) -> int:
         """All that were estimated, the starting states included."""
         transfers, n_records = self.model.transfers, len(self.problem.spans)
-        ramps = self.model.integrates and not self.model.rests
-        starts = self._transients.shape[1] * n_records - (ramps or self.model.has_offsets)
-        return sum(e.n_parameters for e in transfers) + len(self.model.reflections) + starts + ramps
+        is_adrift = self.model.integrates and not self.model.rests
+        starts = self._transients.shape[1] * n_records - (is_adrift or self.model.has_offsets)
+        shapes = sum(each.n_parameters - each.n_terms for each in transfers)
+        return shapes + len(self.coefficients) - 1 + len(self.model.reflections) + starts
 
     @property
     def error(self) -> float:
@@ -309,11 +331,21 @@ class ProcessFit:
         """Return the columns that all records share, and those that each weighs for itself."""
         model, ones = self.model, np.ones((len(self._y), 1))
         forced, free = map(list, zip(*self.responses, strict=True))
+        upsets = [] if self.problem.upsets is None else [self.problem.upsets]
         if model.integrates and not model.rests:  # its start is an offset already
-            return np.hstack([*forced, ones, self.problem.age[:, None]]), np.hstack(free)
+            return np.hstack([*forced, ones, self.problem.age[:, None]]), np.hstack(free + upsets)
         is_own = model.has_offsets or (model.integrates and len(self.problem.spans) > 1)
-        own = [*([] if model.rests else free), ones[:, : int(is_own)]]
-        return np.hstack([*forced, ones * (not is_own)]), np.hstack(own)
+        ramps = []
+        if model.rests:  # at levels that are fitted, as if the first inputs were unknown
+            free, later = [], 1.0 * (self.problem.age > 0)
+            for each in (model.transfers[k] for k in self.problem.restless):
+                rise = each.responses(later, self.problem.bounds)[0][:, :1]
+                if each.integrates:
+                    ramps = [rise * each.denominator[1]]
+                else:
+                    free.append(1 / each.denominator[0] - rise)
+        own = [*free, *upsets, ones[:, : int(is_own)]]
+        return np.hstack([*forced, ones * (not is_own), *ramps]), np.hstack(own)
 
     def _filter_for(self, model: Process) -> tuple[NoiseFilter, float]:
         """Return the noise's filter, and the factor that brings its determinant into the residuals.

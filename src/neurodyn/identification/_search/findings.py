@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
+import scipy
 
 from neurodyn._checks import Array
 from neurodyn.identification._data.preprocessing import Preprocessing
+from neurodyn.identification._fitting.prediction_error import ProcessFit
 from neurodyn.identification._model import FittedModel
 from neurodyn.identification._report import VARIANT_STEP, Estimate, Response
-from neurodyn.identification._search.groundwork import Groundwork
+from neurodyn.identification._search.groundwork import MANY_MOVES, Groundwork
 from neurodyn.identification._search.ladder import Verdict
 from neurodyn.identification._structures.process import OutputModel
 from neurodyn.identification._structures.state_space import StateSpace
@@ -18,6 +20,7 @@ from neurodyn.identification._structures.state_space import StateSpace
 _DOUBTFUL = 0.07  # a gain's standard error, over the gain
 _SLIGHT = 0.1  # an effect or an error, over the output's spread
 _POOR = 0.7
+_GAIN_STEP = 1e-5  # standard errors; a lag too quick to show has one so large that the gain curves
 
 
 def responses(
@@ -42,11 +45,7 @@ def responses(
             ) -> list[float]:
                 own = each.transfers[index]
                 near = [min(own.poles, key=lambda q: abs(q - p)) for p in poles]
-                return [
-                    own.gain(each.terms[index]),
-                    own.delay,
-                    *(e for p in near for e in (abs(p), -p.real / abs(p))),
-                ]
+                return [own.delay, *(e for p in near for e in (abs(p), -p.real / abs(p)))]
 
             values = np.array(figures(model))
             errors = (
@@ -55,9 +54,9 @@ def responses(
             lags, modes = [], []
             for pole, rate, error, damping in zip(
                 poles,
-                values[2::2],
-                errors[2::2],
-                map(Estimate, values[3::2].tolist(), errors[3::2].tolist()),
+                values[1::2],
+                errors[1::2],
+                map(Estimate, values[2::2].tolist(), errors[2::2].tolist()),
                 strict=True,
             ):
                 if pole.imag:
@@ -67,26 +66,42 @@ def responses(
             yield Response(
                 outputs.names[output],
                 inputs.names[column],
-                Estimate(float(unit * values[0]), float(unit * errors[0])),
+                Estimate(*(float(unit * each) for each in _gain(verdict, index))),
                 transfer.integrates,
                 tuple(lags),
                 tuple(modes),
                 np.roots(transfer.numerator(model.terms[index])[::-1]) / step,
-                Estimate(step * float(values[1]), step * float(errors[1])),
+                Estimate(step * float(values[0]), step * float(errors[0])),
             )
+
+
+def _gain(verdict: Verdict, index: int) -> Estimate:
+    """Return an input's gain, with the doubt of its fit or, if larger, of the choice of model."""
+    models = [verdict.fit.as_output_model(), *verdict.uncertainty.variants(_GAIN_STEP)]
+    gain, *moved = (each.transfers[index].gain(each.terms[index]) for each in models)
+    apart = np.nanmax([0.0, *(abs(each[index] - gain) for each in verdict.rival_gains)])
+    return Estimate(gain, max(math.dist(moved, [gain] * len(moved)) / _GAIN_STEP, apart / 2))
 
 
 def drifts(verdict: Verdict) -> bool:
     """Tell whether an output's errors wander, and yet owe nothing to the inputs."""
     if verdict.lacks_dynamics or verdict.lacks_nonlinearity or verdict.fit.model.unstable:
         return False
-    return verdict.uncertainty.drift.probability > 0.5
+    return verdict.uncertainty.drift.probability > 0.5 or verdict.fit.problem.upsets is not None
 
 
 def expected_square(verdict: Verdict, own: float) -> float:
     """Return the mean square error of a run on a new record, from that on the training ones."""
     walk = verdict.uncertainty.drift.mean_square
-    if drifts(verdict):  # one run of a random walk says little of the next, and only sets a floor
+    # One run of a random walk says little of the next, and only sets a floor.
+    if drifts(verdict) and verdict.fit.problem.upsets is None:
+        noise, length = verdict.noise, verdict.fit.problem.length
+        if len(noise.ar) > 1:  # its rate may wander too
+            rise = scipy.signal.lfilter([1, *noise.ma], [1, *noise.ar], np.eye(1, length)[0])
+            walk = max(
+                walk,
+                verdict.fit.variance * np.cumsum(rise**2).mean() + verdict.uncertainty.run_variance,
+            )
         return max(walk, own / 4)
     if verdict.lacks_dynamics or verdict.lacks_nonlinearity:
         walk = min(walk, 3 * own)  # a misfit may only look like one; a true one would triple this
@@ -99,7 +114,8 @@ def offset_spread(verdict: Verdict) -> float:
     fit = verdict.fit
     if fit.model.integrates:  # its state takes up any offset
         return 0.0
-    return math.hypot(fit.offsets.std() * math.sqrt(2), 2 * fit.error * drifts(verdict))
+    upset = 0.0 if fit.problem.upsets is None else np.abs(fit.problem.upsets.sum(axis=1)).max()
+    return math.hypot(fit.offsets.std() * math.sqrt(2), 2 * fit.error * drifts(verdict), upset)
 
 
 def experiment_warnings(groundwork: Groundwork, preprocessing: Preprocessing) -> Iterator[str]:
@@ -107,9 +123,10 @@ def experiment_warnings(groundwork: Groundwork, preprocessing: Preprocessing) ->
     excitation = groundwork.excitation
     names = [preprocessing.inputs.names[k] for k in preprocessing.used]
     for index, name in enumerate(names):
+        # A historian's dead band makes steps of a controller's output too, but many small ones.
+        is_test = excitation.has_two_levels[index] or excitation.n_moves[index] < MANY_MOVES
         if (excitation.is_dictated[index] and excitation.feedback[index]) or any(
-            _inverts_controller(each, index) and not excitation.is_stepped[index]
-            for each in groundwork.models
+            _inverts_controller(each.fit, index) and not is_test for each in groundwork.verdicts
         ):
             yield (
                 f"The input {name} follows from the outputs, as under a controller with a constant "
@@ -130,12 +147,16 @@ def experiment_warnings(groundwork: Groundwork, preprocessing: Preprocessing) ->
             )
 
 
-def _inverts_controller(model: OutputModel, index: int) -> bool:
-    """A controller's inverse acts at once, and is static or, if that integrates, has no gain."""
-    transfer, terms = model.transfers[index], model.terms[index]
-    if transfer.n_terms <= transfer.order or transfer.delay or transfer.integrates:
+def _inverts_controller(fit: ProcessFit, index: int) -> bool:
+    """A controller's inverse acts at once. It is static, or has no gain and fades with a lag."""
+    transfer, terms = fit.model.transfers[index], fit.terms()[index]
+    if not transfer.n_terms or transfer.delay > 1 or transfer.integrates:
         return False
-    return not transfer.order or abs(transfer.gain(terms)) < _SLIGHT * abs(terms[-1])
+    if not transfer.order:
+        return not transfer.delay
+    effect = np.std(fit.responses[index][0] @ terms)
+    is_lag = not min(transfer.poles, key=abs).imag
+    return is_lag and transfer.n_terms > 1 and abs(transfer.gain(terms)) < _SLIGHT * effect
 
 
 def _too_simple(output: str) -> str:
@@ -158,18 +179,25 @@ def process_warnings(groundwork: Groundwork, preprocessing: Preprocessing) -> It
     for output, verdict, model in zip(
         preprocessing.outputs.names, groundwork.verdicts, groundwork.models, strict=True
     ):
-        fit, variants = verdict.fit, verdict.uncertainty.variants(VARIANT_STEP)
+        fit = verdict.fit
         if (verdict.lacks_dynamics or verdict.lacks_nonlinearity) and fit.error > _DOUBTFUL:
             yield _too_simple(output)
+        if verdict.onsets:
+            record = np.searchsorted(fit.problem.bounds, verdict.onsets[0], side="right") - 1
+            rows = " and ".join(
+                f"{each - fit.problem.bounds[record]:.0f}" for each in verdict.onsets
+            )
+            yield (
+                f"{output}{f'[{record}]' * (len(fit.problem.spans) > 1)} is upset from about "
+                f"sample {rows} on, by a cause that is not among the inputs. The plant was fitted "
+                "beneath that. If the plant itself may have caused it, repeat those moves."
+            )
         for index, (name, transfer) in enumerate(zip(names, model.transfers, strict=True)):
             if not transfer.n_terms:
                 if fit.error > _SLIGHT:
                     yield f"No effect of {name} on {output} stands out. Move it further."
                 continue
-            gain = transfer.gain(model.terms[index])
-            others = np.array([gain, *(each[index] for each in verdict.rival_gains)])
-            moved = [each.transfers[index].gain(each.terms[index]) - gain for each in variants]
-            error = max(np.linalg.norm(moved) / VARIANT_STEP, np.nanmax(np.abs(others - gain)) / 2)
+            (gain, error), others = _gain(verdict, index), [e[index] for e in verdict.rival_gains]
             # A gain near zero, as of a sensor of change, is judged beside the effect that it has.
             effect = np.std(fit.responses[index][0] @ model.terms[index])
             size = abs(gain) if transfer.integrates else max(abs(gain), effect / 2)

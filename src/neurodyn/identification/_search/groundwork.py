@@ -16,7 +16,7 @@ from neurodyn.identification._data.splits import without_gaps
 from neurodyn.identification._fitting.optimisers import estimate_starts
 from neurodyn.identification._fitting.prediction_error import Problem
 from neurodyn.identification._report import VARIANT_STEP
-from neurodyn.identification._search.ladder import Rules, Verdict, best_process
+from neurodyn.identification._search.ladder import FEWEST_MOVES, Rules, Verdict, best_process
 from neurodyn.identification._search.trainer import Plant
 from neurodyn.identification._structures.process import OutputModel, Transfer, as_state_space
 from neurodyn.identification._structures.state_space import StateSpace
@@ -24,8 +24,7 @@ from neurodyn.networks import simulate
 
 _LONGEST_DELAY = 2000
 _EXPLAINED = 0.7  # the largest error, as a share of the spread, of a model that says anything
-_FEWEST_MOVES = 3  # of the inputs, if some are to train a model and others to validate it
-_MANY_MOVES = 20  # between two levels, from which the output's many levels can show a nonlinearity
+MANY_MOVES = 20  # between two levels, from which the output's many levels can show a nonlinearity
 _UNSTABLE_GROWTH, _SHORTEST_PIECE, _MOST_PIECES = 100.0, 24, 256
 _SCALING_SAMPLES = 2**17
 _SETTLING = 3.0  # time constants
@@ -69,18 +68,19 @@ class Groundwork:
         self.excitation, self._given = Excitation.of(records), delays
         u, y = (np.vstack(each) for each in zip(*records, strict=True))
         self._bounds = np.cumsum([0, *(len(each.u) for each in records)])
-        limits = np.tile(
-            [0.0, min(_LONGEST_DELAY, np.diff(self._bounds).max() // 3)], (len(u.T), 1)
-        )
+        # A step's response can be timed however late it comes; other inputs need more overlap.
+        reach = np.diff(self._bounds).max() * np.where(self.excitation.is_stepped, 2, 1) // 3
+        limits = np.column_stack([np.zeros(len(reach)), np.minimum(reach, _LONGEST_DELAY)])
         if delays is not None:  # a lag takes a sample of its own to act
             limits = np.column_stack([np.maximum(delays - 1.0, 0.0), delays])
         rules = rules._replace(is_stepped=bool(self.excitation.is_stepped.all()))
+        is_restless = (u[1] != u[0]) & ~self.excitation.is_stepped & (rules.rests is None)
         if self.excitation.n_moves.max() == 1:  # a sharp mode could pass a glitch off as a response
             y = np.where(lone_spikes(u, y), np.nan, y)
         inputs, whole = np.ascontiguousarray((u - u[0]).T), np.vstack([e.y for e in measured])
 
         def verdicts(feedback: Array) -> list[Verdict]:
-            shared = self._bounds, u[0], limits, feedback
+            shared = self._bounds, u[0], limits, feedback, tuple(np.flatnonzero(is_restless))
             pairs = zip(y.T.copy(), whole.T.copy(), strict=True)
             jobs = [(Problem(inputs, own, *shared), every, rules) for own, every in pairs]
             return list(workers.map(_verdict, jobs))
@@ -103,7 +103,7 @@ class Groundwork:
             e.lacks_dynamics or (e.lacks_nonlinearity and self.may_bend) for e in self.verdicts
         )
         is_right = self.explains and not any(lacks)
-        return is_right or self.excitation.n_moves.max() < _FEWEST_MOVES
+        return is_right or self.excitation.n_moves.max() < FEWEST_MOVES
 
     @property
     def explains(self) -> bool:
@@ -116,7 +116,7 @@ class Groundwork:
     def may_bend(self) -> bool:
         """Whether the inputs could show a nonlinearity: a few steps between two levels cannot."""
         excitation = self.excitation
-        return bool((~excitation.has_two_levels | (excitation.n_moves >= _MANY_MOVES)).any())
+        return bool((~excitation.has_two_levels | (excitation.n_moves >= MANY_MOVES)).any())
 
     @property
     def growth(self) -> float:

@@ -35,7 +35,9 @@ from neurodyn.identification._structures.process import Transfer
 _MOST_SAMPLES = 4000  # on which models are compared; the winner gets all
 _MOST_TESTED = 100_000
 MOST_POLES = 4
+FEWEST_MOVES = 3  # of the inputs, if what some show is to be checked by others
 _MOST_NOISE_ORDER = 3
+_MOST_UPSETS = 3
 _WORK = 1.5e7  # samples run, with `_OVERHEAD` more for each run
 _OVERHEAD = 1500
 _FEWEST_INDEPENDENT = 100  # samples that a record is worth, however slow its errors
@@ -46,10 +48,12 @@ _PATIENCE = 10  # iterations at its present pace within which a fit must catch u
 _LEAST_GAIN = 0.003  # in the deviance, for each sample, that a parameter must bring
 _DOUBT_OF_MOTION = 25.0  # what a free start must bring besides, where the input is stepped
 _DOUBT_OF_QUIET = 25.0  # what noise must bring that is far weaker at low frequencies
+_DOUBT_OF_UPSET = 15.0  # what an unrecorded step must bring, since it may come at any time
+_FEW_SKIPPED = 30
 _RIVAL = 4.0  # a model whose criterion is this close to the best might as well be the true one
 _SMOOTH = 0.9  # the correlation across a block of samples that may be averaged
-# First-order noise, from quick to drifting.
-_NOISES = ((1.0, 0.0), (2.5, 0.3), (3.0, 1.5), (4.0, 2.5))
+# Noise from quick to drifting, and then drifting in its rate, as a level does under a load.
+_NOISES = ((1.0, 0.0), (2.5, 0.3), (3.0, 1.5), (4.0, 2.5), (5.0, -2.5, 2.5, -0.9))
 _FIRST_RATE = 30.0  # time constants in a record
 _PROBED_LAGS = 12
 _SIGNIFICANT = 5.0  # standard deviations of a chi-square
@@ -85,6 +89,8 @@ class Verdict(NamedTuple):
         Those of the other models that explain the data about as well.
     lacks_dynamics, lacks_nonlinearity : bool
         Whether the residuals depend on the inputs, in a linear way or in another.
+    onsets : tuple of float
+        The samples at which the problem's upsets begin.
     """
 
     fit: ProcessFit
@@ -93,6 +99,7 @@ class Verdict(NamedTuple):
     rival_gains: list[Array]
     lacks_dynamics: bool
     lacks_nonlinearity: bool
+    onsets: tuple[float, ...] = ()
 
 
 @np.errstate(all="ignore")
@@ -103,12 +110,14 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
     fit = ladder.climbed(ladder.first_fit())
     fit = ladder.without_glitches(fit, measured if sample is problem else sample.y)
     lacks, rivals, noisy = _lack_of_fit(fit), ladder.rival_gains(fit, factor), fit.model
+    halved = rules._replace(effort=rules.effort / 2)
+    if sample is problem and (found := _beneath_upsets(fit, halved)):
+        return found
     is_rough = any(lacks) or fit.error > _UNEXPLAINED
     if is_rough and noisy.reflections and not problem.feedback.any() and not rules.is_late:
         # A model that can only be near the truth should be near it in a free run. That also gives
         # a slow state the chance to explain what the noise model took for drift.
         redundancy = min(fit.error**2 / fit.variance, fit.count / _FEWEST_INDEPENDENT)
-        halved = rules._replace(effort=rules.effort / 2)
         ladder = _Ladder(fit.problem, halved, redundancy=redundancy)
         plain = ladder.climbed(ProcessFit(fit.problem, noisy._replace(reflections=())))
         if fit.error > _UNEXPLAINED:
@@ -128,6 +137,7 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
     is_quick = factor == 1 and not (model.integrates or model.unstable)
     if is_quick and not is_final and problem.length > 2 * _MOST_TESTED:
         model = model._replace(rests=True)  # a start is a speck here, and takes half of the memory
+        problem = dataclasses.replace(problem, restless=())
     ladder = _Ladder(problem, rules._replace(effort=float(is_final)), is_fixed=True)
     fit = ladder.without_glitches(ladder.climbed(ProcessFit(problem, model)), measured)
     tested = _part(fit.problem, _MOST_TESTED)
@@ -135,6 +145,47 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
         lacks, noisy = _lack_of_fit(ProcessFit(tested, fit.model)), fit.model
     uncertainty = Uncertainty(fit, noisy.reflections, fit.problem if is_final else tested)
     return Verdict(fit.slimmed(), noisy.noise, uncertainty, rivals, *lacks)
+
+
+def _beneath_upsets(fit: ProcessFit, rules: Rules) -> Verdict | None:
+    """Return the verdict if a few unrecorded steps explain all that `fit` lacks, and else None."""
+    problem, n_inputs = fit.problem, len(fit.problem.u)
+    if rules.order or np.count_nonzero(np.diff(problem.u), axis=1).max() < FEWEST_MOVES:
+        return None
+    span, step = max(problem.spans, key=lambda e: e.stop - e.start), np.zeros(len(problem.y))
+    step[span][1:] = 1.0
+    while fit.model.n_unrecorded < _MOST_UPSETS and not (rules.is_late or _is_plain(fit)):
+        if not (better := _Ladder(fit.problem.with_input(step), rules).with_upset(fit.model)):
+            break
+        fit = better
+    upsets = [k for k, each in enumerate(fit.model.transfers) if k >= n_inputs and each.n_terms]
+    onsets = [span.start + 1 + fit.model.transfers[k].delay for k in upsets]
+    for transfer, u in zip(fit.model.transfers, problem.u, strict=False):
+        # What comes with a move may be that move's own gain, unless it outlasts later moves.
+        moves = (
+            np.flatnonzero(np.diff(u))[0 if len(upsets) > 1 else -FEWEST_MOVES :]
+            + 1
+            + transfer.delay
+        )
+        reach = 3 + sum(1 / abs(pole) for pole in transfer.poles) / 4
+        if rules.is_stepped and (np.abs(np.subtract.outer(moves, onsets)) < reach).any():
+            return None
+    if not upsets:
+        return None
+    courses = np.column_stack([fit.responses[k][0] @ fit.terms()[k] for k in upsets])
+    ladder = _Ladder(problem := dataclasses.replace(problem, upsets=courses), rules)
+    model = fit.model._replace(transfers=fit.model.transfers[:n_inputs], n_unrecorded=0)
+    fit = ladder.climbed(ProcessFit(problem, model))
+    if any(_lack_of_fit(fit)):
+        return None
+    uncertainty, rivals = Uncertainty(fit, fit.model.reflections), ladder.rival_gains(fit, 1)
+    return Verdict(fit, fit.model.noise, uncertainty, rivals, False, False, tuple(sorted(onsets)))
+
+
+def _is_plain(fit: ProcessFit) -> bool:
+    """Tell whether nothing slow is left over, nor a trend that an integrator may have taken up."""
+    is_white = fit.error**2 < 2 * fit.variance and not fit.model.integrates
+    return fit.variance < (10 * EXACT) ** 2 or (is_white and not any(_lack_of_fit(fit)))
 
 
 class _Ladder:
@@ -185,6 +236,24 @@ class _Ladder:
             fit, idle = (best, 0) if best and is_better else (fit, idle + 1)
         return fit
 
+    def with_upset(self, model: Process) -> ProcessFit | None:
+        """Return the fit with a transfer function for the last input too, if that clearly pays.
+
+        That input is a step at the start of a record, so its dead time is when the upset came. The
+        transfer function may make it a change of load, a jump of the sensor, or a trend.
+        """
+        own, rate = model.transfers, -_FIRST_RATE / self._problem.length + 0j
+        model = model._replace(transfers=(*own, Transfer()), n_unrecorded=model.n_unrecorded + 1)
+        old = ProcessFit(self._problem, model)
+        lags = [Transfer((rate,), False, 1, each.delay, False) for each in own]
+        trend = model._replace(transfers=(*lags, Transfer((), True, 1)), reflections=())
+        starts = [*self._scanned(old, len(own)), *[trend] * (model.n_unrecorded == 1)]
+        new, limit = self._best(starts), self._criterion(old) - _DOUBT_OF_UPSET
+        if not new or self._criterion(new) > limit + 2 * _DOUBT_OF_UPSET:
+            return None
+        new = self.climbed(new)
+        return new if new.model.transfers[-1].n_terms and self._criterion(new) < limit else None
+
     def overtaken(self, fit: ProcessFit, other: Process) -> ProcessFit | None:
         """Climb from `other`, if it beats `fit` with its own noise or with that of `fit`."""
         limit = self._criterion(fit) - 0.5
@@ -234,8 +303,8 @@ class _Ladder:
         # Slow terms take up slow errors, which makes white noise seem to have none.
         noise = model._replace(transfers=()).noise
         doubt += _DOUBT_OF_QUIET * (1 + sum(noise.ma) < (1 + sum(noise.ar)) / 4)
-        # A sample that is skipped must cost more than one that is explained.
-        skipped = price / 2 * fit.skip * len(self._problem.spans)
+        # Skipping many samples could evade a misfit, but a high price on few would hide dead times.
+        skipped = min(1 + fit.skip / _FEW_SKIPPED, price / 2) * fit.skip * len(self._problem.spans)
         for each in model.transfers:
             doubt += _RIVAL / 2 * (not each.holds_delay)
             is_slow = any(abs(pole) * self._problem.length < _SLOW for pole in each.poles)
@@ -351,7 +420,7 @@ class _Ladder:
 
 
 def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
-    """Yield the transfer functions that have a pole or a dead time more or less, or a zero more."""
+    """Yield the transfer functions that have a pole, a zero or a dead time more or less."""
     poles, delay, n_terms = sorted(transfer.poles, key=abs), transfer.delay, transfer.n_terms
     lags = [each for each in poles if not each.imag]
     loose = transfer._replace(holds_delay=not delay)
@@ -377,6 +446,8 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
         yield loose._replace(n_terms=n_terms + 1)
         other = delay + 0.3 if transfer.holds_delay else round(delay)
         yield transfer._replace(delay=other, holds_delay=not transfer.holds_delay)
+    if n_terms > 1:  # the zero may stand in for a dead time
+        yield transfer._replace(n_terms=n_terms - 1, delay=delay + 2 * lag, holds_delay=False)
     if delay >= 0.5:
         yield transfer._replace(delay=0.0, holds_delay=True)
     if transfer.integrates:
