@@ -68,19 +68,21 @@ class Groundwork:
         self.excitation, self._given = Excitation.of(records), delays
         u, y = (np.vstack(each) for each in zip(*records, strict=True))
         self._bounds = np.cumsum([0, *(len(each.u) for each in records)])
-        # A step's response can be timed however late it comes; other inputs need more overlap.
-        reach = np.diff(self._bounds).max() * np.where(self.excitation.is_stepped, 2, 1) // 3
+        # A lone step or pulse can be timed however late it answers; more moves can be confused.
+        thirds = np.where(self.excitation.n_moves < FEWEST_MOVES, 2, 1)
+        reach = np.diff(self._bounds).max() * thirds // 3
         limits = np.column_stack([np.zeros(len(reach)), np.minimum(reach, _LONGEST_DELAY)])
         if delays is not None:  # a lag takes a sample of its own to act
             limits = np.column_stack([np.maximum(delays - 1.0, 0.0), delays])
         rules = rules._replace(is_stepped=bool(self.excitation.is_stepped.all()))
         is_restless = (u[1] != u[0]) & ~self.excitation.is_stepped & (rules.rests is None)
+        restless: tuple[int, ...] = tuple(np.flatnonzero(is_restless).tolist())
         if self.excitation.n_moves.max() == 1:  # a sharp mode could pass a glitch off as a response
             y = np.where(lone_spikes(u, y), np.nan, y)
         inputs, whole = np.ascontiguousarray((u - u[0]).T), np.vstack([e.y for e in measured])
 
         def verdicts(feedback: Array) -> list[Verdict]:
-            shared = self._bounds, u[0], limits, feedback, tuple(np.flatnonzero(is_restless))
+            shared = self._bounds, u[0], limits, feedback, restless
             pairs = zip(y.T.copy(), whole.T.copy(), strict=True)
             jobs = [(Problem(inputs, own, *shared), every, rules) for own, every in pairs]
             return list(workers.map(_verdict, jobs))
