@@ -56,6 +56,33 @@ def test_a_power_cut_is_reported_and_outlasted(seed):
     assert_allclose(Ts[1500:], 60, atol=0.5)
 
 
+def two_lags(seed, reference, valve, count):
+    """Return the errors and statuses of a slow heater, from when it has first settled."""
+    controller, rng, x, us = heater(), np.random.default_rng(seed), np.zeros(2), [0.0] * 12
+    errors, statuses = [], []
+    for k in range(count):
+        us.append(controller.step(21 + x[1] + 0.1 * rng.normal(), reference(k))[0])
+        x += [(0.7 * valve(k, us[k]) - x[0]) / 140, (x[0] - x[1]) / 20]
+        errors.append(21 + x[1] - reference(k))
+        statuses.append(controller.status)
+    return np.abs(errors[800:]), statuses[800:]
+
+
+@quietly
+@pytest.mark.parametrize("seed", range(4))
+def test_a_drifting_load_neither_opens_the_loop_nor_spoils_the_model(seed):
+    errors, statuses = two_lags(seed, lambda _: 50.0, lambda k, u: u + 15 * np.sin(k / 200), 4000)
+    assert errors.max() < 6  # a steady input would leave 8.5
+    assert "probing" not in statuses
+
+
+@quietly
+def test_the_return_from_a_reference_out_of_reach_needs_no_probing():
+    errors, statuses = two_lags(0, lambda k: (45.0, 120.0, 50.0)[k // 1000], lambda _, u: u, 3000)
+    assert errors[-1] < 0.3
+    assert "probing" not in statuses[1200:]
+
+
 def test_a_heater_that_is_never_connected_is_never_said_to_be_in_control():
     with pytest.warns(AccuracyWarning, match="sees no effect"):
         _, us, statuses = heat(controller := heater(), 1500, power=lambda _: 0)

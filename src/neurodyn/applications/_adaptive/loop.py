@@ -77,7 +77,7 @@ class Loop:
         has_learnt = now > 0 and self._observe(now, y, adapting)
         given = self.feedback.reach, y - self._monitor.outlier, reference
         rates = 4 / supervisor.time_scale, 2 / supervisor.window
-        error, excess = self._comparison.take(*given, *rates, not (now and progress.known_for))
+        errors = self._comparison.take(*given, *rates, not (now and progress.known_for))
         if has_learnt or not progress.has_gain or any(self._comparison.slope.tolist()):
             supervisor.last_stirred = now
         if progress.has_gain and progress.screening & _BLIND:  # such samples say nothing
@@ -87,7 +87,7 @@ class Loop:
         elif self._review or now >= supervisor.next_review:
             trouble = self._go_on_reviewing(now)
         if progress.has_gain:
-            self._feed_back(now, error, excess, has_learnt, adapting)
+            self._feed_back(now, errors, has_learnt, adapting)
             trouble = supervisor.status * (supervisor.status in ("probing", "limited", "lost"))
         if not progress.has_gain:
             duration = supervisor.probing_time(now)
@@ -137,7 +137,8 @@ class Loop:
         plant.advance(change)
         return is_learning and adapting
 
-    def _feed_back(self, now: int, error: float, excess: float, learnt: bool, adapts: bool) -> None:
+    def _feed_back(self, now: int, errors: tuple[Any, ...], learnt: bool, adapts: bool) -> None:
+        error, excess, side = errors
         progress, supervisor, comparison = self.progress, self.supervisor, self._comparison
         if not progress.tuned_step / 4 <= max(comparison.step.tolist()) <= 2 * progress.tuned_step:
             self._tune()
@@ -148,13 +149,13 @@ class Loop:
         growth *= not progress.verdict & monitor.MISSED
         given = self.record.ring, comparison.aim, self._monitor.bias, self._monitor.error_power
         is_limited = self.feedback.act(*given, now, self.settings.excitation * learnt, growth)
-        if not supervisor.watch(now, error, excess, is_limited):
+        if not supervisor.watch(now, error, excess, side, is_limited):
             if error <= 1 and supervisor.calm > supervisor.window / 2:
                 self._rest_input[:] = self.record.input_at(now)
         elif adapts:
             self._start_probing(now)
         else:
-            supervisor.status, supervisor.lasting_windows = "lost", 1
+            supervisor.status, supervisor.lasting_windows, supervisor.is_drifting = "lost", 1, False
 
     def _start_probing(self, now: int) -> None:
         is_test = self.supervisor.status == "limited"

@@ -51,13 +51,14 @@ def _compare(
     rate: float,
     fading: float,
     is_first: bool,
-) -> tuple[float, float]:
+) -> tuple[float, float, int]:
     """Return the worst squared error in tolerances: of late, and beyond the lag that is due.
 
+    The third result is that output's number from 1, with the sign of its mean error.
     Only what lies in `reach` counts. It is smoothed at `rate`, and the excuse that a move of the
     reference gives fades at `fading`.
     """
-    worst = excess = 0.0
+    worst, excess, side = 0.0, 0.0, 0
     for i in range(len(reference)):
         _, step, slope, last, bend, allowance, power, mean, lag = levels[:, i]
         error = 0.0
@@ -82,6 +83,9 @@ def _compare(
         share = SHARE_TOLERANCE * max(step, spreads[tracked[i]]) + 1e-100
         # The mean shows an offset that the noise of single samples would hide.
         tolerance, offset = noise + share, mean / (2 * (noise * math.sqrt(rate / 2) + share))
-        worst = max(worst, power / tolerance**2, (error / tolerance) ** 2 / 9, offset**2)
+        own = max(power / tolerance**2, (error / tolerance) ** 2 / 9, offset**2)
+        if own > worst:
+            worst = own
+            side = i + 1 if mean > 0 else -1 - i
         excess = max(excess, (max(math.sqrt(power) - 1.1 * allowance, 0.0) / tolerance) ** 2)
-    return worst, excess
+    return worst, excess, side

@@ -7,6 +7,9 @@ LEAST_TIME_SCALE = 20.0
 _REVIEW_GROWTH = 0.25  # of the record's length, from one review to the next
 # An error lasts unless its power falls to this share from one window to the next.
 _PROGRESS = 0.95
+_STALE = 1.5  # the most of a record that is feedback alone, over the rest
+_NEAR = 10.0  # tolerances; a loop that never comes nearer has not worked
+_SWINGING = 3  # changes of the error's sign in a window
 _FIRST_RETEST = 12  # windows at a limit, after which even a trusted model is tested
 
 
@@ -34,6 +37,9 @@ class Supervisor:
     calm: int = 0  # samples in a row
     limited: int = 0
     error_at_limit: float = 0.0
+    side: int = 0  # of the last error that counted
+    is_drifting: bool = False  # the lasting error is too slow to be the loop's own
+    window_turns: int = 0
     window_length: int = 0
     window_error: float = 0.0
     window_excess: float = 0.0
@@ -67,6 +73,9 @@ class Supervisor:
         # A loop that learns at each sample needs no review while its error is in order.
         is_needless = learns_each_sample and not self.window_length
         is_needless |= self.is_proven and not self.is_doubted
+        # In a record that is mostly feedback, a drifting load would pass for a slow mode.
+        fresh_for = max(_STALE * (self.last_stirred - self.start), 4 * self.time_scale)
+        is_needless |= now - self.last_stirred > fresh_for
         is_needless |= length < self.shortest_record(now)
         return 0 if is_needless and self.status != "probing" else length
 
@@ -90,15 +99,17 @@ class Supervisor:
         self.last_surprise, self.is_doubted = now, True
         return has_changed
 
-    def watch(self, now: int, error: float, excess: float, is_limited: bool) -> bool:
+    def watch(self, now: int, error: float, excess: float, side: int, is_limited: bool) -> bool:
         """Set the status after a sample under feedback, and tell whether to probe again.
 
-        `error` and `excess` are those of `Comparison.take`.
+        `error`, `excess` and `side` are those of `Comparison.take`.
         """
         window = self.window
         self.limited = self.limited + 1 if is_limited else 0
         if not excess:
             self.lasting_windows = 0
+            if self.is_proven and self.limited <= window:  # the old error was another reference's
+                self._close_windows()
         if self.limited > window:  # no move of the reference excuses this
             excess = error
         self.calm = self.calm + 1 if excess <= 1 else 0
@@ -109,7 +120,7 @@ class Supervisor:
         if error <= 1:
             self.status = "settled"
         elif self.lasting_windows:
-            self.status = "limited" if is_limited else "lost"
+            self.status = "limited" if is_limited else "recovering" if self.is_drifting else "lost"
         else:
             is_surprised = now - self.last_surprise < self.time_scale
             before = _PROGRESS * self.last_window or self.window_error / (self.window_length or 1)
@@ -125,12 +136,18 @@ class Supervisor:
             self.window_length += 1
             self.window_error += error
             self.window_excess += excess
+        if error > 1:
+            self.window_turns, self.side = self.window_turns + (side != self.side), side
         return self.window_length > window and self._ends_badly(now)
 
     def _ends_badly(self, now: int) -> bool:
         power, before = self.window_error / self.window_length, self.last_window
         is_excused = self.window_excess <= self.window_length
         is_stuck = self.limited > self.window_length / 2
+        # A loop that has gone wrong swings, or ends at a limit. A drifting load or a sticky valve
+        # does neither, and an open loop would only give way to it.
+        has_worked = self.is_proven or power < _NEAR**2
+        self.is_drifting = has_worked and not self.limited and self.window_turns < _SWINGING
         self._close_windows()
         if is_excused:
             self.lasting_windows = 0
@@ -140,12 +157,12 @@ class Supervisor:
             self.lasting_windows *= power > before / 4
             return False
         self.lasting_windows += 1
-        self.status = "limited" if is_stuck else "lost"
+        self.status = "limited" if is_stuck else "recovering" if self.is_drifting else "lost"
         if self.lasting_windows >= self.retest:
             self.retest *= 2
             return True
-        return self.tested != self.status
+        return self.tested != self.status and not self.is_drifting
 
     def _close_windows(self) -> None:
-        self.window_length = 0
+        self.window_length = self.window_turns = 0
         self.window_error = self.window_excess = self.last_window = 0.0
