@@ -417,3 +417,10 @@ def test_it_linearises_at_an_output_that_only_a_controller_can_hold():
     wells = lag(states={"y": "k * (y - y^3) + u"}, parameters={"k": 2.0})
     linear = nd.identify(u, y, structure=wells, sample_time=0.2).linearize(y=0.2, continuous=True)
     assert (linear.u[0], linear.A[0, 0]) == pytest.approx((0.2**3 - 0.2, 1 - 3 * 0.2**2), rel=0.01)
+
+
+def test_starts_that_agree_on_a_wrong_valley_do_not_end_the_search():
+    plant = PLANTS["two tanks"]  # with their lags exchanged, they fit nearly as well
+    model = nd.identify(*plant.record(500, 123), structure=plant.ode([10, 0.1, 10]), sample_time=4)
+    found = {name: each.value for name, each in model.parameters.items()}
+    assert found == pytest.approx(plant.truth, rel=0.05)

@@ -33,6 +33,7 @@ _ROUGH_ITERATIONS, _ITERATIONS, _ROUNDS = 20, 50, 6
 _ROUGH_TOLERANCE, _TOLERANCE = 2e-3, 2e-4
 # The search ends when this many starts have found the same least error, or after this much work.
 _AGREEING, _SAME_ERROR, _MOST_WORK = 4, 1.005, 4.5
+_LAST_HOPS = 6  # further starts around the best, if it leaves more than noise
 
 
 class Finding(NamedTuple):
@@ -155,12 +156,12 @@ class Search:
 
     def _try_starts(self, first: list[ODESystem], most_work: float) -> None:
         """Try these systems and then random ones, in one go and by growing horizons in turn."""
-        problem, agreeing = self.problem, []
+        problem, agreeing, n_hops, is_agreed = self.problem, [], 0, False
         # Growing horizons are the surer way, and come first where they add little to the cost.
         is_long = self.horizon > 2 * _LONGEST_SPARSE
         for number in itertools.count():
             given, is_direct = number < 2 * len(first), number % 2 == is_long
-            is_hop = not given and number % 3 == 0 and bool(self.findings)
+            is_hop = is_agreed or (not given and number % 3 == 0 and bool(self.findings))
             system = first[number // 2] if given else self._drawn(first[-1], is_hop)
             problem.work += 0.005
             if found := self._attempt(system, is_direct):
@@ -170,8 +171,11 @@ class Search:
                 self._progress(min(problem.work / (1.25 * _MOST_WORK), 0.99))
             best = self.best if self.findings else None
             same = max(_SAME_ERROR * best.score, 10 * EXACT) if best else 0.0
-            if best and sum(each < same for each in agreeing) >= self._needed(best):
-                return
+            if best and (is_agreed or sum(each < same for each in agreeing) >= self._needed(best)):
+                # Starts around one far guess can all end in one wrong valley, beside the right one.
+                is_agreed, n_hops = True, n_hops + 1
+                if n_hops > _LAST_HOPS or best.solution.is_white or best.score < 10 * EXACT:
+                    return
             is_spent = problem.work > most_work or time.time() > problem.deadline
             if is_spent and (number > 0 or (best and best.score < LOST)):
                 return
