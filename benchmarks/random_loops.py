@@ -147,7 +147,8 @@ def judge(rig, errors, us, statuses):
     is_far[int(0.7 * count) - span :][: span + 1] = False  # the reference has just moved
     false_health = (is_far & claims.all(axis=1)).mean()
     settled = error <= 0.05 * step + rig.quantum / 2
-    return Outcome(settled, status != "settled", is_within, status, error, false_health)
+    is_flagged = status not in ("settled", "approaching")
+    return Outcome(settled, is_flagged, is_within, status, error, false_health)
 
 
 def run(seed, harsh=False):

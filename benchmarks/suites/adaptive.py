@@ -30,7 +30,7 @@ def sections():
         "Orders 1 to 4 with noise, dead time, quantising, outages, loads and changes of gain or "
         "sign. Harsh ones may also be unstable, lack limits, or have a faulty sensor. Settled is "
         "within 5% of the last step, and half a sensor step, for the last tenth of the run. The "
-        "target for ordinary plants is 98%, with no other saying `settled` at its worst sample. "
+        "target for ordinary plants is 98%, with no other `in_control` at its worst sample. "
         "False health is the time `in_control` with a large error that is not shrinking.",
         ["Draw", "Plants", "Settled", "The others", "Not flagged", "Broke a limit", "False health"],
         rows(),

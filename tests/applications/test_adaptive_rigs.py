@@ -83,6 +83,13 @@ def test_the_return_from_a_reference_out_of_reach_needs_no_probing():
     assert "probing" not in statuses[1200:]
 
 
+@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
+@pytest.mark.parametrize(("reference", "status"), [(120.0, "limited"), (75.0, "approaching")])
+def test_an_output_that_rises_at_full_power_approaches_only_what_it_can_reach(reference, status):
+    _, statuses = two_lags(0, lambda k: 45.0 if k < 1000 else reference, lambda _, u: u, 1100)
+    assert set(statuses[-80:]) == {status}
+
+
 def test_a_heater_that_is_never_connected_is_never_said_to_be_in_control():
     with pytest.warns(AccuracyWarning, match="sees no effect"):
         _, us, statuses = heat(controller := heater(), 1500, power=lambda _: 0)

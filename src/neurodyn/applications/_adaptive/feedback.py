@@ -100,6 +100,15 @@ class Feedback:
         lags = self._picks.T.dot(lapack.dgesv(settling, steady)[2]).diagonal()
         return 1 / max(1 - float(radius), 1e-9), lags + self._plant.structure.delay
 
+    def can_hold(self, aim: Array, bias: Array) -> bool:
+        """Tell whether, by the model, inputs within their limits hold the outputs at `aim`."""
+        (A, B, offset), settings = self.model, self._settings
+        offset = offset + self._plant.entry.dot(bias)
+        drive = self._M.dot(np.r_[aim, -offset])
+        x = lapack.dgesv(self._identity - A + B.dot(self.K), B.dot(drive) + offset)[2]
+        u = drive - self.K.dot(x)
+        return bool(((settings.u_min <= u) & (u <= settings.u_max)).all())
+
     def memory(self) -> Memory:
         """Return views of the state."""
         own = {"gain": self.K, "set_point_map": self._M, "reach": self.reach, "peak": self.peak}

@@ -100,10 +100,16 @@ class Loop:
 
     @property
     def status(self) -> str:
-        """The supervisor's status, unless the outputs that it judges are not to be believed."""
+        """The supervisor's status, unless the sensors or the model tell of worse."""
         if self.progress.has_gain and self.progress.screening & _BLIND:
             return "lost" if self.progress.screening & FROZEN else "recovering"
-        return self.supervisor.status
+        supervisor = self.supervisor
+        is_foreseen = supervisor.status == "recovering" and not supervisor.is_doubted
+        if supervisor.limited and (is_foreseen or supervisor.status == "approaching"):
+            # Outputs that rise towards a reference which they will never reach are not approaching.
+            can_hold = self.feedback.can_hold(self._comparison.aim, self._monitor.bias)
+            return supervisor.status if can_hold else "limited"
+        return supervisor.status
 
     def _observe(self, now: int, y: Array, adapting: bool) -> bool:
         """Move the state on to these outputs, and tell whether the model has learnt from them."""
