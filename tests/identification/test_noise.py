@@ -53,3 +53,13 @@ def test_a_random_walk_is_told_from_noise_that_fades_and_from_what_a_fit_took(st
     probability, mean_square = np.median(found, axis=0)
     assert probability == pytest.approx(float(step > 0), abs=0.1)
     assert mean_square == pytest.approx(1 + step**2 * n / 2 + fading**2 / (1 - 0.8**2), rel=0.25)
+
+
+@pytest.mark.parametrize("memory", [10, 100])
+def test_the_error_of_a_level_under_a_wandering_load_is_foreseen(memory):
+    rng, n = np.random.default_rng(0), 800
+    loads = lfilter([1], [1, 1 / memory - 1], rng.standard_normal((2 * n, 200)), axis=0)[n:]
+    levels = loads.cumsum(axis=0) + 30 * rng.standard_normal(loads.shape)
+    ramp, bounds = np.arange(n)[:, None] / n, np.array([0, n])
+    foreseen = [weigh_drift(e, ramp, bounds, is_smooth=True).mean_square for e in levels.T[:10]]
+    assert 0.6 < np.sqrt(np.median(foreseen) / np.mean(levels**2)) < 1.6

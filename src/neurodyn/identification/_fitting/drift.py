@@ -27,11 +27,12 @@ class Drift(NamedTuple):
     mean_square: float = 0.0
 
 
-def weigh_drift(errors: Array, effects: Array, bounds: Array) -> Drift:
+def weigh_drift(errors: Array, effects: Array, bounds: Array, *, is_smooth: bool = False) -> Drift:
     """Return what these errors say, of records that are joined at the samples `bounds`.
 
     Each column of `effects` is a change that the fit was free to make to the errors. Those, and
-    each record's offset, are integrated out (REML).
+    each record's offset, are integrated out (REML). If the walk `is_smooth`, its steps may be
+    correlated, as those of a level under a wandering load are.
     """
     length = int(np.diff(bounds).max())
     grams, counts, squares = _by_band(np.column_stack([effects, errors]), bounds)
@@ -41,22 +42,27 @@ def weigh_drift(errors: Array, effects: Array, bounds: Array) -> Drift:
     if freedom < _BANDS or not grams[:, -1, -1].any():
         return Drift()
     basis = scipy.linalg.block_diag(axes[:, kept] / np.sqrt(strengths[kept]), 1.0)
-    rate, size, step = (
+    rate, size, step, memory = (
         each.reshape(-1, 1)
         for each in np.meshgrid(
             np.geomspace(min(_SLOWEST_FADING / length, 1.0), 1.0, 6),
             np.geomspace(0.1, 1e4, 11),
             np.geomspace(length**-2.0, 100.0, round(3 * math.log(10 * length))),
+            # The steps' memory. A longer one looks like a ramp, which the fit takes up.
+            np.geomspace(0.01, length / 8, 8) if is_smooth else 0.01,
         )
     )
     steady = 1 + size / (1 + squares / rate**2)
-    spectra = steady + step / squares
+    step = step * (1 + memory)
+    spectra = steady + step / squares / (1 + squares * memory**2)
     weighted = np.tensordot(1 / spectra, basis.T @ grams @ basis, 1)
     volumes = np.linalg.slogdet(weighted[:, :-1, :-1])[1]
     log_scales = np.linalg.slogdet(weighted)[1] - volumes - math.log(freedom)
     deviances = freedom * log_scales + np.log(spectra) @ counts + volumes
     weights = scipy.special.softmax(-deviances / 2)
-    walk, rest = step[:, 0] * length / 2, steady @ counts / counts.sum()
+    # The mean over the run of the variance of an integrated Ornstein-Uhlenbeck process.
+    walk = (step * (length / 2 - memory - np.expm1(-length / memory) * memory**2 / length))[:, 0]
+    rest = steady @ counts / counts.sum()
     errors = np.sqrt(np.exp(log_scales) * (walk + rest))
     return Drift(float(weights @ (walk > rest)), float(weights @ errors) ** 2)
 

@@ -466,7 +466,8 @@ class Uncertainty:
         del slopes, noisy  # most of the memory, for a long record
         raw = raw[known] @ self._axes
         self.run_variance = float(np.vdot(raw, raw)) / max(len(raw), 1)
-        self.drift = weigh_drift(errors[known], raw, np.r_[0, np.cumsum(known)][problem.bounds])
+        bounds = np.r_[0, np.cumsum(known)][problem.bounds]
+        self.drift = weigh_drift(errors[known], raw, bounds, is_smooth=len(reflections) > 2)
 
     def variants(self, step: float) -> list[OutputModel]:
         """Return the model, moved by `step` standard errors along each axis of the covariance."""

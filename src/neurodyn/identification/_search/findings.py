@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
-import scipy
 
 from neurodyn._checks import Array
 from neurodyn.identification._data.preprocessing import Preprocessing
@@ -95,13 +94,6 @@ def expected_square(verdict: Verdict, own: float) -> float:
     walk = verdict.uncertainty.drift.mean_square
     # One run of a random walk says little of the next, and only sets a floor.
     if drifts(verdict) and verdict.fit.problem.upsets is None:
-        noise, length = verdict.noise, verdict.fit.problem.length
-        if len(noise.ar) > 1:  # its rate may wander too
-            rise = scipy.signal.lfilter([1, *noise.ma], [1, *noise.ar], np.eye(1, length)[0])
-            walk = max(
-                walk,
-                verdict.fit.variance * np.cumsum(rise**2).mean() + verdict.uncertainty.run_variance,
-            )
         return max(walk, own / 4)
     if verdict.lacks_dynamics or verdict.lacks_nonlinearity:
         walk = min(walk, 3 * own)  # a misfit may only look like one; a true one would triple this
