@@ -1,4 +1,5 @@
 import dataclasses
+import time
 import warnings
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.signal import lfilter
 import neurodyn as nd
 from benchmarks import plants
 from neurodyn.identification._search import ladder, outcome
+from neurodyn.identification._search.search import Search
 from tests.identification.conftest import linear_plant, relative_error
 
 QUICK = {"structure": "state-space", "order": 2, "hidden": 3, "weight_decay": 1.0}
@@ -233,3 +235,17 @@ U, Y = linear_plant(100)
 def test_bad_input_is_refused_with_its_cause(u, y, options, message):
     with pytest.raises(ValueError, match=message):
         nd.identify(u, y, **options)
+
+
+def test_a_budget_that_ends_just_as_the_last_training_begins_gives_a_model(monkeypatch):
+    train_on_all = Search._train_on_all
+
+    def late(search):
+        search.trainer.deadline = time.time()
+        train_on_all(search)
+
+    monkeypatch.setattr(Search, "_train_on_all", late)
+    u, y = plants.duffing(200, np.random.default_rng(0))
+    model = nd.identify(u, y, order=2, hidden=2, workers=1)
+    assert model.report.stopped_by == "the time budget"
+    assert np.std(model.baseline.simulate(u, y[:20]) - y) < 0.5 * np.std(y)

@@ -496,7 +496,10 @@ def _lack_of_fit(fit: ProcessFit) -> tuple[bool, bool]:
 
     dynamics, known = evidence(slopes, linear)
     by_input, by_level = evidence(known, of_input)[0], evidence(known, of_level)[0]
-    return dynamics > _SIGNIFICANT, max(by_input, by_level) > _SIGNIFICANT
+    # A smooth drift resembles any slow probe more than a chi-square allows (spurious regression).
+    ar = fit.model.noise.ar
+    least = _SIGNIFICANT * (2 if len(ar) > 1 and 1 + sum(ar) < 1 / problem.length else 1)
+    return dynamics > least, max(by_input, by_level) > least
 
 
 def _reduced(problem: Problem, most: int) -> tuple[Problem, int]:

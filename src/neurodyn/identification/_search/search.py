@@ -196,7 +196,8 @@ class Search:
         if chosen[0].is_linear:
             (self._baseline,) = self._ensemble
         elif baseline:  # its error is the nonlinearity's, which more data do not lessen
-            runs = split.runs(min(share, policy.most_samples / split.n_samples))
+            count = max(share * split.n_samples, baseline.n_samples)
+            runs = split.runs(min(count, policy.most_samples) / split.n_samples)
             (self._baseline,) = self._retrained([baseline], runs, policy.baseline_iterations, 0)
 
     def _retrained(
