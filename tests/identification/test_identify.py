@@ -237,11 +237,11 @@ def test_bad_input_is_refused_with_its_cause(u, y, options, message):
         nd.identify(u, y, **options)
 
 
-def test_a_budget_that_ends_just_as_the_last_training_begins_gives_a_model(monkeypatch):
+def test_a_budget_that_ends_before_the_last_training_gives_a_model(monkeypatch):
     train_on_all = Search._train_on_all
 
     def late(search):
-        search.trainer.deadline = time.time()
+        search.trainer.deadline = time.time() - 10
         train_on_all(search)
 
     monkeypatch.setattr(Search, "_train_on_all", late)

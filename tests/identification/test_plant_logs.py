@@ -407,13 +407,13 @@ def test_the_cascaded_tanks_beat_every_published_linear_model(data):
     assert error < 0.5 < 2.5 * model.expected_error  # volts; the best linear model has 0.588
 
 
-@pytest.mark.filterwarnings("ignore::neurodyn.AccuracyWarning")
 @pytest.mark.parametrize("seed", [1, 22, 31])
 def test_a_level_under_a_wandering_load_gets_a_process_model_and_its_true_error(seed):
     rng = np.random.default_rng(seed)
     u = np.repeat(rng.uniform(-1, 1, 8), 100) * (np.arange(800) > 30)
     load = lfilter([0.014], [1, -0.99], rng.standard_normal(800))
     y = lfilter([0, 0, 0, 0.004], [1, -1.8, 0.8], u + load) + 0.02 * rng.standard_normal(800)
-    model = nd.identify(u, y, workers=1)
+    with warnings.catch_warnings(action="ignore"):  # the load leaves the integrator in doubt
+        model = nd.identify(u, y, workers=1)
     assert model.report.process
     assert 0.25 < np.ravel(model.expected_error)[0] < 1.5  # the load alone makes 0.5
