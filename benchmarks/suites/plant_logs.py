@@ -12,7 +12,7 @@ from benchmarks import identification_logs as logs
 from benchmarks.harness import duration, table, verdict
 from benchmarks.identification_cases import BATTERY_TESTS, battery, fresh_processes
 
-DRAW = 5317  # the search was developed on draws below ten
+DRAW = 8431  # the search was developed on other draws
 TARGETS = [(95, 100), (0, 10), (90, 100), (85, 95)]
 
 
