@@ -1,6 +1,6 @@
 """Identification.
 
-Everything is measured afresh, in about seven minutes of CPU time.
+Everything is measured afresh, in ten to twenty minutes of CPU time.
 """
 
 import tempfile
