@@ -8,6 +8,9 @@ demo: .venv/.installed
 	@mkdir -p build
 	$(BIN)/neurodyn track example-4.1 --out build/demo.csv --plot build/demo.png
 
+# The tests already use every core, and BLAS's own waiting threads would double their time.
+test test-kernels test-lowest: export OPENBLAS_NUM_THREADS = 1
+
 test: .venv/.installed-dev
 	$(BIN)/python $(PYTEST)
 
