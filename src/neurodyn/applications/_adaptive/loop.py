@@ -143,7 +143,9 @@ class Loop:
         plant.advance(change)
         return is_learning and adapting
 
-    def _feed_back(self, now: int, errors: tuple[Any, ...], learnt: bool, adapts: bool) -> None:
+    def _feed_back(
+        self, now: int, errors: tuple[float, float, int], learnt: bool, adapts: bool
+    ) -> None:
         error, excess, side = errors
         progress, supervisor, comparison = self.progress, self.supervisor, self._comparison
         if not progress.tuned_step / 4 <= max(comparison.step.tolist()) <= 2 * progress.tuned_step:

@@ -120,7 +120,7 @@ class Supervisor:
         if error <= 1:
             self.status = "settled"
         elif self.lasting_windows:
-            self.status = "limited" if is_limited else "recovering" if self.is_drifting else "lost"
+            self.status = self._lasting_status(is_limited)
         else:
             is_surprised = now - self.last_surprise < self.time_scale
             before = _PROGRESS * self.last_window or self.window_error / (self.window_length or 1)
@@ -157,11 +157,16 @@ class Supervisor:
             self.lasting_windows *= power > before / 4
             return False
         self.lasting_windows += 1
-        self.status = "limited" if is_stuck else "recovering" if self.is_drifting else "lost"
+        self.status = self._lasting_status(is_stuck)
         if self.lasting_windows >= self.retest:
             self.retest *= 2
             return True
         return self.tested != self.status and not self.is_drifting
+
+    def _lasting_status(self, is_limited: bool) -> str:
+        if is_limited:
+            return "limited"
+        return "recovering" if self.is_drifting else "lost"
 
     def _close_windows(self) -> None:
         self.window_length = self.window_turns = 0

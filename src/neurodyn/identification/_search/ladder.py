@@ -21,15 +21,15 @@ from neurodyn.identification._data.splits import is_clearly_smaller
 from neurodyn.identification._fitting.noise import Noise, NoiseFilter
 from neurodyn.identification._fitting.prediction_error import (
     EXACT,
-    Coordinates,
     Problem,
     Process,
     ProcessFit,
     Uncertainty,
     attempt,
-    least_squares,
     refined,
 )
+from neurodyn.identification._search.lack_of_fit import lack_of_fit
+from neurodyn.identification._search.shortening import part_of, reduced, slowed
 from neurodyn.identification._structures.process import Transfer
 
 _MOST_SAMPLES = 4000  # on which models are compared; the winner gets all
@@ -51,12 +51,9 @@ _DOUBT_OF_QUIET = 25.0  # what noise must bring that is far weaker at low freque
 _DOUBT_OF_UPSET = 15.0  # what an unrecorded step must bring, since it may come at any time
 _FEW_SKIPPED = 30
 _RIVAL = 4.0  # a model whose criterion is this close to the best might as well be the true one
-_SMOOTH = 0.9  # the correlation across a block of samples that may be averaged
 # Noise from quick to drifting, and then drifting in its rate, as a level does under a load.
 _NOISES = ((1.0, 0.0), (2.5, 0.3), (3.0, 1.5), (4.0, 2.5), (5.0, -2.5, 2.5, -0.9))
 _FIRST_RATE = 30.0  # time constants in a record
-_PROBED_LAGS = 12
-_SIGNIFICANT = 5.0  # standard deviations of a chi-square
 # Beside a lag, an integrator or a pole with so few time constants in a record can mimic any drift.
 _DOUBT_OF_RAMP, _SLOW = 15.0, 5.0
 
@@ -105,11 +102,11 @@ class Verdict(NamedTuple):
 @np.errstate(all="ignore")
 def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
     """Return the verdict on an output; `measured` also has the values that `problem` left out."""
-    sample, factor = _reduced(problem, _MOST_SAMPLES)
+    sample, factor = reduced(problem, _MOST_SAMPLES)
     ladder = _Ladder(sample, rules)
     fit = ladder.climbed(ladder.first_fit())
     fit = ladder.without_glitches(fit, measured if sample is problem else sample.y)
-    lacks, rivals, noisy = _lack_of_fit(fit), ladder.rival_gains(fit, factor), fit.model
+    lacks, rivals, noisy = lack_of_fit(fit), ladder.rival_gains(fit, factor), fit.model
     halved = rules._replace(effort=rules.effort / 2)
     if sample is problem and (found := _beneath_upsets(fit, halved)):
         return found
@@ -125,24 +122,24 @@ def best_process(problem: Problem, measured: Array, rules: Rules) -> Verdict:
         ladder = _Ladder(fit.problem, halved)
         if better := ladder.overtaken(fit, plain.model):  # the noise model had hidden a misfit
             fit, noisy = better, better.model
-            lacks, rivals = _lack_of_fit(fit), ladder.rival_gains(fit, factor)
+            lacks, rivals = lack_of_fit(fit), ladder.rival_gains(fit, factor)
         known = ~(fit.missing | plain.missing)
         ratio = 1.0 if any(lacks) else _SPURIOUS
         if is_clearly_smaller(plain.errors[known], fit.errors[known], ratio):
-            lacks = _lack_of_fit(plain) if fit.error > 2 * plain.error else lacks
+            lacks = lack_of_fit(plain) if fit.error > 2 * plain.error else lacks
             fit, rivals = plain, []
     if sample is problem:
         return Verdict(fit, noisy.noise, Uncertainty(fit, noisy.reflections), rivals, *lacks)
-    model, is_final = _slowed(fit.model, factor, problem), not any(lacks)
+    model, is_final = slowed(fit.model, factor, problem), not any(lacks)
     is_quick = factor == 1 and not (model.integrates or model.unstable)
     if is_quick and not is_final and problem.length > 2 * _MOST_TESTED:
         model = model._replace(rests=True)  # a start is a speck here, and takes half of the memory
         problem = dataclasses.replace(problem, restless=())
     ladder = _Ladder(problem, rules._replace(effort=float(is_final)), is_fixed=True)
     fit = ladder.without_glitches(ladder.climbed(ProcessFit(problem, model)), measured)
-    tested = _part(fit.problem, _MOST_TESTED)
+    tested = part_of(fit.problem, _MOST_TESTED)
     if is_final:
-        lacks, noisy = _lack_of_fit(ProcessFit(tested, fit.model)), fit.model
+        lacks, noisy = lack_of_fit(ProcessFit(tested, fit.model)), fit.model
     uncertainty = Uncertainty(fit, noisy.reflections, fit.problem if is_final else tested)
     return Verdict(fit.slimmed(), noisy.noise, uncertainty, rivals, *lacks)
 
@@ -176,7 +173,7 @@ def _beneath_upsets(fit: ProcessFit, rules: Rules) -> Verdict | None:
     ladder = _Ladder(problem := dataclasses.replace(problem, upsets=courses), rules)
     model = fit.model._replace(transfers=fit.model.transfers[:n_inputs], n_unrecorded=0)
     fit = ladder.climbed(ProcessFit(problem, model))
-    if any(_lack_of_fit(fit)):
+    if any(lack_of_fit(fit)):
         return None
     uncertainty, rivals = Uncertainty(fit, fit.model.reflections), ladder.rival_gains(fit, 1)
     return Verdict(fit, fit.model.noise, uncertainty, rivals, False, False, tuple(sorted(onsets)))
@@ -185,7 +182,7 @@ def _beneath_upsets(fit: ProcessFit, rules: Rules) -> Verdict | None:
 def _is_plain(fit: ProcessFit) -> bool:
     """Tell whether nothing slow is left over, nor a trend that an integrator may have taken up."""
     is_white = fit.error**2 < 2 * fit.variance and not fit.model.integrates
-    return fit.variance < (10 * EXACT) ** 2 or (is_white and not any(_lack_of_fit(fit)))
+    return fit.variance < (10 * EXACT) ** 2 or (is_white and not any(lack_of_fit(fit)))
 
 
 class _Ladder:
@@ -457,109 +454,3 @@ def _neighbours(transfer: Transfer, length: int) -> Iterator[Transfer]:
     if not transfer.integrates:
         yield loose._replace(integrates=True, n_terms=n_terms + 1)
     yield Transfer()
-
-
-def _lack_of_fit(fit: ProcessFit) -> tuple[bool, bool]:
-    """Test whether further terms would explain the residuals: see the fields of `Verdict`."""
-    problem, bounds = fit.problem, fit.problem.bounds
-    if fit.variance < (10 * EXACT) ** 2:
-        return False, False
-    # An unstable model's run looks ahead, so the last measured output stands in for it.
-    simulated = np.roll(np.nan_to_num(problem.y), 1) if fit.model.unstable else fit.simulated
-    # Every probe uses past inputs only, since feedback would tie a present one to the noise.
-    linear, of_input, of_level = [], [], [simulated**2, simulated**3]
-    for index, (transfer, terms) in enumerate(zip(fit.model.transfers, fit.terms(), strict=True)):
-        u = problem.u[index]
-        for lag in int(transfer.delay) + np.arange(1, _PROBED_LAGS):
-            linear.append(u[np.arange(len(u)) - np.minimum(lag, problem.age)])
-        lags = [Transfer((-1 / e + 0j,), n_terms=1) for e in np.geomspace(2, 2 * problem.length, 6)]
-        smoothed = [each.responses(u, bounds)[0][:, 0] * -each.poles[0].real for each in lags]
-        linear += smoothed
-        of_input += [each**2 for each in smoothed[:2]]
-        if transfer.n_terms:
-            centred = u + problem.first_input[index]
-            for group, signals in (
-                (of_input, [centred**2, centred**3, np.abs(centred)]),
-                (of_level, [simulated**2, simulated**3, simulated * centred]),
-            ):
-                group += [transfer.responses(each, bounds)[0] @ terms for each in signals]
-    coordinates = Coordinates(problem, fit.model.loosened())
-    slopes = fit.derivatives(coordinates, coordinates.values)[0]
-
-    def evidence(known: Array, probes: list[Array]) -> tuple[float, Array]:
-        """Return the chi-square of the probes, in standard deviations above its mean."""
-        more = np.hstack([known, fit.projected(np.column_stack(probes))])
-        left = [fit.residuals - e @ least_squares(e, fit.residuals) for e in (known, more)]
-        spare = max(fit.count - more.shape[1], 1)
-        square = spare * ((left[0] @ left[0]) / (left[1] @ left[1] + 1e-300) - 1)
-        return (square - len(probes)) / math.sqrt(2 * len(probes)), more
-
-    dynamics, known = evidence(slopes, linear)
-    by_input, by_level = evidence(known, of_input)[0], evidence(known, of_level)[0]
-    # A smooth drift resembles any slow probe more than a chi-square allows (spurious regression).
-    ar = fit.model.noise.ar
-    least = _SIGNIFICANT * (2 if len(ar) > 1 and 1 + sum(ar) < 1 / problem.length else 1)
-    return dynamics > least, max(by_input, by_level) > least
-
-
-def _reduced(problem: Problem, most: int) -> tuple[Problem, int]:
-    """Return at most this many samples: means of blocks if the output is slow, and their length."""
-    y, factor = np.nan_to_num(problem.y), 1
-    smooth = _SMOOTH * (y[1:] @ y[:-1])
-    while len(y) > most * factor and y[2 * factor :] @ y[: -2 * factor] > smooth > 0:
-        factor *= 2
-    if factor == 1 or problem.feedback.any() or problem.length < 50 * factor:
-        return _part(problem, most), 1
-    inputs, outputs = [], []
-    for span in problem.spans:
-        # The first sample gets a block of its own, since it may be all that shows the rest.
-        u = np.pad(problem.u[:, span], [(0, 0), (factor, 0)], mode="edge")
-        y = np.pad(problem.y[span], (factor + factor // 2, 0), constant_values=np.nan)
-        n = u.shape[1] // factor
-        inputs.append(u[:, : n * factor].reshape(len(u), n, factor).mean(axis=2))
-        blocks = y[: n * factor].reshape(n, factor)
-        outputs.append(np.nansum(blocks, axis=1) / np.isfinite(blocks).sum(axis=1))
-    delays = np.column_stack([problem.delays[:, 0] // factor, -(-problem.delays[:, 1] // factor)])
-    return _part(
-        _joined(dataclasses.replace(problem, delays=delays), inputs, outputs), most
-    ), factor
-
-
-def _part(problem: Problem, most: int) -> Problem:
-    """Return about this many samples: of each record, the stretch in which its inputs vary most."""
-    if len(problem.y) <= most:
-        return problem
-    inputs, outputs = [], []
-    spans = problem.spans[:: max(1, len(problem.spans) * 200 // most)]
-    share = most / sum(each.stop - each.start for each in spans)
-    for span in spans:
-        u, y = problem.u[:, span], problem.y[span]
-        size = min(math.ceil(share * len(y)), len(y))
-        parts = [slice(first, first + size) for first in range(0, len(y) - size + 1, size // 2 + 1)]
-        best = max(parts, key=lambda e: u[:, e].std(axis=1).sum() * np.isfinite(y[e]).mean())
-        inputs.append(u[:, best])
-        outputs.append(y[best])
-    return _joined(problem, inputs, outputs)
-
-
-def _joined(problem: Problem, inputs: list[Array], outputs: list[Array]) -> Problem:
-    bounds = np.cumsum([0, *map(len, outputs)])
-    delays = np.minimum(
-        problem.delays, np.maximum(problem.delays[:, :1], np.diff(bounds).max() // 2)
-    )
-    u, y = np.ascontiguousarray(np.hstack(inputs)), np.concatenate(outputs)
-    return dataclasses.replace(problem, u=u, y=y, bounds=bounds, delays=delays)
-
-
-def _slowed(model: Process, factor: int, problem: Problem) -> Process:
-    """Return a model of blocks of samples as one of the samples themselves."""
-    transfers = [
-        each._replace(
-            poles=tuple(pole / factor for pole in each.poles),
-            delay=float(np.clip(each.delay * factor, *bounds)) if each.n_terms else 0.0,
-            holds_delay=each.holds_delay
-            and (factor == 1 or each.n_terms > each.order or not each.n_terms),
-        )
-        for each, bounds in zip(model.transfers, problem.delays, strict=True)
-    ]
-    return model._replace(transfers=tuple(transfers))
